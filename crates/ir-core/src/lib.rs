@@ -1,0 +1,1 @@
+//! Tensor graphs over any op type.
