@@ -45,10 +45,12 @@ impl Workspace {
     }
 
     pub(crate) fn package_of(&self, layer: &str) -> Result<&str> {
-        self.0.keys().map(String::as_str).find(|package| layer_of(package) == layer_of(layer)).with_context(|| {
-            let names: Vec<_> = LAYERS.iter().map(|(name, _)| *name).collect();
-            format!("there is no layer {layer}; choose from {}", names.join(", "))
-        })
+        self.0.keys().map(String::as_str).find(|package| layer_of(package) == layer_of(layer)).with_context(
+            || {
+                let names: Vec<_> = LAYERS.iter().map(|(name, _)| *name).collect();
+                format!("there is no layer {layer}; choose from {}", names.join(", "))
+            },
+        )
     }
 }
 
@@ -66,7 +68,9 @@ mod tests {
     use super::*;
 
     fn verdict(package: &str, dependency: &str) -> Result<(), String> {
-        Workspace([(package.to_owned(), vec![dependency.to_owned()])].into()).check().map_err(|e| e.to_string())
+        Workspace([(package.to_owned(), vec![dependency.to_owned()])].into())
+            .check()
+            .map_err(|e| e.to_string())
     }
 
     #[test]

@@ -1,0 +1,116 @@
+//! The value of a tensor.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::{Element, Error, Shape, TensorType};
+
+/// An immutable value: elements in row-major order. Clones share the bytes.
+///
+/// The bytes may lie in a mapped file, so they need not be aligned.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Data {
+    ty: TensorType,
+    bytes: Bytes,
+}
+
+/// The first `len` bytes of a vector.
+struct Elements<T> {
+    values: Vec<T>,
+    len: usize,
+}
+
+impl<T: Element> AsRef<[u8]> for Elements<T> {
+    fn as_ref(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.values)[..self.len]
+    }
+}
+
+impl Data {
+    /// Takes over a vector with one value per element of `shape`.
+    pub fn new<T: Element>(shape: impl Into<Shape>, values: Vec<T>) -> Result<Self, Error> {
+        let len = size_of_val(&values[..]);
+        Self::from_bytes(TensorType::new(T::DTYPE, shape), Elements { values, len })
+    }
+
+    /// One element and no axes.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::new([], vec![value]).expect("a scalar has one element")
+    }
+
+    /// One axis.
+    pub fn vector<T: Element>(values: Vec<T>) -> Self {
+        Self::new([values.len()], values).expect("the shape is the vector's length")
+    }
+
+    /// Keeps `owner` alive and reads its bytes where they are.
+    pub fn from_bytes(ty: TensorType, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Self, Error> {
+        Self::checked(ty, Bytes::from_owner(owner))
+    }
+
+    /// Hands zeroed, aligned bytes to `fill`, and keeps what it writes.
+    pub fn build(ty: TensorType, fill: impl FnOnce(&mut [u8])) -> Result<Self, Error> {
+        ty.check()?;
+        let len = ty.byte_len();
+        let mut values = bytemuck::allocation::try_zeroed_vec::<u64>(len.div_ceil(8))
+            .map_err(|()| Error::TooLarge(ty.clone()))?;
+        fill(&mut bytemuck::cast_slice_mut(&mut values)[..len]);
+        Self::from_bytes(ty, Elements { values, len })
+    }
+
+    fn checked(ty: TensorType, bytes: Bytes) -> Result<Self, Error> {
+        ty.check()?;
+        if bytes.len() != ty.byte_len() {
+            return Err(Error::WrongLength(ty, bytes.len()));
+        }
+        Ok(Self { ty, bytes })
+    }
+
+    /// Its type.
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    /// Its bytes, in the machine's order.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Its elements, if they are stored as `T`. They are copied only if they are not aligned.
+    pub fn values<T: Element>(&self) -> Option<Cow<'_, [T]>> {
+        self.ty.dtype.is_stored_as::<T>().then(|| match bytemuck::try_cast_slice(&self.bytes) {
+            Ok(values) => Cow::Borrowed(values),
+            Err(_) => Cow::Owned(bytemuck::pod_collect_to_vec(&self.bytes)),
+        })
+    }
+
+    /// The same value with its elements aligned: a copy, unless they already are.
+    pub fn aligned(&self) -> Result<Self, Error> {
+        if self.bytes.as_ptr().addr().is_multiple_of(self.ty.dtype.size()) {
+            return Ok(self.clone());
+        }
+        Self::build(self.ty.clone(), |bytes| bytes.copy_from_slice(&self.bytes))
+    }
+
+    /// The same bytes, seen as another type of the same size.
+    pub fn reinterpreted(&self, ty: TensorType) -> Result<Self, Error> {
+        Self::checked(ty, self.bytes.clone())
+    }
+
+    /// A run of elements in row-major order, sharing these bytes. `None` if it is out of range.
+    pub fn flat_slice(&self, elements: Range<usize>) -> Option<Self> {
+        let size = self.ty.dtype.size();
+        let range = elements.start.checked_mul(size)?..elements.end.checked_mul(size)?;
+        self.bytes.get(range.clone())?;
+        Some(Self { ty: TensorType::new(self.ty.dtype, [elements.len()]), bytes: self.bytes.slice(range) })
+    }
+}
+
+impl fmt::Debug for Data {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Data({})", self.ty)
+    }
+}
