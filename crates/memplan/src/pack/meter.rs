@@ -1,0 +1,35 @@
+//! Counts work against the limit, and keeps the caller informed.
+
+use std::ops::ControlFlow;
+
+use super::Progress;
+
+/// The work between two calls of the caller's function.
+const REPORT_INTERVAL: u64 = 1_000_000;
+
+pub(super) type Watch<'a> = &'a mut dyn FnMut(&Progress) -> ControlFlow<()>;
+
+pub(super) struct Meter<'a> {
+    pub progress: Progress,
+    limit: u64,
+    next_report: u64,
+    watch: Watch<'a>,
+}
+
+impl<'a> Meter<'a> {
+    pub(super) fn new(progress: Progress, limit: u64, watch: Watch<'a>) -> Self {
+        Self { progress, limit, next_report: 0, watch }
+    }
+
+    /// Counts `work`, and says whether more may be done.
+    pub(super) fn spend(&mut self, work: u64) -> bool {
+        self.progress.work += work;
+        if (self.next_report..self.limit).contains(&self.progress.work) {
+            self.next_report = self.progress.work + REPORT_INTERVAL;
+            if (self.watch)(&self.progress).is_break() {
+                self.limit = 0;
+            }
+        }
+        self.progress.work < self.limit
+    }
+}

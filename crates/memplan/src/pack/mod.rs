@@ -1,0 +1,52 @@
+//! Offsets for buffers with lifetimes, such that two that are live together share no byte.
+//!
+//! ```
+//! use memplan::pack::{Buffer, Options, pack};
+//!
+//! // The first buffer dies from the front as the second fills up, so they can nearly coincide.
+//! let draining = Buffer::new(0..3, 300).with_window(1..2, 100..300).with_window(2..3, 200..300);
+//! let filling = Buffer::new(0..4, 300).with_window(0..1, 0..100).with_window(1..2, 0..200);
+//! let packing = pack(&[draining, filling], &Options::default().capacity(400))?;
+//! assert!(packing.fits());
+//! assert_eq!(packing.offsets(), [100, 0]);
+//! # Ok::<(), memplan::pack::PackError>(())
+//! ```
+
+mod bound;
+mod buffer;
+mod first_fit;
+mod meter;
+mod occupancy;
+mod options;
+mod packing;
+mod problem;
+mod solver;
+
+use std::ops::ControlFlow;
+
+pub use buffer::{Buffer, PackError};
+pub use options::Options;
+pub use packing::{Packing, Progress};
+
+/// Gives each buffer an offset. The same input always gives the same packing.
+///
+/// A capacity that cannot be met is no error: see [`Packing::fits`].
+///
+/// # Errors
+/// If a buffer contradicts itself, pinned buffers collide, or the sizes add up to 2^62 or more.
+pub fn pack(buffers: &[Buffer], options: &Options) -> Result<Packing, PackError> {
+    pack_with(buffers, options, |_| ControlFlow::Continue(()))
+}
+
+/// Like [`pack`], but calls `watch` every millisecond or so once there is a first packing. If it
+/// breaks, the best packing so far is the result.
+///
+/// # Errors
+/// As for [`pack`].
+pub fn pack_with(
+    buffers: &[Buffer],
+    options: &Options,
+    mut watch: impl FnMut(&Progress) -> ControlFlow<()>,
+) -> Result<Packing, PackError> {
+    solver::solve(&problem::Problem::new(buffers)?, options, &mut watch)
+}

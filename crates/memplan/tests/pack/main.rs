@@ -1,0 +1,4 @@
+//! The packer, on chosen problems and against exhaustive search on tiny random ones.
+
+mod oracle;
+mod random;
