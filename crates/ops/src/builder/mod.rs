@@ -1,0 +1,191 @@
+//! The one way to add an op to a graph.
+
+mod known;
+mod shorthand;
+
+use ir_core::{Data, OpId, Placement, TensorId, TensorType};
+
+use crate::error::invalid;
+use crate::{Error, Graph, Op, OpKind, Signature, View, evaluate_op};
+
+/// The most elements that a fold makes while building: enough for shape arithmetic and for one value per
+/// channel. Larger folds are left to a pass that can weigh them.
+const SMALL: usize = 4096;
+
+/// Adds ops to a graph, inferring their outputs. A call that fails changes nothing that is in use.
+///
+/// ```
+/// use ir_core::{DType, TensorType};
+/// use ops::{Builder, Function, Graph};
+///
+/// let mut graph = Graph::new("example");
+/// let x = graph.add_input("x", TensorType::new(DType::F32, [2, 3]))?;
+/// let mut builder = Builder::new(&mut graph);
+/// let two = builder.scalar_like(2.0, x)?;
+/// let four = builder.apply(Function::Mul, &[two, two])?; // Folded into a constant.
+/// builder.apply(Function::Add, &[x, four])?;
+/// assert_eq!(graph.nodes().count(), 1);
+/// # Ok::<(), ops::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Builder<'g> {
+    graph: &'g mut Graph,
+    label: String,
+    placement: Placement,
+    priority: f32,
+}
+
+impl<'g> Builder<'g> {
+    /// Builds ops with no name and no placement.
+    pub fn new(graph: &'g mut Graph) -> Self {
+        Self { graph, label: String::new(), placement: Placement::default(), priority: 0.0 }
+    }
+
+    /// Builds ops that stand in for an existing one, with its name, placement and priority.
+    pub fn replacing(graph: &'g mut Graph, op: OpId) -> Result<Self, Error> {
+        let node = graph.node(op)?;
+        let (label, placement, priority) = (node.name().to_owned(), node.placement(), node.priority());
+        Ok(Self { graph, label, placement, priority })
+    }
+
+    /// Names the ops that it builds. Their outputs' names begin with it.
+    pub fn with_label(self, label: impl Into<String>) -> Self {
+        Self { label: label.into(), ..self }
+    }
+
+    /// Places the ops that it builds.
+    pub fn with_placement(self, placement: Placement) -> Self {
+        Self { placement, ..self }
+    }
+
+    /// Gives the ops that it builds a priority. NaN counts as zero.
+    pub fn with_priority(self, priority: f32) -> Self {
+        Self { priority: if priority.is_nan() { 0.0 } else { priority }, ..self }
+    }
+
+    /// The graph so far.
+    pub fn graph(&self) -> &Graph {
+        self.graph
+    }
+
+    /// The type of a tensor.
+    pub fn ty(&self, tensor: TensorId) -> Result<TensorType, Error> {
+        Ok(self.graph.tensor(tensor)?.ty().clone())
+    }
+
+    /// Adds a constant.
+    pub fn constant(&mut self, value: Data) -> TensorId {
+        self.graph.add_constant(self.name_for("constant"), value)
+    }
+
+    /// Adds an op just as it is given.
+    pub fn insert(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Result<OpId, Error> {
+        let op = op.into();
+        let types = self.infer(&op, inputs)?.outputs().to_vec();
+        self.insert_typed(op, inputs, types)
+    }
+
+    /// Adds an op as the producer of pending tensors, which must have the types that it gives.
+    pub fn insert_into(
+        &mut self,
+        op: impl Into<Op>,
+        inputs: &[TensorId],
+        outputs: &[TensorId],
+    ) -> Result<OpId, Error> {
+        let op = op.into();
+        self.check_outputs(&op, inputs, outputs)?;
+        let id = self.graph.add_op_into(op, inputs, outputs)?;
+        self.annotate(id)
+    }
+
+    /// Gives an existing op another payload and other inputs, from which it must infer the same outputs.
+    pub fn rewrite(&mut self, id: OpId, op: impl Into<Op>, inputs: &[TensorId]) -> Result<(), Error> {
+        let op = op.into();
+        self.check_outputs(&op, inputs, self.graph.node(id)?.outputs())?;
+        self.graph.replace_op(id, op, inputs)?;
+        Ok(())
+    }
+
+    /// The outputs of an op. An identity gives its input, and a small op on constants gives constants.
+    pub fn apply_all(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Result<Vec<TensorId>, Error> {
+        let op = op.into();
+        let signature = self.infer(&op, inputs)?;
+        if op.is_identity(&signature) {
+            return Ok(inputs[..1].to_vec());
+        }
+        if let Some(values) = self.fold(&op, inputs, &signature)? {
+            let name = self.graph[inputs[0]].name().to_owned();
+            return Ok(values.into_iter().map(|value| self.graph.add_constant(&name, value)).collect());
+        }
+        let types = signature.outputs().to_vec();
+        let id = self.insert_typed(op, inputs, types)?;
+        Ok(self.graph[id].outputs().to_vec())
+    }
+
+    /// As [`apply_all`](Self::apply_all), for an op with one output.
+    pub fn apply(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Result<TensorId, Error> {
+        self.apply_all(op, inputs)?.first().copied().ok_or_else(|| invalid!("the op has no output"))
+    }
+
+    fn fold(
+        &self,
+        op: &Op,
+        inputs: &[TensorId],
+        signature: &Signature<'_>,
+    ) -> Result<Option<Vec<Data>>, Error> {
+        let constants: Option<Vec<_>> =
+            inputs.iter().map(|&input| self.graph[input].constant().cloned()).collect();
+        let Some(constants) = constants.filter(|constants| !constants.is_empty()) else { return Ok(None) };
+        let is_small = |ty: &TensorType| ty.shape.element_count() <= SMALL;
+        let worthwhile = match op.kind() {
+            OpKind::View(View::Reshape(_)) => {
+                return Ok(Some(vec![constants[0].reinterpreted(signature.outputs()[0].clone())?]));
+            }
+            OpKind::Call(_) => false,
+            OpKind::View(_) | OpKind::Gather(_) => true,
+            _ => signature.inputs().iter().copied().all(is_small),
+        };
+        (worthwhile && signature.outputs().iter().all(is_small))
+            .then(|| evaluate_op(&**op, &constants))
+            .transpose()
+    }
+
+    fn infer(&self, op: &Op, inputs: &[TensorId]) -> Result<Signature<'_>, Error> {
+        let types = inputs
+            .iter()
+            .map(|&input| Ok(self.graph.tensor(input)?.ty()))
+            .collect::<Result<Vec<_>, Error>>()?;
+        let signature = Signature::infer(&**op, types)?;
+        match op.in_place() {
+            Some(mode) if !op.in_place_modes(&signature).contains(&mode) => {
+                Err(invalid!("{op} cannot run in place on {:?}", signature.inputs()))
+            }
+            _ => Ok(signature),
+        }
+    }
+
+    fn check_outputs(&self, op: &Op, inputs: &[TensorId], outputs: &[TensorId]) -> Result<(), Error> {
+        let expected = outputs.iter().map(|&output| self.ty(output)).collect::<Result<Vec<_>, _>>()?;
+        match self.infer(op, inputs)?.outputs() {
+            given if given == expected => Ok(()),
+            given => Err(invalid!("{op} gives {given:?}, not {expected:?}")),
+        }
+    }
+
+    fn insert_typed(&mut self, op: Op, inputs: &[TensorId], types: Vec<TensorType>) -> Result<OpId, Error> {
+        let name = self.name_for(op.name());
+        let id = self.graph.add_op(op, inputs, types.into_iter().map(|ty| (&name, ty)))?;
+        self.annotate(id)
+    }
+
+    fn annotate(&mut self, id: OpId) -> Result<OpId, Error> {
+        self.graph.rename_op(id, &self.label)?;
+        self.graph.set_placement(id, self.placement)?;
+        self.graph.set_priority(id, self.priority)?;
+        Ok(id)
+    }
+
+    fn name_for(&self, what: &str) -> String {
+        if self.label.is_empty() { what.to_owned() } else { format!("{}/{what}", self.label) }
+    }
+}

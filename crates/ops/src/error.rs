@@ -1,0 +1,79 @@
+//! Why an op could not be built or evaluated.
+
+use ir_core::{Node, TensorId};
+
+use crate::{Graph, Op};
+
+/// Why an op could not be built or evaluated.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The graph refused an edit.
+    #[error(transparent)]
+    Graph(#[from] ir_core::Error),
+    /// A region or a map was refused.
+    #[error(transparent)]
+    Region(Box<regions::Error>),
+    /// Inputs or attributes break the op's rules, or a value met at run time does.
+    #[error("{0}")]
+    Invalid(String),
+    /// The registry has no such op, or the op lacks this feature.
+    #[error("{0} is not supported")]
+    Unsupported(String),
+    /// A value that decides a shape is not known until these graph inputs are.
+    #[error("{what} decides a shape, but depends on data")]
+    NotConstant {
+        /// Which value it is.
+        what: String,
+        /// The graph inputs to bind. Empty if it depends on more than arithmetic, so that binding would not be right.
+        inputs: Vec<TensorId>,
+    },
+    /// Another error, with the node where it arose.
+    #[error("{node}: {cause}")]
+    At {
+        /// The node, as people would know it.
+        node: String,
+        /// What went wrong there.
+        cause: Box<Error>,
+    },
+}
+
+impl From<regions::Error> for Error {
+    fn from(error: regions::Error) -> Self {
+        Self::Region(Box::new(error))
+    }
+}
+
+impl Error {
+    /// The same error, naming where it arose.
+    pub fn at(self, node: impl Into<String>) -> Self {
+        Self::At { node: node.into(), cause: Box::new(self) }
+    }
+}
+
+/// How messages refer to a node: by its name, or else by what it produces.
+pub fn describe(graph: &Graph, node: &Node<Op>) -> String {
+    match node.outputs().first().and_then(|&output| graph.tensor(output).ok()) {
+        Some(output) if node.name().is_empty() => {
+            format!("the {} that makes {:?}", node.op().name(), output.name())
+        }
+        _ => format!("{} node {:?}", node.op().name(), node.name()),
+    }
+}
+
+/// An [`Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
+}
+
+/// Returns an [`Error::Invalid`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        match $condition {
+            true => {}
+            false => return Err($crate::error::invalid!($($message)*)),
+        }
+    };
+}
+
+pub(crate) use {invalid, require};

@@ -1,0 +1,138 @@
+//! An op's plain evaluation, prepared for one set of types.
+
+use std::fmt;
+
+use ir_core::Element;
+use ndarray::{ArrayView, ArrayViewMut, IntoDimension};
+
+use crate::error::{invalid, require};
+use crate::{Error, Signature};
+
+/// The memory that one evaluation works in. Each tensor is dense and in row-major order.
+#[derive(Debug)]
+pub struct Operands<'a, 'b> {
+    /// The bytes of each input, aligned for its elements.
+    pub inputs: &'a [&'b [u8]],
+    /// The bytes of each output, aligned for its elements. They may hold anything at first.
+    pub outputs: &'a mut [&'b mut [u8]],
+    /// Working space, aligned to eight bytes. It may hold anything at first.
+    pub scratch: &'a mut [u8],
+}
+
+type Body = dyn Fn(Operands<'_, '_>) -> Result<(), Error> + Send + Sync;
+
+/// An op's plain evaluation, prepared for one [`Signature`].
+///
+/// Preparing may allocate. Running does not, so a back end can use it for an op with no tuned kernel.
+pub struct Evaluator {
+    input_bytes: Vec<usize>,
+    output_bytes: Vec<usize>,
+    scratch_bytes: usize,
+    updated_input: Option<usize>,
+    needs_alignment: bool,
+    body: Box<Body>,
+}
+
+impl Evaluator {
+    /// `body` is called with operands of the signature's sizes, and only if there is an element to write.
+    pub fn new(
+        signature: &Signature<'_>,
+        body: impl Fn(Operands<'_, '_>) -> Result<(), Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            input_bytes: signature.inputs().iter().map(|ty| ty.byte_len()).collect(),
+            output_bytes: signature.outputs().iter().map(|ty| ty.byte_len()).collect(),
+            scratch_bytes: 0,
+            updated_input: None,
+            needs_alignment: true,
+            body: Box::new(body),
+        }
+    }
+
+    /// Asks for working space.
+    pub fn with_scratch(self, bytes: usize) -> Self {
+        Self { scratch_bytes: bytes, ..self }
+    }
+
+    /// Says that the first output starts as a copy of this input, which the body then never reads.
+    pub fn updating(self, input: usize) -> Self {
+        Self { updated_input: Some(input), ..self }
+    }
+
+    /// Says that the body takes its inputs as bytes, so that a mapped weight can stay where it is.
+    pub fn bytewise(self) -> Self {
+        Self { needs_alignment: false, ..self }
+    }
+
+    /// Whether the inputs must be aligned for their elements.
+    pub fn needs_alignment(&self) -> bool {
+        self.needs_alignment
+    }
+
+    /// The working space that it needs.
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    /// The input that the first output may overwrite. To run in place, pass that input as an empty slice.
+    pub fn updated_input(&self) -> Option<usize> {
+        self.updated_input
+    }
+
+    /// Computes the outputs.
+    pub fn run(&self, operands: Operands<'_, '_>) -> Result<(), Error> {
+        let Operands { inputs, outputs, scratch } = operands;
+        let in_place =
+            self.updated_input.filter(|&input| inputs.get(input).is_some_and(|bytes| bytes.is_empty()));
+        let expected = self
+            .input_bytes
+            .iter()
+            .enumerate()
+            .map(|(input, &len)| if in_place == Some(input) { 0 } else { len });
+        require!(
+            inputs.iter().map(|bytes| bytes.len()).eq(expected)
+                && outputs.iter().map(|bytes| bytes.len()).eq(self.output_bytes.iter().copied())
+                && scratch.len() >= self.scratch_bytes,
+            "the operands are not of the sizes that the evaluator was prepared for"
+        );
+        if outputs.iter().all(|bytes| bytes.is_empty()) {
+            return Ok(());
+        }
+        if let (Some(input), None) = (self.updated_input, in_place) {
+            let start = inputs.get(input).filter(|bytes| bytes.len() == outputs[0].len());
+            outputs[0].copy_from_slice(
+                start.ok_or_else(|| invalid!("input {input} is not the size of the output"))?,
+            );
+        }
+        (self.body)(Operands { inputs, outputs, scratch: &mut scratch[..self.scratch_bytes] })
+    }
+}
+
+impl fmt::Debug for Evaluator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Evaluator").field("scratch_bytes", &self.scratch_bytes).finish_non_exhaustive()
+    }
+}
+
+/// An operand as an array of `T`. Give the shape as a tuple or an array: a dynamic one may allocate.
+pub fn array<T: Element, S: IntoDimension>(
+    bytes: &[u8],
+    shape: S,
+) -> Result<ArrayView<'_, T, S::Dim>, Error> {
+    let elements = if bytes.is_empty() { &[] } else { bytemuck::try_cast_slice(bytes).map_err(unfit)? };
+    ArrayView::from_shape(shape.into_dimension(), elements).map_err(unfit)
+}
+
+/// As [`array()`], to write.
+pub fn array_mut<T: Element, S: IntoDimension>(
+    bytes: &mut [u8],
+    shape: S,
+) -> Result<ArrayViewMut<'_, T, S::Dim>, Error> {
+    let elements =
+        if bytes.is_empty() { &mut [] } else { bytemuck::try_cast_slice_mut(bytes).map_err(unfit)? };
+    ArrayViewMut::from_shape(shape.into_dimension(), elements).map_err(unfit)
+}
+
+fn unfit(cause: impl fmt::Debug) -> Error {
+    invalid!("an operand does not fit its array: {cause:?}")
+}

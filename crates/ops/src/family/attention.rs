@@ -1,0 +1,179 @@
+//! Scaled dot-product attention.
+
+use ir_core::{DType, Layout, TensorType};
+use ndarray::{Axis, Zip};
+use regions::{Reads, RegionMap};
+
+use super::softmax::softmax;
+use crate::error::require;
+use crate::maps;
+use crate::rules::{broadcast, exactly, joined, matrices, same_dtype, same_float, stretched};
+use crate::scalar::{Number, with_float};
+use crate::{Error, Evaluator, InPlace, Operator, Scalar, Signature, array, array_mut};
+
+/// What one further input does to attention's scores, to which it broadcasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mask {
+    /// It is added to them.
+    Add,
+    /// It is boolean. Where it equals `when`, the score becomes `fill`.
+    Replace {
+        /// Which value of the mask replaces a score.
+        when: bool,
+        /// The score there.
+        fill: Scalar,
+    },
+}
+
+/// `softmax(masks(scale * Q * transpose(K))) * V`, with no score matrix held.
+///
+/// The inputs are `Q: [.., queries, D]`, `K: [.., keys, D]`, `V: [.., keys, E]` and one for each mask.
+/// The leading axes of the first three broadcast.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    /// Multiplies the scores.
+    pub scale: Scalar,
+    /// Applied to the scaled scores in turn.
+    pub masks: Vec<Mask>,
+    /// A query whose softmax is NaN, as when every key is masked, gives zeros.
+    pub nan_to_zero: bool,
+}
+
+impl Attention {
+    fn evaluator_for<T: Number<Wide = f64>>(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
+        let (inputs, op) = (signature.inputs(), self.clone());
+        let (batch, queries, width) = matrices(&signature.outputs()[0])?;
+        let (_, keys, depth) = matrices(inputs[1])?;
+        let mut picks = Vec::new();
+        for ty in &inputs[..3] {
+            let (own, rows, columns) = matrices(ty)?;
+            picks.push((stretched(own, batch)?, (own.iter().product::<usize>(), rows, columns)));
+        }
+        let scores = joined(batch, &[queries, keys]);
+        let masks = inputs[3..].iter().map(|ty| Ok((ty.dtype, stretched(&ty.shape, &scores)?)));
+        let masks: Vec<(DType, Layout)> = masks.collect::<Result<_, Error>>()?;
+        let heads: usize = batch.iter().product();
+        Ok(Evaluator::new(signature, move |io| {
+            let [q, k, v] = [0, 1, 2].map(|input| array::<T, _>(io.inputs[input], picks[input].1));
+            let (q, k, v) = (q?, k?, v?);
+            let mut result = array_mut::<T, _>(io.outputs[0], (heads, queries, width))?;
+            let mut weights = array_mut::<f64, _>(io.scratch, keys)?;
+            let mut mask_positions: [_; MAX_MASKS] =
+                std::array::from_fn(|mask| Some(masks.get(mask)?.1.positions()));
+            let chosen = picks[0].0.positions().zip(picks[1].0.positions()).zip(picks[2].0.positions());
+            for (mut head, ((q_pick, k_pick), v_pick)) in result.outer_iter_mut().zip(chosen) {
+                let [q, k, v] = [(&q, q_pick), (&k, k_pick), (&v, v_pick)]
+                    .map(|(all, pick)| all.index_axis(Axis(0), pick));
+                for (query, mut row) in head.outer_iter_mut().enumerate() {
+                    for (key, score) in weights.iter_mut().enumerate() {
+                        *score = op.scale.to_f64()
+                            * (0..depth).map(|i| q[(query, i)].widen() * k[(key, i)].widen()).sum::<f64>();
+                        for (index, positions) in mask_positions.iter_mut().flatten().enumerate() {
+                            let value = Scalar::read(
+                                masks[index].0,
+                                io.inputs[3 + index],
+                                positions.next().unwrap_or_default(),
+                            );
+                            *score = match op.masks[index] {
+                                // Rounded as the sum of two tensors would be: a huge mask must swallow the score.
+                                Mask::Add => T::narrow(*score + value.to_f64()).widen(),
+                                Mask::Replace { when, fill } if value.is_true() == when => fill.to_f64(),
+                                Mask::Replace { .. } => *score,
+                            };
+                        }
+                    }
+                    softmax(weights.view_mut(), false);
+                    weights
+                        .mapv_inplace(|weight| if weight.is_nan() && op.nan_to_zero { 0.0 } else { weight });
+                    for (column, element) in row.iter_mut().enumerate() {
+                        let terms = Zip::from(&weights).and(v.column(column));
+                        *element =
+                            T::narrow(terms.fold(0.0, |sum, weight, value| sum + weight * value.widen()));
+                    }
+                }
+            }
+            Ok(())
+        })
+        .with_scratch(keys.saturating_mul(size_of::<f64>())))
+    }
+}
+
+const MAX_MASKS: usize = 4;
+
+impl Operator for Attention {
+    fn name(&self) -> &str {
+        "Attention"
+    }
+
+    fn attributes(&self) -> String {
+        let masks = self.masks.iter().map(|mask| match mask {
+            Mask::Add => ", add".to_owned(),
+            Mask::Replace { when, fill } => format!(", {fill} where {when}"),
+        });
+        format!(
+            "scale {}{}{}",
+            self.scale,
+            masks.collect::<String>(),
+            if self.nan_to_zero { ", NaN to 0" } else { "" }
+        )
+    }
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
+        require!(
+            self.masks.len() <= MAX_MASKS,
+            "it has {} masks, and the limit is {MAX_MASKS}",
+            self.masks.len()
+        );
+        require!(
+            inputs.len() == 3 + self.masks.len(),
+            "it takes {} inputs, but has {}",
+            3 + self.masks.len(),
+            inputs.len()
+        );
+        let [q, k, v] = exactly(&inputs[..3])?;
+        let ((q_batch, queries, depth), (k_batch, keys, k_depth), (v_batch, v_keys, width)) =
+            (matrices(q)?, matrices(k)?, matrices(v)?);
+        require!(
+            (depth, keys) == (k_depth, v_keys),
+            "the queries {q}, keys {k} and values {v} do not fit together"
+        );
+        let batch = broadcast(&broadcast(q_batch, k_batch)?, v_batch)?;
+        for (mask, &ty) in self.masks.iter().zip(&inputs[3..]) {
+            stretched(&ty.shape, &joined(&batch, &[queries, keys]))?;
+            match mask {
+                Mask::Add => drop(same_dtype(&[q, ty])?),
+                Mask::Replace { .. } => require!(ty.dtype == DType::Bool, "the mask {ty} is not boolean"),
+            }
+        }
+        Ok(vec![TensorType::new(same_float(&inputs[..3])?, joined(&batch, &[queries, width]))])
+    }
+
+    fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
+        with_float!(signature.outputs()[0].dtype, T => self.evaluator_for::<T>(signature))
+    }
+
+    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
+        let (rank, output_rank) = (signature.inputs()[input].shape.len(), signature.outputs()[0].shape.len());
+        maps::by_axis(signature, input, |axis| match (input, rank - axis) {
+            (1, 1 | 2) | (2, 2) | (0 | 3.., 1) => Reads::All,
+            (_, from_end) => Reads::Same(output_rank - from_end),
+        })
+    }
+
+    fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {
+        (*signature.inputs()[0] == signature.outputs()[0])
+            .then_some(InPlace::Overwrite(0))
+            .into_iter()
+            .collect()
+    }
+
+    fn flops(&self, signature: &Signature<'_>) -> u64 {
+        let (Ok((batch, queries, width)), Ok((_, keys, depth))) =
+            (matrices(&signature.outputs()[0]), matrices(signature.inputs()[1]))
+        else {
+            return 0;
+        };
+        joined(batch, &[queries, keys, depth + width, 2]).element_count() as u64
+    }
+}

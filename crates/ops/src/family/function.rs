@@ -1,0 +1,266 @@
+//! Elementwise functions.
+
+use std::cmp::Ordering::{self, Equal, Greater, Less};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use ir_core::{DType, Shape, TensorType};
+use regions::RegionMap;
+
+use crate::error::{invalid, require};
+use crate::rules::{broadcast, same_dtype, same_float, stretched};
+use crate::{Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
+
+/// Declares [`Function`] from one line per function: its name, number of inputs and type rule.
+macro_rules! functions {
+    ($($(#[doc = $doc:literal])* $name:ident: $arity:literal $rule:ident,)*) => {
+        /// A function of one element from each input. Inputs broadcast by NumPy's rule.
+        ///
+        /// Integers wrap, and NaN propagates.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Function {
+            $($(#[doc = $doc])* $name,)*
+            /// Converts to this type. Fractions are dropped, and anything but zero is true.
+            Cast(DType),
+        }
+
+        impl Function {
+            fn declaration(self) -> (&'static str, usize, Rule) {
+                match self {
+                    $(Self::$name => (stringify!($name), $arity, Rule::$rule),)*
+                    Self::Cast(dtype) => ("Cast", 1, Rule::Cast(dtype)),
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    /// `a + b`
+    Add: 2 Number,
+    /// `a - b`
+    Sub: 2 Number,
+    /// `a * b`
+    Mul: 2 Number,
+    /// `a / b`. Integers round towards zero, and refuse a divisor of zero.
+    Div: 2 Number,
+    /// `a` to the power `b`, which may be of another type.
+    Pow: 2 Power,
+    /// The smaller.
+    Min: 2 Same,
+    /// The larger.
+    Max: 2 Same,
+    /// `min(max(x, low), high)`
+    Clip: 3 Number,
+    /// `-x`
+    Neg: 1 Number,
+    /// `|x|`
+    Abs: 1 Number,
+    /// `max(x, 0)`
+    Relu: 1 Number,
+    /// Rounds down.
+    Floor: 1 Float,
+    /// Rounds up.
+    Ceil: 1 Float,
+    /// `1 / x`
+    Reciprocal: 1 Float,
+    /// The square root.
+    Sqrt: 1 Float,
+    /// `e` to the power `x`.
+    Exp: 1 Float,
+    /// The natural logarithm.
+    Log: 1 Float,
+    /// The sine.
+    Sin: 1 Float,
+    /// The cosine.
+    Cos: 1 Float,
+    /// The hyperbolic tangent.
+    Tanh: 1 Float,
+    /// `1 / (1 + exp(-x))`
+    Sigmoid: 1 Float,
+    /// The error function.
+    Erf: 1 Float,
+    /// `x` times the normal distribution's integral up to `x`.
+    Gelu: 1 Float,
+    /// The usual approximation of GELU by a hyperbolic tangent.
+    GeluTanh: 1 Float,
+    /// `a == b`
+    Equal: 2 Predicate,
+    /// `a < b`
+    Less: 2 Predicate,
+    /// `a <= b`
+    LessOrEqual: 2 Predicate,
+    /// Whether `x` is NaN.
+    IsNan: 1 Predicate,
+    /// `!x`
+    Not: 1 Logic,
+    /// `a && b`
+    And: 2 Logic,
+    /// `a || b`
+    Or: 2 Logic,
+    /// `a != b`
+    Xor: 2 Logic,
+    /// `if condition { a } else { b }`
+    Select: 3 Select,
+}
+
+/// Which element types a function takes and gives.
+#[derive(Clone, Copy)]
+enum Rule {
+    Same,
+    Number,
+    Float,
+    Logic,
+    Predicate,
+    Power,
+    Select,
+    Cast(DType),
+}
+
+impl Rule {
+    fn result(self, inputs: &[&TensorType]) -> Result<DType, Error> {
+        let first = inputs[0].dtype;
+        match self {
+            Self::Number | Self::Power if first == DType::Bool => {
+                Err(invalid!("it takes numbers, not {first}"))
+            }
+            Self::Logic | Self::Select if first != DType::Bool => Err(invalid!("it takes bool, not {first}")),
+            Self::Same | Self::Number | Self::Logic => same_dtype(inputs),
+            Self::Float => same_float(inputs),
+            Self::Predicate => same_dtype(inputs).map(|_| DType::Bool),
+            Self::Power => Ok(first),
+            Self::Select => same_dtype(&inputs[1..]),
+            Self::Cast(dtype) => Ok(dtype),
+        }
+    }
+}
+
+impl Function {
+    /// Its value at one element of each input; the rest of `arguments` is ignored.
+    /// `None` for an integer divided by zero.
+    pub fn at(self, arguments: [Scalar; 3]) -> Option<Scalar> {
+        let [a, b, c] = arguments;
+        let float = |function: fn(f64) -> f64| Scalar::Float(function(a.to_f64()));
+        let either = |integers: fn(i128, i128) -> Option<i128>, floats: fn(f64, f64) -> f64| match (a, b) {
+            (Scalar::Int(a), Scalar::Int(b)) => integers(a, b).map(Scalar::Int),
+            _ => Some(Scalar::Float(floats(a.to_f64(), b.to_f64()))),
+        };
+        let negated = || match a {
+            Scalar::Int(value) => Scalar::Int(value.wrapping_neg()),
+            Scalar::Float(value) => Scalar::Float(-value),
+        };
+        let zero = if matches!(a, Scalar::Int(_)) { Scalar::Int(0) } else { Scalar::Float(0.0) };
+        Some(match self {
+            Self::Add => either(|a, b| Some(a.wrapping_add(b)), |a, b| a + b)?,
+            Self::Sub => either(|a, b| Some(a.wrapping_sub(b)), |a, b| a - b)?,
+            Self::Mul => either(|a, b| Some(a.wrapping_mul(b)), |a, b| a * b)?,
+            Self::Div => either(i128::checked_div, |a, b| a / b)?,
+            Self::Pow => either(integer_power, f64::powf)?,
+            Self::Min => extreme(a, b, Less),
+            Self::Max => extreme(a, b, Greater),
+            Self::Clip => extreme(extreme(a, b, Greater), c, Less),
+            Self::Neg => negated(),
+            Self::Abs if a.to_f64().is_sign_negative() => negated(),
+            Self::Abs | Self::Cast(_) => a,
+            Self::Relu => extreme(a, zero, Greater),
+            Self::Floor => float(f64::floor),
+            Self::Ceil => float(f64::ceil),
+            Self::Reciprocal => float(f64::recip),
+            Self::Sqrt => float(f64::sqrt),
+            Self::Exp => float(f64::exp),
+            Self::Log => float(f64::ln),
+            Self::Sin => float(f64::sin),
+            Self::Cos => float(f64::cos),
+            Self::Tanh => float(f64::tanh),
+            Self::Sigmoid => float(|x| 1.0 / (1.0 + (-x).exp())),
+            Self::Erf => float(libm::erf),
+            Self::Gelu => float(|x| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2)),
+            Self::GeluTanh => float(|x| {
+                0.5 * x * (1.0 + (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x.powi(3))).tanh())
+            }),
+            Self::Equal => (a.compare(b) == Some(Equal)).into(),
+            Self::Less => (a.compare(b) == Some(Less)).into(),
+            Self::LessOrEqual => a.compare(b).is_some_and(Ordering::is_le).into(),
+            Self::IsNan => a.to_f64().is_nan().into(),
+            Self::Not => (!a.is_true()).into(),
+            Self::And => (a.is_true() && b.is_true()).into(),
+            Self::Or => (a.is_true() || b.is_true()).into(),
+            Self::Xor => (a.is_true() != b.is_true()).into(),
+            Self::Select if a.is_true() => b,
+            Self::Select => c,
+        })
+    }
+}
+
+/// The one that is further towards `side`, or NaN if either is.
+pub(super) fn extreme(a: Scalar, b: Scalar, side: Ordering) -> Scalar {
+    match b.compare(a) {
+        None => Scalar::Float(f64::NAN),
+        Some(order) if order == side => b,
+        Some(_) => a,
+    }
+}
+
+fn integer_power(base: i128, exponent: i128) -> Option<i128> {
+    match u32::try_from(exponent) {
+        Ok(exponent) => Some(base.wrapping_pow(exponent)),
+        Err(_) if base.abs() == 1 => Some(if exponent % 2 == 0 { 1 } else { base }),
+        Err(_) => (base != 0 || exponent > 0).then_some(0),
+    }
+}
+
+impl Operator for Function {
+    fn name(&self) -> &str {
+        self.declaration().0
+    }
+
+    fn attributes(&self) -> String {
+        if let Self::Cast(dtype) = self { dtype.to_string() } else { String::new() }
+    }
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
+        let (_, arity, rule) = self.declaration();
+        require!(inputs.len() == arity, "it takes {arity} inputs, but has {}", inputs.len());
+        let shape = inputs.iter().try_fold(Shape::default(), |shape, ty| broadcast(&shape, &ty.shape))?;
+        Ok(vec![TensorType::new(rule.result(inputs)?, shape)])
+    }
+
+    fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
+        let (function, result) = (*self, signature.outputs()[0].clone());
+        let sources =
+            signature.inputs().iter().map(|ty| Ok((ty.dtype, stretched(&ty.shape, &result.shape)?)));
+        let sources = sources.collect::<Result<Vec<_>, Error>>()?;
+        Ok(Evaluator::new(signature, move |io| {
+            let mut cursors =
+                [0, 1, 2].map(|input| sources.get(input).map(|(dtype, layout)| (*dtype, layout.positions())));
+            let mut arguments = [Scalar::Int(0); 3];
+            for index in 0..result.shape.element_count() {
+                for (input, (dtype, positions)) in cursors.iter_mut().flatten().enumerate() {
+                    arguments[input] =
+                        Scalar::read(*dtype, io.inputs[input], positions.next().unwrap_or_default());
+                }
+                let value =
+                    function.at(arguments).ok_or_else(|| invalid!("an integer is divided by zero"))?;
+                value.write(result.dtype, io.outputs[0], index);
+            }
+            Ok(())
+        })
+        .bytewise())
+    }
+
+    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
+        maps::elementwise(signature, input, &[])
+    }
+
+    fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {
+        let inputs = signature.inputs().iter().enumerate();
+        inputs
+            .filter(|(_, ty)| ***ty == signature.outputs()[0])
+            .map(|(input, _)| InPlace::Overwrite(input))
+            .collect()
+    }
+
+    fn is_identity(&self, signature: &Signature<'_>) -> bool {
+        *self == Self::Cast(signature.inputs()[0].dtype)
+    }
+}

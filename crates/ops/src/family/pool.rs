@@ -1,0 +1,141 @@
+//! Pools over a sliding window.
+
+use std::cmp::Ordering;
+
+use ir_core::{Shape, TensorType};
+use ndarray::Zip;
+use regions::{Reads, RegionMap};
+
+use super::function::extreme;
+use super::window::{self, Window, overlaps, three};
+use crate::maps;
+use crate::rules::{exactly, joined, same_float};
+use crate::scalar::{Number, with_number};
+use crate::{Error, Evaluator, Operator, Signature, array, array_mut};
+
+/// What a pool makes of the elements under its window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PoolKind {
+    /// The largest. Padding is left out.
+    Max,
+    /// The mean. Padding is left out.
+    Average,
+    /// The mean, with padding counted as zeros.
+    AverageWithPadding,
+}
+
+/// Pools each channel of `[batch, channels, ..]` on its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pool {
+    /// What it computes.
+    pub kind: PoolKind,
+    /// One window for each of the one to three spatial axes.
+    pub windows: Vec<Window>,
+    /// Keeps a last position that overhangs the padding, unless it starts beyond the input.
+    pub overhang: bool,
+}
+
+impl Pool {
+    fn output_len(&self, window: &Window, len: usize) -> Result<usize, Error> {
+        let slack = if self.overhang { window.stride - 1 } else { 0 };
+        let last = window.travel(len + slack)? / window.stride;
+        Ok(if self.overhang && last * window.stride >= len + window.before { last } else { last + 1 })
+    }
+
+    /// How many taps an average at this position is divided by, along one axis.
+    fn divisor(kind: PoolKind, window: Window, position: usize, len: usize) -> usize {
+        let counted = match kind {
+            PoolKind::AverageWithPadding => 0..window.before + len + window.after,
+            _ => window.before..window.before + len,
+        };
+        (0..window.size)
+            .filter(|tap| counted.contains(&(position * window.stride + tap * window.dilation)))
+            .count()
+    }
+
+    fn evaluator_for<T: Number>(&self, signature: &Signature<'_>) -> Evaluator {
+        let (input, output) = (&signature.inputs()[0].shape, &signature.outputs()[0].shape);
+        let (planes, lens, positions) = (input[0] * input[1], three(&input[2..], 1), three(&output[2..], 1));
+        let (kind, windows) = (self.kind, three(&self.windows, Window::new(1)));
+        let lowest = super::ReduceKind::Max.start(T::DTYPE).to_f64();
+        Evaluator::new(signature, move |io| {
+            let input = array::<T, _>(io.inputs[0], (planes, lens[0], lens[1], lens[2]))?;
+            let mut output =
+                array_mut::<T, _>(io.outputs[0], (planes, positions[0], positions[1], positions[2]))?;
+            let mut totals = array_mut::<f64, _>(io.scratch, positions)?;
+            for (source, mut result) in input.outer_iter().zip(output.outer_iter_mut()) {
+                totals.fill(if kind == PoolKind::Max { lowest } else { 0.0 });
+                for (_, at, met) in overlaps(windows, positions, lens) {
+                    let block = Zip::from(totals.slice_each_axis_mut(|axis| at[axis.axis.index()]))
+                        .and(source.slice_each_axis(|axis| met[axis.axis.index()]));
+                    block.for_each(|total, value| match kind {
+                        PoolKind::Max => {
+                            *total = extreme((*total).into(), value.to_scalar(), Ordering::Greater).to_f64()
+                        }
+                        _ => *total += value.to_scalar().to_f64(),
+                    });
+                }
+                Zip::indexed(&mut result).and(&totals).for_each(|at, element, &total| {
+                    let at: [usize; 3] = at.into();
+                    let taps =
+                        (0..3).map(|axis| Self::divisor(kind, windows[axis], at[axis], lens[axis]) as f64);
+                    let value = if kind == PoolKind::Max { total } else { total / taps.product::<f64>() };
+                    *element = T::from_scalar(value.into());
+                });
+            }
+            Ok(())
+        })
+        .with_scratch(positions.iter().product::<usize>().saturating_mul(size_of::<f64>()))
+    }
+}
+
+impl Operator for Pool {
+    fn name(&self) -> &str {
+        if self.kind == PoolKind::Max { "MaxPool" } else { "AveragePool" }
+    }
+
+    fn attributes(&self) -> String {
+        let padding = if self.kind == PoolKind::AverageWithPadding { ", counts padding" } else { "" };
+        format!(
+            "{}{padding}{}",
+            window::describe(&self.windows),
+            if self.overhang { ", overhang" } else { "" }
+        )
+    }
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
+        let [input] = exactly(inputs)?;
+        window::check_spatial(&self.windows, &input.shape)?;
+        // The largest of small integers is exact in the `f64` that it is kept in.
+        if self.kind != PoolKind::Max || input.dtype.size() == 8 {
+            same_float(inputs)?;
+        }
+        let lens =
+            self.windows.iter().zip(&input.shape[2..]).map(|(window, &len)| self.output_len(window, len));
+        Ok(vec![TensorType::new(
+            input.dtype,
+            joined(&input.shape[..2], &lens.collect::<Result<Shape, _>>()?),
+        )])
+    }
+
+    fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
+        Ok(with_number!(signature.outputs()[0].dtype, T => self.evaluator_for::<T>(signature)))
+    }
+
+    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
+        maps::by_axis(signature, input, |axis| match axis {
+            0 | 1 => Reads::Same(axis),
+            _ => self.windows[axis - 2].reads(axis),
+        })
+    }
+
+    fn is_identity(&self, _signature: &Signature<'_>) -> bool {
+        self.windows.iter().all(|&window| window == Window::new(1))
+    }
+
+    fn flops(&self, signature: &Signature<'_>) -> u64 {
+        let count = signature.outputs()[0].shape.element_count() as u64;
+        self.windows.iter().fold(count, |flops, window| flops.saturating_mul(window.size as u64))
+    }
+}

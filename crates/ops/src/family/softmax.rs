@@ -1,0 +1,50 @@
+//! Softmax and its logarithm.
+
+use ir_core::TensorType;
+use ndarray::ArrayViewMut1;
+use regions::RegionMap;
+
+use super::lanes;
+use crate::{Error, Evaluator, InPlace, Operator, Signature, maps};
+
+/// `exp(x)`, scaled so that it sums to one along an axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Softmax {
+    /// The axis.
+    pub axis: usize,
+    /// Gives the logarithm instead.
+    pub log: bool,
+}
+
+pub(super) fn softmax(mut line: ArrayViewMut1<'_, f64>, log: bool) {
+    let largest = line.fold(f64::NEG_INFINITY, |largest, &x| largest.max(x));
+    let total = line.fold(0.0, |total, x| total + (x - largest).exp());
+    line.mapv_inplace(|x| if log { x - largest - total.ln() } else { (x - largest).exp() / total });
+}
+
+impl Operator for Softmax {
+    fn name(&self) -> &str {
+        if self.log { "LogSoftmax" } else { "Softmax" }
+    }
+
+    fn attributes(&self) -> String {
+        format!("axis {}", self.axis)
+    }
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
+        lanes::infer(inputs, self.axis)
+    }
+
+    fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
+        let log = self.log;
+        Ok(lanes::evaluator(signature, self.axis, move |line| softmax(line, log)))
+    }
+
+    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
+        maps::elementwise(signature, input, &[self.axis])
+    }
+
+    fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {
+        vec![InPlace::Overwrite(0)]
+    }
+}

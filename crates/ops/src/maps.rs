@@ -1,0 +1,65 @@
+//! Short ways to write and to question an op's region maps.
+
+use ir_core::Shape;
+use regions::{Reads, RegionMap};
+
+use crate::{Operator, Signature};
+
+/// The map from an input to the first output, by one rule for each axis of the input.
+pub(crate) fn by_axis(
+    signature: &Signature<'_>,
+    input: usize,
+    rule: impl Fn(usize) -> Reads,
+) -> Option<RegionMap> {
+    let shape = &signature.inputs().get(input)?.shape;
+    RegionMap::reads(shape, &signature.outputs()[0].shape, (0..shape.len()).map(rule)).ok()
+}
+
+/// The input broadcasts to the output, except that the axes in `whole` are read whole.
+pub(crate) fn elementwise(signature: &Signature<'_>, input: usize, whole: &[usize]) -> Option<RegionMap> {
+    let added = signature.outputs()[0].shape.len() - signature.inputs().get(input)?.shape.len();
+    by_axis(
+        signature,
+        input,
+        |axis| if whole.contains(&axis) { Reads::All } else { Reads::Same(axis + added) },
+    )
+}
+
+/// The op's map, with "everything" spelled out.
+pub(crate) fn of<O: Operator + ?Sized>(
+    op: &O,
+    signature: &Signature<'_>,
+    input: usize,
+    output: usize,
+) -> RegionMap {
+    op.region_map(signature, input, output).unwrap_or_else(|| {
+        RegionMap::everything(&signature.inputs()[input].shape, &signature.outputs()[output].shape)
+    })
+}
+
+/// The output axis whose index `i` reads only index `i` of the input's `axis`.
+pub(crate) fn following_axis<O: Operator + ?Sized>(
+    op: &O,
+    signature: &Signature<'_>,
+    input: usize,
+    axis: usize,
+) -> Option<usize> {
+    let (source, target) = (&signature.inputs().get(input)?.shape, &signature.outputs().first()?.shape);
+    let len = *source.get(axis)?;
+    let index_along = |shape: &Shape, axis: usize| {
+        RegionMap::reads(
+            shape,
+            [len],
+            (0..shape.len()).map(|other| if other == axis { Reads::Same(0) } else { Reads::All }),
+        )
+        .ok()
+    };
+    let reached = index_along(source, axis)?.inverse().then(&of(op, signature, input, 0)).ok()?;
+    let follows = |&candidate: &usize| {
+        let indices = index_along(target, candidate).and_then(|index| reached.then(&index).ok());
+        indices.is_some_and(|indices| indices.same_pairs(&RegionMap::identity([len])) == Some(true))
+    };
+    // Several axes of length one fit alike, so the one in the same place goes first.
+    let candidates = [axis].into_iter().chain(0..target.len());
+    candidates.filter(|&candidate| target.get(candidate) == Some(&len)).find(follows)
+}

@@ -1,0 +1,24 @@
+//! PopART's own ops, in the domain `ai.graphcore`.
+
+use super::standard::{axes, required, sizes};
+use crate::{Dynamic, DynamicKind, OpName, Registry};
+
+pub(super) fn register(registry: &mut Registry) {
+    let kinds = [
+        ("DynamicSlice", DynamicKind::Slice),
+        ("DynamicUpdate", DynamicKind::Update),
+        ("DynamicAdd", DynamicKind::Add),
+        ("DynamicZero", DynamicKind::Zero),
+    ];
+    for (name, kind) in kinds {
+        registry.register(OpName::new("ai.graphcore", name, 1), move |b, node| {
+            let op = Dynamic {
+                kind,
+                axes: axes(&required(node.ints("axes")?, "axes")?, b.ty(node.input(0)?)?.shape.len())?,
+                sizes: sizes(&required(node.ints("sizes")?, "sizes")?, "sizes")?,
+                no_overlap: node.flag("noOverlap", false)?,
+            };
+            b.apply_all(op, &node.inputs()?)
+        });
+    }
+}

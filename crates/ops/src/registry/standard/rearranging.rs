@@ -1,0 +1,171 @@
+//! Ops that move elements without changing them.
+
+use ir_core::{AxisSlice, Permutation, Shape, TensorId};
+
+use super::{axes, axis, moved_list, required, sizes, unsupported_value};
+use crate::error::{invalid, require};
+use crate::rules::{broadcast, check_distinct};
+use crate::{Builder, Concat, Error, Gather, OpName, Pad, Registry, Request, View};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.define("Reshape", 5, reshape);
+    registry.define("Flatten", 1, |b, node| {
+        let (shape, given) = (b.ty(node.input(0)?)?.shape, node.int("axis")?.unwrap_or(1));
+        let cut = if given == shape.len() as i64 { shape.len() } else { axis(given, shape.len())? };
+        b.reshape(node.input(0)?, [shape[..cut].iter().product(), shape[cut..].iter().product()])
+    });
+    registry.define("Squeeze", 1, |b, node| {
+        let shape = b.ty(node.input(0)?)?.shape;
+        let axes = match moved_list(b, node, "axes", 13, 1)? {
+            Some(listed) => axes(&listed, shape.len())?,
+            None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
+        };
+        b.apply(View::squeeze(&shape, &axes)?, &[node.input(0)?])
+    });
+    registry.define("Unsqueeze", 1, |b, node| {
+        let (shape, listed) =
+            (b.ty(node.input(0)?)?.shape, required(moved_list(b, node, "axes", 13, 1)?, "axes")?);
+        b.apply(View::unsqueeze(&shape, &axes(&listed, shape.len() + listed.len())?)?, &[node.input(0)?])
+    });
+    registry.define("Transpose", 1, |b, node| {
+        let permutation = match node.ints("perm")?.filter(|listed| !listed.is_empty()) {
+            Some(listed) => Permutation::new(sizes(&listed, "perm")?)?,
+            None => Permutation::reversal(b.ty(node.input(0)?)?.shape.len()),
+        };
+        b.apply(View::Transpose(permutation), &node.inputs()?)
+    });
+    registry.define("Expand", 8, |b, node| {
+        let target = sizes(&required(node.known_ints(b, 1, "shape")?, "shape")?, "shape")?;
+        b.expand(node.input(0)?, broadcast(&b.ty(node.input(0)?)?.shape, &target)?)
+    });
+    registry.define("Slice", 1, slice);
+    registry.register(OpName::new("", "Split", 2), split);
+    registry.define("Concat", 4, |b, node| {
+        let axis = axis(required(node.int("axis")?, "axis")?, b.ty(node.input(0)?)?.shape.len())?;
+        b.apply(Concat { axis }, &node.inputs()?)
+    });
+    registry.define("Gather", 1, |b, node| {
+        let axis = axis(node.int("axis")?.unwrap_or(0), b.ty(node.input(0)?)?.shape.len())?;
+        b.apply(Gather { axis }, &node.inputs()?)
+    });
+    registry.define("Pad", 2, pad);
+}
+
+fn reshape(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
+    let (input, target) = (b.ty(node.input(0)?)?, required(node.known_ints(b, 1, "shape")?, "shape")?);
+    let unfit = || invalid!("{input} cannot be reshaped to {target:?}");
+    let zero_copies = !node.flag("allowzero", false)?;
+    let lens = target.iter().enumerate().map(|(axis, &len)| match len {
+        -1 => Some(1),
+        0 if zero_copies => input.shape.get(axis).copied(),
+        _ => len.try_into().ok(),
+    });
+    let mut shape = lens.collect::<Option<Shape>>().ok_or_else(unfit)?;
+    let mut open = (0..target.len()).filter(|&axis| target[axis] == -1);
+    if let Some(axis) = open.next() {
+        shape[axis] = input.shape.element_count().checked_div(shape.element_count()).ok_or_else(unfit)?;
+    }
+    if open.next().is_some() || shape.element_count() != input.shape.element_count() {
+        return Err(unfit());
+    }
+    b.reshape(node.input(0)?, shape)
+}
+
+fn slice(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
+    let shape = b.ty(node.input(0)?)?.shape;
+    let starts = required(moved_list(b, node, "starts", 10, 1)?, "starts")?;
+    let ends = required(moved_list(b, node, "ends", 10, 2)?, "ends")?;
+    let listed = moved_list(b, node, "axes", 10, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let steps = node.known_ints(b, 4, "steps")?.unwrap_or_else(|| vec![1; starts.len()]);
+    require!(
+        [&ends, &listed, &steps].iter().all(|list| list.len() == starts.len()),
+        "its starts, ends, axes and steps differ in number"
+    );
+    require!(!steps.contains(&0), "a step is zero");
+    let cuts = axes(&listed, shape.len())?.into_iter().enumerate();
+    let cuts = cuts
+        .map(|(index, axis)| (axis, clamped_slice(starts[index], ends[index], steps[index], shape[axis])));
+    b.apply(View::slice(&shape, cuts)?, &[node.input(0)?])
+}
+
+/// The indices from `start` towards `end`, where both may count from the end or lie far outside.
+fn clamped_slice(start: i64, end: i64, step: i64, len: usize) -> AxisSlice {
+    let (len, step) = (len as i128, i128::from(step));
+    let from_start = |bound: i64| if bound < 0 { i128::from(bound) + len } else { bound.into() };
+    let (start, distance) = if step > 0 {
+        let start = from_start(start).clamp(0, len);
+        (start, from_start(end).clamp(0, len) - start)
+    } else {
+        let start = from_start(start).max(0).min(len - 1);
+        (start, start - from_start(end).clamp(-1, len - 1))
+    };
+    match (distance.max(0) as u128).div_ceil(step.unsigned_abs()) as usize {
+        0 => (0..0).into(),
+        count => {
+            AxisSlice { start: start as usize, step: if count == 1 { 1 } else { step as isize }, len: count }
+        }
+    }
+}
+
+fn split(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
+    let x = node.input(0)?;
+    let shape = b.ty(x)?.shape;
+    let axis = axis(node.int("axis")?.unwrap_or(0), shape.len())?;
+    let (len, count) = (shape[axis], node.outputs());
+    require!(
+        count > 0 && node.int("num_outputs")?.is_none_or(|stated| stated == count as i64),
+        "\"num_outputs\" is not its number of outputs"
+    );
+    let lens = match moved_list(b, node, "split", 13, 1)? {
+        Some(listed) => sizes(&listed, "split")?,
+        None => {
+            require!(
+                node.version() >= 18 || len.is_multiple_of(count),
+                "{len} does not split into {count} equal parts"
+            );
+            let each = len.div_ceil(count);
+            (0..count).map(|part| len.saturating_sub(part * each).min(each)).collect()
+        }
+    };
+    require!(lens.len() == count, "it has {count} outputs for the parts {lens:?}");
+    View::split(&shape, axis, &lens)?.into_iter().map(|part| b.apply(part, &[x])).collect()
+}
+
+fn pad(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
+    match node.text("mode", "constant")? {
+        "constant" => {}
+        other => return Err(unsupported_value("mode", other)),
+    }
+    let x = node.input(0)?;
+    let shape = b.ty(x)?.shape;
+    let pads = required(moved_list(b, node, "pads", 11, 1)?, "pads")?;
+    let padded = node
+        .known_ints(b, 3, "axes")?
+        .map_or(Ok((0..shape.len()).collect()), |listed| axes(&listed, shape.len()))?;
+    check_distinct(&padded, shape.len())?;
+    require!(pads.len() == 2 * padded.len(), "it has {} pads for {} axes", pads.len(), padded.len());
+    let value = match node.optional_input(2) {
+        Some(value) => b.reshape(value, [])?,
+        None => b.scalar_like(if node.version() < 11 { node.float("value", 0.0)? } else { 0.0 }, x)?,
+    };
+
+    // A negative pad crops, and may crop into the padding at the other end.
+    let (mut margins, mut cuts) = (vec![(0, 0); shape.len()], Vec::new());
+    for (index, &axis) in padded.iter().enumerate() {
+        let [before, after] = [pads[index], pads[index + padded.len()]];
+        let [add_before, add_after, cut_before, cut_after] =
+            [before, after, before.saturating_neg(), after.saturating_neg()].map(|pad| pad.max(0) as usize);
+        margins[axis] = (add_before, add_after);
+        let end = (shape[axis] + add_before)
+            .saturating_add(add_after)
+            .checked_sub(cut_after)
+            .filter(|&end| end >= cut_before);
+        cuts.push((
+            axis,
+            (cut_before..end.ok_or_else(|| invalid!("the pads {pads:?} remove more than {shape} has"))?)
+                .into(),
+        ));
+    }
+    let result = b.apply(Pad { margins }, &[x, value])?;
+    b.apply(View::slice(&b.ty(result)?.shape, cuts)?, &[result])
+}
