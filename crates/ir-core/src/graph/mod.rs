@@ -113,6 +113,12 @@ impl<O> Graph<O> {
         outputs.flat_map(|&output| self[output].consumers()).map(|port| port.op)
     }
 
+    /// A number that rises along every data edge, to sort a few ops without ordering them all.
+    /// Any edit may change it.
+    pub fn rank(&self, op: OpId) -> i128 {
+        self.ranking.rank(op)
+    }
+
     /// Every op after its predecessors: in id order, except that an op is brought forward when needed.
     pub fn topological_order(&self) -> Vec<OpId> {
         let mut order = Vec::new();
