@@ -1,0 +1,178 @@
+//! Attention for a panel of queries at a time.
+//!
+//! Everything is transposed, so that a vector holds several queries. Keys and values are then the left
+//! matrices of both products and are read in place, and softmax never has to look across a vector.
+
+use std::ops::Range;
+
+use super::{KEYS, QUERIES, Shape, VALUES};
+use crate::Machine;
+use crate::gemm::{Lookahead, Product, TILE_ROWS};
+use crate::kernel::Tasks;
+use crate::matrix::{Matrix, Site, copy_matrix, copy_padded, zero_padding};
+use crate::nest::{Address, Cursor, Cut, OUTPUT, volume};
+use crate::rows::fold_vectors;
+use crate::simd::math::Math;
+use crate::simd::{Simd, vectorised};
+
+/// The most queries in a panel, at any level.
+const WIDEST: usize = 64;
+
+pub(super) struct Panels {
+    shape: Shape,
+    panel: usize,
+    /// The most keys in a block.
+    block: usize,
+}
+
+/// The state of each query of a panel.
+struct Queries {
+    max: [f32; WIDEST],
+    sum: [f32; WIDEST],
+    first_key: [f32; WIDEST],
+    end_key: [f32; WIDEST],
+    /// The keys that some query sees, and those that all do.
+    seen_by_any: Range<usize>,
+    seen_by_all: Range<usize>,
+}
+
+impl Queries {
+    fn new(shape: &Shape, queries: Range<usize>) -> Self {
+        let (mut first_key, mut end_key) = ([0.0; WIDEST], [0.0; WIDEST]);
+        let (mut any, mut all) = (Range { start: shape.keys.len, end: 0 }, 0..shape.keys.len);
+        for (lane, keys) in queries.map(|query| shape.visible(query)).enumerate() {
+            (first_key[lane], end_key[lane]) = (keys.start as f32, keys.end as f32);
+            all = all.start.max(keys.start)..all.end.min(keys.end);
+            if !keys.is_empty() {
+                any = any.start.min(keys.start)..any.end.max(keys.end);
+            }
+        }
+        Self {
+            max: [f32::MIN; WIDEST],
+            sum: [0.0; WIDEST],
+            first_key,
+            end_key,
+            seen_by_any: any,
+            seen_by_all: all,
+        }
+    }
+
+    /// Turns a block of scores into weights, and shrinks the values so far to match.
+    unsafe fn weigh<V: Simd>(
+        &mut self,
+        scores: Matrix,
+        keys: Range<usize>,
+        values: Matrix,
+        value_rows: usize,
+    ) {
+        vectorised!(V, {
+            let lowest = V::splat(f32::NEG_INFINITY);
+            for lane in (0..scores.row as usize).step_by(V::LANES) {
+                let [max, sum, first_key, end_key] =
+                    [&mut self.max, &mut self.sum, &mut self.first_key, &mut self.end_key]
+                        .map(|a| a.as_mut_ptr().at(lane));
+                let before = keys.start..keys.end.min(self.seen_by_all.start);
+                for key in before.chain(keys.start.max(self.seen_by_all.end)..keys.end) {
+                    let (score, place) = (scores.in_row(key - keys.start, lane), V::splat(key as f32));
+                    let unless_early = V::select(V::load(first_key).le(place), V::load(score), lowest);
+                    V::select(place.lt(V::load(end_key)), unless_early, lowest).store(score);
+                }
+                let new_max =
+                    fold_vectors!(V, keys.len() * V::LANES, V::load(max), V::max, |max, at, _count| {
+                        max.max(V::load(scores.in_row(at / V::LANES, lane)))
+                    });
+                let shrink = V::load(max).sub(new_max).exp_of_negative();
+                let mut new_sum = V::load(sum).mul(shrink);
+                for key in 0..keys.len() {
+                    let weight = V::load(scores.in_row(key, lane)).sub(new_max).exp_of_negative();
+                    weight.store(scores.in_row(key, lane));
+                    new_sum = new_sum.add(weight);
+                }
+                new_max.store(max);
+                new_sum.store(sum);
+                for row in 0..value_rows {
+                    V::load(values.in_row(row, lane)).mul(shrink).store(values.in_row(row, lane));
+                }
+            }
+        });
+    }
+
+    unsafe fn normalise<V: Simd>(&mut self, values: Matrix, rows: usize, zero_hidden: bool) {
+        vectorised!(V, {
+            for lane in (0..values.row as usize).step_by(V::LANES) {
+                let sum = V::load(self.sum.as_mut_ptr().at(lane));
+                let (factor, is_seen) = (V::splat(1.0).div(sum), V::zero().lt(sum));
+                let hidden = V::splat(if zero_hidden { 0.0 } else { f32::NAN });
+                for row in 0..rows {
+                    let value = values.in_row(row, lane);
+                    V::select(is_seen, V::load(value).mul(factor), hidden).store(value);
+                }
+            }
+        });
+    }
+}
+
+impl Panels {
+    pub(super) fn new(shape: Shape, machine: &Machine) -> Self {
+        let panel = machine.level.panel();
+        let block = Cut::at_most(shape.keys.len, TILE_ROWS, (2112 / panel).max(66)).longest();
+        Self { shape, panel, block: block.next_multiple_of(TILE_ROWS) }
+    }
+
+    fn panels(&self) -> usize {
+        self.shape.queries.len.div_ceil(self.panel)
+    }
+}
+
+impl Tasks for Panels {
+    fn count(&self) -> usize {
+        volume(&self.shape.batch) * self.panels()
+    }
+
+    fn scratch(&self) -> usize {
+        self.panel * (self.shape.depth + self.shape.value_width + self.block)
+    }
+
+    unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
+        let shape = &self.shape;
+        let Shape { depth, value_width, .. } = *shape;
+        let (head, first) =
+            (origin.within(&shape.batch, task / self.panels()), task % self.panels() * V::PANEL);
+        let count = V::PANEL.min(shape.queries.len - first);
+        let width = count.next_multiple_of(V::LANES);
+        let [q, values, scores] =
+            [0, depth, depth + value_width].map(|row| Matrix::dense(scratch.at(row * width), width));
+        let mut key_axis = shape.keys;
+        key_axis.steps[OUTPUT] = width as isize * 4;
+        let ahead = &mut Lookahead::idle(scratch);
+
+        copy_padded::<V>(shape.matrix(&head, QUERIES).from(first, 0).transposed(), q, [depth, count]);
+        let mut queries = Queries::new(shape, first..first + count);
+        let seen = queries.seen_by_any.clone();
+        let blocks = Cut::at_most(seen.len(), TILE_ROWS, self.block);
+        for block in 0..blocks.parts {
+            let (key, keys) = (seen.start + blocks.part(block).start, blocks.part(block).len());
+            let mut at = head.along(&shape.queries, first).along(&shape.keys, key);
+            at.0[OUTPUT] = scores.start.cast();
+            zero_padding::<V>(scores, [keys, count]);
+            // Without masks to read past the end of, the padding can be computed along with the rest.
+            let size = [keys, if shape.scores.reads_inputs() { count } else { width }];
+            let product = Product::new(shape.matrix(&head, KEYS).from(key, 0), q.start, depth);
+            product.finish::<V>(size, &shape.scores, Site::new(&at, &key_axis, &shape.queries), ahead);
+
+            queries.weigh::<V>(scores, key..key + keys, values, if block > 0 { value_width } else { 0 });
+            let product =
+                Product::new(shape.matrix(&head, VALUES).from(key, 0).transposed(), scores.start, keys);
+            product.sum::<V>([value_width, width], values, block > 0, ahead);
+        }
+        if blocks.parts == 0 {
+            values.start.cast::<u8>().write_bytes(0, value_width * width * 4);
+        }
+        queries.normalise::<V>(values, value_width, shape.zero_hidden_rows);
+        copy_matrix::<V>(
+            values.transposed(),
+            shape.matrix(&head, OUTPUT).from(first, 0),
+            [count, value_width],
+        );
+    }
+}

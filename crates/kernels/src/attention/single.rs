@@ -1,0 +1,93 @@
+//! Attention for one query at a time, as in decoding: keys and values are streamed once, in place.
+
+use super::{KEYS, QUERIES, Shape, VALUES};
+use crate::gemm::vector::add_product;
+use crate::kernel::Tasks;
+use crate::matrix::{Matrix, Site, copy_matrix};
+use crate::nest::{Address, Cursor, OUTPUT, pieces, volume};
+use crate::simd::math::Math;
+use crate::simd::{Simd, for_vectors, vectorised};
+use crate::softmax::largest;
+
+pub(super) struct Single {
+    shape: Shape,
+    /// Keys in a block.
+    block: usize,
+}
+
+impl Single {
+    pub(super) fn new(shape: Shape) -> Self {
+        Self { block: shape.keys.len.clamp(1, 256), shape }
+    }
+}
+
+impl Tasks for Single {
+    fn count(&self) -> usize {
+        volume(&self.shape.batch) * self.shape.queries.len
+    }
+
+    fn scratch(&self) -> usize {
+        self.block + self.shape.depth + self.shape.value_width
+    }
+
+    unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
+        let Shape { depth, value_width, ref queries, .. } = self.shape;
+        let shape = &self.shape;
+        let (head, query) = (origin.within(&shape.batch, task / queries.len), task % queries.len);
+        let (scores, q, values) = (scratch, scratch.at(self.block), scratch.at(self.block + depth));
+        copy_matrix::<V>(shape.matrix(&head, QUERIES).from(query, 0), Matrix::dense(q, 0), [1, depth]);
+        values.cast::<u8>().write_bytes(0, value_width * 4);
+        vectorised!(V, {
+            let (mut max, mut sum) = (f32::MIN, 0.0);
+            for (first, keys) in pieces(shape.visible(query), self.block) {
+                scores.cast::<u8>().write_bytes(0, keys * 4);
+                add_product::<V>(
+                    q,
+                    shape.matrix(&head, KEYS).from(first, 0).transposed(),
+                    [depth, keys],
+                    scores,
+                );
+                let mut at = head.along(queries, query).along(&shape.keys, first);
+                at.0[OUTPUT] = scores.cast();
+                shape.scores.run::<V>(
+                    Matrix::dense(scores, 0),
+                    Site::new(&at, queries, &shape.keys),
+                    [1, keys],
+                );
+
+                let new_max = max.max(largest::<V>(scores, keys));
+                let (shrink, mut sums) = (V::splat(max - new_max).exp_of_negative(), V::zero());
+                for_vectors!(V, keys, |at, count| {
+                    let weight = V::load_up_to(scores.at(at), count).sub(V::splat(new_max)).exp_of_negative();
+                    weight.store_up_to(scores.at(at), count);
+                    sums = sums.add(weight.first_or(count, V::zero()));
+                });
+                (max, sum) = (new_max, sum * shrink.lanes()[0] + sums.sum());
+                scale(values, value_width, shrink);
+                add_product::<V>(
+                    scores,
+                    shape.matrix(&head, VALUES).from(first, 0),
+                    [keys, value_width],
+                    values,
+                );
+            }
+            if sum > 0.0 || !shape.zero_hidden_rows {
+                scale(values, value_width, V::splat(1.0 / sum));
+            } else {
+                values.cast::<u8>().write_bytes(0, value_width * 4);
+            }
+        });
+        copy_matrix::<V>(
+            Matrix::dense(values, 0),
+            shape.matrix(&head, OUTPUT).from(query, 0),
+            [1, value_width],
+        );
+    }
+}
+
+#[inline(always)]
+unsafe fn scale<V: Simd>(values: *mut f32, len: usize, factor: V) {
+    for_vectors!(V, len, |at, count| {
+        V::load_up_to(values.at(at), count).mul(factor).store_up_to(values.at(at), count);
+    });
+}

@@ -1,0 +1,149 @@
+//! Convolution as matrix products that read the image in place.
+
+use super::{SCALE, SHIFT, Shape, WEIGHTS};
+use crate::Machine;
+use crate::gemm::{Product, Segment, Size, Split, TILE_ROWS, tile_rows};
+use crate::kernel::Tasks;
+use crate::matrix::{Matrix, Site};
+use crate::nest::{Address, Axis, Cursor, volume};
+use crate::simd::math::Math;
+use crate::simd::{Simd, for_vectors, vectorised};
+use crate::window::{IMAGE, Run, Strips, Tap};
+
+/// Below this length a segment costs more to start than to list its elements one by one.
+const SHORT_SEGMENT: usize = 8;
+
+/// The part of the depth that some pixels see.
+struct Class {
+    segments: Vec<Segment>,
+    segment_len: usize,
+    /// The same segments, side by side in scratch, after the prologue.
+    staged: Vec<Segment>,
+}
+
+pub(super) struct Direct {
+    shape: Shape,
+    strips: Strips,
+    classes: Vec<Class>,
+    groups: Axis,
+    split: Split,
+    /// Rows in a panel.
+    depth: usize,
+}
+
+impl Class {
+    fn new(shape: &Shape, down: &Run, across: &Run) -> Self {
+        let Shape { depth, channel_stride, .. } = *shape;
+        // Neighbouring taps of a dense image are one stretch of memory.
+        let follows = |pair: &[Tap]| {
+            pair[1].index == pair[0].index + 1
+                && pair[1].offset - pair[0].offset == depth as isize * channel_stride
+        };
+        let joined = if shape.clamp.is_none() && across.taps.windows(2).all(follows) {
+            across.taps.len().max(1)
+        } else {
+            1
+        };
+        let mut segment_len = joined * depth;
+        let mut segments = Vec::new();
+        for y in &down.taps {
+            segments.extend(across.taps.iter().step_by(joined).map(|x| Segment {
+                left: y.offset + x.offset,
+                right: (y.index * shape.taps[1] + x.index) * depth,
+            }));
+        }
+        if segment_len < SHORT_SEGMENT && shape.clamp.is_none() {
+            let element = |s: Segment, i: usize| Segment {
+                left: s.left + i as isize * channel_stride,
+                right: s.right + i,
+            };
+            segments = segments.iter().flat_map(|&s| (0..segment_len).map(move |i| element(s, i))).collect();
+            segment_len = 1;
+        }
+        let staged = segments.iter().enumerate().map(|(i, s)| Segment { left: (i * depth) as isize, ..*s });
+        Self { staged: shape.clamp.map_or_else(Vec::new, |_| staged.collect()), segments, segment_len }
+    }
+}
+
+impl Direct {
+    pub(super) fn new(shape: Shape, mut strips: Strips, machine: &Machine) -> Self {
+        let depth = shape.depth * shape.taps[0] * shape.taps[1];
+        let classes = strips.classes().map(|(down, across)| Class::new(&shape, down, across)).collect();
+        let (rows, columns) = (volume(&shape.pixels), shape.columns);
+        let size = Size { products: shape.groups, rows, depth, columns, row_floats: shape.depth };
+        let mut split = Split::new(size, shape.clamp.is_some(), machine);
+        split.blocks = strips.cut(split.blocks);
+
+        let mut groups =
+            Axis { len: shape.groups, steps: shape.channels.steps.map(|step| step * columns as isize) };
+        groups.steps[IMAGE] = shape.channel_stride * shape.depth as isize * 4;
+        groups.steps[WEIGHTS] = (depth * columns.next_multiple_of(machine.level.lanes()) * 4) as isize;
+        if shape.clamp.is_some() {
+            groups.steps[SCALE..=SHIFT].fill(shape.depth as isize * 4);
+        }
+        Self { shape, strips, classes, groups, split, depth }
+    }
+
+    pub(super) fn threads(&self) -> usize {
+        self.split.threads
+    }
+
+    /// Applies the prologue to what some pixels see, and lays that out in rows of `to`.
+    unsafe fn stage<V: Simd>(&self, class: &Class, image: Matrix, pixels: usize, group: &Cursor, to: Matrix) {
+        let (scale, shift, depth) = (group.floats(SCALE), group.floats(SHIFT), self.shape.depth);
+        let [low, high] = self.shape.clamp.unwrap_or_default();
+        vectorised!(V, {
+            for (from, staged) in class.segments.iter().zip(&class.staged) {
+                let (from, to) = (image.start.wrapping_offset(from.left), to.from(0, staged.left as usize));
+                for_vectors!(V, depth, |at, count| {
+                    let (scale, shift) =
+                        (V::load_up_to(scale.at(at), count), V::load_up_to(shift.at(at), count));
+                    for pixel in 0..pixels.min(TILE_ROWS) {
+                        let value =
+                            V::load_up_to(from.step(pixel, image.row).at(at), count).mul_add(scale, shift);
+                        value.clamp(V::splat(low), V::splat(high)).store_up_to(to.in_row(pixel, at), count);
+                    }
+                });
+            }
+        });
+    }
+}
+
+impl Tasks for Direct {
+    fn count(&self) -> usize {
+        self.groups.len * self.split.tasks()
+    }
+
+    fn scratch(&self) -> usize {
+        self.shape.clamp.map_or(0, |_| TILE_ROWS * self.depth)
+    }
+
+    unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
+        let Self { shape, split, depth, .. } = self;
+        let (group, task) = (origin.along(&self.groups, task / split.tasks()), task % split.tasks());
+        let (block, columns) = split.task(task);
+        let ahead = &mut split.lookahead(task, group.floats(WEIGHTS), self.strips.pixels(block), V::PANEL);
+        let panels = group.floats(WEIGHTS).at(columns.start * depth);
+        self.strips.visit(block, &group, |strip| {
+            let class = &self.classes[strip.class];
+            let left =
+                Matrix::new(strip.first.floats(IMAGE), [strip.step.stride(IMAGE), shape.channel_stride]);
+            let product = Product {
+                left,
+                panels,
+                depth: *depth,
+                segments: &class.segments,
+                segment_len: class.segment_len,
+            };
+            let site = Site::new(&strip.first, strip.step, &shape.channels).from(0, columns.start);
+            if shape.clamp.is_none() {
+                return product.finish::<V>([strip.pixels, columns.len()], &shape.finish, site, ahead);
+            }
+            let staged = Product { left: Matrix::dense(scratch, *depth), segments: &class.staged, ..product };
+            for (pixel, pixels) in tile_rows(strip.pixels) {
+                self.stage::<V>(class, left.from(pixel, 0), pixels, &group, staged.left);
+                staged.finish::<V>([pixels, columns.len()], &shape.finish, site.from(pixel, 0), ahead);
+            }
+        });
+    }
+}

@@ -1,0 +1,70 @@
+//! Why a kernel was not built or not run.
+
+/// Why a kernel was not built or not run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The spec is sound, but the kernel does not take this operand's strides. A copy would do.
+    #[error("unsupported strides: {0}")]
+    Strides(&'static str),
+    /// The parts of the spec contradict each other.
+    #[error("invalid kernel: {0}")]
+    Invalid(String),
+    /// A program has more inputs or live values than the interpreter holds.
+    #[error("the program needs more than {limit} {what}")]
+    ProgramTooLarge {
+        /// What there are too many of.
+        what: &'static str,
+        /// How many there may be.
+        limit: usize,
+    },
+    /// A kernel was run with the wrong number of inputs.
+    #[error("the kernel takes {expected} inputs, not {given}")]
+    InputCount {
+        /// How many it takes.
+        expected: usize,
+        /// How many it got.
+        given: usize,
+    },
+    /// A buffer ends before the last element of its view.
+    #[error("{what} has {given} bytes but needs {needed}")]
+    ShortBuffer {
+        /// The buffer's role.
+        what: &'static str,
+        /// The least length that would do.
+        needed: usize,
+        /// Its length.
+        given: usize,
+    },
+    /// The SIMD level is unknown, or this processor lacks it.
+    #[error("the SIMD level `{name}` is not available here; choose from {available}")]
+    Level {
+        /// The level that was asked for.
+        name: String,
+        /// The names of the levels that this processor has.
+        available: String,
+    },
+    /// The system refused to map memory.
+    #[error("cannot allocate {0} bytes")]
+    OutOfMemory(usize),
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Error::Invalid(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+pub(crate) fn require_strides(condition: bool, rule: &'static str) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Strides(rule)) }
+}
+
+pub(crate) fn require_bytes(what: &'static str, given: usize, needed: usize) -> Result<()> {
+    if given >= needed { Ok(()) } else { Err(Error::ShortBuffer { what, needed, given }) }
+}

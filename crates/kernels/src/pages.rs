@@ -1,0 +1,52 @@
+//! Large blocks of memory, on huge pages where the system has them.
+
+use std::ops::{Deref, DerefMut};
+
+use memmap2::MmapMut;
+
+use crate::error::{Error, Result};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Zeroed, page-aligned bytes for packed weights or an arena.
+///
+/// Huge pages are several times quicker to touch for the first time, and spare the kernels most of their
+/// address translations. Only whole ones are asked for, so that no more is resident than was requested.
+#[derive(Debug)]
+pub struct Pages {
+    map: MmapMut,
+    start: usize,
+    len: usize,
+}
+
+impl Pages {
+    /// Maps `len` bytes.
+    ///
+    /// # Errors
+    /// If the system refuses.
+    pub fn zeroed(len: usize) -> Result<Self> {
+        let slack = if len >= HUGE_PAGE { HUGE_PAGE } else { 0 };
+        let map = MmapMut::map_anon(len.saturating_add(slack).max(1)).map_err(|_| Error::OutOfMemory(len))?;
+        let start = map.as_ptr().addr().wrapping_neg() % slack.max(1);
+        #[cfg(target_os = "linux")]
+        if slack > 0 {
+            // Only a hint: small pages work too.
+            let _ = map.advise_range(memmap2::Advice::HugePage, start, len - len % HUGE_PAGE);
+        }
+        Ok(Self { map, start, len })
+    }
+}
+
+impl Deref for Pages {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.map[self.start..][..self.len]
+    }
+}
+
+impl DerefMut for Pages {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.map[self.start..][..self.len]
+    }
+}

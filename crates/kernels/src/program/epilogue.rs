@@ -1,0 +1,165 @@
+//! A program applied to sums before they leave the cache, its usual first steps in registers.
+
+use super::compile::{Code, Source, needed};
+use super::{Binary, Function, Node, Program, Value};
+use crate::View;
+use crate::error::Result;
+use crate::matrix::{Matrix, Site};
+use crate::nest::{Axis, OUTPUT};
+use crate::simd::math::Math;
+use crate::simd::{Simd, for_vectors, vectorised};
+
+/// What is done to each sum of a matmul or convolution before it is stored. The default does nothing.
+///
+/// A leading multiplication by a constant, up to two additions (bias, residual) and a clamp, in that
+/// order, cost next to nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Epilogue {
+    program: Program,
+    pub(crate) inputs: Vec<View>,
+}
+
+impl Epilogue {
+    /// The program's input 0 is the sum, and its input `i + 1` is `inputs[i]`, broadcast to the sums' shape.
+    pub fn new(program: Program, inputs: Vec<View>) -> Self {
+        Self { program, inputs }
+    }
+
+    /// The axes of `output`, with the steps of the output and of these inputs, from `first_slot` on.
+    pub(crate) fn axes(&self, output: &View, first_slot: usize) -> Result<Vec<Axis>> {
+        self.program.tidied(self.inputs.len() + 1)?;
+        let inputs: Vec<_> =
+            self.inputs.iter().map(|view| view.broadcast(&output.dims)).collect::<Result<_>>()?;
+        let others = (1..first_slot).map(|_| None);
+        Ok(Axis::of(&output.dims, [Some(output)].into_iter().chain(others).chain(inputs.iter().map(Some))))
+    }
+
+    /// Compiles for sites whose columns run along `columns`.
+    pub(crate) fn compile(&self, first_slot: usize, columns: &Axis) -> Result<Finish> {
+        let mut nodes = self.program.tidied(self.inputs.len() + 1)?;
+        let mut sources = Source::of(&self.inputs, first_slot)?;
+        sources.insert(0, Source::Accumulator);
+        let mut prefix = Prefix::default();
+        while let Some((sum, user)) = sole_use_of_sum(&nodes) {
+            let Node::Apply(function, [a, b, _]) = nodes[user] else { break };
+            let other = nodes[if a == sum { b.0 } else { a.0 }];
+            let addend = match other {
+                Node::Input(input) => sources[input],
+                _ => Source::Accumulator,
+            };
+            let unscaled = prefix == Prefix::default();
+            match (function, other, addend) {
+                _ if prefix.clamp.is_some() => break,
+                (Function::Clamp(low, high), ..) => prefix.clamp = Some([low, high]),
+                (Function::Binary(Binary::Mul), Node::Constant(by), _) if unscaled => prefix.scale = Some(by),
+                (Function::Binary(Binary::Add), _, Source::Floats(slot))
+                    if prefix.addends.len() < 2 && (columns.stride(slot) == 1 || columns.len == 1) =>
+                {
+                    prefix.addends.push(slot);
+                }
+                _ => break,
+            }
+            nodes[user] = Node::Input(0);
+            nodes = needed(&nodes);
+        }
+        let is_all = nodes == [Node::Input(0)] && (columns.stride(OUTPUT) == 1 || columns.len == 1);
+        Ok(Finish { prefix, rest: if is_all { None } else { Some(Code::from_nodes(&nodes, &sources)?) } })
+    }
+}
+
+/// The accumulator and the one node that reads it, if there is just one.
+fn sole_use_of_sum(nodes: &[Node]) -> Option<(Value, usize)> {
+    let sum = Value(nodes.iter().position(|node| *node == Node::Input(0))?);
+    let mut users = (0..nodes.len()).filter(|&i| matches!(nodes[i], Node::Apply(_, of) if of.contains(&sum)));
+    users.next().filter(|_| users.next().is_none()).map(|user| (sum, user))
+}
+
+/// The steps of an epilogue that are done in registers, in this order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Prefix {
+    scale: Option<f32>,
+    /// The slots of operands with contiguous rows.
+    addends: Vec<usize>,
+    clamp: Option<[f32; 2]>,
+}
+
+impl Prefix {
+    pub(crate) const NONE: &Self = &Self { scale: None, addends: Vec::new(), clamp: None };
+
+    /// Applies the steps to a tile of `R` rows of `C` vectors, of which the last has `last` floats.
+    ///
+    /// # Safety
+    /// The site's operands are valid for that size.
+    #[inline(always)]
+    pub(crate) unsafe fn apply<V: Simd, const R: usize, const C: usize>(
+        &self,
+        tile: &mut [[V; C]; R],
+        site: Site<'_>,
+        last: usize,
+    ) {
+        if let Some(scale) = self.scale {
+            for_tile!(tile, |sum, _row, _vector| *sum = sum.mul(V::splat(scale)));
+        }
+        for &slot in &self.addends {
+            let addend = site.matrix(slot);
+            for_tile!(tile, |sum, row, vector| {
+                let count = if vector + 1 == C { last } else { V::LANES };
+                *sum = sum.add(V::load_up_to(addend.in_row(row, vector * V::LANES), count));
+            });
+        }
+        if let Some([low, high]) = self.clamp {
+            for_tile!(tile, |sum, _row, _vector| *sum = sum.clamp(V::splat(low), V::splat(high)));
+        }
+    }
+}
+
+/// Runs `$body` on each vector of a tile, in loops that the compiler unrolls.
+macro_rules! for_tile {
+    ($tile:expr, |$sum:ident, $row:ident, $vector:ident| $body:expr) => {
+        #[allow(clippy::needless_range_loop)]
+        for $row in 0..$tile.len() {
+            for $vector in 0..$tile[0].len() {
+                let $sum = &mut $tile[$row][$vector];
+                $body;
+            }
+        }
+    };
+}
+pub(crate) use for_tile;
+
+/// A compiled [`Epilogue`].
+#[derive(Clone, Debug)]
+pub(crate) struct Finish {
+    pub(crate) prefix: Prefix,
+    /// What follows the prefix. Without it the output's rows are contiguous.
+    pub(crate) rest: Option<Code>,
+}
+
+impl Finish {
+    /// Whether it reads anything but the sums.
+    pub(crate) fn reads_inputs(&self) -> bool {
+        !self.prefix.addends.is_empty() || self.rest.as_ref().is_some_and(Code::reads_operands)
+    }
+
+    /// Applies the whole epilogue to sums in memory, which it may overwrite, and stores the results.
+    ///
+    /// # Safety
+    /// `sums` has contiguous rows, and it and the site's operands are valid for `size`.
+    pub(crate) unsafe fn run<V: Simd>(&self, sums: Matrix, site: Site<'_>, size: [usize; 2]) {
+        let to = if self.rest.is_some() { sums } else { site.matrix(OUTPUT) };
+        if to.start != sums.start || self.prefix != *Prefix::NONE {
+            vectorised!(V, {
+                for row in 0..size[0] {
+                    for_vectors!(V, size[1], |at, count| {
+                        let mut tile = [[V::load_up_to(sums.in_row(row, at), count)]];
+                        self.prefix.apply(&mut tile, site.from(row, at), count);
+                        tile[0][0].store_up_to(to.in_row(row, at), count);
+                    });
+                }
+            });
+        }
+        if let Some(rest) = &self.rest {
+            rest.run::<V>(site, sums, size);
+        }
+    }
+}

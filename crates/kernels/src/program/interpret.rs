@@ -1,0 +1,161 @@
+//! Runs compiled programs a block at a time, so that dispatch is paid once for hundreds of elements.
+
+use super::compile::{Action, Code, Source};
+use super::{Binary, Function, Program, Unary};
+use crate::matrix::{Matrix, Site, convert_matrix, copy_matrix, copy_padded, zero_padding};
+use crate::nest::{Address, OUTPUT, pieces};
+use crate::simd::math::Math;
+use crate::simd::{Local, Simd, vectorised};
+
+/// Floats in a register of the interpreter.
+const BLOCK: usize = 384;
+
+/// Where a register's vectors are: in its own memory, or in an operand that needed no gathering.
+#[derive(Clone, Copy)]
+struct Stream {
+    start: *mut f32,
+    /// Zero for a constant, and all ones otherwise.
+    index_mask: usize,
+}
+
+impl Stream {
+    #[inline(always)]
+    fn new(start: *mut f32) -> Self {
+        Self { start, index_mask: usize::MAX }
+    }
+
+    #[inline(always)]
+    unsafe fn load<V: Simd>(self, at: usize) -> V {
+        V::load(self.start.at(at & self.index_mask))
+    }
+}
+
+impl Code {
+    /// Computes a matrix of results. Each block's inputs are read before its results are written.
+    ///
+    /// # Safety
+    /// The site's operands, and the accumulator if the code reads it, are valid for `size`.
+    pub(crate) unsafe fn run<V: Simd>(&self, site: Site<'_>, accumulator: Matrix, size: [usize; 2]) {
+        let [rows, columns] = size;
+        vectorised!(V, {
+            let mut registers = Local::<{ BLOCK * Program::MAX_LIVE }>::new();
+            let width = columns.next_multiple_of(V::LANES).clamp(1, BLOCK);
+            // Whole blocks of eight rows let a transposed operand be gathered by shuffles.
+            let height = if BLOCK / width > 8 { BLOCK / width / 8 * 8 } else { BLOCK / width };
+            for (row, rows) in pieces(0..rows, height) {
+                for (column, columns) in pieces(0..columns, width) {
+                    let (site, accumulator) = (site.from(row, column), accumulator.from(row, column));
+                    self.run_block::<V>(site, accumulator, [rows, columns], registers.start());
+                }
+            }
+        });
+    }
+
+    #[inline(always)]
+    unsafe fn run_block<V: Simd>(
+        &self,
+        site: Site<'_>,
+        accumulator: Matrix,
+        size: [usize; 2],
+        memory: *mut f32,
+    ) {
+        let [rows, columns] = size;
+        let width = columns.next_multiple_of(V::LANES);
+        let is_dense =
+            |m: Matrix| width == columns && m.column == 1 && (rows == 1 || m.row == width as isize);
+        let output = site.matrix::<f32>(OUTPUT);
+        let mut streams = [Stream::new(memory); Program::MAX_LIVE];
+        let mut result = streams[0];
+        for (index, instruction) in self.instructions.iter().enumerate() {
+            let own = Matrix::dense(memory.at(instruction.register * BLOCK), width);
+            result = Stream::new(own.start);
+            match instruction.action {
+                Action::Constant(value) => {
+                    V::splat(value).store(own.start);
+                    result.index_mask = 0;
+                }
+                Action::Load(Source::Bools(slot)) => {
+                    zero_padding::<V>(own, size);
+                    convert_matrix(site.matrix::<u8>(slot), own, size, |byte| f32::from(byte != 0));
+                }
+                Action::Load(source) => {
+                    let from =
+                        if let Source::Floats(slot) = source { site.matrix(slot) } else { accumulator };
+                    if is_dense(from) {
+                        result.start = from.start;
+                    } else if from.column == 0 && (rows == 1 || from.row == 0) {
+                        V::broadcast(from.start).store(own.start);
+                        result.index_mask = 0;
+                    } else {
+                        copy_padded::<V>(from, own, size);
+                    }
+                }
+                Action::Apply(function, [a, b, c]) => {
+                    let direct =
+                        index + 1 == self.instructions.len() && !self.writes_bools && is_dense(output);
+                    let to = if direct { output.start } else { own.start };
+                    apply::<V>(function, [streams[a], streams[b], streams[c]], to, rows * width);
+                    if direct {
+                        return;
+                    }
+                }
+            }
+            streams[instruction.register] = result;
+        }
+        let strides = if result.index_mask == 0 { [0, 0] } else { [width as isize, 1] };
+        let result = Matrix::new(result.start, strides);
+        if self.writes_bools {
+            convert_matrix(result, site.matrix::<u8>(OUTPUT), size, |value| u8::from(value != 0.0));
+        } else {
+            copy_matrix::<V>(result, output, size);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn apply<V: Simd>(function: Function, operands: [Stream; 3], to: *mut f32, len: usize) {
+    let (zero, one) = (V::zero(), V::splat(1.0));
+    macro_rules! each {
+        (|$($x:ident),+| $value:expr) => {{
+            let [$($x,)+ ..] = operands;
+            for vector in 0..len / V::LANES {
+                $(let $x: V = $x.load(vector * V::LANES);)+
+                $value.store(to.at(vector * V::LANES));
+            }
+        }};
+    }
+    match function {
+        Function::Unary(Unary::Neg) => each!(|x| x.neg()),
+        Function::Unary(Unary::Abs) => each!(|x| x.abs()),
+        Function::Unary(Unary::Sqrt) => each!(|x| x.sqrt()),
+        Function::Unary(Unary::Reciprocal) => each!(|x| one.div(x)),
+        Function::Unary(Unary::Exp) => each!(|x| x.exp()),
+        Function::Unary(Unary::Log) => each!(|x| x.log()),
+        Function::Unary(Unary::Tanh) => each!(|x| x.tanh()),
+        Function::Unary(Unary::Sigmoid) => each!(|x| x.sigmoid()),
+        Function::Unary(Unary::Erf) => each!(|x| x.erf()),
+        Function::Unary(Unary::Gelu) => each!(|x| x.gelu()),
+        Function::Unary(Unary::GeluTanh) => each!(|x| x.gelu_tanh()),
+        Function::Unary(Unary::Floor) => each!(|x| x.floor()),
+        Function::Unary(Unary::Ceil) => each!(|x| x.neg().floor().neg()),
+        Function::Unary(Unary::IsNan) => each!(|x| V::select(x.eq(x), zero, one)),
+        Function::Unary(Unary::Not) => each!(|x| V::select(x.eq(zero), one, zero)),
+        Function::Binary(Binary::Add) => each!(|a, b| a.add(b)),
+        Function::Binary(Binary::Sub) => each!(|a, b| a.sub(b)),
+        Function::Binary(Binary::Mul) => each!(|a, b| a.mul(b)),
+        Function::Binary(Binary::Div) => each!(|a, b| a.div(b)),
+        Function::Binary(Binary::Min) => each!(|a, b| a.minimum(b)),
+        Function::Binary(Binary::Max) => each!(|a, b| a.maximum(b)),
+        Function::Binary(Binary::Equal) => each!(|a, b| V::select(a.eq(b), one, zero)),
+        Function::Binary(Binary::Less) => each!(|a, b| V::select(a.lt(b), one, zero)),
+        Function::Binary(Binary::LessOrEqual) => each!(|a, b| V::select(a.le(b), one, zero)),
+        Function::Binary(Binary::And) => {
+            each!(|a, b| V::select(a.eq(zero), zero, V::select(b.eq(zero), zero, one)))
+        }
+        Function::Binary(Binary::Or) => {
+            each!(|a, b| V::select(a.eq(zero), V::select(b.eq(zero), zero, one), one))
+        }
+        Function::Clamp(low, high) => each!(|x| x.clamp(V::splat(low), V::splat(high))),
+        Function::Select => each!(|condition, yes, no| V::select(condition.eq(zero), no, yes)),
+    }
+}

@@ -1,0 +1,157 @@
+//! Straight-line elementwise expressions.
+
+mod compile;
+mod epilogue;
+mod interpret;
+
+pub(crate) use compile::Code;
+pub use epilogue::Epilogue;
+pub(crate) use epilogue::{Finish, Prefix, for_tile};
+
+/// A function of one value. Truth values are 1 and 0, and anything but 0 counts as true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Unary {
+    /// `-x`
+    Neg,
+    /// `|x|`
+    Abs,
+    /// The square root.
+    Sqrt,
+    /// `1 / x`
+    Reciprocal,
+    /// `e^x`
+    Exp,
+    /// The natural logarithm.
+    Log,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// `1 / (1 + e^-x)`
+    Sigmoid,
+    /// The error function.
+    Erf,
+    /// `x (1 + erf(x / √2)) / 2`
+    Gelu,
+    /// GELU's approximation by tanh.
+    GeluTanh,
+    /// Rounds down.
+    Floor,
+    /// Rounds up.
+    Ceil,
+    /// Whether `x` is NaN.
+    IsNan,
+    /// Whether `x` is false.
+    Not,
+}
+
+/// A function of two values. For `a > b`, use `b < a`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Binary {
+    /// `a + b`
+    Add,
+    /// `a - b`
+    Sub,
+    /// `a * b`
+    Mul,
+    /// `a / b`
+    Div,
+    /// The smaller, or NaN if either is.
+    Min,
+    /// The larger, or NaN if either is.
+    Max,
+    /// `a == b`
+    Equal,
+    /// `a < b`
+    Less,
+    /// `a <= b`
+    LessOrEqual,
+    /// Whether both are true.
+    And,
+    /// Whether either is true.
+    Or,
+}
+
+/// A value of a [`Program`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Value(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Node {
+    Input(usize),
+    Constant(f32),
+    Apply(Function, [Value; 3]),
+}
+
+/// A function of up to three values. One that takes fewer is given its first again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Function {
+    Unary(Unary),
+    Binary(Binary),
+    Clamp(f32, f32),
+    Select,
+}
+
+/// An expression over the corresponding elements of some inputs, computed in `f32`.
+///
+/// Its result is the value that was made last, or input 0 if none was.
+///
+/// ```
+/// use kernels::{Binary, Program};
+///
+/// let mut bias_relu = Program::new();
+/// let (x, bias) = (bias_relu.input(0), bias_relu.input(1));
+/// let sum = bias_relu.binary(Binary::Add, x, bias);
+/// bias_relu.clamp(sum, 0.0, f32::INFINITY);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program {
+    nodes: Vec<Node>,
+}
+
+impl Program {
+    /// The most inputs of a program, an epilogue's accumulator included.
+    pub const MAX_INPUTS: usize = 8;
+    /// The most values that may be needed at once. Constants and inputs count from their first use.
+    pub const MAX_LIVE: usize = 16;
+
+    /// The program that returns input 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The element of an input.
+    pub fn input(&mut self, index: usize) -> Value {
+        self.push(Node::Input(index))
+    }
+
+    /// A constant.
+    pub fn constant(&mut self, value: f32) -> Value {
+        self.push(Node::Constant(value))
+    }
+
+    /// A function of one value.
+    pub fn unary(&mut self, function: Unary, x: Value) -> Value {
+        self.push(Node::Apply(Function::Unary(function), [x; 3]))
+    }
+
+    /// A function of two values.
+    pub fn binary(&mut self, function: Binary, a: Value, b: Value) -> Value {
+        self.push(Node::Apply(Function::Binary(function), [a, b, a]))
+    }
+
+    /// `min(max(x, low), high)`, or NaN if `x` is.
+    pub fn clamp(&mut self, x: Value, low: f32, high: f32) -> Value {
+        self.push(Node::Apply(Function::Clamp(low, high), [x; 3]))
+    }
+
+    /// `yes` where the condition is true, and `no` elsewhere.
+    pub fn select(&mut self, condition: Value, yes: Value, no: Value) -> Value {
+        self.push(Node::Apply(Function::Select, [condition, yes, no]))
+    }
+
+    fn push(&mut self, node: Node) -> Value {
+        self.nodes.push(node);
+        Value(self.nodes.len() - 1)
+    }
+}

@@ -1,0 +1,161 @@
+//! AVX2 and AVX-512F.
+
+use std::arch::x86_64::*;
+
+use super::{Simd, intrinsics};
+use crate::nest::Address;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Avx2(__m256);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Avx512(__m512);
+
+#[target_feature(enable = "avx2,fma")]
+#[inline(never)]
+fn enter_avx2<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+#[target_feature(enable = "avx512f,avx2,fma")]
+#[inline(never)]
+fn enter_avx512<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    const TILE_VECTORS: usize = 2;
+    type Mask = __m256;
+
+    #[inline(always)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        // SAFETY: this type is used only on processors that have AVX2 and FMA.
+        unsafe { enter_avx2(body) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
+        fn add(self, other: Self) -> Self = Self(_mm256_add_ps(self.0, other.0));
+        fn sub(self, other: Self) -> Self = Self(_mm256_sub_ps(self.0, other.0));
+        fn mul(self, other: Self) -> Self = Self(_mm256_mul_ps(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(_mm256_div_ps(self.0, other.0));
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
+        fn min(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
+        fn max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
+        fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        fn floor(self) -> Self = Self(_mm256_floor_ps(self.0));
+        fn and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
+        fn xor(self, other: Self) -> Self = Self(_mm256_xor_ps(self.0, other.0));
+        fn low_bits_to_exponent(self) -> Self =
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
+        fn exponent_to_low_bits(self) -> Self =
+            Self(_mm256_castsi256_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(self.0))));
+        fn lt(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
+        fn le(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
+        fn eq(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
+        fn select(mask: __m256, yes: Self, no: Self) -> Self = Self(_mm256_blendv_ps(no.0, yes.0, mask));
+        fn prefetch(address: *mut f32) = _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        fn prefetch_far(address: *mut f32) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        fn sum(self) -> f32 = {
+            let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        };
+    }
+
+    #[inline(always)]
+    unsafe fn load_partial(from: *mut f32, count: usize) -> Self {
+        Self(_mm256_maskload_ps(from, first_lanes(count)))
+    }
+
+    #[inline(always)]
+    unsafe fn store_partial(self, to: *mut f32, count: usize) {
+        _mm256_maskstore_ps(to, first_lanes(count), self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn transpose8(from: *mut f32, from_stride: isize, to: *mut f32, to_stride: isize) {
+        for column in [0, 4] {
+            // Each half of these holds a 4 x 4 block, so the shuffles stay within halves.
+            let mut rows = [_mm256_setzero_ps(); 4];
+            for (row, pair) in rows.iter_mut().enumerate() {
+                let upper = from.step(row, from_stride).at(column);
+                *pair = _mm256_loadu2_m128(upper.step(4, from_stride), upper);
+            }
+            let [a, b, c, d] = rows;
+            let low = (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d));
+            let high = (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d));
+            for (row, (ab, cd)) in [(column, low), (column + 2, high)] {
+                _mm256_storeu_ps(to.step(row, to_stride), _mm256_shuffle_ps::<0x44>(ab, cd));
+                _mm256_storeu_ps(to.step(row + 1, to_stride), _mm256_shuffle_ps::<0xee>(ab, cd));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn first_lanes(count: usize) -> __m256i {
+    _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+}
+
+impl Avx512 {
+    // Bitwise operations on floats need AVX-512DQ, so they go through integers.
+    intrinsics! {
+        fn bits(self) -> __m512i = _mm512_castps_si512(self.0);
+        fn from_bits(bits: __m512i) -> Self = Self(_mm512_castsi512_ps(bits));
+    }
+}
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+    const TILE_VECTORS: usize = 4;
+    type Mask = __mmask16;
+
+    #[inline(always)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        // SAFETY: this type is used only on processors that have AVX-512F, AVX2 and FMA.
+        unsafe { enter_avx512(body) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
+        fn add(self, other: Self) -> Self = Self(_mm512_add_ps(self.0, other.0));
+        fn sub(self, other: Self) -> Self = Self(_mm512_sub_ps(self.0, other.0));
+        fn mul(self, other: Self) -> Self = Self(_mm512_mul_ps(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(_mm512_div_ps(self.0, other.0));
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
+        fn min(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
+        fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
+        fn sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        fn floor(self) -> Self = Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0));
+        fn and(self, other: Self) -> Self = Self::from_bits(_mm512_and_si512(self.bits(), other.bits()));
+        fn xor(self, other: Self) -> Self = Self::from_bits(_mm512_xor_si512(self.bits(), other.bits()));
+        fn low_bits_to_exponent(self) -> Self = Self::from_bits(_mm512_slli_epi32::<23>(self.bits()));
+        fn exponent_to_low_bits(self) -> Self = Self::from_bits(_mm512_srli_epi32::<23>(self.bits()));
+        fn lt(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+        fn le(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
+        fn eq(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
+        fn select(mask: __mmask16, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_ps(mask, no.0, yes.0));
+        fn sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
+        fn prefetch(address: *mut f32) = Avx2::prefetch(address);
+        fn prefetch_far(address: *mut f32) = Avx2::prefetch_far(address);
+    }
+
+    #[inline(always)]
+    unsafe fn load_partial(from: *mut f32, count: usize) -> Self {
+        Self(_mm512_maskz_loadu_ps((1 << count) - 1, from))
+    }
+
+    #[inline(always)]
+    unsafe fn store_partial(self, to: *mut f32, count: usize) {
+        _mm512_mask_storeu_ps(to, (1 << count) - 1, self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn transpose8(from: *mut f32, from_stride: isize, to: *mut f32, to_stride: isize) {
+        Avx2::transpose8(from, from_stride, to, to_stride);
+    }
+}

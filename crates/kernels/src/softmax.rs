@@ -1,0 +1,82 @@
+//! Softmax and its logarithm.
+
+use crate::error::Result;
+use crate::nest::{Address, Cursor, OUTPUT};
+use crate::rows::{self, RowKernel, fold_vectors};
+use crate::simd::math::Math;
+use crate::simd::{Simd, for_vectors};
+use crate::{Kernel, Machine, View};
+
+/// Softmax over the last axis, which must be contiguous. The input may be the output.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Softmax {
+    /// The scores.
+    pub input: View,
+    /// The result, of the same shape.
+    pub output: View,
+    /// Whether to give the logarithm.
+    pub log: bool,
+}
+
+impl Softmax {
+    /// A plain softmax.
+    pub fn new(input: View, output: View) -> Self {
+        Self { input, output, log: false }
+    }
+
+    /// Plans the kernel.
+    ///
+    /// # Errors
+    /// If the shapes differ, or [`Strides`](crate::Error::Strides) if a last axis is not contiguous.
+    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
+        rows::build(Row { log: self.log }, &[&self.input], &self.output, machine)
+    }
+}
+
+struct Row {
+    log: bool,
+}
+
+impl RowKernel for Row {
+    const NAME: &'static str = "softmax";
+    const COST: usize = 12;
+
+    #[inline(always)]
+    unsafe fn row<V: Simd>(&self, at: &Cursor, len: usize) {
+        let (from, to) = (at.floats(1), at.floats(OUTPUT));
+        let largest = V::splat(largest::<V>(from, len));
+        let sum = fold_vectors!(V, len, V::zero(), V::add, |sum, at, count| {
+            let power = V::load_up_to(from.at(at), count).sub(largest).exp();
+            if !self.log {
+                power.store_up_to(to.at(at), count);
+            }
+            sum.add(power.first_or(count, V::zero()))
+        });
+        let sum = V::splat(sum.sum());
+        if self.log {
+            let log = sum.log();
+            for_vectors!(V, len, |at, count| {
+                V::load_up_to(from.at(at), count).sub(largest).sub(log).store_up_to(to.at(at), count);
+            });
+        } else {
+            let factor = V::splat(1.0).div(sum);
+            for_vectors!(V, len, |at, count| {
+                V::load_up_to(to.at(at), count).mul(factor).store_up_to(to.at(at), count);
+            });
+        }
+    }
+}
+
+/// The largest of `len` floats, if none is NaN.
+///
+/// # Safety
+/// They are valid for reads.
+#[inline(always)]
+pub(crate) unsafe fn largest<V: Simd>(from: *mut f32, len: usize) -> f32 {
+    let lowest = V::splat(f32::NEG_INFINITY);
+    fold_vectors!(V, len, lowest, V::max, |max, at, count| {
+        max.max(V::load_up_to(from.at(at), count).first_or(count, lowest))
+    })
+    .largest()
+}

@@ -1,0 +1,160 @@
+//! Constant weights, rearranged once into the order in which a kernel reads them.
+
+use crate::error::{Result, ensure, require_bytes};
+use crate::kernel::SharedAddress;
+use crate::matrix::{Matrix, copy_matrix, copy_padded};
+use crate::nest::{Address, Axis, Cursor, Cut, SLOTS, pieces, volume};
+use crate::simd::{Simd, for_vectors, vectorised, with_simd};
+use crate::{Level, Pool, View};
+
+/// How a kernel wants its weights. Equal formats make equal bytes from the same source and scale.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WeightFormat {
+    level: Level,
+    /// `[matrices.., depth, taps down, taps across, columns]`
+    source: View,
+    channels: usize,
+    order: Order,
+}
+
+/// What the rows of a packed panel are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Order {
+    /// For each tap, the whole depth.
+    Taps,
+}
+
+impl WeightFormat {
+    /// `channels` is the number of columns, counted through the matrices, after which a scale repeats.
+    pub(crate) fn new(level: Level, source: View, channels: usize, order: Order) -> Self {
+        Self { level, source, channels, order }
+    }
+
+    /// The size of the packed weights.
+    pub fn bytes(&self) -> usize {
+        let matrices: usize = self.source.dims[..self.source.dims.len() - 4].iter().product();
+        matrices * self.matrix_floats() * size_of::<f32>()
+    }
+
+    /// The distance between packed matrices.
+    pub(crate) fn matrix_floats(&self) -> usize {
+        self.panel_rows() * self.last_axes().0[3].next_multiple_of(self.level.lanes())
+    }
+
+    fn panel_rows(&self) -> usize {
+        let [depth, down, across, _] = self.last_axes().0;
+        match self.order {
+            Order::Taps => depth * down * across,
+        }
+    }
+
+    fn last_axes(&self) -> ([usize; 4], [isize; 4]) {
+        let first = self.source.dims.len() - 4;
+        let axes = [0, 1, 2, 3].map(|axis| first + axis);
+        (axes.map(|axis| self.source.dims[axis]), axes.map(|axis| self.source.strides[axis]))
+    }
+
+    /// Fills the first [`bytes`](Self::bytes) of `packed`, which is best aligned to 64 bytes.
+    ///
+    /// `source` is the buffer of the weights' view in the kernel's spec, and needs no alignment. `scale`,
+    /// if given, multiplies each output channel (for a matmul, each column).
+    ///
+    /// # Errors
+    /// If a buffer is too short, or the scale does not have one factor per channel.
+    pub fn pack(&self, pool: &Pool, source: &[u8], scale: Option<&[f32]>, packed: &mut [u8]) -> Result<()> {
+        const TASK_FLOATS: usize = 1 << 16;
+        const FEWEST_COLUMNS_ALONG_ROWS: usize = 256;
+        require_bytes("the weights", source.len(), self.source.buffer_bytes()?)?;
+        require_bytes("the packed weights", packed.len(), self.bytes())?;
+        let factors = scale.map_or(self.channels, <[f32]>::len);
+        ensure!(factors == self.channels, "the scale has {factors} factors for {} channels", self.channels);
+        if self.bytes() == 0 {
+            return Ok(());
+        }
+        let matrices = Axis::of(&self.source.dims[..self.source.dims.len() - 4], [Some(&self.source)]);
+        let origin = Cursor([source.as_ptr().cast_mut().at(self.source.offset * 4); SLOTS]);
+        let packed = SharedAddress(packed.as_mut_ptr().cast::<f32>());
+        let ([.., columns], [.., column_stride]) = self.last_axes();
+        let fewest = if column_stride == 1 { FEWEST_COLUMNS_ALONG_ROWS } else { 0 };
+        let cut = Cut::at_most(columns, self.level.panel(), (TASK_FLOATS / self.panel_rows()).max(fewest));
+        pool.run(volume(&matrices) * cut.parts, |task, _| {
+            let (matrix, part) = (task / cut.parts, cut.part(task % cut.parts));
+            let from = origin.within(&matrices, matrix).floats(0).step(part.start, column_stride);
+            let to = packed.get().at(matrix * self.matrix_floats() + part.start * self.panel_rows());
+            let scale =
+                scale.map(|scale| &scale[(matrix * columns + part.start) % scale.len()..][..part.len()]);
+            // SAFETY: both buffers were checked above, each task has its own panels, and a format comes
+            // from a `Machine`, so this processor runs its level.
+            with_simd!(self.level, V => unsafe { self.pack_columns::<V>(from, part.len(), scale, to) });
+        });
+        Ok(())
+    }
+
+    unsafe fn pack_columns<V: Simd>(
+        &self,
+        from: *mut f32,
+        columns: usize,
+        scale: Option<&[f32]>,
+        to: *mut f32,
+    ) {
+        let ([depth, down, across, _], [depth_stride, .., column_stride]) = self.last_axes();
+        let taps = down * across;
+        let panel = |column: usize, width: usize| {
+            Matrix::dense(to.at(column * self.panel_rows()), width.next_multiple_of(V::LANES))
+        };
+        if taps == 1 {
+            // A source with contiguous rows is read a few rows at a time, so that its lines are used whole.
+            let from = Matrix::new(from, [depth_stride, column_stride]);
+            for (row, rows) in pieces(0..depth, if column_stride == 1 { 16 } else { depth }) {
+                for (column, width) in pieces(0..columns, V::PANEL) {
+                    let to = panel(column, width).from(row, 0);
+                    copy_padded::<V>(from.from(row, column), to, [rows, width]);
+                    scale_columns::<V>(to, rows, scale.map(|scale| &scale[column..][..width]));
+                }
+            }
+            return;
+        }
+        let mut staging = vec![0.0f32; depth * taps * V::PANEL];
+        for (column, width) in pieces(0..columns, V::PANEL) {
+            let to = panel(column, width);
+            let staged = Matrix { start: staging.as_mut_ptr(), ..to };
+            self.stage::<V>(from.step(column, column_stride), width, staged);
+            scale_columns::<V>(staged, depth * taps, scale.map(|scale| &scale[column..][..width]));
+            match self.order {
+                Order::Taps => (0..taps).for_each(|tap| {
+                    let from = Matrix { row: staged.row * taps as isize, ..staged.from(tap, 0) };
+                    copy_matrix::<V>(from, to.from(tap * depth, 0), [depth, to.row as usize]);
+                }),
+            }
+        }
+    }
+
+    /// Gathers one panel with the taps innermost, which for ONNX's layout is a plain transpose.
+    unsafe fn stage<V: Simd>(&self, from: *mut f32, width: usize, to: Matrix) {
+        let ([depth, down, across, _], [depth_stride, down_stride, across_stride, column]) = self.last_axes();
+        let taps = down * across;
+        if depth_stride == taps as isize
+            && (down == 1 || down_stride == across as isize)
+            && across_stride == 1
+        {
+            return copy_padded::<V>(Matrix::new(from, [1, column]), to, [depth * taps, width]);
+        }
+        for tap in 0..taps {
+            let from = from.step(tap / across, down_stride).step(tap % across, across_stride);
+            let to = Matrix { row: to.row * taps as isize, ..to.from(tap, 0) };
+            copy_padded::<V>(Matrix::new(from, [depth_stride, column]), to, [depth, width]);
+        }
+    }
+}
+
+unsafe fn scale_columns<V: Simd>(panel: Matrix, rows: usize, scale: Option<&[f32]>) {
+    let Some(scale) = scale else { return };
+    vectorised!(V, {
+        for_vectors!(V, scale.len(), |at, count| {
+            let factors = V::load_up_to(scale.as_ptr().cast_mut().at(at), count);
+            for row in 0..rows {
+                V::load(panel.in_row(row, at)).mul(factors).store(panel.in_row(row, at));
+            }
+        });
+    });
+}
