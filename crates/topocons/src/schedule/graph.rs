@@ -1,0 +1,137 @@
+//! Turns a graph, its constraints and its aliases into a [`Problem`].
+
+use std::collections::BTreeMap;
+
+use aliases::Aliases;
+use ir_core::{OpId, Placement, Port, Source, TensorId};
+use petgraph::unionfind::UnionFind;
+
+use super::{Lifetime, Options, Problem, Schedule};
+use crate::{Error, TopoCons};
+
+/// What a back end knows about memory that the graph does not say. The default says nothing more.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Storage {
+    scratch: BTreeMap<OpId, u64>,
+    shared: Vec<(Vec<TensorId>, u64)>,
+}
+
+impl Storage {
+    /// `op` needs so many bytes of its own while it runs.
+    pub fn set_scratch(&mut self, op: OpId, bytes: u64) {
+        self.scratch.insert(op, bytes);
+    }
+
+    /// All the allocations under `tensors` lie in one buffer of `bytes`, which is live while any of
+    /// them is. Buffers that have an allocation in common are one, of the greatest size given.
+    ///
+    /// This suits the parts of a concatenation, a state that comes in and goes out, or a single
+    /// tensor that is stored padded, or outside the memory that counts (with no bytes).
+    pub fn share(&mut self, tensors: impl IntoIterator<Item = TensorId>, bytes: u64) {
+        self.shared.push((tensors.into_iter().collect(), bytes));
+    }
+}
+
+/// Orders the ops of the graph that `aliases` describes, as [`Problem::solve`] does.
+///
+/// Each allocation counts once, however many tensors view it, from the op that makes it to the last
+/// that reads or writes it. Inputs are live from the start and outputs to the end. Constants and
+/// parameters do not count. An op that overwrites an input needs its
+/// [constraints](crate::final_consumer_constraints) in `cons`.
+pub fn schedule<O>(
+    aliases: &Aliases<O>,
+    cons: &TopoCons,
+    storage: &Storage,
+    options: &Options,
+) -> Result<Schedule<OpId>, Error> {
+    let graph = aliases.graph();
+    graph.verify()?;
+    let ops = graph.topological_order();
+    let mut numbers = vec![0; graph.op_bound()];
+    ops.iter().enumerate().for_each(|(number, op)| numbers[op.index()] = number);
+
+    let mut problem = Problem::new(ops.len())?;
+    for (number, &op) in ops.iter().enumerate() {
+        graph.predecessors(op).try_for_each(|before| problem.add_edge(numbers[before.index()], number))?;
+        for before in cons.befores(op).filter(|&before| graph.node(before).is_ok()) {
+            let add = if cons.is_tied(before, op) { Problem::add_tie } else { Problem::add_edge };
+            add(&mut problem, numbers[before.index()], number)?;
+        }
+        if graph[op].placement() != Placement::default() {
+            problem.set_placement(number, graph[op].placement())?;
+        }
+        if graph[op].priority() != 0.0 {
+            problem.set_priority(number, graph[op].priority())?;
+        }
+    }
+    for Buffer { bytes, ops, lifetime } in buffers(aliases, storage)? {
+        problem.add_buffer(bytes, ops.iter().map(|op| numbers[op.index()]), lifetime)?;
+    }
+    for (&op, &bytes) in &storage.scratch {
+        graph.node(op)?;
+        problem.add_buffer(bytes, [numbers[op.index()]], Lifetime::TEMPORARY)?;
+    }
+
+    let ids = |numbers: Vec<usize>| numbers.into_iter().map(|number| ops[number]).collect();
+    match problem.solve(options) {
+        Ok(Schedule { order, peak_bytes, lower_bound, proven_best }) => {
+            Ok(Schedule { order: ids(order), peak_bytes, lower_bound, proven_best })
+        }
+        Err(Error::Unschedulable(cycle)) => Err(Error::Cycle(ids(cycle))),
+        Err(other) => Err(other),
+    }
+}
+
+#[derive(Clone, Default)]
+struct Buffer {
+    bytes: u64,
+    ops: Vec<OpId>,
+    lifetime: Lifetime,
+}
+
+/// A buffer for each tensor. Those of views, weights, and all but one of each shared set, have no bytes.
+fn buffers<O>(aliases: &Aliases<O>, storage: &Storage) -> Result<Vec<Buffer>, Error> {
+    let graph = aliases.graph();
+    let counted_under = |tensor| -> Result<Vec<usize>, Error> {
+        let counts = |id: &TensorId| matches!(graph[*id].source(), Source::Input | Source::Op(_));
+        let origins = aliases.origins(tensor)?;
+        Ok(origins.iter().map(|origin| origin.allocation()).filter(counts).map(TensorId::index).collect())
+    };
+
+    let (mut sets, mut given_sizes) = (UnionFind::new(graph.tensor_bound()), Vec::new());
+    for (tensors, bytes) in &storage.shared {
+        let members =
+            tensors.iter().map(|&tensor| counted_under(tensor)).collect::<Result<Vec<_>, _>>()?.concat();
+        members.windows(2).for_each(|pair| _ = sets.union(pair[0], pair[1]));
+        given_sizes.extend(members.first().map(|&member| (member, *bytes)));
+    }
+    let homes = sets.into_labeling();
+
+    let mut buffers = vec![Buffer::default(); graph.tensor_bound()];
+    for (id, tensor) in graph.tensors() {
+        let mut accessors = Vec::new();
+        for port @ Port { op, .. } in tensor.consumers() {
+            let accesses = aliases.accesses(port)?;
+            if !accesses.read().is_empty() || !accesses.written().is_empty() {
+                accessors.push(op);
+            }
+        }
+        for origin in aliases.origins(id)?.iter() {
+            let source = graph[origin.allocation()].source();
+            if !matches!(source, Source::Input | Source::Op(_)) {
+                continue;
+            }
+            let buffer = &mut buffers[homes[origin.allocation().index()]];
+            buffer.ops.extend(&accessors);
+            buffer.lifetime.to_end |= tensor.is_output();
+            if origin.allocation() == id {
+                buffer.bytes = (origin.region().count() * tensor.dtype().size()) as u64;
+                buffer.ops.extend(tensor.producer());
+                buffer.lifetime.from_start |= matches!(source, Source::Input);
+            }
+        }
+    }
+    given_sizes.sort_by_key(|&(_, bytes)| bytes);
+    given_sizes.into_iter().for_each(|(member, bytes)| buffers[homes[member]].bytes = bytes);
+    Ok(buffers)
+}
