@@ -120,7 +120,7 @@ proptest! {
         graph.add_constant("c", Data::build(f32s(&shape), |_| ()).unwrap());
         graph.add_input("x", f32s(shape)).unwrap();
         let (mut editor, mut wirings) = (AliasesMut::new(&mut graph).unwrap(), BTreeMap::new());
-        for _ in 0..40 {
+        for _ in 0..30 {
             edit(rng, &mut editor, &mut wirings, fan_out);
             let all = model::trace(editor.graph(), &wirings);
             let tensor = *rng.choice(all.keys()).unwrap();

@@ -99,8 +99,12 @@ impl Strand {
         self == other || (ours.start <= theirs.start && theirs.end <= ours.end && agree() == Some(true))
     }
 
-    /// The pairs of both as one strand, if `next` carries on from this one or is a shifted copy.
-    pub(super) fn joined(&self, next: &Self) -> Option<Self> {
+    /// The pairs of both as one strand, if one carries on from the other or is a shifted copy of it.
+    pub(super) fn joined(&self, other: &Self) -> Option<Self> {
+        self.extended_by(other).or_else(|| other.extended_by(self))
+    }
+
+    fn extended_by(&self, next: &Self) -> Option<Self> {
         let shift = (next.from as isize - self.from as isize, next.to as isize - self.to as isize);
         let carried_on = |stride: (isize, isize)| {
             let (ours, our_rest) = self.split_off(stride);

@@ -1,5 +1,6 @@
 //! Regions and maps against plain lists of elements. `PROPTEST_CASES` sets the length of the run.
 
+mod huge;
 mod model;
 
 use std::hash::{BuildHasher, RandomState};
@@ -112,6 +113,11 @@ proptest! {
         let (map, pairs) = model::chain(rng, &shape, steps, false);
         check_images(rng, &map, &pairs);
         assert!(map.is_view(), "{map}");
+    }
+
+    #[test]
+    fn chains_of_huge_views(seed: u64) {
+        huge::check_views(&mut Rng::with_seed(seed));
     }
 
     #[test]
