@@ -50,6 +50,8 @@ mod reduce;
 mod rows;
 mod simd;
 mod softmax;
+#[cfg(test)]
+mod tests;
 mod view;
 mod weights;
 mod window;

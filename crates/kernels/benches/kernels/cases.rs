@@ -1,0 +1,130 @@
+//! Layers of common models.
+
+use kernels::*;
+
+/// A kernel with a name and the number of its inputs.
+pub(crate) struct Case {
+    pub(crate) name: String,
+    pub(crate) kernel: Kernel,
+    pub(crate) inputs: usize,
+}
+
+fn channels_last(channels: usize, side: usize) -> View {
+    View::new([1, channels, side, side], [0, 1, (side * channels) as isize, channels as isize])
+}
+
+fn bias_then(bias: View, activation: impl Fn(&mut Program, Value) -> Value) -> Epilogue {
+    let mut program = Program::new();
+    let (sum, addend) = (program.input(0), program.input(1));
+    let biased = program.binary(Binary::Add, sum, addend);
+    activation(&mut program, biased);
+    Epilogue::new(program, vec![bias])
+}
+
+fn matmul([m, k, n]: [usize; 3], variant: &str) -> MatMul {
+    let b =
+        if variant == "transposed" { View::new([k, n], [1, k as isize]) } else { View::contiguous([k, n]) };
+    let mut spec = MatMul::new(View::contiguous([m, k]), b, View::contiguous([m, n]));
+    spec.constant_b = variant != "run-time";
+    spec.always_pack = variant == "packed";
+    let activation =
+        |program: &mut Program, x| if variant == "gelu" { program.unary(Unary::Gelu, x) } else { x };
+    spec.epilogue = bias_then(View::contiguous([n]), activation);
+    spec
+}
+
+fn conv([side, inputs, outputs, taps, stride]: [usize; 5], variant: &str) -> Conv {
+    let (groups, transposed) = (if variant == "depthwise" { inputs } else { 1 }, variant == "transposed");
+    let input = if inputs == 3 { View::contiguous([1, 3, side, side]) } else { channels_last(inputs, side) };
+    let channels = if transposed { [inputs, outputs] } else { [outputs, inputs / groups] };
+    let output = channels_last(outputs, if transposed { side * stride } else { side / stride });
+    let window = Window::new([stride; 2], [1, 1], [if taps == stride { 0 } else { taps / 2 }; 2]);
+    let mut spec = Conv::new(input, View::contiguous([channels, [taps; 2]].concat()), output, window);
+    (spec.groups, spec.transposed) = (groups, transposed);
+    spec.epilogue = bias_then(View::contiguous([outputs, 1, 1]), |program, x| program.clamp(x, 0.0, 6.0));
+    let vector = || View::contiguous([inputs]);
+    spec.prologue = (variant == "prologue").then(|| Prologue::new(vector(), vector(), 0.0, f32::INFINITY));
+    spec
+}
+
+fn attention([queries, keys, width]: [usize; 3], variant: &str) -> Attention {
+    let heads = |rows| View::new([12, rows, width], [width as isize, 12 * width as isize, 1]);
+    let cached = |rows| if queries == 1 { View::contiguous([12, rows, width]) } else { heads(rows) };
+    let mut spec = Attention::new(heads(queries), cached(keys), cached(keys), heads(queries));
+    spec.visible = (variant == "causal").then(|| (0..queries).map(|query| 0..query + 1).collect());
+    if variant == "masked" {
+        spec.scores = bias_then(View::contiguous([queries, keys]), |_, x| x);
+    }
+    spec
+}
+
+pub(crate) fn all(machine: &Machine) -> Vec<Case> {
+    let mut cases = Vec::new();
+    let mut add = |name: String, kernel: Result<Kernel, Error>, inputs| {
+        cases.push(Case { name: name.trim().to_owned(), kernel: kernel.expect("a valid spec"), inputs });
+    };
+    for (size, variant) in [
+        ([128, 384, 1536], ""),
+        ([128, 384, 1536], "gelu"),
+        ([197, 768, 3072], ""),
+        ([197, 3072, 768], ""),
+        ([256, 512, 512], "run-time"),
+        ([1, 768, 3072], ""),
+        ([1, 768, 3072], "transposed"),
+        ([1, 768, 3072], "packed"),
+    ] {
+        add(format!("matmul {size:?} {variant}"), matmul(size, variant).build(machine), 3);
+    }
+    for (size, variant) in [
+        ([224, 3, 64, 7, 2], ""),
+        ([224, 3, 32, 3, 2], ""),
+        ([112, 16, 96, 1, 1], ""),
+        ([56, 144, 24, 1, 1], ""),
+        ([56, 64, 256, 1, 1], ""),
+        ([7, 2048, 512, 1, 1], ""),
+        ([256, 16, 16, 3, 1], ""),
+        ([128, 32, 32, 3, 1], ""),
+        ([56, 64, 64, 3, 1], ""),
+        ([56, 128, 32, 3, 1], ""),
+        ([28, 128, 128, 3, 1], ""),
+        ([14, 128, 32, 3, 1], ""),
+        ([14, 256, 256, 3, 1], ""),
+        ([7, 512, 512, 3, 1], ""),
+        ([28, 128, 256, 3, 2], ""),
+        ([128, 32, 16, 2, 2], "transposed"),
+        ([56, 128, 128, 1, 1], "prologue"),
+        ([14, 768, 128, 1, 1], "prologue"),
+        ([112, 32, 32, 3, 1], "depthwise"),
+        ([112, 96, 96, 3, 2], "depthwise"),
+        ([56, 144, 144, 3, 1], "depthwise"),
+        ([14, 384, 384, 3, 1], "depthwise"),
+        ([28, 192, 192, 7, 1], "depthwise"),
+    ] {
+        let inputs = if variant == "prologue" { 5 } else { 3 };
+        add(format!("conv {size:?} {variant}"), conv(size, variant).build(machine), inputs);
+    }
+    for (size, variant) in
+        [([128, 128, 32], "masked"), ([197, 197, 64], ""), ([512, 512, 64], "causal"), ([1, 512, 64], "")]
+    {
+        let inputs = if variant == "masked" { 4 } else { 3 };
+        add(format!("attention {size:?} {variant}"), attention(size, variant).build(machine), inputs);
+    }
+    let tokens = || View::contiguous([197, 768]);
+    add("norm".into(), Norm::new(tokens(), tokens(), 1e-5).build(machine), 1);
+    add("softmax".into(), Softmax::new(tokens(), tokens()).build(machine), 1);
+    add("transpose".into(), StridedCopy::new(View::new([197, 768], [1, 197]), tokens()).build(machine), 1);
+    let window = Window::new([2, 2], [1, 1], [1, 1]);
+    let pooling =
+        Pooling::new(PoolingKind::Max, channels_last(64, 112), channels_last(64, 56), [3, 3], window);
+    add("max pool".into(), pooling.build(machine), 1);
+    cases
+}
+
+/// A buffer that is large enough for any operand of any case.
+pub(crate) fn buffer() -> Pages {
+    let mut pages = Pages::zeroed(40 << 20).expect("enough memory");
+    for (index, bytes) in pages.chunks_exact_mut(4).enumerate() {
+        bytes.copy_from_slice(&((index % 61) as f32 / 64.0 - 0.45).to_ne_bytes());
+    }
+    pages
+}

@@ -1,0 +1,142 @@
+use super::programs::Chain;
+use super::{Array, Case, for_cases};
+use crate::{Conv, Pooling, PoolingKind, Prologue, Window};
+
+fn window(case: &mut Case<'_>) -> ([usize; 2], Window) {
+    let mut pair = |choices: &[usize]| [case.pick(choices), case.pick(choices)];
+    let any = (
+        pair(&[1, 2, 3, 3, 5]),
+        Window::new(pair(&[1, 1, 2, 3]), pair(&[1, 1, 1, 2]), pair(&[0, 1, 1, 2, 4])),
+    );
+    let usual = [
+        ([1, 1], [1, 1], [0, 0]),
+        ([3, 3], [1, 1], [1, 1]),
+        ([3, 3], [2, 2], [1, 1]),
+        ([2, 2], [2, 2], [0, 0]),
+    ];
+    let (taps, strides, pads) = case.pick(&usual);
+    if case.rng.bool() { any } else { (taps, Window::new(strides, [1, 1], pads)) }
+}
+
+/// Where a tap of a window falls along an axis, which may be in the padding.
+fn tap_place(window: &Window, axis: usize, pixel: usize, tap: usize) -> isize {
+    (pixel * window.strides[axis] + tap * window.dilations[axis]) as isize - window.pads[axis] as isize
+}
+
+/// The output's size, roughly: the kernels take any.
+fn output_size(case: &mut Case<'_>, input: [usize; 2], window: &Window, transposed: bool) -> [usize; 2] {
+    let natural = |axis: usize| {
+        if transposed {
+            input[axis] * window.strides[axis]
+        } else {
+            input[axis].div_ceil(window.strides[axis])
+        }
+    };
+    [0, 1].map(|axis| (natural(axis) + case.pick(&[1, 1, 1, 1, 1, 0, 3])).saturating_sub(1))
+}
+
+/// Checks a convolution with `[groups, inputs, outputs]` channels, and returns its method.
+fn check(
+    case: &mut Case<'_>,
+    channels: [usize; 3],
+    size: [usize; 2],
+    (taps, window): ([usize; 2], Window),
+    plain: bool,
+) -> &'static str {
+    let [groups, depth, columns] = channels;
+    let (images, transposed, has_prologue) =
+        (case.pick(&[1, 1, 2]), !plain && case.one_in(4), case.one_in(4));
+    let unit = Some(1).filter(|_| has_prologue || groups * depth > 8);
+    let input = case.array(&[images, groups * depth, size[0], size[1]], unit);
+    let outer = if transposed { [groups * depth, columns] } else { [groups * columns, depth] };
+    let weights = case.array(&[outer, taps].concat(), None);
+    let output_dims = [[images, groups * columns], output_size(case, size, &window, transposed)].concat();
+    let chain = Chain::new(case, &output_dims, Some(1), true);
+    let prologue: Vec<_> =
+        (0..2).filter(|_| has_prologue).map(|_| case.array(&[groups * depth], Some(0))).collect();
+    let scale: Option<Vec<_>> =
+        case.rng.bool().then(|| (0..groups * columns).map(|_| case.rng.f32()).collect());
+
+    let mut spec = Conv::new(input.view.clone(), weights.view.clone(), chain.output.view.clone(), window);
+    (spec.groups, spec.transposed, spec.epilogue) = (groups, transposed, chain.epilogue());
+    spec.prologue =
+        has_prologue.then(|| Prologue::new(prologue[0].view.clone(), prologue[1].view.clone(), 0.0, 1.0));
+    let inputs: Vec<_> = [&input, &weights].into_iter().chain(&prologue).chain(chain.inputs()).collect();
+    let kernel = spec.build(&case.machine);
+    let method = kernel.as_ref().unwrap().name();
+    let output = case.run(kernel, &inputs, &chain.output, scale.as_deref());
+
+    let read = |index: [usize; 4]| match &prologue[..] {
+        [scale, shift] => {
+            (input.get(&index) * scale.get(&index[1..2]) + shift.get(&index[1..2])).clamp(0.0, 1.0)
+        }
+        _ => input.get(&index),
+    };
+    let source = |axis: usize, pixel: usize, tap: usize| match transposed {
+        true => (0..size[axis]).find(|&from| tap_place(&window, axis, from, tap) == pixel as isize),
+        false => usize::try_from(tap_place(&window, axis, pixel, tap)).ok().filter(|&from| from < size[axis]),
+    };
+    output.assert_is(&spec, if method == "conv winograd" { 5e-4 } else { 3e-5 }, |index| {
+        let (group, column, mut sum) = (index[1] / columns, index[1] % columns, 0.0);
+        for (down, across) in (0..taps[0] * taps[1]).map(|tap| (tap / taps[1], tap % taps[1])) {
+            let (Some(y), Some(x)) = (source(0, index[2], down), source(1, index[3], across)) else {
+                continue;
+            };
+            for (inner, channel) in (group * depth..).take(depth).enumerate() {
+                let [a, b] = if transposed { [channel, column] } else { [index[1], inner] };
+                sum += read([index[0], channel, y, x]) * weights.get(&[a, b, down, across]);
+            }
+        }
+        chain.apply(sum * scale.as_ref().map_or(1.0, |scale| f64::from(scale[index[1]])), index)
+    });
+    method
+}
+
+#[test]
+fn convolutions_match_plain_loops() {
+    for_cases(200, |case| {
+        let limits =
+            [[1, 3, 40, 12, 12], [1, 20, 80, 5, 5], [3, 5, 10, 8, 8], [4, 1, 3, 8, 8], [1, 9, 17, 2, 120]];
+        let [groups, depth, columns, height, width] = case.pick(&limits).map(|most| case.len(most));
+        let window = window(case);
+        check(case, [groups.max(1), depth, columns], [height, width], window, false);
+    });
+}
+
+#[test]
+fn depthwise_convolutions_match_plain_loops() {
+    for_cases(80, |case| {
+        let [channels, height, width] = case.pick(&[[120, 6, 6], [20, 12, 20]]).map(|most| case.len(most));
+        let window = window(case);
+        check(case, [channels.max(1), 1, 1], [height, width], window, false);
+    });
+}
+
+#[test]
+fn pools_match_plain_loops() {
+    for_cases(100, |case| {
+        let ((taps, window), dims) = (window(case), [2, 40, 12, 12].map(|most| case.len(most)));
+        let (size, end_pads) = ([dims[2], dims[3]], [case.rng.usize(..3), case.rng.usize(..3)]);
+        let kind =
+            case.pick(&[PoolingKind::Max, PoolingKind::Average, PoolingKind::AverageWithPads { end_pads }]);
+        let (input, unit) = (case.array(&dims, Some(1)), Some(1).filter(|_| !case.one_in(4)));
+        let output_dims = [[dims[0], dims[1]], output_size(case, size, &window, false)].concat();
+        let output = Array::new(case.view(&output_dims, unit));
+        let spec = Pooling::new(kind, input.view.clone(), output.view.clone(), taps, window);
+        case.run(spec.build(&case.machine), &[&input], &output, None).assert_is(&spec, 1e-6, |index| {
+            let places =
+                |axis: usize| (0..taps[axis]).map(move |tap| tap_place(&window, axis, index[2 + axis], tap));
+            let inside = |axis: usize| places(axis).map(|at| at as usize).filter(move |&at| at < size[axis]);
+            let values = inside(0)
+                .flat_map(|y| inside(1).map(move |x| [index[0], index[1], y, x]))
+                .map(|at| input.get(&at));
+            let padded =
+                |axis: usize| places(axis).filter(|&at| at < (size[axis] + end_pads[axis]) as isize).count();
+            match kind {
+                PoolingKind::Max => values.fold(f64::NEG_INFINITY, f64::max),
+                PoolingKind::Average => values.sum::<f64>() / (inside(0).count() * inside(1).count()) as f64,
+                PoolingKind::AverageWithPads { .. } => values.sum::<f64>() / (padded(0) * padded(1)) as f64,
+            }
+        });
+    });
+}

@@ -1,0 +1,42 @@
+use super::for_cases;
+use super::programs::Chain;
+use crate::MatMul;
+
+#[test]
+fn matmul_matches_plain_loops() {
+    for_cases(250, |case| {
+        let limits = [
+            [2, 70, 90],
+            [15, 20, 150],
+            [40, 40, 40],
+            [9, 600, 20],
+            [300, 9, 20],
+            [2, 1100, 20],
+            [2, 9, 2200],
+        ];
+        let [m, k, n] = case.pick(&limits).map(|most| case.len(most));
+        let batch = if case.one_in(3) { case.dims(2, 3) } else { vec![] };
+        let constant_b = case.rng.bool();
+        let (a_dims, b_dims) =
+            ([case.narrowed(&batch), vec![m, k]].concat(), [case.narrowed(&batch), vec![k, n]].concat());
+        let unit = Some(b_dims.len() - case.rng.usize(1..=2)).filter(|_| !constant_b || !case.one_in(4));
+        let (a, b) = (case.array(&a_dims, None), case.array(&b_dims, unit));
+        let chain = Chain::new(case, &[&batch[..], &[m, n]].concat(), Some(batch.len() + 1), true);
+
+        let mut spec = MatMul::new(a.view.clone(), b.view.clone(), chain.output.view.clone());
+        (spec.epilogue, spec.constant_b, spec.always_pack) = (chain.epilogue(), constant_b, case.one_in(3));
+        let scale: Option<Vec<_>> =
+            (constant_b && spec.always_pack).then(|| (0..n).map(|_| case.rng.f32()).collect());
+        let inputs: Vec<_> = [&a, &b].into_iter().chain(chain.inputs()).collect();
+        let output = case.run(spec.build(&case.machine), &inputs, &chain.output, scale.as_deref());
+        output.assert_is(&spec, 3e-5, |index| {
+            let (mut in_a, mut in_b, last) = (index.to_vec(), index.to_vec(), index.len() - 1);
+            let term = |i| {
+                (in_a[last], in_b[last - 1]) = (i, i);
+                a.get(&in_a) * b.get(&in_b)
+            };
+            let factor = scale.as_ref().map_or(1.0, |scale| f64::from(scale[index[last]]));
+            chain.apply((0..k).map(term).sum::<f64>() * factor, index)
+        });
+    });
+}

@@ -1,0 +1,214 @@
+//! Every kernel against plain `f64` loops, at every level, on buffers of exactly the needed size.
+
+mod attention;
+mod conv;
+mod elementwise;
+mod matmul;
+mod programs;
+mod refusals;
+mod rows;
+
+use fastrand::Rng;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use crate::{Error, Handle, Kernel, Level, Machine, Pool, View};
+
+/// Fills the bytes of a buffer that are not elements. As a float it is NaN.
+const GUARD: u8 = 0xff;
+
+/// One random case: a machine, and the choices made so far.
+struct Case<'a> {
+    rng: Rng,
+    machine: Machine,
+    pool: &'a Pool,
+}
+
+fn machines() -> impl Iterator<Item = Machine> {
+    let levels = Level::available().into_iter().chain([Level::Emulated512]);
+    levels.map(|level| Machine::detect().with_level(level).unwrap())
+}
+
+/// Runs a property on this many cases at each level.
+fn for_cases(cases: u32, property: impl Fn(&mut Case<'_>)) {
+    let pool = Pool::new(3);
+    let cases = cases * std::env::var("POPFIT_LONG").map_or(1, |_| 30);
+    for (machine, seed) in machines().zip(0..) {
+        let rng_seed = RngSeed::Fixed(seed);
+        let config =
+            Config { cases, rng_seed, failure_persistence: None, max_shrink_iters: 0, ..Config::default() };
+        let outcome = TestRunner::new(config).run(&proptest::num::u64::ANY, |seed| {
+            let mut rng = Rng::with_seed(seed);
+            let machine =
+                machine.clone().with_threads(rng.usize(1..=3)).with_cache_bytes(1 << rng.usize(11..20));
+            property(&mut Case { rng, machine, pool: &pool });
+            Ok(())
+        });
+        outcome.unwrap_or_else(|failure| panic!("at level {}: {failure}", machine.level()));
+    }
+}
+
+/// All the indices of a shape, in row-major order.
+fn indices(dims: &[usize]) -> impl Iterator<Item = Vec<usize>> + use<> {
+    let dims = dims.to_vec();
+    (0..dims.iter().product()).map(move |mut flat: usize| {
+        let mut index = dims.clone();
+        for place in index.iter_mut().rev() {
+            (*place, flat) = (flat % *place, flat / *place);
+        }
+        index
+    })
+}
+
+/// A view with its buffer, which starts at an odd address.
+#[derive(Clone)]
+struct Array {
+    view: View,
+    storage: Vec<u8>,
+}
+
+impl Array {
+    fn new(view: View) -> Self {
+        Self { storage: vec![GUARD; view.buffer_bytes().unwrap() + 1], view }
+    }
+
+    /// The bytes of an element. The index may be of a shape that this one broadcasts to.
+    fn place(&self, index: &[usize]) -> std::ops::Range<usize> {
+        let View { dims, strides, offset, element_bytes } = &self.view;
+        let axes = dims.iter().zip(strides).zip(&index[index.len() - dims.len()..]);
+        let moved: isize =
+            axes.map(|((&dim, stride), &at)| if dim == 1 { 0 } else { at as isize * stride }).sum();
+        let start = 1 + offset.strict_add_signed(moved) * element_bytes;
+        start..start + element_bytes
+    }
+
+    fn get(&self, index: &[usize]) -> f64 {
+        match self.storage[self.place(index)] {
+            [truth] => f64::from(truth),
+            ref bytes => f64::from(f32::from_ne_bytes(bytes.try_into().unwrap())),
+        }
+    }
+
+    fn fill(&mut self, mut value: impl FnMut(&[usize]) -> f32) {
+        for index in indices(&self.view.dims) {
+            let (place, value) = (self.place(&index), value(&index));
+            match &mut self.storage[place] {
+                [truth] => *truth = u8::from(value > 0.0),
+                bytes => bytes.copy_from_slice(&value.to_ne_bytes()),
+            }
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.storage[1..]
+    }
+
+    /// Checks every element to within `tolerance * (1 + |expected|)`, and that nothing else was written.
+    fn assert_is(&self, spec: &impl std::fmt::Debug, tolerance: f64, expected: impl Fn(&[usize]) -> f64) {
+        let mut rest = self.storage.clone();
+        for index in indices(&self.view.dims) {
+            let (got, wanted) = (self.get(&index), expected(&index));
+            let close = wanted.is_finite() && (got - wanted).abs() <= tolerance * (1.0 + wanted.abs());
+            assert!(
+                close || got == wanted || (got.is_nan() && wanted.is_nan()),
+                "{got} for {wanted} at {index:?} of {spec:?}"
+            );
+            rest[self.place(&index)].fill(GUARD);
+        }
+        assert!(rest.iter().all(|&byte| byte == GUARD), "a gap was written by {spec:?}");
+    }
+}
+
+impl Case<'_> {
+    fn one_in(&mut self, chances: usize) -> bool {
+        self.rng.usize(..chances) == 0
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    /// A length up to `most`: sometimes empty, often tiny or a round number.
+    fn len(&mut self, most: usize) -> usize {
+        match self.rng.usize(..40) {
+            0 => 0,
+            1..8 => self.rng.usize(1..=most.min(3)),
+            8..18 => self.rng.usize(1..=most).next_multiple_of(16).min(most),
+            _ => self.rng.usize(1..=most),
+        }
+    }
+
+    fn dims(&mut self, most_axes: usize, most: usize) -> Vec<usize> {
+        (0..self.rng.usize(..=most_axes)).map(|_| self.len(most)).collect()
+    }
+
+    /// A shape that broadcasts to `dims`.
+    fn narrowed(&mut self, dims: &[usize]) -> Vec<usize> {
+        let dropped = if self.one_in(3) { self.rng.usize(..=dims.len()) } else { 0 };
+        dims[dropped..].iter().map(|&dim| if self.one_in(3) { 1 } else { dim }).collect()
+    }
+
+    /// A view with its axes in any order, gaps and reversals, except that axis `unit` is contiguous.
+    fn view(&mut self, dims: &[usize], unit: Option<usize>) -> View {
+        let mut order: Vec<_> = (0..dims.len()).rev().collect();
+        let is_odd = self.rng.bool();
+        if is_odd {
+            self.rng.shuffle(&mut order);
+        }
+        order.sort_by_key(|&axis| Some(axis) != unit);
+        let (mut view, mut stride) = (View::contiguous(dims).with_offset(self.rng.usize(..3)), 1);
+        for axis in order {
+            let is_free = is_odd && Some(axis) != unit;
+            stride += if is_free && self.one_in(3) { self.rng.usize(1..4) } else { 0 };
+            view.strides[axis] = stride as isize;
+            if is_free && self.one_in(6) {
+                view.strides[axis] *= -1;
+                view.offset += dims[axis].saturating_sub(1) * stride;
+            }
+            stride *= dims[axis].max(1);
+        }
+        view
+    }
+
+    fn random(&mut self, view: View) -> Array {
+        let mut array = Array::new(view);
+        array.fill(|_| self.rng.f32() * 2.0 - 1.0);
+        array
+    }
+
+    fn array(&mut self, dims: &[usize], unit: Option<usize>) -> Array {
+        let view = self.view(dims, unit);
+        self.random(view)
+    }
+
+    /// Packs input 1 if the kernel asks, and runs. An input with the output's address is run in place.
+    fn run(
+        &self,
+        kernel: Result<Kernel, Error>,
+        inputs: &[&Array],
+        output: &Array,
+        scale: Option<&[f32]>,
+    ) -> Array {
+        let kernel = kernel.unwrap();
+        let packed = kernel.weight_format().map(|format| {
+            let mut packed = vec![GUARD; format.bytes()];
+            format.pack(self.pool, inputs[1].bytes(), scale, &mut packed).unwrap();
+            packed
+        });
+        let [result, alone] = [self.pool, &Pool::new(1)].map(|pool| {
+            let (mut result, mut scratch) = (output.clone(), vec![GUARD; kernel.scratch_bytes()]);
+            let target = Handle::new_mut(&mut result.storage[1..]);
+            let mut handles: Vec<_> = inputs
+                .iter()
+                .map(|&input| if std::ptr::eq(input, output) { target } else { Handle::new(input.bytes()) })
+                .collect();
+            if let Some(packed) = &packed {
+                handles[1] = Handle::new(packed);
+            }
+            // SAFETY: the buffers are separate, except where a test runs in place as its kernel allows.
+            unsafe { kernel.run(pool, &handles, target, Handle::new_mut(&mut scratch)) }.unwrap();
+            result
+        });
+        assert!(result.storage == alone.storage, "{kernel:?} depends on its threads");
+        result
+    }
+}

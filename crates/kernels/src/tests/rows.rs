@@ -1,0 +1,94 @@
+use std::collections::HashMap;
+
+use super::programs::binary;
+use super::{Array, Case, for_cases, indices};
+use crate::{Binary, Norm, Reduce, Reduction, Softmax};
+
+/// An input with contiguous rows, and an output unless the run is to be in place.
+fn operands(case: &mut Case<'_>) -> (Array, Option<Array>) {
+    let dims = [case.dims(2, 9), vec![case.len(150)]].concat();
+    let unit = Some(dims.len() - 1);
+    (case.array(&dims, unit), case.rng.bool().then(|| case.array(&dims, unit)))
+}
+
+/// Each row of an array, by its outer index.
+fn rows(array: &Array) -> HashMap<Vec<usize>, Vec<f64>> {
+    let mut rows: HashMap<_, Vec<_>> = HashMap::new();
+    for index in indices(&array.view.dims) {
+        rows.entry(index[..index.len() - 1].to_vec()).or_default().push(array.get(&index));
+    }
+    rows
+}
+
+#[test]
+fn softmax_matches_plain_loops() {
+    for_cases(60, |case| {
+        let ((mut input, output), centre) = (operands(case), case.pick(&[0.0, 500.0, -500.0]));
+        input.fill(|_| if case.one_in(9) { f32::NEG_INFINITY } else { centre + case.rng.f32() * 20.0 });
+        let (output, rows) = (output.as_ref().unwrap_or(&input), rows(&input));
+        let mut spec = Softmax::new(input.view.clone(), output.view.clone());
+        spec.log = case.rng.bool();
+        case.run(spec.build(&case.machine), &[&input], output, None).assert_is(&spec, 1e-6, |index| {
+            let sum: f64 = rows[&index[..index.len() - 1]].iter().map(|x| x.exp()).sum();
+            let weight = input.get(index).exp() / sum;
+            if spec.log { weight.ln() } else { weight }
+        });
+    });
+}
+
+#[test]
+fn norms_match_plain_loops_even_far_from_zero() {
+    for_cases(60, |case| {
+        let ((mut input, output), centre) = (operands(case), case.pick(&[0.0, 300.0]));
+        input.fill(|index| centre + case.rng.f32() + (index[index.len() - 1] % 2 * 2) as f32);
+        let (output, rows) = (output.as_ref().unwrap_or(&input), rows(&input));
+        let (&len, outer) = input.view.dims.split_last().unwrap();
+        let [scale, bias] = [(); 2].map(|()| {
+            let dims = [case.narrowed(outer), vec![len]].concat();
+            case.rng.bool().then(|| case.array(&dims, Some(dims.len() - 1)))
+        });
+        let mut spec = Norm::new(input.view.clone(), output.view.clone(), 1e-3);
+        [spec.scale, spec.bias] = [&scale, &bias].map(|array| array.as_ref().map(|array| array.view.clone()));
+        spec.rms = case.rng.bool();
+        let inputs: Vec<_> = std::iter::once(&input).chain(&scale).chain(&bias).collect();
+        case.run(spec.build(&case.machine), &inputs, output, None).assert_is(&spec, 2e-4, |index| {
+            let row = &rows[&index[..outer.len()]];
+            let mean = if spec.rms { 0.0 } else { row.iter().sum::<f64>() / len as f64 };
+            let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
+            let normal = (input.get(index) - mean) / (variance + 1e-3).sqrt();
+            normal * scale.as_ref().map_or(1.0, |scale| scale.get(index))
+                + bias.as_ref().map_or(0.0, |bias| bias.get(index))
+        });
+    });
+}
+
+#[test]
+fn reductions_match_plain_loops() {
+    for_cases(150, |case| {
+        let dims = if case.one_in(4) { vec![case.len(300), case.len(300)] } else { case.dims(4, 12) };
+        let kept: Vec<_> = dims.iter().map(|&dim| if case.rng.bool() { dim } else { 1 }).collect();
+        let (mut input, output) = (case.array(&dims, None), Array::new(case.view(&kept, None)));
+        if case.one_in(4) {
+            input.fill(|_| if case.one_in(50) { f32::NAN } else { case.rng.f32() });
+        }
+        let (reduction, function, start) = case.pick(&[
+            (Reduction::Sum, Binary::Add, 0.0),
+            (Reduction::Mean, Binary::Add, 0.0),
+            (Reduction::Max, Binary::Max, f64::NEG_INFINITY),
+            (Reduction::Min, Binary::Min, f64::INFINITY),
+        ]);
+        let mut totals = HashMap::new();
+        for index in indices(&dims) {
+            let total = totals.entry(output.place(&index)).or_insert(start);
+            *total = binary(function, *total, input.get(&index));
+        }
+        let divisor = if reduction == Reduction::Mean {
+            input.view.len() as f64 / output.view.len() as f64
+        } else {
+            1.0
+        };
+        let spec = Reduce::new(reduction, input.view.clone(), output.view.clone());
+        let expected = |index: &[usize]| totals.get(&output.place(index)).unwrap_or(&start) / divisor;
+        case.run(spec.build(&case.machine), &[&input], &output, None).assert_is(&spec, 5e-5, expected);
+    });
+}
