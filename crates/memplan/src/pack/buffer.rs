@@ -71,7 +71,7 @@ pub enum PackError {
     /// Two pinned buffers share a byte while both are live.
     #[error("buffers {0} and {1} are pinned to the same bytes at the same time")]
     PinsCollide(usize, usize),
-    /// With this buffer the sizes, alignments and highest pin add up to 2^62 or more.
-    #[error("buffer {0} takes the total of sizes, alignments and pinned offsets to 2^62 or more")]
+    /// With this buffer the sizes, alignments and highest pin add up to 2^60 or more.
+    #[error("buffer {0} takes the total of sizes, alignments and pinned offsets to 2^60 or more")]
     TooLarge(usize),
 }

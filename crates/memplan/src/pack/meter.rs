@@ -7,6 +7,16 @@ use super::Progress;
 /// The work between two calls of the caller's function.
 const REPORT_INTERVAL: u64 = 1_000_000;
 
+/// How a run of a search for a packing within some capacity has ended.
+pub(super) enum Verdict {
+    /// With these offsets.
+    Packed(Vec<i64>),
+    /// There is nothing left to try.
+    Exhausted,
+    /// Its share of the work is used up.
+    Undecided,
+}
+
 pub(super) type Watch<'a> = &'a mut dyn FnMut(&Progress) -> ControlFlow<()>;
 
 pub(super) struct Meter<'a> {

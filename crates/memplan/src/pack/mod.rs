@@ -14,12 +14,17 @@
 
 mod bound;
 mod buffer;
+mod exhaustive;
 mod first_fit;
 mod meter;
 mod occupancy;
 mod options;
+mod orders;
 mod packing;
+mod parts;
+mod portfolio;
 mod problem;
+mod search;
 mod solver;
 
 use std::ops::ControlFlow;
@@ -33,7 +38,7 @@ pub use packing::{Packing, Progress};
 /// A capacity that cannot be met is no error: see [`Packing::fits`].
 ///
 /// # Errors
-/// If a buffer contradicts itself, pinned buffers collide, or the sizes add up to 2^62 or more.
+/// If a buffer contradicts itself, pinned buffers collide, or the sizes add up to 2^60 or more.
 pub fn pack(buffers: &[Buffer], options: &Options) -> Result<Packing, PackError> {
     pack_with(buffers, options, |_| ControlFlow::Continue(()))
 }

@@ -1,39 +1,64 @@
-//! Tries orders of first fit until one is good enough.
+//! Packs every part quickly, and then keeps working on whichever is highest.
 
-use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use super::bound::lower_bound;
 use super::first_fit::FirstFit;
 use super::meter::{Meter, Watch};
+use super::orders::first_order;
+use super::parts::{Part, split};
+use super::portfolio::{Portfolio, Standing};
 use super::problem::Problem;
 use super::{Options, PackError, Packing, Progress};
 
-/// How many orders are tried.
-const ROUNDS: usize = 32;
-
 pub(super) fn solve(problem: &Problem, options: &Options, watch: Watch) -> Result<Packing, PackError> {
-    let items = &problem.items;
-    let bound = lower_bound(problem);
-    let goal = options.capacity.unwrap_or(0).clamp(bound as u64, i64::MAX as u64) as i64;
-    let mut order: Vec<usize> = (0..items.len()).filter(|&item| items[item].pin.is_none()).collect();
-    order.sort_by_key(|&item| (items[item].hint.unwrap_or(i64::MAX), Reverse(items[item].size)));
-    let mut first_fit = FirstFit::new(problem);
-    let work = first_fit.run(&order)?;
-    let mut best = first_fit.offsets().to_vec();
-    let progress = Progress { height: problem.height(&best) as u64, lower_bound: bound as u64, work };
-    let mut meter = Meter::new(progress, options.work_limit, watch);
-    for _ in 0..ROUNDS {
-        if meter.progress.height <= goal as u64 || !meter.spend(0) {
+    let (parts, mut offsets) = split(problem);
+    // Items in parts are still at 0 or their pins, and those in none are where they are best.
+    let settled_height = problem.height(&offsets);
+    let mut work = 0;
+    let mut standings: Vec<_> =
+        parts.iter().map(|part| first_standing(part, &mut work)).collect::<Result<_, _>>()?;
+    let known = || parts.iter().zip(&standings);
+    let mut bound = known().map(|(part, best)| part.base + best.lower_bound).fold(settled_height, i64::max);
+    let mut highest: BinaryHeap<_> = known().map(|(part, best)| part.base + best.height).zip(0..).collect();
+
+    let mut meter = Meter::new(Progress { height: 0, lower_bound: 0, work }, options.work_limit, watch);
+    let mut portfolios = BTreeMap::new();
+    let capacity = options.capacity.map_or(0, |capacity| capacity.min(i64::MAX as u64) as i64);
+    loop {
+        let (height, index) = highest.pop().unwrap_or((0, 0));
+        let goal = capacity.max(bound);
+        meter.progress.height = height.max(settled_height) as u64;
+        meter.progress.lower_bound = bound as u64;
+        if height <= goal || !meter.spend(0) {
             break;
         }
-        order.sort_by_key(|&item| first_fit.offsets()[item] + items[item].size <= goal);
-        meter.progress.work += first_fit.run(&order)?;
-        let height = problem.height(first_fit.offsets()) as u64;
-        if height < meter.progress.height {
-            meter.progress.height = height;
-            best.copy_from_slice(first_fit.offsets());
+        let (part, best) = (&parts[index], &mut standings[index]);
+        let portfolio = portfolios.entry(index).or_insert_with(|| Portfolio::new(&part.problem));
+        portfolio.advance(best, goal - part.base, &mut meter)?;
+        if part.base + best.height <= goal {
+            portfolios.remove(&index);
         }
+        bound = bound.max(part.base + best.lower_bound);
+        highest.push((part.base + best.height, index));
     }
-    let offsets = best.into_iter().map(|offset| offset as u64).collect();
+
+    for (part, best) in parts.iter().zip(standings) {
+        part.items.iter().zip(best.offsets).for_each(|(&item, offset)| offsets[item] = part.base + offset);
+    }
+    let offsets = offsets.into_iter().map(|offset| offset as u64).collect();
     Ok(Packing { offsets, capacity: options.capacity, progress: meter.progress })
+}
+
+fn first_standing(part: &Part, work: &mut u64) -> Result<Standing, PackError> {
+    let problem = &part.problem;
+    let mut first_fit = FirstFit::new(problem);
+    *work += first_fit.run(&first_order(problem)).map_err(|error| match error {
+        PackError::PinsCollide(a, b) => {
+            PackError::PinsCollide(part.items[a].min(part.items[b]), part.items[a].max(part.items[b]))
+        }
+        other => other,
+    })?;
+    let offsets = first_fit.offsets().to_vec();
+    Ok(Standing { height: problem.height(&offsets), offsets, lower_bound: lower_bound(problem) })
 }

@@ -1,0 +1,76 @@
+//! The packer on easy, huge and hard problems, and the checker on a plan with large strided values.
+
+#[path = "../tests/pack/generate.rs"]
+mod generate;
+
+use criterion::Criterion;
+use fastrand::Rng;
+use memplan::check::{Place, Selection, Step, Trace};
+use memplan::pack::{Buffer, Options, pack};
+
+/// One buffer a step, as in a network: most die at once, and a few live for up to `longest` steps.
+fn network(count: i64, longest: i64) -> Vec<Buffer> {
+    let mut rng = Rng::with_seed(1);
+    let buffer = |step| {
+        let (steps, rows) = match rng.u8(..20) {
+            0 => (rng.i64(12..longest), 49),
+            1..8 => (rng.i64(3..12), 196),
+            _ => (2, 784),
+        };
+        Buffer::new(step..step + steps, rows << rng.u64(6..10)).aligned(64)
+    };
+    (0..count).map(buffer).collect()
+}
+
+fn packing(criterion: &mut Criterion) {
+    let mut rng = Rng::with_seed(1);
+    let tight = generate::planted(&mut rng, 200, 1024).into_iter();
+    let tight = tight.map(|(times, bytes)| Buffer::new(times, bytes.end - bytes.start)).collect();
+    let crowded = (0..100_000).map(|start| Buffer::new(start..start + rng.i64(1..50_000), rng.u64(1..1000)));
+    let (search, first_fit) = (Options::default(), Options::default().work_limit(0));
+    for (name, buffers, options) in [
+        ("network of 30", network(30, 20), &search),
+        ("network of 1,000", network(1000, 200), &search),
+        ("no slack, 200", tight, &search),
+        ("first packing, network of 100,000", network(100_000, 200), &first_fit),
+        ("first packing, 100,000 crowded", crowded.collect(), &first_fit),
+    ] {
+        criterion
+            .bench_function(&format!("pack/{name}"), |bench| bench.iter(|| pack(&buffers, options).unwrap()));
+    }
+}
+
+/// Blocks of 8 steps, each of which adds channels to a channels-last image and reads all before them.
+/// A last step reads every other pixel of the image, and starts the next in the other half of the arena.
+fn dense_blocks(blocks: usize) -> Trace {
+    const PIXELS: usize = 65_536;
+    const HALF: usize = PIXELS * 128 * 4;
+    let window = |block: usize, first: usize, channels: usize| {
+        Place::strided(block % 2 * HALF + 4 * first, 4, &[channels, 256, 256], &[1, 256 * 128, 128])
+    };
+    let mut trace = Trace::new(2 * HALF + 4096);
+    let mut image = trace.value(window(0, 0, 16));
+    trace.given(image);
+    for block in 0..blocks {
+        for channels in (16..128).step_by(16) {
+            let [added, joined] =
+                [window(block, channels, 16), window(block, 0, channels + 16)].map(|p| trace.value(p));
+            trace.step(Step::new().read(image).write(added).scratch(2 * HALF..2 * HALF + 4096));
+            trace.join(joined, [(image, Selection::dense(0)), (added, Selection::dense(channels * PIXELS))]);
+            image = joined;
+        }
+        let sampled = trace.value(Place::strided(block % 2 * HALF, 4, &[PIXELS / 2, 128], &[256, 1]));
+        trace.view(sampled, image, Selection::strided(0, &[2, PIXELS as isize]));
+        image = trace.value(window(block + 1, 0, 16));
+        trace.step(Step::new().read(sampled).write(image));
+    }
+    trace
+}
+
+fn main() {
+    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    packing(&mut criterion);
+    let trace = dense_blocks(125);
+    criterion.bench_function("check/1,000 strided steps", |bench| bench.iter(|| trace.check().unwrap()));
+    criterion.final_summary();
+}
