@@ -5,7 +5,7 @@ use crate::gemm::Segment;
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Address, Axis, Cursor, OUTPUT, pieces};
-use crate::program::{Finish, for_tile};
+use crate::program::{BoundPrefix, Finish, for_tile};
 use crate::simd::math::Math;
 use crate::simd::{Local, Simd, vectorised};
 use crate::window::{IMAGE, Run, Strip, Strips};
@@ -56,6 +56,14 @@ struct Class {
     /// `right` is the offset of the tap's weights.
     taps: Vec<Segment>,
     factor: f32,
+}
+
+/// Pixels by channels.
+struct Operands {
+    image: Matrix,
+    weights: *mut f32,
+    prefix: BoundPrefix,
+    to: Matrix,
 }
 
 pub(crate) struct Channelwise<C> {
@@ -123,12 +131,14 @@ impl<C: Combine> Channelwise<C> {
                 let (site, weights) = (site.from(0, first), weights.at(first));
                 let to =
                     if rest.is_some() { Matrix::dense(gathered.start(), count) } else { site.matrix(OUTPUT) };
+                let (image, prefix) = (site.matrix(IMAGE), self.finish.prefix.bind(site));
+                let operands = Operands { image, weights, prefix, to };
                 let paired = count - count % (2 * V::LANES);
                 for at in (0..paired).step_by(2 * V::LANES) {
-                    self.tile::<V, R, 2>(class, site, weights, to, at, V::LANES);
+                    Self::tile::<V, R, 2>(class, &operands, at, V::LANES);
                 }
                 for (at, last) in pieces(paired..count, V::LANES) {
-                    self.tile::<V, R, 1>(class, site, weights, to, at, last);
+                    Self::tile::<V, R, 1>(class, &operands, at, last);
                 }
                 if let Some(rest) = rest {
                     rest.run::<V>(site, to, [R, count]);
@@ -140,15 +150,12 @@ impl<C: Combine> Channelwise<C> {
     /// Computes `R` pixels by `N` vectors of `count` channels each, from channel `at`.
     #[inline(always)]
     unsafe fn tile<V: Simd, const R: usize, const N: usize>(
-        &self,
         class: &Class,
-        site: Site<'_>,
-        weights: *mut f32,
-        to: Matrix,
+        operands: &Operands,
         at: usize,
         count: usize,
     ) {
-        let image = site.matrix::<f32>(IMAGE);
+        let Operands { image, weights, prefix, to } = operands;
         let mut tile = [[V::splat(C::START); N]; R];
         for tap in &class.taps {
             for_tile!(tile, |value, pixel, vector| {
@@ -161,7 +168,7 @@ impl<C: Combine> Channelwise<C> {
         if C::DIVIDES {
             for_tile!(tile, |value, _pixel, _vector| *value = value.mul(V::splat(class.factor)));
         }
-        self.finish.prefix.apply(&mut tile, site.from(0, at), count);
+        prefix.apply(&mut tile, [0, at], count);
         for_tile!(tile, |value, pixel, vector| value
             .store_up_to(to.in_row(pixel, at + vector * V::LANES), count));
     }

@@ -27,6 +27,8 @@
 // Below `Kernel::run` nearly every line follows a pointer for one reason: the views were checked against
 // the buffers. So each unsafe function states what it needs, and its body is not split into blocks.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
+// Tiles are indexed by row and by column, in loops that are meant to be unrolled.
+#![allow(clippy::needless_range_loop)]
 
 mod attention;
 mod blocks;

@@ -1,5 +1,6 @@
 //! Constant weights, rearranged once into the order in which a kernel reads them.
 
+use crate::conv::transforms;
 use crate::error::{Result, ensure, require_bytes};
 use crate::kernel::SharedAddress;
 use crate::matrix::{Matrix, copy_matrix, copy_padded};
@@ -22,6 +23,8 @@ pub struct WeightFormat {
 pub(crate) enum Order {
     /// For each tap, the whole depth.
     Taps,
+    /// For each point of a transformed patch with this side, the whole depth.
+    Winograd { side: usize },
 }
 
 impl WeightFormat {
@@ -45,6 +48,7 @@ impl WeightFormat {
         let [depth, down, across, _] = self.last_axes().0;
         match self.order {
             Order::Taps => depth * down * across,
+            Order::Winograd { side } => depth * side * side,
         }
     }
 
@@ -121,6 +125,8 @@ impl WeightFormat {
             self.stage::<V>(from.step(column, column_stride), width, staged);
             scale_columns::<V>(staged, depth * taps, scale.map(|scale| &scale[column..][..width]));
             match self.order {
+                Order::Winograd { side: 4 } => transforms::weights::<V, 4>(staged, depth, to),
+                Order::Winograd { .. } => transforms::weights::<V, 6>(staged, depth, to),
                 Order::Taps => (0..taps).for_each(|tap| {
                     let from = Matrix { row: staged.row * taps as isize, ..staged.from(tap, 0) };
                     copy_matrix::<V>(from, to.from(tap * depth, 0), [depth, to.row as usize]);

@@ -13,10 +13,7 @@ use crate::matrix::{Matrix, Site, copy_matrix, copy_padded, zero_padding};
 use crate::nest::{Address, Cursor, Cut, OUTPUT, volume};
 use crate::rows::fold_vectors;
 use crate::simd::math::Math;
-use crate::simd::{Simd, vectorised};
-
-/// The most queries in a panel, at any level.
-const WIDEST: usize = 64;
+use crate::simd::{MAX_PANEL, Simd, vectorised};
 
 pub(super) struct Panels {
     shape: Shape,
@@ -27,10 +24,10 @@ pub(super) struct Panels {
 
 /// The state of each query of a panel.
 struct Queries {
-    max: [f32; WIDEST],
-    sum: [f32; WIDEST],
-    first_key: [f32; WIDEST],
-    end_key: [f32; WIDEST],
+    max: [f32; MAX_PANEL],
+    sum: [f32; MAX_PANEL],
+    first_key: [f32; MAX_PANEL],
+    end_key: [f32; MAX_PANEL],
     /// The keys that some query sees, and those that all do.
     seen_by_any: Range<usize>,
     seen_by_all: Range<usize>,
@@ -38,7 +35,7 @@ struct Queries {
 
 impl Queries {
     fn new(shape: &Shape, queries: Range<usize>) -> Self {
-        let (mut first_key, mut end_key) = ([0.0; WIDEST], [0.0; WIDEST]);
+        let (mut first_key, mut end_key) = ([0.0; MAX_PANEL], [0.0; MAX_PANEL]);
         let (mut any, mut all) = (Range { start: shape.keys.len, end: 0 }, 0..shape.keys.len);
         for (lane, keys) in queries.map(|query| shape.visible(query)).enumerate() {
             (first_key[lane], end_key[lane]) = (keys.start as f32, keys.end as f32);
@@ -48,8 +45,8 @@ impl Queries {
             }
         }
         Self {
-            max: [f32::MIN; WIDEST],
-            sum: [0.0; WIDEST],
+            max: [f32::MIN; MAX_PANEL],
+            sum: [0.0; MAX_PANEL],
             first_key,
             end_key,
             seen_by_any: any,

@@ -129,11 +129,9 @@ impl Tasks for Direct {
             let left =
                 Matrix::new(strip.first.floats(IMAGE), [strip.step.stride(IMAGE), shape.channel_stride]);
             let product = Product {
-                left,
-                panels,
-                depth: *depth,
                 segments: &class.segments,
                 segment_len: class.segment_len,
+                ..Product::new(left, panels, *depth)
             };
             let site = Site::new(&strip.first, strip.step, &shape.channels).from(0, columns.start);
             if shape.clamp.is_none() {

@@ -1,8 +1,11 @@
 //! Convolution in two dimensions: what is asked for, and which method does it.
 
 mod direct;
+pub(crate) mod transforms;
+mod winograd;
 
 use direct::Direct;
+use winograd::{Plan, Winograd};
 
 use crate::channelwise::{Channelwise, WeightedSum};
 use crate::error::{Result, ensure, require_strides};
@@ -41,6 +44,10 @@ impl Prologue {
 ///
 /// The inputs are `input`, the packed weights, the prologue's scale and shift if there is one, and then
 /// the epilogue's. Only the epilogue's may be the output.
+///
+/// A 3 x 3 convolution uses Winograd's method where that pays and [`Machine::with_scratch_limit`] allows.
+/// Its rounding errors are some ten times larger, and an input that is not finite spoils the outputs up
+/// to four pixels away.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Conv {
@@ -119,6 +126,22 @@ impl Conv {
             false => [outer * columns as isize, inner, down, across, outer],
         };
         let source = View::new([groups, depth, taps[0], taps[1], columns], strides).with_offset(offset);
+        let sliding = self.sliding(taps);
+        if let Some(plan) = Plan::choose(&shape, &sliding, machine) {
+            let outline = |name| outline(name, source, Order::Winograd { side: plan.side });
+            return Ok(match plan.side {
+                4 => outline("conv winograd 2x2").finish(
+                    machine,
+                    plan.threads,
+                    Winograd::<4, 2> { shape, sliding, plan },
+                ),
+                _ => outline("conv winograd 4x4").finish(
+                    machine,
+                    plan.threads,
+                    Winograd::<6, 4> { shape, sliding, plan },
+                ),
+            });
+        }
         let tasks = Direct::new(shape, strips, machine);
         Ok(outline("conv", source, Order::Taps).finish(machine, tasks.threads(), tasks))
     }

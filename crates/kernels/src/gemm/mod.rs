@@ -9,11 +9,11 @@ mod tile;
 pub(crate) mod vector;
 
 pub(crate) use split::{Size, Split};
-use tile::{Sink, tiles};
+use tile::{Sink, of_size, tiles};
 
 use crate::matrix::{Matrix, Site};
-use crate::nest::{Address, Axis, Cursor, OUTPUT, SLOTS, pieces};
-use crate::program::{Finish, Prefix};
+use crate::nest::{Address, OUTPUT, pieces};
+use crate::program::{BoundPrefix, Finish};
 use crate::simd::{LINE, Local, Simd, vectorised};
 
 /// Rows in a tile.
@@ -39,6 +39,8 @@ pub(crate) struct Product<'a> {
     pub(crate) depth: usize,
     pub(crate) segments: &'a [Segment],
     pub(crate) segment_len: usize,
+    /// How far the left matrix moves from panel to panel: zero, but for [`Product::sum_each`].
+    pub(crate) panel_step: usize,
 }
 
 /// Weights that a later task will need, fetched a line at a time while this one computes.
@@ -91,7 +93,14 @@ impl Product<'_> {
     /// A plain product over the whole depth.
     #[inline(always)]
     pub(crate) fn new(left: Matrix, panels: *mut f32, depth: usize) -> Self {
-        Self { left, panels, depth, segments: &[Segment { left: 0, right: 0 }], segment_len: depth }
+        Self {
+            left,
+            panels,
+            depth,
+            segments: &[Segment { left: 0, right: 0 }],
+            segment_len: depth,
+            panel_step: 0,
+        }
     }
 
     /// Multiplies, applies the epilogue and stores to the site's output.
@@ -111,16 +120,18 @@ impl Product<'_> {
         let direct = if direct == columns { direct } else { direct - direct % V::PANEL };
         vectorised!(V, {
             let mut gathered = Local::<{ TILE_ROWS * GATHERED_COLUMNS }>::new();
+            let (prefix, output) = (&finish.prefix.bind(site), site.matrix(OUTPUT));
             for (row, height) in tile_rows(rows) {
-                let (left, site) = (self.left.at(row, 0), site.from(row, 0));
-                let sink = Sink { to: site.matrix(OUTPUT), resume: false, prefix: &finish.prefix, site };
+                let left = self.left.at(row, 0);
+                let sink = Sink { to: output.from(row, 0), resume: false, prefix, row };
                 tiles::<V>(self, left, self.panels, [height, direct], &sink, ahead);
                 for (column, width) in pieces(direct..columns, GATHERED_COLUMNS) {
-                    let (site, size) = (site.from(0, column), [height, width]);
+                    let (site, size) = (site.from(row, column), [height, width]);
                     let sums = Matrix::dense(gathered.start(), width.next_multiple_of(V::LANES));
                     let rest = finish.rest.as_ref().filter(|_| width.is_multiple_of(V::LANES));
-                    let prefix = if rest.is_some() { &finish.prefix } else { Prefix::NONE };
-                    let sink = Sink { to: sums, resume: false, prefix, site };
+                    let prefix =
+                        if rest.is_some() { finish.prefix.bind(site) } else { BoundPrefix::default() };
+                    let sink = Sink { to: sums, resume: false, prefix: &prefix, row: 0 };
                     tiles::<V>(self, left, self.panels.at(column * self.depth), size, &sink, ahead);
                     match rest {
                         Some(rest) => rest.run::<V>(site, sums, size),
@@ -142,11 +153,35 @@ impl Product<'_> {
         resume: bool,
         ahead: &mut Lookahead,
     ) {
-        let nowhere = Cursor([std::ptr::null_mut(); SLOTS]);
-        let site = Site::new(&nowhere, &Axis::ONCE, &Axis::ONCE);
+        let prefix = &BoundPrefix::default();
         for (row, height) in tile_rows(size[0]) {
-            let sink = Sink { to: sums.from(row, 0), resume, prefix: Prefix::NONE, site };
+            let sink = Sink { to: sums.from(row, 0), resume, prefix, row };
             tiles::<V>(self, self.left.at(row, 0), self.panels, [height, size[1]], &sink, ahead);
+        }
+    }
+
+    /// Computes `count` products of one panel each, all of the same size, side by side into `sums`.
+    ///
+    /// # Safety
+    /// As for [`sum`](Self::sum), for each of them. The width is a whole number of vectors.
+    pub(crate) unsafe fn sum_each<V: Simd>(
+        &self,
+        size: [usize; 2],
+        count: usize,
+        sums: Matrix,
+        ahead: &mut Lookahead,
+    ) {
+        let prefix = &BoundPrefix::default();
+        for (row, height) in tile_rows(size[0]) {
+            let sink = Sink { to: sums.from(row, 0), resume: false, prefix, row };
+            of_size::<V>(height, size[1] / V::LANES)(
+                self,
+                self.left.at(row, 0),
+                self.panels,
+                [0, count],
+                &sink,
+                ahead,
+            );
         }
     }
 }

@@ -1,9 +1,9 @@
 //! The innermost loop of every matrix product.
 
 use super::{Lookahead, Product};
-use crate::matrix::{Matrix, Site};
+use crate::matrix::Matrix;
 use crate::nest::Address;
-use crate::program::{Prefix, for_tile};
+use crate::program::{BoundPrefix, for_tile};
 use crate::simd::{Simd, vectorised};
 
 /// Where a row of tiles goes.
@@ -12,8 +12,9 @@ pub(super) struct Sink<'a> {
     pub(super) to: Matrix,
     /// Whether the sums start from what is there.
     pub(super) resume: bool,
-    pub(super) prefix: &'a Prefix,
-    pub(super) site: Site<'a>,
+    pub(super) prefix: &'a BoundPrefix,
+    /// The row of the prefix's operands that goes with the first of `to`.
+    pub(super) row: usize,
 }
 
 /// Computes a row of tiles, from the row at `left` and the panel at `right`.
@@ -35,14 +36,14 @@ pub(super) unsafe fn tiles<V: Simd>(
         of_size::<V>(rows, V::TILE_VECTORS)(product, left, right, [0, whole], sink, ahead);
     }
     if rest > 0 {
-        of_size::<V>(rows, rest)(product, left, right, [whole, whole + 1], sink, ahead);
+        of_size::<V>(rows, rest)(product, left, right, [whole * V::PANEL, 1], sink, ahead);
     }
 }
 
 type Tiles = unsafe fn(&Product<'_>, *mut f32, *mut f32, [usize; 2], &Sink<'_>, &mut Lookahead);
 
 #[inline(always)]
-fn of_size<V: Simd>(rows: usize, vectors: usize) -> Tiles {
+pub(super) fn of_size<V: Simd>(rows: usize, vectors: usize) -> Tiles {
     #[inline(always)]
     fn of_width<V: Simd, const C: usize>(rows: usize) -> Tiles {
         match rows {
@@ -65,23 +66,27 @@ fn of_size<V: Simd>(rows: usize, vectors: usize) -> Tiles {
     if vectors == 1 { of_width::<V, 1>(rows) } else { of_width::<V, 2>(rows) }
 }
 
-/// Computes tiles of `R` rows by `C` vectors for a range of panels.
+/// Computes tiles of `R` rows by `C` vectors for some panels, from a column on.
 unsafe fn run<V: Simd, const R: usize, const C: usize>(
     product: &Product<'_>,
     left: *mut f32,
     right: *mut f32,
-    [first_panel, end_panel]: [usize; 2],
+    [first_column, panels]: [usize; 2],
     sink: &Sink<'_>,
     ahead: &mut Lookahead,
 ) {
     vectorised!(V, {
         let (width, step) = (C * V::LANES, product.left.column);
+        let fours = if step == 1 { product.segment_len / 4 } else { 0 };
         let mut rows = [left; R];
         for (row, start) in rows.iter_mut().enumerate() {
             *start = left.step(row, product.left.row);
         }
+        // If the compiler knew how the rows are spaced, it would find each from the last, in one long chain.
+        let rows = std::hint::black_box(rows);
         let mut lookahead = *ahead;
-        for column in (first_panel..end_panel).map(|panel| panel * V::PANEL) {
+        for index in 0..panels {
+            let (column, first) = (first_column + index * width, (index * product.panel_step) as isize);
             let panel = right.at(column * product.depth);
             let mut tile = [[V::zero(); C]; R];
             if sink.resume {
@@ -90,26 +95,31 @@ unsafe fn run<V: Simd, const R: usize, const C: usize>(
             }
             if product.segment_len == 1 {
                 for segment in product.segments {
-                    add_outer_product(&mut tile, &rows, segment.left, panel.at(segment.right * width));
+                    add_outer_product(
+                        &mut tile,
+                        &rows,
+                        first + segment.left,
+                        panel.at(segment.right * width),
+                    );
                 }
             } else {
                 for segment in product.segments {
-                    let (mut at, mut weights) = (segment.left, panel.at(segment.right * width));
-                    for _ in 0..product.segment_len / 4 {
+                    let (mut at, mut weights) = (first + segment.left, panel.at(segment.right * width));
+                    for _ in 0..fours {
                         V::prefetch_far(lookahead.next.cast());
                         lookahead.next = lookahead.next.at(lookahead.step);
                         for _ in 0..4 {
                             add_outer_product(&mut tile, &rows, at, weights);
-                            (at, weights) = (at + step, weights.at(width));
+                            (at, weights) = (at + 1, weights.at(width));
                         }
                     }
-                    for _ in 0..product.segment_len % 4 {
+                    for _ in 4 * fours..product.segment_len {
                         add_outer_product(&mut tile, &rows, at, weights);
                         (at, weights) = (at + step, weights.at(width));
                     }
                 }
             }
-            sink.prefix.apply(&mut tile, sink.site.from(0, column), V::LANES);
+            sink.prefix.apply(&mut tile, [sink.row, column], V::LANES);
             let to = sink.to;
             for_tile!(tile, |sum, row, vector| sum.store(to.in_row(row, column + vector * V::LANES)));
         }

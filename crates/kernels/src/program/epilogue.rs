@@ -84,27 +84,43 @@ pub(crate) struct Prefix {
 }
 
 impl Prefix {
-    pub(crate) const NONE: &Self = &Self { scale: None, addends: Vec::new(), clamp: None };
+    /// Finds the operands once, for all the tiles of a site.
+    #[inline(always)]
+    pub(crate) fn bind(&self, site: Site<'_>) -> BoundPrefix {
+        let addend = |index: usize| self.addends.get(index).map(|&slot| site.matrix(slot));
+        BoundPrefix { scale: self.scale, addends: [addend(0), addend(1)], clamp: self.clamp }
+    }
+}
 
+/// A [`Prefix`] at a site.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BoundPrefix {
+    scale: Option<f32>,
+    addends: [Option<Matrix>; 2],
+    clamp: Option<[f32; 2]>,
+}
+
+impl BoundPrefix {
     /// Applies the steps to a tile of `R` rows of `C` vectors, of which the last has `last` floats.
     ///
     /// # Safety
-    /// The site's operands are valid for that size.
+    /// The site's operands are valid for that size, from row and column `first`.
     #[inline(always)]
     pub(crate) unsafe fn apply<V: Simd, const R: usize, const C: usize>(
         &self,
         tile: &mut [[V; C]; R],
-        site: Site<'_>,
+        first: [usize; 2],
         last: usize,
     ) {
         if let Some(scale) = self.scale {
             for_tile!(tile, |sum, _row, _vector| *sum = sum.mul(V::splat(scale)));
         }
-        for &slot in &self.addends {
-            let addend = site.matrix(slot);
+        for addend in &self.addends {
+            let Some(addend) = addend else { break };
             for_tile!(tile, |sum, row, vector| {
                 let count = if vector + 1 == C { last } else { V::LANES };
-                *sum = sum.add(V::load_up_to(addend.in_row(row, vector * V::LANES), count));
+                *sum = sum
+                    .add(V::load_up_to(addend.in_row(first[0] + row, first[1] + vector * V::LANES), count));
             });
         }
         if let Some([low, high]) = self.clamp {
@@ -116,7 +132,6 @@ impl Prefix {
 /// Runs `$body` on each vector of a tile, in loops that the compiler unrolls.
 macro_rules! for_tile {
     ($tile:expr, |$sum:ident, $row:ident, $vector:ident| $body:expr) => {
-        #[allow(clippy::needless_range_loop)]
         for $row in 0..$tile.len() {
             for $vector in 0..$tile[0].len() {
                 let $sum = &mut $tile[$row][$vector];
@@ -147,12 +162,13 @@ impl Finish {
     /// `sums` has contiguous rows, and it and the site's operands are valid for `size`.
     pub(crate) unsafe fn run<V: Simd>(&self, sums: Matrix, site: Site<'_>, size: [usize; 2]) {
         let to = if self.rest.is_some() { sums } else { site.matrix(OUTPUT) };
-        if to.start != sums.start || self.prefix != *Prefix::NONE {
+        if to.start != sums.start || self.prefix != Prefix::default() {
             vectorised!(V, {
+                let prefix = self.prefix.bind(site);
                 for row in 0..size[0] {
                     for_vectors!(V, size[1], |at, count| {
                         let mut tile = [[V::load_up_to(sums.in_row(row, at), count)]];
-                        self.prefix.apply(&mut tile, site.from(row, at), count);
+                        prefix.apply(&mut tile, [row, at], count);
                         tile[0][0].store_up_to(to.in_row(row, at), count);
                     });
                 }

@@ -17,6 +17,8 @@ use crate::nest::Address;
 
 /// The most lanes of any level.
 pub(crate) const MAX_LANES: usize = 16;
+/// The most columns in a panel, at any level.
+pub(crate) const MAX_PANEL: usize = 64;
 /// Floats in a cache line.
 pub(crate) const LINE: usize = 16;
 

@@ -62,7 +62,14 @@ fn check(
     spec.prologue =
         has_prologue.then(|| Prologue::new(prologue[0].view.clone(), prologue[1].view.clone(), 0.0, 1.0));
     let inputs: Vec<_> = [&input, &weights].into_iter().chain(&prologue).chain(chain.inputs()).collect();
-    let kernel = spec.build(&case.machine);
+    let mut kernel = spec.build(&case.machine);
+    if kernel.as_ref().is_ok_and(|kernel| kernel.name().contains("winograd")) && case.one_in(3) {
+        let limit = kernel.unwrap().scratch_bytes() - 1;
+        kernel = spec.build(&case.machine.clone().with_scratch_limit(limit));
+        assert!(
+            kernel.as_ref().is_ok_and(|kernel| kernel.name() == "conv" || kernel.scratch_bytes() <= limit)
+        );
+    }
     let method = kernel.as_ref().unwrap().name();
     let output = case.run(kernel, &inputs, &chain.output, scale.as_deref());
 
@@ -76,7 +83,7 @@ fn check(
         true => (0..size[axis]).find(|&from| tap_place(&window, axis, from, tap) == pixel as isize),
         false => usize::try_from(tap_place(&window, axis, pixel, tap)).ok().filter(|&from| from < size[axis]),
     };
-    output.assert_is(&spec, if method == "conv winograd" { 5e-4 } else { 3e-5 }, |index| {
+    output.assert_is(&spec, if method.contains("winograd") { 5e-4 } else { 3e-5 }, |index| {
         let (group, column, mut sum) = (index[1] / columns, index[1] % columns, 0.0);
         for (down, across) in (0..taps[0] * taps[1]).map(|tap| (tap / taps[1], tap % taps[1])) {
             let (Some(y), Some(x)) = (source(0, index[2], down), source(1, index[3], across)) else {
@@ -101,6 +108,20 @@ fn convolutions_match_plain_loops() {
         let window = window(case);
         check(case, [groups.max(1), depth, columns], [height, width], window, false);
     });
+}
+
+#[test]
+fn winograd_matches_plain_loops() {
+    let methods = std::cell::RefCell::new(std::collections::BTreeSet::new());
+    for_cases(24, |case| {
+        let [depth, columns, height, width] =
+            case.pick(&[[16, 32, 22, 30], [40, 72, 12, 14], [16, 16, 6, 300]]);
+        let channels = [1, 15 + case.len(depth), 8 + case.len(columns)];
+        let size = [height, width].map(|most| case.rng.usize(most / 2..=most));
+        let window = Window::new([1, 1], [1, 1], [case.pick(&[1, 1, 0, 7]), case.pick(&[1, 1, 0, 2])]);
+        methods.borrow_mut().insert(check(case, channels, size, ([3, 3], window), true));
+    });
+    assert!(methods.take().is_superset(&["conv winograd 2x2", "conv winograd 4x4"].into()));
 }
 
 #[test]
