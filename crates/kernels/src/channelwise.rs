@@ -11,9 +11,8 @@ use crate::simd::{Local, Simd, vectorised};
 use crate::window::{IMAGE, Run, Strip, Strips};
 
 const WEIGHTS: usize = 2;
-const PIXELS: usize = 4;
-/// Channels whose sums are gathered before an epilogue is interpreted.
-const GATHERED_CHANNELS: usize = 96;
+/// The pixels and channels whose sums are gathered before an epilogue is interpreted.
+const GATHERED: [usize; 2] = [12, 128];
 
 /// How the taps of a window become one value.
 pub(crate) trait Combine: Send + Sync + 'static {
@@ -55,15 +54,11 @@ impl Combine for Maximum {
 struct Class {
     /// `right` is the offset of the tap's weights.
     taps: Vec<Segment>,
+    /// The same taps, as threes that are `spacing` floats apart and the rest.
+    triples: Vec<Segment>,
+    singles: Vec<Segment>,
+    spacing: Option<isize>,
     factor: f32,
-}
-
-/// Pixels by channels.
-struct Operands {
-    image: Matrix,
-    weights: *mut f32,
-    prefix: BoundPrefix,
-    to: Matrix,
 }
 
 pub(crate) struct Channelwise<C> {
@@ -95,7 +90,18 @@ impl<C: Combine> Channelwise<C> {
                 })
                 .collect();
             let divisor = if count_pads { down.padded_taps * across.padded_taps } else { taps.len() };
-            Class { taps, factor: 1.0 / divisor as f32 }
+            let gaps = || across.taps.windows(2).map(|pair| pair[1].offset - pair[0].offset);
+            let spacing = gaps().next().filter(|&first| C::WEIGHTED && gaps().all(|gap| gap == first));
+            let lines =
+                taps.chunks(across.taps.len().max(1)).map(|line| line.split_at(line.len() - line.len() % 3));
+            let (triples, singles): (Vec<_>, Vec<_>) = lines.unzip();
+            Class {
+                triples: triples.concat(),
+                singles: singles.concat(),
+                taps,
+                spacing,
+                factor: 1.0 / divisor as f32,
+            }
         };
         let classes = strips.classes().map(class).collect();
         let pixels: usize = (0..strips.blocks()).map(|block| strips.pixels(block)).sum();
@@ -106,71 +112,118 @@ impl<C: Combine> Channelwise<C> {
     }
 
     unsafe fn strip<V: Simd>(&self, strip: &Strip<'_>) {
-        let class = &self.classes[strip.class];
-        let (site, weights) =
-            (Site::new(&strip.first, strip.step, &self.channels), strip.first.floats(WEIGHTS));
-        for (pixel, count) in pieces(0..strip.pixels, PIXELS) {
-            let pixels = match count {
-                1 => Self::pixels::<V, 1>,
-                2 => Self::pixels::<V, 2>,
-                3 => Self::pixels::<V, 3>,
-                _ => Self::pixels::<V, PIXELS>,
-            };
-            pixels(self, class, site.from(pixel, 0), weights);
+        let (class, site) = (&self.classes[strip.class], Site::new(&strip.first, strip.step, &self.channels));
+        let slides = class.spacing == Some(strip.step.stride(IMAGE));
+        let (triples, taps) =
+            if slides { (&class.triples[..], &class.singles[..]) } else { (&[][..], &class.taps[..]) };
+        let operands = |site: Site<'_>, channel: usize, to: Matrix| Operands {
+            triples,
+            taps,
+            factor: class.factor,
+            image: site.matrix(IMAGE),
+            weights: strip.first.floats(WEIGHTS).at(channel),
+            prefix: self.finish.prefix.bind(site),
+            to,
+        };
+        let Some(rest) = &self.finish.rest else {
+            return operands(site, 0, site.matrix(OUTPUT)).block::<V, C>(strip.pixels, self.channels.len);
+        };
+        let mut gathered = Local::<{ GATHERED[0] * GATHERED[1] }>::new();
+        for (pixel, pixels) in pieces(0..strip.pixels, GATHERED[0]) {
+            for (channel, channels) in pieces(0..self.channels.len, GATHERED[1]) {
+                let (site, sums) = (site.from(pixel, channel), Matrix::dense(gathered.start(), channels));
+                operands(site, channel, sums).block::<V, C>(pixels, channels);
+                rest.run::<V>(site, sums, [pixels, channels]);
+            }
         }
     }
+}
 
-    /// Computes all the channels of `R` pixels.
-    unsafe fn pixels<V: Simd, const R: usize>(&self, class: &Class, site: Site<'_>, weights: *mut f32) {
+/// Pixels by channels.
+struct Operands<'a> {
+    triples: &'a [Segment],
+    taps: &'a [Segment],
+    factor: f32,
+    image: Matrix,
+    weights: *mut f32,
+    prefix: BoundPrefix,
+    to: Matrix,
+}
+
+impl Operands<'_> {
+    unsafe fn block<V: Simd, C: Combine>(&self, pixels: usize, channels: usize) {
+        let sixes = pixels - pixels % 6;
+        let pairs = pixels - pixels % 2;
+        self.rows::<V, C, 6>(0, sixes, channels);
+        self.rows::<V, C, 2>(sixes, pairs, channels);
+        self.rows::<V, C, 1>(pairs, pixels, channels);
+    }
+
+    /// Computes all the channels of some pixels, `R` at a time.
+    #[inline(always)]
+    unsafe fn rows<V: Simd, C: Combine, const R: usize>(&self, first: usize, end: usize, channels: usize) {
+        if first == end {
+            return;
+        }
         vectorised!(V, {
-            let mut gathered = Local::<{ PIXELS * GATHERED_CHANNELS }>::new();
-            let rest = self.finish.rest.as_ref();
-            for (first, count) in
-                pieces(0..self.channels.len, if rest.is_some() { GATHERED_CHANNELS } else { usize::MAX })
-            {
-                let (site, weights) = (site.from(0, first), weights.at(first));
-                let to =
-                    if rest.is_some() { Matrix::dense(gathered.start(), count) } else { site.matrix(OUTPUT) };
-                let (image, prefix) = (site.matrix(IMAGE), self.finish.prefix.bind(site));
-                let operands = Operands { image, weights, prefix, to };
-                let paired = count - count % (2 * V::LANES);
+            let paired = channels - channels % (2 * V::LANES);
+            for pixel in (first..end).step_by(R) {
                 for at in (0..paired).step_by(2 * V::LANES) {
-                    Self::tile::<V, R, 2>(class, &operands, at, V::LANES);
+                    self.tile::<V, C, R, 2>([pixel, at], V::LANES);
                 }
-                for (at, last) in pieces(paired..count, V::LANES) {
-                    Self::tile::<V, R, 1>(class, &operands, at, last);
-                }
-                if let Some(rest) = rest {
-                    rest.run::<V>(site, to, [R, count]);
+                for (at, count) in pieces(paired..channels, V::LANES) {
+                    self.tile::<V, C, R, 1>([pixel, at], count);
                 }
             }
         });
     }
 
-    /// Computes `R` pixels by `N` vectors of `count` channels each, from channel `at`.
+    /// Computes `R` pixels by `N` vectors of `count` channels each.
     #[inline(always)]
-    unsafe fn tile<V: Simd, const R: usize, const N: usize>(
-        class: &Class,
-        operands: &Operands,
-        at: usize,
+    unsafe fn tile<V: Simd, C: Combine, const R: usize, const N: usize>(
+        &self,
+        [top, at]: [usize; 2],
         count: usize,
     ) {
-        let Operands { image, weights, prefix, to } = operands;
+        let (image, weights) = (self.image.in_row(top, at), self.weights.at(at));
+        let read = |tap: &Segment, pixel: usize, vector: usize| {
+            image.wrapping_offset(tap.left).step(pixel, self.image.row).at(vector * V::LANES)
+        };
         let mut tile = [[V::splat(C::START); N]; R];
-        for tap in &class.taps {
+        if C::WEIGHTED {
+            // Three taps in a row share their inputs with the neighbouring pixels, so each is loaded once.
+            for triple in self.triples.as_chunks::<3>().0 {
+                for vector in 0..N {
+                    let [a, b, c] = triple.map(|tap| weights.at(tap.right + vector * V::LANES));
+                    let three = [V::load(a), V::load(b), V::load(c)];
+                    for place in 0..R + 2 {
+                        let input = V::load_up_to(read(&triple[0], place, vector), count);
+                        for tap in 0..3 {
+                            if let Some(row) = tile.get_mut(place.wrapping_sub(tap)) {
+                                row[vector] = C::combine(row[vector], input, three[tap]);
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        for tap in self.taps {
+            let mut tap_weights = [V::zero(); N];
+            for vector in 0..if C::WEIGHTED { N } else { 0 } {
+                tap_weights[vector] = V::load(weights.at(tap.right + vector * V::LANES));
+            }
             for_tile!(tile, |value, pixel, vector| {
-                let at = at + vector * V::LANES;
-                let weight = if C::WEIGHTED { V::load(weights.at(tap.right + at)) } else { V::zero() };
-                let input = V::load_up_to(image.in_row(pixel, at).wrapping_offset(tap.left), count);
-                *value = C::combine(*value, input, weight);
+                *value =
+                    C::combine(*value, V::load_up_to(read(tap, pixel, vector), count), tap_weights[vector]);
             });
         }
         if C::DIVIDES {
-            for_tile!(tile, |value, _pixel, _vector| *value = value.mul(V::splat(class.factor)));
+            for_tile!(tile, |value, _pixel, _vector| *value = value.mul(V::splat(self.factor)));
         }
-        prefix.apply(&mut tile, [0, at], count);
+        self.prefix.apply(&mut tile, [top, at], count);
+        let to = self.to;
         for_tile!(tile, |value, pixel, vector| value
-            .store_up_to(to.in_row(pixel, at + vector * V::LANES), count));
+            .store_up_to(to.in_row(top + pixel, at + vector * V::LANES), count));
     }
 }
 

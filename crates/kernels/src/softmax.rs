@@ -1,10 +1,11 @@
 //! Softmax and its logarithm.
 
 use crate::error::Result;
-use crate::nest::{Address, Cursor, OUTPUT};
+use crate::nest::{Address, Cursor, OUTPUT, pieces};
 use crate::rows::{self, RowKernel, fold_vectors};
+use crate::simd::group::{GROUP, Group};
 use crate::simd::math::Math;
-use crate::simd::{Simd, for_vectors};
+use crate::simd::{Lanewise, Simd, for_vectors};
 use crate::{Kernel, Machine, View};
 
 /// Softmax over the last axis, which must be contiguous. The input may be the output.
@@ -46,13 +47,21 @@ impl RowKernel for Row {
     unsafe fn row<V: Simd>(&self, at: &Cursor, len: usize) {
         let (from, to) = (at.floats(1), at.floats(OUTPUT));
         let largest = V::splat(largest::<V>(from, len));
-        let sum = fold_vectors!(V, len, V::zero(), V::add, |sum, at, count| {
+        let (grouped, mut sum) = (len - len % (GROUP * V::LANES), V::zero());
+        for at in (0..grouped).step_by(GROUP * V::LANES) {
+            let powers = Group::load(from.at(at), V::LANES).sub(Group([largest; GROUP])).exp();
+            if !self.log {
+                powers.store(to.at(at), V::LANES);
+            }
+            sum = sum.add(powers.total());
+        }
+        for (at, count) in pieces(grouped..len, V::LANES) {
             let power = V::load_up_to(from.at(at), count).sub(largest).exp();
             if !self.log {
                 power.store_up_to(to.at(at), count);
             }
-            sum.add(power.first_or(count, V::zero()))
-        });
+            sum = sum.add(power.first_or(count, V::zero()));
+        }
         let sum = V::splat(sum.sum());
         if self.log {
             let log = sum.log();

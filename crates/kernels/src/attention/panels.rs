@@ -9,11 +9,15 @@ use super::{KEYS, QUERIES, Shape, VALUES};
 use crate::Machine;
 use crate::gemm::{Lookahead, Product, TILE_ROWS};
 use crate::kernel::Tasks;
-use crate::matrix::{Matrix, Site, copy_matrix, copy_padded, zero_padding};
+use crate::matrix::{Matrix, Site, copy_matrix, copy_padded};
 use crate::nest::{Address, Cursor, Cut, OUTPUT, volume};
 use crate::rows::fold_vectors;
+use crate::simd::group::{GROUP, Group};
 use crate::simd::math::Math;
-use crate::simd::{MAX_PANEL, Simd, vectorised};
+use crate::simd::{Lanewise, MAX_PANEL, Simd, vectorised};
+
+/// Blocks of keys are cut where both register tiles and the transposes of a mask end.
+const KEY_UNIT: usize = 4 * TILE_ROWS;
 
 pub(super) struct Panels {
     shape: Shape,
@@ -80,7 +84,15 @@ impl Queries {
                     });
                 let shrink = V::load(max).sub(new_max).exp_of_negative();
                 let mut new_sum = V::load(sum).mul(shrink);
-                for key in 0..keys.len() {
+                let (grouped, stride) = (keys.len() - keys.len() % GROUP, scores.row as usize);
+                for key in (0..grouped).step_by(GROUP) {
+                    let weights = Group::load(scores.in_row(key, lane), stride)
+                        .sub(Group([new_max; GROUP]))
+                        .exp_of_negative();
+                    weights.store(scores.in_row(key, lane), stride);
+                    new_sum = new_sum.add(weights.total());
+                }
+                for key in grouped..keys.len() {
                     let weight = V::load(scores.in_row(key, lane)).sub(new_max).exp_of_negative();
                     weight.store(scores.in_row(key, lane));
                     new_sum = new_sum.add(weight);
@@ -112,8 +124,8 @@ impl Queries {
 impl Panels {
     pub(super) fn new(shape: Shape, machine: &Machine) -> Self {
         let panel = machine.level.panel();
-        let block = Cut::at_most(shape.keys.len, TILE_ROWS, (2112 / panel).max(66)).longest();
-        Self { shape, panel, block: block.next_multiple_of(TILE_ROWS) }
+        let block = Cut::at_most(shape.keys.len, KEY_UNIT, (2304 / panel).max(72)).longest();
+        Self { shape, panel, block: block.next_multiple_of(KEY_UNIT) }
     }
 
     fn panels(&self) -> usize {
@@ -146,16 +158,21 @@ impl Tasks for Panels {
         copy_padded::<V>(shape.matrix(&head, QUERIES).from(first, 0).transposed(), q, [depth, count]);
         let mut queries = Queries::new(shape, first..first + count);
         let seen = queries.seen_by_any.clone();
-        let blocks = Cut::at_most(seen.len(), TILE_ROWS, self.block);
+        let blocks = Cut::at_most(seen.len(), KEY_UNIT, self.block);
         for block in 0..blocks.parts {
             let (key, keys) = (seen.start + blocks.part(block).start, blocks.part(block).len());
             let mut at = head.along(&shape.queries, first).along(&shape.keys, key);
             at.0[OUTPUT] = scores.start.cast();
-            zero_padding::<V>(scores, [keys, count]);
-            // Without masks to read past the end of, the padding can be computed along with the rest.
-            let size = [keys, if shape.scores.reads_inputs() { count } else { width }];
+
             let product = Product::new(shape.matrix(&head, KEYS).from(key, 0), q.start, depth);
-            product.finish::<V>(size, &shape.scores, Site::new(&at, &key_axis, &shape.queries), ahead);
+            let site = Site::new(&at, &key_axis, &shape.queries);
+            if shape.scores.reads_inputs() {
+                product.sum::<V>([keys, width], scores, false, ahead);
+                shape.scores.run::<V>(scores, site, [keys, count]);
+            } else {
+                // With no mask to read past the end of, the padding is computed along with the rest.
+                product.finish::<V>([keys, width], &shape.scores, site, ahead);
+            }
 
             queries.weigh::<V>(scores, key..key + keys, values, if block > 0 { value_width } else { 0 });
             let product =

@@ -9,17 +9,18 @@ mod tile;
 pub(crate) mod vector;
 
 pub(crate) use split::{Size, Split};
-use tile::{Sink, of_size, tiles};
+use tile::{Tiles, next_height};
 
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Address, OUTPUT, pieces};
 use crate::program::{BoundPrefix, Finish};
-use crate::simd::{LINE, Local, Simd, vectorised};
+use crate::simd::{LINE, Local, MAX_PANEL, Simd};
 
 /// Rows in a tile.
 pub(crate) const TILE_ROWS: usize = 6;
-/// Columns whose sums are gathered before an epilogue is interpreted: a whole number of panels at any level.
-const GATHERED_COLUMNS: usize = 64;
+/// The block of sums that is gathered before an epilogue is interpreted: whole tiles at any level.
+const GATHERED_ROWS: usize = 4 * TILE_ROWS;
+const GATHERED_COLUMNS: usize = MAX_PANEL;
 
 /// A stretch of the depth: for a convolution, one tap or one row of taps.
 #[derive(Clone, Copy, Debug)]
@@ -63,20 +64,14 @@ impl Lookahead {
     }
 }
 
-/// The heights of the tiles that cover some rows. A last tile of under four rows would stall on its own
-/// results, so it borrows from the ones before it.
+/// The first row and the height of each tile that covers some rows.
 #[inline(always)]
 pub(crate) fn tile_rows(rows: usize) -> impl Iterator<Item = (usize, usize)> {
     let mut row = 0;
     std::iter::from_fn(move || {
-        let height = match rows - row {
-            0 => return None,
-            7 | 8 => 4,
-            9 | 10 | 13 | 14 => 5,
-            left => left.min(TILE_ROWS),
-        };
+        let height = next_height(rows - row);
         row += height;
-        Some((row - height, height))
+        (height > 0).then_some((row - height, height))
     })
 }
 
@@ -114,32 +109,69 @@ impl Product<'_> {
         site: Site<'_>,
         ahead: &mut Lookahead,
     ) {
+        /// Few enough that a narrow last panel finds their input still in the cache.
+        const ROWS_AT_ONCE: usize = 8 * TILE_ROWS;
         let [rows, columns] = size;
-        let direct = if finish.rest.is_none() { columns - columns % V::LANES } else { 0 };
         // A panel with a partial vector goes through memory whole.
-        let direct = if direct == columns { direct } else { direct - direct % V::PANEL };
-        vectorised!(V, {
-            let mut gathered = Local::<{ TILE_ROWS * GATHERED_COLUMNS }>::new();
-            let (prefix, output) = (&finish.prefix.bind(site), site.matrix(OUTPUT));
-            for (row, height) in tile_rows(rows) {
-                let left = self.left.at(row, 0);
-                let sink = Sink { to: output.from(row, 0), resume: false, prefix, row };
-                tiles::<V>(self, left, self.panels, [height, direct], &sink, ahead);
-                for (column, width) in pieces(direct..columns, GATHERED_COLUMNS) {
-                    let (site, size) = (site.from(row, column), [height, width]);
-                    let sums = Matrix::dense(gathered.start(), width.next_multiple_of(V::LANES));
-                    let rest = finish.rest.as_ref().filter(|_| width.is_multiple_of(V::LANES));
-                    let prefix =
-                        if rest.is_some() { finish.prefix.bind(site) } else { BoundPrefix::default() };
-                    let sink = Sink { to: sums, resume: false, prefix: &prefix, row: 0 };
-                    tiles::<V>(self, left, self.panels.at(column * self.depth), size, &sink, ahead);
-                    match rest {
-                        Some(rest) => rest.run::<V>(site, sums, size),
-                        None => finish.run::<V>(sums, site, size),
-                    }
+        let direct = if columns.is_multiple_of(V::LANES) { columns } else { columns - columns % V::PANEL };
+        let direct = if finish.rest.is_none() { direct } else { 0 };
+        let tiles = Tiles {
+            product: self,
+            to: site.matrix(OUTPUT),
+            resume: false,
+            prefix: &finish.prefix.bind(site),
+        };
+        let mut row = 0;
+        while row < rows {
+            let count = if rows - row < 2 * ROWS_AT_ONCE { rows - row } else { ROWS_AT_ONCE };
+            tiles.block::<V>(row, count, direct, ahead);
+            if direct < columns {
+                let rest = Self {
+                    left: self.left.from(row, 0),
+                    panels: self.panels.at(direct * self.depth),
+                    ..*self
+                };
+                rest.finish_in_memory::<V>([count, columns - direct], finish, site.from(row, direct), ahead);
+            }
+            row += count;
+        }
+    }
+
+    /// Like [`finish`](Self::finish), for any epilogue and any width.
+    unsafe fn finish_in_memory<V: Simd>(
+        &self,
+        [rows, columns]: [usize; 2],
+        finish: &Finish,
+        site: Site<'_>,
+        ahead: &mut Lookahead,
+    ) {
+        let mut gathered = Local::<{ GATHERED_ROWS * GATHERED_COLUMNS }>::new();
+        let mut row = 0;
+        while row < rows {
+            let height = if rows - row <= GATHERED_ROWS {
+                rows - row
+            } else {
+                GATHERED_ROWS.min((rows - row) / 2 / TILE_ROWS * TILE_ROWS)
+            };
+            for (column, width) in pieces(0..columns, GATHERED_COLUMNS) {
+                let (site, size) = (site.from(row, column), [height, width]);
+                let product = &Self {
+                    left: self.left.from(row, 0),
+                    panels: self.panels.at(column * self.depth),
+                    ..*self
+                };
+                let sums = Matrix::dense(gathered.start(), width.next_multiple_of(V::LANES));
+                if let Some(rest) = finish.rest.as_ref().filter(|_| width.is_multiple_of(V::LANES)) {
+                    let tiles = Tiles { product, to: sums, resume: false, prefix: &finish.prefix.bind(site) };
+                    tiles.block::<V>(0, height, width, ahead);
+                    rest.run::<V>(site, sums, size);
+                } else {
+                    product.sum::<V>(size, sums, false, ahead);
+                    finish.run::<V>(sums, site, size);
                 }
             }
-        });
+            row += height;
+        }
     }
 
     /// Multiplies into `sums`, or adds to them if `resume` is set.
@@ -153,11 +185,8 @@ impl Product<'_> {
         resume: bool,
         ahead: &mut Lookahead,
     ) {
-        let prefix = &BoundPrefix::default();
-        for (row, height) in tile_rows(size[0]) {
-            let sink = Sink { to: sums.from(row, 0), resume, prefix, row };
-            tiles::<V>(self, self.left.at(row, 0), self.panels, [height, size[1]], &sink, ahead);
-        }
+        Tiles { product: self, to: sums, resume, prefix: &BoundPrefix::default() }
+            .block::<V>(0, size[0], size[1], ahead);
     }
 
     /// Computes `count` products of one panel each, all of the same size, side by side into `sums`.
@@ -171,17 +200,7 @@ impl Product<'_> {
         sums: Matrix,
         ahead: &mut Lookahead,
     ) {
-        let prefix = &BoundPrefix::default();
-        for (row, height) in tile_rows(size[0]) {
-            let sink = Sink { to: sums.from(row, 0), resume: false, prefix, row };
-            of_size::<V>(height, size[1] / V::LANES)(
-                self,
-                self.left.at(row, 0),
-                self.panels,
-                [0, count],
-                &sink,
-                ahead,
-            );
-        }
+        let tiles = Tiles { product: self, to: sums, resume: false, prefix: &BoundPrefix::default() };
+        tiles.panels::<V>([0, size[0]], size[1] / V::LANES, [0, count], ahead);
     }
 }

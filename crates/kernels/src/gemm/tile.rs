@@ -1,58 +1,92 @@
 //! The innermost loop of every matrix product.
 
-use super::{Lookahead, Product};
+use super::{Lookahead, Product, TILE_ROWS};
 use crate::matrix::Matrix;
 use crate::nest::Address;
 use crate::program::{BoundPrefix, for_tile};
 use crate::simd::{Simd, vectorised};
 
-/// Where a row of tiles goes.
-pub(super) struct Sink<'a> {
+/// A product, and where its tiles go.
+pub(super) struct Tiles<'a> {
+    pub(super) product: &'a Product<'a>,
     /// Has contiguous rows, which are written in whole vectors.
     pub(super) to: Matrix,
     /// Whether the sums start from what is there.
     pub(super) resume: bool,
     pub(super) prefix: &'a BoundPrefix,
-    /// The row of the prefix's operands that goes with the first of `to`.
-    pub(super) row: usize,
 }
 
-/// Computes a row of tiles, from the row at `left` and the panel at `right`.
-///
-/// # Safety
-/// The matrices and the sink are valid for `size`, with the columns rounded up to whole vectors.
+/// The height of the next tile. One of under four rows would stall on its own results, so the last few
+/// rows are shared out more evenly.
 #[inline(always)]
-pub(super) unsafe fn tiles<V: Simd>(
-    product: &Product<'_>,
-    left: *mut f32,
-    right: *mut f32,
-    [rows, columns]: [usize; 2],
-    sink: &Sink<'_>,
-    ahead: &mut Lookahead,
-) {
-    let vectors = columns.div_ceil(V::LANES);
-    let (whole, rest) = (vectors / V::TILE_VECTORS, vectors % V::TILE_VECTORS);
-    if whole > 0 {
-        of_size::<V>(rows, V::TILE_VECTORS)(product, left, right, [0, whole], sink, ahead);
-    }
-    if rest > 0 {
-        of_size::<V>(rows, rest)(product, left, right, [whole * V::PANEL, 1], sink, ahead);
+pub(crate) fn next_height(rows_left: usize) -> usize {
+    match rows_left {
+        7 | 8 => 4,
+        9 | 10 | 13 | 14 => 5,
+        _ => rows_left.min(TILE_ROWS),
     }
 }
 
-type Tiles = unsafe fn(&Product<'_>, *mut f32, *mut f32, [usize; 2], &Sink<'_>, &mut Lookahead);
+/// Takes the first row, the tiles down, the first column and the tiles across. They are separate numbers
+/// because arrays would go through memory, and wait there for the stores of the last tile.
+type Grid = unsafe fn(&Tiles<'_>, usize, usize, usize, usize, &mut Lookahead);
 
-#[inline(always)]
-pub(super) fn of_size<V: Simd>(rows: usize, vectors: usize) -> Tiles {
+impl Tiles<'_> {
+    /// Computes `rows` rows from `row` on, by the first `columns` columns.
+    ///
+    /// # Safety
+    /// All the matrices are valid for those, with the columns rounded up to whole vectors.
     #[inline(always)]
-    fn of_width<V: Simd, const C: usize>(rows: usize) -> Tiles {
+    pub(super) unsafe fn block<V: Simd>(
+        &self,
+        row: usize,
+        rows: usize,
+        columns: usize,
+        ahead: &mut Lookahead,
+    ) {
+        let vectors = columns.div_ceil(V::LANES);
+        let (whole, rest) = (vectors / V::TILE_VECTORS, vectors % V::TILE_VECTORS);
+        if whole > 0 {
+            self.panels::<V>([row, row + rows], V::TILE_VECTORS, [0, whole], ahead);
+        }
+        if rest > 0 {
+            self.panels::<V>([row, row + rows], rest, [whole * V::PANEL, 1], ahead);
+        }
+    }
+
+    /// Computes a range of rows by `panels` panels of `vectors` vectors each, from `column` on.
+    ///
+    /// # Safety
+    /// As for [`block`](Self::block).
+    #[inline(always)]
+    pub(super) unsafe fn panels<V: Simd>(
+        &self,
+        [mut row, end]: [usize; 2],
+        vectors: usize,
+        [column, panels]: [usize; 2],
+        ahead: &mut Lookahead,
+    ) {
+        while row < end {
+            let left = end - row;
+            let height = next_height(left);
+            let down = if left.is_multiple_of(TILE_ROWS) { left } else { left.saturating_sub(9) } / TILE_ROWS;
+            grid_of::<V>(height, vectors)(self, row, down.max(1), column, panels, ahead);
+            row += height * down.max(1);
+        }
+    }
+}
+
+#[inline(always)]
+fn grid_of<V: Simd>(rows: usize, vectors: usize) -> Grid {
+    #[inline(always)]
+    fn of_width<V: Simd, const C: usize>(rows: usize) -> Grid {
         match rows {
-            1 => run::<V, 1, C>,
-            2 => run::<V, 2, C>,
-            3 => run::<V, 3, C>,
-            4 => run::<V, 4, C>,
-            5 => run::<V, 5, C>,
-            _ => run::<V, 6, C>,
+            1 => grid::<V, 1, C>,
+            2 => grid::<V, 2, C>,
+            3 => grid::<V, 3, C>,
+            4 => grid::<V, 4, C>,
+            5 => grid::<V, 5, C>,
+            _ => grid::<V, 6, C>,
         }
     }
     // The constant test keeps wide tiles from being compiled for levels that have no room for them.
@@ -66,65 +100,77 @@ pub(super) fn of_size<V: Simd>(rows: usize, vectors: usize) -> Tiles {
     if vectors == 1 { of_width::<V, 1>(rows) } else { of_width::<V, 2>(rows) }
 }
 
-/// Computes tiles of `R` rows by `C` vectors for some panels, from a column on.
-unsafe fn run<V: Simd, const R: usize, const C: usize>(
-    product: &Product<'_>,
-    left: *mut f32,
-    right: *mut f32,
-    [first_column, panels]: [usize; 2],
-    sink: &Sink<'_>,
+/// Computes a grid of tiles of `R` rows by `C` vectors.
+unsafe fn grid<V: Simd, const R: usize, const C: usize>(
+    tiles: &Tiles<'_>,
+    first_row: usize,
+    down: usize,
+    first_column: usize,
+    across: usize,
     ahead: &mut Lookahead,
 ) {
     vectorised!(V, {
-        let (width, step) = (C * V::LANES, product.left.column);
-        let fours = if step == 1 { product.segment_len / 4 } else { 0 };
-        let mut rows = [left; R];
-        for (row, start) in rows.iter_mut().enumerate() {
-            *start = left.step(row, product.left.row);
-        }
-        // If the compiler knew how the rows are spaced, it would find each from the last, in one long chain.
-        let rows = std::hint::black_box(rows);
+        let Tiles { product, to, resume, prefix } = tiles;
         let mut lookahead = *ahead;
-        for index in 0..panels {
-            let (column, first) = (first_column + index * width, (index * product.panel_step) as isize);
-            let panel = right.at(column * product.depth);
-            let mut tile = [[V::zero(); C]; R];
-            if sink.resume {
-                for_tile!(tile, |sum, row, vector| *sum =
-                    V::load(sink.to.in_row(row, column + vector * V::LANES)));
+        for top in (0..down).map(|index| first_row + index * R) {
+            let mut rows = [product.left.start; R];
+            for row in 0..R {
+                // If the compiler knew how the rows are spaced, it would find each from the last, in one long chain.
+                rows[row] = std::hint::black_box(product.left.in_row(top + row, 0));
             }
-            if product.segment_len == 1 {
-                for segment in product.segments {
-                    add_outer_product(
-                        &mut tile,
-                        &rows,
-                        first + segment.left,
-                        panel.at(segment.right * width),
-                    );
+            for index in 0..across {
+                let column = first_column + index * C * V::LANES;
+                let mut tile = [[V::zero(); C]; R];
+                if *resume {
+                    for_tile!(tile, |sum, row, vector| *sum =
+                        V::load(to.in_row(top + row, column + vector * V::LANES)));
                 }
-            } else {
-                for segment in product.segments {
-                    let (mut at, mut weights) = (first + segment.left, panel.at(segment.right * width));
-                    for _ in 0..fours {
-                        V::prefetch_far(lookahead.next.cast());
-                        lookahead.next = lookahead.next.at(lookahead.step);
-                        for _ in 0..4 {
-                            add_outer_product(&mut tile, &rows, at, weights);
-                            (at, weights) = (at + 1, weights.at(width));
-                        }
-                    }
-                    for _ in 4 * fours..product.segment_len {
-                        add_outer_product(&mut tile, &rows, at, weights);
-                        (at, weights) = (at + step, weights.at(width));
-                    }
-                }
+                let (first, panel) =
+                    ((index * product.panel_step) as isize, product.panels.at(column * product.depth));
+                add_segments(&mut tile, product, &rows, first, panel, &mut lookahead);
+                prefix.apply(&mut tile, [top, column], V::LANES);
+                let to = *to;
+                for_tile!(tile, |sum, row, vector| sum
+                    .store(to.in_row(top + row, column + vector * V::LANES)));
             }
-            sink.prefix.apply(&mut tile, [sink.row, column], V::LANES);
-            let to = sink.to;
-            for_tile!(tile, |sum, row, vector| sum.store(to.in_row(row, column + vector * V::LANES)));
         }
         *ahead = lookahead;
     });
+}
+
+/// `first` is where the segments' offsets in the rows count from.
+#[inline(always)]
+unsafe fn add_segments<V: Simd, const R: usize, const C: usize>(
+    tile: &mut [[V; C]; R],
+    product: &Product<'_>,
+    rows: &[*mut f32; R],
+    first: isize,
+    panel: *mut f32,
+    ahead: &mut Lookahead,
+) {
+    let (width, step, len) = (C * V::LANES, product.left.column, product.segment_len);
+    if len == 1 {
+        for segment in product.segments {
+            add_outer_product(tile, rows, first + segment.left, panel.at(segment.right * width));
+        }
+        return;
+    }
+    let fours = if step == 1 { len / 4 } else { 0 };
+    for segment in product.segments {
+        let (mut at, mut weights) = (first + segment.left, panel.at(segment.right * width));
+        for _ in 0..fours {
+            V::prefetch_far(ahead.next.cast());
+            ahead.next = ahead.next.at(ahead.step);
+            for _ in 0..4 {
+                add_outer_product(tile, rows, at, weights);
+                (at, weights) = (at + 1, weights.at(width));
+            }
+        }
+        for _ in 4 * fours..len {
+            add_outer_product(tile, rows, at, weights);
+            (at, weights) = (at + step, weights.at(width));
+        }
+    }
 }
 
 #[inline(always)]
@@ -135,8 +181,8 @@ unsafe fn add_outer_product<V: Simd, const R: usize, const C: usize>(
     weights: *mut f32,
 ) {
     let mut right = [V::zero(); C];
-    for (vector, value) in right.iter_mut().enumerate() {
-        *value = V::load(weights.at(vector * V::LANES));
+    for vector in 0..C {
+        right[vector] = V::load(weights.at(vector * V::LANES));
     }
     for row in 0..R {
         let left = V::broadcast(rows[row].wrapping_offset(at));

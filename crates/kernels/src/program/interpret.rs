@@ -4,6 +4,7 @@ use super::compile::{Action, Code, Source};
 use super::{Binary, Function, Program, Unary};
 use crate::matrix::{Matrix, Site, convert_matrix, copy_matrix, copy_padded, zero_padding};
 use crate::nest::{Address, OUTPUT, pieces};
+use crate::simd::group::{GROUP, group};
 use crate::simd::math::Math;
 use crate::simd::{Local, Simd, vectorised};
 
@@ -124,18 +125,29 @@ unsafe fn apply<V: Simd>(function: Function, operands: [Stream; 3], to: *mut f32
             }
         }};
     }
+    macro_rules! each_group {
+        ($function:ident) => {{
+            let (from, grouped) = (operands[0], len - len % (GROUP * V::LANES));
+            for at in (0..grouped).step_by(GROUP * V::LANES) {
+                group!(|i| from.load::<V>(at + i * V::LANES)).$function().store(to.at(at), V::LANES);
+            }
+            for at in (grouped..len).step_by(V::LANES) {
+                from.load::<V>(at).$function().store(to.at(at));
+            }
+        }};
+    }
     match function {
         Function::Unary(Unary::Neg) => each!(|x| x.neg()),
         Function::Unary(Unary::Abs) => each!(|x| x.abs()),
         Function::Unary(Unary::Sqrt) => each!(|x| x.sqrt()),
         Function::Unary(Unary::Reciprocal) => each!(|x| one.div(x)),
-        Function::Unary(Unary::Exp) => each!(|x| x.exp()),
-        Function::Unary(Unary::Log) => each!(|x| x.log()),
-        Function::Unary(Unary::Tanh) => each!(|x| x.tanh()),
-        Function::Unary(Unary::Sigmoid) => each!(|x| x.sigmoid()),
-        Function::Unary(Unary::Erf) => each!(|x| x.erf()),
-        Function::Unary(Unary::Gelu) => each!(|x| x.gelu()),
-        Function::Unary(Unary::GeluTanh) => each!(|x| x.gelu_tanh()),
+        Function::Unary(Unary::Exp) => each_group!(exp),
+        Function::Unary(Unary::Log) => each_group!(log),
+        Function::Unary(Unary::Tanh) => each_group!(tanh),
+        Function::Unary(Unary::Sigmoid) => each_group!(sigmoid),
+        Function::Unary(Unary::Erf) => each_group!(erf),
+        Function::Unary(Unary::Gelu) => each_group!(gelu),
+        Function::Unary(Unary::GeluTanh) => each_group!(gelu_tanh),
         Function::Unary(Unary::Floor) => each!(|x| x.floor()),
         Function::Unary(Unary::Ceil) => each!(|x| x.neg().floor().neg()),
         Function::Unary(Unary::IsNan) => each!(|x| V::select(x.eq(x), zero, one)),

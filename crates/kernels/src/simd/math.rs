@@ -2,15 +2,15 @@
 
 use std::f32::consts::LOG2_E;
 
-use super::Simd;
+use super::Lanewise;
 
 /// Adding this rounds a float to an integer, and leaves that integer's biased exponent in the low bits.
 const ROUND_TO_EXPONENT: f32 = (3 << 22) as f32 + 127.0;
 /// ln 2 in two parts. The first is so short that its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 
-/// Functions that are built from the instructions of [`Simd`].
-pub(crate) trait Math: Simd {
+/// Functions that are built from the instructions of [`Lanewise`].
+pub(crate) trait Math: Lanewise {
     #[inline(always)]
     fn neg(self) -> Self {
         self.xor(Self::splat(-0.0))
@@ -37,12 +37,6 @@ pub(crate) trait Math: Simd {
     #[inline(always)]
     fn minimum(self, other: Self) -> Self {
         Self::select(self.eq(self), self.min(other), self)
-    }
-
-    /// The largest lane, which may or may not be a NaN if there is one.
-    #[inline(always)]
-    fn largest(self) -> f32 {
-        self.lanes()[..Self::LANES].iter().fold(f32::NEG_INFINITY, |a, &b| if a > b { a } else { b })
     }
 
     #[inline(always)]
@@ -188,4 +182,4 @@ pub(crate) trait Math: Simd {
     }
 }
 
-impl<V: Simd> Math for V {}
+impl<V: Lanewise> Math for V {}

@@ -4,6 +4,7 @@
 //! arithmetic can be safe to call. Its methods compile to single instructions only inside
 //! [`Simd::enter`], so everything between the two is `#[inline(always)]`, closures included.
 
+pub(crate) mod group;
 pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
@@ -22,17 +23,9 @@ pub(crate) const MAX_PANEL: usize = 64;
 /// Floats in a cache line.
 pub(crate) const LINE: usize = 16;
 
-/// A vector of `f32`. Pointers need no alignment, and must be valid for the lanes that are moved.
-pub(crate) trait Simd: Copy + 'static {
-    const LANES: usize;
-    /// Vectors across a register tile: as many as leave room for six rows.
-    const TILE_VECTORS: usize;
-    /// Columns in a panel of packed weights.
-    const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
+/// Arithmetic on each lane of one or more vectors of `f32`.
+pub(crate) trait Lanewise: Copy + 'static {
     type Mask: Copy;
-
-    /// Calls `body` in a function of its own that is compiled for this level.
-    fn enter<R>(body: impl FnOnce() -> R) -> R;
 
     fn splat(value: f32) -> Self;
     fn add(self, other: Self) -> Self;
@@ -57,6 +50,24 @@ pub(crate) trait Simd: Copy + 'static {
     fn le(self, other: Self) -> Self::Mask;
     fn eq(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(0.0)
+    }
+}
+
+/// A vector of `f32`. Pointers need no alignment, and must be valid for the lanes that are moved.
+pub(crate) trait Simd: Lanewise {
+    const LANES: usize;
+    /// Vectors across a register tile: as many as leave room for six rows.
+    const TILE_VECTORS: usize;
+    /// Columns in a panel of packed weights.
+    const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
+
+    /// Calls `body` in a function of its own that is compiled for this level.
+    fn enter<R>(body: impl FnOnce() -> R) -> R;
+
     /// The sum of the lanes.
     fn sum(self) -> f32;
 
@@ -67,11 +78,6 @@ pub(crate) trait Simd: Copy + 'static {
     /// Like `prefetch`, into the second-level cache.
     #[inline(always)]
     fn prefetch_far(_address: *mut f32) {}
-
-    #[inline(always)]
-    fn zero() -> Self {
-        Self::splat(0.0)
-    }
 
     #[inline(always)]
     unsafe fn load(from: *mut f32) -> Self {
@@ -131,6 +137,12 @@ pub(crate) trait Simd: Copy + 'static {
         // SAFETY: no vector has more than `MAX_LANES` lanes.
         unsafe { self.store(lanes.as_mut_ptr()) };
         lanes
+    }
+
+    /// The largest lane, which may or may not be a NaN if there is one.
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        self.lanes()[..Self::LANES].iter().fold(f32::NEG_INFINITY, |a, &b| if a > b { a } else { b })
     }
 
     /// `first`, `first + 1`, and so on.

@@ -2,7 +2,7 @@
 
 use std::arch::aarch64::*;
 
-use super::{Simd, intrinsics};
+use super::{Lanewise, Simd, intrinsics};
 use crate::nest::Address;
 
 #[derive(Clone, Copy)]
@@ -16,15 +16,8 @@ impl Neon {
     }
 }
 
-impl Simd for Neon {
-    const LANES: usize = 4;
-    const TILE_VECTORS: usize = 4;
+impl Lanewise for Neon {
     type Mask = uint32x4_t;
-
-    #[inline(never)]
-    fn enter<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
 
     intrinsics! {
         fn splat(value: f32) -> Self = Self(vdupq_n_f32(value));
@@ -45,6 +38,19 @@ impl Simd for Neon {
         fn le(self, other: Self) -> uint32x4_t = vcleq_f32(self.0, other.0);
         fn eq(self, other: Self) -> uint32x4_t = vceqq_f32(self.0, other.0);
         fn select(mask: uint32x4_t, yes: Self, no: Self) -> Self = Self(vbslq_f32(mask, yes.0, no.0));
+    }
+}
+
+impl Simd for Neon {
+    const LANES: usize = 4;
+    const TILE_VECTORS: usize = 4;
+
+    #[inline(never)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    intrinsics! {
         fn sum(self) -> f32 = vaddvq_f32(self.0);
     }
 

@@ -1,6 +1,6 @@
 //! Vectors as plain arrays, which the compiler maps onto whatever the target has.
 
-use super::Simd;
+use super::{Lanewise, Simd};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -37,15 +37,8 @@ macro_rules! inlined {
     )*};
 }
 
-impl<const N: usize, const T: usize> Simd for Portable<N, T> {
-    const LANES: usize = N;
-    const TILE_VECTORS: usize = T;
+impl<const N: usize, const T: usize> Lanewise for Portable<N, T> {
     type Mask = Self;
-
-    #[inline(never)]
-    fn enter<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
 
     inlined! {
         fn splat(value: f32) -> Self = Self([value; N]);
@@ -66,6 +59,19 @@ impl<const N: usize, const T: usize> Simd for Portable<N, T> {
         fn le(self, other: Self) -> Self = self.compare(other, |a, b| a <= b);
         fn eq(self, other: Self) -> Self = self.compare(other, |a, b| a == b);
         fn select(mask: Self, yes: Self, no: Self) -> Self = yes.xor(no).and(mask).xor(no);
+    }
+}
+
+impl<const N: usize, const T: usize> Simd for Portable<N, T> {
+    const LANES: usize = N;
+    const TILE_VECTORS: usize = T;
+
+    #[inline(never)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    inlined! {
         fn sum(self) -> f32 = self.0.iter().sum();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Simd, intrinsics};
+use super::{Lanewise, Simd, intrinsics};
 use crate::nest::Address;
 
 #[derive(Clone, Copy)]
@@ -25,16 +25,8 @@ fn enter_avx512<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-impl Simd for Avx2 {
-    const LANES: usize = 8;
-    const TILE_VECTORS: usize = 2;
+impl Lanewise for Avx2 {
     type Mask = __m256;
-
-    #[inline(always)]
-    fn enter<R>(body: impl FnOnce() -> R) -> R {
-        // SAFETY: this type is used only on processors that have AVX2 and FMA.
-        unsafe { enter_avx2(body) }
-    }
 
     intrinsics! {
         fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
@@ -57,6 +49,20 @@ impl Simd for Avx2 {
         fn le(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
         fn eq(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
         fn select(mask: __m256, yes: Self, no: Self) -> Self = Self(_mm256_blendv_ps(no.0, yes.0, mask));
+    }
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    const TILE_VECTORS: usize = 2;
+
+    #[inline(always)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        // SAFETY: this type is used only on processors that have AVX2 and FMA.
+        unsafe { enter_avx2(body) }
+    }
+
+    intrinsics! {
         fn prefetch(address: *mut f32) = _mm_prefetch::<_MM_HINT_T0>(address.cast());
         fn prefetch_far(address: *mut f32) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
         fn sum(self) -> f32 = {
@@ -109,16 +115,8 @@ impl Avx512 {
     }
 }
 
-impl Simd for Avx512 {
-    const LANES: usize = 16;
-    const TILE_VECTORS: usize = 4;
+impl Lanewise for Avx512 {
     type Mask = __mmask16;
-
-    #[inline(always)]
-    fn enter<R>(body: impl FnOnce() -> R) -> R {
-        // SAFETY: this type is used only on processors that have AVX-512F, AVX2 and FMA.
-        unsafe { enter_avx512(body) }
-    }
 
     intrinsics! {
         fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
@@ -139,6 +137,20 @@ impl Simd for Avx512 {
         fn le(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
         fn eq(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
         fn select(mask: __mmask16, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_ps(mask, no.0, yes.0));
+    }
+}
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+    const TILE_VECTORS: usize = 4;
+
+    #[inline(always)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        // SAFETY: this type is used only on processors that have AVX-512F, AVX2 and FMA.
+        unsafe { enter_avx512(body) }
+    }
+
+    intrinsics! {
         fn sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
         fn prefetch(address: *mut f32) = Avx2::prefetch(address);
         fn prefetch_far(address: *mut f32) = Avx2::prefetch_far(address);
