@@ -6,9 +6,10 @@ use super::PackError;
 use super::occupancy::Occupancy;
 use super::problem::Problem;
 
-/// After stepping over this many obstacles a buffer goes on top of them all, which keeps a huge,
-/// crowded problem from taking quadratic time.
-const PATIENCE: usize = 1024;
+/// The obstacles that may be stepped over: so many at first, and so many more for each buffer. With
+/// none to spare a buffer goes on top of all, which keeps a crowded problem from taking quadratic time.
+const FIRST_STEPS: u64 = 1 << 19;
+const STEPS_PER_BUFFER: u64 = 64;
 
 /// Taken ranges that one piece of a buffer, `low..high`, has yet to pass.
 struct Obstacles<'a> {
@@ -21,11 +22,12 @@ pub(super) struct FirstFit<'a> {
     problem: &'a Problem,
     occupancy: Occupancy,
     offsets: Vec<i64>,
+    spare_steps: u64,
 }
 
 impl<'a> FirstFit<'a> {
     pub(super) fn new(problem: &'a Problem) -> Self {
-        Self { problem, occupancy: Occupancy::new(problem.sections), offsets: vec![0; problem.items.len()] }
+        Self { problem, occupancy: Occupancy::new(problem.sections), offsets: vec![0; problem.items.len()], spare_steps: 0 }
     }
 
     pub(super) fn offsets(&self) -> &[i64] {
@@ -35,6 +37,7 @@ impl<'a> FirstFit<'a> {
     /// Places the pinned buffers and then the others, which `order` lists. Returns the work done.
     pub(super) fn run(&mut self, order: &[usize]) -> Result<u64, PackError> {
         self.occupancy.clear();
+        self.spare_steps = FIRST_STEPS;
         let mut work = 0;
         for (item, pin) in self.problem.items.iter().enumerate().filter_map(|(i, item)| Some((i, item.pin?)))
         {
@@ -57,14 +60,15 @@ impl<'a> FirstFit<'a> {
         }
     }
 
-    fn lowest_free(&self, item: usize, mut offset: i64, work: &mut u64) -> i64 {
+    fn lowest_free(&mut self, item: usize, mut offset: i64, work: &mut u64) -> i64 {
         let mut lists = SmallVec::<[Obstacles; 16]>::new();
         for piece in self.problem.pieces_of(item) {
             let (low, high) = (piece.low, piece.high);
             self.occupancy.taken_during(piece.sections(), |ahead| lists.push(Obstacles { ahead, low, high }));
         }
-        *work += 100 + 20 * lists.len() as u64;
+        *work += 150 + 40 * lists.len() as u64;
         let item = &self.problem.items[item];
+        self.spare_steps += STEPS_PER_BUFFER;
         let mut steps = 0;
         loop {
             let before = offset;
@@ -77,7 +81,7 @@ impl<'a> FirstFit<'a> {
                     list.ahead.first().filter(|&&(start, _)| start < offset + list.high)
                 {
                     steps += 1;
-                    let passed = if steps > PATIENCE { list.ahead.len() } else { 1 };
+                    let passed = if steps > self.spare_steps { list.ahead.len() } else { 1 };
                     let end = end.max(list.ahead[passed - 1].1);
                     offset = item.align(offset.max(end - list.low));
                     list.ahead = &list.ahead[passed..];
@@ -85,7 +89,8 @@ impl<'a> FirstFit<'a> {
             }
             *work += 5 * lists.len() as u64;
             if offset == before {
-                *work += 5 * steps as u64;
+                *work += 15 * steps;
+self.spare_steps = self.spare_steps.saturating_sub(steps);
                 return offset;
             }
         }

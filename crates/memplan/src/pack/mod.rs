@@ -26,6 +26,7 @@ mod portfolio;
 mod problem;
 mod search;
 mod solver;
+mod sweep;
 
 use std::ops::ControlFlow;
 

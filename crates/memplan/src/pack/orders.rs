@@ -6,10 +6,11 @@ use fastrand::Rng;
 
 use super::PackError;
 use super::first_fit::FirstFit;
+use super::meter::Meter;
 use super::problem::Problem;
 
 /// How many orders [`Orders::next`] takes from rules, before it starts to change them.
-pub(super) const RULES: usize = 6;
+const RULES: usize = 6;
 
 /// Hinted items in the order of their hints, which packs them no higher than hints that are legal;
 /// then the largest first.
@@ -43,12 +44,8 @@ impl<'a> Orders<'a> {
         Self { problem, first_fit, rng, tried: 0, order: Vec::new(), offsets: Vec::new(), excess: i128::MAX }
     }
 
-    pub(super) fn tried(&self) -> usize {
-        self.tried
-    }
-
-    /// Packs in the next order. Returns the offsets and the work done.
-    pub(super) fn next(&mut self, goal: i64) -> Result<(&[i64], u64), PackError> {
+    /// Packs in the next order. Returns the offsets.
+    pub(super) fn next(&mut self, goal: i64, meter: &mut Meter) -> Result<&[i64], PackError> {
         let problem = self.problem;
         let (size, span) = (|item: usize| problem.items[item].size, |item| problem.span(item));
         let order = match self.tried {
@@ -61,7 +58,7 @@ impl<'a> Orders<'a> {
             _ => self.changed(goal),
         };
         self.tried += 1;
-        let work = self.first_fit.run(&order)?;
+        meter.spend(self.first_fit.run(&order)?);
         let offsets = self.first_fit.offsets();
         let excess =
             (0..offsets.len()).map(|item| i128::from((offsets[item] + size(item) - goal).max(0))).sum();
@@ -70,7 +67,7 @@ impl<'a> Orders<'a> {
             (self.order, self.excess) = (order, excess);
             offsets.clone_into(&mut self.offsets);
         }
-        Ok((offsets, work))
+        Ok(offsets)
     }
 
     fn overshoots(&self, item: usize, goal: i64) -> bool {
