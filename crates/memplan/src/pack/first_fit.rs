@@ -27,7 +27,12 @@ pub(super) struct FirstFit<'a> {
 
 impl<'a> FirstFit<'a> {
     pub(super) fn new(problem: &'a Problem) -> Self {
-        Self { problem, occupancy: Occupancy::new(problem.sections), offsets: vec![0; problem.items.len()], spare_steps: 0 }
+        Self {
+            problem,
+            occupancy: Occupancy::new(problem.sections),
+            offsets: vec![0; problem.items.len()],
+            spare_steps: 0,
+        }
     }
 
     pub(super) fn offsets(&self) -> &[i64] {
@@ -90,7 +95,7 @@ impl<'a> FirstFit<'a> {
             *work += 5 * lists.len() as u64;
             if offset == before {
                 *work += 15 * steps;
-self.spare_steps = self.spare_steps.saturating_sub(steps);
+                self.spare_steps = self.spare_steps.saturating_sub(steps);
                 return offset;
             }
         }

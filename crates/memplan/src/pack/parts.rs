@@ -3,12 +3,15 @@
 //! Stretches of time that no buffer joins are independent. A buffer that lasts for the whole of a
 //! stretch may as well lie at its bottom, and without it the stretch may fall apart further.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 
 use super::problem::{Item, Problem};
 
 pub(super) struct Part {
     pub problem: Problem,
+    /// A simpler problem to search, made if it is needed: see [`Problem::filled`].
+    pub filled: OnceCell<Option<Problem>>,
     /// For each of its items, the index in the whole.
     pub items: Vec<usize>,
     /// What its offsets are counted from.
@@ -53,7 +56,12 @@ pub(super) fn split(problem: &Problem) -> (Vec<Part>, Vec<i64>) {
             position += 1;
         } else {
             let items: Vec<_> = sorted[position..next].iter().map(|&(_, item)| item).collect();
-            parts.push(Part { problem: problem.subset(&items, span.start..end), items, base });
+            parts.push(Part {
+                problem: problem.subset(&items, span.start..end),
+                filled: OnceCell::new(),
+                items,
+                base,
+            });
             position = next;
         }
     }

@@ -4,12 +4,10 @@ use super::PackError;
 use super::exhaustive::Exhaustive;
 use super::meter::{Meter, Verdict};
 use super::orders::Orders;
+use super::parts::Part;
 use super::problem::Problem;
 use super::search::Search;
 use super::sweep::sweep;
-
-/// How many runs a target between the goal and the best height gets, before an easier one is set.
-const RUNS_PER_TARGET: u32 = 4;
 
 /// The best that is known of a part.
 pub(super) struct Standing {
@@ -29,112 +27,152 @@ impl Standing {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Method {
+enum Aim {
+    /// Straight at the goal.
+    Leap,
+    /// Part of the way there.
+    Creep(Stride),
+}
+
+/// How far a creeping search reaches: half of the way at first, and half as far again for every few
+/// runs that fail, until it starts over.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Stride {
+    failures: u32,
+}
+
+impl Stride {
+    const RUNS_PER_HALVING: u32 = 4;
+
+    fn next(&mut self, distance: i64) -> i64 {
+        self.failures %= Self::RUNS_PER_HALVING * distance.ilog2().max(1);
+        let halvings = 1 + self.failures / Self::RUNS_PER_HALVING;
+        self.failures += 1;
+        (distance >> halvings).max(1)
+    }
+
+    fn lengthen(&mut self) {
+        self.failures = self.failures.saturating_sub(2 * Self::RUNS_PER_HALVING);
+    }
+}
+
+enum Method<'a> {
     /// First fit in another order.
     Reorder,
-    /// The search, aimed at the goal.
-    Leap,
-    /// The search, aimed part of the way there.
-    Creep,
+    /// The bottom-up search. It keeps moves from run to run while its target stays, so each aim has
+    /// its own. It finds nothing below `floor`, which is a proof only if it is `exact`.
+    Search { search: Box<Search<'a>>, aim: Aim, exact: bool, floor: i64 },
     /// The exact search for small problems with gaps, aimed just below the best height.
-    Exhaust,
+    Exhaust(Exhaustive<'a>),
+}
+
+struct Member<'a> {
+    method: Method<'a>,
+    share: u64,
+    spent: u64,
 }
 
 pub(super) struct Portfolio<'a> {
-    problem: &'a Problem,
+    part: &'a Part,
     /// Heights and bounds are multiples of this.
     unit: i64,
     turns: u64,
     orders: Orders<'a>,
-    /// One to leap and one to creep, since a search keeps moves from run to run if its target stays.
-    searches: Option<[Search<'a>; 2]>,
-    exhaustive: Option<Exhaustive<'a>>,
-    /// The searches find nothing below this, which with gaps proves nothing.
-    searched_below: i64,
-    /// The runs of creeping that have failed lately; the more, the shorter its step.
-    setbacks: u32,
-    /// The work done by each method.
-    spent: [u64; 4],
+    members: Vec<Member<'a>>,
 }
 
 impl<'a> Portfolio<'a> {
-    pub(super) fn new(problem: &'a Problem) -> Self {
+    pub(super) fn new(part: &'a Part) -> Self {
         Self {
-            problem,
-            unit: problem.unit(),
+            part,
+            unit: part.problem.unit(),
             turns: 0,
-            orders: Orders::new(problem),
-            searches: None,
-            exhaustive: None,
-            searched_below: 0,
-            setbacks: 0,
-            spent: [0; 4],
+            orders: Orders::new(&part.problem),
+            members: Vec::new(),
         }
     }
 
     /// Does one short piece of work towards `goal`, which is at least the part's lower bound and
     /// below its height.
-    pub(super) fn advance(&mut self, best: &mut Standing, goal: i64, meter: &mut Meter) -> Result<(), PackError> {
-        let (problem, goal) = (self.problem, goal - goal % self.unit);
-        let before = meter.progress.work;
-        meter.spend(200 + 50 * problem.items.len() as u64);
+    pub(super) fn advance(
+        &mut self,
+        best: &mut Standing,
+        goal: i64,
+        meter: &mut Meter,
+    ) -> Result<(), PackError> {
+        let (problem, goal) = (&self.part.problem, goal - goal % self.unit);
         self.turns += 1;
         match self.turns {
             1 => sweep(problem, meter).into_iter().for_each(|offsets| best.offer(problem, &offsets)),
             2 | 3 => best.offer(problem, self.orders.next(goal, meter)?),
-            4 => {
-                self.searches = Search::new(problem).map(|search| [search.clone(), search]);
-                self.exhaustive = if problem.all_plain { None } else { Exhaustive::new(problem) };
-            }
-            _ => {
-                let method = self.most_owed(goal, best.height - self.unit);
-                self.apply(method, best, goal, meter)?;
-                self.spent[method as usize] += meter.progress.work - before;
-            }
+            4 => self.recruit(goal),
+            _ => self.give_a_turn(best, goal, meter)?,
         }
         Ok(())
     }
 
-    /// Of the methods that can still help, the one that is furthest behind its share.
-    fn most_owed(&self, goal: i64, just_below: i64) -> Method {
-        let can_search = |target| self.searches.is_some() && target >= self.searched_below;
-        let shares = [
-            (Method::Leap, if can_search(goal) { 8 } else { 0 }),
-            (Method::Creep, if can_search(just_below) { 6 } else { 0 }),
-            (Method::Exhaust, if self.exhaustive.is_some() { 8 } else { 0 }),
-            // First fit slides buffers into gaps, and the search does not.
-            (Method::Reorder, if self.problem.all_plain { 1 } else { 8 }),
-        ];
-        let owed = shares.into_iter().filter(|&(_, share)| share > 0);
-        owed.min_by_key(|&(method, share)| self.spent[method as usize] / share).map_or(Method::Reorder, |owed| owed.0)
+    fn recruit(&mut self, goal: i64) {
+        let problem = &self.part.problem;
+        let mut add = |method, share| self.members.push(Member { method, share, spent: 0 });
+        if let Some(search) = Search::new(problem) {
+            // Gaps that are not needed only weaken the search's reasoning.
+            let filled = self.part.filled.get_or_init(|| problem.filled(goal)).as_ref().and_then(Search::new);
+            for (search, exact) in
+                filled.map(|search| (search, false)).into_iter().chain([(search, problem.all_plain)])
+            {
+                for (aim, share) in [(Aim::Leap, 10), (Aim::Creep(Stride::default()), 5)] {
+                    add(Method::Search { search: Box::new(search.clone()), aim, exact, floor: 0 }, share);
+                }
+            }
+        }
+        if !problem.all_plain
+            && let Some(exhaustive) = Exhaustive::new(problem)
+        {
+            add(Method::Exhaust(exhaustive), 10);
+        }
+        // First fit slides buffers into gaps, and the bottom-up search does not.
+        add(Method::Reorder, if problem.all_plain { 1 } else { 10 });
     }
 
-    fn apply(&mut self, method: Method, best: &mut Standing, goal: i64, meter: &mut Meter) -> Result<(), PackError> {
-        let just_below = best.height - self.unit;
-        let (target, verdict) = match (method, &mut self.searches, &mut self.exhaustive) {
-            (Method::Leap, Some([search, _]), _) => (goal, search.run(goal, meter)),
-            (Method::Creep, Some([_, search]), _) => {
-                let gap = (best.height - goal.max(self.searched_below)) / self.unit;
-                let halvings = 1 + self.setbacks / RUNS_PER_TARGET % gap.ilog2().max(1);
-                let target = best.height - (gap >> halvings).max(1) * self.unit;
-                let verdict = search.run(target, meter);
-                self.setbacks = match verdict {
-                    Verdict::Undecided => self.setbacks.wrapping_add(1),
-                    _ => halvings.saturating_sub(2) * RUNS_PER_TARGET,
+    /// Runs, of the methods that can still help, the one that is furthest behind its share.
+    fn give_a_turn(&mut self, best: &mut Standing, goal: i64, meter: &mut Meter) -> Result<(), PackError> {
+        let (problem, unit) = (&self.part.problem, self.unit);
+        let just_below = best.height - unit;
+        let helpful = self.members.iter_mut().filter(|member| match member.method {
+            Method::Search { aim, floor, .. } => floor <= if aim == Aim::Leap { goal } else { just_below },
+            _ => true,
+        });
+        let Some(member) = helpful.min_by_key(|member| member.spent / member.share) else { return Ok(()) };
+        let before = meter.progress.work;
+        meter.spend(200 + 50 * problem.items.len() as u64);
+        match &mut member.method {
+            Method::Reorder => best.offer(problem, self.orders.next(goal, meter)?),
+            Method::Search { search, aim, exact, floor } => {
+                let target = match aim {
+                    Aim::Leap => goal,
+                    Aim::Creep(stride) => {
+                        best.height - unit * stride.next((best.height - goal.max(*floor)) / unit)
+                    }
                 };
-                (target, verdict)
+                match search.run(target, meter) {
+                    Verdict::Packed(offsets) => {
+                        best.offer(problem, &offsets);
+                        if let Aim::Creep(stride) = aim {
+                            stride.lengthen();
+                        }
+                    }
+                    Verdict::Exhausted if *exact => best.lower_bound = target + unit,
+                    Verdict::Exhausted => *floor = target + unit,
+                    Verdict::Undecided => {}
+                }
             }
-            (Method::Exhaust, _, Some(exhaustive)) => (just_below, exhaustive.run(just_below, meter)),
-            _ => (goal, Verdict::Packed(self.orders.next(goal, meter)?.to_vec())),
-        };
-        match verdict {
-            Verdict::Packed(offsets) => best.offer(self.problem, &offsets),
-            Verdict::Exhausted if self.problem.all_plain || method == Method::Exhaust => {
-                best.lower_bound = target + self.unit;
-            }
-            Verdict::Exhausted => self.searched_below = target + self.unit,
-            Verdict::Undecided => {}
+            Method::Exhaust(exhaustive) => match exhaustive.run(just_below, meter) {
+                Verdict::Packed(offsets) => best.offer(problem, &offsets),
+                Verdict::Exhausted => best.lower_bound = best.height,
+                Verdict::Undecided => {}
+            },
         }
+        member.spent += meter.progress.work - before;
         Ok(())
     }
 }

@@ -115,6 +115,36 @@ impl Problem {
         Self::assemble(items.collect(), pieces, sections.len())
     }
 
+    /// The same items, with their gaps and windows filled in wherever the load stays within `capacity`.
+    /// A packing of these is a packing of the originals. `None` if there is nothing to fill.
+    pub(super) fn filled(&self, capacity: i64) -> Option<Self> {
+        let mut loads = self.section_totals(|piece| self.room(piece));
+        let mut add = |pieces: &[Piece], sign: i64| {
+            for piece in pieces {
+                loads[piece.sections()].iter_mut().for_each(|load| *load += sign * self.room(piece));
+            }
+            pieces.iter().flat_map(|piece| &loads[piece.sections()]).all(|&load| load <= capacity)
+        };
+        let (mut items, mut pieces) = (self.items.clone(), Vec::new());
+        for (index, item) in items.iter_mut().enumerate() {
+            let Range { start, end } = self.span(index);
+            let whole = [Piece { item: index, start, end, low: 0, high: item.size }];
+            let mut chosen = self.pieces_of(index);
+            if chosen != whole {
+                add(chosen, -1);
+                if add(&whole, 1) {
+                    chosen = &whole;
+                } else {
+                    add(&whole, -1);
+                    add(chosen, 1);
+                }
+            }
+            item.pieces = pieces.len()..pieces.len() + chosen.len();
+            pieces.extend(chosen);
+        }
+        (pieces != self.pieces).then(|| Self::assemble(items, pieces, self.sections))
+    }
+
     /// Whether the item is a rectangle, with no gap or window.
     pub(super) fn is_plain(&self, item: usize) -> bool {
         matches!(self.pieces_of(item), [only] if only.bytes() == self.items[item].size)

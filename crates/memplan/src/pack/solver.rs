@@ -34,7 +34,7 @@ pub(super) fn solve(problem: &Problem, options: &Options, watch: Watch) -> Resul
             break;
         }
         let (part, best) = (&parts[index], &mut standings[index]);
-        let portfolio = portfolios.entry(index).or_insert_with(|| Portfolio::new(&part.problem));
+        let portfolio = portfolios.entry(index).or_insert_with(|| Portfolio::new(part));
         portfolio.advance(best, goal - part.base, &mut meter)?;
         if part.base + best.height <= goal {
             portfolios.remove(&index);

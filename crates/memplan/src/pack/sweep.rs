@@ -37,7 +37,9 @@ pub(super) fn sweep(problem: &Problem, meter: &mut Meter) -> Option<Vec<i64>> {
             let span = problem.span(item);
             offsets[item] = problem.items[item].align(level);
             tops.push(Reverse((offsets[item] + problem.items[item].size, span.start, span.end)));
-            stretches.extend([(start, span.start), (span.end, end)].into_iter().filter(|(start, end)| start < end));
+            stretches.extend(
+                [(start, span.start), (span.end, end)].into_iter().filter(|(start, end)| start < end),
+            );
         }
     }
     meter.spend(unplaced.work);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::index::Index;
 use super::nogood::{Assumption, Nogood};
 use super::skyline::{Level, Mark, Skyline};
-use crate::pack::problem::Problem;
+use crate::pack::problem::{Item, Problem};
 
 /// A move has failed, for the reason in [`Descent::nogood`].
 #[derive(Clone, Copy)]
@@ -91,6 +91,7 @@ impl<'a> Descent<'a> {
     pub(super) fn place(&mut self, item: usize) -> Result<(), DeadEnd> {
         let (problem, index) = (self.problem, self.index.clone());
         let offset = self.skyline.item(item).height();
+        self.admit(item, offset)?;
         self.moves.push((self.skyline.mark(), Move::Place { item }));
         self.offsets[item] = offset;
         self.skyline.set(item, Level::DONE);
@@ -183,15 +184,24 @@ impl<'a> Descent<'a> {
         }
     }
 
-    fn raise(&mut self, id: usize, offset: i64, waits: bool) -> Result<(), DeadEnd> {
-        let (item, old) = (&self.problem.items[id], self.skyline.item(id));
-        let new = Level::new(item.align(offset.max(old.height())), waits);
-        if new != old {
-            self.skyline.set(id, new);
+    fn raise(&mut self, item: usize, offset: i64, waits: bool) -> Result<(), DeadEnd> {
+        let old = self.skyline.item(item);
+        let height = if offset > old.height() {
+            self.index.next_allowed(self.problem, item, offset)
+        } else {
+            old.height()
+        };
+        if Level::new(height, waits) != old {
+            self.skyline.set(item, Level::new(height, waits));
         }
-        let highest = item.pin.unwrap_or(self.capacity - item.size);
-        if new.height() > highest {
-            self.nogood.assume(id, highest + 1);
+        self.admit(item, height)
+    }
+
+    fn admit(&mut self, item: usize, offset: i64) -> Result<(), DeadEnd> {
+        let Item { pin, size, .. } = self.problem.items[item];
+        let highest = pin.unwrap_or(self.capacity - size);
+        if offset > highest {
+            self.nogood.assume(item, highest + 1);
             return Err(DeadEnd::Stranded);
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Which pieces are live together.
+//! Which pieces are live together, and which offsets pins rule out.
 
 use std::ops::Range;
 
@@ -14,6 +14,8 @@ pub(super) struct Index {
     /// The pieces by their first section, and where each section's begin.
     by_start: Vec<u32>,
     first_starting: Vec<usize>,
+    /// For each item, the offsets at which it would hit a pinned one, by their starts.
+    barred: Vec<Vec<Range<i64>>>,
 }
 
 impl Index {
@@ -33,7 +35,30 @@ impl Index {
         let first_starting = (0..=problem.sections)
             .map(|section| by_start.partition_point(|&piece| pieces[piece as usize].start < section))
             .collect();
-        Some(Self { live, by_start, first_starting })
+        let mut index = Self { live, by_start, first_starting, barred: Vec::new() };
+        index.barred = index.barred_by_pins(problem);
+        Some(index)
+    }
+
+    fn barred_by_pins(&self, problem: &Problem) -> Vec<Vec<Range<i64>>> {
+        let mut barred = vec![Vec::new(); problem.items.len()];
+        for pinned in &problem.pieces {
+            let Some(pin) = problem.items[pinned.item].pin else { continue };
+            let neighbours = self.live_during(pinned.sections()).map(|piece| &problem.pieces[piece]);
+            for piece in neighbours.filter(|piece| problem.items[piece.item].pin.is_none()) {
+                barred[piece.item].push(pin + pinned.low - piece.high + 1..pin + pinned.high - piece.low);
+            }
+        }
+        barred.iter_mut().for_each(|ranges| ranges.sort_unstable_by_key(|range| range.start));
+        barred
+    }
+
+    /// The lowest offset from `offset` on that is aligned and clear of pinned items.
+    pub(super) fn next_allowed(&self, problem: &Problem, item: usize, offset: i64) -> i64 {
+        let align = |offset| problem.items[item].align(offset);
+        let skip =
+            |offset, barred: &Range<i64>| if barred.contains(&offset) { align(barred.end) } else { offset };
+        self.barred[item].iter().fold(align(offset), skip)
     }
 
     pub(super) fn live_in(&self, section: usize) -> impl ExactSizeIterator<Item = usize> {

@@ -73,7 +73,8 @@ impl<'a> Skyline<'a> {
             work: 0,
         };
         for (item, description) in problem.items.iter().enumerate() {
-            skyline.write(item, Level::new(description.pin.unwrap_or(0), false));
+            let lowest = skyline.index.next_allowed(problem, item, description.pin.unwrap_or(0));
+            skyline.write(item, Level::new(lowest, false));
         }
         skyline.floors = (0..problem.sections).map(|section| skyline.lowest_in(section, Level(0))).collect();
         skyline
