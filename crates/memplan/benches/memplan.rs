@@ -67,10 +67,27 @@ fn dense_blocks(blocks: usize) -> Trace {
     trace
 }
 
+/// Each step writes one column of a matrix, and at the end they are joined.
+fn columns(count: usize) -> Trace {
+    let mut trace = Trace::new(count * 4096 * 4);
+    let column = |index| {
+        let column = trace.value(Place::strided(4 * index, 4, &[4096], &[count as isize]));
+        trace.step(Step::new().write(column));
+        (column, Selection::strided(index, &[count as isize]))
+    };
+    let parts: Vec<_> = (0..count).map(column).collect();
+    let joined = trace.value(Place::dense(0, 4, &[4096, count]));
+    trace.join(joined, parts);
+    trace
+}
+
 fn main() {
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     packing(&mut criterion);
-    let trace = dense_blocks(125);
-    criterion.bench_function("check/1,000 strided steps", |bench| bench.iter(|| trace.check().unwrap()));
+    for (name, trace) in
+        [("1,000 strided steps", dense_blocks(125)), ("a join of 1,000 columns", columns(1000))]
+    {
+        criterion.bench_function(&format!("check/{name}"), |bench| bench.iter(|| trace.check().unwrap()));
+    }
     criterion.final_summary();
 }

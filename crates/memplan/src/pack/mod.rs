@@ -1,5 +1,12 @@
 //! Offsets for buffers with lifetimes, such that two that are live together share no byte.
 //!
+//! An easy problem costs one pass of first fit, which usually reaches the lower bound. If it does
+//! not, more orders and then backtracking searches are tried, until the capacity is met, the height
+//! is proven to be the least, or the work limit is reached. Proofs come from the load, or from a
+//! search that has run out of cases; with gaps and windows, only small problems are searched in full.
+//!
+//! Sizes that are multiples of their alignment make the bound much easier to reach.
+//!
 //! ```
 //! use memplan::pack::{Buffer, Options, pack};
 //!
@@ -44,8 +51,8 @@ pub fn pack(buffers: &[Buffer], options: &Options) -> Result<Packing, PackError>
     pack_with(buffers, options, |_| ControlFlow::Continue(()))
 }
 
-/// Like [`pack`], but calls `watch` every millisecond or so once there is a first packing. If it
-/// breaks, the best packing so far is the result.
+/// Like [`pack`], but once there is a first packing it calls `watch` about every millisecond, or less
+/// often if there are many thousands of buffers. If that breaks, the best packing so far is the result.
 ///
 /// # Errors
 /// As for [`pack`].

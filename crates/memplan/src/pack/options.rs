@@ -13,7 +13,8 @@ impl Options {
     /// Several seconds of search. A compiler that packs often wants a thousandth of it.
     pub const DEFAULT_WORK_LIMIT: u64 = 5_000_000_000;
 
-    /// Stop at the first packing whose height is at most `bytes`.
+    /// Stop at the first packing whose height is at most `bytes`. If there is proven to be none, look
+    /// for the least height instead.
     pub fn capacity(self, bytes: u64) -> Self {
         Self { capacity: Some(bytes), ..self }
     }

@@ -12,8 +12,8 @@ use super::problem::Problem;
 /// How many orders [`Orders::next`] takes from rules, before it starts to change them.
 const RULES: usize = 6;
 
-/// Hinted items in the order of their hints, which packs them no higher than hints that are legal;
-/// then the largest first.
+/// Hinted items in the order of their hints, so that rectangles end up no higher than legal hints
+/// would put them; then the largest first.
 pub(super) fn first_order(problem: &Problem) -> Vec<usize> {
     sorted_by(problem, |item| {
         (problem.items[item].hint.unwrap_or(i64::MAX), Reverse(problem.items[item].size))

@@ -116,8 +116,14 @@ impl Problem {
     }
 
     /// The same items, with their gaps and windows filled in wherever the load stays within `capacity`.
-    /// A packing of these is a packing of the originals. `None` if there is nothing to fill.
+    /// A packing of these is a packing of the originals. `None` if there is nothing to fill, or
+    /// so much that it would take long.
     pub(super) fn filled(&self, capacity: i64) -> Option<Self> {
+        if self.all_plain
+            || (0..self.items.len()).map(|item| self.span(item).len() as u64).sum::<u64>() > 1 << 23
+        {
+            return None;
+        }
         let mut loads = self.section_totals(|piece| self.room(piece));
         let mut add = |pieces: &[Piece], sign: i64| {
             for piece in pieces {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::meter::Meter;
 use super::problem::Problem;
 
-/// The offsets, unless there are pins.
+/// The offsets, unless there are pins or the work runs out.
 pub(super) fn sweep(problem: &Problem, meter: &mut Meter) -> Option<Vec<i64>> {
     if problem.items.iter().any(|item| item.pin.is_some()) {
         return None;
@@ -21,6 +21,7 @@ pub(super) fn sweep(problem: &Problem, meter: &mut Meter) -> Option<Vec<i64>> {
     // From the start of each free stretch to its end. No unplaced buffer fits in any.
     let mut free = BTreeMap::new();
     while let Some(Reverse((level, mut start, mut end))) = tops.pop() {
+        meter.spend(std::mem::take(&mut unplaced.work)).then_some(())?;
         end = free.remove(&end).unwrap_or(end);
         if let Some((&earlier, _)) = free.range(..start).next_back().filter(|&(_, &until)| until == start) {
             free.remove(&earlier);
@@ -42,7 +43,6 @@ pub(super) fn sweep(problem: &Problem, meter: &mut Meter) -> Option<Vec<i64>> {
             );
         }
     }
-    meter.spend(unplaced.work);
     Some(offsets)
 }
 

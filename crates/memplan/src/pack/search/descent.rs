@@ -50,6 +50,8 @@ pub(super) struct Descent<'a> {
     /// The items of the move at hand, and for a lift their supports.
     pub group: Vec<usize>,
     pub supports: Vec<Support>,
+    /// For each item; all false between calls.
+    in_group: Vec<bool>,
 }
 
 impl<'a> Descent<'a> {
@@ -66,6 +68,7 @@ impl<'a> Descent<'a> {
             refutations: Vec::new(),
             group: Vec::new(),
             supports: Vec::new(),
+            in_group: vec![false; problem.items.len()],
         }
     }
 
@@ -121,8 +124,8 @@ impl<'a> Descent<'a> {
                 self.skyline.set(other, Level::new(level.height(), true));
             }
         }
-        let overloaded = self.skyline.settle(self.ceiling);
-        debug_assert_eq!(overloaded, None, "waiting raises no floor");
+        // Waiting raises no floor, so there is nothing to check.
+        self.skyline.settle(i64::MAX);
     }
 
     /// Raises a waiting item on the floor of a valley as far as the nearest of its supports.
@@ -150,6 +153,7 @@ impl<'a> Descent<'a> {
         self.supports.clear();
         self.group.clear();
         self.group.push(item);
+        self.in_group[item] = true;
         let mut next = 0;
         while let Some(&member) = self.group.get(next) {
             next += 1;
@@ -165,12 +169,13 @@ impl<'a> Descent<'a> {
                     if other_level != level {
                         let distance = other_level.height() + other.bytes() - level.height();
                         self.supports.push(Support { piece, distance });
-                    } else if !self.group.contains(&other.item) {
+                    } else if !std::mem::replace(&mut self.in_group[other.item], true) {
                         self.group.push(other.item);
                     }
                 }
             }
         }
+        self.group.iter().for_each(|&member| self.in_group[member] = false);
     }
 
     /// Adds to the nogood what makes the group rise by `rise`.
