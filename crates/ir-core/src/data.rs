@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -11,11 +13,14 @@ use crate::{Element, Error, Shape, TensorType};
 /// An immutable value: elements in row-major order. Clones share the bytes.
 ///
 /// The bytes may lie in a mapped file, so they need not be aligned.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub struct Data {
     ty: TensorType,
     bytes: Bytes,
+    evict: Option<Arc<Evict>>,
 }
+
+type Evict = dyn Fn(&[u8]) + Send + Sync;
 
 /// The first `len` bytes of a vector.
 struct Elements<T> {
@@ -66,7 +71,19 @@ impl Data {
         if bytes.len() != ty.byte_len() {
             return Err(Error::WrongLength(ty, bytes.len()));
         }
-        Ok(Self { ty, bytes })
+        Ok(Self { ty, bytes, evict: None })
+    }
+
+    /// Says how [`evict`](Self::evict) can give back the memory under some of these bytes.
+    pub fn with_eviction(self, evict: impl Fn(&[u8]) + Send + Sync + 'static) -> Self {
+        Self { evict: Some(Arc::new(evict)), ..self }
+    }
+
+    /// Hints that the bytes will not be read soon. If they are in a mapped file, they stop taking up memory.
+    pub fn evict(&self) {
+        if let Some(evict) = &self.evict {
+            evict(&self.bytes);
+        }
     }
 
     /// Its type.
@@ -97,7 +114,7 @@ impl Data {
 
     /// The same bytes, seen as another type of the same size.
     pub fn reinterpreted(&self, ty: TensorType) -> Result<Self, Error> {
-        Self::checked(ty, self.bytes.clone())
+        Ok(Self { evict: self.evict.clone(), ..Self::checked(ty, self.bytes.clone())? })
     }
 
     /// A run of elements in row-major order, sharing these bytes. `None` if it is out of range.
@@ -105,7 +122,23 @@ impl Data {
         let size = self.ty.dtype.size();
         let range = elements.start.checked_mul(size)?..elements.end.checked_mul(size)?;
         self.bytes.get(range.clone())?;
-        Some(Self { ty: TensorType::new(self.ty.dtype, [elements.len()]), bytes: self.bytes.slice(range) })
+        let ty = TensorType::new(self.ty.dtype, [elements.len()]);
+        Some(Self { ty, bytes: self.bytes.slice(range), evict: self.evict.clone() })
+    }
+}
+
+/// Compares types and bytes, so NaN equals itself.
+impl PartialEq for Data {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.ty, &self.bytes) == (&other.ty, &other.bytes)
+    }
+}
+
+impl Eq for Data {}
+
+impl Hash for Data {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.ty, &self.bytes).hash(state);
     }
 }
 

@@ -100,6 +100,11 @@ impl Layout {
         self.offset - reach(true)..self.offset.saturating_add(reach(false)).saturating_add(1)
     }
 
+    /// The same strides, with positions counted from the start of the [`span`](Self::span).
+    pub fn rebased(&self) -> Self {
+        Self { offset: self.offset - self.span().start, ..self.clone() }
+    }
+
     /// Whether the elements are consecutive and in row-major order, wherever they start.
     pub fn is_dense(&self) -> bool {
         self.strides == Self::dense(&self.shape).strides

@@ -92,6 +92,11 @@ impl Tensor {
         !self.outputs.is_empty()
     }
 
+    /// Whether it can go without any op or caller noticing.
+    pub(crate) fn is_litter(&self) -> bool {
+        matches!(self.source, Source::Constant(_) | Source::Pending) && !self.is_used()
+    }
+
     /// Whether an op reads it or the graph returns it.
     pub fn is_used(&self) -> bool {
         self.is_output() || !self.consumers.is_empty()

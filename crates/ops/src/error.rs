@@ -14,6 +14,9 @@ pub enum Error {
     /// A region or a map was refused.
     #[error(transparent)]
     Region(Box<regions::Error>),
+    /// The alias analysis refused a subgraph.
+    #[error(transparent)]
+    Alias(Box<aliases::Error>),
     /// Inputs or attributes break the op's rules, or a value met at run time does.
     #[error("{0}")]
     Invalid(String),
@@ -41,6 +44,12 @@ pub enum Error {
 impl From<regions::Error> for Error {
     fn from(error: regions::Error) -> Self {
         Self::Region(Box::new(error))
+    }
+}
+
+impl From<aliases::Error> for Error {
+    fn from(error: aliases::Error) -> Self {
+        Self::Alias(Box::new(error))
     }
 }
 

@@ -23,6 +23,7 @@
 
 #![forbid(unsafe_code)]
 
+mod aliasing;
 mod builder;
 mod error;
 mod evaluator;
@@ -30,6 +31,7 @@ mod family;
 mod interpreter;
 mod maps;
 mod op;
+mod outline;
 mod registry;
 mod rules;
 mod scalar;
@@ -42,6 +44,7 @@ pub use evaluator::{Evaluator, Operands, array, array_mut};
 pub use family::*;
 pub use interpreter::{evaluate, evaluate_op};
 pub use op::{Custom, InPlace, Op, OpKind, Operator};
+pub use outline::OutlineKey;
 pub use registry::{Attribute, OpName, Registry, Request, onnx_dtype};
 pub use scalar::Scalar;
 pub use signature::Signature;

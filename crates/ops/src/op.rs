@@ -68,6 +68,8 @@ pub enum InPlace {
     View,
     /// The first output is written over this input.
     Overwrite(usize),
+    /// A call shares and overwrites whatever its callee does, instead of copying in and out.
+    ByReference,
 }
 
 /// An op from another crate.
@@ -177,6 +179,7 @@ impl fmt::Display for Op {
             None => Ok(()),
             Some(InPlace::View) => f.write_str(".view"),
             Some(InPlace::Overwrite(input)) => write!(f, ".over{input}"),
+            Some(InPlace::ByReference) => f.write_str(".ref"),
         }
     }
 }

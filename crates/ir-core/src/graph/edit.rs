@@ -166,15 +166,40 @@ impl<O> Graph<O> {
         self.nodes[id.index()].take().map(|node| node.op).ok_or(Error::NoSuchOp(id))
     }
 
+    /// Makes the op that produces `old` produce the pending tensor `new` instead, and removes `old`,
+    /// whose readers go over to `new`.
+    pub fn redirect_output(&mut self, old: TensorId, new: TensorId) -> Result<(), Error> {
+        self.check_same_type(new, old)?;
+        let Source::Op(port) = self[old].source else { return Err(Error::Undefined(self[old].name.clone())) };
+        if !matches!(self[new].source, Source::Pending) {
+            return Err(Error::AlreadyDefined(self[new].name.clone()));
+        }
+        let readers: Vec<_> = self[new].consumers().collect();
+        readers.iter().try_for_each(|reader| self.admit(port.op, reader.op))?;
+        self.tensor_mut(new).source = Source::Op(port);
+        self.node_mut(port.op)?.outputs[port.index] = new;
+        self.history.record(port.op, (port.index, new));
+        self.replace_uses(old, new)?;
+        self.tensors[old.index()] = None;
+        Ok(())
+    }
+
+    /// Removes a constant or a pending tensor, which must be unused.
+    pub fn remove_tensor(&mut self, id: TensorId) -> Result<(), Error> {
+        if !self.tensor(id)?.is_litter() {
+            return Err(Error::InUse(self[id].name.clone()));
+        }
+        self.tensors[id.index()] = None;
+        Ok(())
+    }
+
     /// Removes every op and tensor that no output depends on, and says how many ops went.
     /// Inputs and parameters stay, since callers know of them.
     pub fn prune(&mut self) -> usize {
         let removed =
             self.topological_order().into_iter().rev().filter_map(|op| self.remove_op(op).ok()).count();
         for slot in &mut self.tensors {
-            slot.take_if(|tensor| {
-                matches!(tensor.source, Source::Constant(_) | Source::Pending) && !tensor.is_used()
-            });
+            slot.take_if(|tensor| tensor.is_litter());
         }
         removed
     }

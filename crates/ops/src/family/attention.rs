@@ -41,6 +41,9 @@ pub struct Attention {
 }
 
 impl Attention {
+    /// The most masks that it may have.
+    pub const MAX_MASKS: usize = 4;
+
     fn evaluator_for<T: Number<Wide = f64>>(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         let (inputs, op) = (signature.inputs(), self.clone());
         let (batch, queries, width) = matrices(&signature.outputs()[0])?;
@@ -59,7 +62,7 @@ impl Attention {
             let (q, k, v) = (q?, k?, v?);
             let mut result = array_mut::<T, _>(io.outputs[0], (heads, queries, width))?;
             let mut weights = array_mut::<f64, _>(io.scratch, keys)?;
-            let mut mask_positions: [_; MAX_MASKS] =
+            let mut mask_positions: [_; Self::MAX_MASKS] =
                 std::array::from_fn(|mask| Some(masks.get(mask)?.1.positions()));
             let chosen = picks[0].0.positions().zip(picks[1].0.positions()).zip(picks[2].0.positions());
             for (mut head, ((q_pick, k_pick), v_pick)) in result.outer_iter_mut().zip(chosen) {
@@ -99,8 +102,6 @@ impl Attention {
     }
 }
 
-const MAX_MASKS: usize = 4;
-
 impl Operator for Attention {
     fn name(&self) -> &str {
         "Attention"
@@ -121,9 +122,10 @@ impl Operator for Attention {
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
         require!(
-            self.masks.len() <= MAX_MASKS,
-            "it has {} masks, and the limit is {MAX_MASKS}",
-            self.masks.len()
+            self.masks.len() <= Self::MAX_MASKS,
+            "it has {} masks, and the limit is {}",
+            self.masks.len(),
+            Self::MAX_MASKS
         );
         require!(
             inputs.len() == 3 + self.masks.len(),

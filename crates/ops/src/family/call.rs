@@ -1,9 +1,11 @@
 //! Calling a subgraph.
 
+use aliases::{Alias, Aliases};
 use ir_core::{GraphId, TensorType};
+use regions::Region;
 
 use crate::error::require;
-use crate::{Error, Evaluator, Graph, Operator, Signature};
+use crate::{Error, Evaluator, Graph, InPlace, Operator, Signature};
 
 /// Runs another graph of the same IR on its inputs, and gives that graph's outputs.
 ///
@@ -13,12 +15,33 @@ pub struct Call {
     callee: GraphId,
     inputs: Vec<TensorType>,
     outputs: Vec<TensorType>,
+    aliases: Vec<Alias>,
+    modified: Vec<Region>,
 }
 
 impl Call {
     /// A call of `callee` as it is now.
     pub fn new(callee: &Graph) -> Result<Self, Error> {
+        let analysis = Aliases::new(callee)?;
+        let mut aliases = Vec::new();
+        let mut modified: Vec<_> =
+            callee.inputs().iter().map(|&input| Region::empty(callee[input].shape())).collect();
+        for (input, &parameter) in callee.inputs().iter().enumerate() {
+            for (output, result) in callee.outputs().iter().enumerate() {
+                let map = analysis.chains(parameter, result.tensor)?;
+                aliases.extend((!map.is_empty()).then(|| Alias::new(input, output, map)));
+            }
+            for (alias, _) in analysis.aliases_of(parameter)? {
+                for port in callee[alias].consumers() {
+                    let written =
+                        analysis.overlap_of(alias, analysis.accesses(port)?.written(), parameter)?;
+                    modified[input] = modified[input].union(&written)?;
+                }
+            }
+        }
         Ok(Self {
+            aliases,
+            modified,
             callee: callee.id(),
             inputs: callee.inputs().iter().map(|&input| callee[input].ty().clone()).collect(),
             outputs: callee.outputs().iter().map(|output| callee[output.tensor].ty().clone()).collect(),
@@ -28,6 +51,16 @@ impl Call {
     /// The graph that it runs.
     pub fn callee(&self) -> GraphId {
         self.callee
+    }
+
+    /// Which elements of the callee's outputs are elements of its inputs.
+    pub fn aliases(&self) -> &[Alias] {
+        &self.aliases
+    }
+
+    /// The elements of each input that the callee overwrites.
+    pub fn modified(&self) -> &[Region] {
+        &self.modified
     }
 
     pub(crate) fn callees(&self) -> &[GraphId] {
@@ -52,6 +85,10 @@ impl Operator for Call {
             self.inputs
         );
         Ok(self.outputs.clone())
+    }
+
+    fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {
+        vec![InPlace::ByReference]
     }
 
     fn evaluator(&self, _signature: &Signature<'_>) -> Result<Evaluator, Error> {

@@ -1,8 +1,10 @@
 //! Reductions, and the global pools that are reductions.
 
-use ir_core::TensorId;
+use ir_core::{Data, Shape, TensorId};
 
-use super::{axes, moved_list};
+use super::{axes, axis, moved_list};
+use crate::Function::{Equal, IsNan, Or, Select};
+use crate::error::require;
 use crate::{Builder, Error, Reduce, ReduceKind, Registry, Request, View};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -15,6 +17,9 @@ pub(super) fn register(registry: &mut Registry) {
     ];
     for (name, kind, axes_as_input) in kinds {
         registry.define(name, 1, move |b, node| reduce(b, node, kind, axes_as_input));
+    }
+    for (name, kind) in [("ArgMax", ReduceKind::Max), ("ArgMin", ReduceKind::Min)] {
+        registry.define(name, 1, move |b, node| index_of_extreme(b, node, kind));
     }
     for (name, kind) in [("GlobalAveragePool", ReduceKind::Mean), ("GlobalMaxPool", ReduceKind::Max)] {
         registry.define(name, 1, move |b, node| {
@@ -38,10 +43,36 @@ fn reduce(
     }
     axes.sort_unstable();
     axes.dedup();
-    let result = b.apply(Reduce { kind, axes: axes.clone() }, &[x])?;
-    if node.flag("keepdims", true)? {
-        Ok(result)
+    reduced(b, node, Reduce { kind, axes }, x)
+}
+
+fn reduced(b: &mut Builder<'_>, node: &Request, reduce: Reduce, x: TensorId) -> Result<TensorId, Error> {
+    let result = b.apply(reduce.clone(), &[x])?;
+    let dropped = if node.flag("keepdims", true)? { &[][..] } else { &reduce.axes };
+    b.apply(View::squeeze(&b.ty(result)?.shape, dropped)?, &[result])
+}
+
+/// The first, or last, index at which an element equals the extreme or is NaN.
+fn index_of_extreme(b: &mut Builder<'_>, node: &Request, kind: ReduceKind) -> Result<TensorId, Error> {
+    const MAX_LEN: usize = 1 << 26;
+    let x = node.input(0)?;
+    let shape = b.ty(x)?.shape;
+    let axis = axis(node.int("axis")?.unwrap_or(0), shape.len())?;
+    require!(
+        (1..=MAX_LEN).contains(&shape[axis]),
+        "axis {axis} of {shape} must have from 1 to {MAX_LEN} elements"
+    );
+    let extreme = b.apply(Reduce { kind, axes: vec![axis] }, &[x])?;
+    let (equal, nan) = (b.apply(Equal, &[x, extreme])?, b.apply(IsNan, &[x])?);
+    let found = b.apply(Or, &[equal, nan])?;
+    let along: Shape = (axis..shape.len()).map(|other| if other == axis { shape[axis] } else { 1 }).collect();
+    let indices = b.constant(Data::new(along, (0..shape[axis] as i64).collect())?);
+    let (kind, never) = if node.flag("select_last_index", false)? {
+        (ReduceKind::Max, -1)
     } else {
-        b.apply(View::squeeze(&b.ty(result)?.shape, &axes)?, &[result])
-    }
+        (ReduceKind::Min, i64::MAX)
+    };
+    let never = b.constant(Data::scalar(never));
+    let candidates = b.apply(Select, &[found, indices, never])?;
+    reduced(b, node, Reduce { kind, axes: vec![axis] }, candidates)
 }
