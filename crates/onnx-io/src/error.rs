@@ -1,0 +1,60 @@
+//! Why a model could not be read.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why a model could not be read or imported.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The model, or a file of its weights, could not be opened.
+    #[error("cannot read {}: {cause}", path.display())]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The bytes are not an ONNX model.
+    #[error("{origin} is not an ONNX model: {reason}")]
+    NotOnnx {
+        /// The file, or other source.
+        origin: String,
+        /// What they are instead.
+        reason: String,
+    },
+    /// The model breaks ONNX's rules.
+    #[error("the model is malformed: {0}")]
+    Malformed(String),
+    /// The model uses ops that the registry lacks. Each is listed once.
+    #[error("the model uses ops that are not supported: {}", list(.0))]
+    MissingOps(Vec<ops::OpName>),
+    /// Inputs have dimensions with no size.
+    #[error("the model needs sizes for {}", list(.0))]
+    Unbound(Vec<String>),
+    /// A shape, value or size was given that does not suit the model.
+    #[error("{0}")]
+    BadBinding(String),
+    /// Small inputs decide a shape, so their values are needed before the first run.
+    #[error("{node} takes a shape from the input {}, whose value is needed to compile", list(inputs))]
+    NeedsValues {
+        /// The node.
+        node: String,
+        /// The inputs' names.
+        inputs: Vec<String>,
+    },
+    /// A node or a tensor was refused.
+    #[error(transparent)]
+    Op(#[from] ops::Error),
+}
+
+impl From<ir_core::Error> for Error {
+    fn from(error: ir_core::Error) -> Self {
+        Self::Op(error.into())
+    }
+}
+
+pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}

@@ -1,0 +1,31 @@
+//! ONNX files in. The file is mapped, and weights stay where they lie in it.
+//!
+//! [`Model::open`] only decodes. [`Model::import`] fixes the shapes and builds a graph, and can be
+//! called again for other shapes.
+//!
+//! ```
+//! use onnx_io::{Bindings, Model};
+//!
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits/model.onnx");
+//! let model = Model::open(path)?;
+//! let imported = model.import(&Bindings::default().dim("batch", 4), &ops::Registry::default())?;
+//! let graph = imported.ir.main();
+//! assert_eq!(graph[graph.outputs()[0].tensor].ty().to_string(), "f32[4,10]");
+//! # Ok::<(), onnx_io::Error>(())
+//! ```
+
+mod bindings;
+mod error;
+mod import;
+mod mapping;
+mod model;
+mod order;
+mod proto;
+mod tensors;
+#[cfg(test)]
+mod tests;
+
+pub use bindings::Bindings;
+pub use error::Error;
+pub use import::Imported;
+pub use model::{DeclaredInput, Dim, Model};
