@@ -1,0 +1,40 @@
+//! Why a pass or a builder call failed.
+
+/// Why a pass or a builder call failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An op or an edit was refused.
+    #[error(transparent)]
+    Op(#[from] ops::Error),
+    /// The ops have no legal order.
+    #[error(transparent)]
+    Order(Box<topocons::Error>),
+    /// The target cannot run this node even with the layouts that it asked for.
+    #[error("the target cannot run {0}")]
+    Unrunnable(String),
+    /// Another tensor has this name, or it is reserved.
+    #[error("the name {0:?} is taken")]
+    NameTaken(String),
+    /// Inlining calls would make more ops than the limit.
+    #[error("inlining its calls would give the model over {0} ops")]
+    TooManyOps(usize),
+}
+
+impl From<ir_core::Error> for Error {
+    fn from(error: ir_core::Error) -> Self {
+        Self::Op(error.into())
+    }
+}
+
+impl From<aliases::Error> for Error {
+    fn from(error: aliases::Error) -> Self {
+        Self::Op(error.into())
+    }
+}
+
+impl From<topocons::Error> for Error {
+    fn from(error: topocons::Error) -> Self {
+        Self::Order(Box::new(error))
+    }
+}

@@ -1,0 +1,62 @@
+//! Replacing calls by what they call.
+
+use ir_core::{OpId, Source, TensorId};
+use ops::{Builder, Graph, Ir, OpKind};
+use rustc_hash::FxHashMap;
+
+use crate::Error;
+
+/// A few nested calls can multiply into any number of ops.
+const MAX_OPS: usize = 1 << 22;
+
+/// The main graph with every call, however deep, replaced by a copy of its callee.
+pub fn inline_calls(ir: &Ir) -> Result<Graph, Error> {
+    ops::verify(ir)?;
+    let mut graph = ir.main().clone();
+    let is_call = |graph: &Graph, op: OpId| matches!(graph[op].op().kind(), OpKind::Call(_));
+    let mut pending: Vec<_> =
+        graph.nodes().map(|(op, _)| op).filter(|&op| is_call(&graph, op)).rev().collect();
+    while let Some(op) = pending.pop() {
+        let OpKind::Call(call) = graph[op].op().kind() else { continue };
+        let callee = ir.graph(call.callee())?;
+        let copies = inline(&mut graph, op, callee)?;
+        pending.extend(copies.into_iter().filter(|&copy| is_call(&graph, copy)).rev());
+        if graph.op_bound() > MAX_OPS {
+            return Err(Error::TooManyOps(MAX_OPS));
+        }
+    }
+    Ok(graph)
+}
+
+fn inline(graph: &mut Graph, call: OpId, callee: &Graph) -> Result<Vec<OpId>, Error> {
+    let site = graph[call].clone();
+    let mut outer: FxHashMap<TensorId, TensorId> =
+        callee.inputs().iter().copied().zip(site.inputs().iter().copied()).collect();
+    for (id, tensor) in callee.tensors() {
+        match tensor.source() {
+            Source::Constant(value) => outer.insert(id, graph.add_constant(tensor.name(), value.clone())),
+            Source::Parameter(value) => outer.insert(id, graph.add_parameter(tensor.name(), value.clone())),
+            _ => None,
+        };
+    }
+    let mut copies = Vec::new();
+    for node in callee.topological_order().into_iter().map(|op| &callee[op]) {
+        let placement =
+            if node.placement() == Default::default() { site.placement() } else { node.placement() };
+        let priority = if node.priority() == 0.0 { site.priority() } else { node.priority() };
+        let inputs: Vec<_> = node.inputs().iter().map(|input| outer[input]).collect();
+        let mut builder =
+            Builder::new(graph).with_label(node.name()).with_placement(placement).with_priority(priority);
+        let copy = builder.insert(node.op().clone(), &inputs)?;
+        for (&inner, output) in node.outputs().iter().zip(graph[copy].outputs().to_vec()) {
+            graph.rename_tensor(output, callee[inner].name())?;
+            outer.insert(inner, output);
+        }
+        copies.push(copy);
+    }
+    for (&result, output) in site.outputs().iter().zip(callee.outputs()) {
+        graph.replace_uses(result, outer[&output.tensor])?;
+    }
+    graph.remove_op(call)?;
+    Ok(copies)
+}

@@ -1,0 +1,47 @@
+//! The passes that any target uses, and a builder for writing more.
+//!
+//! A graph goes through them in this order:
+//!
+//! 1. [`inline_calls`], for a target with no calls of its own;
+//! 2. [`simplify`];
+//! 3. the target's own fusions;
+//! 4. [`Storage::assign`], which decides layouts, views and overwrites by asking the [`Target`];
+//! 5. [`Storage::schedule`].
+//!
+//! ```
+//! use ir_core::{DType, TensorType};
+//! use ops::Ir;
+//! use transforms::{TransformBuilder, simplify};
+//!
+//! let mut ir = Ir::new("example");
+//! let mut builder = TransformBuilder::new(&mut ir);
+//! let x = builder.input("x", TensorType::new(DType::F32, [2, 3]))?;
+//! let turned = builder.transpose(x, &[1, 0], "turned")?;
+//! let back = builder.transpose(turned, &[1, 0], "back")?;
+//! let y = builder.add(x, back, "y")?;
+//! builder.output(y)?;
+//!
+//! simplify(ir.main_mut())?;
+//! assert!(ir.to_string().contains("%y: f32[2,3] = Add(%x, %x)"));
+//! # Ok::<(), transforms::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod error;
+mod inline;
+mod log;
+mod simplify;
+mod storage;
+mod target;
+mod weights;
+
+pub use builder::{Destination, TransformBuilder};
+pub use error::Error;
+pub use inline::inline_calls;
+pub use log::{PassLog, PassRecord};
+pub use simplify::{Rewrites, simplify};
+pub use storage::{Home, Storage};
+pub use target::{Layouts, Target};
+pub use weights::Weight;

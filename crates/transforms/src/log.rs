@@ -1,0 +1,45 @@
+//! What each pass did, and how long it took.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+/// What one pass did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PassRecord {
+    /// The pass.
+    pub name: &'static str,
+    /// How long it took. Nothing is ever decided by it.
+    pub time: Duration,
+    /// What it changed, for people.
+    pub summary: String,
+}
+
+impl fmt::Display for PassRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:<12}{:>9.2} ms  {}", self.name, self.time.as_secs_f64() * 1e3, self.summary)
+    }
+}
+
+/// The passes of one compilation, in order.
+#[derive(Clone, Debug, Default)]
+pub struct PassLog(Vec<PassRecord>);
+
+impl PassLog {
+    /// Runs a pass that gives its result and a summary, and records it.
+    pub fn run<T, E>(
+        &mut self,
+        name: &'static str,
+        pass: impl FnOnce() -> Result<(T, String), E>,
+    ) -> Result<T, E> {
+        let start = Instant::now();
+        let (result, summary) = pass()?;
+        self.0.push(PassRecord { name, time: start.elapsed(), summary });
+        Ok(result)
+    }
+
+    /// The passes so far.
+    pub fn records(&self) -> &[PassRecord] {
+        &self.0
+    }
+}

@@ -1,0 +1,138 @@
+//! Rewrites that make a graph simpler for every target, and undo what exporters do to it.
+
+mod affine;
+mod arithmetic;
+mod attention;
+mod folding;
+mod gelu;
+mod matching;
+mod merging;
+mod norms;
+mod rearranging;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ir_core::{OpId, TensorId};
+use ops::{Builder, Graph};
+
+use crate::Error;
+
+/// Gives a tensor that can stand in for the op's one output, or `None` if the rule does not apply.
+type Rule = fn(&mut Builder<'_>, OpId) -> Rewritten;
+type Rewritten = Result<Option<TensorId>, ops::Error>;
+
+/// Brings the many spellings of one thing to one form.
+const CANONICAL: &[(&str, Rule)] = &[
+    ("no-op", arithmetic::no_op),
+    ("view chain", rearranging::view_chain),
+    ("constant", folding::fold),
+    ("uniform constant", arithmetic::uniform_operand),
+    ("power", arithmetic::small_power),
+    ("regular gather", rearranging::regular_gather),
+    ("empty part", rearranging::empty_parts),
+    ("pad before conv", rearranging::pad_into_conv),
+    ("flattened matmul", rearranging::reshape_above_matmul),
+    ("distributed mean", norms::gather_centring),
+];
+
+/// Finds ops that exporters write out in parts. It runs on the canonical form.
+const RECOGNISED: &[(&str, Rule)] = &[
+    ("norm", norms::recognise),
+    ("gelu", gelu::recognise),
+    ("attention", attention::recognise),
+    ("batch norm", affine::fold_into_linear),
+    ("growing concat", rearranging::growing_concat),
+];
+
+/// Every rule makes progress, so this only bounds the time on a graph built to need many rounds.
+const MAX_ROUNDS: usize = 16;
+
+/// How often each rewrite was made.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rewrites(BTreeMap<&'static str, usize>);
+
+impl Rewrites {
+    /// How often the rewrite of this name was made.
+    pub fn count(&self, name: &str) -> usize {
+        self.0.get(name).copied().unwrap_or_default()
+    }
+
+    fn note(&mut self, name: &'static str, count: usize) {
+        if count > 0 {
+            *self.0.entry(name).or_default() += count;
+        }
+    }
+
+    fn total(&self) -> usize {
+        self.0.values().sum()
+    }
+}
+
+impl fmt::Display for Rewrites {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let each: Vec<_> = self.0.iter().map(|(name, count)| format!("{name} x{count}")).collect();
+        f.write_str(&if each.is_empty() { "no change".into() } else { each.join(", ") })
+    }
+}
+
+/// Folds constants, merges duplicates, removes what is dead or does nothing, folds batch norm into the
+/// bias before it, and recognises layer norm, RMS norm, GELU and attention.
+///
+/// Values change by rounding at most. Parameters are never folded or merged.
+pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
+    let mut rewrites = Rewrites::default();
+    rewrites.note("dead", graph.prune());
+    for _ in 0..MAX_ROUNDS {
+        let before = rewrites.total();
+        rewrites.note("duplicate", merging::merge_duplicates(graph)?);
+        sweep(graph, CANONICAL, &mut rewrites)?;
+        if rewrites.total() == before {
+            sweep(graph, RECOGNISED, &mut rewrites)?;
+        }
+        if rewrites.total() == before {
+            break;
+        }
+    }
+    Ok(rewrites)
+}
+
+fn sweep(graph: &mut Graph, rules: &[(&'static str, Rule)], rewrites: &mut Rewrites) -> Result<(), Error> {
+    let mut pending = graph.topological_order();
+    pending.reverse();
+    while let Some(op) = pending.pop() {
+        let Ok(&[old]) = graph.node(op).map(|node| node.outputs()) else { continue };
+        let (first_new_tensor, first_new_op) = (graph.tensor_bound(), graph.op_bound());
+        let mut builder = Builder::replacing(graph, op)?;
+        for &(name, rule) in rules {
+            let rewritten = rule(&mut builder, op);
+            let Some(new) =
+                rewritten.map_err(|error| error.at(ops::describe(builder.graph(), &builder.graph()[op])))?
+            else {
+                continue;
+            };
+            if new.index() >= first_new_tensor {
+                graph.rename_tensor(new, graph[old].name().to_owned())?;
+            }
+            graph.replace_uses(old, new)?;
+            remove_dead(graph, op);
+            rewrites.note(name, 1);
+            // What the rule built gets its turn at once, so that a rewrite can travel far in one sweep.
+            pending.extend(graph.nodes().rev().map(|(id, _)| id).take_while(|id| id.index() >= first_new_op));
+            break;
+        }
+    }
+    graph.prune();
+    Ok(())
+}
+
+/// Removes an op if it is unused, and then whatever only it used, so that rules see true counts of readers.
+fn remove_dead(graph: &mut Graph, op: OpId) {
+    let mut candidates = vec![op];
+    while let Some(op) = candidates.pop() {
+        let sources: Vec<_> = graph.predecessors(op).collect();
+        if graph.remove_op(op).is_ok() {
+            candidates.extend(sources);
+        }
+    }
+}

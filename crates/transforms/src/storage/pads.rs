@@ -1,0 +1,41 @@
+//! Pads as concatenations, so that a producer writes into either in the same way.
+
+use ops::{Builder, Concat, Graph, OpKind};
+use topocons::TopoCons;
+
+use crate::Error;
+
+pub(super) fn expand(graph: &mut Graph, constraints: &mut TopoCons) -> Result<(), Error> {
+    for op in graph.topological_order() {
+        let (OpKind::Pad(pad), &[x, value], &[old]) =
+            (graph[op].op().kind(), graph[op].inputs(), graph[op].outputs())
+        else {
+            continue;
+        };
+        let (margins, name, first_new) =
+            (pad.margins.clone(), graph[old].name().to_owned(), graph.op_bound());
+        let mut builder = Builder::replacing(graph, op)?;
+        let mut padded = x;
+        for (axis, (before, after)) in
+            margins.into_iter().enumerate().rev().filter(|&(_, margins)| margins != (0, 0))
+        {
+            let mut margin = |len: usize| {
+                let mut shape = builder.ty(padded)?.shape;
+                shape[axis] = len;
+                (len > 0).then(|| builder.expand(value, shape)).transpose()
+            };
+            let parts: Vec<_> =
+                [margin(before)?, Some(padded), margin(after)?].into_iter().flatten().collect();
+            padded = builder.apply(Concat { axis }, &parts)?;
+        }
+        if padded != x {
+            graph.rename_tensor(padded, name)?;
+        }
+        graph.replace_uses(old, padded)?;
+        graph.remove_op(op)?;
+        let new: Vec<_> =
+            graph.nodes().rev().map(|(id, _)| id).take_while(|id| id.index() >= first_new).collect();
+        constraints.transfer(graph, op, &new)?;
+    }
+    Ok(())
+}
