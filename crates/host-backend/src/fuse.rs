@@ -1,0 +1,157 @@
+//! Grouping ops that one kernel can do. This proposes groups; lowering alone knows which will work.
+
+use std::collections::BTreeSet;
+
+use ir_core::{OpId, TensorId};
+use ops::{Builder, Fused, Graph, OpKind};
+
+use crate::Error;
+use crate::lower::Parts;
+use crate::target::Host;
+
+/// The most ops in one group.
+const MAX_PARTS: usize = 24;
+
+/// Fuses elementwise ops into the convolution, matmul or norm before them, then into the pointwise
+/// convolution after them, and what is left into chains. Says how many ops went.
+pub(crate) fn fuse(graph: &mut Graph, host: &Host) -> Result<usize, Error> {
+    let order = graph.topological_order();
+    let mut position = vec![0; graph.op_bound()];
+    order.iter().enumerate().for_each(|(index, op)| position[op.index()] = index);
+    let mut grouper = Grouper { graph, host, position, claimed: vec![false; graph.op_bound()] };
+
+    // Backwards, so that of two branches that are added, the later one takes the addition.
+    let is_anchor =
+        |op: &&OpId| matches!(graph[**op].op().kind(), OpKind::Conv(_) | OpKind::MatMul(_) | OpKind::Norm(_));
+    let mut groups: Vec<_> =
+        order.iter().rev().filter(is_anchor).map(|&op| grouper.with_epilogue(op)).collect();
+    groups.iter_mut().for_each(|group| grouper.add_prologue(group));
+    for &op in order.iter().rev() {
+        groups.extend(grouper.chain_ending_at(op));
+    }
+
+    let mut removed = 0;
+    // A lone function is wrapped too if it reads a tensor twice, since it may then overwrite that tensor.
+    let reads_twice = |graph: &Graph, op: OpId| matches!(graph[op].inputs(), [a, b, ..] if a == b);
+    for group in groups {
+        let Some((&last, rest)) =
+            group.split_last().filter(|(last, rest)| !rest.is_empty() || reads_twice(graph, **last))
+        else {
+            continue;
+        };
+        let named =
+            group.iter().find(|&&op| !matches!(graph[op].op().kind(), OpKind::Function(_))).unwrap_or(&last);
+        let name = graph[*named].name().to_owned();
+        let (fused, inputs) = Fused::new(graph, &group)?;
+        if host.has_kernel(&Parts::of_ops(graph, &group)) {
+            Builder::new(graph).rewrite(last, fused, &inputs)?;
+            graph.rename_op(last, name)?;
+            rest.iter().rev().try_for_each(|&part| graph.remove_op(part).map(drop))?;
+            removed += rest.len();
+        }
+    }
+    Ok(removed)
+}
+
+struct Grouper<'a> {
+    graph: &'a Graph,
+    host: &'a Host,
+    position: Vec<usize>,
+    claimed: Vec<bool>,
+}
+
+impl Grouper<'_> {
+    fn result(&self, op: OpId) -> TensorId {
+        self.graph[op].outputs()[0]
+    }
+
+    /// Whether `op` is an unclaimed function that runs where and when `member` does.
+    fn is_free_function(&self, op: OpId, member: OpId) -> bool {
+        let (node, other) = (&self.graph[op], &self.graph[member]);
+        matches!(node.op().kind(), OpKind::Function(_))
+            && !self.claimed[op.index()]
+            && (node.placement(), node.priority()) == (other.placement(), other.priority())
+    }
+
+    /// Whether it also has `member`'s shape, so that fusing it repeats no work.
+    fn can_join(&self, op: OpId, member: OpId) -> bool {
+        self.is_free_function(op, member)
+            && self.graph[self.result(op)].shape() == self.graph[self.result(member)].shape()
+    }
+
+    fn stays_inside(&self, op: OpId, group: &[OpId]) -> bool {
+        let result = &self.graph[self.result(op)];
+        !result.is_output() && result.consumers().all(|port| group.contains(&port.op))
+    }
+
+    fn runs(&self, group: &[OpId]) -> bool {
+        self.host.has_kernel(&Parts::of_ops(self.graph, group))
+    }
+
+    fn claim(&mut self, group: &[OpId]) {
+        group.iter().for_each(|op| self.claimed[op.index()] = true);
+    }
+
+    /// The anchor with the most functions after it that leave one result and fit its kernel.
+    fn with_epilogue(&mut self, anchor: OpId) -> Vec<OpId> {
+        let mut group = Vec::new();
+        let mut readers = BTreeSet::from([(0, anchor)]);
+        while let Some((_, op)) =
+            readers.pop_first().filter(|&(_, op)| op == anchor || self.can_join(op, anchor))
+        {
+            group.push(op);
+            if group.len() == MAX_PARTS {
+                break;
+            }
+            readers.extend(self.graph.successors(op).map(|reader| (self.position[reader.index()], reader)));
+        }
+        let has_one_result =
+            |group: &[OpId]| group[..group.len() - 1].iter().all(|&op| self.stays_inside(op, group));
+        while group.len() > 1 && !(has_one_result(&group) && self.runs(&group)) {
+            group.pop();
+        }
+        self.claim(&group);
+        group
+    }
+
+    /// Takes in a batch norm and activation before a convolution, if its kernel can apply them as it reads.
+    fn add_prologue(&mut self, group: &mut Vec<OpId>) {
+        let anchor = group[0];
+        if !matches!(self.graph[anchor].op().kind(), OpKind::Conv(_)) {
+            return;
+        }
+        let before = |&op: &OpId| {
+            let mut producers =
+                self.graph[op].inputs().iter().filter_map(|&input| self.graph[input].producer());
+            producers
+                .next()
+                .filter(|&before| self.is_free_function(before, anchor) && self.stays_inside(before, &[op]))
+        };
+        let mut prologue: Vec<_> = std::iter::successors(before(&anchor), before).take(3).collect();
+        prologue.reverse();
+        let mut longer = (0..prologue.len()).map(|start| [&prologue[start..], group].concat());
+        if let Some(longer) = longer.find(|longer| self.runs(longer)) {
+            self.claim(&longer);
+            *group = longer;
+        }
+    }
+
+    /// A function with as many as possible of the functions that only it needs.
+    fn chain_ending_at(&mut self, last: OpId) -> Option<Vec<OpId>> {
+        if !self.is_free_function(last, last) || !self.runs(&[last]) {
+            return None;
+        }
+        let sources = |op| self.graph.predecessors(op).map(|source| (self.position[source.index()], source));
+        let mut group = vec![last];
+        let mut candidates: BTreeSet<_> = sources(last).collect();
+        while let Some((_, op)) = candidates.pop_last().filter(|_| group.len() < MAX_PARTS) {
+            let longer = [&[op], &group[..]].concat();
+            if self.can_join(op, last) && self.stays_inside(op, &group) && self.runs(&longer) {
+                candidates.extend(sources(op));
+                group = longer;
+            }
+        }
+        self.claim(&group);
+        Some(group)
+    }
+}

@@ -1,0 +1,78 @@
+//! The CPU, as the passes see it.
+
+use ir_core::{Layout, OpId, Permutation};
+use kernels::Machine;
+use ops::{Graph, OpKind};
+use transforms::{Layouts, Target, Weight};
+
+use crate::Error;
+use crate::lower::{self, Lowered, MaskCache, Parts};
+
+pub(crate) struct Host {
+    pub(crate) machine: Machine,
+    pub(crate) masks: MaskCache,
+}
+
+impl Host {
+    pub(crate) fn new(machine: &Machine) -> Self {
+        Self { machine: machine.clone(), masks: MaskCache::default() }
+    }
+
+    /// Whether one tuned kernel can do all of these parts.
+    pub(crate) fn has_kernel(&self, parts: &Parts<'_>) -> bool {
+        lower::tuned(self, parts, &kernel_layouts(parts, &[])).is_some()
+    }
+
+    /// How an op runs with these layouts. An op that has a kernel is never evaluated plainly, whatever its strides.
+    pub(crate) fn lower(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Result<Option<Lowered>, Error> {
+        let parts = Parts::of_op(graph, op);
+        match lower::tuned(self, &parts, layouts) {
+            None if !self.has_kernel(&parts) => lower::plain(graph, op, layouts),
+            tuned => Ok(tuned),
+        }
+    }
+}
+
+impl Target for Host {
+    fn preferred_layouts(
+        &self,
+        graph: &Graph,
+        op: OpId,
+        inputs: &[Layout],
+    ) -> Result<Layouts, ir_core::Error> {
+        let parts = Parts::of_op(graph, op);
+        if self.has_kernel(&parts) { Ok(kernel_layouts(&parts, inputs)) } else { Layouts::dense(graph, op) }
+    }
+
+    fn scratch_bytes(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Option<usize> {
+        Some(self.lower(graph, op, layouts).ok()??.scratch_bytes())
+    }
+}
+
+/// The layouts that a tuned kernel likes: one order of axes, for the result and every input.
+fn kernel_layouts(parts: &Parts<'_>, present: &[Layout]) -> Layouts {
+    let shape = &parts.result().shape;
+    let rank = shape.len();
+    let in_arena =
+        parts.inputs().iter().zip(present).filter(|&(&input, _)| Weight::of(parts.graph(), input).is_none());
+    let leader =
+        in_arena.map(|(_, layout)| layout).find(|layout| layout.shape() == shape && !layout.repeats());
+    let followed = leader.map_or_else(|| Permutation::identity(rank), Layout::axis_order);
+    let with_last = |order: &Permutation, last: usize| {
+        let position = order.inverse();
+        Permutation::sorted_by_key(rank, |axis| (axis == last, position[axis]))
+    };
+    let order = match parts.anchor().map(|anchor| anchor.kind) {
+        Some(OpKind::Conv(_) | OpKind::Pool(_)) => with_last(&Permutation::identity(rank), 1),
+        Some(OpKind::Softmax(ops::Softmax { axis, .. }) | OpKind::Norm(ops::Norm { axis, .. })) => {
+            with_last(&followed, *axis)
+        }
+        None | Some(OpKind::View(_)) => followed,
+        Some(_) => Permutation::identity(rank),
+    };
+    let laid_out = |shape: &[usize]| Layout::ordered(shape, &order).unwrap_or_else(|| Layout::dense(shape));
+    Layouts::new(
+        parts.inputs().iter().map(|&input| laid_out(parts.graph()[input].shape())).collect(),
+        vec![laid_out(shape)],
+    )
+}

@@ -1,0 +1,117 @@
+//! NumPy's `.npy` and `.npz` files.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use ir_core::Permutation;
+use npyz::{AutoSerialize, Deserialize, NpyFile, Order, TypeChar, WriterBuilder};
+use popfit::{DType, Data, Element, Shape, TensorType, f16};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::output;
+
+pub(crate) fn read_npy(path: &Path) -> Result<Data> {
+    let attempt = || read(BufReader::new(File::open(path)?));
+    attempt().with_context(|| format!("cannot read {} as an .npy array", path.display()))
+}
+
+pub(crate) fn read_npz(path: &Path) -> Result<Vec<(String, Data)>> {
+    let attempt = || -> Result<_> {
+        let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
+        let entries = (0..archive.len()).map(|index| {
+            let entry = archive.by_index(index)?;
+            let name = entry.name()?;
+            let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
+            let value = read(BufReader::new(entry)).with_context(|| format!("array {name:?}"))?;
+            Ok((name, value))
+        });
+        entries.collect()
+    };
+    attempt().with_context(|| format!("cannot read {} as an .npz archive", path.display()))
+}
+
+fn read(mut reader: impl Read) -> Result<Data> {
+    let file = NpyFile::new(&mut reader)?;
+    let is_fortran = file.order() == Order::Fortran;
+    let mut shape = file.shape().iter().map(|&len| usize::try_from(len)).collect::<Result<Shape, _>>()?;
+    if is_fortran {
+        shape.reverse();
+    }
+    TensorType::new(DType::F64, &shape).check()?;
+    let npyz::DType::Plain(code) = file.dtype() else { bail!("it holds records, not numbers") };
+    let stored = match (code.type_char(), code.size_field()) {
+        (TypeChar::Bool, _) => {
+            let flags: Vec<u8> =
+                file.data::<bool>()?.map(|flag| flag.map(u8::from)).collect::<Result<_, _>>()?;
+            Data::from_bytes(TensorType::new(DType::Bool, shape), flags)?
+        }
+        (TypeChar::Int, 1) => elements::<i8>(file, shape)?,
+        (TypeChar::Int, 2) => elements::<i16>(file, shape)?,
+        (TypeChar::Int, 4) => elements::<i32>(file, shape)?,
+        (TypeChar::Int, 8) => elements::<i64>(file, shape)?,
+        (TypeChar::Uint, 1) => elements::<u8>(file, shape)?,
+        (TypeChar::Uint, 2) => elements::<u16>(file, shape)?,
+        (TypeChar::Uint, 4) => elements::<u32>(file, shape)?,
+        (TypeChar::Uint, 8) => elements::<u64>(file, shape)?,
+        (TypeChar::Float, 2) => elements::<f16>(file, shape)?,
+        (TypeChar::Float, 4) => elements::<f32>(file, shape)?,
+        (TypeChar::Float, 8) => elements::<f64>(file, shape)?,
+        _ => bail!("its element type '{code}' is not a boolean, an integer or a real number"),
+    };
+    // An archive compares its checksum only once the entry has been read to its end.
+    std::io::copy(&mut reader, &mut std::io::sink())?;
+    let reversal = ops::View::Transpose(Permutation::reversal(stored.ty().shape.len()));
+    Ok(if is_fortran { ops::evaluate_op(&reversal, &[stored])?.remove(0) } else { stored })
+}
+
+fn elements<T: Element + Deserialize>(file: NpyFile<impl Read>, shape: Shape) -> Result<Data> {
+    Ok(Data::new(shape, file.data::<T>()?.collect::<Result<_, _>>().context("it is cut off or damaged")?)?)
+}
+
+pub(crate) fn write_npz(path: &Path, arrays: &[(String, Data)]) -> Result<()> {
+    output::write_file(path, |file| {
+        let mut archive = ZipWriter::new(BufWriter::new(file));
+        for (name, value) in arrays {
+            let is_large = value.bytes().len() > i32::MAX as usize;
+            let options = SimpleFileOptions::default()
+                .compression_method(CompressionMethod::Stored)
+                .large_file(is_large);
+            archive.start_file(format!("{name}.npy"), options)?;
+            write(BufWriter::new(&mut archive), value).with_context(|| format!("output {name:?}"))?;
+        }
+        Ok(archive.finish()?.flush()?)
+    })
+}
+
+fn write(writer: impl Write, value: &Data) -> Result<()> {
+    fn list<T: Element, N: AutoSerialize>(
+        writer: impl Write,
+        value: &Data,
+        convert: fn(T) -> N,
+    ) -> Result<()> {
+        let shape: Vec<_> = value.ty().shape.iter().map(|&len| len as u64).collect();
+        let mut array = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(writer).begin_nd()?;
+        array.extend(
+            value.values::<T>().context("it has another element type")?.iter().copied().map(convert),
+        )?;
+        Ok(array.finish()?)
+    }
+    match value.ty().dtype {
+        DType::Bool => list(writer, value, |flag: u8| flag != 0),
+        DType::I8 => list::<i8, _>(writer, value, |x| x),
+        DType::I16 => list::<i16, _>(writer, value, |x| x),
+        DType::I32 => list::<i32, _>(writer, value, |x| x),
+        DType::I64 => list::<i64, _>(writer, value, |x| x),
+        DType::U8 => list::<u8, _>(writer, value, |x| x),
+        DType::U16 => list::<u16, _>(writer, value, |x| x),
+        DType::U32 => list::<u32, _>(writer, value, |x| x),
+        DType::U64 => list::<u64, _>(writer, value, |x| x),
+        DType::F16 => list::<f16, _>(writer, value, |x| x),
+        DType::F32 => list::<f32, _>(writer, value, |x| x),
+        DType::F64 => list::<f64, _>(writer, value, |x| x),
+        other => bail!("NumPy has no type for {other}"),
+    }
+}

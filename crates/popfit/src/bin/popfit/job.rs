@@ -1,0 +1,190 @@
+//! The options of every command that takes a model, and the model and inputs that they come to.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use ops::Scalar;
+use popfit::{Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel};
+
+use crate::{arrays, output};
+
+#[derive(clap::Args)]
+pub(crate) struct ModelArgs {
+    /// The ONNX file
+    model: PathBuf,
+    /// Input values by name, which also fix the shapes
+    #[arg(long, value_name = "IN.npz")]
+    inputs: Option<PathBuf>,
+    /// The value of one input
+    #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
+    input: Vec<(String, PathBuf)>,
+    /// The shape of one input
+    #[arg(long, value_name = "NAME=1x128", value_parser = named_shape)]
+    shape: Vec<(String, Shape)>,
+    /// The size of a named dimension
+    #[arg(long, value_name = "NAME=SIZE", value_parser = named_size)]
+    dim: Vec<(String, usize)>,
+    /// How many threads to run on [default: the cores available]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Force an instruction set: avx512, avx2, neon or portable [default: the best available]
+    #[arg(long, value_name = "LEVEL")]
+    simd: Option<SimdLevel>,
+    /// Print one JSON object instead of text
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Print each pass's time and what it changed, on stderr
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+fn named_file(text: &str) -> Result<(String, PathBuf)> {
+    let (name, path) = text.split_once('=').context("expected NAME=FILE.npy")?;
+    Ok((name.into(), path.into()))
+}
+
+fn named_shape(text: &str) -> Result<(String, Shape)> {
+    let (name, dims) = text.rsplit_once('=').context("expected NAME=1x128")?;
+    let dims = dims.trim().trim_matches(['[', ']', '(', ')']).split_terminator(['x', 'X', ',']);
+    Ok((
+        name.into(),
+        dims.map(|len| len.trim().parse().ok())
+            .collect::<Option<_>>()
+            .context("expected whole numbers, as in 1x128")?,
+    ))
+}
+
+fn named_size(text: &str) -> Result<(String, usize)> {
+    let (name, size) = text.rsplit_once('=').context("expected NAME=SIZE")?;
+    Ok((name.into(), size.trim().parse().context("expected a whole number")?))
+}
+
+/// A model with what the command line says of its inputs.
+pub(crate) struct Job {
+    pub(crate) model: Model,
+    pub(crate) options: Options,
+    values: Vec<(String, Data)>,
+}
+
+impl ModelArgs {
+    pub(crate) fn read_values(&self) -> Result<Vec<(String, Data)>> {
+        let mut values = self.inputs.as_deref().map(arrays::read_npz).transpose()?.unwrap_or_default();
+        for (position, (name, path)) in self.input.iter().enumerate() {
+            ensure!(
+                self.input[..position].iter().all(|(other, _)| other != name),
+                "--input gives {name:?} twice"
+            );
+            values.retain(|(other, _)| other != name);
+            values.push((name.clone(), arrays::read_npy(path)?));
+        }
+        Ok(values)
+    }
+
+    pub(crate) fn open(&self, mut values: Vec<(String, Data)>) -> Result<Job> {
+        let model = Model::open(&self.model)?;
+        // `numpy.savez` gives this name to an array that has none.
+        if let ([(name, _)], [input]) = (&mut values[..], model.inputs())
+            && name == "arr_0"
+        {
+            name.clone_from(&input.name);
+        }
+        let mut options = Options::default();
+        for (name, value) in &mut values {
+            if let Some(input) = model.inputs().iter().find(|input| input.name == *name) {
+                *value = converted(value, input)?;
+            }
+            options = options.value(&*name, value.clone());
+        }
+        options = self.shape.iter().fold(options, |options, (name, shape)| options.shape(name, shape));
+        options = self.dim.iter().fold(options, |options, (name, size)| options.dim(name, *size));
+        options = self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()));
+        options = self.simd.into_iter().fold(options, Options::simd);
+        Ok(Job { model, options, values })
+    }
+
+    pub(crate) fn report_passes(&self, explain: impl FnOnce() -> Explanation) {
+        if self.verbose {
+            explain().passes.iter().for_each(output::note);
+        }
+    }
+}
+
+/// NumPy makes `float64` and `int64` unless told otherwise, so those are narrowed to what the model takes.
+fn converted(value: &Data, input: &DeclaredInput) -> Result<Data> {
+    let (from, to) = (value.ty().dtype, input.dtype);
+    let is_default =
+        (from == popfit::DType::F64 && to.is_float()) || (from == popfit::DType::I64 && to.is_integer());
+    if from == to || !is_default {
+        return Ok(value.clone());
+    }
+    let narrowed = Scalar::collect(popfit::TensorType::new(to, &value.ty().shape), Scalar::elements(value))?;
+    let is_lost = |(wide, narrow): &(Scalar, Scalar)| {
+        if to.is_float() { wide.to_f64().is_finite() != narrow.to_f64().is_finite() } else { wide != narrow }
+    };
+    if let Some((wide, _)) = Scalar::elements(value).zip(Scalar::elements(&narrowed)).find(is_lost) {
+        bail!("input {input} was given {wide}, which does not fit {to}");
+    }
+    output::note(format_args!("note: input {:?} was converted from {from} to {to}", input.name));
+    Ok(narrowed)
+}
+
+impl Job {
+    /// Makes up values if none were given. If some were, all must be: a forgotten mask is not to be guessed.
+    pub(crate) fn complete_values(&mut self) -> Result<()> {
+        let types = self.model.input_types(&self.options)?;
+        let lacking = self
+            .model
+            .inputs()
+            .iter()
+            .filter(|input| self.values.iter().all(|(name, _)| *name != input.name));
+        let lacking: Vec<_> = lacking.map(ToString::to_string).collect();
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        ensure!(
+            self.values.is_empty(),
+            "no value was given for {}; add each to --inputs, or with --input",
+            lacking.join(", ")
+        );
+        let mut random = fastrand::Rng::with_seed(0);
+        for (input, ty) in self.model.inputs().iter().zip(types) {
+            let is_float = ty.dtype.is_float();
+            let elements = std::iter::repeat_with(|| {
+                if is_float { Scalar::Float(2.0 * random.f64() - 1.0) } else { random.bool().into() }
+            });
+            self.values.push((
+                input.name.clone(),
+                Scalar::collect(ty, elements).with_context(|| format!("input {:?}", input.name))?,
+            ));
+        }
+        Ok(())
+    }
+
+    /// Says so if the values were made up. It comes after compiling, so that a refusal is the only message.
+    pub(crate) fn mention_made_up(&self, args: &ModelArgs) {
+        if args.inputs.is_none() && args.input.is_empty() && !self.values.is_empty() {
+            output::note("note: no inputs were given, so they are seeded random values (integers 0 or 1)");
+        }
+    }
+
+    pub(crate) fn evaluate(&self) -> Result<Vec<(String, Data)>> {
+        Ok(self.model.evaluate(&self.options, &self.values)?)
+    }
+
+    pub(crate) fn fill(&self, instance: &mut Instance<'_>) -> Result<()> {
+        Ok(self.values.iter().try_for_each(|(name, value)| instance.set_input_data(name, value))?)
+    }
+}
+
+/// What to type to get past an error, where the library cannot know.
+pub(crate) fn advice(error: &anyhow::Error) -> &'static str {
+    match error.downcast_ref() {
+        Some(popfit::Error::Import(onnx_io::Error::Unbound(_))) => {
+            "; give them with --dim NAME=SIZE, --shape INPUT=1x128 or --inputs"
+        }
+        Some(popfit::Error::Import(onnx_io::Error::NeedsValues { .. })) => {
+            "; give it with --inputs or --input"
+        }
+        _ => "",
+    }
+}

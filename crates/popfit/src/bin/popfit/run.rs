@@ -1,0 +1,143 @@
+//! `popfit run`
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use ops::Scalar;
+use popfit::Data;
+use serde_json::json;
+
+use crate::job::{Job, ModelArgs};
+use crate::{arrays, output};
+
+/// An output with no more elements than this is shown whole.
+const SHOWN: usize = 12;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// Write the outputs to this file
+    #[arg(long, value_name = "OUT.npz")]
+    out: Option<PathBuf>,
+    /// Use the slow, plain interpreter instead of compiling
+    #[arg(long)]
+    reference: bool,
+    /// Run this many times, and report the last
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    steps: u64,
+}
+
+struct Outcome {
+    outputs: Vec<(String, Data)>,
+    seconds: f64,
+    /// The interpreter has no arena.
+    arena_bytes: Option<usize>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<String> {
+    let mut job = args.model.open(args.model.read_values()?)?;
+    job.complete_values()?;
+    let outcome = if args.reference { interpret(args, &job)? } else { execute(args, &job)? };
+    if let Some(path) = &args.out {
+        arrays::write_npz(path, &outcome.outputs)?;
+    }
+    job.mention_made_up(&args.model);
+    if args.model.json { Ok(as_json(&outcome)) } else { as_text(&outcome) }
+}
+
+/// Takes the steps, and gives the time of the last.
+fn repeat(steps: u64, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
+    output::progress(steps)?.wrap_iter(0..steps).try_fold(0.0, |_, _| {
+        let start = Instant::now();
+        step().map(|()| start.elapsed().as_secs_f64())
+    })
+}
+
+fn interpret(args: &Args, job: &Job) -> Result<Outcome> {
+    let mut outputs = Vec::new();
+    let seconds = repeat(args.steps, || job.evaluate().map(|latest| outputs = latest))?;
+    Ok(Outcome { outputs, seconds, arena_bytes: None })
+}
+
+fn execute(args: &Args, job: &Job) -> Result<Outcome> {
+    let compiled = job.model.compile(&job.options)?;
+    args.model.report_passes(|| compiled.explain());
+    let mut instance = compiled.instance()?;
+    let seconds = repeat(args.steps, || job.fill(&mut instance).and_then(|()| Ok(instance.run()?)))?;
+    let outputs = compiled.outputs().map(|(name, _)| Ok((name.to_owned(), instance.output_data(name)?)));
+    Ok(Outcome {
+        outputs: outputs.collect::<Result<_>>()?,
+        seconds,
+        arena_bytes: Some(compiled.arena_bytes()),
+    })
+}
+
+/// Of the elements that are not NaN.
+struct Statistics {
+    min: Scalar,
+    max: Scalar,
+    mean: f64,
+    nans: usize,
+}
+
+impl Statistics {
+    fn of(value: &Data) -> Option<Self> {
+        let numbers = Scalar::elements(value).filter(|element| !element.to_f64().is_nan());
+        let order = |a: &Scalar, b: &Scalar| a.compare(*b).unwrap_or(std::cmp::Ordering::Equal);
+        let (count, sum) =
+            numbers.clone().fold((0, 0.0), |(count, sum), element| (count + 1, sum + element.to_f64()));
+        let nans = value.ty().shape.element_count() - count;
+        Some(Self {
+            min: numbers.clone().min_by(order)?,
+            max: numbers.max_by(order)?,
+            mean: sum / count as f64,
+            nans,
+        })
+    }
+}
+
+fn short(number: Scalar) -> String {
+    match number {
+        Scalar::Float(value) if value != 0.0 && !(1e-3..1e5).contains(&value.abs()) => format!("{value:.2e}"),
+        Scalar::Float(value) => format!("{value:.4}"),
+        Scalar::Int(value) => value.to_string(),
+    }
+}
+
+fn as_text(outcome: &Outcome) -> Result<String> {
+    let mut text = String::new();
+    for (name, value) in &outcome.outputs {
+        let is_whole = value.ty().shape.element_count() <= SHOWN;
+        let first: Vec<_> =
+            Scalar::elements(value).take(if is_whole { SHOWN } else { 4 }).map(short).collect();
+        write!(
+            text,
+            "{}: {} = {}{}",
+            output::plain(name),
+            value.ty(),
+            first.join(" "),
+            if is_whole { "" } else { " ..." }
+        )?;
+        if let Some(Statistics { min, max, mean, nans }) = Statistics::of(value).filter(|_| !is_whole) {
+            let nans = if nans > 0 { format!(", {nans} NaN") } else { String::new() };
+            write!(text, " (min {}, mean {}, max {}{nans})", short(min), short(mean.into()), short(max))?;
+        }
+        writeln!(text)?;
+    }
+    let arena =
+        outcome.arena_bytes.map_or("interpreted".into(), |bytes| format!("arena {}", output::size(bytes)));
+    write!(text, "{arena}, {:.3} ms", outcome.seconds * 1e3)?;
+    Ok(text)
+}
+
+fn as_json(outcome: &Outcome) -> String {
+    let outputs = outcome.outputs.iter().map(|(name, value)| {
+        let (ty, statistics) = (value.ty(), Statistics::of(value));
+        let [min, mean, max] = statistics.map_or([None; 3], |of| [of.min.to_f64(), of.mean, of.max.to_f64()].map(Some));
+        json!({ "name": name, "dtype": ty.dtype.to_string(), "shape": ty.shape[..], "min": min, "mean": mean, "max": max })
+    });
+    json!({ "outputs": outputs.collect::<Vec<_>>(), "arena_bytes": outcome.arena_bytes, "seconds": outcome.seconds }).to_string()
+}

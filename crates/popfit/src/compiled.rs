@@ -1,0 +1,91 @@
+//! A model that is ready to run.
+
+use std::sync::Arc;
+
+use host_backend::{Executable, Slot};
+use ir_core::{Data, TensorType};
+use kernels::Pages;
+use transforms::PassLog;
+
+use crate::instance::Memory;
+use crate::{Error, Explanation, Instance};
+
+/// A model that is ready to run, with its weights. Clones and instances share them.
+#[derive(Clone, Debug)]
+pub struct Compiled(pub(crate) Arc<Shared>);
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) executable: Executable,
+    /// Inputs that decide shapes, with the values that were compiled in.
+    pub(crate) bound: Vec<(String, Data)>,
+    output_count: usize,
+    log: PassLog,
+}
+
+impl Shared {
+    pub(crate) fn inputs(&self) -> &[Slot] {
+        self.executable.plan().inputs()
+    }
+
+    pub(crate) fn outputs(&self) -> &[Slot] {
+        &self.executable.plan().outputs()[..self.output_count]
+    }
+}
+
+impl Compiled {
+    pub(crate) fn new(
+        executable: Executable,
+        bound: Vec<(String, Data)>,
+        output_count: usize,
+        log: PassLog,
+    ) -> Self {
+        Self(Arc::new(Shared { executable, bound, output_count, log }))
+    }
+
+    /// The memory that each instance needs: inputs, outputs, intermediates and scratch.
+    pub fn arena_bytes(&self) -> usize {
+        self.0.executable.plan().arena_bytes()
+    }
+
+    /// The memory that the weights take, once for all instances.
+    pub fn weight_bytes(&self) -> usize {
+        self.0.executable.plan().weight_bytes()
+    }
+
+    /// The name and type of each input that a run needs. Those that were compiled in are not among them.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
+        self.0.inputs().iter().map(|slot| (slot.name(), slot.ty()))
+    }
+
+    /// The name and type of each output.
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
+        self.0.outputs().iter().map(|slot| (slot.name(), slot.ty()))
+    }
+
+    /// Its steps, and where its memory goes.
+    pub fn explain(&self) -> Explanation {
+        Explanation::new(self.0.executable.plan(), &self.0.log)
+    }
+
+    /// Allocates an arena and starts the threads.
+    pub fn instance(&self) -> Result<Instance<'static>, Error> {
+        Instance::new(self, Memory::Owned(Pages::zeroed(self.arena_bytes())?))
+    }
+
+    /// An instance in the caller's memory, which may hold anything. It must have at least
+    /// [`arena_bytes`](Self::arena_bytes) and start at a multiple of 8; a multiple of 64 is fastest.
+    pub fn instance_in<'a>(&self, arena: &'a mut [u8]) -> Result<Instance<'a>, Error> {
+        Instance::new(self, Memory::Borrowed(arena))
+    }
+}
+
+pub(crate) fn find<'a>(
+    kind: &'static str,
+    name: &str,
+    names: impl Iterator<Item = &'a str> + Clone,
+) -> Result<usize, Error> {
+    let missing =
+        || Error::NoSuchTensor { kind, name: name.into(), known: names.clone().map(String::from).collect() };
+    names.clone().position(|own| own == name).ok_or_else(missing)
+}

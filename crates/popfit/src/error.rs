@@ -1,0 +1,54 @@
+//! Why a model was not loaded, compiled or run.
+
+/// Why a model was not loaded, compiled or run. The message names the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file is not a model that can be imported with these options.
+    #[error(transparent)]
+    Import(#[from] onnx_io::Error),
+    /// Compiling or running was refused.
+    #[error(transparent)]
+    Backend(#[from] host_backend::Error),
+    /// The model has no input or output of this name.
+    #[error("the model has no {kind} {name:?}; it has {known:?}")]
+    NoSuchTensor {
+        /// `input` or `output`.
+        kind: &'static str,
+        /// The name that was asked for.
+        name: String,
+        /// The names that there are.
+        known: Vec<String>,
+    },
+    /// An input or output was used with the wrong element type, length or shape.
+    #[error("{name:?} is {ty}, not {given}")]
+    WrongType {
+        /// Its name.
+        name: String,
+        /// Its type.
+        ty: ir_core::TensorType,
+        /// What it was taken for.
+        given: String,
+    },
+    /// An input has no value: it was never set, or the last run used it up.
+    #[error("input {0:?} has no value; a run uses up its inputs, so set each one before every run")]
+    InputNotSet(String),
+    /// An input decides a shape, so the value that it was compiled with is the only one that it can have.
+    #[error("input {0:?} decides a shape, and was compiled in; compile again to change it")]
+    InputBound(String),
+    /// Outputs were read before a run, or after an input was written over them.
+    #[error("there are no outputs: they last from the end of a run until an input is next written")]
+    NoOutputs,
+}
+
+macro_rules! through_backend {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::Backend(error.into())
+            }
+        }
+    )*};
+}
+
+through_backend!(ir_core::Error, kernels::Error, ops::Error, transforms::Error);

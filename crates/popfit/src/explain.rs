@@ -1,0 +1,130 @@
+//! A plan in the model's own names.
+
+use std::ops::Range;
+
+use host_backend::Plan;
+use ir_core::TensorType;
+use transforms::{PassLog, PassRecord};
+
+/// A model's steps, and where its memory goes.
+///
+/// Time is counted in moments: moment 0 is before the first step, step `i` runs at moment `i + 1`, and
+/// one more moment follows the last step.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The memory that each instance needs.
+    pub arena_bytes: usize,
+    /// The memory that the weights take.
+    pub weight_bytes: usize,
+    /// The most bytes that are needed at one moment. The arena exceeds it only by the gaps between buffers.
+    pub peak_live_bytes: usize,
+    /// The first moment at which that many are needed.
+    pub peak_moment: usize,
+    /// The steps, in order.
+    pub steps: Vec<StepInfo>,
+    /// What lies where in the arena, and when.
+    pub buffers: Vec<BufferInfo>,
+    /// What each pass of the compiler did.
+    pub passes: Vec<PassRecord>,
+}
+
+/// One call of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StepInfo {
+    /// The name of the model's node that it mainly comes from.
+    pub node: String,
+    /// The ops that it does, such as `Conv+Add+Relu`.
+    pub op: String,
+    /// The type of its result.
+    pub result: TensorType,
+    /// The name of its kernel, or `plain` if it has none.
+    pub method: &'static str,
+    /// About how many arithmetic operations it takes by the textbook method.
+    pub flops: u64,
+}
+
+/// A stretch of the arena, for a while.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BufferInfo {
+    /// Where it lies.
+    pub bytes: Range<usize>,
+    /// When it is needed.
+    pub moments: Range<usize>,
+    /// What it holds, side by side or in turn. Nothing, if it is a step's scratch.
+    pub tensors: Vec<TensorInfo>,
+}
+
+/// An input, or the result of a step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// Its name in the model.
+    pub name: String,
+    /// Its type.
+    pub ty: TensorType,
+    /// The moment at which it is made.
+    pub made: usize,
+}
+
+impl Explanation {
+    pub(crate) fn new(plan: &Plan, log: &PassLog) -> Self {
+        let graph = plan.graph();
+        let steps = plan.steps().iter().map(|step| {
+            let node = &graph[step.op()];
+            let result = graph[node.outputs()[0]].ty().clone();
+            StepInfo {
+                node: node.name().into(),
+                op: node.op().name().into(),
+                result,
+                method: step.method(),
+                flops: step.flops(),
+            }
+        });
+        let buffers = plan.buffers().iter().map(|buffer| {
+            let tensors = buffer.tensors.iter().map(|&(made, id)| TensorInfo {
+                name: graph[id].name().into(),
+                ty: graph[id].ty().clone(),
+                made,
+            });
+            BufferInfo {
+                bytes: buffer.bytes.clone(),
+                moments: buffer.moments.clone(),
+                tensors: tensors.collect(),
+            }
+        });
+        let mut explanation = Self {
+            arena_bytes: plan.arena_bytes(),
+            weight_bytes: plan.weight_bytes(),
+            peak_live_bytes: 0,
+            peak_moment: 0,
+            steps: steps.collect(),
+            buffers: buffers.collect(),
+            passes: log.records().to_vec(),
+        };
+        let peak = explanation.live_bytes().into_iter().enumerate().rev().max_by_key(|&(_, bytes)| bytes);
+        (explanation.peak_moment, explanation.peak_live_bytes) = peak.unwrap_or_default();
+        explanation
+    }
+
+    /// The bytes that are needed at each moment.
+    pub fn live_bytes(&self) -> Vec<usize> {
+        let end = self
+            .buffers
+            .iter()
+            .map(|buffer| buffer.moments.end.max(buffer.moments.start))
+            .fold(self.steps.len() + 2, usize::max);
+        let mut changes = vec![0isize; end + 1];
+        for buffer in &self.buffers {
+            changes[buffer.moments.start] += buffer.bytes.len() as isize;
+            changes[buffer.moments.end] -= buffer.bytes.len() as isize;
+        }
+        let live = changes[..end].iter().scan(0, |live, change| {
+            *live += change;
+            Some(*live as usize)
+        });
+        live.collect()
+    }
+}

@@ -1,0 +1,198 @@
+//! One arena, and the threads that work in it.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use host_backend::Slot;
+use ir_core::{Data, Element};
+use kernels::{Pages, Pool};
+use ndarray::{ArrayViewMutD, IxDyn, ShapeBuilder};
+
+use crate::compiled::{Shared, find};
+use crate::{Compiled, Error};
+
+pub(crate) enum Memory<'a> {
+    Owned(Pages),
+    Borrowed(&'a mut [u8]),
+}
+
+impl Deref for Memory<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Owned(pages) => pages,
+            Self::Borrowed(bytes) => bytes,
+        }
+    }
+}
+
+impl DerefMut for Memory<'_> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Owned(pages) => pages,
+            Self::Borrowed(bytes) => bytes,
+        }
+    }
+}
+
+/// A compiled model with an arena and threads of its own. Set the inputs, run, read the outputs, and repeat.
+///
+/// The arena's bytes are reused. A run **uses up its inputs**, except those that were
+/// [kept](crate::Options::keep), and writing an input ends the life of the last run's outputs. Either
+/// mistake is an error, never a wrong value.
+///
+/// Booleans are read and written as `u8`.
+pub struct Instance<'a> {
+    model: Arc<Shared>,
+    arena: Memory<'a>,
+    pool: Pool,
+    has_input: Vec<bool>,
+    has_outputs: bool,
+}
+
+impl<'a> Instance<'a> {
+    pub(crate) fn new(compiled: &Compiled, arena: Memory<'a>) -> Result<Self, Error> {
+        let model = Arc::clone(&compiled.0);
+        model.executable.check_arena(&arena)?;
+        let (pool, has_input) =
+            (Pool::new(model.executable.plan().machine().threads()), vec![false; model.inputs().len()]);
+        Ok(Self { model, arena, pool, has_input, has_outputs: false })
+    }
+
+    /// Copies an input's elements, in row-major order, into the arena.
+    pub fn set_input<T: Element>(&mut self, name: &str, values: &[T]) -> Result<(), Error> {
+        let fits = |ty: &ir_core::TensorType| {
+            ty.dtype.is_stored_as::<T>() && ty.shape.element_count() == values.len()
+        };
+        self.write(name, bytemuck::cast_slice(values), fits, || {
+            format!("{} elements of {}", values.len(), T::DTYPE)
+        })
+    }
+
+    /// As [`set_input`](Self::set_input), from a value whose type is known only at run time.
+    pub fn set_input_data(&mut self, name: &str, value: &Data) -> Result<(), Error> {
+        self.write(name, value.bytes(), |ty| ty == value.ty(), || value.ty().to_string())
+    }
+
+    fn write(
+        &mut self,
+        name: &str,
+        bytes: &[u8],
+        fits: impl Fn(&ir_core::TensorType) -> bool,
+        given: impl Fn() -> String,
+    ) -> Result<(), Error> {
+        if self
+            .model
+            .bound
+            .iter()
+            .any(|(own, value)| own == name && fits(value.ty()) && value.bytes() == bytes)
+        {
+            return Ok(());
+        }
+        let input = self.input_number(name)?;
+        let slot = &self.model.inputs()[input];
+        if !fits(slot.ty()) {
+            return Err(wrong_type(slot, given()));
+        }
+        (self.has_input[input], self.has_outputs) = (true, false);
+        Ok(self.model.executable.write_input(input, bytes, &mut self.arena, &self.pool)?)
+    }
+
+    /// An input where it lies in the arena, to fill with no copy. Unless it was kept, it holds rubbish at first.
+    ///
+    /// It is in row-major order, except that an input which makes up most of a concatenation has that one's strides.
+    pub fn input_mut<T: Element>(&mut self, name: &str) -> Result<ArrayViewMutD<'_, T>, Error> {
+        let input = self.input_number(name)?;
+        let slot = &self.model.inputs()[input];
+        let refusal = || wrong_type(slot, T::DTYPE.to_string());
+        if !slot.ty().dtype.is_stored_as::<T>() {
+            return Err(refusal());
+        }
+        (self.has_input[input], self.has_outputs) = (true, false);
+        let mut strides = IxDyn::zeros(slot.ty().shape.len());
+        slot.layout()
+            .strides()
+            .iter()
+            .enumerate()
+            .for_each(|(axis, stride)| strides[axis] = stride.unsigned_abs());
+        let bytes = &mut self.arena[slot.bytes()];
+        let elements = if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) };
+        ArrayViewMutD::from_shape(IxDyn(&slot.ty().shape).strides(strides), elements).map_err(|_| refusal())
+    }
+
+    fn input_number(&self, name: &str) -> Result<usize, Error> {
+        if self.model.bound.iter().any(|(own, _)| own == name) {
+            return Err(Error::InputBound(name.into()));
+        }
+        find("input", name, self.model.inputs().iter().map(Slot::name))
+    }
+
+    /// Computes the outputs. It allocates nothing.
+    ///
+    /// # Errors
+    /// If an input has no value, or an op refuses one, such as an index that is out of range.
+    pub fn run(&mut self) -> Result<(), Error> {
+        self.run_watched(|| {})
+    }
+
+    /// As [`run`](Self::run), and gives the time of each of the [`Explanation`](crate::Explanation)'s steps.
+    pub fn profile(&mut self) -> Result<Vec<Duration>, Error> {
+        let mut times = Vec::with_capacity(self.model.executable.plan().steps().len());
+        let mut last = Instant::now();
+        self.run_watched(|| {
+            let now = Instant::now();
+            times.push(now - std::mem::replace(&mut last, now));
+        })?;
+        Ok(times)
+    }
+
+    fn run_watched(&mut self, mut after_step: impl FnMut()) -> Result<(), Error> {
+        if let Some(input) = self.has_input.iter().position(|has| !has) {
+            return Err(Error::InputNotSet(self.model.inputs()[input].name().into()));
+        }
+        let graph = self.model.executable.plan().graph();
+        self.has_input
+            .iter_mut()
+            .zip(graph.inputs())
+            .for_each(|(has, &input)| *has = graph[input].is_output());
+        self.has_outputs = false;
+        self.model.executable.run_watched(&mut self.arena, &self.pool, |_, _| after_step())?;
+        self.has_outputs = true;
+        Ok(())
+    }
+
+    /// An output's elements, in row-major order, where they lie in the arena.
+    pub fn output<T: Element>(&self, name: &str) -> Result<&[T], Error> {
+        match self.output_bytes(name)? {
+            (slot, _) if !slot.ty().dtype.is_stored_as::<T>() => Err(wrong_type(slot, T::DTYPE.to_string())),
+            (_, []) => Ok(&[]),
+            (_, bytes) => Ok(bytemuck::cast_slice(bytes)),
+        }
+    }
+
+    /// A copy of an output, whatever its type.
+    pub fn output_data(&self, name: &str) -> Result<Data, Error> {
+        let (slot, bytes) = self.output_bytes(name)?;
+        Ok(Data::build(slot.ty().clone(), |copy| copy.copy_from_slice(bytes))?)
+    }
+
+    fn output_bytes(&self, name: &str) -> Result<(&Slot, &[u8]), Error> {
+        let slot = &self.model.outputs()[find("output", name, self.model.outputs().iter().map(Slot::name))?];
+        if self.has_outputs { Ok((slot, &self.arena[slot.bytes()])) } else { Err(Error::NoOutputs) }
+    }
+}
+
+impl std::fmt::Debug for Instance<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Instance")
+            .field("arena_bytes", &self.arena.len())
+            .field("pool", &self.pool)
+            .finish_non_exhaustive()
+    }
+}
+
+fn wrong_type(slot: &Slot, given: String) -> Error {
+    Error::WrongType { name: slot.name().into(), ty: slot.ty().clone(), given }
+}

@@ -1,0 +1,38 @@
+//! Compiles an ONNX model ahead of time into one arena whose size is known before the first run.
+//!
+//! ```
+//! use popfit::{Model, Options};
+//!
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+//! # let one = [0.0, 0.0, 0.0, 16.0, 16.0, 0.0, 0.0, 0.0f32].repeat(8);
+//! let compiled = Model::open("examples/digits/model.onnx")?.compile(&Options::default().dim("batch", 1))?;
+//! println!("a run needs {} bytes", compiled.arena_bytes());
+//! let mut instance = compiled.instance()?;
+//! instance.set_input("pixels", &one)?;
+//! instance.run()?;
+//! assert_eq!(instance.output::<i64>("digit")?, [1]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A [`Compiled`] model holds the weights and can be shared between threads. Each [`Instance`] has an
+//! arena, which holds its inputs, outputs, intermediates and scratch, so a run allocates nothing.
+
+#![forbid(unsafe_code)]
+
+mod compiled;
+mod error;
+mod explain;
+mod instance;
+mod model;
+mod options;
+
+pub use compiled::Compiled;
+pub use error::Error;
+pub use explain::{BufferInfo, Explanation, StepInfo, TensorInfo};
+pub use instance::Instance;
+pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
+pub use kernels::Level as SimdLevel;
+pub use model::Model;
+pub use onnx_io::{DeclaredInput, Dim};
+pub use options::Options;
+pub use transforms::PassRecord;

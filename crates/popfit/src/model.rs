@@ -1,0 +1,151 @@
+//! A model before it is compiled.
+
+use std::path::Path;
+
+use host_backend::{Executable, Plan};
+use ir_core::Data;
+use kernels::Pool;
+use ops::{Graph, Ir};
+use transforms::PassLog;
+
+use crate::compiled::find;
+use crate::{Compiled, DeclaredInput, Error, Explanation, Options};
+
+/// A model before it is compiled. It can be compiled many times, for other shapes.
+#[derive(Debug)]
+pub struct Model {
+    source: Source,
+    inputs: Vec<DeclaredInput>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Onnx(Box<onnx_io::Model>),
+    Built(Ir),
+}
+
+/// A plan, with what its callers need to know beside it.
+pub(crate) struct Planned {
+    pub(crate) plan: Plan,
+    pub(crate) bound: Vec<(String, Data)>,
+    /// The model's outputs come first among the plan's, and then the inputs that are kept.
+    pub(crate) output_count: usize,
+    pub(crate) log: PassLog,
+}
+
+impl Model {
+    /// Maps an ONNX file, with any external data beside it.
+    ///
+    /// The files must not be changed or cut short while this, or anything compiled from it, is alive.
+    /// Replacing or deleting them is safe.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(Self::from_onnx(onnx_io::Model::open(path)?))
+    }
+
+    /// Reads an ONNX model from memory, such as that of `include_bytes!`, without copying it.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self, Error> {
+        Ok(Self::from_onnx(onnx_io::Model::from_bytes(bytes)?))
+    }
+
+    fn from_onnx(model: onnx_io::Model) -> Self {
+        Self { inputs: model.inputs().to_vec(), source: Source::Onnx(Box::new(model)) }
+    }
+
+    /// A model that was built without ONNX, as by [`transforms::TransformBuilder`].
+    pub fn from_ir(ir: Ir) -> Self {
+        let inputs = ir.main().inputs().iter().map(|&input| &ir.main()[input]);
+        Self {
+            inputs: inputs.map(|input| DeclaredInput::fixed(input.name(), input.ty())).collect(),
+            source: Source::Built(ir),
+        }
+    }
+
+    /// The inputs, with the dimensions that the model leaves open.
+    pub fn inputs(&self) -> &[DeclaredInput] {
+        &self.inputs
+    }
+
+    /// Plans the model and packs its weights.
+    pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
+        let Planned { plan, bound, output_count, mut log } = self.planned(options)?;
+        let threads = options.machine()?.threads();
+        let executable = log.run("weights", || {
+            let summary = format!("{} bytes", plan.weight_bytes());
+            Executable::new(plan, &Pool::new(threads)).map(|executable| (executable, summary))
+        })?;
+        Ok(Compiled::new(executable, bound, output_count, log))
+    }
+
+    /// Plans the model and says where its memory would go. It is quicker than compiling, as it packs no weights.
+    pub fn explain(&self, options: &Options) -> Result<Explanation, Error> {
+        let Planned { plan, log, .. } = self.planned(options)?;
+        Ok(Explanation::new(&plan, &log))
+    }
+
+    /// The outputs by name, from the slow and plain interpreter that every optimisation is tested against.
+    pub fn evaluate(
+        &self,
+        options: &Options,
+        inputs: &[(String, Data)],
+    ) -> Result<Vec<(String, Data)>, Error> {
+        let (ir, bound) = self.import(options)?;
+        for (name, value) in inputs {
+            find("input", name, self.inputs.iter().map(|input| &*input.name))?;
+            if bound.iter().any(|(own, compiled_in)| own == name && compiled_in != value) {
+                return Err(Error::InputBound(name.clone()));
+            }
+        }
+        let given = |name: &str| inputs.iter().find(|(own, _)| own == name).map(|(_, value)| value.clone());
+        let names = ir.main().inputs().iter().map(|&input| ir.main()[input].name());
+        let inputs = names.map(|name| given(name).ok_or_else(|| Error::InputNotSet(name.into())));
+        let outputs = ops::evaluate(&ir, &inputs.collect::<Result<Vec<_>, _>>()?)?;
+        Ok(ir.main().outputs().iter().map(|output| output.name.clone()).zip(outputs).collect())
+    }
+
+    /// The type that each input has with these options.
+    pub fn input_types(&self, options: &Options) -> Result<Vec<ir_core::TensorType>, Error> {
+        Ok(options.bindings.resolve(&self.inputs)?)
+    }
+
+    fn import(&self, options: &Options) -> Result<(Ir, Vec<(String, Data)>), Error> {
+        match &self.source {
+            Source::Onnx(model) => {
+                let imported = model.import(&options.bindings, &options.registry)?;
+                Ok((imported.ir, imported.bound))
+            }
+            Source::Built(ir) => self.input_types(options).map(|_| (ir.clone(), Vec::new())),
+        }
+    }
+
+    fn planned(&self, options: &Options) -> Result<Planned, Error> {
+        let (machine, mut log) = (options.machine()?, PassLog::default());
+        let (mut graph, bound) = log.run("import", || {
+            let (ir, bound) = self.import(options)?;
+            let graph = transforms::inline_calls(&ir)?;
+            let summary = format!("{} ops", graph.nodes().count());
+            Ok::<_, Error>(((graph, bound), summary))
+        })?;
+        let output_count = graph.outputs().len();
+        for name in &options.kept {
+            find("input", name, self.inputs.iter().map(|input| &*input.name))?;
+            keep(&mut graph, name)?;
+        }
+        log.run("simplify", || transforms::simplify(&mut graph).map(|rewrites| ((), rewrites.to_string())))?;
+        Ok(Planned { plan: Plan::new(graph, &machine, &mut log)?, bound, output_count, log })
+    }
+}
+
+/// Returns an input, which is all that it takes for every pass to leave it intact.
+fn keep(graph: &mut Graph, name: &str) -> Result<(), Error> {
+    let input = graph
+        .inputs()
+        .iter()
+        .copied()
+        .find(|&input| graph[input].name() == name && !graph[input].is_output());
+    let Some(input) = input else { return Ok(()) };
+    let mut label = name.to_owned();
+    while graph.outputs().iter().any(|output| output.name == label) {
+        label.push('\'');
+    }
+    Ok(graph.add_output(label, input)?)
+}

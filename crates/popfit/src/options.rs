@@ -1,0 +1,69 @@
+//! What a model is compiled for.
+
+use std::num::NonZero;
+
+use ir_core::{Data, Shape};
+use kernels::{Machine, Pool};
+use onnx_io::Bindings;
+use ops::Registry;
+
+use crate::{Error, SimdLevel};
+
+/// What a model is compiled for: the shapes that it leaves open, and the machine.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) bindings: Bindings,
+    pub(crate) registry: Registry,
+    pub(crate) kept: Vec<String>,
+    threads: Option<usize>,
+    simd: Option<SimdLevel>,
+}
+
+impl Options {
+    /// Gives a size to a named dimension, such as `batch`.
+    pub fn dim(self, name: impl Into<String>, size: usize) -> Self {
+        Self { bindings: self.bindings.dim(name, size), ..self }
+    }
+
+    /// Gives an input its shape. Named dimensions that it fixes hold for the other inputs too.
+    pub fn shape(self, input: impl Into<String>, shape: impl Into<Shape>) -> Self {
+        Self { bindings: self.bindings.shape(input, shape), ..self }
+    }
+
+    /// Gives an input the shape of a value.
+    ///
+    /// The value itself is compiled in only if the input is a short list that decides a shape, as the
+    /// target of a reshape does. Such an input must be given this way.
+    pub fn value(self, input: impl Into<String>, value: Data) -> Self {
+        Self { bindings: self.bindings.value(input, value), ..self }
+    }
+
+    /// Keeps an input intact through every run, so that it need be set only once. Its memory is then not reused.
+    pub fn keep(mut self, input: impl Into<String>) -> Self {
+        self.kept.push(input.into());
+        self
+    }
+
+    /// How many threads each instance runs on, the caller's included. By default, as many as the process has cores.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Forces an instruction set. By default it is the best that the processor has.
+    pub fn simd(self, level: SimdLevel) -> Self {
+        Self { simd: Some(level), ..self }
+    }
+
+    /// Imports ops by these definitions, which may include your own.
+    pub fn registry(self, registry: Registry) -> Self {
+        Self { registry, ..self }
+    }
+
+    pub(crate) fn machine(&self) -> Result<Machine, Error> {
+        let threads =
+            self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let machine = Machine::detect().with_threads(threads.clamp(1, Pool::MAX_THREADS));
+        Ok(machine.with_level(self.simd.unwrap_or_else(SimdLevel::detect))?)
+    }
+}
