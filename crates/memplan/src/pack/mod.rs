@@ -22,7 +22,9 @@
 mod bound;
 mod buffer;
 mod exhaustive;
+mod fill;
 mod first_fit;
+mod intake;
 mod meter;
 mod occupancy;
 mod options;
