@@ -5,9 +5,9 @@ use crate::gemm::Segment;
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Address, Axis, Cursor, OUTPUT, pieces};
-use crate::program::{BoundPrefix, Finish, for_tile};
+use crate::program::{BoundPrefix, Finish};
 use crate::simd::math::Math;
-use crate::simd::{Local, Simd, vectorised};
+use crate::simd::{Local, Simd, for_tile, vectorised};
 use crate::window::{IMAGE, Run, Strip, Strips};
 
 const WEIGHTS: usize = 2;
@@ -106,7 +106,7 @@ impl<C: Combine> Channelwise<C> {
         let classes = strips.classes().map(class).collect();
         let pixels: usize = (0..strips.blocks()).map(|block| strips.pixels(block)).sum();
         let cycles = (pixels * row / machine.level.lanes()).saturating_mul(taps[0] * taps[1] + 2);
-        strips.cut(machine.tasks_for(cycles));
+        strips.cut(machine.tasks_for(cycles), machine.threads_for(cycles));
         channels.steps[IMAGE] = 4;
         Self { strips, classes, channels, finish, threads: machine.threads_for(cycles), _combine: combine }
     }
@@ -221,9 +221,8 @@ impl Operands<'_> {
             for_tile!(tile, |value, _pixel, _vector| *value = value.mul(V::splat(self.factor)));
         }
         self.prefix.apply(&mut tile, [top, at], count);
-        let to = self.to;
-        for_tile!(tile, |value, pixel, vector| value
-            .store_up_to(to.in_row(top + pixel, at + vector * V::LANES), count));
+        let to = self.to.corner(top, at);
+        for_tile!(tile, |value, pixel, vector| value.store_up_to(to.in_row(pixel, vector * V::LANES), count));
     }
 }
 

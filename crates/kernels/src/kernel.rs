@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::error::{Error, Result, require_bytes, require_strides};
+use crate::matrix::Matrix;
 use crate::nest::{Address, Cursor, SLOTS};
 use crate::simd::{Simd, with_simd};
 use crate::{Level, Machine, Pool, View, WeightFormat};
@@ -35,6 +36,9 @@ impl<'a> Handle<'a> {
 
 /// The work of a kernel, cut into tasks that write different elements.
 pub(crate) trait Tasks: Send + Sync + 'static {
+    /// Whether the tasks leave partial results for `conclude`. Then each has scratch of its own.
+    const CONCLUDES: bool = false;
+
     fn count(&self) -> usize;
 
     /// The floats of scratch that one thread needs.
@@ -46,9 +50,16 @@ pub(crate) trait Tasks: Send + Sync + 'static {
     /// `origin` is the first element of each operand that the tasks were planned for, under the contract
     /// of [`Kernel::run`], and no other thread uses `scratch`.
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32);
+
+    /// Merges the tasks' partial results, which are the rows of `scratch`, once all are done.
+    ///
+    /// # Safety
+    /// As for `run`.
+    unsafe fn conclude<V: Simd>(&self, _origin: &Cursor, _scratch: Matrix) {}
 }
 
-type Body = dyn Fn(usize, &Cursor, *mut f32) + Send + Sync;
+/// Runs a task, or with none the conclusion.
+type Body = dyn Fn(Option<usize>, &Cursor, Matrix) + Send + Sync;
 
 /// Where an operand starts and ends in its buffer, in bytes.
 #[derive(Clone, Copy)]
@@ -91,19 +102,25 @@ impl Outline {
         Self { weights: Some(format), ..self }
     }
 
-    pub(crate) fn finish(self, machine: &Machine, threads: usize, tasks: impl Tasks) -> Kernel {
+    pub(crate) fn finish<T: Tasks>(self, machine: &Machine, threads: usize, tasks: T) -> Kernel {
         let count = if self.extents[0].end == 0 { 0 } else { tasks.count() };
         let thread_scratch = (tasks.scratch() * size_of::<f32>()).next_multiple_of(64);
         let body: Box<Body> = with_simd!(machine.level, V => Box::new(move |task, origin, scratch| {
             // SAFETY: a `Machine` has only levels that this processor runs, and the one caller is
             // `Kernel::run`, which has checked the buffers.
-            unsafe { tasks.run::<V>(task, origin, scratch) }
+            unsafe {
+                match task {
+                    Some(task) => tasks.run::<V>(task, origin, scratch.start),
+                    None => tasks.conclude::<V>(origin, scratch),
+                }
+            }
         }));
         Kernel {
             outline: self,
             level: machine.level,
             threads: threads.min(count),
             count,
+            concludes: T::CONCLUDES && count > 0,
             thread_scratch,
             body,
         }
@@ -116,6 +133,7 @@ pub struct Kernel {
     level: Level,
     threads: usize,
     count: usize,
+    concludes: bool,
     thread_scratch: usize,
     body: Box<Body>,
 }
@@ -128,7 +146,7 @@ impl Kernel {
 
     /// The scratch that a run needs, for all threads together. Its content does not matter.
     pub fn scratch_bytes(&self) -> usize {
-        self.threads * self.thread_scratch
+        self.thread_scratch * if self.concludes { self.count } else { self.threads }
     }
 
     /// The floating-point operations that the textbook method takes.
@@ -170,10 +188,14 @@ impl Kernel {
             require_bytes(if slot == 0 { "the output" } else { "an input" }, handle.len, extent.end)?;
             origin.0[slot] = handle.start.at(extent.origin);
         }
-        let scratch = SharedAddress(scratch.start);
+        let start = SharedAddress(scratch.start.cast());
+        let scratch = || Matrix::dense(start.get(), self.thread_scratch / size_of::<f32>());
         pool.run_on(self.threads, self.count, &|task, worker| {
-            (self.body)(task, &origin, scratch.get().at(worker * self.thread_scratch).cast());
+            (self.body)(Some(task), &origin, scratch().from(if self.concludes { task } else { worker }, 0));
         });
+        if self.concludes {
+            (self.body)(None, &origin, scratch());
+        }
         Ok(())
     }
 }

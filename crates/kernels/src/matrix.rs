@@ -34,6 +34,12 @@ impl<T> Matrix<T> {
         self.start.step(row, self.row).at(column)
     }
 
+    /// Like `from`, for a matrix whose rows are known to be contiguous.
+    #[inline(always)]
+    pub(crate) fn corner(&self, row: usize, column: usize) -> Self {
+        Self { start: self.in_row(row, column), ..*self }
+    }
+
     #[inline(always)]
     pub(crate) fn from(&self, row: usize, column: usize) -> Self {
         Self { start: self.at(row, column), ..*self }

@@ -183,12 +183,14 @@ impl Strips {
     }
 
     /// Cuts the pixels into about this many blocks, and returns how many there are.
-    pub(crate) fn cut(&mut self, blocks: usize) -> usize {
+    pub(crate) fn cut(&mut self, blocks: usize, threads: usize) -> usize {
         let (lines, width) = (self.images.len * self.down.outputs.len, self.across.outputs.len);
         // The sides of a narrow image are computed as vertical strips, which should not be cut short.
         let has_sides = self.across.runs.len() > self.across.period && width < 16 * TILE_ROWS;
         let tall = if has_sides { (lines / 2).clamp(1, 4) } else { 1 } * self.down.period;
-        self.bands = Cut::new(lines, self.down.period, blocks.min(lines / tall));
+        let most = lines / tall;
+        let most = if most > threads { most - most % threads } else { most };
+        self.bands = Cut::new(lines, self.down.period, blocks.min(most));
         let spans = (blocks / self.bands.parts.max(1)).min(if has_sides && lines > 1 { 1 } else { width });
         self.spans = Cut::new(width, TILE_ROWS * self.across.period, spans);
         self.blocks()

@@ -17,7 +17,7 @@ pub(super) struct Single {
 
 impl Single {
     pub(super) fn new(shape: Shape) -> Self {
-        Self { block: shape.keys.len.clamp(1, 256), shape }
+        Self { block: shape.keys.len.clamp(1, 512), shape }
     }
 }
 
@@ -35,25 +35,21 @@ impl Tasks for Single {
         let shape = &self.shape;
         let (head, query) = (origin.within(&shape.batch, task / queries.len), task % queries.len);
         let (scores, q, values) = (scratch, scratch.at(self.block), scratch.at(self.block + depth));
-        copy_matrix::<V>(shape.matrix(&head, QUERIES).from(query, 0), Matrix::dense(q, 0), [1, depth]);
+        copy_matrix::<V>(shape.matrix(&head, QUERIES).from(query, 0), row(q), [1, depth]);
         values.cast::<u8>().write_bytes(0, value_width * 4);
         vectorised!(V, {
             let (mut max, mut sum) = (f32::MIN, 0.0);
             for (first, keys) in pieces(shape.visible(query), self.block) {
                 scores.cast::<u8>().write_bytes(0, keys * 4);
-                add_product::<V>(
-                    q,
+                add_product::<V, 1>(
+                    row(q),
                     shape.matrix(&head, KEYS).from(first, 0).transposed(),
                     [depth, keys],
-                    scores,
+                    row(scores),
                 );
                 let mut at = head.along(queries, query).along(&shape.keys, first);
                 at.0[OUTPUT] = scores.cast();
-                shape.scores.run::<V>(
-                    Matrix::dense(scores, 0),
-                    Site::new(&at, queries, &shape.keys),
-                    [1, keys],
-                );
+                shape.scores.run::<V>(row(scores), Site::new(&at, queries, &shape.keys), [1, keys]);
 
                 let new_max = max.max(largest::<V>(scores, keys));
                 let (shrink, mut sums) = (V::splat(max - new_max).exp_of_negative(), V::zero());
@@ -64,11 +60,11 @@ impl Tasks for Single {
                 });
                 (max, sum) = (new_max, sum * shrink.lanes()[0] + sums.sum());
                 scale(values, value_width, shrink);
-                add_product::<V>(
-                    scores,
+                add_product::<V, 1>(
+                    row(scores),
                     shape.matrix(&head, VALUES).from(first, 0),
                     [keys, value_width],
-                    values,
+                    row(values),
                 );
             }
             if sum > 0.0 || !shape.zero_hidden_rows {
@@ -77,11 +73,7 @@ impl Tasks for Single {
                 values.cast::<u8>().write_bytes(0, value_width * 4);
             }
         });
-        copy_matrix::<V>(
-            Matrix::dense(values, 0),
-            shape.matrix(&head, OUTPUT).from(query, 0),
-            [1, value_width],
-        );
+        copy_matrix::<V>(row(values), shape.matrix(&head, OUTPUT).from(query, 0), [1, value_width]);
     }
 }
 
@@ -90,4 +82,8 @@ unsafe fn scale<V: Simd>(values: *mut f32, len: usize, factor: V) {
     for_vectors!(V, len, |at, count| {
         V::load_up_to(values.at(at), count).mul(factor).store_up_to(values.at(at), count);
     });
+}
+
+fn row(start: *mut f32) -> Matrix {
+    Matrix::dense(start, 0)
 }

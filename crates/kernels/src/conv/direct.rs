@@ -72,7 +72,7 @@ impl Direct {
         let (rows, columns) = (volume(&shape.pixels), shape.columns);
         let size = Size { products: shape.groups, rows, depth, columns, row_floats: shape.depth };
         let mut split = Split::new(size, shape.clamp.is_some(), machine);
-        split.blocks = strips.cut(split.blocks);
+        split.blocks = strips.cut(split.blocks, split.threads);
 
         let mut groups =
             Axis { len: shape.groups, steps: shape.channels.steps.map(|step| step * columns as isize) };

@@ -66,8 +66,8 @@ impl Plan {
         // A task may have one patch over its tiles, rather than leave a nearly empty task.
         let blocks = count.saturating_sub(1).div_ceil(tiles * TILE_ROWS).max(1);
         let even = blocks.next_multiple_of(threads);
-        let blocks = if blocks < 4 * threads && count / even >= 4 { even } else { blocks };
-        let patches = Cut::new(count, if blocks >= 8 * threads { TILE_ROWS } else { 1 }, blocks);
+        let blocks = if blocks < 8 * threads && count / even >= 4 { even } else { blocks };
+        let patches = Cut::new(count, if blocks > 8 * threads { TILE_ROWS } else { 1 }, blocks);
         let columns = Cut::new(shape.columns, panel, threads / patches.parts);
         // The odd line keeps the rows of a tile out of each other's cache sets.
         let input_floats = points * inputs * lanes + LINE;
@@ -85,9 +85,9 @@ impl Plan {
         };
         let spilled = if patch_bytes > cache * 3 / 4 { products / 8 } else { 0 };
         // Larger weights cost resident memory and start-up time, so each byte must save half a cycle a run.
-        let memory = weight_bytes / points * (points - 9) / 2 + patch_bytes / 16;
+        let memory = weight_bytes / points * (points - 9) / 2 + patch_bytes / 3;
         let cost =
-            [transforms, refetched / 48, spilled, memory].into_iter().fold(products, usize::saturating_add);
+            [transforms, refetched / 128, spilled, memory].into_iter().fold(products, usize::saturating_add);
         Self { side, grid, patches, columns, input_floats, product_floats, threads, cost }
     }
 

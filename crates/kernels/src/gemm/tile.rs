@@ -3,8 +3,8 @@
 use super::{Lookahead, Product, TILE_ROWS};
 use crate::matrix::Matrix;
 use crate::nest::Address;
-use crate::program::{BoundPrefix, for_tile};
-use crate::simd::{Simd, vectorised};
+use crate::program::BoundPrefix;
+use crate::simd::{Simd, for_tile, vectorised};
 
 /// A product, and where its tiles go.
 pub(super) struct Tiles<'a> {
@@ -113,53 +113,57 @@ unsafe fn grid<V: Simd, const R: usize, const C: usize>(
         let Tiles { product, to, resume, prefix } = tiles;
         let mut lookahead = *ahead;
         for top in (0..down).map(|index| first_row + index * R) {
-            let mut rows = [product.left.start; R];
+            let (mut rows, left) = ([product.left.start; R], product.left.corner(top, 0));
             for row in 0..R {
-                // If the compiler knew how the rows are spaced, it would find each from the last, in one long chain.
-                rows[row] = std::hint::black_box(product.left.in_row(top + row, 0));
+                rows[row] = left.in_row(row, 0);
             }
-            for index in 0..across {
-                let column = first_column + index * C * V::LANES;
+            // If the compiler knew how the rows are spaced, it would find each from the last, in one long chain.
+            let mut rows = std::hint::black_box(rows);
+            for column in (0..across).map(|index| first_column + index * C * V::LANES) {
                 let mut tile = [[V::zero(); C]; R];
                 if *resume {
-                    for_tile!(tile, |sum, row, vector| *sum =
-                        V::load(to.in_row(top + row, column + vector * V::LANES)));
+                    let from = to.corner(top, column);
+                    for_tile!(tile, |sum, row, vector| *sum = V::load(from.in_row(row, vector * V::LANES)));
                 }
-                let (first, panel) =
-                    ((index * product.panel_step) as isize, product.panels.at(column * product.depth));
-                add_segments(&mut tile, product, &rows, first, panel, &mut lookahead);
+                add_segments(
+                    &mut tile,
+                    product,
+                    &rows,
+                    product.panels.at(column * product.depth),
+                    &mut lookahead,
+                );
                 prefix.apply(&mut tile, [top, column], V::LANES);
-                let to = *to;
-                for_tile!(tile, |sum, row, vector| sum
-                    .store(to.in_row(top + row, column + vector * V::LANES)));
+                let to = to.corner(top, column);
+                for_tile!(tile, |sum, row, vector| sum.store(to.in_row(row, vector * V::LANES)));
+                for row in &mut rows {
+                    *row = row.at(product.panel_step);
+                }
             }
         }
         *ahead = lookahead;
     });
 }
 
-/// `first` is where the segments' offsets in the rows count from.
 #[inline(always)]
 unsafe fn add_segments<V: Simd, const R: usize, const C: usize>(
     tile: &mut [[V; C]; R],
     product: &Product<'_>,
     rows: &[*mut f32; R],
-    first: isize,
     panel: *mut f32,
     ahead: &mut Lookahead,
 ) {
     let (width, step, len) = (C * V::LANES, product.left.column, product.segment_len);
     if len == 1 {
         for segment in product.segments {
-            add_outer_product(tile, rows, first + segment.left, panel.at(segment.right * width));
+            add_outer_product(tile, rows, segment.left, panel.at(segment.right * width));
         }
         return;
     }
     let fours = if step == 1 { len / 4 } else { 0 };
     for segment in product.segments {
-        let (mut at, mut weights) = (first + segment.left, panel.at(segment.right * width));
+        let (mut at, mut weights) = (segment.left, panel.at(segment.right * width));
         for _ in 0..fours {
-            V::prefetch_far(ahead.next.cast());
+            V::prefetch(ahead.next.cast());
             ahead.next = ahead.next.at(ahead.step);
             for _ in 0..4 {
                 add_outer_product(tile, rows, at, weights);

@@ -1,80 +1,84 @@
-//! A vector times a matrix that is read once, in place, at the speed of memory.
+//! One or two rows times a matrix that is read once, in place, at the speed of memory.
 
 use crate::matrix::Matrix;
-use crate::nest::{Address, pieces};
-use crate::simd::{Simd, for_vectors, vectorised};
+use crate::simd::{Simd, for_tile, for_vectors, vectorised};
 
-/// Lines of the matrix that are read side by side.
-const STREAMS: usize = 8;
+/// The matrix is read at this many places at once. Memory serves a few long streams that are far apart a
+/// third faster than one, or than neighbouring lines side by side, and prefetch instructions only slow it.
+const STREAMS: usize = 4;
 
-/// Adds `vector * matrix` to `sums`, for a matrix of `[depth, columns]`.
+/// Adds `left * right` to `sums`, for `R` rows and a `right` of `[depth, columns]`.
 ///
 /// # Safety
-/// All three are valid for that size. The vector and the sums are contiguous, and so is one axis of the matrix.
-pub(crate) unsafe fn add_product<V: Simd>(
-    vector: *mut f32,
-    matrix: Matrix,
+/// All three are valid for that size. `left` and `sums` have contiguous rows, and `right` a contiguous axis.
+pub(crate) unsafe fn add_product<V: Simd, const R: usize>(
+    left: Matrix,
+    right: Matrix,
     size: [usize; 2],
-    sums: *mut f32,
+    sums: Matrix,
 ) {
     let [depth, columns] = size;
     vectorised!(V, {
-        if matrix.column == 1 || (matrix.row != 1 && depth > 1) {
-            for (row, count) in pieces(0..depth, STREAMS) {
-                if count == STREAMS {
-                    add_rows::<V, STREAMS>(vector.at(row), matrix.from(row, 0), columns, sums);
-                } else {
-                    for row in row..depth {
-                        add_rows::<V, 1>(vector.at(row), matrix.from(row, 0), columns, sums);
-                    }
-                }
+        if right.column == 1 || (right.row != 1 && depth > 1) {
+            let apart = depth / STREAMS;
+            for row in 0..apart {
+                add_rows::<V, R, STREAMS>(left.corner(0, row), right.from(row, 0), apart, columns, sums);
+            }
+            for row in apart * STREAMS..depth {
+                add_rows::<V, R, 1>(left.corner(0, row), right.from(row, 0), 0, columns, sums);
             }
         } else {
-            for (column, count) in pieces(0..columns, STREAMS) {
-                if count == STREAMS {
-                    add_dots::<V, STREAMS>(vector, matrix.from(0, column), depth, sums.at(column));
-                } else {
-                    for column in column..columns {
-                        add_dots::<V, 1>(vector, matrix.from(0, column), depth, sums.at(column));
-                    }
-                }
+            let (apart, lines) = (columns / STREAMS, right.transposed());
+            for column in 0..apart {
+                add_dots::<V, R, STREAMS>(left, lines.from(column, 0), apart, depth, sums.corner(0, column));
+            }
+            for column in apart * STREAMS..columns {
+                add_dots::<V, R, 1>(left, lines.from(column, 0), 0, depth, sums.corner(0, column));
             }
         }
     });
 }
 
+/// Adds multiples of `N` lines, which are `apart` lines apart.
 #[inline(always)]
-unsafe fn add_rows<V: Simd, const N: usize>(
-    vector: *mut f32,
-    matrix: Matrix,
-    columns: usize,
-    sums: *mut f32,
+unsafe fn add_rows<V: Simd, const R: usize, const N: usize>(
+    left: Matrix,
+    lines: Matrix,
+    apart: usize,
+    len: usize,
+    sums: Matrix,
 ) {
-    let mut factors = [V::zero(); N];
-    for (row, factor) in factors.iter_mut().enumerate() {
-        *factor = V::broadcast(vector.at(row));
-    }
-    for_vectors!(V, columns, |at, count| {
-        let mut sum = V::load_up_to(sums.at(at), count);
-        for (row, factor) in factors.iter().enumerate() {
-            V::prefetch(matrix.in_row(row + N, at));
-            sum = factor.mul_add(V::load_up_to(matrix.in_row(row, at), count), sum);
+    let mut factors = [[V::zero(); N]; R];
+    for_tile!(factors, |factor, row, line| *factor = V::broadcast(left.in_row(row, line * apart)));
+    for_vectors!(V, len, |at, count| {
+        for row in 0..R {
+            let mut sum = V::load_up_to(sums.in_row(row, at), count);
+            for line in 0..N {
+                sum = factors[row][line].mul_add(V::load_up_to(lines.in_row(line * apart, at), count), sum);
+            }
+            sum.store_up_to(sums.in_row(row, at), count);
         }
-        sum.store_up_to(sums.at(at), count);
     });
 }
 
+/// Adds the dot products with `N` lines, which are `apart` lines apart.
 #[inline(always)]
-unsafe fn add_dots<V: Simd, const N: usize>(vector: *mut f32, matrix: Matrix, depth: usize, sums: *mut f32) {
-    let (lines, mut dots) = (matrix.transposed(), [V::zero(); N]);
-    for_vectors!(V, depth, |at, count| {
-        let factor = V::load_up_to(vector.at(at), count);
-        for (line, dot) in dots.iter_mut().enumerate() {
-            V::prefetch(lines.in_row(line + N, at));
-            *dot = factor.mul_add(V::load_up_to(lines.in_row(line, at), count), *dot);
-        }
+unsafe fn add_dots<V: Simd, const R: usize, const N: usize>(
+    left: Matrix,
+    lines: Matrix,
+    apart: usize,
+    len: usize,
+    sums: Matrix,
+) {
+    let mut dots = [[V::zero(); N]; R];
+    for_vectors!(V, len, |at, count| {
+        for_tile!(dots, |dot, row, line| {
+            let factor = V::load_up_to(left.in_row(row, at), count);
+            *dot = factor.mul_add(V::load_up_to(lines.in_row(line * apart, at), count), *dot);
+        });
     });
-    for (line, dot) in dots.iter().enumerate() {
-        sums.at(line).write_unaligned(sums.at(line).read_unaligned() + dot.sum());
-    }
+    for_tile!(dots, |dot, row, line| {
+        let sum = sums.in_row(row, line * apart);
+        sum.write_unaligned(sum.read_unaligned() + dot.sum());
+    });
 }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Axis, OUTPUT};
 use crate::simd::math::Math;
-use crate::simd::{Simd, for_vectors, vectorised};
+use crate::simd::{Simd, for_tile, for_vectors, vectorised};
 
 /// What is done to each sum of a matmul or convolution before it is stored. The default does nothing.
 ///
@@ -117,10 +117,10 @@ impl BoundPrefix {
         }
         for addend in &self.addends {
             let Some(addend) = addend else { break };
+            let addend = addend.corner(first[0], first[1]);
             for_tile!(tile, |sum, row, vector| {
                 let count = if vector + 1 == C { last } else { V::LANES };
-                *sum = sum
-                    .add(V::load_up_to(addend.in_row(first[0] + row, first[1] + vector * V::LANES), count));
+                *sum = sum.add(V::load_up_to(addend.in_row(row, vector * V::LANES), count));
             });
         }
         if let Some([low, high]) = self.clamp {
@@ -128,19 +128,6 @@ impl BoundPrefix {
         }
     }
 }
-
-/// Runs `$body` on each vector of a tile, in loops that the compiler unrolls.
-macro_rules! for_tile {
-    ($tile:expr, |$sum:ident, $row:ident, $vector:ident| $body:expr) => {
-        for $row in 0..$tile.len() {
-            for $vector in 0..$tile[0].len() {
-                let $sum = &mut $tile[$row][$vector];
-                $body;
-            }
-        }
-    };
-}
-pub(crate) use for_tile;
 
 /// A compiled [`Epilogue`].
 #[derive(Clone, Debug)]

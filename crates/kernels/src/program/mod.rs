@@ -6,7 +6,7 @@ mod interpret;
 
 pub(crate) use compile::Code;
 pub use epilogue::Epilogue;
-pub(crate) use epilogue::{BoundPrefix, Finish, for_tile};
+pub(crate) use epilogue::{BoundPrefix, Finish};
 
 /// A function of one value. Truth values are 1 and 0, and anything but 0 counts as true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -71,13 +71,9 @@ pub(crate) trait Simd: Lanewise {
     /// The sum of the lanes.
     fn sum(self) -> f32;
 
-    /// Hints that the line will be read soon. Any address will do.
+    /// Hints that a line should be fetched into the second-level cache. Any address will do.
     #[inline(always)]
     fn prefetch(_address: *mut f32) {}
-
-    /// Like `prefetch`, into the second-level cache.
-    #[inline(always)]
-    fn prefetch_far(_address: *mut f32) {}
 
     #[inline(always)]
     unsafe fn load(from: *mut f32) -> Self {
@@ -225,6 +221,19 @@ macro_rules! for_vectors {
     }};
 }
 pub(crate) use for_vectors;
+
+/// Runs `$body` on each vector of a tile, in loops that the compiler unrolls.
+macro_rules! for_tile {
+    ($tile:expr, |$sum:ident, $row:ident, $vector:ident| $body:expr) => {
+        for $row in 0..$tile.len() {
+            for $vector in 0..$tile[0].len() {
+                let $sum = &mut $tile[$row][$vector];
+                $body;
+            }
+        }
+    };
+}
+pub(crate) use for_tile;
 
 /// Implements methods that are one intrinsic each.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

@@ -63,8 +63,7 @@ impl Simd for Avx2 {
     }
 
     intrinsics! {
-        fn prefetch(address: *mut f32) = _mm_prefetch::<_MM_HINT_T0>(address.cast());
-        fn prefetch_far(address: *mut f32) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        fn prefetch(address: *mut f32) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
         fn sum(self) -> f32 = {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
@@ -153,7 +152,6 @@ impl Simd for Avx512 {
     intrinsics! {
         fn sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
         fn prefetch(address: *mut f32) = Avx2::prefetch(address);
-        fn prefetch_far(address: *mut f32) = Avx2::prefetch_far(address);
     }
 
     #[inline(always)]

@@ -12,7 +12,8 @@ fn matmul_matches_plain_loops() {
             [9, 600, 20],
             [300, 9, 20],
             [2, 1100, 20],
-            [2, 9, 2200],
+            [2, 9, 4400],
+            [2, 400, 600],
         ];
         let [m, k, n] = case.pick(&limits).map(|most| case.len(most));
         let batch = if case.one_in(3) { case.dims(2, 3) } else { vec![] };
