@@ -1,9 +1,11 @@
 //! The scheduler against brute force on tiny problems, and against known answers on large ones.
 
+mod common;
+
+use common::config;
 use fastrand::Rng;
 use ir_core::Placement;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use topocons::{Error, Lifetime, Options, Problem, Schedule};
 
 /// A problem in a form that is easy to check.
@@ -152,10 +154,6 @@ fn step(order: &[usize], op: usize) -> usize {
 }
 
 const AMPLE: u64 = 50_000_000;
-
-fn config(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
-}
 
 proptest! {
     #![proptest_config(config(400))]
