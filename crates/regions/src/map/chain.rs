@@ -33,7 +33,7 @@ impl Link {
     fn image(&self, set: &Set) -> Bounded<Set> {
         match self {
             Self::Strand(strand) => strand.image(set, &mut Work::for_size(set.size())),
-            &Self::Smear { len, step } => set.clone().smeared(len, step, &mut Work::for_size(set.size())),
+            &Self::Smear { len, step } => set.clone().smeared(len, step, &mut Work::for_window(set.size())),
             Self::Filter(filter) => {
                 set.combine(filter, Keep::Both, &mut Work::for_size(set.size() + filter.size()))
             }

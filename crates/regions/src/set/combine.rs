@@ -101,6 +101,7 @@ impl Set {
         work: &mut Work,
     ) -> Bounded<()> {
         let (pattern, keeps_held, keeps_rest) = match (first, second) {
+            (Fill::Repeating(a), Fill::Repeating(b)) if a == b => (Some(a), keep.keeps(true, true), false),
             (Fill::Repeating(a), Fill::Repeating(b)) => {
                 return self.push_interleaved(a, b, range, keep, work);
             }

@@ -20,6 +20,11 @@ impl Work {
         Self(BASE + PER_RUN * size)
     }
 
+    /// A larger allowance, for a window: where its taps and stride do not line up, the edges are ragged.
+    pub(crate) fn for_window(size: usize) -> Self {
+        Self(16 * BASE + PER_RUN * size)
+    }
+
     /// A smaller allowance, for work that only makes a description neater.
     pub(crate) fn for_tidying(size: usize) -> Self {
         Self(PER_RUN * (size + 8))

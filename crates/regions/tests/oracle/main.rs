@@ -121,6 +121,11 @@ proptest! {
     }
 
     #[test]
+    fn huge_windows(seed: u64) {
+        huge::check_windows(&mut Rng::with_seed(seed));
+    }
+
+    #[test]
     fn chains_of_reads(seed: u64, steps in 1..4_usize) {
         let rng = &mut Rng::with_seed(seed);
         let shape = model::shape(rng);
