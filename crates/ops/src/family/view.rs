@@ -141,8 +141,8 @@ impl Operator for View {
         .bytewise())
     }
 
-    fn region_map(&self, signature: &Signature<'_>, _input: usize, _output: usize) -> Option<RegionMap> {
-        let input = &signature.inputs()[0].shape;
+    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
+        let input = &signature.inputs().get(input)?.shape;
         match self {
             Self::Copy => Some(RegionMap::identity(input)),
             Self::Reshape(shape) => RegionMap::reshape(input, shape).ok(),

@@ -1,0 +1,59 @@
+use ir_core::{DType, TensorType};
+use ops::{Builder, Error, Function, Graph, Ir, MatMul, Reduce, ReduceKind, View};
+
+use crate::{counting, f32s, floats};
+
+#[test]
+fn small_constants_fold_but_weights_and_parameters_do_not() {
+    let mut graph = Graph::new("test");
+    let parameter = graph.add_parameter("p", counting([2]));
+    let mut builder = Builder::new(&mut graph);
+    let (small, large) = (builder.constant(counting([2])), builder.constant(counting([100, 100])));
+    let results = [
+        builder.apply(Function::Neg, &[small]),
+        builder.transpose_matrices(large),
+        builder.apply(Function::Neg, &[parameter]),
+    ];
+    assert_eq!(builder.apply(View::Copy, &[parameter]), Ok(parameter));
+    assert_eq!(
+        results.map(|result| graph[result.unwrap()].constant().cloned()),
+        [Some(floats([2], &[-1.0, -2.0])), None, None]
+    );
+}
+
+#[test]
+fn only_short_lists_are_offered_for_binding() {
+    let mut graph = Graph::new("test");
+    let list = graph.add_input("list", TensorType::new(DType::I64, [2])).unwrap();
+    let data = graph.add_input("data", TensorType::new(DType::I64, [1, 8])).unwrap();
+    let mut builder = Builder::new(&mut graph);
+    let doubled = builder.apply(Function::Add, &[list, list]).unwrap();
+    let largest = builder.apply(Reduce { kind: ReduceKind::Max, axes: vec![1] }, &[data]).unwrap();
+    let blamed = |tensor| match builder.known(tensor, "it") {
+        Err(Error::NotConstant { inputs, .. }) => inputs,
+        other => panic!("{other:?}"),
+    };
+    assert_eq!((blamed(doubled), blamed(largest)), (vec![list], vec![]));
+}
+
+#[test]
+fn a_refused_op_leaves_no_trace() {
+    let mut graph = Graph::new("test");
+    let x = graph.add_input("x", f32s([2, 3])).unwrap();
+    let pending = graph.add_pending("y", f32s([3])).unwrap();
+    let before = graph.to_string();
+    assert!(Builder::new(&mut graph).insert(MatMul, &[x, x]).is_err());
+    assert!(Builder::new(&mut graph).insert_into(Function::Neg, &[x], &[pending]).is_err());
+    assert_eq!((graph.to_string(), graph[x].consumers().len()), (before, 0));
+}
+
+#[test]
+fn the_verifier_finds_an_output_of_the_wrong_type() {
+    let mut ir = Ir::new("test");
+    let x = ir.main_mut().add_input("x", f32s([2])).unwrap();
+    ir.main_mut().add_op(Function::Neg.into(), &[x], [("y", f32s([3]))]).unwrap();
+    assert_eq!(
+        ops::verify(&ir).unwrap_err().to_string(),
+        "the Neg that makes \"y\": it gives [f32[2]], but its outputs are [f32[3]]"
+    );
+}
