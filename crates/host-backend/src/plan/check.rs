@@ -86,3 +86,67 @@ fn declare_view(
     }
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use ir_core::{DType, TensorType};
+    use kernels::Machine;
+    use ops::{Builder, Function, Graph, MatMul, Softmax};
+
+    use super::*;
+
+    /// A softmax overwrites `x` once a product has read it, and the two results are multiplied.
+    fn sound_plan() -> Plan {
+        let mut graph = Graph::new("test");
+        let [x, w] =
+            ["x", "w"].map(|name| graph.add_input(name, TensorType::new(DType::F32, [16, 16])).unwrap());
+        let mut builder = Builder::new(&mut graph);
+        let product = builder.apply(MatMul, &[x, w]).unwrap();
+        let weights = builder.apply(Softmax { axis: 1, log: false }, &[x]).unwrap();
+        let both = builder.apply(MatMul, &[product, weights]).unwrap();
+        let y = builder.apply(Function::Sin, &[both]).unwrap();
+        graph.add_output("y", y).unwrap();
+        Plan::new(graph, &Machine::detect(), &mut Default::default()).unwrap()
+    }
+
+    fn verdict(plan: &Plan) -> Result<(), String> {
+        check(plan, &plan.steps.iter().map(|step| step.op).collect::<Vec<_>>())
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn any_buffer_moved_onto_a_live_one_is_caught() {
+        let buffers = sound_plan().arena.buffers;
+        assert_eq!(verdict(&sound_plan()), Ok(()));
+        let mut tried = 0;
+        for (moved, onto) in
+            (0..buffers.len()).flat_map(|a| (0..buffers.len()).map(move |b| (a, b))).filter(|(a, b)| a != b)
+        {
+            if buffers[moved].moments.clone().any(|moment| buffers[onto].moments.contains(&moment)) {
+                let mut plan = sound_plan();
+                let last_element = buffers[onto].bytes.end - 4;
+                plan.arena.buffers[moved].bytes = last_element..last_element + buffers[moved].bytes.len();
+                plan.arena.bytes *= 2;
+                assert!(verdict(&plan).is_err(), "buffer {moved} on buffer {onto}");
+                tried += 1;
+            }
+        }
+        assert!(tried >= 10);
+    }
+
+    #[test]
+    fn an_overwrite_before_the_last_read_is_caught() {
+        let mut plan = sound_plan();
+        assert_eq!(plan.graph[plan.steps[1].op].op().in_place(), Some(InPlace::Overwrite(0)));
+        plan.steps.swap(0, 1);
+        plan.arena = super::super::Arena::pack(&plan.graph, &plan.storage, &plan.steps).unwrap();
+        assert!(verdict(&plan).unwrap_err().contains("\"x\" is still needed, but the Softmax"));
+    }
+
+    #[test]
+    fn an_arena_that_is_too_short_is_caught() {
+        let mut plan = sound_plan();
+        plan.arena.bytes -= 1;
+        assert!(verdict(&plan).unwrap_err().contains("outside the arena"));
+    }
+}

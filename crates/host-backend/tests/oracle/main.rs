@@ -1,0 +1,89 @@
+//! Compiled graphs against the interpreter, at every SIMD level, with every dead byte of the arena poisoned.
+//!
+//! `POPFIT_LONG=1` runs forty times as many graphs.
+
+mod generate;
+mod graphs;
+mod kernels;
+
+use ::kernels::{Level, Machine, Pages, Pool};
+use fastrand::Rng;
+use host_backend::{Executable, Plan};
+use ir_core::Data;
+use ops::{Graph, Ir, Scalar};
+
+/// NaN as a float, and out of range as an index.
+const POISON: u8 = 0xff;
+
+fn seeds(count: u64) -> impl Iterator<Item = Rng> {
+    (0..if std::env::var_os("POPFIT_LONG").is_some() { 40 * count } else { count }).map(Rng::with_seed)
+}
+
+fn poison_dead_bytes(plan: &Plan, after_moment: usize, arena: &mut [u8]) {
+    let live = plan
+        .buffers()
+        .iter()
+        .filter(|buffer| buffer.moments.contains(&after_moment) && buffer.moments.end > after_moment + 1);
+    let mut live: Vec<_> =
+        live.map(|buffer| buffer.bytes.clone()).filter(|bytes| !bytes.is_empty()).collect();
+    live.sort_by_key(|bytes| bytes.start);
+    let mut end = 0;
+    for bytes in live {
+        arena[end..bytes.start].fill(POISON);
+        end = bytes.end;
+    }
+    arena[end..].fill(POISON);
+}
+
+/// Runs a graph twice, on other inputs each time, and gives the methods of its steps.
+fn check(graph: &Graph, random: &mut Rng) -> Vec<&'static str> {
+    let ir = Ir::try_from(graph.clone()).unwrap();
+    let runs = [(); 2].map(|()| {
+        let inputs: Vec<_> =
+            graph.inputs().iter().map(|&input| generate::values(graph[input].ty(), random)).collect();
+        (ops::evaluate(&ir, &inputs).unwrap(), inputs)
+    });
+    let mut simplified = graph.clone();
+    if random.u8(..4) > 0 {
+        transforms::simplify(&mut simplified).unwrap();
+    }
+    let mut methods = Vec::new();
+    for level in Level::available() {
+        let pool = Pool::new(random.usize(1..=3));
+        let machine = Machine::detect().with_level(level).unwrap().with_threads(pool.threads());
+        let plan = Plan::new(simplified.clone(), &machine, &mut Default::default())
+            .unwrap_or_else(|error| panic!("{error}\n{simplified}"));
+        ops::verify(&Ir::try_from(plan.graph().clone()).unwrap()).unwrap();
+        let executable = Executable::new(plan, &pool).unwrap();
+        let plan = executable.plan();
+        let mut arena = Pages::zeroed(plan.arena_bytes()).unwrap();
+        for (expected, inputs) in &runs {
+            arena.fill(POISON);
+            inputs.iter().enumerate().for_each(|(input, value)| {
+                executable.write_input(input, value.bytes(), &mut arena, &pool).unwrap()
+            });
+            executable
+                .run_watched(&mut arena, &pool, |step, arena| poison_dead_bytes(plan, step + 1, arena))
+                .unwrap();
+            for (slot, expected) in plan.outputs().iter().zip(expected) {
+                let result = Data::from_bytes(slot.ty().clone(), arena[slot.bytes()].to_vec()).unwrap();
+                if let Some(fault) = difference(&result, expected) {
+                    panic!("{} at {level}: {fault}\n{graph}\nbecame\n{}", slot.name(), plan.graph());
+                }
+            }
+        }
+        methods = plan.steps().iter().map(|step| step.method()).collect();
+    }
+    methods
+}
+
+fn difference(result: &Data, expected: &Data) -> Option<String> {
+    let numbers = |data| Scalar::elements(data).map(Scalar::to_f64);
+    let largest = numbers(expected)
+        .filter(|value| value.is_finite())
+        .fold(1.0, |largest, value| value.abs().max(largest));
+    let is_near = |a: f64, b: f64| a == b || (a - b).abs() <= 1e-4 * largest || (a.is_nan() && b.is_nan());
+    let (index, (got, wanted)) =
+        numbers(result).zip(numbers(expected)).enumerate().find(|&(_, (a, b))| !is_near(a, b))?;
+    Some(format!("element {index} is {got}, not {wanted}"))
+}

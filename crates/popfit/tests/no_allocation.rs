@@ -1,0 +1,131 @@
+//! A run allocates nothing on any thread, and every run is right.
+
+use std::alloc::System;
+
+use ir_core::TensorId;
+use ops::Attribute::{Int, Ints};
+use ops::{Attribute, Builder, Ir, OpName, Registry, Request, Scalar};
+use popfit::{DType, Data, Model, Options, SimdLevel, TensorType};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+fn wavy(ty: &TensorType, phase: usize) -> Data {
+    let element = |index: usize| {
+        if ty.dtype.is_float() {
+            Scalar::Float((index as f64).sin() / 4.0)
+        } else {
+            Scalar::Int(index as i128 % 3)
+        }
+    };
+    Scalar::collect(ty.clone(), (phase..).map(element)).unwrap()
+}
+
+/// Every kernel, large enough to be shared between threads, and every plain evaluation, some at a high rank.
+fn model() -> Model {
+    let (mut ir, registry) = (Ir::new("test"), Registry::default());
+    let graph = ir.main_mut();
+    let image = graph.add_input("image", TensorType::new(DType::F32, [1, 16, 32, 32])).unwrap();
+    let ids = graph.add_input("ids", TensorType::new(DType::I64, [1])).unwrap();
+    let doubles = graph.add_input("doubles", TensorType::new(DType::F64, [2, 1, 2, 1, 2, 3, 3])).unwrap();
+    let mut weight =
+        |dtype, shape: &[usize]| graph.add_constant("w", wavy(&TensorType::new(dtype, shape), 0));
+    let [dense, depthwise, growing, matrix, scale] =
+        [&[32, 16, 3, 3][..], &[32, 1, 3, 3], &[32, 8, 2, 2], &[256, 256], &[256]]
+            .map(|shape| weight(DType::F32, shape));
+    let double_kernel = weight(DType::F64, &[2, 2, 2, 2]);
+    let [rows, planes] =
+        [vec![32i64, 256], vec![4, 2, 3, 3]].map(|shape| graph.add_constant("shape", Data::vector(shape)));
+    let mut op = |name: &str, inputs: &[TensorId], attributes: &[(&str, Attribute)]| {
+        let name = if name.starts_with("Dynamic") {
+            OpName::new("ai.graphcore", name, 1)
+        } else {
+            OpName::onnx(name)
+        };
+        let request =
+            attributes.iter().fold(Request::new(name, inputs.to_vec()), |request, (name, value)| {
+                request.with(*name, value.clone())
+            });
+        registry.build(&mut Builder::new(graph), &request).unwrap()[0]
+    };
+    let (same, halving) =
+        (("pads", Ints(vec![1; 4])), [("kernel_shape", Ints(vec![2, 2])), ("strides", Ints(vec![2, 2]))]);
+
+    let x = op("Conv", &[image, dense], std::slice::from_ref(&same));
+    let x = op("Conv", &[x, depthwise], &[same, ("group", Int(32))]);
+    let x = op("MaxPool", &[x], &halving);
+    let x = op("ConvTranspose", &[x, growing], &halving);
+    let x = op("Reshape", &[x, rows], &[]);
+    let x = op("MatMul", &[x, matrix], &[]);
+    let x = op("Concat", &[x, x], &[("axis", Int(0))]);
+    let x = op("DynamicZero", &[x, ids], &[("axes", Ints(vec![0])), ("sizes", Ints(vec![2]))]);
+    let row = op("Gather", &[matrix, ids], &[]);
+    let x = op("Add", &[x, row], &[]);
+    let mut outputs = Vec::new();
+    for (x, scale) in [(x, scale), (doubles, doubles)] {
+        let x = op("LayerNormalization", &[x, scale], &[]);
+        let keys = op(
+            "Transpose",
+            &[x],
+            &[("perm", Ints(if scale == doubles { vec![0, 1, 2, 3, 4, 6, 5] } else { vec![1, 0] }))],
+        );
+        let scores = op("MatMul", &[x, keys], &[]);
+        let weights = op("Softmax", &[scores], &[]);
+        let x = op("MatMul", &[weights, x], &[]);
+        let x = op("LogSoftmax", &[x], &[]);
+        outputs.push(op("ReduceMean", &[x], &[]));
+    }
+    let x = op("MatMul", &[doubles, doubles], &[]);
+    let x = op("Reshape", &[x, planes], &[]);
+    let x = op("Conv", &[x, double_kernel], &[]);
+    outputs.push(op("AveragePool", &[x], &halving));
+    outputs
+        .into_iter()
+        .enumerate()
+        .for_each(|(index, output)| graph.add_output(index.to_string(), output).unwrap());
+    Model::from_ir(ir)
+}
+
+fn main() {
+    let model = model();
+    let values = |phase| {
+        let types = model.input_types(&Options::default()).unwrap();
+        model
+            .inputs()
+            .iter()
+            .zip(types)
+            .map(|(input, ty)| (input.name.clone(), wavy(&ty, phase)))
+            .collect::<Vec<_>>()
+    };
+    let runs =
+        [values(1), values(2)].map(|inputs| (model.evaluate(&Options::default(), &inputs).unwrap(), inputs));
+    assert_ne!(runs[0].0, runs[1].0);
+
+    let mut passed = 0;
+    for (level, threads) in
+        SimdLevel::available().into_iter().flat_map(|level| [1, 3].map(|threads| (level, threads)))
+    {
+        let compiled = model.compile(&Options::default().simd(level).threads(threads)).unwrap();
+        let mut instance = compiled.instance().unwrap();
+        for (expected, inputs) in &runs {
+            let counter = Region::new(ALLOCATOR);
+            inputs.iter().for_each(|(name, value)| instance.set_input_data(name, value).unwrap());
+            instance.run().unwrap();
+            instance.output::<f32>("0").unwrap();
+            let counted = counter.change();
+            assert_eq!((counted.allocations, counted.reallocations), (0, 0), "{level} on {threads} threads");
+
+            for (name, expected) in expected {
+                let result = instance.output_data(name).unwrap();
+                let mut pairs = Scalar::elements(&result).zip(Scalar::elements(expected));
+                assert!(
+                    pairs.all(|(a, b)| (a.to_f64() - b.to_f64()).abs() < 1e-4),
+                    "output {name} at {level} on {threads} threads"
+                );
+            }
+            passed += 1;
+        }
+    }
+    println!("{passed} runs were right and allocated nothing");
+}

@@ -1,0 +1,178 @@
+use transforms::simplify;
+
+use crate::{assert_same_values, op_names, parse};
+
+/// The graph must come to these ops, with the same values.
+#[track_caller]
+fn check(text: &str, expected: &str) {
+    let before = parse(text);
+    let mut after = before.clone();
+    simplify(after.main_mut()).unwrap();
+    assert_same_values(&before, &after);
+    assert_eq!(op_names(&after), expected, "{after}");
+}
+
+#[test]
+fn what_does_nothing_goes() {
+    check("x = input 2,3; a = Mul 1 x; b = Sub a 0; c = Neg b; dead = Exp c; y = Div c 1", "Neg");
+    check("x = input 2,3; z = ConstantOfShape [90,2,3]; y = Add x z", "Expand");
+    check("x = input 2,3; a = Exp x; b = Exp x; y = Add a b", "Exp Add");
+    check("x = input 3; a = Sub 0 x; y = Div 1 a", "Sub Div");
+}
+
+#[test]
+fn constants_fold_but_views_of_weights_and_parameters_stay() {
+    check("x = input 80; w = weight 80,80; n = Neg w; y = Mul x n", "Mul");
+    check("x = input 80; w = weight 80,80; t = Transpose w; y = Mul x t", "Transpose Mul");
+    check("x = input 2; p = parameter 2; q = parameter 2; n = Add p q; y = Mul x n", "Add Mul");
+    check("w = weight 90,100; narrow = Cast w to=10; y = Cast narrow to=1", "Cast");
+}
+
+#[test]
+fn chains_of_views_shorten() {
+    check(
+        "x = input 2,3,4,5; a = Reshape x [6,4,5]; b = Transpose a perm=0,2,1; y = Reshape b [2,3,5,4]",
+        "Transpose",
+    );
+    check("x = input 2,3; a = Transpose x; y = Reshape a [6]", "Transpose Reshape");
+    check("x = input 6,2; y = Gather x [5,3,1]", "Slice");
+    check("x = input 6,2; y = Gather x [0,1,3]", "Gather");
+    check(
+        "x = input 2,3,4; w = weight 4,5; b = weight 5; r = Reshape x [6,4]; g = Gemm r w b; y = Reshape g [2,3,5]",
+        "MatMul Add",
+    );
+}
+
+#[test]
+fn growing_concatenations_build_on_each_other() {
+    let mut ir = parse(
+        "a = input 1; b = input 2; c = input 3; y1 = Concat a b axis=0; y2 = Concat a b c axis=0; y3 = Concat a b c a axis=0",
+    );
+    let before = ir.clone();
+    simplify(ir.main_mut()).unwrap();
+    assert_same_values(&before, &ir);
+    assert!(ir.to_string().contains("(%y1, %c)") && ir.to_string().contains("(%y2, %a)"), "{ir}");
+}
+
+#[test]
+fn batch_norm_and_zero_padding_fold_into_a_convolution() {
+    let start = "x = input 1,2,4,4; w = weight 3,2,3,3; b = weight 3; s = weight 3; m = weight 3; v = Abs s";
+    check(
+        &format!("{start}; p = Pad x [0,0,1,0,0,0,1,2]; c = Conv p w b; y = BatchNormalization c s b m v"),
+        "Conv Mul Add",
+    );
+    check(&format!("{start}; p = Pad x [0,0,1,0,0,0,1,2] 1; y = Conv p w"), "Pad Conv");
+}
+
+#[test]
+fn gelu_however_it_is_spelled() {
+    let erf = "x = input 40; u = Div x 1.4142135; e = Erf u";
+    check(&format!("{erf}; p = Add e 1; q = Mul x p; y = Mul q 0.5"), "Gelu");
+    check(&format!("{erf}; p = Add 1 e; h = Mul 0.5 x; y = Mul p h"), "Gelu");
+    check(&format!("{erf}; p = Mul e 0.5; q = Add p 0.5; y = Mul x q"), "Gelu");
+    check(&format!("{erf}; p = Mul x e; q = Add p x; y = Div q 2"), "Gelu");
+    let rest = "t = Tanh u; p = Add t 1; h = Mul x 0.5; y = Mul h p";
+    check(
+        &format!("x = input 40; c = Pow x 3; d = Mul c 0.044715; s = Add x d; u = Mul s 0.7978846; {rest}"),
+        "GeluTanh",
+    );
+    check(
+        &format!(
+            "x = input 40; a = Mul x 0.7978846; b = Mul x 0.044715; c = Mul b x; d = Add c 1; u = Mul a d; {rest}"
+        ),
+        "GeluTanh",
+    );
+    check(
+        "z = input 40; x = Mul z 3; u = Mul x 0.70710678; e = Erf u; p = Add e 1; q = Mul x p; y = Mul q 0.5",
+        "Mul Gelu",
+    );
+}
+
+#[test]
+fn what_is_nearly_gelu_is_left() {
+    check(
+        "x = input 40; u = Div x 1.41; e = Erf u; p = Add e 1; q = Mul x p; y = Mul q 0.5",
+        "Div Erf Add Mul Mul",
+    );
+    check(
+        "x = input 9; z = input 9; u = Div x 1.4142135; e = Erf u; p = Add e 1; q = Mul z p; y = Mul q 0.5",
+        "Div Erf Add Mul Mul",
+    );
+}
+
+#[test]
+fn norms_however_they_are_spelled() {
+    let centred = "x = input 3,4,5; g = weight 5; m = ReduceMean x [-1]; c = Sub x m";
+    let spread = "v = ReduceMean s [-1]; e = Add v 0.001; r = Sqrt e";
+    check(&format!("{centred}; s = Pow c 2; {spread}; n = Div c r; y = Mul n g"), "LayerNorm Mul");
+    check(
+        &format!("{centred}; c2 = Sub x m; s = Mul c2 c2; {spread}; i = Reciprocal r; y = Mul i c"),
+        "LayerNorm",
+    );
+    check(
+        &format!(
+            "{centred}; s = Mul c c; t = ReduceSum s [2]; v = Div t 5; e = Add 0.001 v; i = Pow e -0.5; y = Mul c i"
+        ),
+        "LayerNorm",
+    );
+    check(
+        &format!(
+            "{centred}; s = Mul x x; q = ReduceMean s [2]; mm = Mul m m; v = Sub q mm; r = Sqrt v; y = Div c r"
+        ),
+        "LayerNorm",
+    );
+    let distributed = "i = Reciprocal r; k = Mul i g; a = Mul x k; b = Mul m k; o = Sub g b; y = Add a o";
+    check(&format!("{centred}; s = Mul c c; {spread}; {distributed}"), "LayerNorm Mul Add");
+    check(&format!("x = input 3,5; s = Pow x 2; {spread}; i = Div 1 r; y = Mul x i"), "RmsNorm");
+    let over = |axes: &str| {
+        format!(
+            "x = input 3,4,5; m = ReduceMean x {axes}; c = Sub x m; s = Mul c c; v = ReduceMean s {axes}; r = Sqrt v; y = Div c r"
+        )
+    };
+    check(&over("[1]"), "LayerNorm");
+    check(&over("[1,2]"), "Reshape LayerNorm Reshape");
+    check(&over("[0,2]"), "ReduceMean Sub Mul ReduceMean Sqrt Div");
+}
+
+#[test]
+fn a_mean_over_other_axes_is_no_centring() {
+    check(
+        "x = input 4,4; m = ReduceMean x [0]; c = Sub x m; s = Mul c c; v = ReduceMean s [1]; r = Sqrt v; y = Div c r",
+        "ReduceMean Sub RmsNorm",
+    );
+}
+
+const HEADS: &str = "q = input 2,3,4,5; k = input 2,3,6,5; v = input 2,3,6,7; bias = input 2,1,1,6; m = mask 4,6; kt = Transpose k perm=0,1,3,2";
+
+#[test]
+fn attention_however_it_is_spelled() {
+    let with = |middle: &str, expected| check(&format!("{HEADS}; {middle}; y = MatMul p v"), expected);
+    with("s = MatMul q kt; p = Softmax s", "Attention");
+    with("s = MatMul q kt; d = Div s 2.2; b = Add bias d; p = Softmax b", "Attention");
+    with(
+        "a = Mul q 0.7; b = Mul kt 0.6; s = MatMul a b; w = Where m s -1e4; z = Add w bias; p = Softmax z",
+        "Attention",
+    );
+    with("s = MatMul q kt; b = Add s bias; w = Where m -3 b; d = Mul w 0.5; p = Softmax d", "Mul Attention");
+    with(
+        "none = And m m; o = Not m; hide = Or none o; s = MatMul q kt; w = Where hide -inf s; f = Softmax w; n = IsNaN f; p = Where n 0 f",
+        "And Not Or Attention",
+    );
+    let merged = "q3 = Reshape q [6,4,5]; k3 = Reshape kt [6,5,6]; v3 = Reshape v [6,6,7]; s = MatMul q3 k3; h = Reshape s [2,3,4,6]";
+    check(
+        &format!("{HEADS}; {merged}; b = Add h bias; f = Reshape b [6,4,6]; p = Softmax f; y = MatMul p v3"),
+        "Attention Reshape",
+    );
+}
+
+#[test]
+fn attention_whose_scores_are_needed_is_left() {
+    check(
+        &format!("{HEADS}; s = MatMul q kt; yp = Softmax s; y = MatMul yp v"),
+        "Transpose MatMul Softmax MatMul",
+    );
+    check(
+        &format!("{HEADS}; s = MatMul q kt; p = Softmax s axis=2; y = MatMul p v"),
+        "Transpose MatMul Softmax MatMul",
+    );
+}

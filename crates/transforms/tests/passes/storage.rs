@@ -1,0 +1,107 @@
+use ir_core::OpId;
+use ops::{Graph, Ir, OpKind};
+use topocons::{Options, TopoCons};
+use transforms::{Layouts, Storage, Target, TransformBuilder};
+
+use crate::{assert_same_values, parse};
+
+/// Takes any strides, except that a softmax needs row-major operands.
+struct Toy;
+
+impl Target for Toy {
+    fn scratch_bytes(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Option<usize> {
+        let is_dense = layouts.inputs.iter().chain(&layouts.outputs).all(|layout| layout.is_dense());
+        (is_dense || !matches!(graph[op].op().kind(), OpKind::Softmax(_))).then_some(0)
+    }
+}
+
+/// The ops that do work, in order, and the peak in elements.
+fn planned(before: &Ir) -> (String, u64) {
+    let (mut after, mut constraints) = (before.clone(), TopoCons::new());
+    let storage = Storage::assign(after.main_mut(), &Toy, &mut constraints).unwrap();
+    assert_same_values(before, &after);
+    let graph = after.main();
+    assert!(graph.outputs().iter().all(|output| storage.home(output.tensor).unwrap().layout.is_dense()));
+    let schedule = storage.schedule(graph, &Toy, &constraints, &Options::default()).unwrap();
+    let ops = schedule
+        .order
+        .iter()
+        .map(|&op| graph[op].op())
+        .filter(|op| op.in_place() != Some(ops::InPlace::View));
+    let ops: Vec<_> =
+        ops.map(|op| format!("{}{}", op.name(), if op.in_place().is_some() { "!" } else { "" })).collect();
+    (ops.join(" "), schedule.peak_bytes / 4)
+}
+
+/// `!` marks an op that overwrites an input.
+#[track_caller]
+fn check(text: &str, steps: &str, peak: u64) {
+    assert_eq!(planned(&parse(text)), (steps.to_owned(), peak));
+}
+
+#[test]
+fn a_chain_runs_in_one_buffer() {
+    check(
+        "x = input 4,6; a = Neg x; r = Reshape a [3,8]; s = Softmax r; y = Exp s",
+        "Neg! Softmax! Exp!",
+        24,
+    );
+}
+
+#[test]
+fn readers_of_the_old_value_go_first_or_the_overwrite_is_dropped() {
+    check("x = input 8; y1 = Exp x; t = Slice x [0] [2]; y2 = Neg t", "Neg Exp!", 10);
+    check("x = input 8; a = Exp x; y = Add a x", "Exp Add!", 16);
+    check("x = input 8; y1 = Neg x; y2 = Exp y1", "Neg! Exp", 16);
+    check("x = input 3,3; t = Transpose x; y = Add x t", "Add", 18);
+}
+
+#[test]
+fn broadcasts_and_weights_are_never_overwritten() {
+    check("x = input 1,4; e = Expand x [3,4]; y = Neg e", "Neg", 16);
+    check("w = weight 70,70; y = Neg w", "Neg", 4900);
+}
+
+#[test]
+fn even_and_odd_columns_are_overwritten_apart() {
+    let halves =
+        "x = input 2,8; e = Slice x [0] [8] [1] [2]; o = Slice x [1] [8] [1] [2]; a = Neg e; b = Exp o";
+    let (steps, peak) = planned(&parse(&format!("{halves}; s = Add a b; y = ReduceSum s")));
+    assert_eq!((steps.matches('!').count(), peak), (3, 17));
+}
+
+#[test]
+fn a_producer_writes_in_the_order_that_its_reader_needs() {
+    check("x = input 2,3; a = Neg x; t = Transpose a; y = Softmax t", "Neg Softmax!", 12);
+    check("x = input 2,3; t = Transpose x; y = Softmax t", "Copy Softmax!", 12);
+}
+
+#[test]
+fn producers_write_into_a_concatenation_or_a_pad() {
+    check("x = input 2,3; a = Neg x; b = Exp x; y = Concat a b axis=1", "Neg Exp", 18);
+    check("x = input 2,3; a = Neg x; y = Concat a a axis=1", "Neg Copy", 18);
+    check("x = input 2,3; a = Softmax x; y = Pad a [0,1,0,0]", "Softmax! Copy Copy", 14);
+    check("past = input 2,7; new = input 2,1; y = Concat past new axis=1", "Copy", 18);
+}
+
+#[test]
+fn a_small_slice_does_not_pin_its_buffer() {
+    check("x = input 100; s = Slice x [0] [2]; e = Expand s [50,2]; y = Neg e", "Copy Neg", 102);
+}
+
+#[test]
+fn a_requested_overwrite_wins_unless_it_would_change_a_value() {
+    let with = |old_value_is_returned: bool| {
+        let mut ir = parse("x = input 4; b = weight 4; y = Exp x");
+        let mut builder = TransformBuilder::new(&mut ir);
+        let [x, b] = ["x", "b"].map(|name| builder.tensor(name).unwrap());
+        let sum = builder.add_in_place(x, b, "sum").unwrap();
+        [sum]
+            .into_iter()
+            .chain(old_value_is_returned.then_some(x))
+            .for_each(|output| builder.output(output).unwrap());
+        planned(&ir).0
+    };
+    assert_eq!(with(false), "Exp Add!");
+    assert!(!with(true).contains('!'));
+}
