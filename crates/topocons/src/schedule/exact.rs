@@ -69,7 +69,7 @@ impl<'a> Prefix<'a> {
                 agenda[level..].sort_unstable_by_key(|op| op.map(|op| usize::MAX - guide.step(op)));
             }
             loop {
-                *work -= 30;
+                *work -= 30 + self.ready.len() as i64 / 2;
                 match agenda.pop().filter(|_| *work >= 0)? {
                     Some(op) => break self.push(op),
                     None => {

@@ -23,8 +23,8 @@ pub use problem::{Lifetime, Problem};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
-    /// The work that the search may do, besides a few passes over the problem. A unit takes two or
-    /// three nanoseconds, but is counted rather than timed, so the result is the same on every run.
+    /// The work that the search may do, besides passes whose cost follows the problem's size. A unit takes
+    /// two or three nanoseconds, but is counted rather than timed, so every run gives the same result.
     pub work_limit: u64,
 }
 
