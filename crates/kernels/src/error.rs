@@ -18,6 +18,9 @@ pub enum Error {
         /// How many there may be.
         limit: usize,
     },
+    /// A window of this size overlaps its padding in too many different ways to plan.
+    #[error("a {0:?} window is too large for its padding")]
+    WindowTooLarge([usize; 2]),
     /// A kernel was run with the wrong number of inputs.
     #[error("the kernel takes {expected} inputs, not {given}")]
     InputCount {

@@ -61,7 +61,7 @@ impl Level {
         with_simd!(self, V => V::LANES)
     }
 
-    /// Columns in a panel of packed weights.
+    /// The most columns in a panel of packed weights.
     pub(crate) fn panel(self) -> usize {
         with_simd!(self, V => V::PANEL)
     }
@@ -142,6 +142,13 @@ impl Machine {
     /// The most threads that a kernel uses.
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// Columns in a panel of packed weights with this many rows. Every tile reads the whole panel, so one
+    /// that would crowd the cache is made narrower.
+    pub(crate) fn panel_for(&self, depth: usize) -> usize {
+        let widest = self.level.panel();
+        if depth.saturating_mul(widest * 4) > self.cache_bytes / 2 { 2 * self.level.lanes() } else { widest }
     }
 
     /// How many threads a job deserves that takes one thread about this many cycles.

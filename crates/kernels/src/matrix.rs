@@ -160,8 +160,10 @@ pub(crate) unsafe fn copy_padded<V: Simd>(from: Matrix, to: Matrix, size: [usize
 #[inline(always)]
 pub(crate) unsafe fn zero_padding<V: Simd>(to: Matrix, [rows, columns]: [usize; 2]) {
     if !columns.is_multiple_of(V::LANES) {
-        for row in 0..rows {
-            V::zero().store(to.in_row(row, columns - columns % V::LANES));
-        }
+        vectorised!(V, {
+            for row in 0..rows {
+                V::zero().store(to.in_row(row, columns - columns % V::LANES));
+            }
+        });
     }
 }

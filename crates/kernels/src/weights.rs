@@ -6,12 +6,14 @@ use crate::kernel::SharedAddress;
 use crate::matrix::{Matrix, copy_matrix, copy_padded};
 use crate::nest::{Address, Axis, Cursor, Cut, SLOTS, pieces, volume};
 use crate::simd::{Simd, for_vectors, vectorised, with_simd};
-use crate::{Level, Pool, View};
+use crate::{Level, Machine, Pool, View};
 
 /// How a kernel wants its weights. Equal formats make equal bytes from the same source and scale.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WeightFormat {
     level: Level,
+    /// Columns in a panel.
+    panel: usize,
     /// `[matrices.., depth, taps down, taps across, columns]`
     source: View,
     channels: usize,
@@ -29,8 +31,15 @@ pub(crate) enum Order {
 
 impl WeightFormat {
     /// `channels` is the number of columns, counted through the matrices, after which a scale repeats.
-    pub(crate) fn new(level: Level, source: View, channels: usize, order: Order) -> Self {
-        Self { level, source, channels, order }
+    pub(crate) fn new(machine: &Machine, source: View, channels: usize, order: Order) -> Self {
+        let level = machine.level;
+        let format = Self { level, panel: level.panel(), source, channels, order };
+        // Winograd's products each pass over a small part of a panel.
+        if order == Order::Taps {
+            Self { panel: machine.panel_for(format.panel_rows()), ..format }
+        } else {
+            format
+        }
     }
 
     /// The size of the packed weights.
@@ -80,7 +89,7 @@ impl WeightFormat {
         let packed = SharedAddress(packed.as_mut_ptr().cast::<f32>());
         let ([.., columns], [.., column_stride]) = self.last_axes();
         let fewest = if column_stride == 1 { FEWEST_COLUMNS_ALONG_ROWS } else { 0 };
-        let cut = Cut::at_most(columns, self.level.panel(), (TASK_FLOATS / self.panel_rows()).max(fewest));
+        let cut = Cut::at_most(columns, self.panel, (TASK_FLOATS / self.panel_rows()).max(fewest));
         pool.run(volume(&matrices) * cut.parts, |task, _| {
             let (matrix, part) = (task / cut.parts, cut.part(task % cut.parts));
             let from = origin.within(&matrices, matrix).floats(0).step(part.start, column_stride);
@@ -110,7 +119,7 @@ impl WeightFormat {
             // A source with contiguous rows is read a few rows at a time, so that its lines are used whole.
             let from = Matrix::new(from, [depth_stride, column_stride]);
             for (row, rows) in pieces(0..depth, if column_stride == 1 { 16 } else { depth }) {
-                for (column, width) in pieces(0..columns, V::PANEL) {
+                for (column, width) in pieces(0..columns, self.panel) {
                     let to = panel(column, width).from(row, 0);
                     copy_padded::<V>(from.from(row, column), to, [rows, width]);
                     scale_columns::<V>(to, rows, scale.map(|scale| &scale[column..][..width]));
@@ -118,8 +127,8 @@ impl WeightFormat {
             }
             return;
         }
-        let mut staging = vec![0.0f32; depth * taps * V::PANEL];
-        for (column, width) in pieces(0..columns, V::PANEL) {
+        let mut staging = vec![0.0f32; depth * taps * self.panel];
+        for (column, width) in pieces(0..columns, self.panel) {
             let to = panel(column, width);
             let staged = Matrix { start: staging.as_mut_ptr(), ..to };
             self.stage::<V>(from.step(column, column_stride), width, staged);

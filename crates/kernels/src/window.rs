@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::gemm::{TILE_ROWS, row_cost};
 use crate::nest::{Axis, Cursor, Cut, simplified};
 
@@ -154,6 +154,7 @@ impl Strips {
     /// `axes` are the output's images, lines and pixels.
     pub(crate) fn new(mut sliding: Sliding, mut axes: [Axis; 3]) -> Result<Self> {
         const LIMIT: usize = 1 << 20;
+        const MOST_TAPS: usize = 1 << 22;
         let Window { strides, dilations, pads } = sliding.window;
         let sizes = [strides, dilations, sliding.taps].concat();
         ensure!(
@@ -177,7 +178,17 @@ impl Strips {
         }
         let [mut images, lines, pixels] = axes;
         images.steps[IMAGE] = sliding.input_strides[0] * 4;
+        // Each different overlap with the padding gets a list of taps, and those must not fill the memory.
+        let too_many = Error::WindowTooLarge(sliding.taps);
+        let listed = |taps: usize, outputs: usize| taps.saturating_mul(outputs.min(3 * taps + 1));
+        if listed(sliding.taps[0], lines.len).max(listed(sliding.taps[1], pixels.len)) > 16 * MOST_TAPS {
+            return Err(too_many);
+        }
         let (down, across) = (Runs::new(&sliding, 0, lines), Runs::new(&sliding, 1, pixels));
+        let listed = |runs: &Runs| runs.runs.iter().map(|run| run.taps.len().max(1)).sum::<usize>();
+        if listed(&down).saturating_mul(listed(&across)) > MOST_TAPS {
+            return Err(too_many);
+        }
         let (bands, spans) = (Cut::new(images.len * lines.len, 1, 1), Cut::new(pixels.len, 1, 1));
         Ok(Self { images, down, across, bands, spans })
     }

@@ -53,7 +53,7 @@ fn attention([queries, keys, width]: [usize; 3], variant: &str) -> Attention {
     let mut spec = Attention::new(heads(queries), cached(keys), cached(keys), heads(queries));
     spec.visible = (variant == "causal").then(|| (0..queries).map(|query| 0..query + 1).collect());
     if variant == "masked" {
-        spec.scores = bias_then(View::contiguous([queries, keys]), |_, x| x);
+        spec.scores = bias_then(View::contiguous([keys]), |_, x| x);
     }
     spec
 }
@@ -81,6 +81,7 @@ pub(crate) fn all(machine: &Machine) -> Vec<Case> {
         ([224, 3, 32, 3, 2], ""),
         ([112, 16, 96, 1, 1], ""),
         ([56, 144, 24, 1, 1], ""),
+        ([256, 16, 2, 1, 1], ""),
         ([56, 64, 256, 1, 1], ""),
         ([7, 2048, 512, 1, 1], ""),
         ([256, 16, 16, 3, 1], ""),

@@ -23,8 +23,8 @@ fn main() {
             group.throughput(Throughput::Elements(case.kernel.flops())).bench_function(
                 &case.name,
                 |bencher| {
-                    // SAFETY: the output and the scratch have buffers of their own.
                     bencher.iter(|| {
+                        // SAFETY: the output and the scratch have buffers of their own.
                         unsafe { case.kernel.run(&pool, &inputs, output, scratch) }.expect("large buffers")
                     });
                 },

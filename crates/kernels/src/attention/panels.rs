@@ -166,11 +166,11 @@ impl Tasks for Panels {
 
             let product = Product::new(shape.matrix(&head, KEYS).from(key, 0), q.start, depth);
             let site = Site::new(&at, &key_axis, &shape.queries);
-            if shape.scores.reads_inputs() {
+            if !shape.scores.ignores_columns(&shape.queries) {
                 product.sum::<V>([keys, width], scores, false, ahead);
                 shape.scores.run::<V>(scores, site, [keys, count]);
             } else {
-                // With no mask to read past the end of, the padding is computed along with the rest.
+                // Nothing is read by query, so the padding can be computed along with the rest.
                 product.finish::<V>([keys, width], &shape.scores, site, ahead);
             }
 

@@ -122,7 +122,7 @@ impl Tasks for Direct {
         let Self { shape, split, depth, .. } = self;
         let (group, task) = (origin.along(&self.groups, task / split.tasks()), task % split.tasks());
         let (block, columns) = split.task(task);
-        let ahead = &mut split.lookahead(task, group.floats(WEIGHTS), self.strips.pixels(block), V::PANEL);
+        let ahead = &mut split.lookahead(task, group.floats(WEIGHTS), self.strips.pixels(block));
         let panels = group.floats(WEIGHTS).at(columns.start * depth);
         self.strips.visit(block, &group, |strip| {
             let class = &self.classes[strip.class];
@@ -131,6 +131,7 @@ impl Tasks for Direct {
             let product = Product {
                 segments: &class.segments,
                 segment_len: class.segment_len,
+                width: Some(split.panel),
                 ..Product::new(left, panels, *depth)
             };
             let site = Site::new(&strip.first, strip.step, &shape.channels).from(0, columns.start);

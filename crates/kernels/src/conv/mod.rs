@@ -104,7 +104,7 @@ impl Conv {
         let [elements, partners] =
             if self.transposed { [self.input.len(), columns] } else { [self.output.len(), depth] };
         let outline = |name, source, order| {
-            let format = WeightFormat::new(machine.level, source, groups * columns, order);
+            let format = WeightFormat::new(machine, source, groups * columns, order);
             outline.doing(name, &[2, elements, partners, taps[0], taps[1]]).packing(format)
         };
         let strips = Strips::new(self.sliding(taps), shape.pixels)?;

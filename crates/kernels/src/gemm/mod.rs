@@ -38,6 +38,8 @@ pub(crate) struct Product<'a> {
     pub(crate) panels: *mut f32,
     /// Rows in a panel.
     pub(crate) depth: usize,
+    /// Columns in a panel, if not `PANEL`.
+    pub(crate) width: Option<usize>,
     pub(crate) segments: &'a [Segment],
     pub(crate) segment_len: usize,
     /// How far the left matrix moves from panel to panel: zero, but for [`Product::sum_each`].
@@ -92,6 +94,7 @@ impl Product<'_> {
             left,
             panels,
             depth,
+            width: None,
             segments: &[Segment { left: 0, right: 0 }],
             segment_len: depth,
             panel_step: 0,
@@ -113,7 +116,11 @@ impl Product<'_> {
         const ROWS_AT_ONCE: usize = 8 * TILE_ROWS;
         let [rows, columns] = size;
         // A panel with a partial vector goes through memory whole.
-        let direct = if columns.is_multiple_of(V::LANES) { columns } else { columns - columns % V::PANEL };
+        let direct = if columns.is_multiple_of(V::LANES) {
+            columns
+        } else {
+            columns - columns % self.width.unwrap_or(V::PANEL)
+        };
         let direct = if finish.rest.is_none() { direct } else { 0 };
         let tiles = Tiles {
             product: self,

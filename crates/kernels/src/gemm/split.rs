@@ -13,6 +13,8 @@ pub(crate) struct Split {
     pub(crate) blocks: usize,
     groups: Cut,
     depth: usize,
+    /// Columns in a panel.
+    pub(crate) panel: usize,
     /// Whether consecutive tasks share their panels rather than their rows. Threads start far apart in
     /// the order, so this is what decides that each reads only its own part of the larger matrix.
     panels_outermost: bool,
@@ -44,7 +46,8 @@ impl Split {
     pub(crate) fn new(size: Size, wide: bool, machine: &Machine) -> Self {
         const FEWEST_ROWS: usize = 2 * TILE_ROWS;
         let Size { products, rows, depth, columns, row_floats } = size;
-        let (cycles, panel, cache) = (size.cycles(machine), machine.level.panel(), machine.cache_bytes / 4);
+        let (cycles, panel, cache) =
+            (size.cycles(machine), machine.panel_for(depth), machine.cache_bytes / 4);
         let threads = machine.threads_for(cycles);
         let wanted = machine.tasks_for(cycles).div_ceil(products.max(1));
         let panels_outermost = !wide && depth * columns > rows * row_floats;
@@ -62,7 +65,7 @@ impl Split {
         if panels_outermost && blocks * groups.parts < wanted / 2 {
             blocks = (wanted / 2).div_ceil(groups.parts.max(1)).min(most_blocks);
         }
-        Self { blocks, groups, depth, panels_outermost, threads }
+        Self { blocks, groups, depth, panel, panels_outermost, threads }
     }
 
     /// The tasks of one product.
@@ -81,12 +84,12 @@ impl Split {
     }
 
     /// Fetches the panels of the next task during a task of this many rows.
-    pub(crate) fn lookahead(&self, task: usize, panels: *mut f32, rows: usize, panel: usize) -> Lookahead {
+    pub(crate) fn lookahead(&self, task: usize, panels: *mut f32, rows: usize) -> Lookahead {
         let (columns, next) = (self.task(task).1, self.task((task + 1) % self.tasks()).1);
         if next == columns || task + 1 == self.tasks() {
             return Lookahead::idle(panels.at(columns.start * self.depth));
         }
-        let passes = rows.div_ceil(TILE_ROWS) * columns.len().div_ceil(panel);
+        let passes = rows.div_ceil(TILE_ROWS) * columns.len().div_ceil(self.panel);
         Lookahead::new(panels.at(next.start * self.depth), next.len() * self.depth, passes * self.depth)
     }
 }

@@ -45,12 +45,14 @@ impl Tiles<'_> {
         ahead: &mut Lookahead,
     ) {
         let vectors = columns.div_ceil(V::LANES);
-        let (whole, rest) = (vectors / V::TILE_VECTORS, vectors % V::TILE_VECTORS);
+        let per_panel = self.product.width.map_or(V::TILE_VECTORS, |width| width / V::LANES);
+        // Widths are powers of two, and a division would be felt by short products.
+        let (whole, rest) = (vectors >> per_panel.trailing_zeros(), vectors & (per_panel - 1));
         if whole > 0 {
-            self.panels::<V>([row, row + rows], V::TILE_VECTORS, [0, whole], ahead);
+            self.panels::<V>([row, row + rows], per_panel, [0, whole], ahead);
         }
         if rest > 0 {
-            self.panels::<V>([row, row + rows], rest, [whole * V::PANEL, 1], ahead);
+            self.panels::<V>([row, row + rows], rest, [whole * per_panel * V::LANES, 1], ahead);
         }
     }
 

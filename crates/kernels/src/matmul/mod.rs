@@ -137,7 +137,7 @@ impl MatMul {
             [&distinct[..], &[depth, columns.next_multiple_of(machine.level.lanes())]].concat(),
         );
         packed.dims = [&distinct[..], &[depth, columns]].concat();
-        (WeightFormat::new(machine.level, source, columns, Order::Taps), packed)
+        (WeightFormat::new(machine, source, columns, Order::Taps), packed)
     }
 }
 

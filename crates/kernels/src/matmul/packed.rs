@@ -37,10 +37,10 @@ impl Tasks for Packed {
         let (a, b, site) = shape.operands(&product);
         let (block, columns) = split.task(task);
         let rows = self.rows.part(block);
-        let ahead = &mut split.lookahead(task, b.start, rows.len(), V::PANEL);
+        let ahead = &mut split.lookahead(task, b.start, rows.len());
         let product =
             Product::new(a.from(rows.start, 0), b.start.at(columns.start * shape.depth), shape.depth);
-        product.finish::<V>(
+        Product { width: Some(split.panel), ..product }.finish::<V>(
             [rows.len(), columns.len()],
             &shape.finish,
             site.from(rows.start, columns.start),

@@ -125,10 +125,8 @@ impl Code {
         Ok(Self { instructions, writes_bools: false })
     }
 
-    pub(super) fn reads_operands(&self) -> bool {
-        self.instructions
-            .iter()
-            .any(|i| matches!(i.action, Action::Load(Source::Floats(_) | Source::Bools(_))))
+    pub(super) fn is_identity(&self) -> bool {
+        matches!(self.instructions[..], [Instruction { action: Action::Load(Source::Accumulator), .. }])
     }
 
     /// The number of functions applied to each element.

@@ -4,7 +4,7 @@ use super::compile::{Code, Source, needed};
 use super::{Binary, Function, Node, Program, Value};
 use crate::View;
 use crate::error::Result;
-use crate::matrix::{Matrix, Site};
+use crate::matrix::{Matrix, Site, copy_matrix};
 use crate::nest::{Axis, OUTPUT};
 use crate::simd::math::Math;
 use crate::simd::{Simd, for_tile, for_vectors, vectorised};
@@ -53,7 +53,8 @@ impl Epilogue {
                 (Function::Clamp(low, high), ..) => prefix.clamp = Some([low, high]),
                 (Function::Binary(Binary::Mul), Node::Constant(by), _) if unscaled => prefix.scale = Some(by),
                 (Function::Binary(Binary::Add), _, Source::Floats(slot))
-                    if prefix.addends.len() < 2 && (columns.stride(slot) == 1 || columns.len == 1) =>
+                    if prefix.addends.len() < 2
+                        && (matches!(columns.stride(slot), 0 | 1) || columns.len == 1) =>
                 {
                     prefix.addends.push(slot);
                 }
@@ -78,7 +79,7 @@ fn sole_use_of_sum(nodes: &[Node]) -> Option<(Value, usize)> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Prefix {
     scale: Option<f32>,
-    /// The slots of operands with contiguous rows.
+    /// The slots of operands whose rows are contiguous or one value.
     addends: Vec<usize>,
     clamp: Option<[f32; 2]>,
 }
@@ -117,6 +118,11 @@ impl BoundPrefix {
         }
         for addend in &self.addends {
             let Some(addend) = addend else { break };
+            if addend.column == 0 {
+                let addend = addend.corner(first[0], 0);
+                for_tile!(tile, |sum, row, _vector| *sum = sum.add(V::broadcast(addend.in_row(row, 0))));
+                continue;
+            }
             let addend = addend.corner(first[0], first[1]);
             for_tile!(tile, |sum, row, vector| {
                 let count = if vector + 1 == C { last } else { V::LANES };
@@ -138,9 +144,9 @@ pub(crate) struct Finish {
 }
 
 impl Finish {
-    /// Whether it reads anything but the sums.
-    pub(crate) fn reads_inputs(&self) -> bool {
-        !self.prefix.addends.is_empty() || self.rest.as_ref().is_some_and(Code::reads_operands)
+    /// Whether it is all done in registers and treats all columns alike, so that it can run past the last.
+    pub(crate) fn ignores_columns(&self, columns: &Axis) -> bool {
+        self.rest.is_none() && self.prefix.addends.iter().all(|&slot| columns.steps[slot] == 0)
     }
 
     /// Applies the whole epilogue to sums in memory, which it may overwrite, and stores the results.
@@ -161,8 +167,10 @@ impl Finish {
                 }
             });
         }
-        if let Some(rest) = &self.rest {
-            rest.run::<V>(site, sums, size);
+        match &self.rest {
+            Some(rest) if rest.is_identity() => copy_matrix::<V>(sums, site.matrix(OUTPUT), size),
+            Some(rest) => rest.run::<V>(site, sums, size),
+            None => {}
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{Lanewise, Simd};
 use crate::nest::Address;
 
 /// Vectors in a group.
-pub(crate) const GROUP: usize = 4;
+pub(crate) const GROUP: usize = 6;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Group<T>(pub(crate) [T; GROUP]);
@@ -30,6 +30,14 @@ macro_rules! group {
             },
             {
                 let $i = 3;
+                $value
+            },
+            {
+                let $i = 4;
+                $value
+            },
+            {
+                let $i = 5;
                 $value
             },
         ])
@@ -57,8 +65,8 @@ impl<V: Simd> Group<V> {
     /// The sum of the vectors.
     #[inline(always)]
     pub(crate) fn total(self) -> V {
-        let [a, b, c, d] = self.0;
-        a.add(b).add(c.add(d))
+        let [a, b, c, d, e, f] = self.0;
+        a.add(b).add(c.add(d)).add(e.add(f))
     }
 }
 
@@ -82,6 +90,12 @@ impl<V: Simd> Lanewise for Group<V> {
     #[inline(always)]
     fn select(mask: Self::Mask, yes: Self, no: Self) -> Self {
         group!(|i| V::select(mask.0[i], yes.0[i], no.0[i]))
+    }
+
+    /// Left to itself, the compiler would finish one vector's chain before it starts the next.
+    #[inline(always)]
+    fn schedule(steps: &[f32]) -> &[f32] {
+        std::hint::black_box(steps)
     }
 
     memberwise! {

@@ -40,21 +40,12 @@ pub(crate) trait Math: Lanewise {
     }
 
     #[inline(always)]
-    fn polynomial<const N: usize>(self, coefficients: [f32; N]) -> Self {
-        let mut sum = Self::splat(coefficients[0]);
-        for &coefficient in &coefficients[1..] {
-            sum = sum.mul_add(self, Self::splat(coefficient));
-        }
-        sum
-    }
-
-    #[inline(always)]
     fn exp(self) -> Self {
         let (x, round) = (self.clamp(Self::splat(-104.0), Self::splat(89.0)), Self::splat(ROUND_TO_EXPONENT));
         let n = x.mul_add(Self::splat(LOG2_E), round).sub(round);
         let r = n.mul_add(Self::splat(-LN_2[1]), n.mul_add(Self::splat(-LN_2[0]), x));
         let near_one =
-            r.polynomial([0.001_395_048_8, 0.008_368_888, 0.041_666_206, 0.166_665_18, 0.5, 1.0, 1.0]);
+            r.polynomial(&[0.001_395_048_8, 0.008_368_888, 0.041_666_206, 0.166_665_18, 0.5, 1.0, 1.0]);
         // 2^n is applied in two halves, so that subnormal and infinite results come out right.
         let half = n.mul_add(Self::splat(0.5), round);
         let other_half = n.sub(half.sub(round)).add(round);
@@ -68,7 +59,7 @@ pub(crate) trait Math: Lanewise {
         let r = self.sub(rounded.sub(Self::splat(ROUND_TO_EXPONENT)));
         #[allow(clippy::approx_constant)]
         let near_one =
-            r.polynomial([0.001_326_472_6, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0]);
+            r.polynomial(&[0.001_326_472_6, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0]);
         near_one.mul(rounded.low_bits_to_exponent())
     }
 
@@ -90,7 +81,7 @@ pub(crate) trait Math: Lanewise {
         let small = mantissa.lt(Self::splat(std::f32::consts::SQRT_2));
         let f = Self::select(small, mantissa, mantissa.mul(Self::splat(0.5))).sub(one);
         let exponent = Self::select(small, exponent, exponent.add(one));
-        let curve = f.polynomial([
+        let curve = f.polynomial(&[
             -0.078_253_62,
             0.130_070_48,
             -0.132_090_84,
@@ -117,8 +108,13 @@ pub(crate) trait Math: Lanewise {
     #[inline(always)]
     fn tanh(self) -> Self {
         let (one, size, square) = (Self::splat(1.0), self.abs(), self.mul(self));
-        let curve =
-            square.polynomial([-0.005_717_043_8, 0.020_650_586, -0.053_743_497, 0.133_314_91, -0.333_332_84]);
+        let curve = square.polynomial(&[
+            -0.005_717_043_8,
+            0.020_650_586,
+            -0.053_743_497,
+            0.133_314_91,
+            -0.333_332_84,
+        ]);
         let near = curve.mul(square).mul_add(size, size);
         let decay = size.mul(Self::splat(-2.0)).exp_of_negative();
         let far = one.sub(decay).div(one.add(decay));
@@ -129,7 +125,7 @@ pub(crate) trait Math: Lanewise {
     fn erf(self) -> Self {
         let (one, size) = (Self::splat(1.0), self.abs());
         #[allow(clippy::approx_constant)]
-        let near = self.mul(self).polynomial([
+        let near = self.mul(self).polynomial(&[
             7.889_122e-5,
             -0.000_802_084_2,
             0.005_189_535,
@@ -138,7 +134,7 @@ pub(crate) trait Math: Lanewise {
             -0.376_126_26,
             1.128_379_1,
         ]);
-        let log2_of_rest = Self::splat(4.0).min(size).polynomial([
+        let log2_of_rest = Self::splat(4.0).min(size).polynomial(&[
             0.000_192_113_09,
             -0.003_465_100_2,
             0.028_246_15,
@@ -156,7 +152,7 @@ pub(crate) trait Math: Lanewise {
         let (size, limit) = (self.abs(), Self::splat(6.0));
         // Past the limit the tail is below 1e-8, and is dropped.
         let size = Self::select(size.lt(limit), size, Self::zero());
-        let log2_of_tail = size.polynomial([
+        let log2_of_tail = size.polynomial(&[
             1.566_158_4e-7,
             -3.928_093_5e-6,
             3.885_343_5e-5,
@@ -175,7 +171,7 @@ pub(crate) trait Math: Lanewise {
     #[inline(always)]
     fn gelu_tanh(self) -> Self {
         const LINEAR: f32 = -2.0 * 0.797_884_6 * LOG2_E;
-        let power = self.mul(self).polynomial([LINEAR * 0.044_715, LINEAR]).mul(self);
+        let power = self.mul(self).mul_add(Self::splat(LINEAR * 0.044_715), Self::splat(LINEAR)).mul(self);
         // 2^128 comes out as infinity, which makes the far negative side exactly zero.
         let growth = power.clamp(Self::splat(-127.0), Self::splat(128.0)).exp2_in_range();
         self.div(growth.add(Self::splat(1.0)))

@@ -55,6 +55,22 @@ pub(crate) trait Lanewise: Copy + 'static {
     fn zero() -> Self {
         Self::splat(0.0)
     }
+
+    /// Takes the coefficient of the highest power first.
+    #[inline(always)]
+    fn polynomial(self, coefficients: &[f32]) -> Self {
+        let mut sum = Self::splat(coefficients[0]);
+        for &coefficient in Self::schedule(&coefficients[1..]) {
+            sum = sum.mul_add(self, Self::splat(coefficient));
+        }
+        sum
+    }
+
+    /// Decides whether the compiler sees the steps of a polynomial, and so may reorder them.
+    #[inline(always)]
+    fn schedule(steps: &[f32]) -> &[f32] {
+        steps
+    }
 }
 
 /// A vector of `f32`. Pointers need no alignment, and must be valid for the lanes that are moved.
@@ -62,7 +78,7 @@ pub(crate) trait Simd: Lanewise {
     const LANES: usize;
     /// Vectors across a register tile: as many as leave room for six rows.
     const TILE_VECTORS: usize;
-    /// Columns in a panel of packed weights.
+    /// The most columns in a panel of packed weights.
     const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
 
     /// Calls `body` in a function of its own that is compiled for this level.

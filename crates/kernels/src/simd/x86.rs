@@ -73,12 +73,25 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn load_partial(from: *mut f32, count: usize) -> Self {
-        Self(_mm256_maskload_ps(from, first_lanes(count)))
+        let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+        Self(_mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes)))
     }
 
     #[inline(always)]
     unsafe fn store_partial(self, to: *mut f32, count: usize) {
-        _mm256_maskstore_ps(to, first_lanes(count), self.0);
+        // AMD's masked store is many times slower than these branches.
+        let (mut to, mut rest) = (to, _mm256_castps256_ps128(self.0));
+        if count & 4 != 0 {
+            _mm_storeu_ps(to, rest);
+            (to, rest) = (to.at(4), _mm256_extractf128_ps::<1>(self.0));
+        }
+        if count & 2 != 0 {
+            _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+            (to, rest) = (to.at(2), _mm_movehl_ps(rest, rest));
+        }
+        if count & 1 != 0 {
+            to.write_unaligned(_mm_cvtss_f32(rest));
+        }
     }
 
     #[inline(always)]
@@ -99,11 +112,6 @@ impl Simd for Avx2 {
             }
         }
     }
-}
-
-#[inline(always)]
-unsafe fn first_lanes(count: usize) -> __m256i {
-    _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
 }
 
 impl Avx512 {

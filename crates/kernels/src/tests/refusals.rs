@@ -11,6 +11,7 @@ fn bad_specs_are_named() {
     let copy = |input, output| StridedCopy::new(input, output).build(machine);
     let conv =
         |input, window| Conv::new(input, View::contiguous([16, 16, 1, 1]), image(), window).build(machine);
+    let plane = || View::contiguous([1, 1, 1000, 1000]);
     let mut reads_too_far = Program::new();
     reads_too_far.input(1);
     let mut hoards = Program::new();
@@ -29,6 +30,11 @@ fn bad_specs_are_named() {
         (
             conv(View::new([1, 16, 4, 4], [0, 1, 64, 16]), Window::new([0, 1], [1, 1], [0, 0])),
             "window's sizes",
+        ),
+        (
+            Pooling::new(PoolingKind::Max, plane(), plane(), [999; 2], Window::new([1; 2], [1; 2], [499; 2]))
+                .build(machine),
+            "too large for its padding",
         ),
         (Softmax::new(View::new([4, 4], [1, 4]), square()).build(machine), "must be contiguous"),
         (Elementwise::new(reads_too_far, vec![square()], square()).build(machine), "reads input 1 of 1"),
