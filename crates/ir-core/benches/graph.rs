@@ -64,7 +64,12 @@ fn graphs(criterion: &mut Criterion) {
         group.sampling_mode(SamplingMode::Flat);
         for ops in [10_000, 100_000] {
             group.bench_function(BenchmarkId::new("build", ops), |bencher| {
-                bencher.iter(|| build(ops, wiring))
+                // Both sizes hold as much memory at once, or only the larger would pay for fresh pages.
+                bencher.iter_batched(
+                    || (),
+                    |()| build(ops, wiring),
+                    BatchSize::NumIterations(100_000 / ops as u64),
+                );
             });
             for (label, edit) in edits {
                 group.bench_function(BenchmarkId::new(label, ops), |bencher| {
@@ -80,7 +85,7 @@ criterion_group! {
     config = Criterion::default()
         .sample_size(10)
         .warm_up_time(Duration::from_millis(100))
-        .measurement_time(Duration::from_millis(500));
+        .measurement_time(Duration::from_secs(2));
     targets = graphs
 }
 criterion_main!(benches);
