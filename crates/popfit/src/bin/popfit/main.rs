@@ -6,8 +6,11 @@ mod arrays;
 mod bench;
 mod job;
 mod output;
+mod pack;
 mod plan;
 mod run;
+mod schedule;
+mod text;
 
 use std::process::ExitCode;
 
@@ -23,6 +26,10 @@ enum Command {
     Plan(plan::Args),
     /// Times warm runs of a model
     Bench(bench::Args),
+    /// Gives offsets to any list of buffers with lifetimes
+    Pack(pack::Args),
+    /// Orders the ops of any graph for the lowest peak of memory
+    Schedule(schedule::Args),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +37,8 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Plan(args) => plan::plan(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Pack(args) => pack::pack(&args),
+        Command::Schedule(args) => schedule::schedule(&args),
     };
     match report.and_then(|report| output::print(&report)) {
         Ok(()) => ExitCode::SUCCESS,

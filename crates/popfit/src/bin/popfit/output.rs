@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -39,8 +40,37 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()
 
 /// A bar on stderr, if that is a terminal.
 pub(crate) fn progress(total: u64) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")?;
+    bar(total, "{wide_bar} {pos}/{len}, {eta} left")
+}
+
+/// The same, for work whose state says more than its count.
+pub(crate) fn progress_with_message(total: u64) -> Result<ProgressBar> {
+    bar(total, "{wide_bar} {msg}")
+}
+
+fn bar(total: u64, template: &str) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template(template)?;
     Ok(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+/// A sign of life on stderr, if that is a terminal, for work that does not report how far it is.
+pub(crate) fn spinner(doing: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(doing).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    spinner
+}
+
+/// What a search came to, and how far from the best that can be.
+pub(crate) fn against_bound(title: &str, bytes: u64, lower_bound: u64) -> String {
+    let row = |title: &str, bytes: u64| {
+        format!("{title:<12}{:>12}  ({bytes} bytes)", humansize::format_size(bytes, humansize::BINARY))
+    };
+    let verdict = if bytes == lower_bound { "proven" } else { "not proven" };
+    format!(
+        "{}\n{}\nThis {title} is {verdict} to be the lowest.",
+        row(title, bytes),
+        row("lower bound", lower_bound)
+    )
 }
 
 pub(crate) fn size(bytes: usize) -> String {

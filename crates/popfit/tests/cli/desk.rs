@@ -1,0 +1,56 @@
+//! A place to run the command in.
+
+use std::fs;
+use std::path::Path;
+
+use assert_cmd::cargo::cargo_bin_cmd;
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A folder with `model.onnx` and `samples.npz` in it, to run commands in.
+pub(crate) struct Desk(pub(crate) TempDir);
+
+impl Desk {
+    pub(crate) fn new() -> Self {
+        let desk = Self(TempDir::new().unwrap());
+        for file in ["model.onnx", "samples.npz"] {
+            desk.write(
+                file,
+                fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/digits").join(file))
+                    .unwrap(),
+            );
+        }
+        desk
+    }
+
+    pub(crate) fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(file), content).unwrap();
+    }
+
+    pub(crate) fn read(&self, file: &str) -> Vec<u8> {
+        fs::read(self.0.path().join(file)).unwrap()
+    }
+
+    /// Checks the exit status, and gives stdout and stderr.
+    #[track_caller]
+    pub(crate) fn popfit(&self, arguments: &str, status: i32) -> (String, String) {
+        let run = cargo_bin_cmd!("popfit")
+            .current_dir(self.0.path())
+            .args(arguments.split(' '))
+            .assert()
+            .code(status);
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        (text(&run.get_output().stdout), text(&run.get_output().stderr))
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.popfit(&format!("{arguments} --json"), 0).0).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn refuses(&self, arguments: &str, cause: &str) {
+        let (stdout, stderr) = self.popfit(arguments, 1);
+        assert!(stdout.is_empty() && stderr.lines().count() == 1 && stderr.contains(cause), "{stderr}");
+    }
+}
