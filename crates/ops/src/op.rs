@@ -10,7 +10,7 @@ use regions::RegionMap;
 
 use crate::family::{
     Attention, Call, Concat, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool, Reduce,
-    Softmax, View,
+    Scatter, Softmax, View,
 };
 use crate::{Error, Evaluator, Signature, maps};
 
@@ -132,7 +132,7 @@ macro_rules! op_kinds {
 
 op_kinds!(
     Attention, Call, Concat, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool, Reduce,
-    Softmax, View
+    Scatter, Softmax, View
 );
 
 /// The payload of a node: an op, and the decision whether it runs in place. It dereferences to its [`Operator`].

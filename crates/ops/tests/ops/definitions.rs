@@ -109,6 +109,38 @@ fn rearranging() {
 }
 
 #[test]
+fn scatters() {
+    let rows = |indices: &[i64]| Data::new([indices.len(), 1], indices.to_vec()).unwrap();
+    check(
+        "ScatterND",
+        18,
+        &[counting([3, 2]), rows(&[-1]), counting([1, 2])],
+        &[],
+        floats([3, 2], &[1.0, 2.0, 3.0, 4.0, 1.0, 2.0]),
+    );
+    let adding = [("reduction", Text("add".into()))];
+    check("ScatterND", 18, &[counting([2]), rows(&[1, 1]), counting([2])], &adding, floats([2], &[1.0, 5.0]));
+    refused("ScatterND", 18, &[counting([2]), rows(&[2]), counting([1])], &[], "index 2 is out of range");
+    let cache = |starts: &[i64]| [counting([2, 3]), floats([2, 2], &[-1.0, -2.0, -3.0, -4.0]), ints(starts)];
+    check(
+        "TensorScatter",
+        24,
+        &cache(&[1, 0]),
+        &[("axis", Int(1))],
+        floats([2, 3], &[1.0, -1.0, -2.0, -3.0, -4.0, 6.0]),
+    );
+    let circular = [("axis", Int(1)), ("mode", Text("circular".into()))];
+    check(
+        "TensorScatter",
+        24,
+        &cache(&[2, 3]),
+        &circular,
+        floats([2, 3], &[-2.0, 2.0, -1.0, -3.0, -4.0, 6.0]),
+    );
+    refused("TensorScatter", 24, &cache(&[0, 2]), &[("axis", Int(1))], "2 rows from 2 on are out of range");
+}
+
+#[test]
 fn products_and_windows() {
     let image = || counting([1, 1, 3, 3]);
     let pairs = |name, value| (name, Ints(vec![value; 2]));

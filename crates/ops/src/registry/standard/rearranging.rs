@@ -1,11 +1,11 @@
 //! Ops that move elements without changing them.
 
-use ir_core::{AxisSlice, Permutation, Shape, TensorId};
+use ir_core::{AxisSlice, Data, Permutation, Shape, TensorId};
 
 use super::{axes, axis, moved_list, required, sizes, unsupported_value};
 use crate::error::{invalid, require};
 use crate::rules::{broadcast, check_distinct};
-use crate::{Builder, Concat, Error, Gather, OpName, Pad, Registry, Request, View};
+use crate::{Builder, Concat, Error, Function, Gather, OpName, Pad, Registry, Request, Scatter, View};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Reshape", 5, reshape);
@@ -49,6 +49,36 @@ pub(super) fn register(registry: &mut Registry) {
         b.apply(Gather { axis }, &node.inputs()?)
     });
     registry.define("Pad", 2, pad);
+    registry.define("ScatterND", 11, scatter_slices);
+    registry.define("TensorScatter", 24, scatter_rows);
+}
+
+fn scatter_slices(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
+    let combine = match node.text("reduction", "none")? {
+        "none" => None,
+        "add" => Some(Function::Add),
+        "mul" => Some(Function::Mul),
+        "max" => Some(Function::Max),
+        "min" => Some(Function::Min),
+        other => return Err(unsupported_value("reduction", other)),
+    };
+    b.apply(
+        Scatter::Slices { order: Permutation::identity(b.ty(node.input(0)?)?.shape.len()), combine },
+        &node.inputs()?,
+    )
+}
+
+fn scatter_rows(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
+    let circular = match node.text("mode", "linear")? {
+        "linear" => false,
+        "circular" => true,
+        other => return Err(unsupported_value("mode", other)),
+    };
+    let shape = b.ty(node.input(0)?)?.shape;
+    let axis = axis(node.int("axis")?.unwrap_or(-2), shape.len())?;
+    let zero = b.constant(Data::scalar(0i64));
+    let starts = node.optional_input(2).map_or_else(|| b.expand(zero, [shape[0]]), Ok)?;
+    b.apply(Scatter::Rows { axis, circular }, &[node.input(0)?, starts, node.input(1)?])
 }
 
 fn reshape(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {

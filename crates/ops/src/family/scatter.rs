@@ -1,0 +1,184 @@
+//! Writing slices at indices that are known only at run time.
+
+use ir_core::{Layout, Permutation, Shape, TensorType};
+use regions::RegionMap;
+
+use super::{Function, Gather};
+use crate::error::{invalid, require};
+use crate::rules::{around, exactly, has_axis, joined, same_dtype};
+use crate::{Error, Evaluator, InPlace, Operands, Operator, Scalar, Signature, maps};
+
+/// Gives its first input with some slices changed. The second input has their indices, and the third
+/// their values. In place, it writes only those slices, and nothing at all if an index is out of range.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Scatter {
+    /// Each row of the indices names a slice by the tensor's leading axes. Negative ones count from the end.
+    Slices {
+        /// The order in which the tensor's axes are taken, as if it were transposed so.
+        order: Permutation,
+        /// Makes the new element from the old one and the update. Without it, the update replaces the old one.
+        combine: Option<Function>,
+    },
+    /// Each example of a batch has one index, from which its updates are written along an axis, as into a cache.
+    Rows {
+        /// The axis, which is not the first.
+        axis: usize,
+        /// Wraps round at the end of the axis.
+        circular: bool,
+    },
+}
+
+impl Scatter {
+    fn slices(
+        signature: &Signature<'_>,
+        order: &Permutation,
+        combine: Option<Function>,
+    ) -> Result<Evaluator, Error> {
+        let [data, indices, _] = exactly(signature.inputs())?;
+        let (&depth, rows) =
+            indices.shape.split_last().ok_or_else(|| invalid!("the indices have no axis"))?;
+        let whole =
+            Layout::dense(&data.shape).transposed(order).ok_or_else(|| invalid!("{data} has other axes"))?;
+        let first = (0..depth).try_fold(whole.clone(), |layout, axis| {
+            layout.sliced(axis, (0..whole.shape()[axis].min(1)).into())
+        });
+        let first = first.ok_or_else(|| invalid!("{data} has too few axes"))?;
+        let (dtype, index_type, count) = (data.dtype, indices.dtype, rows.iter().product::<usize>());
+        Ok(Evaluator::new(signature, move |Operands { inputs, outputs, .. }| {
+            let start =
+                |row: usize| {
+                    let along = |axis: usize| {
+                        Gather::resolve(
+                            Scalar::read(index_type, inputs[1], row * depth + axis),
+                            whole.shape()[axis],
+                        )
+                    };
+                    (0..depth)
+                        .map(|axis| Ok(along(axis)? * whole.strides()[axis].unsigned_abs()))
+                        .sum::<Result<usize, Error>>()
+                };
+            (0..count).try_for_each(|row| start(row).map(drop))?;
+            let mut updates = inputs[2].chunks_exact(dtype.size());
+            for row in 0..count {
+                let start = start(row)?;
+                for (position, update) in first.positions().map(|position| start + position).zip(&mut updates)
+                {
+                    let Some(function) = combine else {
+                        outputs[0][position * update.len()..][..update.len()].copy_from_slice(update);
+                        continue;
+                    };
+                    let (old, update) =
+                        (Scalar::read(dtype, outputs[0], position), Scalar::read(dtype, update, 0));
+                    function.at([old, update, update]).unwrap_or(old).write(dtype, outputs[0], position);
+                }
+            }
+            Ok(())
+        }))
+    }
+
+    fn rows(signature: &Signature<'_>, axis: usize, circular: bool) -> Result<Evaluator, Error> {
+        let [data, indices, updates] = exactly(signature.inputs())?;
+        let ((outer, len, inner), written) = (around(&data.shape, axis), updates.shape[axis]);
+        let (batch, row_bytes, index_type) = (data.shape[0], inner * data.dtype.size(), indices.dtype);
+        Ok(Evaluator::new(signature, move |Operands { inputs, outputs, .. }| {
+            let start = |example: usize| match Scalar::read(index_type, inputs[1], example).to_int() {
+                index if circular => Ok(index.rem_euclid(len as i128) as usize),
+                index if (0..=(len - written) as i128).contains(&index) => Ok(index as usize),
+                index => Err(invalid!(
+                    "{written} rows from {index} on are out of range for an axis of length {len}"
+                )),
+            };
+            (0..batch).try_for_each(|example| start(example).map(drop))?;
+            for (number, update) in inputs[2].chunks_exact(row_bytes).enumerate() {
+                let (block, row) = (number / written, number % written);
+                let row = (start(block / (outer / batch))? + row) % len;
+                outputs[0][(block * len + row) * row_bytes..][..row_bytes].copy_from_slice(update);
+            }
+            Ok(())
+        }))
+    }
+}
+
+impl Operator for Scatter {
+    fn name(&self) -> &str {
+        match self {
+            Self::Slices { .. } => "ScatterND",
+            Self::Rows { .. } => "TensorScatter",
+        }
+    }
+
+    fn attributes(&self) -> String {
+        match self {
+            Self::Slices { order, combine } => {
+                format!(
+                    "axes {order:?}{}",
+                    combine.map_or(String::new(), |function| format!(", {}", function.name()))
+                )
+            }
+            Self::Rows { axis, circular } => {
+                format!("axis {axis}{}", if *circular { ", circular" } else { "" })
+            }
+        }
+    }
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
+        let [data, indices, updates] = exactly(inputs)?;
+        same_dtype(&[data, updates])?;
+        require!(indices.dtype.is_integer(), "the indices are {indices}, not integers");
+        let expected = match self {
+            Self::Slices { order, combine } => {
+                let gives_data =
+                    |function: Function| function.infer(&[data, data]).is_ok_and(|result| result[0] == *data);
+                require!(combine.is_none_or(gives_data), "{combine:?} cannot combine elements of {data}");
+                let shape: Option<Shape> = order.apply(&data.shape);
+                let fitting = indices
+                    .shape
+                    .split_last()
+                    .zip(shape)
+                    .and_then(|((&depth, rows), shape)| Some(joined(rows, shape.get(depth..)?)));
+                fitting.ok_or_else(|| invalid!("the indices {indices} do not suit {data}"))?
+            }
+            &Self::Rows { axis, .. } => {
+                has_axis(data, axis)?;
+                require!(axis > 0, "it cannot write along the batch's axis");
+                require!(
+                    *indices.shape == data.shape[..1],
+                    "the indices {indices} are not one for each example of {data}"
+                );
+                let mut shape = data.shape.clone();
+                shape[axis] = updates.shape.get(axis).map_or(0, |&len| len.min(shape[axis]));
+                shape
+            }
+        };
+        require!(
+            updates.shape == expected,
+            "the updates are {updates}, but {data} and the indices {indices} call for {expected}"
+        );
+        Ok(vec![data.clone()])
+    }
+
+    fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
+        let evaluator = match self {
+            Self::Slices { order, combine } => Self::slices(signature, order, *combine),
+            &Self::Rows { axis, circular } => Self::rows(signature, axis, circular),
+        };
+        Ok(evaluator?.updating(0).bytewise())
+    }
+
+    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
+        match (self, input) {
+            (_, 0) => maps::elementwise(signature, input, &[]),
+            (&Self::Rows { axis, .. }, 2) => maps::elementwise(signature, input, &[axis]),
+            _ => None,
+        }
+    }
+
+    fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {
+        vec![InPlace::Overwrite(0)]
+    }
+
+    fn flops(&self, signature: &Signature<'_>) -> u64 {
+        signature.inputs()[2].shape.element_count() as u64
+    }
+}
