@@ -40,23 +40,25 @@ pub struct Executable {
 
 impl Executable {
     /// Packs the plan's weights, on the threads of `pool`.
-    pub fn new(plan: Plan, pool: &Pool) -> Result<Self, Error> {
+    pub fn new(mut plan: Plan, pool: &Pool) -> Result<Self, Error> {
         let filler = |slot: &Slot| {
             let (shape, size) = (&slot.ty().shape[..], slot.ty().dtype.size());
             let (from, to) = (
                 View::contiguous(shape),
                 View::new(shape, slot.layout().strides()).with_offset(slot.layout().offset()),
             );
-            StridedCopy::new(from.with_element_bytes(size), to.with_element_bytes(size)).build(&plan.machine)
+            StridedCopy::new(from.with_element_bytes(size), to.with_element_bytes(size)).build(plan.machine())
         };
-        Ok(Self {
-            fillers: plan.inputs().iter().map(filler).collect::<Result<_, _>>()?,
-            bindings: (0..plan.steps.len())
-                .map(|step| Binding::new(&plan, step))
-                .collect::<Result<_, _>>()?,
-            weights: Weights::load(&plan.weights, &plan.graph, pool)?,
-            plan,
-        })
+        let fillers = plan.inputs().iter().map(filler).collect::<Result<_, _>>()?;
+        let bindings =
+            (0..plan.steps.len()).map(|step| Binding::new(&plan, step)).collect::<Result<_, _>>()?;
+        let weights =
+            Weights::load(&plan.weights, &plan.graph, &std::mem::take(&mut plan.options.weights), pool)?;
+        // What was packed from memory, not from a file, would otherwise be held twice.
+        for tensor in plan.graph.tensors().map(|(id, _)| id).collect::<Vec<_>>() {
+            plan.graph.take_constant(tensor);
+        }
+        Ok(Self { plan, weights, bindings, fillers })
     }
 
     /// Its plan.

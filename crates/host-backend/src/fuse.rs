@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use ir_core::{OpId, TensorId};
 use ops::{Builder, Fused, Graph, OpKind};
+use topocons::TopoCons;
 
 use crate::Error;
 use crate::lower::Parts;
@@ -14,17 +15,25 @@ const MAX_PARTS: usize = 24;
 
 /// Fuses elementwise ops into the convolution, matmul or norm before them, then into the pointwise
 /// convolution after them, and what is left into chains. Says how many ops went.
-pub(crate) fn fuse(graph: &mut Graph, host: &Host) -> Result<usize, Error> {
+pub(crate) fn fuse(graph: &mut Graph, host: &Host, constraints: &TopoCons) -> Result<usize, Error> {
     let order = graph.topological_order();
     let mut position = vec![0; graph.op_bound()];
     order.iter().enumerate().for_each(|(index, op)| position[op.index()] = index);
-    let mut grouper = Grouper { graph, host, position, claimed: vec![false; graph.op_bound()] };
+    // An op that must run before or after another keeps a step of its own.
+    let mut claimed = vec![false; graph.op_bound()];
+    order.iter().for_each(|&op| claimed[op.index()] = constraints.has_constraint(op));
+    let mut grouper = Grouper { graph, host, position, claimed };
 
     // Backwards, so that of two branches that are added, the later one takes the addition.
     let is_anchor =
         |op: &&OpId| matches!(graph[**op].op().kind(), OpKind::Conv(_) | OpKind::MatMul(_) | OpKind::Norm(_));
-    let mut groups: Vec<_> =
-        order.iter().rev().filter(is_anchor).map(|&op| grouper.with_epilogue(op)).collect();
+    let mut groups: Vec<_> = order
+        .iter()
+        .rev()
+        .filter(is_anchor)
+        .filter(|&&op| !constraints.has_constraint(op))
+        .map(|&op| grouper.with_epilogue(op))
+        .collect();
     groups.iter_mut().for_each(|group| grouper.add_prologue(group));
     for &op in order.iter().rev() {
         groups.extend(grouper.chain_ending_at(op));

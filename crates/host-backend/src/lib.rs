@@ -4,7 +4,7 @@
 //! then packs the weights. A run allocates nothing.
 //!
 //! ```
-//! use host_backend::{Executable, Plan};
+//! use host_backend::{Executable, Options, Plan};
 //! use ir_core::{DType, Data, TensorType};
 //! use kernels::{Machine, Pages, Pool};
 //! use ops::{Builder, Function, Graph};
@@ -14,7 +14,7 @@
 //! let y = Builder::new(&mut graph).apply(Function::Relu, &[x])?;
 //! graph.add_output("y", y)?;
 //!
-//! let plan = Plan::new(graph, &Machine::detect(), &mut Default::default())?;
+//! let plan = Plan::new(graph, &Options::new(Machine::detect()), &mut Default::default())?;
 //! assert_eq!(plan.arena_bytes(), 12); // The result overwrites the input.
 //!
 //! let pool = Pool::new(1);
@@ -37,4 +37,5 @@ mod weights;
 
 pub use error::Error;
 pub use executable::Executable;
-pub use plan::{Buffer, Plan, Slot, Step};
+pub use plan::{Buffer, Options, Plan, Slot, Step};
+pub use weights::WeightCache;

@@ -5,17 +5,22 @@ use kernels::Machine;
 use ops::{Graph, OpKind};
 use transforms::{Layouts, Target, Weight};
 
-use crate::Error;
 use crate::lower::{self, Lowered, MaskCache, Parts};
+use crate::{Error, Options, WeightCache};
 
 pub(crate) struct Host {
     pub(crate) machine: Machine,
+    pub(crate) weights: WeightCache,
     pub(crate) masks: MaskCache,
 }
 
 impl Host {
-    pub(crate) fn new(machine: &Machine) -> Self {
-        Self { machine: machine.clone(), masks: MaskCache::default() }
+    pub(crate) fn new(options: &Options) -> Self {
+        Self {
+            machine: options.machine.clone(),
+            weights: options.weights.clone(),
+            masks: MaskCache::default(),
+        }
     }
 
     /// Whether one tuned kernel can do all of these parts.

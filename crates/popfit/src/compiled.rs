@@ -28,6 +28,11 @@ impl Shared {
         self.executable.plan().inputs()
     }
 
+    /// The inputs that hold states.
+    pub(crate) fn states(&self) -> impl Iterator<Item = &Slot> + Clone {
+        self.inputs().iter().filter(|slot| slot.is_state())
+    }
+
     pub(crate) fn outputs(&self) -> &[Slot] {
         &self.executable.plan().outputs()[..self.output_count]
     }

@@ -36,6 +36,9 @@ pub enum Error {
     /// An input decides a shape, so the value that it was compiled with is the only one that it can have.
     #[error("input {0:?} decides a shape, and was compiled in; compile again to change it")]
     InputBound(String),
+    /// An instance cannot go over to a compiled model whose states have other names, types or order.
+    #[error("the two compiled models do not have the same states")]
+    OtherStates,
     /// Outputs were read before a run, or after an input was written over them.
     #[error("there are no outputs: they last from the end of a run until an input is next written")]
     NoOutputs,

@@ -55,6 +55,8 @@ pub struct BufferInfo {
     pub moments: Range<usize>,
     /// What it holds, side by side or in turn. Nothing, if it is a step's scratch.
     pub tensors: Vec<TensorInfo>,
+    /// Why the first of them needed memory of its own, for people. `None` for an input or scratch.
+    pub reason: Option<String>,
 }
 
 /// An input, or the result of a step.
@@ -93,6 +95,7 @@ impl Explanation {
                 bytes: buffer.bytes.clone(),
                 moments: buffer.moments.clone(),
                 tensors: tensors.collect(),
+                reason: buffer.reason.clone(),
             }
         });
         let mut explanation = Self {

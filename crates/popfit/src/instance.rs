@@ -39,9 +39,10 @@ impl DerefMut for Memory<'_> {
 
 /// A compiled model with an arena and threads of its own. Set the inputs, run, read the outputs, and repeat.
 ///
-/// The arena's bytes are reused. A run **uses up its inputs**, except those that were
-/// [kept](crate::Options::keep), and writing an input ends the life of the last run's outputs. Either
-/// mistake is an error, never a wrong value.
+/// The arena's bytes are reused. A run **uses up its inputs**, except those that are
+/// [kept](crate::Options::keep) or hold a [state](crate::Options::state), and writing an input ends the
+/// life of the last run's outputs. Either mistake is an error, never a wrong value. A run that fails may
+/// have changed a state halfway, so it uses up the states too.
 ///
 /// Booleans are read and written as `u8`.
 pub struct Instance<'a> {
@@ -58,7 +59,49 @@ impl<'a> Instance<'a> {
         model.executable.check_arena(&arena)?;
         let (pool, has_input) =
             (Pool::new(model.executable.plan().machine().threads()), vec![false; model.inputs().len()]);
-        Ok(Self { model, arena, pool, has_input, has_outputs: false })
+        let mut instance = Self { model, arena, pool, has_input, has_outputs: false };
+        instance.reset_states();
+        Ok(instance)
+    }
+
+    /// Sets every state to zeros, as it is at first.
+    pub fn reset_states(&mut self) {
+        for (slot, has_input) in
+            self.model.inputs().iter().zip(&mut self.has_input).filter(|(slot, _)| slot.is_state())
+        {
+            self.arena[slot.bytes()].fill(0);
+            (*has_input, self.has_outputs) = (true, false);
+        }
+    }
+
+    /// Goes over to the same model compiled for other shapes, as from a prompt to single tokens. The states stay
+    /// where they are, and the other inputs must be set again.
+    ///
+    /// An arena that the instance allocated grows if it must. The caller's must be large enough for both.
+    pub fn switch_to(&mut self, compiled: &Compiled) -> Result<(), Error> {
+        let next = Arc::clone(&compiled.0);
+        let place = |slot: &Slot| (slot.name().to_owned(), slot.ty().clone(), slot.bytes());
+        if !self.model.states().map(place).eq(next.states().map(place)) {
+            return Err(Error::OtherStates);
+        }
+        if matches!(self.arena, Memory::Owned(_)) && self.arena.len() < compiled.arena_bytes() {
+            let mut larger = Pages::zeroed(compiled.arena_bytes())?;
+            next.states().for_each(|slot| larger[slot.bytes()].copy_from_slice(&self.arena[slot.bytes()]));
+            self.arena = Memory::Owned(larger);
+        }
+        next.executable.check_arena(&self.arena)?;
+        let threads = next.executable.plan().machine().threads();
+        if threads > self.pool.threads() {
+            self.pool = Pool::new(threads);
+        }
+        let mut states = self.model.inputs().iter().zip(&self.has_input).filter(|(slot, _)| slot.is_state());
+        self.has_input = next
+            .inputs()
+            .iter()
+            .map(|slot| slot.is_state() && states.next().is_some_and(|(_, &has)| has))
+            .collect();
+        (self.model, self.has_outputs) = (next, false);
+        Ok(())
     }
 
     /// Copies an input's elements, in row-major order, into the arena.
@@ -100,7 +143,7 @@ impl<'a> Instance<'a> {
         Ok(self.model.executable.write_input(input, bytes, &mut self.arena, &self.pool)?)
     }
 
-    /// An input where it lies in the arena, to fill with no copy. Unless it was kept, it holds rubbish at first.
+    /// An input where it lies in the arena, to fill with no copy. Unless it is kept or a state, it holds rubbish at first.
     ///
     /// It is in row-major order, except that an input which makes up most of a concatenation has that one's strides.
     pub fn input_mut<T: Element>(&mut self, name: &str) -> Result<ArrayViewMutD<'_, T>, Error> {
@@ -152,15 +195,12 @@ impl<'a> Instance<'a> {
         if let Some(input) = self.has_input.iter().position(|has| !has) {
             return Err(Error::InputNotSet(self.model.inputs()[input].name().into()));
         }
-        let graph = self.model.executable.plan().graph();
-        self.has_input
-            .iter_mut()
-            .zip(graph.inputs())
-            .for_each(|(has, &input)| *has = graph[input].is_output());
-        self.has_outputs = false;
-        self.model.executable.run_watched(&mut self.arena, &self.pool, |_, _| after_step())?;
-        self.has_outputs = true;
-        Ok(())
+        let outcome = self.model.executable.run_watched(&mut self.arena, &self.pool, |_, _| after_step());
+        self.has_outputs = outcome.is_ok();
+        for (has_input, slot) in self.has_input.iter_mut().zip(self.model.inputs()) {
+            *has_input = if slot.is_state() { outcome.is_ok() } else { slot.is_kept() };
+        }
+        Ok(outcome?)
     }
 
     /// An output's elements, in row-major order, where they lie in the arena.

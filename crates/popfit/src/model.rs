@@ -2,20 +2,25 @@
 
 use std::path::Path;
 
-use host_backend::{Executable, Plan};
+use host_backend::{Executable, Plan, WeightCache};
 use ir_core::Data;
 use kernels::Pool;
 use ops::{Graph, Ir};
-use transforms::PassLog;
+use transforms::{PassLog, State};
 
 use crate::compiled::find;
 use crate::{Compiled, DeclaredInput, Error, Explanation, Options};
 
 /// A model before it is compiled. It can be compiled many times, for other shapes.
+///
+/// What is compiled from one `Model` shares its weights, wherever the kernels want them in the same form.
+/// Compile the largest shape first: a matmul with one row can read weights that are packed for many, but
+/// on its own reads them from the file.
 #[derive(Debug)]
 pub struct Model {
     source: Source,
     inputs: Vec<DeclaredInput>,
+    weights: WeightCache,
 }
 
 #[derive(Debug)]
@@ -48,7 +53,11 @@ impl Model {
     }
 
     fn from_onnx(model: onnx_io::Model) -> Self {
-        Self { inputs: model.inputs().to_vec(), source: Source::Onnx(Box::new(model)) }
+        Self {
+            inputs: model.inputs().to_vec(),
+            source: Source::Onnx(Box::new(model)),
+            weights: WeightCache::default(),
+        }
     }
 
     /// A model that was built without ONNX, as by [`transforms::TransformBuilder`].
@@ -57,6 +66,7 @@ impl Model {
         Self {
             inputs: inputs.map(|input| DeclaredInput::fixed(input.name(), input.ty())).collect(),
             source: Source::Built(ir),
+            weights: WeightCache::default(),
         }
     }
 
@@ -89,6 +99,7 @@ impl Model {
         inputs: &[(String, Data)],
     ) -> Result<Vec<(String, Data)>, Error> {
         let (ir, bound) = self.import(options)?;
+        State::check(ir.main(), &states(ir.main(), options)?)?;
         for (name, value) in inputs {
             find("input", name, self.inputs.iter().map(|input| &*input.name))?;
             if bound.iter().any(|(own, compiled_in)| own == name && compiled_in != value) {
@@ -118,7 +129,8 @@ impl Model {
     }
 
     fn planned(&self, options: &Options) -> Result<Planned, Error> {
-        let (machine, mut log) = (options.machine()?, PassLog::default());
+        let (mut backend, mut log) = (host_backend::Options::new(options.machine()?), PassLog::default());
+        backend.weights = self.weights.clone();
         let (mut graph, bound) = log.run("import", || {
             let (ir, bound) = self.import(options)?;
             let graph = transforms::inline_calls(&ir)?;
@@ -126,13 +138,24 @@ impl Model {
             Ok::<_, Error>(((graph, bound), summary))
         })?;
         let output_count = graph.outputs().len();
-        for name in &options.kept {
+        backend.storage.states = states(&graph, options)?;
+        for name in options.kept.iter().filter(|&name| options.states.iter().all(|(_, input)| input != name))
+        {
             find("input", name, self.inputs.iter().map(|input| &*input.name))?;
             keep(&mut graph, name)?;
         }
         log.run("simplify", || transforms::simplify(&mut graph).map(|rewrites| ((), rewrites.to_string())))?;
-        Ok(Planned { plan: Plan::new(graph, &machine, &mut log)?, bound, output_count, log })
+        Ok(Planned { plan: Plan::new(graph, &backend, &mut log)?, bound, output_count, log })
     }
+}
+
+fn states(graph: &Graph, options: &Options) -> Result<Vec<State>, Error> {
+    let state = |(output, input): &(String, String)| {
+        find("output", output, graph.outputs().iter().map(|output| &*output.name))?;
+        let input = find("input", input, graph.inputs().iter().map(|&input| graph[input].name()))?;
+        Ok(State::new(output, graph.inputs()[input]))
+    };
+    options.states.iter().map(state).collect()
 }
 
 /// Returns an input, which is all that it takes for every pass to leave it intact.

@@ -16,6 +16,8 @@ pub struct Options {
     pub(crate) bindings: Bindings,
     pub(crate) registry: Registry,
     pub(crate) kept: Vec<String>,
+    /// Each output with its input.
+    pub(crate) states: Vec<(String, String)>,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
 }
@@ -42,6 +44,13 @@ impl Options {
     /// Keeps an input intact through every run, so that it need be set only once. Its memory is then not reused.
     pub fn keep(mut self, input: impl Into<String>) -> Self {
         self.kept.push(input.into());
+        self
+    }
+
+    /// Keeps an output in an input's memory, so that it is that input at the next run: a recurrent state, or
+    /// a cache of keys and values. It starts as zeros. A scatter or a dynamic update writes only what it changes.
+    pub fn state(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
+        self.states.push((output.into(), input.into()));
         self
     }
 

@@ -3,8 +3,7 @@
 use criterion::{BatchSize, BenchmarkId, Criterion};
 use ir_core::{DType, OpId, TensorId, TensorType};
 use ops::{Function, Graph, Ir};
-use topocons::{Options, TopoCons};
-use transforms::{Error, Layouts, Storage, Target, TransformBuilder, simplify};
+use transforms::{Error, Layouts, Storage, StorageOptions, Target, TransformBuilder, simplify};
 
 struct AnyStrides;
 
@@ -48,11 +47,6 @@ fn build(family: Family, ops: usize) -> Graph {
     std::mem::replace(ir.main_mut(), Graph::new(""))
 }
 
-fn assign(mut graph: Graph) -> (Storage, Graph, TopoCons) {
-    let mut constraints = TopoCons::new();
-    (Storage::assign(&mut graph, &AnyStrides, &mut constraints).unwrap(), graph, constraints)
-}
-
 fn main() {
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     let families: [(&str, Family); 3] =
@@ -71,12 +65,10 @@ fn main() {
                     BatchSize::PerIteration,
                 )
             });
-            group.bench_function(id("in-place"), |b| {
-                b.iter_batched(|| graph.clone(), assign, BatchSize::PerIteration)
-            });
-            let (storage, graph, constraints) = assign(graph);
-            group.bench_function(id("order"), |b| {
-                b.iter(|| storage.schedule(&graph, &AnyStrides, &constraints, &Options::quick()).unwrap())
+            let plan =
+                |graph: &mut Graph| Storage::plan(graph, &AnyStrides, &StorageOptions::default()).unwrap();
+            group.bench_function(id("storage"), |b| {
+                b.iter_batched_ref(|| graph.clone(), plan, BatchSize::PerIteration)
             });
         }
     }

@@ -13,6 +13,16 @@ pub enum Error {
     /// The target cannot run this node even with the layouts that it asked for.
     #[error("the target cannot run {0}")]
     Unrunnable(String),
+    /// An output cannot be kept in an input's memory.
+    #[error("output {output:?} cannot be kept as a state in {input:?}: {why}")]
+    BadState {
+        /// The output's name.
+        output: String,
+        /// The input's name.
+        input: String,
+        /// What is in the way.
+        why: String,
+    },
     /// Another tensor has this name, or it is reserved.
     #[error("the name {0:?} is taken")]
     NameTaken(String),

@@ -5,8 +5,7 @@
 //! 1. [`inline_calls`], for a target with no calls of its own;
 //! 2. [`simplify`];
 //! 3. the target's own fusions;
-//! 4. [`Storage::assign`], which decides layouts, views and overwrites by asking the [`Target`];
-//! 5. [`Storage::schedule`].
+//! 4. [`Storage::plan`], which decides layouts, views, overwrites and the order, by asking the [`Target`].
 //!
 //! ```
 //! use ir_core::{DType, TensorType};
@@ -42,6 +41,6 @@ pub use error::Error;
 pub use inline::inline_calls;
 pub use log::{PassLog, PassRecord};
 pub use simplify::{Rewrites, simplify};
-pub use storage::{Home, Storage};
+pub use storage::{Home, State, Storage, StorageOptions};
 pub use target::{Layouts, Target};
 pub use weights::Weight;

@@ -12,7 +12,12 @@ use crate::target::Host;
 pub(super) fn matmul(host: &Host, operands: &mut Operands<'_, '_>, anchor: &Part<'_>) -> Option<Kernel> {
     let (a, b) = (operands.take_intact(anchor.reads[0])?.floats()?, operands.take_intact(anchor.reads[1])?);
     let mut spec = kernels::MatMul::new(a.view(), b.view(), operands.output().floats()?.view());
-    spec.constant_b = operands.weight(anchor.reads[1]).is_some();
+    let weight = operands.weight(anchor.reads[1]);
+    spec.constant_b = weight.is_some();
+    // Reading the file as well as another plan's packed copy would keep both in memory.
+    spec.always_pack = weight
+        .and_then(|weight| weight.data.flat_slice(weight.layout()?.span()))
+        .is_some_and(|data| host.weights.holds(&data));
     // Packing is what applies a scale, and a product that reads its weights once gains nothing by packing.
     let packs = spec.constant_b && spec.build(&host.machine).ok()?.weight_format().is_some();
     let columns = anchor.ty.shape.len() - 1;

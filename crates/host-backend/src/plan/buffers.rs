@@ -6,7 +6,7 @@ use ir_core::TensorId;
 use memplan::pack;
 use ops::Graph;
 use rustc_hash::FxHashMap;
-use transforms::Storage;
+use transforms::{State, Storage};
 
 use super::Step;
 use crate::Error;
@@ -27,6 +27,8 @@ pub struct Buffer {
     pub moments: Range<usize>,
     /// The inputs and step results that it holds, each with the moment when it is made. None for scratch.
     pub tensors: Vec<(usize, TensorId)>,
+    /// Why the first of them needed memory of its own, for people. `None` for an input or scratch.
+    pub reason: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -40,7 +42,12 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub(super) fn pack(graph: &Graph, storage: &Storage, steps: &[Step]) -> Result<Self, Error> {
+    pub(super) fn pack(
+        graph: &Graph,
+        storage: &Storage,
+        steps: &[Step],
+        states: &[State],
+    ) -> Result<Self, Error> {
         let mut arena = Self::default();
         let mut uses: Vec<_> = graph.inputs().iter().map(|&input| (0, input, true)).collect();
         for (moment, node) in (1..).zip(steps.iter().map(|step| &graph[step.op])) {
@@ -62,23 +69,36 @@ impl Arena {
             let number = (bytes > 0).then(|| arena.add(bytes, moment));
             arena.scratch.push(number);
         }
-        arena.place()
+        for buffer in &mut arena.buffers {
+            buffer.reason = buffer.tensors.first().and_then(|&(_, first)| storage.why_unshared(graph, first));
+        }
+        let states: Vec<_> =
+            states.iter().filter_map(|state| arena.named.get(&state.input).copied()).collect();
+        arena.place(&states)
     }
 
     fn add(&mut self, bytes: usize, moment: usize) -> usize {
-        self.buffers.push(Buffer { bytes: 0..bytes, moments: moment..moment + 1, tensors: Vec::new() });
+        self.buffers.push(Buffer {
+            bytes: 0..bytes,
+            moments: moment..moment + 1,
+            tensors: Vec::new(),
+            reason: None,
+        });
         self.buffers.len() - 1
     }
 
-    fn place(mut self) -> Result<Self, Error> {
+    /// States come first and in order, so that they lie alike in plans for other shapes.
+    fn place(mut self, states: &[usize]) -> Result<Self, Error> {
         let request = |buffer: &Buffer| {
-            pack::Buffer::new(
-                buffer.moments.start as i64..buffer.moments.end as i64,
-                buffer.bytes.len() as u64,
-            )
-            .aligned(ALIGNMENT)
+            let moments = buffer.moments.start as i64..buffer.moments.end as i64;
+            pack::Buffer::new(moments, buffer.bytes.len() as u64).aligned(ALIGNMENT)
         };
-        let requests: Vec<_> = self.buffers.iter().map(request).collect();
+        let mut requests: Vec<_> = self.buffers.iter().map(request).collect();
+        let mut end: u64 = 0;
+        for &state in states {
+            requests[state] = request(&self.buffers[state]).pinned(end);
+            end = end.saturating_add((self.buffers[state].bytes.len() as u64).next_multiple_of(ALIGNMENT));
+        }
         let packing = pack::pack(&requests, &pack::Options::default().work_limit(PACKING_WORK))?;
         self.bytes =
             usize::try_from(packing.height()).map_err(|_| kernels::Error::OutOfMemory(usize::MAX))?;

@@ -48,6 +48,12 @@ pub(super) fn check(plan: &Plan, order: &[OpId]) -> Result<(), Error> {
                 .ok_or_else(|| Error::BadPlan(format!("{} is no view", ops::describe(graph, node))))?;
         }
     }
+    for state in &plan.options.storage.states {
+        let output = graph.outputs().iter().find(|output| output.name == state.output);
+        if output.map(|output| plan.locate(output.tensor)).transpose()? != Some(plan.locate(state.input)?) {
+            return Err(Error::BadPlan(format!("the state {:?} does not end up in its input", state.output)));
+        }
+    }
     let step_name = |step: usize| ops::describe(graph, &graph[plan.steps[step].op]);
     trace.check().map_err(|fault| {
         Error::BadPlan(fault.describe(|value| format!("{:?}", names[value.index()]), step_name))
@@ -106,7 +112,7 @@ mod tests {
         let both = builder.apply(MatMul, &[product, weights]).unwrap();
         let y = builder.apply(Function::Sin, &[both]).unwrap();
         graph.add_output("y", y).unwrap();
-        Plan::new(graph, &Machine::detect(), &mut Default::default()).unwrap()
+        Plan::new(graph, &crate::Options::new(Machine::detect()), &mut Default::default()).unwrap()
     }
 
     fn verdict(plan: &Plan) -> Result<(), String> {
@@ -139,7 +145,7 @@ mod tests {
         let mut plan = sound_plan();
         assert_eq!(plan.graph[plan.steps[1].op].op().in_place(), Some(InPlace::Overwrite(0)));
         plan.steps.swap(0, 1);
-        plan.arena = super::super::Arena::pack(&plan.graph, &plan.storage, &plan.steps).unwrap();
+        plan.arena = super::super::Arena::pack(&plan.graph, &plan.storage, &plan.steps, &[]).unwrap();
         assert!(verdict(&plan).unwrap_err().contains("\"x\" is still needed, but the Softmax"));
     }
 

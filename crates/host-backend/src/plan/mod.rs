@@ -8,16 +8,34 @@ use std::ops::Range;
 use ir_core::{Layout, OpId, TensorId, TensorType};
 use kernels::Machine;
 use ops::{Graph, InPlace, Signature};
-use topocons::TopoCons;
-use transforms::{PassLog, Storage};
+use transforms::{PassLog, Storage, StorageOptions};
 
 pub use buffers::Buffer;
 
 use crate::lower::{Action, Lowered};
 use crate::target::Host;
-use crate::weights::WeightPlan;
+use crate::weights::{WeightCache, WeightPlan};
 use crate::{Error, fuse};
 use buffers::Arena;
+
+/// What a graph is planned for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The instruction set and the threads.
+    pub machine: Machine,
+    /// The states and the orders to keep. States lie at the start of the arena, in the order that they are listed.
+    pub storage: StorageOptions,
+    /// What other plans of the same model have packed already.
+    pub weights: WeightCache,
+}
+
+impl Options {
+    /// No states, no constraints and no shared weights.
+    pub fn new(machine: Machine) -> Self {
+        Self { machine, storage: StorageOptions::default(), weights: WeightCache::default() }
+    }
+}
 
 /// One call of a kernel, or of an op's plain evaluation.
 #[derive(Debug)]
@@ -54,6 +72,8 @@ pub struct Slot {
     ty: TensorType,
     bytes: Range<usize>,
     layout: Layout,
+    is_kept: bool,
+    is_state: bool,
 }
 
 impl Slot {
@@ -72,6 +92,16 @@ impl Slot {
         self.bytes.clone()
     }
 
+    /// Whether it is intact after a run, as every output is.
+    pub fn is_kept(&self) -> bool {
+        self.is_kept
+    }
+
+    /// Whether it is an input that holds a state's new value after a run.
+    pub fn is_state(&self) -> bool {
+        self.is_state
+    }
+
     /// Where its elements lie in [`bytes`](Self::bytes).
     pub fn layout(&self) -> &Layout {
         &self.layout
@@ -82,7 +112,7 @@ impl Slot {
 #[derive(Debug)]
 pub struct Plan {
     pub(crate) graph: Graph,
-    pub(crate) machine: Machine,
+    pub(crate) options: Options,
     pub(crate) storage: Storage,
     pub(crate) steps: Vec<Step>,
     pub(crate) arena: Arena,
@@ -93,35 +123,27 @@ pub struct Plan {
 
 impl Plan {
     /// Plans a graph that has no calls. It is best [simplified](transforms::simplify) first.
-    pub fn new(mut graph: Graph, machine: &Machine, log: &mut PassLog) -> Result<Self, Error> {
-        let host = Host::new(machine);
+    pub fn new(mut graph: Graph, options: &Options, log: &mut PassLog) -> Result<Self, Error> {
+        let host = Host::new(options);
         graph.prune();
         log.run("fuse", || {
-            let removed = fuse::fuse(&mut graph, &host)?;
+            let removed = fuse::fuse(&mut graph, &host, &options.storage.constraints)?;
             Ok::<_, Error>(((), format!("{removed} ops fused into others, {} left", graph.nodes().count())))
         })?;
-        let mut constraints = TopoCons::new();
-        let storage = log.run("in-place", || {
-            Storage::assign(&mut graph, &host, &mut constraints)
-                .map(|storage| (storage.clone(), storage.to_string()))
-        })?;
-        let order = log.run("order", || {
-            let schedule = storage.schedule(&graph, &host, &constraints, &topocons::Options::quick())?;
-            let summary = format!(
-                "{} constraints, a peak of {} bytes",
-                constraints.iter().count(),
-                schedule.peak_bytes
-            );
-            Ok::<_, Error>((schedule.order, summary))
+        let storage = log.run("storage", || {
+            let storage = Storage::plan(&mut graph, &host, &options.storage)?;
+            let summary = storage.to_string();
+            Ok::<_, Error>((storage, summary))
         })?;
         let steps = log.run("lower", || {
-            let steps = lower(&graph, &host, &storage, &order)?;
+            let steps = lower(&graph, &host, &storage)?;
             let plain = steps.iter().filter(|step| matches!(step.lowered.action, Action::Plain(_))).count();
-            let summary = format!("{} steps for {}, {plain} of them plain", steps.len(), machine.level());
+            let summary =
+                format!("{} steps for {}, {plain} of them plain", steps.len(), host.machine.level());
             Ok::<_, Error>((steps, summary))
         })?;
         let arena = log.run("pack", || {
-            let arena = Arena::pack(&graph, &storage, &steps)?;
+            let arena = Arena::pack(&graph, &storage, &steps, &options.storage.states)?;
             let summary = format!("{} buffers in {} bytes", arena.buffers.len(), arena.bytes);
             Ok::<_, Error>((arena, summary))
         })?;
@@ -129,7 +151,7 @@ impl Plan {
         let weights = WeightPlan::new(&graph, &steps);
         let mut plan = Self {
             graph,
-            machine: machine.clone(),
+            options: options.clone(),
             storage,
             steps,
             arena,
@@ -138,7 +160,7 @@ impl Plan {
             outputs: Vec::new(),
         };
         log.run("check", || {
-            check::check(&plan, &order).map(|()| ((), "every read sees its value".to_owned()))
+            check::check(&plan, plan.storage.order()).map(|()| ((), "every read sees its value".to_owned()))
         })?;
         plan.inputs = plan
             .graph
@@ -156,13 +178,14 @@ impl Plan {
     }
 
     /// The graph as it runs: fused, with its copies and its in-place decisions.
+    /// In an [`Executable`](crate::Executable), its constants have given up their values.
     pub fn graph(&self) -> &Graph {
         &self.graph
     }
 
     /// What it was planned for.
     pub fn machine(&self) -> &Machine {
-        &self.machine
+        &self.options.machine
     }
 
     /// The steps, in order.
@@ -212,12 +235,21 @@ impl Plan {
 
     fn slot(&self, name: &str, tensor: TensorId) -> Result<Slot, Error> {
         let layout = self.locate(tensor)?.1.rebased();
-        Ok(Slot { name: name.into(), ty: self.graph[tensor].ty().clone(), bytes: self.span(tensor)?, layout })
+        let is_kept = self.graph[tensor].is_output();
+        let is_state = self.options.storage.states.iter().any(|state| state.input == tensor);
+        Ok(Slot {
+            name: name.into(),
+            ty: self.graph[tensor].ty().clone(),
+            bytes: self.span(tensor)?,
+            layout,
+            is_kept,
+            is_state,
+        })
     }
 }
 
-fn lower(graph: &Graph, host: &Host, storage: &Storage, order: &[OpId]) -> Result<Vec<Step>, Error> {
-    let working = order.iter().filter(|&&op| graph[op].op().in_place() != Some(InPlace::View));
+fn lower(graph: &Graph, host: &Host, storage: &Storage) -> Result<Vec<Step>, Error> {
+    let working = storage.order().iter().filter(|&&op| graph[op].op().in_place() != Some(InPlace::View));
     let step = |&op: &OpId| {
         let lowered = host.lower(graph, op, &storage.layouts(graph, op)?)?;
         let lowered =

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use ir_core::{AxisSlice, DType, Data, Permutation, Shape, TensorId, TensorType};
 use ops::{Builder, Function, Graph, Op, Scalar, View, Window};
+use transforms::State;
 
 pub(crate) fn values(ty: &TensorType, random: &mut Rng) -> Data {
     let element =
@@ -159,6 +160,18 @@ impl Draft {
             .iter()
             .enumerate()
             .for_each(|(index, &output)| self.graph.add_output(format!("y{index}"), output).unwrap());
-        crate::check(&self.graph, &mut self.random)
+        let mut states: Vec<State> = Vec::new();
+        for output in self.graph.outputs() {
+            let is_free = |input: &&TensorId| states.iter().all(|state| state.input != **input);
+            let fitting = self
+                .graph
+                .inputs()
+                .iter()
+                .filter(is_free)
+                .find(|&&input| self.graph[input].ty() == self.graph[output.tensor].ty());
+            states
+                .extend(fitting.filter(|_| self.random.bool()).map(|&input| State::new(&output.name, input)));
+        }
+        crate::check(&self.graph, &states, &mut self.random)
     }
 }

@@ -1,9 +1,9 @@
 //! Random graphs of views, overwrites and shared outputs.
 
-use ir_core::{AxisSlice, DType, Data, Shape, TensorId};
+use ir_core::{AxisSlice, DType, Data, Permutation, Shape, TensorId};
 use ops::{
     Concat, Conv, Dynamic, DynamicKind, Function, Gather, MatMul, Pad, Pool, PoolKind, Reduce, ReduceKind,
-    Softmax, View,
+    Scatter, Softmax, View,
 };
 
 use crate::generate::Draft;
@@ -63,6 +63,26 @@ fn dynamic(d: &mut Draft, x: TensorId, axis: usize) -> TensorId {
     d.op(op, &[x, to, part][..count])
 }
 
+/// Writes the last slice along an axis over the first.
+fn scatter(d: &mut Draft, x: TensorId, axis: usize) -> TensorId {
+    let shape = d.shape(x);
+    let last = d.op(View::slice(&shape, [(axis, (shape[axis] - 1..shape[axis]).into())]).unwrap(), &[x]);
+    let is_by_rows = axis > 0 && d.random.bool();
+    let index_shape = if is_by_rows { vec![shape[0]] } else { vec![1, 1] };
+    let zeros = d.graph.add_constant("i", Data::new(&index_shape[..], vec![0i64; index_shape[0]]).unwrap());
+    if is_by_rows {
+        return d.op(Scatter::Rows { axis, circular: false }, &[x, zeros, last]);
+    }
+    let order = Permutation::sorted_by_key(shape.len(), |other| other != axis);
+    let [turned, updates] = [x, last].map(|tensor| d.op(View::Transpose(order.clone()), &[tensor]));
+    let scatter = Scatter::Slices {
+        order: Permutation::identity(shape.len()),
+        combine: d.pick(&[None, Some(Function::Add)]),
+    };
+    let scattered = d.op(scatter, &[turned, zeros, updates]);
+    d.op(View::Transpose(order.inverse()), &[scattered])
+}
+
 /// One more op, on tensors that exist already.
 fn grow(d: &mut Draft, tensors: &[TensorId]) -> TensorId {
     let recent = &tensors[tensors.len().saturating_sub(3)..];
@@ -72,7 +92,7 @@ fn grow(d: &mut Draft, tensors: &[TensorId]) -> TensorId {
     let those = |d: &Draft, fits: &dyn Fn(&Shape) -> bool| {
         tensors.iter().copied().filter(|&other| fits(&d.shape(other))).collect::<Vec<_>>()
     };
-    match (d.random.u8(..18), &shape[..]) {
+    match (d.random.u8(..19), &shape[..]) {
         (0..=2, _) => d.activation(x),
         (3..=5, _) => {
             let others = those(d, &|other| shape.broadcast(other).is_some());
@@ -115,6 +135,7 @@ fn grow(d: &mut Draft, tensors: &[TensorId]) -> TensorId {
             };
             d.op(Gather { axis }, &[x, indices])
         }
+        (15, [_, ..]) if !shape.contains(&0) => scatter(d, x, axis),
         _ => view(d, x),
     }
 }

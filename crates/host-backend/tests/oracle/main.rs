@@ -8,9 +8,10 @@ mod kernels;
 
 use ::kernels::{Level, Machine, Pages, Pool};
 use fastrand::Rng;
-use host_backend::{Executable, Plan};
+use host_backend::{Executable, Options, Plan};
 use ir_core::Data;
 use ops::{Graph, Ir, Scalar};
+use transforms::State;
 
 /// NaN as a float, and out of range as an index.
 const POISON: u8 = 0xff;
@@ -36,7 +37,7 @@ fn poison_dead_bytes(plan: &Plan, after_moment: usize, arena: &mut [u8]) {
 }
 
 /// Runs a graph twice, on other inputs each time, and gives the methods of its steps.
-fn check(graph: &Graph, random: &mut Rng) -> Vec<&'static str> {
+fn check(graph: &Graph, states: &[State], random: &mut Rng) -> Vec<&'static str> {
     let ir = Ir::try_from(graph.clone()).unwrap();
     let runs = [(); 2].map(|()| {
         let inputs: Vec<_> =
@@ -51,7 +52,9 @@ fn check(graph: &Graph, random: &mut Rng) -> Vec<&'static str> {
     for level in Level::available() {
         let pool = Pool::new(random.usize(1..=3));
         let machine = Machine::detect().with_level(level).unwrap().with_threads(pool.threads());
-        let plan = Plan::new(simplified.clone(), &machine, &mut Default::default())
+        let mut options = Options::new(machine);
+        options.storage.states = states.to_vec();
+        let plan = Plan::new(simplified.clone(), &options, &mut Default::default())
             .unwrap_or_else(|error| panic!("{error}\n{simplified}"));
         ops::verify(&Ir::try_from(plan.graph().clone()).unwrap()).unwrap();
         let executable = Executable::new(plan, &pool).unwrap();

@@ -18,7 +18,7 @@ impl TransformBuilder<'_> {
         self.op(Function::Add, &[a, b], to)
     }
 
-    /// `a + b`, written over `a`. [`Storage::assign`](crate::Storage::assign) orders the other readers of
+    /// `a + b`, written over `a`. [`Storage::plan`](crate::Storage::plan) orders the other readers of
     /// `a` first or, if it cannot, gives the sum memory of its own. Either way they see the old value.
     pub fn add_in_place(&mut self, a: TensorId, b: TensorId, to: impl Into<Destination>) -> Built {
         self.op(Op::from(Function::Add).with_in_place(Some(InPlace::Overwrite(0))), &[a, b], to)

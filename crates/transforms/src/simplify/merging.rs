@@ -2,25 +2,46 @@
 
 use std::collections::hash_map::Entry;
 
+use ir_core::{Data, TensorId};
 use ops::{Graph, OpKind};
 use rustc_hash::FxHashMap;
 
 use crate::Error;
 
-/// Larger constants are not hashed, since that would read every mapped weight.
-const MAX_HASHED_BYTES: usize = 1024;
+/// How much of a constant is hashed. Hashing all of it would read every mapped weight.
+pub(super) const SAMPLE_BYTES: usize = 256;
+/// How many constants that begin alike a new one is compared with.
+const MAX_COMPARED: usize = 8;
 
-/// Merges equal small constants, and ops that apply the same thing to the same inputs. Says how many ops went.
+/// Merges equal constants of up to `most_bytes`, and says how many went.
+pub(super) fn merge_constants(graph: &mut Graph, most_bytes: usize) -> Result<usize, Error> {
+    let mut alike: FxHashMap<_, Vec<(TensorId, &Data)>> = FxHashMap::default();
+    let mut twins = Vec::new();
+    let constants = graph
+        .tensors()
+        .filter(|(_, tensor)| tensor.is_used())
+        .filter_map(|(id, tensor)| Some((id, tensor.constant()?)));
+    for (id, value) in constants.filter(|(_, value)| value.bytes().len() <= most_bytes) {
+        let sample = value.bytes()[..value.bytes().len().min(SAMPLE_BYTES)].to_vec();
+        let earlier = alike.entry((value.ty(), sample)).or_default();
+        match earlier.iter().take(MAX_COMPARED).find(|(_, other)| *other == value) {
+            Some(&(first, _)) => twins.push((id, first)),
+            None => earlier.push((id, value)),
+        }
+        earlier
+            .iter()
+            .take(MAX_COMPARED)
+            .map(|&(_, other)| other)
+            .chain([value])
+            .filter(|data| data.bytes().len() > SAMPLE_BYTES)
+            .for_each(Data::evict);
+    }
+    twins.iter().try_for_each(|&(twin, first)| graph.replace_uses(twin, first))?;
+    Ok(twins.len())
+}
+
+/// Merges ops that apply the same thing to the same inputs, and says how many went.
 pub(super) fn merge_duplicates(graph: &mut Graph) -> Result<usize, Error> {
-    let small = graph.tensors().filter_map(|(id, tensor)| Some((id, tensor.constant()?)));
-    let mut first_with_value = FxHashMap::default();
-    let twins: Vec<_> = small
-        .filter(|(_, value)| value.bytes().len() <= MAX_HASHED_BYTES)
-        .map(|(id, value)| (id, *first_with_value.entry(value).or_insert(id)))
-        .filter(|(id, first)| id != first)
-        .collect();
-    twins.into_iter().try_for_each(|(twin, first)| graph.replace_uses(twin, first))?;
-
     let mut first_with_key = FxHashMap::default();
     let mut merged = 0;
     for op in graph.topological_order() {

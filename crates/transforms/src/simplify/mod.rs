@@ -30,6 +30,7 @@ const CANONICAL: &[(&str, Rule)] = &[
     ("uniform constant", arithmetic::uniform_operand),
     ("power", arithmetic::small_power),
     ("regular gather", rearranging::regular_gather),
+    ("transposed scatter", rearranging::scatter_through_transpose),
     ("empty part", rearranging::empty_parts),
     ("pad before conv", rearranging::pad_into_conv),
     ("flattened matmul", rearranging::reshape_above_matmul),
@@ -83,8 +84,10 @@ impl fmt::Display for Rewrites {
 pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
     let mut rewrites = Rewrites::default();
     rewrites.note("dead", graph.prune());
+    rewrites.note("equal constant", merging::merge_constants(graph, usize::MAX)?);
     for _ in 0..MAX_ROUNDS {
         let before = rewrites.total();
+        rewrites.note("equal constant", merging::merge_constants(graph, merging::SAMPLE_BYTES)?);
         rewrites.note("duplicate", merging::merge_duplicates(graph)?);
         sweep(graph, CANONICAL, &mut rewrites)?;
         if rewrites.total() == before {

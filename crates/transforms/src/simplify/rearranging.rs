@@ -1,7 +1,7 @@
 //! Ops that move elements: fewer of them, and views where possible.
 
 use ir_core::{AxisSlice, Layout, OpId, Permutation, Shape, TensorId};
-use ops::{Builder, Gather, Graph, MatMul, OpKind, Scalar, View};
+use ops::{Builder, Gather, Graph, MatMul, OpKind, Scalar, Scatter, View};
 
 use super::Rewritten;
 use super::matching::{Matching, some};
@@ -59,6 +59,25 @@ pub(super) fn regular_gather(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         AxisSlice { start: indices.first().copied().unwrap_or(0), step, len: indices.len() },
     )?;
     b.reshape(sliced, shape).map(Some)
+}
+
+/// Exporters transpose a tensor to scatter into a later axis of it. Scattering where it lies spares two copies of it all.
+pub(super) fn scatter_through_transpose(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+    let graph = b.graph();
+    let (OpKind::Scatter(Scatter::Slices { order, combine }), &[turned, indices, updates]) =
+        (graph[op].op().kind(), graph[op].inputs())
+    else {
+        return Ok(None);
+    };
+    let Some((OpKind::View(View::Transpose(permutation)), &[data])) = graph.made_by(turned) else {
+        return Ok(None);
+    };
+    let (scatter, turn) = (
+        Scatter::Slices { order: some!(permutation.then(order)), combine: *combine },
+        View::Transpose(permutation.clone()),
+    );
+    let scattered = b.apply(scatter, &[data, indices, updates])?;
+    b.apply(turn, &[scattered]).map(Some)
 }
 
 pub(super) fn empty_parts(b: &mut Builder<'_>, op: OpId) -> Rewritten {

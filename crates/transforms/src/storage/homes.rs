@@ -54,9 +54,13 @@ pub(super) fn layouts<'h>(graph: &Graph, op: OpId, home: impl Fn(TensorId) -> Op
 }
 
 impl Move {
+    pub(super) fn tensors(&self) -> impl Iterator<Item = TensorId> {
+        self.0.keys().copied()
+    }
+
     /// Whether it moves an input of the graph.
     pub(super) fn moves_input(&self, graph: &Graph) -> bool {
-        self.0.keys().any(|&tensor| matches!(graph[tensor].source(), Source::Input))
+        self.tensors().any(|tensor| matches!(graph[tensor].source(), Source::Input))
     }
 }
 

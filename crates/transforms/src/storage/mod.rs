@@ -1,4 +1,4 @@
-//! Deciding where each tensor lies: its buffer, its strides, and what it shares them with.
+//! Deciding where each tensor lies, and in what order the ops run.
 //!
 //! Ops keep their logical shapes, and a layout is a side table. So a channels-last convolution needs no
 //! transposes around it, and no op needs a second form for it.
@@ -6,6 +6,9 @@
 mod homes;
 mod overwrites;
 mod pads;
+mod peak;
+mod reasons;
+mod states;
 mod views;
 
 use std::collections::BTreeMap;
@@ -14,10 +17,17 @@ use std::fmt;
 use aliases::Aliases;
 use ir_core::{Layout, OpId, TensorId};
 use ops::{Graph, InPlace, OpKind, View};
-use topocons::TopoCons;
+use rustc_hash::FxHashSet;
+use topocons::{Schedule, TopoCons};
+
+pub use states::State;
 
 use crate::{Error, Layouts, Target};
 use homes::Homes;
+use reasons::Reasons;
+
+/// How often a plan is made again with more parts kept out of their concatenations.
+const MAX_RETRIES: usize = 4;
 
 /// Where a tensor lies.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,29 +39,86 @@ pub struct Home {
     pub layout: Layout,
 }
 
-/// A home for each tensor of a graph but its weights.
+/// What [`Storage::plan`] must honour besides the graph.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StorageOptions {
+    /// Orders that the ops must keep.
+    pub constraints: TopoCons,
+    /// Outputs that end up in an input's memory.
+    pub states: Vec<State>,
+    /// How hard the scheduler tries. By default, for some milliseconds at most.
+    pub scheduler: topocons::Options,
+}
+
+impl Default for StorageOptions {
+    fn default() -> Self {
+        Self { constraints: TopoCons::new(), states: Vec::new(), scheduler: topocons::Options::quick() }
+    }
+}
+
+/// A graph with a home for each tensor but its weights, and an order in which that is safe.
 #[derive(Clone, Debug)]
 pub struct Storage {
     homes: Homes,
-    counts: [usize; 3],
+    reasons: Reasons,
+    schedule: Schedule<OpId>,
+    counts: [usize; 4],
 }
 
 impl Storage {
-    /// Makes every op that only rearranges elements a view, lets ops overwrite what is dead, and adds to
-    /// `constraints` the orders that make this safe. No value changes.
+    /// Makes every op that only rearranges elements a view, lets ops overwrite what is dead, and orders the
+    /// ops so that this is safe and the peak is low. No value changes.
     ///
-    /// Where the target cannot take a view, a [`View::Copy`] is put in, so afterwards only copies and ops
-    /// that compute do any work. Outputs are in row-major order. So are inputs, except one that makes up
-    /// most of a concatenation: it lies in the result from the start. Any input that is not also an output
-    /// may be overwritten.
+    /// Where the target cannot take a view, or it would keep too much alive, a [`View::Copy`] is put in.
+    /// Afterwards only copies and ops that compute do any work. Outputs are in row-major order. So are
+    /// inputs, except one that makes up most of a concatenation: it lies in the result from the start.
+    /// Any input that is not also an output may be overwritten.
     ///
     /// An overwrite that the graph already asks for is tried first, and dropped if it is not safe.
-    pub fn assign(graph: &mut Graph, target: &dyn Target, constraints: &mut TopoCons) -> Result<Self, Error> {
+    pub fn plan(graph: &mut Graph, target: &dyn Target, options: &StorageOptions) -> Result<Self, Error> {
         graph.verify()?;
-        let requests = overwrites::withdraw(graph)?;
-        pads::expand(graph, constraints)?;
-        let mut homes = views::lay_out(graph, target)?;
-        overwrites::choose(graph, target, &mut homes, constraints, &requests)?;
+        State::check(graph, &options.states)?;
+        let mut apart = FxHashSet::default();
+        let (mut best, mut planned) = Self::attempt(graph.clone(), target, options, &apart)?;
+        for _ in 0..MAX_RETRIES {
+            let known = apart.len();
+            apart.extend(
+                peak::early_parts(&planned, &best).into_iter().filter(|&part| graph.tensor(part).is_ok()),
+            );
+            if apart.len() == known {
+                break;
+            }
+            let (other, rewritten) = Self::attempt(graph.clone(), target, options, &apart)?;
+            if !peak::repays_copies(best.peak_bytes(), other.peak_bytes()) {
+                break;
+            }
+            (best, planned) = (other, rewritten);
+        }
+        *graph = planned;
+        Ok(best)
+    }
+
+    /// One plan, in which the tensors in `apart` are copied into their concatenations.
+    fn attempt(
+        mut graph: Graph,
+        target: &dyn Target,
+        options: &StorageOptions,
+        apart: &FxHashSet<TensorId>,
+    ) -> Result<(Self, Graph), Error> {
+        let (mut constraints, mut reasons) = (options.constraints.clone(), Reasons::default());
+        let requests = overwrites::withdraw(&mut graph)?;
+        pads::expand(&mut graph, &mut constraints)?;
+        let fixed: FxHashSet<_> = options.states.iter().map(|state| state.input).collect();
+        let mut homes =
+            views::lay_out(&mut graph, target, &views::Limits { apart, fixed: &fixed }, &mut reasons)?;
+        let wishes = overwrites::Wishes {
+            requests,
+            towards_state: states::updates(&graph, &options.states)?,
+            states: fixed,
+        };
+        overwrites::choose(&mut graph, target, &wishes, &mut homes, &mut constraints, &mut reasons)?;
+        states::write_back(&mut graph, &options.states, &mut homes, &mut constraints, &mut reasons)?;
 
         let count =
             |wanted: fn(&ops::Op) -> bool| graph.nodes().filter(|(_, node)| wanted(node.op())).count();
@@ -59,8 +126,11 @@ impl Storage {
             count(|op| op.in_place() == Some(InPlace::View)),
             count(|op| matches!(op.in_place(), Some(InPlace::Overwrite(_)))),
             count(|op| *op.kind() == OpKind::View(View::Copy)),
+            constraints.iter().count(),
         ];
-        Ok(Self { homes, counts })
+        let sizes = sizes(&graph, target, &homes);
+        let schedule = topocons::schedule(&Aliases::new(&graph)?, &constraints, &sizes, &options.scheduler)?;
+        Ok((Self { homes, reasons, schedule, counts }, graph))
     }
 
     /// Where a tensor lies. `None` for a weight.
@@ -74,35 +144,43 @@ impl Storage {
         Ok(homes::layouts(graph, op, |tensor| self.home(tensor)))
     }
 
-    /// An order of the ops that keeps the constraints and needs little memory, scratch included.
-    pub fn schedule(
-        &self,
-        graph: &Graph,
-        target: &dyn Target,
-        constraints: &TopoCons,
-        options: &topocons::Options,
-    ) -> Result<topocons::Schedule<OpId>, Error> {
-        let mut storage = topocons::Storage::default();
-        let mut tenants: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (tensor, home) in graph.tensors().filter_map(|(tensor, _)| Some((tensor, self.home(tensor)?))) {
-            tenants.entry(home.buffer).or_default().push(tensor);
-        }
-        for (buffer, tensors) in tenants {
-            storage.share(tensors, graph.tensor(buffer)?.ty().byte_len() as u64);
-        }
-        for (op, _) in graph.nodes().filter(|(_, node)| node.op().in_place() != Some(InPlace::View)) {
-            storage.set_scratch(
-                op,
-                target.scratch_bytes(graph, op, &self.layouts(graph, op)?).unwrap_or(0) as u64,
-            );
-        }
-        Ok(topocons::schedule(&Aliases::new(graph)?, constraints, &storage, options)?)
+    /// Every op, views too, in the order to run them.
+    pub fn order(&self) -> &[OpId] {
+        &self.schedule.order
     }
+
+    /// The most bytes that are needed at once in that order, scratch included.
+    pub fn peak_bytes(&self) -> u64 {
+        self.schedule.peak_bytes
+    }
+
+    /// Why an op's result begins a buffer of its own, for people. `None` if it does not.
+    pub fn why_unshared(&self, graph: &Graph, tensor: TensorId) -> Option<String> {
+        self.reasons.explain(graph, tensor, self.home(tensor)?)
+    }
+}
+
+/// The buffers and the scratch, as the scheduler counts them.
+fn sizes(graph: &Graph, target: &dyn Target, homes: &Homes) -> topocons::Storage {
+    let mut sizes = topocons::Storage::default();
+    let mut tenants: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (tensor, home) in graph.tensors().filter_map(|(tensor, _)| Some((tensor, homes.get(tensor)?))) {
+        tenants.entry(home.buffer).or_default().push(tensor);
+    }
+    for (buffer, tensors) in tenants {
+        sizes.share(tensors, graph[buffer].ty().byte_len() as u64);
+    }
+    for (op, _) in graph.nodes().filter(|(_, node)| node.op().in_place() != Some(InPlace::View)) {
+        let layouts = homes::layouts(graph, op, |tensor| homes.get(tensor));
+        sizes.set_scratch(op, target.scratch_bytes(graph, op, &layouts).unwrap_or(0) as u64);
+    }
+    sizes
 }
 
 impl fmt::Display for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [views, overwrites, copies] = self.counts;
-        write!(f, "{views} views, {overwrites} overwrites, {copies} copies")
+        let [views, overwrites, copies, constraints] = self.counts;
+        write!(f, "{views} views, {overwrites} overwrites, {copies} copies, {constraints} constraints, ")?;
+        write!(f, "a peak of {} bytes", self.peak_bytes())
     }
 }

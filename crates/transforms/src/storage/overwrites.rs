@@ -5,13 +5,25 @@
 use aliases::AliasesMut;
 use ir_core::{OpId, TensorId};
 use ops::{Graph, InPlace, Op, Signature};
+use rustc_hash::FxHashSet;
 use topocons::TopoCons;
 
 use super::homes::{Homes, Move};
-use crate::{Error, Target};
+use super::reasons::{Reason, Reasons, Refusal};
+use crate::{Error, Layouts, Target};
 
 /// A smaller share of a buffer is not overwritten, since the result would keep all of the buffer alive.
 const SMALLEST_SHARE: usize = 4;
+
+/// Which overwrites, each an op and one of its inputs, go before the others.
+pub(super) struct Wishes {
+    /// Those that the graph asked for.
+    pub(super) requests: Vec<(OpId, usize)>,
+    /// Those on the way to a state's new value. No other may touch a state's memory.
+    pub(super) towards_state: FxHashSet<(OpId, usize)>,
+    /// The inputs that hold states.
+    pub(super) states: FxHashSet<TensorId>,
+}
 
 /// Clears every in-place decision, and gives the overwrites among them.
 pub(super) fn withdraw(graph: &mut Graph) -> Result<Vec<(OpId, usize)>, Error> {
@@ -20,94 +32,137 @@ pub(super) fn withdraw(graph: &mut Graph) -> Result<Vec<(OpId, usize)>, Error> {
     for (op, mode) in decided {
         let payload = graph.op_mut(op)?;
         *payload = payload.clone().with_in_place(None);
-        if let InPlace::Overwrite(input) = mode {
-            requests.push((op, input));
-        }
+        requests.extend(overwritten(mode).map(|input| (op, input)));
     }
     Ok(requests)
+}
+
+fn overwritten(mode: InPlace) -> Option<usize> {
+    if let InPlace::Overwrite(input) = mode { Some(input) } else { None }
 }
 
 pub(super) fn choose(
     graph: &mut Graph,
     target: &dyn Target,
+    wishes: &Wishes,
     homes: &mut Homes,
     constraints: &mut TopoCons,
-    requests: &[(OpId, usize)],
+    reasons: &mut Reasons,
 ) -> Result<(), Error> {
-    let mut candidates = Vec::new();
-    for op in graph.topological_order() {
-        let modes = graph[op].op().in_place_modes(&Signature::of(graph, op)?).into_iter();
-        candidates.extend(
-            modes.filter_map(
-                |mode| if let InPlace::Overwrite(input) = mode { Some((op, input)) } else { None },
-            ),
-        );
-    }
-    let requested: rustc_hash::FxHashSet<_> = requests.iter().collect();
-    candidates.sort_by_key(|candidate| !requested.contains(candidate));
-
-    let mut editor = AliasesMut::new(graph)?;
-    for (op, input) in candidates {
-        let tensor = editor.graph()[op].inputs()[input];
-        let Some(pending) = shared_home(editor.graph(), target, homes, op, input) else { continue };
-        if may_destroy(&editor, op, input)? && order_readers_first(&editor, constraints, tensor, op)? {
-            editor.edit_op(op, |payload| {
-                *payload = payload.clone().with_in_place(Some(InPlace::Overwrite(input)))
-            })?;
-            homes.take(pending);
+    let requested = wishes.requests.iter().map(|&(op, input)| (op, Some(input)));
+    let turns: Vec<_> = requested.chain(graph.topological_order().into_iter().map(|op| (op, None))).collect();
+    let mut chooser = Chooser { editor: AliasesMut::new(graph)?, target, wishes, homes, constraints };
+    for (op, only) in turns {
+        for input in
+            chooser.candidates(op)?.into_iter().filter(|&input| only.is_none_or(|only| only == input))
+        {
+            let Err(refusal) = chooser.try_overwrite(op, input)? else { break };
+            let node = &chooser.editor.graph()[op];
+            reasons.give(node.outputs()[0], Reason::Spared(node.inputs()[input], refusal));
         }
     }
     Ok(())
 }
 
-/// The move that gives the result the input's home or, if the result is bound to its own, the reverse.
-fn shared_home(graph: &Graph, target: &dyn Target, homes: &Homes, op: OpId, input: usize) -> Option<Move> {
-    let node = Some(&graph[op]).filter(|node| node.op().in_place().is_none())?;
-    let (source, result) = (node.inputs()[input], node.outputs()[0]);
-    let (from, to) = (homes.get(source)?, homes.get(result)?);
-    let bytes = |tensor: TensorId| graph[tensor].ty().byte_len();
-    if from.buffer == to.buffer
-        || from.layout.repeats()
-        || bytes(source) < bytes(from.buffer) / SMALLEST_SHARE
-    {
-        return None;
-    }
-    let backwards =
-        || homes.plan_move(graph, target, source, to.clone()).filter(|pending| !pending.moves_input(graph));
-    let pending = homes.plan_move(graph, target, result, from.clone()).or_else(backwards)?;
-    let layouts = crate::Layouts { overwritten: Some(input), ..homes.layouts_after(graph, op, &pending) };
-    target.scratch_bytes(graph, op, &layouts).map(|_| pending)
+struct Chooser<'a> {
+    editor: AliasesMut<'a, Op>,
+    target: &'a dyn Target,
+    wishes: &'a Wishes,
+    homes: &'a mut Homes,
+    constraints: &'a mut TopoCons,
 }
 
-/// Whether the input can be written at all, and the op does not read that memory in another way too.
-fn may_destroy(editor: &AliasesMut<'_, Op>, op: OpId, input: usize) -> Result<bool, Error> {
-    let (aliases, inputs) = (editor.aliases(), editor.graph()[op].inputs());
-    for (_, &other) in inputs.iter().enumerate().filter(|&(index, _)| index != input) {
-        if aliases.overlaps(inputs[input], other)? {
-            return Ok(false);
+impl Chooser<'_> {
+    fn is_in_state(&self, tensor: TensorId) -> bool {
+        self.homes.get(tensor).is_some_and(|home| self.wishes.states.contains(&home.buffer))
+    }
+
+    /// The inputs in the arena that an undecided op could overwrite, a state first.
+    fn candidates(&self, op: OpId) -> Result<Vec<usize>, Error> {
+        let (graph, node) = (self.editor.graph(), &self.editor.graph()[op]);
+        if node.op().in_place().is_some() {
+            return Ok(Vec::new());
         }
+        let inputs = node.op().in_place_modes(&Signature::of(graph, op)?).into_iter().filter_map(overwritten);
+        let mut inputs: Vec<_> =
+            inputs.filter(|&input| self.homes.get(node.inputs()[input]).is_some()).collect();
+        inputs.sort_by_key(|&input| !self.is_in_state(node.inputs()[input]));
+        Ok(inputs)
     }
-    Ok(aliases.is_writable(inputs[input])?)
-}
 
-/// Puts every other reader of the old value before `op`, if there is an order that does.
-fn order_readers_first(
-    editor: &AliasesMut<'_, Op>,
-    constraints: &mut TopoCons,
-    tensor: TensorId,
-    op: OpId,
-) -> Result<bool, Error> {
-    let graph = editor.graph();
-    let inserted = topocons::final_consumer_constraints(&editor.aliases(), tensor, op).and_then(|needed| {
+    fn try_overwrite(&mut self, op: OpId, input: usize) -> Result<Result<(), Refusal>, Error> {
+        if let Some(refusal) = self.objection(op, input)? {
+            return Ok(Err(refusal));
+        }
+        let Some(pending) = self.shared_home(op, input) else { return Ok(Err(Refusal::Strides)) };
+        if let Some(refusal) = self.order_readers_first(op, input)? {
+            return Ok(Err(refusal));
+        }
+        self.editor.edit_op(op, |payload| {
+            *payload = payload.clone().with_in_place(Some(InPlace::Overwrite(input)))
+        })?;
+        self.homes.take(pending);
+        Ok(Ok(()))
+    }
+
+    /// What rules the overwrite out whatever the layouts and the order.
+    fn objection(&self, op: OpId, input: usize) -> Result<Option<Refusal>, Error> {
+        let (graph, aliases) = (self.editor.graph(), self.editor.aliases());
+        let inputs = graph[op].inputs();
+        let bytes = |tensor: TensorId| graph[tensor].ty().byte_len();
+        if self.is_in_state(inputs[input]) && !self.wishes.towards_state.contains(&(op, input)) {
+            return Ok(Some(Refusal::State));
+        }
+        if self
+            .homes
+            .get(inputs[input])
+            .is_some_and(|home| bytes(inputs[input]) < bytes(home.buffer) / SMALLEST_SHARE)
+        {
+            return Ok(Some(Refusal::SmallShare));
+        }
+        for (_, &other) in inputs.iter().enumerate().filter(|&(index, _)| index != input) {
+            if aliases.overlaps(inputs[input], other)? {
+                return Ok(Some(Refusal::ReadTwice));
+            }
+        }
+        Ok((!aliases.is_writable(inputs[input])?).then_some(Refusal::Repeats))
+    }
+
+    /// The move that gives the result the input's home or, if the result is bound to its own, the reverse.
+    fn shared_home(&self, op: OpId, input: usize) -> Option<Move> {
+        let (graph, homes, target) = (self.editor.graph(), &*self.homes, self.target);
+        let (source, result) = (graph[op].inputs()[input], graph[op].outputs()[0]);
+        let (from, to) = (homes.get(source)?, homes.get(result)?);
+        let backwards = || {
+            homes.plan_move(graph, target, source, to.clone()).filter(|pending| !pending.moves_input(graph))
+        };
+        (from.buffer != to.buffer && !from.layout.repeats()).then_some(())?;
+        let pending = homes.plan_move(graph, target, result, from.clone()).or_else(backwards)?;
+        let layouts = Layouts { overwritten: Some(input), ..homes.layouts_after(graph, op, &pending) };
+        target.scratch_bytes(graph, op, &layouts).map(|_| pending)
+    }
+
+    /// Puts every other reader of the old value before `op`, or says why there is no such order.
+    fn order_readers_first(&mut self, op: OpId, input: usize) -> Result<Option<Refusal>, Error> {
+        let graph = self.editor.graph();
+        let needed =
+            match topocons::final_consumer_constraints(&self.editor.aliases(), graph[op].inputs()[input], op)
+            {
+                Err(topocons::Error::OutputOverwritten(_)) => return Ok(Some(Refusal::Returned)),
+                other => other?,
+            };
         // Phases and stages order ops too, and the constraints do not know of them.
         let when = |op: OpId| (graph[op].placement().execution_phase, graph[op].placement().pipeline_stage);
-        if needed.iter().any(|constraint| when(constraint.before) != when(op)) {
-            return Ok(false);
+        if let Some(elsewhen) = needed.iter().find(|constraint| when(constraint.before) != when(op)) {
+            return Ok(Some(Refusal::ReadLaterBy(elsewhen.before)));
         }
-        constraints.insert_all(graph, needed).map(|()| true)
-    });
-    match inserted {
-        Err(topocons::Error::Cycle(_) | topocons::Error::OutputOverwritten(_)) => Ok(false),
-        other => Ok(other?),
+        match self.constraints.insert_all(graph, needed.iter().copied()) {
+            Err(topocons::Error::Cycle(path)) => {
+                let reader =
+                    needed.iter().map(|constraint| constraint.before).rfind(|reader| path.contains(reader));
+                Ok(Some(Refusal::ReadLaterBy(reader.unwrap_or(op))))
+            }
+            other => Ok(other.map(|()| None)?),
+        }
     }
 }

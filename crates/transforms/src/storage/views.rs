@@ -2,17 +2,32 @@
 
 use ir_core::{Layout, OpId, Port, TensorId};
 use ops::{Builder, Graph, InPlace, OpKind, View};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Home;
-use super::homes::{self, Homes};
+use super::homes::{self, Homes, Move};
+use super::reasons::{Reason, Reasons};
 use crate::{Error, Target, Weight};
 
 /// Slices that come to less than this share of a buffer are copied out, so that the buffer can go.
 const PINNING_SHARE: usize = 4;
 
-pub(super) fn lay_out(graph: &mut Graph, target: &dyn Target) -> Result<Homes, Error> {
-    let mut sweep = Sweep { graph, target, homes: Homes::default(), copies: FxHashMap::default() };
+/// Tensors that are not to be moved into a concatenation.
+pub(super) struct Limits<'a> {
+    /// Because they would keep it alive too early.
+    pub(super) apart: &'a FxHashSet<TensorId>,
+    /// Because they hold states.
+    pub(super) fixed: &'a FxHashSet<TensorId>,
+}
+
+pub(super) fn lay_out(
+    graph: &mut Graph,
+    target: &dyn Target,
+    limits: &Limits<'_>,
+    reasons: &mut Reasons,
+) -> Result<Homes, Error> {
+    let mut sweep =
+        Sweep { graph, target, limits, reasons, homes: Homes::default(), copies: FxHashMap::default() };
     for &input in sweep.graph.inputs() {
         sweep.homes.set(input, Home::own(input, Layout::dense(sweep.graph[input].shape())));
     }
@@ -32,6 +47,8 @@ pub(super) fn lay_out(graph: &mut Graph, target: &dyn Target) -> Result<Homes, E
 struct Sweep<'a> {
     graph: &'a mut Graph,
     target: &'a dyn Target,
+    limits: &'a Limits<'a>,
+    reasons: &'a mut Reasons,
     homes: Homes,
     /// Copies that other readers can use too.
     copies: FxHashMap<(TensorId, Layout), TensorId>,
@@ -69,6 +86,7 @@ impl Sweep<'_> {
             builder.rewrite(op, View::Copy, &[sliced])?;
             self.homes.set(sliced, self.homes.get(result).cloned().ok_or_else(|| self.unrunnable(op))?);
             self.homes.set(result, Home::own(result, layout));
+            self.reasons.give(result, Reason::CopiedToFreeBuffer);
         }
         Ok(())
     }
@@ -103,12 +121,16 @@ impl Sweep<'_> {
         let windows = whole.parts(self.graph, &parts, axis).ok_or_else(|| self.unrunnable(op))?;
         for (index, (&part, window)) in parts.iter().zip(windows).enumerate() {
             let is_free = self.homes.get(part).is_some_and(|home| home.buffer != result);
-            let pending =
-                self.homes.plan_move(self.graph, self.target, part, window.clone()).filter(|_| is_free);
             // An input in the result keeps all of the result alive from the start.
-            match pending.filter(|pending| {
-                !pending.moves_input(self.graph) || 2 * self.bytes(part) > self.bytes(result)
-            }) {
+            let takes_inputs = 2 * self.bytes(part) > self.bytes(result);
+            let is_allowed = |pending: &Move| {
+                let is_barred =
+                    |tensor| self.limits.apart.contains(&tensor) || self.limits.fixed.contains(&tensor);
+                is_free
+                    && (takes_inputs || !pending.moves_input(self.graph))
+                    && !pending.tensors().any(is_barred)
+            };
+            match self.homes.plan_move(self.graph, self.target, part, window.clone()).filter(is_allowed) {
                 Some(pending) => self.homes.take(pending),
                 None => {
                     let copy = self.copy(part, Some(op))?;
@@ -163,6 +185,7 @@ impl Sweep<'_> {
             && !self.try_move(tensor, &dense)
         {
             let copy = self.shared_copy(tensor, dense, self.graph[tensor].producer())?;
+            self.reasons.give(copy, Reason::CopiedAsOutput);
             self.graph.set_output(name, copy)?;
         }
         Ok(())
@@ -178,6 +201,7 @@ impl Sweep<'_> {
         };
         if !(is_read_once() && self.try_move(tensor, &layout)) {
             let copy = self.shared_copy(tensor, layout, Some(port.op))?;
+            self.reasons.give(copy, Reason::CopiedFor(port.op));
             self.graph.set_input(port, copy)?;
         }
         Ok(())

@@ -176,3 +176,27 @@ fn attention_whose_scores_are_needed_is_left() {
         "Transpose MatMul Softmax MatMul",
     );
 }
+
+#[test]
+fn equal_weights_are_stored_once() {
+    let mut ir = parse("x = input 500; w = weight 500; y = Mul x w");
+    let graph = ir.main_mut();
+    let original =
+        graph.tensors().find_map(|(_, tensor)| tensor.constant()).unwrap().values::<f32>().unwrap().to_vec();
+    let differs_at_the_end = [&original[..499], &[9.0]].concat();
+    for (name, values) in [("twin", original), ("other", differs_at_the_end)] {
+        let constant = graph.add_constant(name, ir_core::Data::vector(values));
+        graph.add_output(name, constant).unwrap();
+    }
+    simplify(graph).unwrap();
+    assert_eq!(
+        graph.outputs().iter().map(|output| graph[output.tensor].name()).collect::<Vec<_>>(),
+        ["y", "w", "other"]
+    );
+}
+
+#[test]
+fn a_scatter_needs_no_transposes_around_it() {
+    let scatter = "x = input 2,3,4; u = input 1,2,3; t = Transpose x perm=2,0,1; i = Reshape [-2] [1,1]; s = ScatterND t i u";
+    check(&format!("{scatter}; y = Transpose s perm=1,2,0"), "ScatterND");
+}

@@ -1,7 +1,6 @@
 use ir_core::OpId;
 use ops::{Graph, Ir, OpKind};
-use topocons::{Options, TopoCons};
-use transforms::{Layouts, Storage, Target, TransformBuilder};
+use transforms::{Layouts, State, Storage, StorageOptions, Target, TransformBuilder};
 
 use crate::{assert_same_values, parse};
 
@@ -15,22 +14,32 @@ impl Target for Toy {
     }
 }
 
-/// The ops that do work, in order, and the peak in elements.
+/// The ops that do work, in order, and the peak in elements. An output `y_h` is kept as a state in the input `h`.
 fn planned(before: &Ir) -> (String, u64) {
-    let (mut after, mut constraints) = (before.clone(), TopoCons::new());
-    let storage = Storage::assign(after.main_mut(), &Toy, &mut constraints).unwrap();
+    let (mut after, mut options) = (before.clone(), StorageOptions::default());
+    let input = |name: &str| {
+        before.main().inputs().iter().copied().find(|&input| before.main()[input].name() == name)
+    };
+    let outputs = before.main().outputs().iter();
+    options.states = outputs
+        .filter_map(|output| Some(State::new(&output.name, input(output.name.strip_prefix("y_")?)?)))
+        .collect();
+    let storage = Storage::plan(after.main_mut(), &Toy, &options).unwrap();
     assert_same_values(before, &after);
     let graph = after.main();
-    assert!(graph.outputs().iter().all(|output| storage.home(output.tensor).unwrap().layout.is_dense()));
-    let schedule = storage.schedule(graph, &Toy, &constraints, &Options::default()).unwrap();
-    let ops = schedule
-        .order
+    for output in graph.outputs() {
+        let state = output.name.strip_prefix("y_").and_then(input);
+        assert!(storage.home(output.tensor).unwrap().layout.is_dense());
+        assert!(state.is_none_or(|state| storage.home(state) == storage.home(output.tensor)));
+    }
+    let ops = storage
+        .order()
         .iter()
         .map(|&op| graph[op].op())
         .filter(|op| op.in_place() != Some(ops::InPlace::View));
     let ops: Vec<_> =
         ops.map(|op| format!("{}{}", op.name(), if op.in_place().is_some() { "!" } else { "" })).collect();
-    (ops.join(" "), schedule.peak_bytes / 4)
+    (ops.join(" "), storage.peak_bytes() / 4)
 }
 
 /// `!` marks an op that overwrites an input.
@@ -104,4 +113,47 @@ fn a_requested_overwrite_wins_unless_it_would_change_a_value() {
     };
     assert_eq!(with(false), "Exp Add!");
     assert!(!with(true).contains('!'));
+}
+
+#[test]
+fn a_part_that_is_made_long_before_the_others_is_copied_if_that_lowers_the_peak() {
+    let graph = |wide| {
+        format!(
+            "x = input 1,8; a = Neg x; e = Expand a [{wide},8]; w = Exp e; r = ReduceSum w [0]; s = Expand r [3,8]; b = Exp s; y = Concat a b axis=0"
+        )
+    };
+    check(&graph(20), "Neg! Exp ReduceSum Copy Exp", 176);
+    check(&graph(1), "Neg Exp Exp", 40);
+}
+
+#[test]
+fn a_state_is_updated_where_it_lies_or_else_copied_there_last() {
+    check("d = input 8; h = input 8; s = Add d h; y_h = Tanh s", "Add! Tanh!", 16);
+    check("h = input 2,2; y_h = MatMul h h", "MatMul Copy", 8);
+    check("h = input 4; y_h = Neg h; y = Add y_h h", "Neg Add Copy", 12);
+    check("a = input 4; b = input 4; y_a = Identity b; y_b = Identity a", "Copy Copy Copy Copy", 16);
+}
+
+#[test]
+fn a_state_must_have_its_output_s_type() {
+    let mut ir = parse("h = input 4; y = ReduceSum h");
+    let mut options = StorageOptions::default();
+    options.states.push(State::new("y", ir.main().inputs()[0]));
+    let message = Storage::plan(ir.main_mut(), &Toy, &options).unwrap_err().to_string();
+    assert_eq!(
+        message,
+        "output \"y\" cannot be kept as a state in \"h\": the output is f32[1], and the input f32[4]"
+    );
+}
+
+#[test]
+fn each_new_buffer_has_its_reason() {
+    let mut ir = parse("x = input 2,2; a = Exp x; b = Add a x; y = MatMul b b");
+    let storage = Storage::plan(ir.main_mut(), &Toy, &StorageOptions::default()).unwrap();
+    let reasons: Vec<_> = ir.main().tensors().map(|(id, _)| storage.why_unshared(ir.main(), id)).collect();
+    assert_eq!(
+        reasons[1].as_deref(),
+        Some("it cannot overwrite \"x\": the Add that makes \"b\" still needs it")
+    );
+    assert_eq!(reasons.iter().map(Option::is_some).collect::<Vec<_>>(), [false, true, false, true]);
 }

@@ -40,7 +40,7 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
     let total = WARM_UP + u64::from(args.runs);
     for run in output::progress(total)?.wrap_iter(0..total) {
         let start = Instant::now();
-        job.fill(&mut instance)?;
+        job.fill(&mut instance, run == 0)?;
         let each = if args.profile { instance.profile()? } else { instance.run().map(|()| Vec::new())? };
         if run >= WARM_UP {
             times.push(start.elapsed().as_secs_f64());

@@ -24,6 +24,9 @@ pub(crate) struct ModelArgs {
     /// The size of a named dimension
     #[arg(long, value_name = "NAME=SIZE", value_parser = named_size)]
     dim: Vec<(String, usize)>,
+    /// Keep output OUT in input IN's memory, so that it is IN at the next run. It starts as zeros unless given
+    #[arg(long, value_name = "OUT=IN", value_parser = named_pair)]
+    state: Vec<(String, String)>,
     /// How many threads to run on [default: the cores available]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -41,6 +44,10 @@ pub(crate) struct ModelArgs {
 fn named_file(text: &str) -> Result<(String, PathBuf)> {
     let (name, path) = text.split_once('=').context("expected NAME=FILE.npy")?;
     Ok((name.into(), path.into()))
+}
+
+fn named_pair(text: &str) -> Result<(String, String)> {
+    text.split_once('=').map(|(output, input)| (output.into(), input.into())).context("expected OUT=IN")
 }
 
 fn named_shape(text: &str) -> Result<(String, Shape)> {
@@ -64,6 +71,8 @@ pub(crate) struct Job {
     pub(crate) model: Model,
     pub(crate) options: Options,
     values: Vec<(String, Data)>,
+    /// Each output with the input that it becomes.
+    states: Vec<(String, String)>,
 }
 
 impl ModelArgs {
@@ -97,9 +106,10 @@ impl ModelArgs {
         }
         options = self.shape.iter().fold(options, |options, (name, shape)| options.shape(name, shape));
         options = self.dim.iter().fold(options, |options, (name, size)| options.dim(name, *size));
+        options = self.state.iter().fold(options, |options, (output, input)| options.state(output, input));
         options = self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()));
         options = self.simd.into_iter().fold(options, Options::simd);
-        Ok(Job { model, options, values })
+        Ok(Job { model, options, values, states: self.state.clone() })
     }
 
     pub(crate) fn report_passes(&self, explain: impl FnOnce() -> Explanation) {
@@ -129,33 +139,31 @@ fn converted(value: &Data, input: &DeclaredInput) -> Result<Data> {
 }
 
 impl Job {
+    fn is_state(&self, input: &str) -> bool {
+        self.states.iter().any(|(_, own)| own == input)
+    }
+
     /// Makes up values if none were given. If some were, all must be: a forgotten mask is not to be guessed.
     pub(crate) fn complete_values(&mut self) -> Result<()> {
-        let types = self.model.input_types(&self.options)?;
-        let lacking = self
-            .model
-            .inputs()
-            .iter()
-            .filter(|input| self.values.iter().all(|(name, _)| *name != input.name));
-        let lacking: Vec<_> = lacking.map(ToString::to_string).collect();
-        if lacking.is_empty() {
-            return Ok(());
-        }
+        let inputs = self.model.inputs().iter().zip(self.model.input_types(&self.options)?);
+        let lacking = inputs.filter(|(input, _)| {
+            self.values.iter().all(|(name, _)| *name != input.name) && !self.is_state(&input.name)
+        });
+        let lacking: Vec<_> = lacking.collect();
+        let names: Vec<_> = lacking.iter().map(|(input, _)| input.to_string()).collect();
         ensure!(
-            self.values.is_empty(),
+            self.values.is_empty() || names.is_empty(),
             "no value was given for {}; add each to --inputs, or with --input",
-            lacking.join(", ")
+            names.join(", ")
         );
         let mut random = fastrand::Rng::with_seed(0);
-        for (input, ty) in self.model.inputs().iter().zip(types) {
+        for (input, ty) in lacking {
             let is_float = ty.dtype.is_float();
             let elements = std::iter::repeat_with(|| {
                 if is_float { Scalar::Float(2.0 * random.f64() - 1.0) } else { random.bool().into() }
             });
-            self.values.push((
-                input.name.clone(),
-                Scalar::collect(ty, elements).with_context(|| format!("input {:?}", input.name))?,
-            ));
+            let value = Scalar::collect(ty, elements).with_context(|| format!("input {:?}", input.name))?;
+            self.values.push((input.name.clone(), value));
         }
         Ok(())
     }
@@ -167,12 +175,22 @@ impl Job {
         }
     }
 
-    pub(crate) fn evaluate(&self) -> Result<Vec<(String, Data)>> {
-        Ok(self.model.evaluate(&self.options, &self.values)?)
+    /// Interprets one step. States come from the outputs of the last, if there was one.
+    pub(crate) fn evaluate(&self, last: &[(String, Data)]) -> Result<Vec<(String, Data)>> {
+        let mut values = self.values.clone();
+        for (input, ty) in self.model.inputs().iter().zip(self.model.input_types(&self.options)?) {
+            let Some((output, _)) = self.states.iter().find(|(_, own)| *own == input.name) else { continue };
+            let carried = last.iter().find(|(name, _)| name == output).map(|(_, value)| value.clone());
+            let given = values.extract_if(.., |(name, _)| *name == input.name).next().map(|(_, value)| value);
+            values.push((input.name.clone(), carried.or(given).map_or_else(|| Scalar::collect(ty, []), Ok)?));
+        }
+        Ok(self.model.evaluate(&self.options, &values)?)
     }
 
-    pub(crate) fn fill(&self, instance: &mut Instance<'_>) -> Result<()> {
-        Ok(self.values.iter().try_for_each(|(name, value)| instance.set_input_data(name, value))?)
+    /// Sets the inputs. The states are set only before the first run.
+    pub(crate) fn fill(&self, instance: &mut Instance<'_>, is_first: bool) -> Result<()> {
+        let mut values = self.values.iter().filter(|(name, _)| is_first || !self.is_state(name));
+        Ok(values.try_for_each(|(name, value)| instance.set_input_data(name, value))?)
     }
 }
 

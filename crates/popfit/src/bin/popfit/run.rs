@@ -25,7 +25,7 @@ pub(crate) struct Args {
     /// Use the slow, plain interpreter instead of compiling
     #[arg(long)]
     reference: bool,
-    /// Run this many times, and report the last
+    /// Run this many times, carrying any state along, and report the last
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     steps: u64,
 }
@@ -49,16 +49,16 @@ pub(crate) fn run(args: &Args) -> Result<String> {
 }
 
 /// Takes the steps, and gives the time of the last.
-fn repeat(steps: u64, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
-    output::progress(steps)?.wrap_iter(0..steps).try_fold(0.0, |_, _| {
+fn repeat(steps: u64, mut step: impl FnMut(u64) -> Result<()>) -> Result<f64> {
+    output::progress(steps)?.wrap_iter(0..steps).try_fold(0.0, |_, number| {
         let start = Instant::now();
-        step().map(|()| start.elapsed().as_secs_f64())
+        step(number).map(|()| start.elapsed().as_secs_f64())
     })
 }
 
 fn interpret(args: &Args, job: &Job) -> Result<Outcome> {
     let mut outputs = Vec::new();
-    let seconds = repeat(args.steps, || job.evaluate().map(|latest| outputs = latest))?;
+    let seconds = repeat(args.steps, |_| job.evaluate(&outputs).map(|latest| outputs = latest))?;
     Ok(Outcome { outputs, seconds, arena_bytes: None })
 }
 
@@ -66,7 +66,8 @@ fn execute(args: &Args, job: &Job) -> Result<Outcome> {
     let compiled = job.model.compile(&job.options)?;
     args.model.report_passes(|| compiled.explain());
     let mut instance = compiled.instance()?;
-    let seconds = repeat(args.steps, || job.fill(&mut instance).and_then(|()| Ok(instance.run()?)))?;
+    let seconds =
+        repeat(args.steps, |step| job.fill(&mut instance, step == 0).and_then(|()| Ok(instance.run()?)))?;
     let outputs = compiled.outputs().map(|(name, _)| Ok((name.to_owned(), instance.output_data(name)?)));
     Ok(Outcome {
         outputs: outputs.collect::<Result<_>>()?,
