@@ -239,7 +239,25 @@ impl<const N: usize, const M: usize> Winograd<N, M> {
         vectorised!(V, {
             for (row, x) in (band.row..).zip(band.pixels) {
                 let (from, width) = (products.in_row(row, 0), M.min(pixels.len - x));
-                let in_registers = width == M && point == count && finish.rest.is_none();
+                if width == M && point == count && finish.rest.is_none() {
+                    for at in (0..count).step_by(V::LANES) {
+                        Self::transform_output(
+                            from.at(at),
+                            point,
+                            #[inline(always)]
+                            |y, line: [V; M]| {
+                                if y < height {
+                                    let (mut tile, (prefix, to)) = (vectors_down(line), &bound[y]);
+                                    prefix.apply(&mut tile, [x, at], V::LANES);
+                                    for (pixel, [value]) in tile.into_iter().enumerate() {
+                                        value.store(to.in_row(x + pixel, at));
+                                    }
+                                }
+                            },
+                        );
+                    }
+                    continue;
+                }
                 let mut gathered = Local::<{ 16 * MAX_PANEL }>::new();
                 let sums = Matrix::dense(gathered.start(), point);
                 for at in (0..count).step_by(V::LANES) {
@@ -248,20 +266,11 @@ impl<const N: usize, const M: usize> Winograd<N, M> {
                         point,
                         #[inline(always)]
                         |y, line: [V; M]| {
-                            let (mut tile, mut to) = (vectors_down(line), sums.corner(y * M, at));
-                            if in_registers && y < height {
-                                let (prefix, output) = &bound[y];
-                                prefix.apply(&mut tile, [x, at], V::LANES);
-                                to = output.corner(x, at);
-                            }
-                            for (pixel, [value]) in tile.into_iter().enumerate() {
-                                value.store(to.in_row(pixel, 0));
+                            for (pixel, value) in line.into_iter().enumerate() {
+                                value.store(sums.in_row(y * M + pixel, at));
                             }
                         },
                     );
-                }
-                if in_registers {
-                    continue;
                 }
                 for (y, site) in sites[..height].iter().enumerate() {
                     finish.run::<V>(sums.from(y * M, 0), site.from(x, 0), [width, count]);
