@@ -23,7 +23,7 @@ def check(case: Path, flags: list[str]) -> tuple[str, str]:
         out = Path(scratch, "out.npz")
         command = [cases.POPFIT, "run", case / "model.onnx", "--inputs", case / "inputs.npz", "--out", out]
         try:
-            run = subprocess.run([*map(str, command), *flags], capture_output=True, text=True, timeout=300)
+            run = subprocess.run([*map(str, command), *flags], capture_output=True, text=True, check=False, timeout=300)
         except subprocess.TimeoutExpired:
             return "crashed", "no answer in 300 s"
         message = " ".join(run.stderr.split())[:200]

@@ -99,7 +99,7 @@ def pack(problem: Path, buffers: list[Buffer], capacity: int, seconds: float) ->
         ]
         patience = 2 * seconds + 5
         try:
-            run = subprocess.run(command, capture_output=True, text=True, timeout=patience)
+            run = subprocess.run(command, capture_output=True, text=True, check=False, timeout=patience)
         except subprocess.TimeoutExpired:
             return None, f"no answer in {patience:g} s"
         failure = f"exit {run.returncode}: {' '.join(run.stderr.split())[:200]}"

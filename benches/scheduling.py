@@ -218,7 +218,7 @@ def child_seconds() -> float:
 
 
 def scheduled_peak(path: Path, problem: Problem) -> int:
-    run = subprocess.run([POPFIT, "schedule", path, "--json"], capture_output=True, text=True, timeout=120)
+    run = subprocess.run([POPFIT, "schedule", path, "--json"], capture_output=True, text=True, check=False, timeout=120)
     if run.returncode != 0:
         raise ValueError(f"exit {run.returncode}: {' '.join(run.stderr.split())[:200]}")
     return peak(problem, json.loads(run.stdout)["order"])
