@@ -1,11 +1,16 @@
 //! The repository's own commands.
 
+mod commands;
+mod compare;
+mod kernels;
 mod layers;
 
-use std::process::Command;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Parser;
+
+use commands::{cargo, run};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -15,18 +20,36 @@ enum Task {
         /// The layers to test, such as `regions` [default: all]
         layers: Vec<String>,
     },
+    /// Runs the kernels' tests under AddressSanitizer
+    Sanitize,
+    /// Runs the kernels' tests for 64-bit ARM, under qemu
+    Neon {
+        /// A Rust installation that has that target, if this one cannot get it
+        #[arg(long, value_name = "DIR")]
+        toolchain: Option<PathBuf>,
+    },
+    /// Measures popfit beside ONNX Runtime. It needs Python 3.11, GNU time and the network
+    Compare {
+        /// Where the Python environment and the models are made and kept
+        #[arg(long, value_name = "DIR", default_value = "target/compare")]
+        work: PathBuf,
+    },
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Test { layers } => test(&layers),
+        Task::Sanitize => kernels::sanitize(),
+        Task::Neon { toolchain } => kernels::neon(toolchain.as_deref()),
+        Task::Compare { work } => compare::compare(&work),
     }
 }
 
 fn test(chosen: &[String]) -> Result<()> {
     let workspace = layers::Workspace::read()?;
     workspace.check()?;
-    let mut command = cargo("test");
+    let mut command = cargo();
+    command.arg("test");
     if chosen.is_empty() {
         command.arg("--workspace");
     }
@@ -34,16 +57,4 @@ fn test(chosen: &[String]) -> Result<()> {
         command.args(["--package", workspace.package_of(layer)?]);
     }
     run(&mut command)
-}
-
-fn cargo(subcommand: &str) -> Command {
-    let mut command = Command::new(env!("CARGO"));
-    command.arg(subcommand);
-    command
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed");
-    Ok(())
 }

@@ -38,8 +38,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         options.state(format!("present.{slot}"), format!("past.{slot}"))
     });
     // The two plans share their weights, and take turns in one arena.
-    let for_prompt = model.compile(&options.clone().dim("length", prompt.len()))?;
-    let for_token = model.compile(&options.dim("length", 1))?;
+    let for_prompt = model.compile(&options.clone().shape("tokens", [prompt.len()]))?;
+    let for_token = model.compile(&options.shape("tokens", [1]))?;
 
     let start = Instant::now();
     let mut instance = for_prompt.instance()?;

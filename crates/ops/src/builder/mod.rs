@@ -43,9 +43,17 @@ impl<'g> Builder<'g> {
 
     /// Builds ops that stand in for an existing one, with its name, placement and priority.
     pub fn replacing(graph: &'g mut Graph, op: OpId) -> Result<Self, Error> {
-        let node = graph.node(op)?;
-        let (label, placement, priority) = (node.name().to_owned(), node.placement(), node.priority());
-        Ok(Self { graph, label, placement, priority })
+        let mut builder = Self::new(graph);
+        builder.stand_in_for(op)?;
+        Ok(builder)
+    }
+
+    /// From now on, as [`replacing`](Self::replacing) this op.
+    pub fn stand_in_for(&mut self, op: OpId) -> Result<(), Error> {
+        let node = self.graph.node(op)?;
+        (self.label, self.placement, self.priority) =
+            (node.name().to_owned(), node.placement(), node.priority());
+        Ok(())
     }
 
     /// Names the ops that it builds. Their outputs' names begin with it.

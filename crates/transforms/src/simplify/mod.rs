@@ -7,6 +7,7 @@ mod folding;
 mod gelu;
 mod matching;
 mod merging;
+mod narrowing;
 mod norms;
 mod rearranging;
 
@@ -46,8 +47,11 @@ const RECOGNISED: &[(&str, Rule)] = &[
     ("growing concat", rearranging::growing_concat),
 ];
 
+/// Runs last, since it would cut up the patterns that the others look for.
+const NARROWING: &[(&str, Rule)] = &[("sliced away", narrowing::slice_inputs_instead)];
+
 /// Every rule makes progress, so this only bounds the time on a graph built to need many rounds.
-const MAX_ROUNDS: usize = 16;
+const MAX_ROUNDS: usize = 32;
 
 /// How often each rewrite was made.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -77,7 +81,7 @@ impl fmt::Display for Rewrites {
     }
 }
 
-/// Folds constants, merges duplicates, removes what is dead or does nothing, folds batch norm into the
+/// Folds constants, merges duplicates, removes what is dead, sliced away or does nothing, folds batch norm into the
 /// bias before it, and recognises layer norm, RMS norm, GELU and attention.
 ///
 /// Values change by rounding at most. Parameters are never folded or merged.
@@ -89,9 +93,11 @@ pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
         let before = rewrites.total();
         rewrites.note("equal constant", merging::merge_constants(graph, merging::SAMPLE_BYTES)?);
         rewrites.note("duplicate", merging::merge_duplicates(graph)?);
-        sweep(graph, CANONICAL, &mut rewrites)?;
-        if rewrites.total() == before {
-            sweep(graph, RECOGNISED, &mut rewrites)?;
+        for rules in [CANONICAL, RECOGNISED, NARROWING] {
+            sweep(graph, rules, &mut rewrites)?;
+            if rewrites.total() > before {
+                break;
+            }
         }
         if rewrites.total() == before {
             break;

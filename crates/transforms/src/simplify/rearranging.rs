@@ -153,6 +153,7 @@ pub(super) fn reshape_above_matmul(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     }
     let (kind, inputs) = some!(graph.made_by(x));
     let (kind, mut inputs, mut shape) = (kind.clone(), inputs.to_vec(), shape.clone());
+    b.stand_in_for(some!(graph[x].producer()))?;
     let OpKind::Function(function) = kind else {
         let last = shape.len() - 1;
         shape[last] = b.ty(inputs[1])?.shape[0];

@@ -200,3 +200,18 @@ fn a_scatter_needs_no_transposes_around_it() {
     let scatter = "x = input 2,3,4; u = input 1,2,3; t = Transpose x perm=2,0,1; i = Reshape [-2] [1,1]; s = ScatterND t i u";
     check(&format!("{scatter}; y = Transpose s perm=1,2,0"), "ScatterND");
 }
+
+#[test]
+fn what_is_sliced_away_is_never_computed() {
+    let block = "x = input 2,6,4; w = weight 4,4; h = MatMul x w; n = Softmax h; f = MatMul n w; r = Add f h";
+    let before = parse(&format!("{block}; y = Slice r [-1] [6] [1]"));
+    let mut after = before.clone();
+    simplify(after.main_mut()).unwrap();
+    assert_same_values(&before, &after);
+    assert_eq!(op_names(&after), "Slice MatMul Softmax MatMul Add");
+    assert!(after.main().nodes().all(|(_, node)| after.main()[node.outputs()[0]].shape()[1] == 1));
+
+    check("x = input 3,4; n = Softmax x; y = Slice n [1] [3] [1]", "Softmax Slice");
+    check("x = input 3,4; n = Neg x; y = Slice n [2] [0] [1] [-1]", "Neg Slice");
+    check("x = input 3,4; y1 = Neg x; y2 = Slice y1 [1] [3] [1]", "Neg Slice");
+}
