@@ -3,4 +3,5 @@
 mod desk;
 mod models;
 mod pack;
+mod page;
 mod schedule;

@@ -7,6 +7,7 @@ mod bench;
 mod job;
 mod output;
 mod pack;
+mod page;
 mod plan;
 mod run;
 mod schedule;

@@ -1,13 +1,16 @@
 //! `popfit plan`
 
 use std::fmt::Write;
+use std::io::Write as _;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use popfit::{BufferInfo, Explanation, TensorInfo};
 use serde_json::json;
 
 use crate::job::ModelArgs;
-use crate::output::{plain, size};
+use crate::output::{self, plain, size};
+use crate::page;
 
 /// The most buffers that the text lists.
 const LISTED: usize = 12;
@@ -16,12 +19,19 @@ const LISTED: usize = 12;
 pub(crate) struct Args {
     #[command(flatten)]
     model: ModelArgs,
+    /// Also write a web page that shows where every buffer lies, and why
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 pub(crate) fn plan(args: &Args) -> Result<String> {
     let job = args.model.open(args.model.read_values()?)?;
     let plan = job.model.explain(&job.options)?;
     args.model.report_passes(|| plan.clone());
+    if let Some(path) = &args.html {
+        let page = page::render(&path.file_stem().unwrap_or_default().to_string_lossy(), &plan);
+        output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;
+    }
     let mut live: Vec<_> =
         plan.buffers.iter().filter(|buffer| buffer.moments.contains(&plan.peak_moment)).collect();
     live.sort_by_key(|buffer| std::cmp::Reverse(buffer.bytes.len()));
@@ -39,6 +49,16 @@ fn describe_moment(plan: &Explanation, moment: usize) -> String {
 /// What a buffer was last given, by this moment. Nothing for scratch.
 fn content(buffer: &BufferInfo, moment: usize) -> Option<&TensorInfo> {
     buffer.tensors.iter().rfind(|tensor| tensor.made <= moment)
+}
+
+/// Why a buffer's content lies where it does. The buffer's reason speaks only of its first tensor.
+fn origin(buffer: &BufferInfo, moment: usize) -> Option<String> {
+    let first = buffer.tensors.first()?;
+    if content(buffer, moment)? == first {
+        buffer.reason.as_ref().map(|reason| format!("not shared: {reason}"))
+    } else {
+        Some(format!("shares the buffer of {}", first.name))
+    }
 }
 
 fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
@@ -64,6 +84,9 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
             format!("{}: {}{others}", plain(&tensor.name), tensor.ty)
         });
         writeln!(text, "{:>20}  {holds}", size(buffer.bytes.len()))?;
+        if let Some(origin) = origin(buffer, plan.peak_moment) {
+            writeln!(text, "{:>22}  {}", "", plain(&origin))?;
+        }
     }
     if let Some(rest) = live.get(LISTED..).filter(|rest| !rest.is_empty()) {
         writeln!(
@@ -79,7 +102,7 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
 fn as_json(plan: &Explanation, live: &[&BufferInfo]) -> String {
     let live = live.iter().map(|buffer| {
         let tensor = content(buffer, plan.peak_moment);
-        json!({ "name": tensor.map(|tensor| &tensor.name), "type": tensor.map(|tensor| tensor.ty.to_string()), "bytes": buffer.bytes.len() })
+        json!({ "name": tensor.map(|tensor| &tensor.name), "type": tensor.map(|tensor| tensor.ty.to_string()), "bytes": buffer.bytes.len(), "origin": origin(buffer, plan.peak_moment) })
     });
     let report = json!({
         "arena_bytes": plan.arena_bytes,

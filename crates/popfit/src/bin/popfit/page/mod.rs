@@ -1,0 +1,38 @@
+//! A plan as one web page that needs nothing else. The scripts beside this file draw it.
+
+use popfit::Explanation;
+use serde_json::json;
+
+const SCRIPT: &str = concat!(include_str!("plan.js"), include_str!("chart.js"), include_str!("page.js"));
+
+pub(crate) fn render(title: &str, plan: &Explanation) -> String {
+    // JSON has `<` only in strings, and without one no name can end the element that holds the data.
+    let data = data(title, plan).replace('<', "\\u003c");
+    format!(include_str!("page.html"), style = include_str!("page.css"), data = data, script = SCRIPT)
+}
+
+fn data(title: &str, plan: &Explanation) -> String {
+    let steps = plan.steps.iter().map(|step| json!({ "op": step.op, "node": step.node }));
+    let buffers = plan.buffers.iter().map(|buffer| {
+        let tensors = buffer.tensors.iter();
+        let tensors = tensors
+            .map(|tensor| json!({ "name": tensor.name, "type": tensor.ty.to_string(), "made": tensor.made }));
+        json!({
+            "bytes": [buffer.bytes.start, buffer.bytes.end],
+            "moments": [buffer.moments.start, buffer.moments.end],
+            "tensors": tensors.collect::<Vec<_>>(),
+            "reason": buffer.reason,
+        })
+    });
+    let data = json!({
+        "title": title,
+        "arenaBytes": plan.arena_bytes,
+        "weightBytes": plan.weight_bytes,
+        "peakBytes": plan.peak_live_bytes,
+        "peakMoment": plan.peak_moment,
+        "liveBytes": plan.live_bytes(),
+        "steps": steps.collect::<Vec<_>>(),
+        "buffers": buffers.collect::<Vec<_>>(),
+    });
+    data.to_string()
+}
