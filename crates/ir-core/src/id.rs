@@ -1,4 +1,4 @@
-//! Typed ids. An op's or tensor's id carries its graph's, so another graph refuses it.
+//! Typed ids. An op's or tensor's id carries its graph's, so another graph of the same IR refuses it.
 
 use std::fmt;
 

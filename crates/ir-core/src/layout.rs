@@ -26,9 +26,10 @@ impl AxisSlice {
     }
 }
 
+/// A range that runs backwards gives a slice that fits no axis.
 impl From<Range<usize>> for AxisSlice {
     fn from(range: Range<usize>) -> Self {
-        Self { start: range.start, step: 1, len: range.len() }
+        Self { start: range.start, step: (range.start <= range.end).into(), len: range.len() }
     }
 }
 

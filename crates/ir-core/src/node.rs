@@ -17,6 +17,15 @@ pub struct Placement {
 }
 
 impl Placement {
+    /// The same, with what it leaves open taken from `outer`.
+    pub fn or(self, outer: Self) -> Self {
+        Self {
+            virtual_graph: self.virtual_graph.or(outer.virtual_graph),
+            pipeline_stage: self.pipeline_stage.or(outer.pipeline_stage),
+            execution_phase: self.execution_phase.or(outer.execution_phase),
+        }
+    }
+
     /// The same, on this device.
     pub fn with_virtual_graph(self, device: u32) -> Self {
         Self { virtual_graph: Some(device), ..self }

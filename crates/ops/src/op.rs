@@ -1,5 +1,6 @@
 //! The payload of a node, and what every op can be asked.
 
+use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use ir_core::{GraphId, Subgraphs, TensorType};
 use regions::RegionMap;
 
+use crate::error::require;
 use crate::family::{
     Attention, Call, Concat, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool, Reduce,
     Scatter, Softmax, View,
@@ -16,8 +18,9 @@ use crate::{Error, Evaluator, Signature, maps};
 
 /// What an op computes, and what passes may ask about it. Implement it to add an op of your own.
 ///
-/// Its `Debug` form must show every attribute: two custom ops that print alike are taken to be equal.
-pub trait Operator: fmt::Debug + Send + Sync {
+/// An op is a pure function of its inputs: passes remove it if it is unused, and merge equal ones. Two custom
+/// ops of one type are equal if they print alike, so the `Debug` form must show every attribute.
+pub trait Operator: Any + fmt::Debug + Send + Sync {
     /// A short name, such as `Conv`.
     fn name(&self) -> &str;
 
@@ -34,6 +37,8 @@ pub trait Operator: fmt::Debug + Send + Sync {
 
     /// Relates the elements of an input to those of an output that depend on them. `None`, the default,
     /// says that each element of the output may read all of the input.
+    ///
+    /// It is asked only of inputs and outputs that exist: see [`Op::checked_region_map`].
     fn region_map(&self, _signature: &Signature<'_>, _input: usize, _output: usize) -> Option<RegionMap> {
         None
     }
@@ -81,11 +86,20 @@ impl Custom {
     pub fn new(operator: impl Operator + 'static) -> Self {
         Self(Arc::new(operator))
     }
+
+    /// The op, if it is a `T`.
+    pub fn get<T: Operator>(&self) -> Option<&T> {
+        self.as_any().downcast_ref()
+    }
+
+    fn as_any(&self) -> &dyn Any {
+        &*self.0
+    }
 }
 
 impl PartialEq for Custom {
     fn eq(&self, other: &Self) -> bool {
-        format!("{self:?}") == format!("{other:?}")
+        self.as_any().type_id() == other.as_any().type_id() && format!("{self:?}") == format!("{other:?}")
     }
 }
 
@@ -153,7 +167,40 @@ impl Op {
         self.in_place
     }
 
-    /// The same op with another decision, which must be one of its [`in_place_modes`](Operator::in_place_modes).
+    /// Those of its operator's [modes](Operator::in_place_modes) that make sense for these types.
+    pub fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {
+        let mut modes = (**self).in_place_modes(signature);
+        let (inputs, result) = (signature.inputs(), signature.outputs().first());
+        modes.retain(|&mode| match mode {
+            InPlace::Overwrite(input) => inputs
+                .get(input)
+                .zip(result)
+                .is_some_and(|(old, new)| old.shape == new.shape && old.dtype.size() == new.dtype.size()),
+            // A view is what its map says, so it must have one.
+            InPlace::View => {
+                !matches!(self.kind, OpKind::Custom(_)) || self.region_map(signature, 0, 0).is_some()
+            }
+            InPlace::ByReference => matches!(self.kind, OpKind::Call(_)),
+        });
+        modes
+    }
+
+    /// Its [region map](Operator::region_map), with "everything" spelled out.
+    ///
+    /// # Errors
+    /// If it has no such input or output.
+    pub fn checked_region_map(
+        &self,
+        signature: &Signature<'_>,
+        input: usize,
+        output: usize,
+    ) -> Result<RegionMap, Error> {
+        require!(input < signature.inputs().len(), "{} has no input {input}", self.name());
+        require!(output < signature.outputs().len(), "{} has no output {output}", self.name());
+        Ok(maps::of(&**self, signature, input, output))
+    }
+
+    /// The same op with another decision, which must be one of its [`in_place_modes`](Self::in_place_modes).
     pub fn with_in_place(self, in_place: Option<InPlace>) -> Self {
         Self { in_place, ..self }
     }

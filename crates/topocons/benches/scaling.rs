@@ -11,7 +11,7 @@ use aliases::{Aliases, AliasesMut};
 use common::{Toy, add, graph_with_input, overwrite};
 use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 use ir_core::Graph;
-use topocons::{Options, Storage, TopoCons, schedule};
+use topocons::{Options, Sizes, TopoCons, schedule};
 
 /// Views and element-wise ops in turn, which all end up in one allocation.
 fn chain(ops: usize) -> Graph<Toy> {
@@ -71,7 +71,7 @@ fn scaling(criterion: &mut Criterion) {
             let cons = constrain(&mut AliasesMut::new(&mut graph).unwrap());
             let aliases = Aliases::new(&graph).unwrap();
             group.bench_function(BenchmarkId::new("order", ops), |bencher| {
-                bencher.iter(|| schedule(&aliases, &cons, &Storage::default(), &Options::default()).unwrap());
+                bencher.iter(|| schedule(&aliases, &cons, &Sizes::default(), &Options::default()).unwrap());
             });
         }
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use aliases::{Alias, AliasesMut, Aliasing};
 use ir_core::{DType, Graph, TensorId, TensorType};
 use regions::{Region, RegionMap};
-use topocons::{Options, Storage, TopoCons, final_consumer_constraints, schedule};
+use topocons::{Options, Sizes, TopoCons, final_consumer_constraints, schedule};
 
 #[derive(Clone)]
 enum Op {
@@ -94,7 +94,7 @@ fn overwrite_inputs(editor: &mut AliasesMut<Op>, cons: &mut TopoCons) -> Result<
 }
 
 fn print_schedule(editor: &AliasesMut<Op>, cons: &TopoCons) -> Result<(), topocons::Error> {
-    let found = schedule(&editor.aliases(), cons, &Storage::default(), &Options::default())?;
+    let found = schedule(&editor.aliases(), cons, &Sizes::default(), &Options::default())?;
     let names: Vec<_> = found.order.iter().map(|&op| editor.graph()[op].name()).collect();
     println!("{} bytes at the peak, in the order {}", found.peak_bytes, names.join(", "));
     Ok(())

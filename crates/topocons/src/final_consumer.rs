@@ -26,13 +26,27 @@ pub fn final_consumer_constraints<O>(
     tensor: TensorId,
     last: OpId,
 ) -> Result<Vec<Constraint>, Error> {
+    final_consumer_constraints_in(
+        aliases,
+        tensor,
+        &Region::full(aliases.graph().tensor(tensor)?.shape()),
+        last,
+    )
+}
+
+/// As [`final_consumer_constraints`], for an op that writes only a region of the tensor.
+pub fn final_consumer_constraints_in<O>(
+    aliases: &Aliases<O>,
+    tensor: TensorId,
+    written: &Region,
+    last: OpId,
+) -> Result<Vec<Constraint>, Error> {
     let graph = aliases.graph();
-    let whole = Region::full(graph.tensor(tensor)?.shape());
     let index = graph.node(last)?.inputs().iter().position(|&input| input == tensor);
     let writer = Port { op: last, index: index.ok_or(Error::NotAConsumer(last, tensor))? };
 
     let mut constraints = Vec::new();
-    for (alias, lost) in aliases.clobbered_by(writer, &whole)? {
+    for (alias, lost) in aliases.clobbered_by(writer, written)? {
         if graph[alias].is_output() {
             return Err(Error::OutputOverwritten(alias));
         }

@@ -10,7 +10,7 @@
 //! ```
 //! use aliases::{Aliases, Aliasing};
 //! use ir_core::{DType, Graph, TensorType};
-//! use topocons::{Options, Storage, TopoCons, final_consumer_constraints, schedule};
+//! use topocons::{Options, Sizes, TopoCons, final_consumer_constraints, schedule};
 //!
 //! struct Compute;
 //! impl Aliasing for Compute {}
@@ -25,7 +25,7 @@
 //! // If relu is to overwrite x, norm has to read it first.
 //! let mut cons = TopoCons::new();
 //! cons.insert_all(&graph, final_consumer_constraints(&aliases, x, relu)?)?;
-//! let found = schedule(&aliases, &cons, &Storage::default(), &Options::default())?;
+//! let found = schedule(&aliases, &cons, &Sizes::default(), &Options::default())?;
 //! assert_eq!((found.order, found.peak_bytes), (vec![norm, relu], 800));
 //!
 //! // So norm cannot overwrite it too.
@@ -51,5 +51,5 @@ mod schedule;
 
 pub use constraints::{Constraint, TopoCons};
 pub use error::Error;
-pub use final_consumer::final_consumer_constraints;
-pub use schedule::{Lifetime, Options, Problem, Schedule, Storage, schedule};
+pub use final_consumer::{final_consumer_constraints, final_consumer_constraints_in};
+pub use schedule::{Lifetime, Options, Problem, Schedule, Sizes, schedule};

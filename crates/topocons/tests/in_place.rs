@@ -11,9 +11,7 @@ use fastrand::Rng;
 use ir_core::{AxisSlice, Data, Graph, OpId, Placement, TensorId};
 use proptest::prelude::*;
 use rustc_hash::FxBuildHasher;
-use topocons::{
-    Constraint, Error, Options, Schedule, Storage, TopoCons, final_consumer_constraints, schedule,
-};
+use topocons::{Constraint, Error, Options, Schedule, Sizes, TopoCons, final_consumer_constraints, schedule};
 
 fn random_graph(rng: &mut Rng) -> Graph<Toy> {
     let (mut graph, x) = graph_with_input(6);
@@ -77,12 +75,12 @@ fn run(graph: &Graph<Toy>, order: &[OpId]) -> (BTreeMap<Option<OpId>, Vec<u64>>,
     (seen, (0..order.len() + 2).map(live).max().unwrap())
 }
 
-fn ordered(graph: &Graph<Toy>, cons: &TopoCons, storage: &Storage) -> Result<Schedule<OpId>, Error> {
-    schedule(&Aliases::new(graph).unwrap(), cons, storage, &Options::default())
+fn ordered(graph: &Graph<Toy>, cons: &TopoCons, sizes: &Sizes) -> Result<Schedule<OpId>, Error> {
+    schedule(&Aliases::new(graph).unwrap(), cons, sizes, &Options::default())
 }
 
-fn peak(graph: &Graph<Toy>, storage: &Storage) -> u64 {
-    ordered(graph, &TopoCons::new(), storage).unwrap().peak_bytes
+fn peak(graph: &Graph<Toy>, sizes: &Sizes) -> u64 {
+    ordered(graph, &TopoCons::new(), sizes).unwrap().peak_bytes
 }
 
 proptest! {
@@ -107,7 +105,7 @@ proptest! {
 
         // Random priorities lead to other legal orders.
         for _ in 0..4 {
-            let found = ordered(&graph, &cons, &Storage::default()).unwrap();
+            let found = ordered(&graph, &cons, &Sizes::default()).unwrap();
             prop_assert_eq!(run(&graph, &found.order), (expected.clone(), found.peak_bytes));
             ops.iter().for_each(|&op| graph.set_priority(op, rng.f32()).unwrap());
         }
@@ -177,7 +175,7 @@ fn a_long_chain_goes_in_place_with_one_constraint_for_each_side_reader() {
     let (mut editor, mut cons) = (AliasesMut::new(&mut graph).unwrap(), TopoCons::new());
     links.iter().for_each(|link| overwrite(&mut editor, &mut cons, link.after).unwrap());
     assert!(cons.iter().eq(links));
-    assert_eq!(ordered(&graph, &cons, &Storage::default()).unwrap().peak_bytes, 16);
+    assert_eq!(ordered(&graph, &cons, &Sizes::default()).unwrap().peak_bytes, 16);
 }
 
 #[test]
@@ -187,13 +185,13 @@ fn weights_do_not_count_and_scratch_does() {
     let parameter = graph.add_parameter("p", Data::vector(vec![0_u8; 100]));
     let view = slice(&mut graph, constant, 0, 1);
     let (op, _) = add(&mut graph, Toy::Compute, &[x, view, parameter]);
-    let mut storage = Storage::default();
-    assert_eq!(peak(&graph, &storage), 16);
-    storage.set_scratch(op, 5);
-    assert_eq!(peak(&graph, &storage), 21);
+    let mut sizes = Sizes::default();
+    assert_eq!(peak(&graph, &sizes), 16);
+    sizes.set_scratch(op, 5);
+    assert_eq!(peak(&graph, &sizes), 21);
 
     graph.add_input("unread", bytes(50)).unwrap();
-    assert_eq!(peak(&graph, &storage), 58);
+    assert_eq!(peak(&graph, &sizes), 58);
 }
 
 #[test]
@@ -203,13 +201,13 @@ fn a_shared_buffer_is_live_while_any_of_its_parts_is() {
     let (_, b) = add(&mut graph, Toy::Compute, &[a]);
     let (_, c) = add(&mut graph, Toy::Compute, &[b]);
     let (_, joined) = add(&mut graph, Toy::Concat, &[a, b]);
-    let mut storage = Storage::default();
-    assert_eq!(peak(&graph, &storage), 16);
-    storage.share([b, c], 24);
-    storage.share([joined], 16);
-    assert_eq!(peak(&graph, &storage), 8 + 24);
-    storage.share([x], 0);
-    assert_eq!(peak(&graph, &storage), 24);
+    let mut sizes = Sizes::default();
+    assert_eq!(peak(&graph, &sizes), 16);
+    sizes.share([b, c], 24);
+    sizes.share([joined], 16);
+    assert_eq!(peak(&graph, &sizes), 8 + 24);
+    sizes.share([x], 0);
+    assert_eq!(peak(&graph, &sizes), 24);
 }
 
 #[test]
@@ -221,8 +219,8 @@ fn a_graph_is_ordered_by_its_phases_priorities_and_ties() {
     graph.set_priority(d, 1.0).unwrap();
     graph.set_placement(c, Placement::default().with_pipeline_stage(0)).unwrap();
     graph.set_placement(b, Placement::default().with_pipeline_stage(1)).unwrap();
-    assert_eq!(ordered(&graph, &cons, &Storage::default()).unwrap().order, [d, c, b, a]);
+    assert_eq!(ordered(&graph, &cons, &Sizes::default()).unwrap().order, [d, c, b, a]);
 
     cons.insert(&graph, a, c).unwrap();
-    assert_eq!(ordered(&graph, &cons, &Storage::default()), Err(Error::Cycle(vec![a, c, b])));
+    assert_eq!(ordered(&graph, &cons, &Sizes::default()), Err(Error::Cycle(vec![a, c, b])));
 }

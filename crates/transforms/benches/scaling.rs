@@ -1,5 +1,7 @@
 //! The passes at 10,000 and 100,000 ops. Ten times the ops should take about ten times as long.
 
+use std::time::Duration;
+
 use criterion::{BatchSize, BenchmarkId, Criterion};
 use ir_core::{DType, OpId, TensorId, TensorType};
 use ops::{Function, Graph, Ir};
@@ -48,7 +50,11 @@ fn build(family: Family, ops: usize) -> Graph {
 }
 
 fn main() {
-    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    let mut criterion = Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(100))
+        .measurement_time(Duration::from_secs(1))
+        .configure_from_args();
     let families: [(&str, Family); 3] =
         [("views", chain_of_views), ("slices", many_slices), ("residual", residual_net)];
     for (name, family) in families {

@@ -10,7 +10,7 @@ pub enum Error {
     /// The ops have no legal order.
     #[error(transparent)]
     Order(Box<topocons::Error>),
-    /// The target cannot run this node even with the layouts that it asked for.
+    /// The target cannot run this node even with the layouts that it asked for, or those do not suit it.
     #[error("the target cannot run {0}")]
     Unrunnable(String),
     /// An output cannot be kept in an input's memory.
@@ -23,7 +23,7 @@ pub enum Error {
         /// What is in the way.
         why: String,
     },
-    /// Another tensor has this name, or it is reserved.
+    /// Another tensor has this name.
     #[error("the name {0:?} is taken")]
     NameTaken(String),
     /// Inlining calls would make more ops than the limit.

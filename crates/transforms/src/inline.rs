@@ -16,10 +16,12 @@ pub fn inline_calls(ir: &Ir) -> Result<Graph, Error> {
     let is_call = |graph: &Graph, op: OpId| matches!(graph[op].op().kind(), OpKind::Call(_));
     let mut pending: Vec<_> =
         graph.nodes().map(|(op, _)| op).filter(|&op| is_call(&graph, op)).rev().collect();
+    // A callee's weights are one set, however often it is called.
+    let mut weights = FxHashMap::default();
     while let Some(op) = pending.pop() {
         let OpKind::Call(call) = graph[op].op().kind() else { continue };
         let callee = ir.graph(call.callee())?;
-        let copies = inline(&mut graph, op, callee)?;
+        let copies = inline(&mut graph, op, callee, &mut weights)?;
         pending.extend(copies.into_iter().filter(|&copy| is_call(&graph, copy)).rev());
         if graph.op_bound() > MAX_OPS {
             return Err(Error::TooManyOps(MAX_OPS));
@@ -28,21 +30,30 @@ pub fn inline_calls(ir: &Ir) -> Result<Graph, Error> {
     Ok(graph)
 }
 
-fn inline(graph: &mut Graph, call: OpId, callee: &Graph) -> Result<Vec<OpId>, Error> {
+fn inline(
+    graph: &mut Graph,
+    call: OpId,
+    callee: &Graph,
+    weights: &mut FxHashMap<TensorId, TensorId>,
+) -> Result<Vec<OpId>, Error> {
     let site = graph[call].clone();
     let mut outer: FxHashMap<TensorId, TensorId> =
         callee.inputs().iter().copied().zip(site.inputs().iter().copied()).collect();
     for (id, tensor) in callee.tensors() {
-        match tensor.source() {
-            Source::Constant(value) => outer.insert(id, graph.add_constant(tensor.name(), value.clone())),
-            Source::Parameter(value) => outer.insert(id, graph.add_parameter(tensor.name(), value.clone())),
-            _ => None,
+        let weight = match tensor.source() {
+            Source::Constant(value) => {
+                weights.entry(id).or_insert_with(|| graph.add_constant(tensor.name(), value.clone()))
+            }
+            Source::Parameter(value) => {
+                weights.entry(id).or_insert_with(|| graph.add_parameter(tensor.name(), value.clone()))
+            }
+            _ => continue,
         };
+        outer.insert(id, *weight);
     }
     let mut copies = Vec::new();
     for node in callee.topological_order().into_iter().map(|op| &callee[op]) {
-        let placement =
-            if node.placement() == Default::default() { site.placement() } else { node.placement() };
+        let placement = node.placement().or(site.placement());
         let priority = if node.priority() == 0.0 { site.priority() } else { node.priority() };
         let inputs: Vec<_> = node.inputs().iter().map(|input| outer[input]).collect();
         let mut builder =

@@ -16,6 +16,17 @@ pub struct Layouts {
 }
 
 impl Layouts {
+    /// Whether each operand of an op has one layout, of its shape and with no gaps.
+    pub(crate) fn fill_operands_of(&self, graph: &Graph, op: OpId) -> bool {
+        let fills = |(layout, &tensor): (&Layout, &ir_core::TensorId)| {
+            Layout::ordered(graph[tensor].shape(), &layout.axis_order()).as_ref() == Some(layout)
+        };
+        let sides = [(&self.inputs, graph[op].inputs()), (&self.outputs, graph[op].outputs())];
+        sides.iter().all(|(layouts, tensors)| {
+            layouts.len() == tensors.len() && layouts.iter().zip(*tensors).all(fills)
+        })
+    }
+
     /// These layouts, with nothing overwritten.
     pub fn new(inputs: Vec<Layout>, outputs: Vec<Layout>) -> Self {
         Self { inputs, outputs, overwritten: None }
@@ -32,6 +43,8 @@ impl Layouts {
 }
 
 /// A back end, as the passes see it. It is asked only about ops that compute or copy, never about views.
+///
+/// It must be able to run a [`View::Copy`](ops::View::Copy) between any two layouts: that is how it gets those that it needs.
 pub trait Target {
     /// The layouts that an op runs best with, given those that its inputs have so far.
     ///

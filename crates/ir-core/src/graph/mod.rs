@@ -92,6 +92,22 @@ impl<O> Graph<O> {
         slots.filter_map(|(index, slot)| Some((TensorId::new(self.id, index), slot.as_ref()?)))
     }
 
+    /// The ops that were added since [`op_bound`](Self::op_bound) was `bound`, in id order.
+    pub fn ops_since(&self, bound: usize) -> Vec<OpId> {
+        (bound..self.nodes.len())
+            .filter(|&index| self.nodes[index].is_some())
+            .map(|index| OpId::new(self.id, index))
+            .collect()
+    }
+
+    /// The tensors that were added since [`tensor_bound`](Self::tensor_bound) was `bound`, in id order.
+    pub fn tensors_since(&self, bound: usize) -> Vec<TensorId> {
+        (bound..self.tensors.len())
+            .filter(|&index| self.tensors[index].is_some())
+            .map(|index| TensorId::new(self.id, index))
+            .collect()
+    }
+
     /// The length of a side table indexed by [`OpId::index`].
     pub fn op_bound(&self) -> usize {
         self.nodes.len()

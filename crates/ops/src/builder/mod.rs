@@ -93,19 +93,6 @@ impl<'g> Builder<'g> {
         self.insert_typed(op, inputs, types)
     }
 
-    /// Adds an op as the producer of pending tensors, which must have the types that it gives.
-    pub fn insert_into(
-        &mut self,
-        op: impl Into<Op>,
-        inputs: &[TensorId],
-        outputs: &[TensorId],
-    ) -> Result<OpId, Error> {
-        let op = op.into();
-        self.check_outputs(&op, inputs, outputs)?;
-        let id = self.graph.add_op_into(op, inputs, outputs)?;
-        self.annotate(id)
-    }
-
     /// Gives an existing op another payload and other inputs, from which it must infer the same outputs.
     pub fn rewrite(&mut self, id: OpId, op: impl Into<Op>, inputs: &[TensorId]) -> Result<(), Error> {
         let op = op.into();

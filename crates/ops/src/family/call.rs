@@ -1,8 +1,9 @@
 //! Calling a subgraph.
 
-use aliases::{Alias, Aliases};
+use aliases::{Alias, Aliases, Origin};
 use ir_core::{GraphId, TensorType};
 use regions::Region;
+use rustc_hash::FxHashSet;
 
 use crate::error::require;
 use crate::{Error, Evaluator, Graph, InPlace, Operator, Signature};
@@ -17,6 +18,8 @@ pub struct Call {
     outputs: Vec<TensorType>,
     aliases: Vec<Alias>,
     modified: Vec<Region>,
+    /// Whether what the callee allocates for its outputs is like any op's result: writable, and each one's own.
+    has_plain_results: bool,
 }
 
 impl Call {
@@ -39,7 +42,21 @@ impl Call {
                 }
             }
         }
+        let (mut allocations, mut has_plain_results) = (FxHashSet::default(), true);
+        for result in callee.outputs() {
+            let origins = analysis.origins(result.tensor)?;
+            for allocation in origins
+                .iter()
+                .map(Origin::allocation)
+                .filter(|allocation| !callee.inputs().contains(allocation))
+            {
+                has_plain_results &= allocations.insert(allocation)
+                    && callee[allocation].producer().is_some()
+                    && !analysis.repeats(result.tensor)?;
+            }
+        }
         Ok(Self {
+            has_plain_results,
             aliases,
             modified,
             callee: callee.id(),
@@ -88,7 +105,7 @@ impl Operator for Call {
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {
-        vec![InPlace::ByReference]
+        self.has_plain_results.then_some(InPlace::ByReference).into_iter().collect()
     }
 
     fn evaluator(&self, _signature: &Signature<'_>) -> Result<Evaluator, Error> {

@@ -40,11 +40,11 @@ fn only_short_lists_are_offered_for_binding() {
 fn a_refused_op_leaves_no_trace() {
     let mut graph = Graph::new("test");
     let x = graph.add_input("x", f32s([2, 3])).unwrap();
-    let pending = graph.add_pending("y", f32s([3])).unwrap();
+    let negation = Builder::new(&mut graph).insert(Function::Neg, &[x]).unwrap();
     let before = graph.to_string();
     assert!(Builder::new(&mut graph).insert(MatMul, &[x, x]).is_err());
-    assert!(Builder::new(&mut graph).insert_into(Function::Neg, &[x], &[pending]).is_err());
-    assert_eq!((graph.to_string(), graph[x].consumers().len()), (before, 0));
+    assert!(Builder::new(&mut graph).rewrite(negation, View::Reshape([6].into()), &[x]).is_err());
+    assert_eq!((graph.to_string(), graph[x].consumers().len()), (before, 1));
 }
 
 #[test]

@@ -117,7 +117,10 @@ fn transpose_maps_a_box_and_the_batch_axis() {
     );
     assert_eq!((map.forward(&from).unwrap(), map.backward(&to).unwrap()), (to, from));
     assert!(map.forward(&Region::empty([2, 3, 4])).unwrap().is_empty());
-    assert_eq!(op.region_map(&signature, 1, 0), None);
+    assert_eq!(
+        Op::from(op.clone()).checked_region_map(&signature, 1, 0).unwrap_err().to_string(),
+        "Transpose has no input 1"
+    );
     assert_eq!([0, 2, 3].map(|axis| op.batch_axis(&signature, 0, axis)), [Some(1), Some(0), None]);
     assert_eq!(op.inverse(&ty.shape), Some(View::Transpose(Permutation::new([1, 2, 0]).unwrap())));
 

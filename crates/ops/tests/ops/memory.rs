@@ -1,6 +1,9 @@
 use aliases::Aliases;
 use ir_core::{DType, Permutation, Placement, Port, TensorId, TensorType};
-use ops::{Builder, Call, Dynamic, DynamicKind, Function, Graph, InPlace, Ir, Op, OutlineKey, View};
+use ops::{
+    Builder, Call, Custom, Dynamic, DynamicKind, Function, Graph, InPlace, Ir, Op, Operator, OutlineKey,
+    Signature, View,
+};
 
 use crate::{counting, f32s, floats};
 
@@ -104,4 +107,51 @@ fn a_call_sums_up_its_callee_and_goes_stale_with_it() {
     ops::verify(&ir).unwrap();
     *ir.graph_mut(call.callee()).unwrap().op_mut(negation).unwrap() = Function::Neg.into();
     assert!(ops::verify(&ir).unwrap_err().to_string().contains("has changed since"));
+}
+
+#[test]
+fn a_call_whose_results_overlap_is_not_by_reference() {
+    let mut ir = Ir::new("test");
+    let callee = ir.add_graph("twice");
+    let parameter = callee.add_input("p", f32s([4])).unwrap();
+    let (_, negated) = insert(callee, Function::Neg, None, &[parameter]);
+    ["a", "b"].into_iter().for_each(|name| callee.add_output(name, negated).unwrap());
+    let call = Op::from(Call::new(callee).unwrap());
+    assert_eq!(call.in_place_modes(&Signature::infer(&*call, [&f32s([4])]).unwrap()), []);
+}
+
+/// Widens its input, and claims modes that it cannot have.
+struct Boaster<const KIND: u8>;
+
+impl<const KIND: u8> std::fmt::Debug for Boaster<KIND> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl<const KIND: u8> Operator for Boaster<KIND> {
+    fn name(&self) -> &str {
+        "Boaster"
+    }
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, ops::Error> {
+        Function::Cast(DType::F64).infer(inputs)
+    }
+
+    fn evaluator(&self, signature: &Signature<'_>) -> Result<ops::Evaluator, ops::Error> {
+        Function::Cast(DType::F64).evaluator(signature)
+    }
+
+    fn in_place_modes(&self, _: &Signature<'_>) -> Vec<InPlace> {
+        vec![InPlace::Overwrite(0), InPlace::Overwrite(5), InPlace::View, InPlace::ByReference]
+    }
+}
+
+#[test]
+fn a_custom_op_is_told_apart_by_its_type_and_its_modes_are_checked() {
+    let (first, second) = (Custom::new(Boaster::<1>), Custom::new(Boaster::<2>));
+    assert!(first == Custom::new(Boaster::<1>) && first != second);
+    assert!(first.get::<Boaster<1>>().is_some() && second.get::<Boaster<1>>().is_none());
+    let op = Op::from(first);
+    assert_eq!(op.in_place_modes(&Signature::infer(&*op, [&f32s([4])]).unwrap()), []);
 }

@@ -11,12 +11,12 @@ use crate::{Error, TopoCons};
 
 /// What a back end knows about memory that the graph does not say. The default says nothing more.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Storage {
+pub struct Sizes {
     scratch: BTreeMap<OpId, u64>,
     shared: Vec<(Vec<TensorId>, u64)>,
 }
 
-impl Storage {
+impl Sizes {
     /// `op` needs so many bytes of its own while it runs.
     pub fn set_scratch(&mut self, op: OpId, bytes: u64) {
         self.scratch.insert(op, bytes);
@@ -41,7 +41,7 @@ impl Storage {
 pub fn schedule<O>(
     aliases: &Aliases<O>,
     cons: &TopoCons,
-    storage: &Storage,
+    sizes: &Sizes,
     options: &Options,
 ) -> Result<Schedule<OpId>, Error> {
     let graph = aliases.graph();
@@ -64,10 +64,10 @@ pub fn schedule<O>(
             problem.set_priority(number, graph[op].priority())?;
         }
     }
-    for Buffer { bytes, ops, lifetime } in buffers(aliases, storage)? {
+    for Buffer { bytes, ops, lifetime } in buffers(aliases, sizes)? {
         problem.add_buffer(bytes, ops.iter().map(|op| numbers[op.index()]), lifetime)?;
     }
-    for (&op, &bytes) in &storage.scratch {
+    for (&op, &bytes) in &sizes.scratch {
         graph.node(op)?;
         problem.add_buffer(bytes, [numbers[op.index()]], Lifetime::TEMPORARY)?;
     }
@@ -90,7 +90,7 @@ struct Buffer {
 }
 
 /// A buffer for each tensor. Those of views, weights, and all but one of each shared set, have no bytes.
-fn buffers<O>(aliases: &Aliases<O>, storage: &Storage) -> Result<Vec<Buffer>, Error> {
+fn buffers<O>(aliases: &Aliases<O>, sizes: &Sizes) -> Result<Vec<Buffer>, Error> {
     let graph = aliases.graph();
     let counted_under = |tensor| -> Result<Vec<usize>, Error> {
         let counts = |id: &TensorId| matches!(graph[*id].source(), Source::Input | Source::Op(_));
@@ -99,7 +99,7 @@ fn buffers<O>(aliases: &Aliases<O>, storage: &Storage) -> Result<Vec<Buffer>, Er
     };
 
     let (mut sets, mut given_sizes) = (UnionFind::new(graph.tensor_bound()), Vec::new());
-    for (tensors, bytes) in &storage.shared {
+    for (tensors, bytes) in &sizes.shared {
         let members =
             tensors.iter().map(|&tensor| counted_under(tensor)).collect::<Result<Vec<_>, _>>()?.concat();
         members.windows(2).for_each(|pair| _ = sets.union(pair[0], pair[1]));

@@ -16,7 +16,7 @@ mod starts;
 mod ties;
 mod timeline;
 
-pub use graph::{Storage, schedule};
+pub use graph::{Sizes, schedule};
 pub use problem::{Lifetime, Problem};
 
 /// How hard the scheduler tries. It stops sooner when it has proved its order best.

@@ -119,7 +119,7 @@ impl TransformBuilder<'_> {
         self.op(View::Reshape(shape.into()), &[x], to)
     }
 
-    /// The sum over some axes, which stay with length one if `keep_axes`.
+    /// The sum over some axes, which stay with length one if `keep_axes`. No axes means no sum.
     pub fn reduce_sum(
         &mut self,
         x: TensorId,

@@ -15,7 +15,7 @@ use names::Names;
 pub enum Destination {
     /// A new tensor of this name, which no other tensor of the IR may have.
     New(String),
-    /// A tensor that has no source yet, such as one whose producer was [detached](Graph::detach_op).
+    /// A tensor that has no source yet, such as one whose producer was [detached](TransformBuilder::detach).
     Existing(TensorId),
 }
 
@@ -40,7 +40,8 @@ impl From<TensorId> for Destination {
 /// Adds ops to the graphs of an IR, inferring their shapes. A call that fails changes nothing.
 ///
 /// Every method takes a [`Destination`]: a name for a new tensor, or an existing tensor to become the
-/// producer of. Nothing is folded away, so what is asked for is there.
+/// producer of. The op that is asked for is added as it is; only what stands for several ops, such as a
+/// [`named_op`](Self::named_op) or a product of vectors, is folded on constants.
 ///
 /// ```
 /// use ir_core::{DType, Placement, TensorType};
@@ -68,7 +69,7 @@ pub struct TransformBuilder<'ir> {
 }
 
 impl<'ir> TransformBuilder<'ir> {
-    /// Builds in the main graph, with no placement.
+    /// Builds in the main graph, with no placement. It reads every name, so use one builder for a whole pass.
     pub fn new(ir: &'ir mut Ir) -> Self {
         Self { names: Names::of(ir), ir, graph: GraphId::MAIN, placement: Placement::default() }
     }
@@ -118,6 +119,21 @@ impl<'ir> TransformBuilder<'ir> {
     /// Adds a constant.
     pub fn constant(&mut self, name: &str, value: Data) -> Result<TensorId, Error> {
         self.add_tensor(name, |graph| Ok(graph.add_constant(name, value)))
+    }
+
+    /// Adds a tensor that training changes.
+    pub fn parameter(&mut self, name: &str, initial: Data) -> Result<TensorId, Error> {
+        self.add_tensor(name, |graph| Ok(graph.add_parameter(name, initial)))
+    }
+
+    /// Removes an op of any graph. Its outputs stay, with their readers, for later calls to produce.
+    pub fn detach(&mut self, op: OpId) -> Result<Op, Error> {
+        Ok(self.ir.graph_mut(op.graph())?.detach_op(op)?)
+    }
+
+    /// Sets the [priority](ir_core::Node::priority) of an op of any graph.
+    pub fn set_priority(&mut self, op: OpId, priority: f32) -> Result<(), Error> {
+        Ok(self.ir.graph_mut(op.graph())?.set_priority(op, priority)?)
     }
 
     /// Adds a tensor for a later call to produce. Ops may read it meanwhile.
@@ -223,19 +239,14 @@ impl<'ir> TransformBuilder<'ir> {
         let results = results.inspect_err(|_| draft.take_back())?;
 
         let graph = draft.graph;
-        let new: Vec<_> = graph
-            .tensors()
-            .rev()
-            .map(|(id, _)| id)
-            .take_while(|id| id.index() >= draft.first_tensor)
-            .collect();
+        let new = graph.tensors_since(draft.first_tensor);
         for (destination, &result) in to.iter().zip(&results) {
             if let Destination::New(name) = destination {
                 graph.rename_tensor(result, name)?;
                 self.names.give(name, result);
             }
         }
-        for tensor in new.into_iter().rev().filter(|tensor| !results.contains(tensor)) {
+        for tensor in new.into_iter().filter(|tensor| !results.contains(tensor)) {
             let name = self.names.reserve(graph[tensor].name());
             graph.rename_tensor(tensor, &name)?;
             self.names.give(&name, tensor);
@@ -279,25 +290,21 @@ impl Draft<'_> {
                 let copy = self.builder().insert(View::Copy, &[result])?;
                 results[index] = self.graph[copy].outputs()[0];
             }
-            if let Destination::Existing(existing) = to[index] {
-                self.graph.redirect_output(results[index], existing)?;
-                results[index] = existing;
+        }
+        for (result, destination) in results.iter_mut().zip(to) {
+            if let Destination::Existing(existing) = *destination {
+                self.graph.redirect_output(*result, existing)?;
+                *result = existing;
             }
         }
         Ok(results)
     }
 
     fn take_back(&mut self) {
-        let ops: Vec<_> =
-            self.graph.nodes().rev().map(|(id, _)| id).take_while(|id| id.index() >= self.first_op).collect();
-        ops.into_iter().for_each(|op| drop(self.graph.detach_op(op)));
-        let tensors: Vec<_> = self
-            .graph
-            .tensors()
-            .rev()
-            .map(|(id, _)| id)
-            .take_while(|id| id.index() >= self.first_tensor)
-            .collect();
-        tensors.into_iter().for_each(|tensor| drop(self.graph.remove_tensor(tensor)));
+        self.graph.ops_since(self.first_op).into_iter().for_each(|op| drop(self.graph.detach_op(op)));
+        self.graph
+            .tensors_since(self.first_tensor)
+            .into_iter()
+            .for_each(|tensor| drop(self.graph.remove_tensor(tensor)));
     }
 }

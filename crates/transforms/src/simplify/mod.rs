@@ -127,7 +127,7 @@ fn sweep(graph: &mut Graph, rules: &[(&'static str, Rule)], rewrites: &mut Rewri
             remove_dead(graph, op);
             rewrites.note(name, 1);
             // What the rule built gets its turn at once, so that a rewrite can travel far in one sweep.
-            pending.extend(graph.nodes().rev().map(|(id, _)| id).take_while(|id| id.index() >= first_new_op));
+            pending.extend(graph.ops_since(first_new_op).into_iter().rev());
             break;
         }
     }

@@ -98,7 +98,7 @@ impl Homes {
             if graph[moved].is_output() && old.is_dense() && !new.layout.is_dense() {
                 return None;
             }
-            if old.strides() == new.layout.strides() {
+            if *old == new.layout {
                 continue;
             }
             for op in graph[moved].producer().into_iter().chain(graph[moved].consumers().map(|port| port.op))

@@ -43,7 +43,8 @@ pub struct Home {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StorageOptions {
-    /// Orders that the ops must keep.
+    /// Orders that the ops must keep. Make them after the passes that replace ops: one on an op that has left
+    /// the graph is an error.
     pub constraints: TopoCons,
     /// Outputs that end up in an input's memory.
     pub states: Vec<State>,
@@ -63,7 +64,8 @@ pub struct Storage {
     homes: Homes,
     reasons: Reasons,
     schedule: Schedule<OpId>,
-    counts: [usize; 4],
+    constraints: TopoCons,
+    counts: [usize; 3],
 }
 
 impl Storage {
@@ -78,6 +80,12 @@ impl Storage {
     /// An overwrite that the graph already asks for is tried first, and dropped if it is not safe.
     pub fn plan(graph: &mut Graph, target: &dyn Target, options: &StorageOptions) -> Result<Self, Error> {
         graph.verify()?;
+        // An op that an earlier pass replaced would otherwise lose its constraints without a word.
+        for constraint in
+            options.constraints.iter().filter(|constraint| constraint.before.graph() == graph.id())
+        {
+            graph.node(constraint.before).and(graph.node(constraint.after))?;
+        }
         State::check(graph, &options.states)?;
         let mut apart = FxHashSet::default();
         let (mut best, mut planned) = Self::attempt(graph.clone(), target, options, &apart)?;
@@ -126,11 +134,10 @@ impl Storage {
             count(|op| op.in_place() == Some(InPlace::View)),
             count(|op| matches!(op.in_place(), Some(InPlace::Overwrite(_)))),
             count(|op| *op.kind() == OpKind::View(View::Copy)),
-            constraints.iter().count(),
         ];
-        let sizes = sizes(&graph, target, &homes);
+        let sizes = sizes(&graph, target, &homes)?;
         let schedule = topocons::schedule(&Aliases::new(&graph)?, &constraints, &sizes, &options.scheduler)?;
-        Ok((Self { homes, reasons, schedule, counts }, graph))
+        Ok((Self { homes, reasons, schedule, constraints, counts }, graph))
     }
 
     /// Where a tensor lies. `None` for a weight.
@@ -149,6 +156,11 @@ impl Storage {
         &self.schedule.order
     }
 
+    /// The constraints that were given, and those that make the overwrites safe. Any order must keep them.
+    pub fn constraints(&self) -> &TopoCons {
+        &self.constraints
+    }
+
     /// The most bytes that are needed at once in that order, scratch included.
     pub fn peak_bytes(&self) -> u64 {
         self.schedule.peak_bytes
@@ -161,8 +173,8 @@ impl Storage {
 }
 
 /// The buffers and the scratch, as the scheduler counts them.
-fn sizes(graph: &Graph, target: &dyn Target, homes: &Homes) -> topocons::Storage {
-    let mut sizes = topocons::Storage::default();
+fn sizes(graph: &Graph, target: &dyn Target, homes: &Homes) -> Result<topocons::Sizes, Error> {
+    let mut sizes = topocons::Sizes::default();
     let mut tenants: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (tensor, home) in graph.tensors().filter_map(|(tensor, _)| Some((tensor, homes.get(tensor)?))) {
         tenants.entry(home.buffer).or_default().push(tensor);
@@ -172,14 +184,18 @@ fn sizes(graph: &Graph, target: &dyn Target, homes: &Homes) -> topocons::Storage
     }
     for (op, _) in graph.nodes().filter(|(_, node)| node.op().in_place() != Some(InPlace::View)) {
         let layouts = homes::layouts(graph, op, |tensor| homes.get(tensor));
-        sizes.set_scratch(op, target.scratch_bytes(graph, op, &layouts).unwrap_or(0) as u64);
+        let scratch = target.scratch_bytes(graph, op, &layouts);
+        sizes.set_scratch(
+            op,
+            scratch.ok_or_else(|| Error::Unrunnable(ops::describe(graph, &graph[op])))? as u64,
+        );
     }
-    sizes
+    Ok(sizes)
 }
 
 impl fmt::Display for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [views, overwrites, copies, constraints] = self.counts;
+        let ([views, overwrites, copies], constraints) = (self.counts, self.constraints.iter().count());
         write!(f, "{views} views, {overwrites} overwrites, {copies} copies, {constraints} constraints, ")?;
         write!(f, "a peak of {} bytes", self.peak_bytes())
     }

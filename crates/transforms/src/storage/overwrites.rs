@@ -51,7 +51,9 @@ pub(super) fn choose(
 ) -> Result<(), Error> {
     let requested = wishes.requests.iter().map(|&(op, input)| (op, Some(input)));
     let turns: Vec<_> = requested.chain(graph.topological_order().into_iter().map(|op| (op, None))).collect();
-    let mut chooser = Chooser { editor: AliasesMut::new(graph)?, target, wishes, homes, constraints };
+    let is_fenced = [0, 1].map(|kind| graph.nodes().any(|(op, _)| when(graph, op)[kind].is_some()));
+    let mut chooser =
+        Chooser { is_fenced, editor: AliasesMut::new(graph)?, target, wishes, homes, constraints };
     for (op, only) in turns {
         for input in
             chooser.candidates(op)?.into_iter().filter(|&input| only.is_none_or(|only| only == input))
@@ -70,6 +72,12 @@ struct Chooser<'a> {
     wishes: &'a Wishes,
     homes: &'a mut Homes,
     constraints: &'a mut TopoCons,
+    /// Whether any op has an execution phase, and whether any has a pipeline stage.
+    is_fenced: [bool; 2],
+}
+
+fn when(graph: &Graph, op: OpId) -> [Option<u32>; 2] {
+    [graph[op].placement().execution_phase, graph[op].placement().pipeline_stage]
 }
 
 impl Chooser<'_> {
@@ -151,9 +159,15 @@ impl Chooser<'_> {
                 Err(topocons::Error::OutputOverwritten(_)) => return Ok(Some(Refusal::Returned)),
                 other => other?,
             };
-        // Phases and stages order ops too, and the constraints do not know of them.
-        let when = |op: OpId| (graph[op].placement().execution_phase, graph[op].placement().pipeline_stage);
-        if let Some(elsewhen) = needed.iter().find(|constraint| when(constraint.before) != when(op)) {
+        // Phases and stages order ops too, and the constraints do not know of them. Two ops that are in the
+        // same one of each can be ordered either way.
+        let is_together = |other: OpId| {
+            let both = [op, other].map(|op| when(graph, op));
+            (0..2).all(|kind| {
+                !self.is_fenced[kind] || (both[0][kind].is_some() && both[0][kind] == both[1][kind])
+            })
+        };
+        if let Some(elsewhen) = needed.iter().find(|constraint| !is_together(constraint.before)) {
             return Ok(Some(Refusal::ReadLaterBy(elsewhen.before)));
         }
         match self.constraints.insert_all(graph, needed.iter().copied()) {

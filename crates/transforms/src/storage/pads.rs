@@ -33,9 +33,7 @@ pub(super) fn expand(graph: &mut Graph, constraints: &mut TopoCons) -> Result<()
         }
         graph.replace_uses(old, padded)?;
         graph.remove_op(op)?;
-        let new: Vec<_> =
-            graph.nodes().rev().map(|(id, _)| id).take_while(|id| id.index() >= first_new).collect();
-        constraints.transfer(graph, op, &new)?;
+        constraints.transfer(graph, op, &graph.ops_since(first_new))?;
     }
     Ok(())
 }

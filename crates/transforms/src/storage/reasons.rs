@@ -79,7 +79,7 @@ impl Reasons {
             None if matches!(node.op().kind(), OpKind::Function(_)) => {
                 "its op has no input of its type to overwrite".into()
             }
-            None => "its op needs its inputs whole until it is done, and adds onto none of its type".into(),
+            None => "its op cannot work in place".into(),
         })
     }
 }

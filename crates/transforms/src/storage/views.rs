@@ -146,6 +146,9 @@ impl Sweep<'_> {
     fn computation(&mut self, op: OpId) -> Result<(), Error> {
         let present = |sweep: &Self| homes::layouts(sweep.graph, op, |tensor| sweep.homes.get(tensor));
         let preferred = self.target.preferred_layouts(self.graph, op, &present(self).inputs)?;
+        if !preferred.fill_operands_of(self.graph, op) {
+            return Err(self.unrunnable(op));
+        }
         let runs_with = |sweep: &Self, inputs| {
             sweep
                 .target

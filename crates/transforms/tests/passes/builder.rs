@@ -45,11 +45,9 @@ fn every_method_builds_a_model_from_nothing() -> Result<(), transforms::Error> {
 fn an_op_can_become_the_producer_of_a_tensor_that_is_already_read() {
     let before = parse("x = input 3; a = Mul x 2; y = Exp a");
     let mut ir = before.clone();
-    let a = TransformBuilder::new(&mut ir).tensor("a").unwrap();
-    let doubling = ir.main()[a].producer().unwrap();
-    ir.main_mut().detach_op(doubling).unwrap();
     let mut builder = TransformBuilder::new(&mut ir);
-    let x = builder.tensor("x").unwrap();
+    let [x, a] = ["x", "a"].map(|name| builder.tensor(name).unwrap());
+    builder.detach(builder.producer(a).unwrap()).unwrap();
     assert_eq!(builder.producer(a), None);
     assert_eq!(builder.sum(&[x, x], a).unwrap(), a);
     assert_same_values(&before, &ir);
@@ -110,6 +108,7 @@ fn a_call_that_fails_changes_nothing() {
         builder.add(x, x, reader).map(drop),
         builder.add(x, x, "odd").map(drop),
         builder.split(x, 0, &[1, 1]).map(drop),
+        builder.slice(x, [(0, std::ops::Range { start: 3, end: 1 })], "s").map(drop),
         builder.named_op(&registry, leaky.with("beta", Attribute::Float(1.0)), ["s"]).map(drop),
         builder.multi_output_op(Function::Neg, &[x], [Destination::from(later), "s".into()]).map(drop),
     ];
@@ -158,4 +157,42 @@ fn nested_calls_are_inlined_and_recursion_is_refused() -> Result<(), transforms:
     b.call(twice, &[p], ["endless"])?;
     assert!(inline_calls(&ir).unwrap_err().to_string().contains("calls itself"));
     Ok(())
+}
+
+#[test]
+fn inlining_keeps_a_parameter_tied_and_merges_placement() -> Result<(), transforms::Error> {
+    let mut ir = parse("x = input 1");
+    let mut b = TransformBuilder::new(&mut ir);
+    let layer = b.add_graph("layer");
+    b.enter(layer)?;
+    b.set_placement(Placement::default().with_virtual_graph(1));
+    let (p, w) = (b.input("p", floats([1]))?, b.parameter("w", Data::vector(vec![2f32]))?);
+    let sum = b.add(p, w, "sum")?;
+    b.output(sum)?;
+    b.enter(GraphId::MAIN)?;
+    b.set_placement(Placement::default().with_execution_phase(3));
+    let once = b.call(layer, &[b.tensor("x").unwrap()], ["once"])?;
+    let y = b.call(layer, &once, ["y"])?;
+    b.output(y[0])?;
+    let text = inline_calls(&ir)?.to_string();
+    assert_eq!(
+        (text.matches("parameter").count(), text.matches("@ device 1, phase 3").count()),
+        (1, 2),
+        "{text}"
+    );
+    Ok(())
+}
+
+#[test]
+fn one_result_can_go_to_two_destinations() {
+    let mut ir = parse("x = input 2");
+    let mut builder = TransformBuilder::new(&mut ir);
+    let (mut registry, name) = (Registry::default(), OpName::new("test", "Twice", 1));
+    registry
+        .register(name.clone(), |builder, node| Ok(vec![builder.apply(Function::Neg, &node.inputs()?)?; 2]));
+    let (x, first) = (builder.tensor("x").unwrap(), builder.declare("first", floats([2])).unwrap());
+    builder
+        .named_op(&registry, Request::new(name, [x]), [Destination::from(first), "second".into()])
+        .unwrap();
+    assert!(ir.to_string().contains("%second: f32[2] = Copy(%first)"), "{ir}");
 }

@@ -55,7 +55,9 @@ fn parse(text: &str) -> Ir {
                 let result = registry
                     .build(&mut Builder::new(graph), &request)
                     .unwrap_or_else(|error| panic!("{statement}: {error}"))[0];
-                graph.rename_tensor(result, words[0]).unwrap();
+                if op != "Identity" {
+                    graph.rename_tensor(result, words[0]).unwrap();
+                }
                 result
             }
         };
@@ -82,7 +84,7 @@ fn assert_same_values(before: &Ir, after: &Ir) {
             Scalar::elements(old).map(Scalar::to_f64).zip(Scalar::elements(new).map(Scalar::to_f64))
         {
             assert!(
-                (old - new).abs() <= 1e-4 * (1.0 + old.abs()) || (old.is_nan() && new.is_nan()),
+                old == new || (old - new).abs() <= 1e-4 * (1.0 + old.abs()) || (old.is_nan() && new.is_nan()),
                 "{old} became {new} in\n{after}"
             );
         }

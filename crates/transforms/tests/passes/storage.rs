@@ -1,4 +1,4 @@
-use ir_core::OpId;
+use ir_core::{Layout, OpId, Placement};
 use ops::{Graph, Ir, OpKind};
 use transforms::{Layouts, State, Storage, StorageOptions, Target, TransformBuilder};
 
@@ -156,4 +156,57 @@ fn each_new_buffer_has_its_reason() {
         Some("it cannot overwrite \"x\": the Add that makes \"b\" still needs it")
     );
     assert_eq!(reasons.iter().map(Option::is_some).collect::<Vec<_>>(), [false, true, false, true]);
+}
+
+/// Needs results to start at a multiple of four elements, and may ask for nonsense.
+struct Picky {
+    preferred: Option<Layouts>,
+}
+
+impl Target for Picky {
+    fn preferred_layouts(&self, graph: &Graph, op: OpId, _: &[Layout]) -> Result<Layouts, ir_core::Error> {
+        self.preferred.clone().map_or_else(|| Layouts::dense(graph, op), Ok)
+    }
+
+    fn scratch_bytes(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Option<usize> {
+        (graph[op].op().name() == "Copy" || layouts.outputs[0].offset().is_multiple_of(4)).then_some(0)
+    }
+}
+
+#[test]
+fn the_target_is_asked_about_offsets_and_its_answers_are_checked() {
+    let plan = |preferred| {
+        let mut ir = parse("x = input 3; a = Relu x; b = Neg x; y = Concat a b axis=0");
+        Storage::plan(ir.main_mut(), &Picky { preferred }, &StorageOptions::default()).map(|_| ir.to_string())
+    };
+    assert!(plan(None).unwrap().contains("Copy(%b)"));
+    let [right, wrong] = [3, 99].map(|len| vec![Layout::dense([len])]);
+    for (inputs, outputs) in
+        [(right.clone(), vec![]), (right.clone(), wrong), ([&right[..], &right].concat(), right)]
+    {
+        assert!(matches!(plan(Some(Layouts::new(inputs, outputs))), Err(transforms::Error::Unrunnable(_))));
+    }
+}
+
+#[test]
+fn an_overwrite_never_contradicts_the_phases() {
+    let mut ir = parse("x = input 4; z = input 4; w = Relu x; y1 = Neg w; late = Neg z; y2 = Add late x");
+    let ops = ir.main().topological_order();
+    for (op, phase) in [(ops[1], 0), (ops[2], 1)] {
+        ir.main_mut().set_placement(op, Placement::default().with_execution_phase(phase)).unwrap();
+    }
+    assert!(planned(&ir).0.starts_with("Relu Neg!"));
+}
+
+#[test]
+fn a_constraint_on_an_op_that_a_pass_removed_is_refused() {
+    let (mut ir, mut options) =
+        (parse("x = input 4; same = Mul x 1; y1 = Exp same; y2 = Neg x"), StorageOptions::default());
+    let ops = ir.main().topological_order();
+    options.constraints.insert(ir.main(), ops[0], ops[2]).unwrap();
+    transforms::simplify(ir.main_mut()).unwrap();
+    assert_eq!(
+        Storage::plan(ir.main_mut(), &Toy, &options).unwrap_err().to_string(),
+        "op0 is not in this graph"
+    );
 }

@@ -4,14 +4,13 @@ use ir_core::{DType, OpId, TensorType};
 use ops::{Ir, OpKind};
 use transforms::{Error, TransformBuilder};
 
-fn halve(ir: &mut Ir, matmul: OpId) -> Result<(), Error> {
-    let node = ir.main()[matmul].clone();
+fn halve(builder: &mut TransformBuilder<'_>, matmul: OpId) -> Result<(), Error> {
+    let node = builder.ir().main()[matmul].clone();
     let (&[left, right], &[product]) = (node.inputs(), node.outputs()) else { return Ok(()) };
-    let depth = ir.main()[right].shape()[0];
+    let depth = builder.ir().main()[right].shape()[0];
 
     // The product stays, with all its readers, and waits for a new producer.
-    ir.main_mut().detach_op(matmul)?;
-    let mut builder = TransformBuilder::new(ir);
+    builder.detach(matmul)?;
     builder.set_placement(node.placement());
     let halves = [depth / 2, depth - depth / 2];
     let (lefts, rights) = (builder.split(left, 1, &halves)?, builder.split(right, 0, &halves)?);
@@ -30,9 +29,9 @@ fn main() -> Result<(), Error> {
     let y = builder.matmul(x, w, "y")?;
     builder.output(y)?;
 
-    for op in ir.main().topological_order() {
-        if let OpKind::MatMul(_) = ir.main()[op].op().kind() {
-            halve(&mut ir, op)?;
+    for op in builder.ir().main().topological_order() {
+        if let OpKind::MatMul(_) = builder.ir().main()[op].op().kind() {
+            halve(&mut builder, op)?;
         }
     }
     ops::verify(&ir)?;
