@@ -62,7 +62,7 @@ def main() -> None:
         args.dir / "model.onnx",
         input_names=["tokens", "positions", *(f"past.{slot}" for slot in slots)],
         output_names=["logits", *(f"present.{slot}" for slot in slots)],
-        dynamic_shapes=({0: "length"}, {0: "length"}, [None] * len(slots)),
+        dynamic_shapes=({0: "length"}, {0: "length"}, [{} for _ in slots]),
         verbose=False,
     )
 

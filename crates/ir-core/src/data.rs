@@ -61,7 +61,7 @@ impl Data {
         ty.check()?;
         let len = ty.byte_len();
         let mut values = bytemuck::allocation::try_zeroed_vec::<u64>(len.div_ceil(8))
-            .map_err(|()| Error::TooLarge(ty.clone()))?;
+            .map_err(|()| Error::OutOfMemory(ty.clone()))?;
         fill(&mut bytemuck::cast_slice_mut(&mut values)[..len]);
         Self::from_bytes(ty, Elements { values, len })
     }

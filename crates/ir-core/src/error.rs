@@ -48,6 +48,9 @@ pub enum Error {
     /// A size that overflows the address space.
     #[error("{0} is too large to address")]
     TooLarge(TensorType),
+    /// The system refused the memory for a value.
+    #[error("there is not enough memory for {ty}, which takes {bytes} bytes", ty = .0, bytes = .0.byte_len())]
+    OutOfMemory(TensorType),
     /// A value of this type was given this many bytes.
     #[error("{ty} takes {needed} bytes, but there are {1}", ty = .0, needed = .0.byte_len())]
     WrongLength(TensorType, usize),

@@ -24,7 +24,11 @@ pub(crate) fn needed_nodes(graph: &proto::Graph) -> Result<Vec<&proto::Node>, Er
     let mut producers = FxHashMap::default();
     for node in &graph.node {
         let index = needs.add_node(());
-        producers.extend(node.output.iter().filter(|name| !name.is_empty()).map(|name| (name, index)));
+        for name in node.output.iter().filter(|name| !name.is_empty()) {
+            if producers.insert(name, index).is_some() {
+                return Err(Error::Malformed(format!("tensor {name:?} is defined twice")));
+            }
+        }
     }
     let caller = needs.add_node(());
     let reads = graph

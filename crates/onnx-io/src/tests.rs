@@ -143,6 +143,7 @@ fn malformed_graphs_are_named() {
         refusal(&model(pair(), vec![], &["y = Add x ghost"])).contains("\"ghost\", which nothing defines")
     );
     assert!(refusal(&model(pair(), vec![weight("y", &[1.0])], &["y = Neg x"])).contains("defined twice"));
+    assert!(refusal(&model(pair(), vec![], &["y = Neg x", "y = Abs x"])).contains("defined twice"));
     let short = proto::Tensor { dims: vec![2], ..weight("w", &[1.0]) };
     assert_eq!(
         refusal(&model(pair(), vec![short], &["y = Add x w"])),

@@ -36,6 +36,11 @@ pub enum Error {
     /// An input decides a shape, so the value that it was compiled with is the only one that it can have.
     #[error("input {0:?} decides a shape, and was compiled in; compile again to change it")]
     InputBound(String),
+    /// An input decides a shape, so it cannot change from run to run.
+    #[error(
+        "input {0:?} decides a shape, so it cannot be a state; index with Gather or a scatter instead of Slice"
+    )]
+    StateBound(String),
     /// An instance cannot go over to a compiled model whose states have other names, types or order.
     #[error("the two compiled models do not have the same states")]
     OtherStates,

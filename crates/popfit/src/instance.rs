@@ -143,7 +143,7 @@ impl<'a> Instance<'a> {
         Ok(self.model.executable.write_input(input, bytes, &mut self.arena, &self.pool)?)
     }
 
-    /// An input where it lies in the arena, to fill with no copy. Unless it is kept or a state, it holds rubbish at first.
+    /// An input where it lies in the arena, to fill with no copy. Unless it is kept or a state, it holds rubbish at first. From now on it counts as set, so fill all of it.
     ///
     /// It is in row-major order, except that an input which makes up most of a concatenation has that one's strides.
     pub fn input_mut<T: Element>(&mut self, name: &str) -> Result<ArrayViewMutD<'_, T>, Error> {

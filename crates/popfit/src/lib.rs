@@ -34,5 +34,6 @@ pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
 pub use kernels::Level as SimdLevel;
 pub use model::Model;
 pub use onnx_io::{DeclaredInput, Dim};
+pub use ops::{Ir, Registry};
 pub use options::Options;
 pub use transforms::PassRecord;

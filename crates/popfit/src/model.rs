@@ -99,7 +99,7 @@ impl Model {
         inputs: &[(String, Data)],
     ) -> Result<Vec<(String, Data)>, Error> {
         let (ir, bound) = self.import(options)?;
-        State::check(ir.main(), &states(ir.main(), options)?)?;
+        State::check(ir.main(), &states(ir.main(), &bound, options)?)?;
         for (name, value) in inputs {
             find("input", name, self.inputs.iter().map(|input| &*input.name))?;
             if bound.iter().any(|(own, compiled_in)| own == name && compiled_in != value) {
@@ -138,7 +138,7 @@ impl Model {
             Ok::<_, Error>(((graph, bound), summary))
         })?;
         let output_count = graph.outputs().len();
-        backend.storage.states = states(&graph, options)?;
+        backend.storage.states = states(&graph, &bound, options)?;
         for name in options.kept.iter().filter(|&name| options.states.iter().all(|(_, input)| input != name))
         {
             find("input", name, self.inputs.iter().map(|input| &*input.name))?;
@@ -149,8 +149,11 @@ impl Model {
     }
 }
 
-fn states(graph: &Graph, options: &Options) -> Result<Vec<State>, Error> {
+fn states(graph: &Graph, bound: &[(String, Data)], options: &Options) -> Result<Vec<State>, Error> {
     let state = |(output, input): &(String, String)| {
+        if bound.iter().any(|(name, _)| name == input) {
+            return Err(Error::StateBound(input.clone()));
+        }
         find("output", output, graph.outputs().iter().map(|output| &*output.name))?;
         let input = find("input", input, graph.inputs().iter().map(|&input| graph[input].name()))?;
         Ok(State::new(output, graph.inputs()[input]))
@@ -160,11 +163,7 @@ fn states(graph: &Graph, options: &Options) -> Result<Vec<State>, Error> {
 
 /// Returns an input, which is all that it takes for every pass to leave it intact.
 fn keep(graph: &mut Graph, name: &str) -> Result<(), Error> {
-    let input = graph
-        .inputs()
-        .iter()
-        .copied()
-        .find(|&input| graph[input].name() == name && !graph[input].is_output());
+    let input = graph.inputs().iter().copied().find(|&input| graph[input].name() == name);
     let Some(input) = input else { return Ok(()) };
     let mut label = name.to_owned();
     while graph.outputs().iter().any(|output| output.name == label) {

@@ -78,3 +78,24 @@ fn a_state_that_cannot_be_is_named() {
     assert!(refusal("present", "cache").starts_with("the model has no input \"cache\""));
     assert!(refusal("total", "past").ends_with("the output is f32[1,1], and the input f32[1,1000]"));
 }
+
+#[test]
+fn a_kept_input_lasts_though_it_also_becomes_a_state() {
+    let mut ir = Ir::new("delay");
+    let graph = ir.main_mut();
+    let [x, previous] =
+        ["x", "previous"].map(|name| graph.add_input(name, TensorType::new(DType::F32, [1])).unwrap());
+    let change = Builder::new(graph).apply(Function::Sub, &[x, previous]).unwrap();
+    graph.add_output("change", change).unwrap();
+    graph.add_output("latest", x).unwrap();
+    let mut instance = Model::from_ir(ir)
+        .compile(&Options::default().keep("x").state("latest", "previous"))
+        .unwrap()
+        .instance()
+        .unwrap();
+    instance.set_input("x", &[3f32]).unwrap();
+    for expected in [3.0, 0.0] {
+        instance.run().unwrap();
+        assert_eq!(instance.output::<f32>("change").unwrap(), [expected]);
+    }
+}

@@ -92,7 +92,7 @@ pub(crate) fn tuned(host: &Host, parts: &Parts<'_>, layouts: &Layouts) -> Option
                 _ => None,
             },
         }?;
-        Some(operands.finish(kernel))
+        operands.finish(kernel)
     })
 }
 

@@ -85,13 +85,13 @@ impl<'a, 'g> Operands<'a, 'g> {
         self.scale = Some(factors);
     }
 
-    pub(super) fn finish(mut self, kernel: Kernel) -> Lowered {
-        if let (Some(format), Some(Argument { form, .. })) =
-            (kernel.weight_format(), self.arguments.get_mut(1))
-            && let Form::Weight { source, .. } = *form
-        {
-            *form = Form::Packed { source, format: Box::new(format.clone()), scale: self.scale };
+    /// A kernel that wants its weights packed takes them as input 1. Only packing applies a scale.
+    pub(super) fn finish(mut self, kernel: Kernel) -> Option<Lowered> {
+        if let Some(format) = kernel.weight_format() {
+            let form = &mut self.arguments.get_mut(1)?.form;
+            let Form::Weight { source, .. } = *form else { return None };
+            *form = Form::Packed { source, format: Box::new(format.clone()), scale: self.scale.take() };
         }
-        Lowered { action: Action::Kernel(kernel), arguments: self.arguments }
+        self.scale.is_none().then_some(Lowered { action: Action::Kernel(kernel), arguments: self.arguments })
     }
 }

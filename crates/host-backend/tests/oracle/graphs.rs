@@ -157,3 +157,16 @@ fn random_graphs_give_the_interpreter_s_values() {
         d.check(&outputs);
     }
 }
+
+#[test]
+fn a_part_that_no_one_reads_through_its_concatenation_is_not_overwritten_before_the_join() {
+    let mut d = Draft::new(fastrand::Rng::with_seed(0));
+    let (x, weights) = (d.typed_input(DType::F32, &[4, 4]), d.weight(&[4, 4]));
+    let first = d.op(Function::Relu, &[x]);
+    let soft = d.op(Softmax { axis: 1, log: false }, &[first]);
+    let second = d.op(MatMul, &[soft, weights]);
+    let both = d.op(Concat { axis: 0 }, &[first, second]);
+    let tail = d.op(View::Slice(vec![(4..8).into(), (0..4).into()]), &[both]);
+    let result = d.op(Function::Neg, &[tail]);
+    assert!(d.check(&[result]).contains(&"softmax"));
+}

@@ -44,6 +44,10 @@ functions! {
     Mul: 2 Number,
     /// `a / b`. Integers round towards zero, and refuse a divisor of zero.
     Div: 2 Number,
+    /// The remainder of `a / b` that has the sign of `a`.
+    Rem: 2 Number,
+    /// The remainder of `a / b` that has the sign of `b`.
+    Mod: 2 Number,
     /// `a` to the power `b`, which may be of another type.
     Pow: 2 Power,
     /// The smaller.
@@ -155,6 +159,11 @@ impl Function {
             Self::Sub => either(|a, b| Some(a.wrapping_sub(b)), |a, b| a - b)?,
             Self::Mul => either(|a, b| Some(a.wrapping_mul(b)), |a, b| a * b)?,
             Self::Div => either(i128::checked_div, |a, b| a / b)?,
+            Self::Rem => either(i128::checked_rem, |a, b| a % b)?,
+            Self::Mod => either(
+                |a, b| a.checked_rem(b)?.checked_add(b)?.checked_rem(b),
+                |a, b| if a % b != 0.0 && (a < 0.0) != (b < 0.0) { a % b + b } else { (a % b).copysign(b) },
+            )?,
             Self::Pow => either(integer_power, f64::powf)?,
             Self::Min => extreme(a, b, Less),
             Self::Max => extreme(a, b, Greater),

@@ -8,10 +8,14 @@ use regions::{Reads, RegionMap};
 
 use super::function::extreme;
 use super::window::{self, Window, overlaps, three};
+use crate::error::require;
 use crate::maps;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_number};
 use crate::{Error, Evaluator, Operator, Signature, array, array_mut};
+
+/// A window may lie mostly in the padding, but every tap takes time.
+const MAX_EXCESS_TAPS: usize = 1 << 20;
 
 /// What a pool makes of the elements under its window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,6 +111,11 @@ impl Operator for Pool {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
         let [input] = exactly(inputs)?;
         window::check_spatial(&self.windows, &input.shape)?;
+        let taps = self.windows.iter().map(|window| window.size).collect::<Shape>().element_count();
+        require!(
+            taps <= MAX_EXCESS_TAPS.saturating_add(input.shape.element_count()),
+            "a window of {taps} elements is far larger than {input}"
+        );
         // The largest of small integers is exact in the `f64` that it is kept in.
         if self.kind != PoolKind::Max || input.dtype.size() == 8 {
             same_float(inputs)?;

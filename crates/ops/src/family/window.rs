@@ -42,7 +42,7 @@ impl Window {
         let Self { size, stride, dilation, before, after } = *self;
         require!(
             size.min(stride).min(dilation) > 0,
-            "a window's size, stride and dilation must be positive: {self}"
+            "a window's size ({size}), stride ({stride}) and dilation ({dilation}) must be positive"
         );
         require!(
             self.extent().max(stride).max(dilation).max(before).max(after) <= LARGEST,
@@ -64,7 +64,11 @@ impl Window {
     /// How far the window can move along a padded input of this length.
     pub(super) fn travel(&self, len: usize) -> Result<usize, Error> {
         let padded = len + self.before + self.after;
-        require!(padded >= self.extent(), "the window {self} does not fit an axis of length {len}");
+        require!(
+            padded >= self.extent(),
+            "a window that spans {} does not fit an axis of length {padded}, padding included",
+            self.extent()
+        );
         Ok(padded - self.extent())
     }
 

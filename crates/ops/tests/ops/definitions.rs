@@ -64,6 +64,9 @@ fn elementwise() {
     check("Pow", 15, &[ints(&[2, -1]), ints(&[10, -3])], &[], ints(&[1024, -1]));
     check("Add", 14, &[Data::vector(vec![250u8]), Data::scalar(10u8)], &[], Data::vector(vec![4u8]));
     check("Cast", 13, &[floats([2], &[-1.9, 2.9])], &[("to", Int(7))], ints(&[-1, 2]));
+    check("Mod", 13, &[ints(&[-7, 7, 6]), ints(&[3, -3, -3])], &[], ints(&[2, -2, 0]));
+    check("Mod", 13, &[ints(&[-7, 7]), ints(&[3, -3])], &[("fmod", Int(1))], ints(&[-1, 1]));
+    check("Mod", 28, &[floats([2], &[-7.5, 7.5]), Data::scalar(2f32)], &[], floats([2], &[0.5, 1.5]));
     refused("Div", 14, &[ints(&[1]), ints(&[0])], &[], "divided by zero");
 }
 
@@ -247,6 +250,8 @@ fn bad_shapes_name_their_cause() {
     refused("Transpose", 13, &[x()], &[("perm", Ints(vec![0, 2]))], "does not name each axis once");
     refused("Transpose", 13, &[x()], &[("perm", Ints(vec![0, 2, 1]))], "does not suit");
     refused("Gather", 13, &[x(), ints(&[2])], &[], "index 2 is out of range");
+    let endless = [("kernel_shape", Ints(vec![1 << 30])), ("auto_pad", Text("SAME_UPPER".into()))];
+    refused("MaxPool", 12, &[counting([1, 1, 4])], &endless, "far larger");
     refused("Expand", 13, &[x(), ints(&[1 << 40, 1 << 40, 2, 3])], &[], "too large");
     refused("Conv", 11, &[counting([1, 1, 2]), counting([1, 1, 3])], &[], "does not fit");
     refused(

@@ -90,6 +90,8 @@ fn bad_input_gets_one_message_that_names_it() {
     desk.refuses("bench cut.onnx", "cut off");
     desk.refuses("run samples.npz", "zip archive");
     desk.refuses("run model.onnx", "the dimension \"batch\"; give them with --dim");
+    desk.refuses("run model.onnx --dim batch=1 --dim batch=2", "two sizes");
+    desk.refuses("run model.onnx --dim batch=1 --out ./model.onnx", "would replace what is being read");
     desk.refuses("run model.onnx --inputs cut.npz", "cut.npz");
     desk.refuses(
         "run model.onnx --input image=flat.npy",
@@ -124,4 +126,45 @@ fn wrong_usage_is_status_two() {
     ] {
         assert!(desk.popfit(arguments, 2).1.contains("error"), "{arguments}");
     }
+}
+
+/// A Protocol Buffers field of under 128 bytes.
+fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
+    [&[number << 3 | 2, parts.concat().len() as u8][..], &parts.concat()].concat()
+}
+
+/// An ONNX model of opset 13 that is one node, with one output `y`. Each input is a scalar of the given type.
+fn one_node(op: &str, inputs: &[(&str, u8)]) -> Vec<u8> {
+    let reads: Vec<_> = inputs.iter().flat_map(|(name, _)| field(1, &[name.as_bytes()])).collect();
+    let declare = |&(name, dtype): &(&str, u8)| {
+        field(11, &[&field(1, &[name.as_bytes()]), &field(2, &[&field(1, &[&[8, dtype], &field(2, &[])])])])
+    };
+    let node = field(1, &[&reads, &field(2, &[b"y"]), &field(4, &[op.as_bytes()])]);
+    let graph = field(
+        7,
+        &[&node, &inputs.iter().flat_map(declare).collect::<Vec<_>>(), &field(12, &[&field(1, &[b"y"])])],
+    );
+    [graph, field(8, &[&[16, 13]])].concat()
+}
+
+#[test]
+fn a_state_is_carried_from_step_to_step() {
+    let desk = Desk::new();
+    desk.write("sum.onnx", one_node("Add", &[("total", 7), ("x", 7)]));
+    desk.write("three.npy", npy("<i8", "False", "()", 3i64.to_le_bytes()));
+    for (flags, total) in [
+        ("--threads 1", 12),
+        ("--reference", 12),
+        ("--input total=three.npy", 15),
+        ("--input total=three.npy --reference", 15),
+    ] {
+        let (stdout, _) =
+            desk.popfit(&format!("run sum.onnx --input x=three.npy --state y=total --steps 4 {flags}"), 0);
+        assert!(stdout.starts_with(&format!("y: i64[] = {total}\n")), "{flags}: {stdout}");
+    }
+    desk.write("fill.onnx", one_node("ConstantOfShape", &[("len", 7)]));
+    desk.refuses(
+        "run fill.onnx --input len=three.npy --state y=len",
+        "decides a shape, so it cannot be a state",
+    );
 }

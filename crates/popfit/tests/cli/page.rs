@@ -25,7 +25,7 @@ fn the_page_holds_the_plan_and_needs_nothing_else() {
     let desk = Desk::new();
     let report = desk.json("plan model.onnx --dim batch=64 --html digits.html");
     let (page, data) = page(&desk);
-    assert_eq!(data["title"], "digits");
+    assert_eq!(data["title"], "model.onnx");
     assert_eq!(data["arenaBytes"], report["arena_bytes"]);
     assert_eq!(data["weightBytes"], report["weight_bytes"]);
     assert_eq!(data["liveBytes"][data["peakMoment"].as_u64().unwrap() as usize], report["peak_live_bytes"]);

@@ -3,7 +3,7 @@
 //! The result is always `linear * scale + bias`, with constants for both. A back end multiplies the scale
 //! into the weights as it packs them, which saves a copy of the weights here.
 
-use ir_core::{OpId, TensorId};
+use ir_core::{DType, OpId, TensorId};
 use ops::Function::{self, Add, Mul};
 use ops::{Builder, Graph, OpKind};
 
@@ -13,6 +13,9 @@ use super::matching::{Matching, some};
 /// Constants with more elements are not per channel, and are left where they are.
 const MAX_CHANNELS: usize = 1 << 14;
 
+/// Larger constants are no statistics. They could overflow when merged, or be there in order to round.
+const MAX_MAGNITUDE: f64 = 1e6;
+
 pub(super) fn fold_into_linear(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let graph = b.graph();
     let (outer, middle, last) = some!(with_constant(graph, graph.result(op)));
@@ -21,7 +24,7 @@ pub(super) fn fold_into_linear(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         with_constant(graph, x).filter(|&(function, ..)| function == Mul).map_or(x, |(_, below, _)| below);
     let is_linear = matches!(graph.made_by(below), Some((OpKind::Conv(_) | OpKind::MatMul(_), _)));
     let combined = graph[first].shape().broadcast(graph[last].shape()).map(|shape| shape.element_count());
-    if !is_linear || !graph[x].dtype().is_float() || combined > Some(MAX_CHANNELS) {
+    if !is_linear || !matches!(graph[x].dtype(), DType::F32 | DType::F64) || combined > Some(MAX_CHANNELS) {
         return Ok(None);
     }
     Ok(Some(match (inner, outer) {
@@ -37,12 +40,14 @@ pub(super) fn fold_into_linear(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     }))
 }
 
-/// The function, the variable and the finite constant, if the tensor is `x + c` or `x * c`.
+/// The function, the variable and the modest constant, if the tensor is `x + c` or `x * c`.
 fn with_constant(graph: &Graph, tensor: TensorId) -> Option<(Function, TensorId, TensorId)> {
     let is_fit = |constant: TensorId| {
         let small =
             graph[constant].constant().filter(|value| value.ty().shape.element_count() <= MAX_CHANNELS);
-        small.is_some_and(|value| ops::Scalar::elements(value).all(|element| element.to_f64().abs() < 1e15))
+        small.is_some_and(|value| {
+            ops::Scalar::elements(value).all(|element| element.to_f64().abs() < MAX_MAGNITUDE)
+        })
     };
     [Add, Mul].into_iter().find_map(|function| {
         let [x, constant] = graph.either_way(tensor, function).find(|&[_, constant]| is_fit(constant))?;

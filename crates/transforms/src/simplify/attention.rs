@@ -113,8 +113,8 @@ impl Operand<'_> {
         let (shape, own) = (graph[self.tensor].shape(), batch_of(graph, self.tensor));
         let leading = match own.iter().product::<usize>() {
             _ if self.batch == batch => own,
-            1 => &[],
             count if count == batch.iter().product() => batch,
+            1 => &[],
             _ => return None,
         };
         Some([leading, &shape[own.len()..]].concat().into())

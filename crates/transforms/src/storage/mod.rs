@@ -26,6 +26,8 @@ use crate::{Error, Layouts, Target};
 use homes::Homes;
 use reasons::Reasons;
 
+/// Less than one part in this many of a buffer is neither viewed nor overwritten, since it would keep all alive.
+const SMALLEST_SHARE: usize = 4;
 /// How often a plan is made again with more parts kept out of their concatenations.
 const MAX_RETRIES: usize = 4;
 

@@ -3,17 +3,16 @@
 //! It comes after every view is settled, because a later view would give the overwritten memory new readers.
 
 use aliases::AliasesMut;
-use ir_core::{OpId, TensorId};
-use ops::{Graph, InPlace, Op, Signature};
+use ir_core::{OpId, Port, TensorId};
+use ops::{Graph, InPlace, Op, OpKind, Signature};
+use regions::Region;
 use rustc_hash::FxHashSet;
-use topocons::TopoCons;
+use topocons::{Constraint, TopoCons};
 
+use super::SMALLEST_SHARE;
 use super::homes::{Homes, Move};
 use super::reasons::{Reason, Reasons, Refusal};
 use crate::{Error, Layouts, Target};
-
-/// A smaller share of a buffer is not overwritten, since the result would keep all of the buffer alive.
-const SMALLEST_SHARE: usize = 4;
 
 /// Which overwrites, each an op and one of its inputs, go before the others.
 pub(super) struct Wishes {
@@ -153,12 +152,20 @@ impl Chooser<'_> {
     /// Puts every other reader of the old value before `op`, or says why there is no such order.
     fn order_readers_first(&mut self, op: OpId, input: usize) -> Result<Option<Refusal>, Error> {
         let graph = self.editor.graph();
-        let needed =
+        let mut needed =
             match topocons::final_consumer_constraints(&self.editor.aliases(), graph[op].inputs()[input], op)
             {
                 Err(topocons::Error::OutputOverwritten(_)) => return Ok(Some(Refusal::Returned)),
                 other => other?,
             };
+        // A concatenation reads nothing, but it comes into being only while all its parts are intact.
+        let written = Region::full(graph[graph[op].inputs()[input]].shape());
+        for (lost, _) in self.editor.aliases().clobbered_by(Port { op, index: input }, &written)? {
+            let joins = graph[lost]
+                .consumers()
+                .filter(|port| matches!(graph[port.op].op().kind(), OpKind::Concat(_)));
+            needed.extend(joins.map(|port| Constraint::new(port.op, op)));
+        }
         // Phases and stages order ops too, and the constraints do not know of them. Two ops that are in the
         // same one of each can be ordered either way.
         let is_together = |other: OpId| {

@@ -4,13 +4,13 @@ use ir_core::{Layout, OpId, Port, TensorId};
 use ops::{Builder, Graph, InPlace, OpKind, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Home;
 use super::homes::{self, Homes, Move};
 use super::reasons::{Reason, Reasons};
+use super::{Home, SMALLEST_SHARE};
 use crate::{Error, Target, Weight};
 
-/// Slices that come to less than this share of a buffer are copied out, so that the buffer can go.
-const PINNING_SHARE: usize = 4;
+/// A tensor with more readers is not examined for being mostly unread: each of them would ask again.
+const MAX_SLICES: usize = 4;
 
 /// Tensors that are not to be moved into a concatenation.
 pub(super) struct Limits<'a> {
@@ -93,7 +93,7 @@ impl Sweep<'_> {
 
     /// Whether a tensor that fills its buffer is only sliced, and the slices are small.
     fn is_mostly_unread(&self, tensor: TensorId, slice: &Home) -> bool {
-        let limit = self.bytes(tensor) / PINNING_SHARE;
+        let limit = self.bytes(tensor) / SMALLEST_SHARE;
         let mut readers = self.graph[tensor].consumers().map(|port| &self.graph[port.op]);
         let fills_buffer = self.bytes(slice.buffer) == self.bytes(tensor);
         let read = |total: usize, node: &ir_core::Node<ops::Op>| match node.op().kind() {
@@ -104,7 +104,7 @@ impl Sweep<'_> {
         };
         fills_buffer
             && !self.graph[tensor].is_output()
-            && readers.len() <= PINNING_SHARE
+            && readers.len() <= MAX_SLICES
             && readers.try_fold(0, read).is_some()
     }
 

@@ -215,3 +215,19 @@ fn what_is_sliced_away_is_never_computed() {
     check("x = input 3,4; n = Neg x; y = Slice n [2] [0] [1] [-1]", "Neg Slice");
     check("x = input 3,4; y1 = Neg x; y2 = Slice y1 [1] [3] [1]", "Neg Slice");
 }
+
+#[test]
+fn attention_of_one_head_may_change_its_rank_for_a_mask() {
+    let scores = "q = input 4,3; k = input 3,4; v = input 4,2; m = input 1,1,4,4; s = MatMul q k; h = Reshape s [1,1,4,4]";
+    check(
+        &format!("{scores}; b = Add h m; f = Reshape b [4,4]; p = Softmax f; y = MatMul p v"),
+        "Reshape Reshape Reshape Transpose Attention Reshape",
+    );
+}
+
+#[test]
+fn constants_are_not_merged_where_that_overflows_or_undoes_rounding() {
+    check("x = input 2,2; p = MatMul x x; a = Add p 12582912; y = Add a -12582912", "MatMul Add Add");
+    let halves = "x = input 2,2; s = Mul x 0.01; h = Cast s to=10; k = Cast 300 to=10; p = MatMul h h";
+    check(&format!("{halves}; a = Mul p k; y = Mul a k"), "Mul Cast MatMul Mul Mul");
+}

@@ -122,7 +122,7 @@ fn a_part_that_is_made_long_before_the_others_is_copied_if_that_lowers_the_peak(
             "x = input 1,8; a = Neg x; e = Expand a [{wide},8]; w = Exp e; r = ReduceSum w [0]; s = Expand r [3,8]; b = Exp s; y = Concat a b axis=0"
         )
     };
-    check(&graph(20), "Neg! Exp ReduceSum Copy Exp", 176);
+    check(&graph(20), "Neg! Exp ReduceSum Exp Copy", 176);
     check(&graph(1), "Neg Exp Exp", 40);
 }
 

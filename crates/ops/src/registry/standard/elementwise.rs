@@ -31,6 +31,9 @@ pub(super) fn register(registry: &mut Registry) {
         let sum = chained(b, node, Add)?;
         b.with_scalar(Div, sum, node.inputs()?.len() as f64)
     });
+    registry.define("Mod", 10, |b, node| {
+        b.apply(if node.flag("fmod", false)? { Rem } else { Mod }, &node.inputs()?)
+    });
     registry.define("Identity", 1, |_, node| node.input(0));
     registry.register(OpName::new("", "Dropout", 7), dropout);
     registry.define("Cast", 6, |b, node| cast(b, node, onnx_dtype(required(node.int("to")?, "to")?)?));

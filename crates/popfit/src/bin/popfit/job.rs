@@ -1,6 +1,6 @@
 //! The options of every command that takes a model, and the model and inputs that they come to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ops::Scalar;
@@ -90,6 +90,12 @@ impl ModelArgs {
     }
 
     pub(crate) fn open(&self, mut values: Vec<(String, Data)>) -> Result<Job> {
+        for (name, size) in &self.dim {
+            ensure!(
+                self.dim.iter().all(|(other, own)| other != name || own == size),
+                "--dim gives {name:?} two sizes"
+            );
+        }
         let model = Model::open(&self.model)?;
         // `numpy.savez` gives this name to an array that has none.
         if let ([(name, _)], [input]) = (&mut values[..], model.inputs())
@@ -110,6 +116,24 @@ impl ModelArgs {
         options = self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()));
         options = self.simd.into_iter().fold(options, Options::simd);
         Ok(Job { model, options, values, states: self.state.clone() })
+    }
+
+    /// What the model is called, for a title.
+    pub(crate) fn title(&self) -> String {
+        self.model.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// Refuses a file to write that is the model or one of its inputs.
+    pub(crate) fn check_destination(&self, destination: Option<&Path>) -> Result<()> {
+        let Some(existing) = destination.and_then(|path| path.canonicalize().ok()) else { return Ok(()) };
+        let mut sources =
+            [&self.model].into_iter().chain(&self.inputs).chain(self.input.iter().map(|(_, path)| path));
+        match sources.find(|source| source.canonicalize().is_ok_and(|source| source == existing)) {
+            Some(source) => {
+                bail!("writing to {} would replace what is being read; choose another file", source.display())
+            }
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn report_passes(&self, explain: impl FnOnce() -> Explanation) {
@@ -202,6 +226,9 @@ pub(crate) fn advice(error: &anyhow::Error) -> &'static str {
         }
         Some(popfit::Error::Import(onnx_io::Error::NeedsValues { .. })) => {
             "; give it with --inputs or --input"
+        }
+        Some(popfit::Error::Backend(host_backend::Error::Kernel(kernels::Error::OutOfMemory(_)))) => {
+            "; `popfit plan` shows what needs them"
         }
         _ => "",
     }

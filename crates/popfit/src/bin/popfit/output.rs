@@ -28,9 +28,11 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut draft = builder
-            .tempfile_in(path.parent().unwrap_or(path))
-            .map_err(|error| io::Error::from(error.kind()))?;
+        let mut draft =
+            builder.tempfile_in(path.parent().unwrap_or(path)).map_err(|error| match error.kind() {
+                ErrorKind::NotFound => io::Error::other("its folder does not exist"),
+                kind => kind.into(),
+            })?;
         write(draft.as_file_mut())?;
         draft.persist(path).map_err(|refused| refused.error)?;
         Ok(())

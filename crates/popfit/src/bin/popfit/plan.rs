@@ -25,11 +25,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn plan(args: &Args) -> Result<String> {
+    args.model.check_destination(args.html.as_deref())?;
     let job = args.model.open(args.model.read_values()?)?;
     let plan = job.model.explain(&job.options)?;
     args.model.report_passes(|| plan.clone());
     if let Some(path) = &args.html {
-        let page = page::render(&path.file_stem().unwrap_or_default().to_string_lossy(), &plan);
+        let page = page::render(&args.model.title(), &plan);
         output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;
     }
     let mut live: Vec<_> =

@@ -38,6 +38,7 @@ struct Outcome {
 }
 
 pub(crate) fn run(args: &Args) -> Result<String> {
+    args.model.check_destination(args.out.as_deref())?;
     let mut job = args.model.open(args.model.read_values()?)?;
     job.complete_values()?;
     let outcome = if args.reference { interpret(args, &job)? } else { execute(args, &job)? };
