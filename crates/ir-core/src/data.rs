@@ -15,7 +15,8 @@ use crate::{Element, Error, Shape, TensorType};
 /// The bytes may lie in a mapped file, so they need not be aligned.
 #[derive(Clone)]
 pub struct Data {
-    ty: TensorType,
+    /// Behind a pointer, because every tensor of a graph has room for a value.
+    ty: Arc<TensorType>,
     bytes: Bytes,
     evict: Option<Arc<Evict>>,
 }
@@ -71,7 +72,7 @@ impl Data {
         if bytes.len() != ty.byte_len() {
             return Err(Error::WrongLength(ty, bytes.len()));
         }
-        Ok(Self { ty, bytes, evict: None })
+        Ok(Self { ty: Arc::new(ty), bytes, evict: None })
     }
 
     /// Says how [`evict`](Self::evict) can give back the memory under some of these bytes.
@@ -109,7 +110,7 @@ impl Data {
         if self.bytes.as_ptr().addr().is_multiple_of(self.ty.dtype.size()) {
             return Ok(self.clone());
         }
-        Self::build(self.ty.clone(), |bytes| bytes.copy_from_slice(&self.bytes))
+        Self::build(self.ty().clone(), |bytes| bytes.copy_from_slice(&self.bytes))
     }
 
     /// The same bytes, seen as another type of the same size.
@@ -122,7 +123,7 @@ impl Data {
         let size = self.ty.dtype.size();
         let range = elements.start.checked_mul(size)?..elements.end.checked_mul(size)?;
         self.bytes.get(range.clone())?;
-        let ty = TensorType::new(self.ty.dtype, [elements.len()]);
+        let ty = Arc::new(TensorType::new(self.ty.dtype, [elements.len()]));
         Some(Self { ty, bytes: self.bytes.slice(range), evict: self.evict.clone() })
     }
 }

@@ -63,19 +63,15 @@ fn main() {
         for ops in [10_000, 100_000] {
             let id = |stage| BenchmarkId::new(stage, ops);
             let graph = build(family, ops);
-            group.bench_function(id("build"), |b| b.iter(|| build(family, ops)));
+            // As much memory is in use at both sizes, or only the larger would pay for fresh pages.
+            let batch = BatchSize::NumIterations(100_000 / ops as u64);
+            group.bench_function(id("build"), |b| b.iter_batched(|| (), |()| build(family, ops), batch));
             group.bench_function(id("simplify"), |b| {
-                b.iter_batched_ref(
-                    || graph.clone(),
-                    |graph| simplify(graph).unwrap(),
-                    BatchSize::PerIteration,
-                )
+                b.iter_batched_ref(|| graph.clone(), |graph| simplify(graph).unwrap(), batch)
             });
             let plan =
                 |graph: &mut Graph| Storage::plan(graph, &AnyStrides, &StorageOptions::default()).unwrap();
-            group.bench_function(id("storage"), |b| {
-                b.iter_batched_ref(|| graph.clone(), plan, BatchSize::PerIteration)
-            });
+            group.bench_function(id("storage"), |b| b.iter_batched_ref(|| graph.clone(), plan, batch));
         }
     }
     criterion.final_summary();
