@@ -129,6 +129,8 @@ fn a_bad_table_or_option_is_refused() {
         ("id,lower,upper,end,size\na,0,1,1,4\n", r#"the columns "upper" and "end" give the same thing"#),
         ("id,lower,upper,size\na,0,1,4\na,1,2,4\n", "line 3, buffer \"a\": the id is taken by line 2"),
         ("id,lower,upper,size\na,0,2,4\nb,1,3,4\nTotal,1,5,8\n", "\"Total\": it adds up the rows above"),
+        ("id,lower,upper,size\na,0,3,8\nb,2,5,4\nTotal,0,5,12\n", "\"Total\": it adds up the rows above"),
+        ("id,lower,upper,size,note\na,0,3,8,\"big\nb,0,3,8,x\n", "line 2: a quote is still open"),
         ("a,0,1,4\nid,lower,upper,size\nz,0,1,4\n", "line 1: a buffer stands above the header"),
     ] {
         desk.write("in.csv", table);
@@ -138,4 +140,24 @@ fn a_bad_table_or_option_is_refused() {
     for option in ["--capacity lots", "--seconds=-1", "--seconds nan", "--separator ab"] {
         assert!(desk.popfit(&format!("pack in.csv --out out.csv {option}"), 2).1.contains("invalid value"));
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_output_keeps_its_links_and_permissions_and_only_a_regular_file_is_replaced() {
+    use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
+
+    let desk = Desk::new();
+    let path = |file| desk.0.path().join(file);
+    desk.write("in.csv", CLEAN);
+    std::fs::set_permissions(path("in.csv"), PermissionsExt::from_mode(0o600)).unwrap();
+    symlink("in.csv", path("link.csv")).unwrap();
+    desk.popfit("pack link.csv --out link.csv", 0);
+    assert!(path("link.csv").is_symlink());
+    assert_eq!(desk.read("in.csv"), PACKED.as_bytes());
+    assert_eq!(path("in.csv").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    let _listener = std::os::unix::net::UnixListener::bind(path("socket")).unwrap();
+    desk.refuses("pack in.csv --out socket", "cannot write socket");
+    assert!(path("socket").metadata().unwrap().file_type().is_socket());
 }

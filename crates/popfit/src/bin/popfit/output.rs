@@ -22,9 +22,15 @@ pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Writes a file that appears whole or not at all.
+/// Writes a file that appears whole or not at all. One that exists keeps its permissions and the links
+/// to it, and a pipe or a device is written to, never replaced.
 pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     let attempt = || -> Result<()> {
+        let existing = path.metadata().ok();
+        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+            return write(&mut File::options().write(true).open(path)?);
+        }
+        let path = &if existing.is_some() { path.canonicalize()? } else { path.to_owned() };
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
@@ -33,6 +39,9 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()
                 ErrorKind::NotFound => io::Error::other("its folder does not exist"),
                 kind => kind.into(),
             })?;
+        if let Some(existing) = existing {
+            draft.as_file().set_permissions(existing.permissions())?;
+        }
         write(draft.as_file_mut())?;
         draft.persist(path).map_err(|refused| refused.error)?;
         Ok(())

@@ -30,13 +30,15 @@ pub(super) fn read(table: &Table) -> Result<Vec<Buffer>> {
 
 /// A spreadsheet's row of sums would pass for a buffer, and double the height.
 fn is_total(table: &Table, row: usize) -> bool {
-    let is_sum = |column| {
-        let number = |row| required::<i128>(table, row, column).unwrap_or_default();
-        (0..row).map(number).sum::<i128>() == number(row)
-    };
+    let number = |row, column| required::<i128>(table, row, column).unwrap_or_default();
+    let above = |column| (0..row).map(move |row| number(row, column));
+    let is_sum = |column| above(column).sum::<i128>() == number(row, column);
+    let spans_all = above(Column::Lower).min() == Some(number(row, Column::Lower))
+        && above(Column::Upper).max() == Some(number(row, Column::Upper));
     let id = table.cell(row, Column::Id).to_lowercase();
     (id.contains("total") || id == "sum")
-        && [Column::Lower, Column::Upper, Column::Size].into_iter().all(is_sum)
+        && is_sum(Column::Size)
+        && (spans_all || (is_sum(Column::Lower) && is_sum(Column::Upper)))
 }
 
 fn buffer(table: &Table, row: usize) -> Result<Buffer> {

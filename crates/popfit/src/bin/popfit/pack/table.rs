@@ -105,6 +105,17 @@ impl<'a> Table<'a> {
                 );
             }
         }
+        // A stray quote makes one cell of the lines after it, whose buffers would be lost.
+        let is_row =
+            |line: &[u8]| line.iter().filter(|&&byte| byte == self.separator).count() >= REQUIRED.len() - 1;
+        let holds_rows = |cell: &[u8]| cell.split(|byte| b"\r\n".contains(byte)).skip(1).any(is_row);
+        if let Some(row) = [&self.header].into_iter().chain(&self.rows).find(|row| row.iter().any(holds_rows))
+        {
+            bail!(
+                "line {}: a quote is still open at its end, and takes in the rows below",
+                line(self.text, row)
+            );
+        }
         for (row, cells) in self.rows.iter().enumerate() {
             if let Some(extra) =
                 cells.iter().skip(self.header.len()).map(trimmed).find(|cell| !cell.is_empty())
