@@ -25,6 +25,7 @@
 
 mod aliasing;
 mod builder;
+mod cut;
 mod error;
 mod evaluator;
 mod family;
@@ -39,6 +40,7 @@ mod signature;
 mod verify;
 
 pub use builder::Builder;
+pub use cut::Piece;
 pub use error::{Error, describe};
 pub use evaluator::{Evaluator, Operands, array, array_mut};
 pub use family::*;

@@ -12,17 +12,29 @@ pub(crate) fn by_axis(
     rule: impl Fn(usize) -> Reads,
 ) -> Option<RegionMap> {
     let shape = &signature.inputs().get(input)?.shape;
-    RegionMap::reads(shape, &signature.outputs()[0].shape, (0..shape.len()).map(rule)).ok()
+    RegionMap::reads(shape, &signature.outputs().first()?.shape, (0..shape.len()).map(rule)).ok()
 }
 
-/// The input broadcasts to the output, except that the axes in `whole` are read whole.
-pub(crate) fn elementwise(signature: &Signature<'_>, input: usize, whole: &[usize]) -> Option<RegionMap> {
-    let added = signature.outputs()[0].shape.len() - signature.inputs().get(input)?.shape.len();
-    by_axis(
-        signature,
-        input,
-        |axis| if whole.contains(&axis) { Reads::All } else { Reads::Same(axis + added) },
-    )
+/// The map that an op's [rules](Operator::reads) give, if it has them.
+pub(crate) fn by_rules<O: Operator + ?Sized>(
+    op: &O,
+    signature: &Signature<'_>,
+    input: usize,
+) -> Option<RegionMap> {
+    let rank = signature.inputs().get(input)?.shape.len();
+    let rules = (0..rank).map(|axis| op.reads(signature, input, axis)).collect::<Option<Vec<_>>>()?;
+    by_axis(signature, input, |axis| rules[axis])
+}
+
+/// The rule for an input that broadcasts to the output, except that the axes in `whole` are read whole.
+pub(crate) fn broadcasting(signature: &Signature<'_>, input: usize, axis: usize, whole: &[usize]) -> Reads {
+    let added = signature.outputs()[0].shape.len() - signature.inputs()[input].shape.len();
+    if whole.contains(&axis) { Reads::All } else { Reads::Same(axis + added) }
+}
+
+/// The map of an input that broadcasts to the output.
+pub(crate) fn elementwise(signature: &Signature<'_>, input: usize) -> Option<RegionMap> {
+    by_axis(signature, input, |axis| broadcasting(signature, input, axis, &[]))
 }
 
 /// The op's map, with "everything" spelled out.

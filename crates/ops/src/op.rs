@@ -3,18 +3,18 @@
 use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use ir_core::{GraphId, Subgraphs, TensorType};
-use regions::RegionMap;
+use regions::{Reads, RegionMap};
 
 use crate::error::require;
 use crate::family::{
     Attention, Call, Concat, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool, Reduce,
     Scatter, Softmax, View,
 };
-use crate::{Error, Evaluator, Signature, maps};
+use crate::{Error, Evaluator, Piece, Signature, maps};
 
 /// What an op computes, and what passes may ask about it. Implement it to add an op of your own.
 ///
@@ -35,11 +35,26 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
     /// Prepares its plain evaluation.
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error>;
 
-    /// Relates the elements of an input to those of an output that depend on them. `None`, the default,
-    /// says that each element of the output may read all of the input.
+    /// Which indices along one axis of an input an element of the first output reads. `None`, the default, says
+    /// that no such rule describes the op.
+    ///
+    /// Rules give an op its [region map](Self::region_map), and let it be [cut](Op::cut) along the axes that
+    /// are [`Reads::Same`]. So what it computes must not depend on the index along those.
+    fn reads(&self, _signature: &Signature<'_>, _input: usize, _axis: usize) -> Option<Reads> {
+        None
+    }
+
+    /// Relates the elements of an input to those of an output that depend on them. `None` says that each
+    /// element of the output may read all of the input. By default it follows from [`reads`](Self::reads).
     ///
     /// It is asked only of inputs and outputs that exist: see [`Op::checked_region_map`].
-    fn region_map(&self, _signature: &Signature<'_>, _input: usize, _output: usize) -> Option<RegionMap> {
+    fn region_map(&self, signature: &Signature<'_>, input: usize, output: usize) -> Option<RegionMap> {
+        maps::by_rules(self, signature, input).filter(|_| output == 0)
+    }
+
+    /// The op that computes a box of its one output, where [`reads`](Self::reads) does not tell: where the
+    /// piece needs other attributes, say. [`Op::cut`] checks the box first, and the piece's type afterwards.
+    fn piece(&self, _signature: &Signature<'_>, _window: &[Range<usize>]) -> Option<Piece> {
         None
     }
 

@@ -2,11 +2,10 @@
 
 use ir_core::{DType, Layout, TensorType};
 use ndarray::{Axis, Zip};
-use regions::{Reads, RegionMap};
+use regions::Reads;
 
 use super::softmax::softmax;
 use crate::error::require;
-use crate::maps;
 use crate::rules::{broadcast, exactly, joined, matrices, same_dtype, same_float, stretched};
 use crate::scalar::{Number, with_float};
 use crate::{Error, Evaluator, InPlace, Operator, Scalar, Signature, array, array_mut};
@@ -155,9 +154,9 @@ impl Operator for Attention {
         with_float!(signature.outputs()[0].dtype, T => self.evaluator_for::<T>(signature))
     }
 
-    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
         let (rank, output_rank) = (signature.inputs()[input].shape.len(), signature.outputs()[0].shape.len());
-        maps::by_axis(signature, input, |axis| match (input, rank - axis) {
+        Some(match (input, rank - axis) {
             (1, 1 | 2) | (2, 2) | (0 | 3.., 1) => Reads::All,
             (_, from_end) => Reads::Same(output_rank - from_end),
         })

@@ -1,9 +1,12 @@
 //! Joining tensors along an axis.
 
+use std::ops::Range;
+
 use ir_core::TensorType;
 use ndarray::Axis;
 use regions::RegionMap;
 
+use crate::cut::{Piece, within};
 use crate::error::require;
 use crate::rules::{around, has_axis, same_dtype};
 use crate::{Error, Evaluator, InPlace, Operator, Signature, array, array_mut};
@@ -59,6 +62,17 @@ impl Operator for Concat {
         let mut corner = vec![0; signature.outputs()[0].shape.len()];
         corner[self.axis] = signature.inputs()[..input].iter().map(|ty| ty.shape[self.axis]).sum();
         RegionMap::place(&signature.inputs()[input].shape, &signature.outputs()[0].shape, &corner).ok()
+    }
+
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+        let mut start = 0;
+        let part = |ty: &&TensorType| {
+            let mut taken = window.to_vec();
+            taken[self.axis] = within(&window[self.axis], start, ty.shape[self.axis]);
+            start += ty.shape[self.axis];
+            taken
+        };
+        Some(Piece { op: (*self).into(), inputs: signature.inputs().iter().map(part).collect() })
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {

@@ -1,10 +1,13 @@
 //! Convolutions, forward and transposed.
 
+use std::ops::Range;
+
 use ir_core::{Shape, TensorType};
 use ndarray::{Axis, Zip, indices};
 use regions::{Reads, RegionMap};
 
 use super::window::{self, Window, overlaps, three};
+use crate::cut::{Piece, whole};
 use crate::error::{invalid, require};
 use crate::maps;
 use crate::rules::{exactly, joined, same_float};
@@ -146,6 +149,34 @@ impl Operator for Conv {
                 _ => Reads::All,
             }),
         }
+    }
+
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+        let [source, weights] = [0, 1].map(|input| &signature.inputs()[input].shape);
+        let result = &signature.outputs()[0].shape;
+        let (mut op, mut taken, mut filters) = (self.clone(), whole(source), whole(weights));
+        // The channels are some whole groups, or a part of one.
+        let (inputs, outputs, channels) = (source[1] / self.groups, result[1] / self.groups, &window[1]);
+        let groups = channels.start / outputs..channels.end.div_ceil(outputs);
+        if groups.len() > 1 && groups.len() * outputs != channels.len() {
+            return None;
+        }
+        (op.groups, taken[0], taken[1]) =
+            (groups.len(), window[0].clone(), groups.start * inputs..groups.end * inputs);
+        if self.transposed.is_some() {
+            let first = channels.start % outputs;
+            (filters[0], filters[1]) = (taken[1].clone(), first..first + channels.len().min(outputs));
+        } else {
+            filters[0] = channels.clone();
+        }
+        for axis in (2..source.len()).filter(|&axis| window[axis].len() < result[axis]) {
+            let (own, run, len) = (&mut op.windows[axis - 2], &window[axis], source[axis]);
+            match &mut op.transposed {
+                Some(added) => (taken[axis], *own, added[axis - 2]) = own.cut_transposed(run, len),
+                None => (taken[axis], *own) = own.cut(run, len),
+            }
+        }
+        Some(Piece { op: op.into(), inputs: vec![taken, filters] })
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

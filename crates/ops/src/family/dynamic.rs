@@ -1,6 +1,6 @@
 //! Ops on a window whose position is known only at run time.
 
-use ir_core::{Layout, Shape, TensorType};
+use ir_core::{Layout, TensorType};
 use regions::{Reads, RegionMap};
 
 use super::Function;
@@ -156,19 +156,23 @@ impl Operator for Dynamic {
         })
     }
 
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
+        // The part, or the result, may lack the tensor's leading axis.
+        let rank = |input: usize| signature.inputs()[input].shape.len();
+        let in_tensor = (axis + rank(0)).checked_sub(rank(input)).filter(|_| input != 1);
+        let outside_window = in_tensor.filter(|axis| !self.axes.contains(axis));
+        let in_output =
+            outside_window.and_then(|axis| (axis + signature.outputs()[0].shape.len()).checked_sub(rank(0)));
+        Some(in_output.map_or(Reads::All, Reads::Same))
+    }
+
     fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
-        let (own, output): (&Shape, _) = (&signature.inputs()[input].shape, &signature.outputs()[0].shape);
-        let tensor_rank = signature.inputs()[0].shape.len();
         match (self.kind, input) {
-            (_, 1) => None,
-            (DynamicKind::Slice, 2) => Some(RegionMap::nothing(own, output)),
-            (DynamicKind::Slice, _) | (_, 2) => maps::by_axis(signature, input, |axis| {
-                // The part, or the result, may lack the tensor's leading axis.
-                let in_tensor = axis + tensor_rank - own.len();
-                let in_output = (in_tensor + output.len()).checked_sub(tensor_rank);
-                in_output.filter(|_| !self.axes.contains(&in_tensor)).map_or(Reads::All, Reads::Same)
-            }),
-            _ => maps::elementwise(signature, input, &[]),
+            (DynamicKind::Slice, 2) => {
+                Some(RegionMap::nothing(&signature.inputs()[2].shape, &signature.outputs()[0].shape))
+            }
+            (DynamicKind::Slice, _) | (_, 1..) => maps::by_rules(self, signature, input),
+            _ => maps::elementwise(signature, input),
         }
     }
 

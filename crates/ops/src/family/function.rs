@@ -4,7 +4,7 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use ir_core::{DType, Shape, TensorType};
-use regions::RegionMap;
+use regions::Reads;
 
 use crate::error::{invalid, require};
 use crate::rules::{broadcast, same_dtype, same_float, stretched};
@@ -257,8 +257,8 @@ impl Operator for Function {
         .bytewise())
     }
 
-    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
-        maps::elementwise(signature, input, &[])
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
+        Some(maps::broadcasting(signature, input, axis, &[]))
     }
 
     fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {

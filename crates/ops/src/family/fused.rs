@@ -1,12 +1,14 @@
 //! Several ops as one.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use ir_core::{Data, OpId, Source, TensorId, TensorType};
 use regions::RegionMap;
 use rustc_hash::FxHashMap;
 
+use crate::cut::{Piece, shape_of};
 use crate::error::{invalid, require};
 use crate::interpreter::Interpreter;
 use crate::{Error, Evaluator, Graph, InPlace, OpKind, Operator, Signature, maps};
@@ -135,6 +137,36 @@ impl Operator for Fused {
             reached.insert(id, map);
         }
         reached.remove(&self.body.outputs()[0].tensor)
+    }
+
+    fn piece(&self, _signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+        let mut boxes = FxHashMap::from_iter([(self.body.outputs()[0].tensor, window.to_vec())]);
+        let mut parts = Vec::new();
+        for (id, node) in self.body.nodes().collect::<Vec<_>>().into_iter().rev() {
+            let piece =
+                node.op().cut(&Signature::of(&self.body, id).ok()?, boxes.get(&node.outputs()[0])?)?;
+            for (&input, taken) in node.inputs().iter().zip(piece.inputs) {
+                // Parts that read different boxes of one tensor would need slices between them.
+                if *boxes.entry(input).or_insert_with(|| taken.clone()) != taken {
+                    return None;
+                }
+            }
+            parts.push((node, piece.op));
+        }
+        let mut body = Graph::new("fused");
+        let ty = |tensor: TensorId| TensorType::new(self.body[tensor].ty().dtype, shape_of(&boxes[&tensor]));
+        let mut copies = FxHashMap::default();
+        for &input in self.body.inputs() {
+            copies.insert(input, body.add_input("", ty(input)).ok()?);
+        }
+        let mut order = Vec::new();
+        for (node, op) in parts.into_iter().rev() {
+            let operands: Vec<_> = node.inputs().iter().map(|input| copies[input]).collect();
+            order.push(body.add_op(op, &operands, [("", ty(node.outputs()[0]))]).ok()?);
+            copies.insert(node.outputs()[0], body[*order.last()?].outputs()[0]);
+        }
+        let inputs = self.body.inputs().iter().map(|input| boxes[input].clone()).collect();
+        Some(Piece { op: Self::new(&body, &order).ok()?.0.into(), inputs })
     }
 
     fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {

@@ -2,10 +2,9 @@
 
 use ir_core::TensorType;
 use ndarray::Axis;
-use regions::{Reads, RegionMap};
+use regions::Reads;
 
 use crate::error::{invalid, require};
-use crate::maps;
 use crate::rules::{around, exactly, has_axis};
 use crate::{Error, Evaluator, Operator, Scalar, Signature, array, array_mut};
 
@@ -59,9 +58,9 @@ impl Operator for Gather {
         .bytewise())
     }
 
-    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
         let index_rank = signature.inputs()[1].shape.len();
-        maps::by_axis(signature, input, |axis| match axis {
+        Some(match axis {
             _ if input == 1 => Reads::Same(self.axis + axis),
             _ if axis < self.axis => Reads::Same(axis),
             _ if axis == self.axis => Reads::All,

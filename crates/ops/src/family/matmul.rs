@@ -2,7 +2,7 @@
 
 use ir_core::TensorType;
 use ndarray::{Axis, Zip};
-use regions::RegionMap;
+use regions::Reads;
 
 use crate::error::require;
 use crate::rules::{broadcast, exactly, joined, matrices, same_dtype, stretched};
@@ -31,9 +31,9 @@ impl Operator for MatMul {
         with_number!(signature.outputs()[0].dtype, T => evaluator::<T>(signature))
     }
 
-    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
         let depth_axis = signature.inputs()[input].shape.len() - 1 - input;
-        maps::elementwise(signature, input, &[depth_axis])
+        Some(maps::broadcasting(signature, input, axis, &[depth_axis]))
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

@@ -1,7 +1,7 @@
 //! Layer norm and RMS norm.
 
 use ir_core::TensorType;
-use regions::RegionMap;
+use regions::Reads;
 
 use super::lanes;
 use crate::{Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
@@ -43,8 +43,8 @@ impl Operator for Norm {
         }))
     }
 
-    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
-        maps::elementwise(signature, input, &[self.axis])
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
+        Some(maps::broadcasting(signature, input, axis, &[self.axis]))
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {

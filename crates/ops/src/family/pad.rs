@@ -1,8 +1,11 @@
 //! Surrounding a tensor with one value.
 
+use std::ops::Range;
+
 use ir_core::{Layout, TensorType};
 use regions::RegionMap;
 
+use crate::cut::{Piece, within};
 use crate::error::{invalid, require};
 use crate::rules::{exactly, same_dtype};
 use crate::{Error, Evaluator, InPlace, Operator, Signature};
@@ -58,6 +61,18 @@ impl Operator for Pad {
         RegionMap::place(&signature.inputs()[0].shape, &signature.outputs()[0].shape, &corner)
             .ok()
             .filter(|_| input == 0)
+    }
+
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+        let axes = window.iter().zip(&self.margins).zip(signature.inputs()[0].shape.iter());
+        let (taken, margins) = axes
+            .map(|((run, &(before, _)), &len)| {
+                let (taken, kept) = (within(run, before, len), within(run, 0, before).len());
+                let after = run.len() - kept - taken.len();
+                (taken, (kept, after))
+            })
+            .unzip();
+        Some(Piece { op: Self { margins }.into(), inputs: vec![taken, Vec::new()] })
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {

@@ -1,15 +1,16 @@
 //! Pools over a sliding window.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use ir_core::{Shape, TensorType};
 use ndarray::Zip;
-use regions::{Reads, RegionMap};
+use regions::Reads;
 
 use super::function::extreme;
 use super::window::{self, Window, overlaps, three};
+use crate::cut::{Piece, whole};
 use crate::error::require;
-use crate::maps;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_number};
 use crate::{Error, Evaluator, Operator, Signature, array, array_mut};
@@ -132,11 +133,18 @@ impl Operator for Pool {
         Ok(with_number!(signature.outputs()[0].dtype, T => self.evaluator_for::<T>(signature)))
     }
 
-    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
-        maps::by_axis(signature, input, |axis| match axis {
-            0 | 1 => Reads::Same(axis),
-            _ => self.windows[axis - 2].reads(axis),
-        })
+    fn reads(&self, _signature: &Signature<'_>, _input: usize, axis: usize) -> Option<Reads> {
+        Some(if axis < 2 { Reads::Same(axis) } else { self.windows[axis - 2].reads(axis) })
+    }
+
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+        let (source, result) = (&signature.inputs()[0].shape, &signature.outputs()[0].shape);
+        let (mut op, mut taken) = (self.clone(), whole(source));
+        taken[..2].clone_from_slice(&window[..2]);
+        for axis in (2..source.len()).filter(|&axis| window[axis].len() < result[axis]) {
+            (taken[axis], op.windows[axis - 2]) = self.windows[axis - 2].cut(&window[axis], source[axis]);
+        }
+        Some(Piece { op: op.into(), inputs: vec![taken] })
     }
 
     fn is_identity(&self, _signature: &Signature<'_>) -> bool {

@@ -1,7 +1,7 @@
 //! Reductions over whole axes.
 
 use ir_core::{DType, Layout, Permutation, TensorType};
-use regions::RegionMap;
+use regions::Reads;
 
 use super::Function;
 use crate::error::{invalid, require};
@@ -121,8 +121,8 @@ impl Operator for Reduce {
         }))
     }
 
-    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
-        maps::elementwise(signature, input, &self.axes)
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
+        Some(maps::broadcasting(signature, input, axis, &self.axes))
     }
 
     fn is_identity(&self, signature: &Signature<'_>) -> bool {

@@ -1,7 +1,7 @@
 //! Writing slices at indices that are known only at run time.
 
 use ir_core::{Layout, Permutation, Shape, TensorType};
-use regions::RegionMap;
+use regions::{Reads, RegionMap};
 
 use super::{Function, Gather};
 use crate::error::{invalid, require};
@@ -166,12 +166,13 @@ impl Operator for Scatter {
         Ok(evaluator?.updating(0).bytewise())
     }
 
+    fn reads(&self, _signature: &Signature<'_>, _input: usize, axis: usize) -> Option<Reads> {
+        let &Self::Rows { axis: written, .. } = self else { return None };
+        Some(if axis == written { Reads::All } else { Reads::Same(axis) })
+    }
+
     fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
-        match (self, input) {
-            (_, 0) => maps::elementwise(signature, input, &[]),
-            (&Self::Rows { axis, .. }, 2) => maps::elementwise(signature, input, &[axis]),
-            _ => None,
-        }
+        if input == 0 { maps::elementwise(signature, input) } else { maps::by_rules(self, signature, input) }
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {

@@ -2,7 +2,7 @@
 
 use ir_core::TensorType;
 use ndarray::ArrayViewMut1;
-use regions::RegionMap;
+use regions::Reads;
 
 use super::lanes;
 use crate::{Error, Evaluator, InPlace, Operator, Signature, maps};
@@ -40,8 +40,8 @@ impl Operator for Softmax {
         Ok(lanes::evaluator(signature, self.axis, move |line| softmax(line, log)))
     }
 
-    fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {
-        maps::elementwise(signature, input, &[self.axis])
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
+        Some(maps::broadcasting(signature, input, axis, &[self.axis]))
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {

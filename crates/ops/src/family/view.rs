@@ -1,8 +1,11 @@
 //! Ops that only pick and rearrange the elements of one tensor.
 
-use ir_core::{AxisSlice, Layout, Permutation, Shape, TensorType};
-use regions::RegionMap;
+use std::ops::Range;
 
+use ir_core::{AxisSlice, Layout, Permutation, Shape, TensorType};
+use regions::{Region, RegionMap};
+
+use crate::cut::{Piece, shape_of};
 use crate::error::{invalid, require};
 use crate::rules::{check_distinct, exactly};
 use crate::{Error, Evaluator, InPlace, Operator, Signature, maps};
@@ -150,6 +153,37 @@ impl Operator for View {
             Self::Slice(slices) => RegionMap::slice(input, slices).ok(),
             Self::Expand(shape) => RegionMap::broadcast(input, shape).ok(),
         }
+    }
+
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+        let source = &signature.inputs()[0].shape;
+        let (op, taken) = match self {
+            Self::Copy => (Self::Copy, window.to_vec()),
+            Self::Transpose(permutation) => {
+                (self.clone(), permutation.inverse().iter().map(|&axis| window[axis].clone()).collect())
+            }
+            Self::Expand(_) => {
+                let aligned = source.iter().zip(&window[window.len() - source.len()..]);
+                let taken = aligned.map(|(&len, run)| if len == 1 { 0..1 } else { run.clone() });
+                (Self::Expand(shape_of(window)), taken.collect())
+            }
+            Self::Slice(slices) => {
+                let cut = |(slice, run): (&AxisSlice, &Range<usize>)| {
+                    let at = |index: usize| slice.start.wrapping_add_signed(slice.step * index as isize);
+                    let (first, last) = (at(run.start), at(run.end - 1));
+                    let taken = first.min(last)..first.max(last) + 1;
+                    (AxisSlice { start: first - taken.start, step: slice.step, len: run.len() }, taken)
+                };
+                let (slices, taken) = slices.iter().zip(window).map(cut).unzip();
+                (Self::Slice(slices), taken)
+            }
+            // If the least box holds other elements too, the piece's type gives that away.
+            Self::Reshape(shape) => {
+                let elements = Region::from_box(shape, window).ok()?.reshaped(source).ok()?;
+                (Self::Reshape(shape_of(window)), elements.bounding_box()?)
+            }
+        };
+        Some(Piece { op: op.into(), inputs: vec![taken] })
     }
 
     fn batch_axis(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<usize> {

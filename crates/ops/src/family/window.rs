@@ -1,6 +1,7 @@
 //! The sliding window of convolutions and pools.
 
 use std::fmt;
+use std::ops::Range;
 
 use ndarray::{Slice, indices};
 use regions::Reads;
@@ -59,6 +60,31 @@ impl Window {
             size: self.size,
             padding: self.before,
         }
+    }
+
+    /// What a run of positions meets of an input of length `len`, and the window that slides over just that.
+    pub(super) fn cut(&self, positions: &Range<usize>, len: usize) -> (Range<usize>, Self) {
+        let padded = positions.start * self.stride..(positions.end - 1) * self.stride + self.extent();
+        let inside = |at: usize| at.saturating_sub(self.before).min(len);
+        let met = inside(padded.start)..inside(padded.end);
+        let before = self.before.saturating_sub(padded.start).min(padded.len());
+        // A last position may overhang the padding, and still must.
+        let padded_end = padded.end.min(self.before + len + self.after);
+        let after = padded_end.saturating_sub(padded.start + before + met.len());
+        (met, Self { before, after, ..*self })
+    }
+
+    /// For the transpose: the positions, out of `len`, that reach a run of the output; the window that crops
+    /// their spread to that run; and how far the run goes beyond the spread.
+    pub(super) fn cut_transposed(&self, run: &Range<usize>, len: usize) -> (Range<usize>, Self, usize) {
+        let (start, end) = (run.start + self.before, run.end + self.before);
+        let reaching = (start + 1).saturating_sub(self.extent()).div_ceil(self.stride);
+        let first = reaching.min(start / self.stride).min(len - 1);
+        let last = ((end - 1) / self.stride).min(len - 1);
+        let spread_end = last * self.stride + self.extent();
+        let window =
+            Self { before: start - first * self.stride, after: spread_end.saturating_sub(end), ..*self };
+        (first..last + 1, window, end.saturating_sub(spread_end))
     }
 
     /// How far the window can move along a padded input of this length.

@@ -1,6 +1,7 @@
 //! The op set, against values worked out by hand and against brute force.
 
 mod building;
+mod cuts;
 mod definitions;
 mod dynamic;
 mod maps;

@@ -1,0 +1,90 @@
+//! An op cut down to a box of its output.
+
+use std::ops::Range;
+
+use ir_core::{Shape, TensorType};
+use regions::Reads;
+
+use crate::{Op, Signature};
+
+/// An op that computes a box of another's output.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Piece {
+    /// What to run.
+    pub op: Op,
+    /// For each input of the whole op, the box of it that the piece takes instead: one range for each axis.
+    /// A box may be empty, as for the part of a concatenation that lies elsewhere.
+    pub inputs: Vec<Vec<Range<usize>>>,
+}
+
+impl Piece {
+    /// The types of its inputs, given the whole op's signature.
+    pub fn input_types(&self, whole: &Signature<'_>) -> Vec<TensorType> {
+        let boxes = whole.inputs().iter().zip(&self.inputs);
+        boxes.map(|(ty, taken)| TensorType::new(ty.dtype, shape_of(taken))).collect()
+    }
+}
+
+pub(crate) fn whole(shape: &Shape) -> Vec<Range<usize>> {
+    shape.iter().map(|&len| 0..len).collect()
+}
+
+pub(crate) fn shape_of(window: &[Range<usize>]) -> Shape {
+    window.iter().map(Range::len).collect()
+}
+
+/// What a run covers of the `len` indices from `start`, counted from there.
+pub(crate) fn within(run: &Range<usize>, start: usize, len: usize) -> Range<usize> {
+    run.start.saturating_sub(start).min(len)..run.end.saturating_sub(start).min(len)
+}
+
+impl Op {
+    /// The op that computes just this box of its one output, with the same values, and not in place.
+    ///
+    /// `None` if the box is empty or not in the output, or if the op cannot be cut there: a softmax
+    /// across its axis, say.
+    ///
+    /// ```
+    /// use ir_core::{DType, TensorType};
+    /// use ops::{MatMul, Op, Signature};
+    ///
+    /// let [left, right] = [[8, 5], [5, 3]].map(|shape| TensorType::new(DType::F32, shape));
+    /// let signature = Signature::infer(&MatMul, [&left, &right])?;
+    /// let rows = Op::from(MatMul).cut(&signature, &[2..4, 0..3]).unwrap();
+    /// assert_eq!(rows.inputs, [[2..4, 0..5], [0..5, 0..3]]);
+    /// # Ok::<(), ops::Error>(())
+    /// ```
+    pub fn cut(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+        let [result] = signature.outputs() else { return None };
+        let fits = |(range, &len): (&Range<usize>, &usize)| !range.is_empty() && range.end <= len;
+        if window.len() != result.shape.len() || !window.iter().zip(result.shape.iter()).all(fits) {
+            return None;
+        }
+        let unchanged = |inputs| Piece { op: self.clone().with_in_place(None), inputs };
+        let shape = shape_of(window);
+        if shape == result.shape {
+            return Some(unchanged(signature.inputs().iter().map(|ty| whole(&ty.shape)).collect()));
+        }
+        let piece =
+            self.piece(signature, window).or_else(|| self.boxes_read(signature, window).map(unchanged))?;
+        let types = piece.input_types(signature);
+        let gives = Signature::infer(&*piece.op, &types).ok()?;
+        (gives.outputs() == [TensorType::new(result.dtype, shape)]).then_some(piece)
+    }
+
+    fn boxes_read(
+        &self,
+        signature: &Signature<'_>,
+        window: &[Range<usize>],
+    ) -> Option<Vec<Vec<Range<usize>>>> {
+        let box_of = |(input, ty): (usize, &&TensorType)| {
+            let range = |(axis, &len): (usize, &usize)| match self.reads(signature, input, axis)? {
+                Reads::Same(followed) if len != 1 => window.get(followed).cloned(),
+                Reads::Same(_) | Reads::All => Some(0..len),
+                _ => None,
+            };
+            ty.shape.iter().enumerate().map(range).collect()
+        };
+        signature.inputs().iter().enumerate().map(box_of).collect()
+    }
+}
