@@ -58,6 +58,15 @@ impl Error {
     pub fn at(self, node: impl Into<String>) -> Self {
         Self::At { node: node.into(), cause: Box::new(self) }
     }
+
+    /// What went wrong, apart from where.
+    pub fn cause(&self) -> &Self {
+        if let Self::At { cause, .. } = self { cause.cause() } else { self }
+    }
+
+    pub(crate) fn cause_mut(&mut self) -> &mut Self {
+        if let Self::At { cause, .. } = self { cause.cause_mut() } else { self }
+    }
 }
 
 /// How messages refer to a node: by its name, or else by what it produces.

@@ -39,7 +39,7 @@ mod scalar;
 mod signature;
 mod verify;
 
-pub use builder::Builder;
+pub use builder::{Builder, Trip};
 pub use cut::Piece;
 pub use error::{Error, describe};
 pub use evaluator::{Evaluator, Operands, array, array_mut};
@@ -47,7 +47,7 @@ pub use family::*;
 pub use interpreter::{evaluate, evaluate_op};
 pub use op::{Custom, InPlace, Op, OpKind, Operator};
 pub use outline::OutlineKey;
-pub use registry::{Attribute, OpName, Registry, Request, onnx_dtype};
+pub use registry::{Attribute, OpName, Registry, Request, Subgraph, onnx_dtype};
 pub use scalar::Scalar;
 pub use signature::Signature;
 pub use verify::verify;

@@ -11,8 +11,8 @@ use regions::{Reads, RegionMap};
 
 use crate::error::require;
 use crate::family::{
-    Attention, Call, Concat, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool, Reduce,
-    Scatter, Softmax, View,
+    Attention, Call, Concat, Control, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool,
+    Reduce, Scatter, Softmax, View,
 };
 use crate::{Error, Evaluator, Piece, Signature, maps};
 
@@ -160,8 +160,8 @@ macro_rules! op_kinds {
 }
 
 op_kinds!(
-    Attention, Call, Concat, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool, Reduce,
-    Scatter, Softmax, View
+    Attention, Call, Concat, Control, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool,
+    Reduce, Scatter, Softmax, View
 );
 
 /// The payload of a node: an op, and the decision whether it runs in place. It dereferences to its [`Operator`].

@@ -4,12 +4,14 @@ use ir_core::{Data, OpId, Source, TensorId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::interpreter::Interpreter;
-use crate::{Builder, Error, Graph, OpKind};
+use crate::{Builder, Error, Graph, OpKind, Signature};
 
 /// The most elements in a tensor that counts as shape arithmetic. A larger input is data.
-const SHAPE_ELEMENTS: usize = 64;
+pub(super) const SHAPE_ELEMENTS: usize = 64;
 /// The most elements that are computed to learn one value.
 const MAX_ELEMENTS: usize = 1 << 26;
+/// The most work that is done for it.
+const MAX_FLOPS: u64 = 1 << 27;
 
 impl Builder<'_> {
     /// The value of a tensor that decides a shape. `what` names it in an error.
@@ -33,6 +35,18 @@ impl Builder<'_> {
             > MAX_ELEMENTS
         {
             return Err(Error::Unsupported(format!("computing {what} from over {MAX_ELEMENTS} elements")));
+        }
+        let mut work: u64 = 0;
+        for &op in &ops {
+            work = work.saturating_add(match graph[op].op().kind() {
+                OpKind::Control(control) if !control.is_bounded() => u64::MAX,
+                // The interpreter takes far longer over a small op in a body than its arithmetic does.
+                OpKind::Control(_) => graph[op].op().flops(&Signature::of(graph, op)?).saturating_mul(256),
+                _ => graph[op].op().flops(&Signature::of(graph, op)?),
+            });
+        }
+        if work > MAX_FLOPS {
+            return Err(Error::Unsupported(format!("computing {what} in over {MAX_FLOPS} operations")));
         }
         Ok(Interpreter::alone().compute(graph, &ops, FxHashMap::default(), &[tensor])?.remove(0))
     }

@@ -1,9 +1,12 @@
 //! The one way to add an op to a graph.
 
+mod control;
 mod known;
 mod shorthand;
 
 use ir_core::{Data, OpId, Placement, TensorId, TensorType};
+
+pub use control::Trip;
 
 use crate::error::invalid;
 use crate::{Error, Graph, Op, OpKind, Signature, View, evaluate_op};
@@ -76,6 +79,10 @@ impl<'g> Builder<'g> {
         self.graph
     }
 
+    pub(crate) fn graph_mut(&mut self) -> &mut Graph {
+        self.graph
+    }
+
     /// The type of a tensor.
     pub fn ty(&self, tensor: TensorId) -> Result<TensorType, Error> {
         Ok(self.graph.tensor(tensor)?.ty().clone())
@@ -136,7 +143,7 @@ impl<'g> Builder<'g> {
             OpKind::View(View::Reshape(_)) => {
                 return Ok(Some(vec![constants[0].reinterpreted(signature.outputs()[0].clone())?]));
             }
-            OpKind::Call(_) => false,
+            OpKind::Call(_) | OpKind::Control(_) => false,
             OpKind::View(_) | OpKind::Gather(_) => true,
             _ => signature.inputs().iter().copied().all(is_small),
         };

@@ -3,6 +3,7 @@
 mod attention;
 mod call;
 mod concat;
+mod control;
 mod conv;
 mod dynamic;
 mod function;
@@ -22,6 +23,7 @@ mod window;
 pub use attention::{Attention, Mask};
 pub use call::Call;
 pub use concat::Concat;
+pub use control::{Control, Flow};
 pub use conv::Conv;
 pub use dynamic::{Dynamic, DynamicKind};
 pub use function::Function;

@@ -3,6 +3,7 @@
 mod graphcore;
 mod request;
 mod standard;
+mod subgraph;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,6 +13,7 @@ use ir_core::TensorId;
 
 pub use request::{Attribute, Request};
 pub use standard::onnx_dtype;
+pub use subgraph::Subgraph;
 
 use crate::{Builder, Error};
 

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use ir_core::{Data, TensorId};
 
 use crate::error::invalid;
-use crate::{Builder, Error, OpName, Scalar};
+use crate::{Builder, Error, OpName, Scalar, Subgraph};
 
 /// The value of an attribute.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,8 +21,12 @@ pub enum Attribute {
     Floats(Vec<f32>),
     /// A word, such as a mode.
     Text(String),
+    /// A list of words.
+    Texts(Vec<String>),
     /// A tensor.
     Tensor(Data),
+    /// A graph.
+    Graph(Subgraph),
 }
 
 /// One use of a named op: its inputs, its attributes, and how many outputs are wanted.
@@ -83,7 +87,12 @@ impl Request {
 
     /// Every input, none of which may be left out.
     pub fn inputs(&self) -> Result<Vec<TensorId>, Error> {
-        (0..self.inputs.len()).map(|index| self.input(index)).collect()
+        self.inputs_from(0)
+    }
+
+    /// Every input from this one on, none of which may be left out.
+    pub fn inputs_from(&self, first: usize) -> Result<Vec<TensorId>, Error> {
+        (first..self.inputs.len()).map(|index| self.input(index)).collect()
     }
 
     /// The integers in an optional input that decides a shape. See [`Builder::known`].
@@ -161,11 +170,27 @@ impl Request {
         Ok(value?.unwrap_or(default))
     }
 
+    /// An attribute that is a list of words.
+    pub fn texts(&self, name: &str) -> Result<Option<&[String]>, Error> {
+        self.typed(name, "a list of words", |value| {
+            if let Attribute::Texts(value) = value { Some(&value[..]) } else { None }
+        })
+    }
+
     /// An attribute that is a tensor.
     pub fn tensor(&self, name: &str) -> Result<Option<Data>, Error> {
         self.typed(name, "a tensor", |value| {
             if let Attribute::Tensor(value) = value { Some(value.clone()) } else { None }
         })
+    }
+
+    /// An attribute that is a graph.
+    pub fn graph(&self, name: &str) -> Result<Option<&Subgraph>, Error> {
+        self.typed(
+            name,
+            "a graph",
+            |value| if let Attribute::Graph(value) = value { Some(value) } else { None },
+        )
     }
 
     pub(super) fn forget_reads(&self) {

@@ -24,7 +24,7 @@ pub(super) fn fold(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let weights = some!(weights.collect::<Option<Vec<_>>>());
     let is_small = result.byte_len() <= SMALL_BYTES;
     let worthwhile = match node.op().kind() {
-        OpKind::Call(_) => false,
+        OpKind::Call(_) | OpKind::Control(_) => false,
         OpKind::View(View::Reshape(_)) if weights[0].views.is_empty() => true,
         // A view of a weight costs nothing, and its reader may want it in yet another order.
         OpKind::View(_) => is_small,

@@ -1,6 +1,7 @@
 //! ONNX's standard ops. What ONNX can say by other ops is expanded here, so the op set stays small.
 
 mod constants;
+mod control;
 mod elementwise;
 mod linear;
 mod norms;
@@ -17,6 +18,7 @@ use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     constants::register(registry);
+    control::register(registry);
     elementwise::register(registry);
     linear::register(registry);
     norms::register(registry);

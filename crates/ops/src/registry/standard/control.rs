@@ -1,0 +1,326 @@
+//! If, Loop and Scan.
+//!
+//! Each becomes a [`Control`](crate::Control) where its shapes are the same whichever way it goes. Otherwise
+//! the way must be known at compile time: a branch is then picked, and a loop unrolled.
+
+use ir_core::{AxisSlice, DType, Data, Permutation, TensorId, TensorType};
+
+use super::{axis, required};
+use crate::error::{invalid, require};
+use crate::registry::Built;
+use crate::{
+    Builder, Concat, Error, Function, Gather, OpName, Registry, Request, Scalar, Subgraph, Trip, View,
+};
+
+/// The most trips that are unrolled.
+const MAX_UNROLLED: usize = 4096;
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.register(OpName::new("", "If", 1), choose);
+    registry.register(OpName::new("", "Loop", 1), |b, node| Loop::read(b, node)?.build(b));
+    registry.register(OpName::new("", "Scan", 8), batched_scan);
+    registry.register(OpName::new("", "Scan", 9), |b, node| {
+        let scan = Scan::read(node, node.inputs()?.len(), "scan_input_directions")?;
+        scan.build(b, &node.inputs()?)
+    });
+}
+
+/// A tensor of one element, without its axes.
+fn lone(b: &mut Builder<'_>, tensor: TensorId, dtype: DType, what: &str) -> Result<TensorId, Error> {
+    let ty = b.ty(tensor)?;
+    require!(ty.dtype == dtype && ty.shape.element_count() == 1, "{what} is {ty}, not one {dtype}");
+    b.reshape(tensor, [])
+}
+
+fn is_true(b: &Builder<'_>, condition: TensorId) -> Result<bool, Error> {
+    Ok(b.known(condition, "its condition")?.bytes() != [0])
+}
+
+/// Whether giving values to some graph inputs would get past this error.
+fn needs_binding(error: &Error) -> bool {
+    matches!(error.cause(), Error::NotConstant { inputs, .. } if !inputs.is_empty())
+}
+
+fn choose(b: &mut Builder<'_>, node: &Request) -> Built {
+    let (then, otherwise) = (node.graph("then_branch")?, node.graph("else_branch")?);
+    let (then, otherwise) = (required(then, "then_branch")?, required(otherwise, "else_branch")?);
+    let condition = lone(b, node.input(0)?, DType::Bool, "its condition")?;
+    let unknown = match is_true(b, condition) {
+        Ok(side) => return if side { then } else { otherwise }.inline(b, &[]),
+        Err(unknown) => unknown,
+    };
+    let captured = [then.captured(), otherwise.captured()].concat();
+    let branched = b.branch(condition, &captured, |b, side, captured| {
+        let (first, second) = captured.split_at(then.captured().len());
+        if side { then.build(b, &[], first) } else { otherwise.build(b, &[], second) }
+    });
+    branched.map_err(|error| if needs_binding(&unknown) && !needs_binding(&error) { unknown } else { error })
+}
+
+/// The trips of a loop, written out one after another.
+struct Unrolled {
+    trips: usize,
+    carried: Vec<TensorId>,
+    /// For each stacked output, what each trip gave.
+    layers: Vec<Vec<TensorId>>,
+}
+
+impl Unrolled {
+    fn new(carried: &[TensorId], stacked: usize) -> Self {
+        Self { trips: 0, carried: carried.to_vec(), layers: vec![Vec::new(); stacked] }
+    }
+
+    fn add(
+        &mut self,
+        b: &mut Builder<'_>,
+        captured: &[TensorId],
+        build: impl FnOnce(&mut Builder<'_>, Trip<'_>) -> Built,
+    ) -> Result<(), Error> {
+        require!(self.trips < MAX_UNROLLED, "it must be unrolled, but makes over {MAX_UNROLLED} trips");
+        let number = b.constant(Data::scalar(self.trips as i64));
+        let mut results = build(b, Trip { number, carried: &self.carried, captured })?;
+        let stacked = results.split_off(self.carried.len());
+        self.layers.iter_mut().zip(stacked).for_each(|(layers, layer)| layers.push(layer));
+        (self.trips, self.carried) = (self.trips + 1, results);
+        Ok(())
+    }
+
+    fn finish(self, b: &mut Builder<'_>) -> Built {
+        self.carried.into_iter().map(Ok).chain(self.layers.iter().map(|layers| stack(b, layers))).collect()
+    }
+}
+
+fn stack(b: &mut Builder<'_>, layers: &[TensorId]) -> Result<TensorId, Error> {
+    require!(!layers.is_empty(), "it has nothing to stack, so the shape of an output is not known");
+    let layers = layers.iter().map(|&layer| b.apply(View::unsqueeze(&b.ty(layer)?.shape, &[0])?, &[layer]));
+    let layers = layers.collect::<Result<Vec<_>, _>>()?;
+    b.apply(Concat { axis: 0 }, &layers)
+}
+
+struct Loop<'a> {
+    body: &'a Subgraph,
+    limit: Option<TensorId>,
+    condition: TensorId,
+    carried: Vec<TensorId>,
+    /// How many of the body's outputs to stack are wanted.
+    stacked: usize,
+}
+
+impl<'a> Loop<'a> {
+    fn read(b: &mut Builder<'_>, node: &'a Request) -> Result<Self, Error> {
+        let body = required(node.graph("body")?, "body")?;
+        let limit = node.optional_input(0).map(|limit| lone(b, limit, DType::I64, "its trip count"));
+        let condition = node.optional_input(1).unwrap_or_else(|| truth(b));
+        let carried = node.inputs_from(2)?;
+        require!(body.outputs() > carried.len(), "its body gives too few outputs");
+        Ok(Self {
+            body,
+            limit: limit.transpose()?,
+            condition: lone(b, condition, DType::Bool, "its condition")?,
+            stacked: node.outputs().min(body.outputs() - 1).saturating_sub(carried.len()),
+            carried,
+        })
+    }
+
+    /// Whether to go on after a trip, and the values that it carries and stacks.
+    fn trip(&self, b: &mut Builder<'_>, trip: Trip<'_>) -> Result<(TensorId, Vec<TensorId>), Error> {
+        let inputs = [&[trip.number, truth(b)], trip.carried].concat();
+        let outputs = self.body.build(b, &inputs, trip.captured)?;
+        let condition = lone(b, outputs[0], DType::Bool, "the condition that its body gives")?;
+        Ok((condition, outputs[1..][..self.carried.len() + self.stacked].to_vec()))
+    }
+
+    /// The most trips that it makes, if it has a limit or never starts.
+    fn most_trips(&self, b: &Builder<'_>) -> Result<Option<usize>, Error> {
+        if !is_true(b, self.condition)? {
+            return Ok(Some(0));
+        }
+        let limit = self.limit.map(|limit| b.known(limit, "its trip count")).transpose()?;
+        Ok(limit.as_ref().and_then(Scalar::uniform).map(|limit| limit.to_int().try_into().unwrap_or(0)))
+    }
+
+    fn build(&self, b: &mut Builder<'_>) -> Built {
+        let most = self.most_trips(b);
+        let mut may_stop_early = true;
+        let mut rolled = Err(invalid!("it may stop early"));
+        if let Ok(Some(trips)) = most {
+            may_stop_early = false;
+            rolled = b.repeat(Some(trips), &self.carried, self.body.captured(), |b, trip| {
+                let (condition, results) = self.trip(b, trip)?;
+                may_stop_early = trips > 1 && is_true(b, condition) != Ok(true);
+                require!(!may_stop_early, "it may stop early");
+                Ok(results)
+            });
+        }
+        if may_stop_early && self.stacked == 0 {
+            (rolled, may_stop_early) = (self.open_ended(b), false);
+        }
+        match (rolled, most) {
+            (Err(error), _) if needs_binding(&error) => Err(error),
+            (Err(_), Ok(most)) if may_stop_early => self.unrolled(b, most, true),
+            // Where it cannot be unrolled at all, why it had to be is the better message.
+            (Err(first), Ok(most)) => self.unrolled(b, most, false).map_err(|second| {
+                if matches!(second, Error::At { .. }) || needs_binding(&second) { second } else { first }
+            }),
+            (Err(_), Err(unknown)) if may_stop_early || needs_binding(&unknown) => Err(unknown),
+            (rolled, _) => rolled,
+        }
+    }
+
+    /// The limit becomes a part of the condition.
+    fn open_ended(&self, b: &mut Builder<'_>) -> Built {
+        let go_on = |b: &mut Builder<'_>, condition, trips, limit: Option<&TensorId>| {
+            let Some(&limit) = limit else { return Ok(condition) };
+            let is_below = b.apply(Function::Less, &[trips, limit])?;
+            b.apply(Function::And, &[condition, is_below])
+        };
+        let zero = b.constant(Data::scalar(0i64));
+        let carried = [&self.carried[..], &[go_on(b, self.condition, zero, self.limit.as_ref())?]].concat();
+        let captured = [self.body.captured(), self.limit.as_slice()].concat();
+        b.repeat(None, &carried, &captured, |b, trip| {
+            let (captured, limit) = trip.captured.split_at(self.body.captured().len());
+            let carried = &trip.carried[..self.carried.len()];
+            let (condition, mut results) = self.trip(b, Trip { carried, captured, ..trip })?;
+            require!(!limit.is_empty() || is_true(b, condition) != Ok(true), "it would never end");
+            let trips = b.with_scalar(Function::Add, trip.number, 1.0)?;
+            results.push(go_on(b, condition, trips, limit.first())?);
+            Ok(results)
+        })
+        .map(|results| results[..self.carried.len()].to_vec())
+    }
+
+    /// If it is unrolled only to `count` its trips, it is rolled up again where that works.
+    fn unrolled(&self, b: &mut Builder<'_>, most: Option<usize>, count: bool) -> Built {
+        let (mut unrolled, mut condition) = (Unrolled::new(&self.carried, self.stacked), self.condition);
+        while most.is_none_or(|most| unrolled.trips < most) && is_true(b, condition)? {
+            unrolled.add(b, self.body.captured(), |b, trip| {
+                let results;
+                (condition, results) = self.trip(b, trip)?;
+                Ok(results)
+            })?;
+        }
+        let roll = |b: &mut Builder<'_>, trip: Trip<'_>| Ok(self.trip(b, trip)?.1);
+        let rolled = count.then(|| b.repeat(Some(unrolled.trips), &self.carried, self.body.captured(), roll));
+        rolled.and_then(Result::ok).map_or_else(|| unrolled.finish(b), Ok)
+    }
+}
+
+fn truth(b: &mut Builder<'_>) -> TensorId {
+    let ty = TensorType::new(DType::Bool, []);
+    b.constant(Data::from_bytes(ty, [1]).expect("a flag is one byte"))
+}
+
+struct Scan<'a> {
+    body: &'a Subgraph,
+    carried: usize,
+    /// The axis of each scanned input, and whether it is taken backwards.
+    inputs: Vec<(i64, bool)>,
+    outputs: Vec<(i64, bool)>,
+}
+
+impl<'a> Scan<'a> {
+    fn read(node: &'a Request, given: usize, input_directions: &str) -> Result<Self, Error> {
+        let body = required(node.graph("body")?, "body")?;
+        let scanned = required(node.int("num_scan_inputs")?, "num_scan_inputs")?;
+        let scanned = usize::try_from(scanned).ok().filter(|scanned| (1..=given).contains(scanned));
+        let carried = given - scanned.ok_or_else(|| invalid!("it must scan from 1 to {given} inputs"))?;
+        require!(body.outputs() >= carried, "its body gives too few outputs");
+        let list = |name: &str, len: usize| {
+            let list = node.ints(name)?.unwrap_or(vec![0; len]);
+            require!(list.len() == len, "{name:?} must have {len} entries");
+            Ok::<_, Error>(list.into_iter())
+        };
+        let ways = |axes: &str, directions: &str, len: usize| {
+            Ok::<_, Error>(list(axes, len)?.zip(list(directions, len)?.map(|flag| flag != 0)).collect())
+        };
+        Ok(Self {
+            body,
+            carried,
+            inputs: ways("scan_input_axes", input_directions, given - carried)?,
+            outputs: ways("scan_output_axes", "scan_output_directions", body.outputs() - carried)?,
+        })
+    }
+
+    fn build(&self, b: &mut Builder<'_>, inputs: &[TensorId]) -> Built {
+        let (carried, scanned) = inputs.split_at(self.carried);
+        let (mut captured, mut lens) = (Vec::new(), Vec::new());
+        for (&input, &(along, backwards)) in scanned.iter().zip(&self.inputs) {
+            let order = to_front(along, b.ty(input)?.shape.len())?;
+            let sequence = b.apply(View::Transpose(order), &[input])?;
+            lens.push(b.ty(sequence)?.shape[0]);
+            captured.push(reversed_if(b, sequence, backwards)?);
+        }
+        require!(lens.iter().all(|&len| len == lens[0]), "it scans sequences of the lengths {lens:?}");
+        captured.extend(self.body.captured());
+
+        let step = |b: &mut Builder<'_>, trip: Trip<'_>| {
+            let (sequences, captured) = trip.captured.split_at(scanned.len());
+            let mut inputs = trip.carried.to_vec();
+            for &sequence in sequences {
+                inputs.push(b.apply(Gather { axis: 0 }, &[sequence, trip.number])?);
+            }
+            self.body.build(b, &inputs, captured)
+        };
+        let mut results = match b.repeat(Some(lens[0]), carried, &captured, step) {
+            Err(error) if lens[0] > 0 && !needs_binding(&error) => {
+                let mut unrolled = Unrolled::new(carried, self.outputs.len());
+                (0..lens[0]).try_for_each(|_| unrolled.add(b, &captured, step))?;
+                unrolled.finish(b)?
+            }
+            rolled => rolled?,
+        };
+        for (result, &(along, backwards)) in results[self.carried..].iter_mut().zip(&self.outputs) {
+            let order = to_front(along, b.ty(*result)?.shape.len())?.inverse();
+            let sequence = reversed_if(b, *result, backwards)?;
+            *result = b.apply(View::Transpose(order), &[sequence])?;
+        }
+        Ok(results)
+    }
+}
+
+fn to_front(along: i64, rank: usize) -> Result<Permutation, Error> {
+    let along = axis(along, rank)?;
+    Ok(Permutation::sorted_by_key(rank, |axis| (axis != along, axis)))
+}
+
+fn reversed_if(b: &mut Builder<'_>, sequence: TensorId, backwards: bool) -> Result<TensorId, Error> {
+    match b.ty(sequence)?.shape[0] {
+        len if backwards && len > 1 => b.slice(sequence, 0, AxisSlice { start: len - 1, step: -1, len }),
+        _ => Ok(sequence),
+    }
+}
+
+/// Scan's first form has a batch axis in front, and a length for each example. Zeros follow what is shorter.
+fn batched_scan(b: &mut Builder<'_>, node: &Request) -> Built {
+    let inputs = node.inputs_from(1)?;
+    let scan = Scan::read(node, inputs.len(), "directions")?;
+    let shapes = inputs.iter().map(|&input| Ok(b.ty(input)?.shape)).collect::<Result<Vec<_>, Error>>()?;
+    let [batch, longest, ..] = shapes[scan.carried][..] else {
+        return Err(invalid!("what it scans needs a batch axis and a sequence axis"));
+    };
+    require!(batch <= MAX_UNROLLED, "its batch has over {MAX_UNROLLED} examples");
+    let lens = node.known_ints(b, 0, "sequence_lens")?.unwrap_or(vec![longest as i64; batch]);
+    require!(
+        lens.len() == batch && shapes.iter().all(|shape| shape.first() == Some(&batch)),
+        "its inputs do not all have a batch of {batch}"
+    );
+    let mut examples = vec![Vec::new(); scan.body.outputs()];
+    for (example, len) in super::sizes(&lens, "sequence_lens")?.into_iter().enumerate() {
+        let mut own = Vec::new();
+        for (position, (&input, shape)) in inputs.iter().zip(&shapes).enumerate() {
+            let row = b.slice(input, 0, example..example + 1)?;
+            let row = b.reshape(row, &shape[1..])?;
+            own.push(if position < scan.carried { row } else { b.slice(row, 0, 0..len)? });
+        }
+        for (position, mut result) in scan.build(b, &own)?.into_iter().enumerate() {
+            if position >= scan.carried && len < longest {
+                let (zero, mut shape) = (b.scalar_like(0.0, result)?, b.ty(result)?.shape);
+                shape[0] = longest - len;
+                let padding = b.expand(zero, shape)?;
+                result = b.apply(Concat { axis: 0 }, &[result, padding])?;
+            }
+            examples[position].push(result);
+        }
+    }
+    examples.iter().map(|results| stack(b, results)).collect()
+}
