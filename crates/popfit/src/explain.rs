@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use host_backend::Plan;
 use ir_core::TensorType;
-use transforms::{PassLog, PassRecord};
+use transforms::{PassLog, PassRecord, Stretch};
 
 /// A model's steps, and where its memory goes.
 ///
@@ -17,6 +17,8 @@ pub struct Explanation {
     pub arena_bytes: usize,
     /// The memory that the weights take.
     pub weight_bytes: usize,
+    /// The bytes that are needed at each moment.
+    pub live_bytes: Vec<usize>,
     /// The most bytes that are needed at one moment. The arena exceeds it only by the gaps between buffers.
     pub peak_live_bytes: usize,
     /// The first moment at which that many are needed.
@@ -53,6 +55,8 @@ pub struct BufferInfo {
     pub bytes: Range<usize>,
     /// When it is needed.
     pub moments: Range<usize>,
+    /// What it needs of those bytes, in turn: less than all while it is filled or used up piece by piece.
+    pub held: Vec<Stretch>,
     /// What it holds, side by side or in turn. Nothing, if it is a step's scratch.
     pub tensors: Vec<TensorInfo>,
     /// Why the first of them needed memory of its own, for people. `None` for an input or scratch.
@@ -94,40 +98,29 @@ impl Explanation {
             BufferInfo {
                 bytes: buffer.bytes.clone(),
                 moments: buffer.moments.clone(),
+                held: buffer.held.clone(),
                 tensors: tensors.collect(),
                 reason: buffer.reason.clone(),
             }
         });
-        let mut explanation = Self {
+        let peak = plan.live_bytes().iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes);
+        let (peak_moment, peak_live_bytes) = peak.unwrap_or_default();
+        Self {
             arena_bytes: plan.arena_bytes(),
             weight_bytes: plan.weight_bytes(),
-            peak_live_bytes: 0,
-            peak_moment: 0,
+            live_bytes: plan.live_bytes().to_vec(),
+            peak_live_bytes,
+            peak_moment,
             steps: steps.collect(),
             buffers: buffers.collect(),
             passes: log.records().to_vec(),
-        };
-        let peak = explanation.live_bytes().into_iter().enumerate().rev().max_by_key(|&(_, bytes)| bytes);
-        (explanation.peak_moment, explanation.peak_live_bytes) = peak.unwrap_or_default();
-        explanation
-    }
-
-    /// The bytes that are needed at each moment.
-    pub fn live_bytes(&self) -> Vec<usize> {
-        let end = self
-            .buffers
-            .iter()
-            .map(|buffer| buffer.moments.end.max(buffer.moments.start))
-            .fold(self.steps.len() + 2, usize::max);
-        let mut changes = vec![0isize; end + 1];
-        for buffer in &self.buffers {
-            changes[buffer.moments.start] += buffer.bytes.len() as isize;
-            changes[buffer.moments.end] -= buffer.bytes.len() as isize;
         }
-        let live = changes[..end].iter().scan(0, |live, change| {
-            *live += change;
-            Some(*live as usize)
-        });
-        live.collect()
+    }
+}
+
+impl BufferInfo {
+    /// How many bytes it needs at a moment.
+    pub fn held_at(&self, moment: usize) -> usize {
+        self.held.iter().find(|held| held.moments.contains(&moment)).map_or(0, |held| held.bytes.len())
     }
 }

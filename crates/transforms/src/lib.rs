@@ -41,6 +41,6 @@ pub use error::Error;
 pub use inline::inline_calls;
 pub use log::{PassLog, PassRecord};
 pub use simplify::{Rewrites, simplify};
-pub use storage::{Home, State, Storage, StorageOptions};
+pub use storage::{Home, Reservation, State, Storage, StorageOptions, Stretch};
 pub use target::{Layouts, Target};
 pub use weights::Weight;

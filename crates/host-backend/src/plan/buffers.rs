@@ -1,4 +1,4 @@
-//! When each buffer is needed, and where it lies in the arena.
+//! Where each buffer lies in the arena.
 
 use std::ops::Range;
 
@@ -6,9 +6,8 @@ use ir_core::TensorId;
 use memplan::pack;
 use ops::Graph;
 use rustc_hash::FxHashMap;
-use transforms::{State, Storage};
+use transforms::{Reservation, State, Storage, Stretch};
 
-use super::Step;
 use crate::Error;
 
 /// A cache line, and the widest vector.
@@ -25,6 +24,8 @@ pub struct Buffer {
     /// When it is needed. Moment 0 is before the first step, step `i` runs at moment `i + 1`, and one more
     /// moment follows the last step.
     pub moments: Range<usize>,
+    /// What it needs of those bytes, in turn. Other buffers may have the rest.
+    pub held: Vec<Stretch>,
     /// The inputs and step results that it holds, each with the moment when it is made. None for scratch.
     pub tensors: Vec<(usize, TensorId)>,
     /// Why the first of them needed memory of its own, for people. `None` for an input or scratch.
@@ -38,74 +39,43 @@ pub(crate) struct Arena {
     /// The number of each buffer, by the tensor that names it.
     named: FxHashMap<TensorId, usize>,
     /// The number of each step's scratch.
-    scratch: Vec<Option<usize>>,
+    pub(super) scratch: Vec<Option<usize>>,
 }
 
 impl Arena {
-    pub(super) fn pack(
-        graph: &Graph,
-        storage: &Storage,
-        steps: &[Step],
-        states: &[State],
-    ) -> Result<Self, Error> {
-        let mut arena = Self::default();
-        let mut uses: Vec<_> = graph.inputs().iter().map(|&input| (0, input, true)).collect();
-        for (moment, node) in (1..).zip(steps.iter().map(|step| &graph[step.op])) {
-            uses.extend(node.inputs().iter().map(|&input| (moment, input, false)));
-            uses.extend(node.outputs().iter().map(|&output| (moment, output, true)));
+    pub(super) fn pack(graph: &Graph, storage: &Storage, states: &[State]) -> Result<Self, Error> {
+        let reservations = storage.reservations();
+        let mut arena = Self { scratch: vec![None; storage.steps().len()], ..Self::default() };
+        for (number, reservation) in reservations.iter().enumerate() {
+            match reservation.buffer {
+                Some(buffer) => _ = arena.named.insert(buffer, number),
+                None => arena.scratch[reservation.moments.start - 1] = Some(number),
+            }
         }
-        uses.extend(graph.outputs().iter().map(|output| (steps.len() + 1, output.tensor, false)));
-        for (moment, tensor, is_made) in uses {
-            let Some(home) = storage.home(tensor) else { continue };
-            let number = match arena.named.get(&home.buffer) {
-                Some(&number) => number,
-                None => arena.add(graph[home.buffer].ty().byte_len(), moment),
-            };
-            arena.named.insert(home.buffer, number);
-            arena.buffers[number].moments.end = moment + 1;
-            arena.buffers[number].tensors.extend(is_made.then_some((moment, tensor)));
-        }
-        for (moment, bytes) in (1..).zip(steps.iter().map(|step| step.lowered.scratch_bytes())) {
-            let number = (bytes > 0).then(|| arena.add(bytes, moment));
-            arena.scratch.push(number);
-        }
-        for buffer in &mut arena.buffers {
-            buffer.reason = buffer.tensors.first().and_then(|&(_, first)| storage.why_unshared(graph, first));
-        }
-        let states: Vec<_> =
-            states.iter().filter_map(|state| arena.named.get(&state.input).copied()).collect();
-        arena.place(&states)
-    }
-
-    fn add(&mut self, bytes: usize, moment: usize) -> usize {
-        self.buffers.push(Buffer {
-            bytes: 0..bytes,
-            moments: moment..moment + 1,
-            tensors: Vec::new(),
-            reason: None,
-        });
-        self.buffers.len() - 1
-    }
-
-    /// States come first and in order, so that they lie alike in plans for other shapes.
-    fn place(mut self, states: &[usize]) -> Result<Self, Error> {
-        let request = |buffer: &Buffer| {
-            let moments = buffer.moments.start as i64..buffer.moments.end as i64;
-            pack::Buffer::new(moments, buffer.bytes.len() as u64).aligned(ALIGNMENT)
-        };
-        let mut requests: Vec<_> = self.buffers.iter().map(request).collect();
+        // States come first and in order, so that they lie alike in plans for other shapes.
+        let mut requests: Vec<_> = reservations.iter().map(request).collect();
         let mut end: u64 = 0;
-        for &state in states {
-            requests[state] = request(&self.buffers[state]).pinned(end);
-            end = end.saturating_add((self.buffers[state].bytes.len() as u64).next_multiple_of(ALIGNMENT));
+        for &state in states.iter().filter_map(|state| arena.named.get(&state.input)) {
+            requests[state] = request(&reservations[state]).pinned(end);
+            end = end.saturating_add((reservations[state].bytes as u64).next_multiple_of(ALIGNMENT));
         }
         let packing = pack::pack(&requests, &pack::Options::default().work_limit(PACKING_WORK))?;
-        self.bytes =
+        arena.bytes =
             usize::try_from(packing.height()).map_err(|_| kernels::Error::OutOfMemory(usize::MAX))?;
-        for (buffer, &offset) in self.buffers.iter_mut().zip(packing.offsets()) {
-            buffer.bytes = offset as usize..offset as usize + buffer.bytes.len();
+        for (reservation, offset) in reservations.iter().zip(packing.offsets().iter().map(|&at| at as usize))
+        {
+            arena.buffers.push(Buffer {
+                bytes: offset..offset + reservation.bytes,
+                moments: reservation.moments.clone(),
+                held: reservation.held.iter().map(|stretch| stretch.shifted(offset)).collect(),
+                tensors: reservation.tensors.clone(),
+                reason: reservation
+                    .tensors
+                    .first()
+                    .and_then(|&(_, first)| storage.why_unshared(graph, first)),
+            });
         }
-        Ok(self)
+        Ok(arena)
     }
 
     pub(crate) fn range_of(&self, buffer: TensorId) -> Option<Range<usize>> {
@@ -115,4 +85,13 @@ impl Arena {
     pub(crate) fn scratch_of(&self, step: usize) -> Range<usize> {
         self.scratch[step].map_or(0..0, |number| self.buffers[number].bytes.clone())
     }
+}
+
+fn request(reservation: &Reservation) -> pack::Buffer {
+    let times = |moments: &Range<usize>| moments.start as i64..moments.end as i64;
+    let whole = pack::Buffer::new(times(&reservation.moments), reservation.bytes as u64).aligned(ALIGNMENT);
+    let partial = reservation.held.iter().filter(|stretch| stretch.bytes.len() < reservation.bytes);
+    partial.fold(whole, |buffer, Stretch { moments, bytes, .. }| {
+        buffer.with_window(times(moments), bytes.start as u64..bytes.end as u64)
+    })
 }

@@ -145,7 +145,7 @@ mod tests {
         let mut plan = sound_plan();
         assert_eq!(plan.graph[plan.steps[1].op].op().in_place(), Some(InPlace::Overwrite(0)));
         plan.steps.swap(0, 1);
-        plan.arena = super::super::Arena::pack(&plan.graph, &plan.storage, &plan.steps, &[]).unwrap();
+        plan.arena.scratch.swap(0, 1);
         assert!(verdict(&plan).unwrap_err().contains("\"x\" is still needed, but the Softmax"));
     }
 

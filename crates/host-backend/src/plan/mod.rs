@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use ir_core::{Layout, OpId, TensorId, TensorType};
 use kernels::Machine;
-use ops::{Graph, InPlace, Signature};
+use ops::{Graph, Signature};
 use transforms::{PassLog, Storage, StorageOptions};
 
 pub use buffers::Buffer;
@@ -143,7 +143,7 @@ impl Plan {
             Ok::<_, Error>((steps, summary))
         })?;
         let arena = log.run("pack", || {
-            let arena = Arena::pack(&graph, &storage, &steps, &options.storage.states)?;
+            let arena = Arena::pack(&graph, &storage, &options.storage.states)?;
             let summary = format!("{} buffers in {} bytes", arena.buffers.len(), arena.bytes);
             Ok::<_, Error>((arena, summary))
         })?;
@@ -198,6 +198,11 @@ impl Plan {
         &self.arena.buffers
     }
 
+    /// The bytes of the arena that are needed at each of the [moments](Buffer::moments).
+    pub fn live_bytes(&self) -> &[usize] {
+        self.storage.live_bytes()
+    }
+
     /// The size of the arena: inputs, outputs, intermediates and scratch.
     pub fn arena_bytes(&self) -> usize {
         self.arena.bytes
@@ -249,12 +254,11 @@ impl Plan {
 }
 
 fn lower(graph: &Graph, host: &Host, storage: &Storage) -> Result<Vec<Step>, Error> {
-    let working = storage.order().iter().filter(|&&op| graph[op].op().in_place() != Some(InPlace::View));
     let step = |&op: &OpId| {
         let lowered = host.lower(graph, op, &storage.layouts(graph, op)?)?;
         let lowered =
             lowered.ok_or_else(|| transforms::Error::Unrunnable(ops::describe(graph, &graph[op])))?;
         Ok(Step { op, lowered, flops: graph[op].op().flops(&Signature::of(graph, op)?) })
     };
-    working.map(step).collect()
+    storage.steps().iter().map(step).collect()
 }

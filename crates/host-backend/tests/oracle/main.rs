@@ -8,7 +8,7 @@ mod kernels;
 
 use ::kernels::{Level, Machine, Pages, Pool};
 use fastrand::Rng;
-use host_backend::{Executable, Options, Plan};
+use host_backend::{Buffer, Executable, Options, Plan};
 use ir_core::Data;
 use ops::{Graph, Ir, Scalar};
 use transforms::State;
@@ -21,12 +21,14 @@ fn seeds(count: u64) -> impl Iterator<Item = Rng> {
 }
 
 fn poison_dead_bytes(plan: &Plan, after_moment: usize, arena: &mut [u8]) {
-    let live = plan
-        .buffers()
-        .iter()
-        .filter(|buffer| buffer.moments.contains(&after_moment) && buffer.moments.end > after_moment + 1);
-    let mut live: Vec<_> =
-        live.map(|buffer| buffer.bytes.clone()).filter(|bytes| !bytes.is_empty()).collect();
+    let held_at = |buffer: &Buffer, moment| {
+        buffer.held.iter().find(|held| held.moments.contains(&moment)).map(|held| held.bytes.clone())
+    };
+    let kept = |buffer| {
+        let (now, next) = (held_at(buffer, after_moment)?, held_at(buffer, after_moment + 1)?);
+        Some(now.start.max(next.start)..now.end.min(next.end)).filter(|bytes| !bytes.is_empty())
+    };
+    let mut live: Vec<_> = plan.buffers().iter().filter_map(kept).collect();
     live.sort_by_key(|bytes| bytes.start);
     let mut end = 0;
     for bytes in live {

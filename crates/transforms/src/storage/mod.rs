@@ -9,6 +9,7 @@ mod pads;
 mod peak;
 mod reasons;
 mod states;
+mod timeline;
 mod views;
 
 use std::collections::BTreeMap;
@@ -17,14 +18,16 @@ use std::fmt;
 use aliases::Aliases;
 use ir_core::{Layout, OpId, TensorId};
 use ops::{Graph, InPlace, OpKind, View};
-use rustc_hash::FxHashSet;
-use topocons::{Schedule, TopoCons};
+use rustc_hash::{FxHashMap, FxHashSet};
+use topocons::TopoCons;
 
 pub use states::State;
+pub use timeline::{Reservation, Stretch};
 
 use crate::{Error, Layouts, Target};
 use homes::Homes;
 use reasons::Reasons;
+use timeline::Timeline;
 
 /// Less than one part in this many of a buffer is neither viewed nor overwritten, since it would keep all alive.
 const SMALLEST_SHARE: usize = 4;
@@ -65,7 +68,8 @@ impl Default for StorageOptions {
 pub struct Storage {
     homes: Homes,
     reasons: Reasons,
-    schedule: Schedule<OpId>,
+    order: Vec<OpId>,
+    timeline: Timeline,
     constraints: TopoCons,
     counts: [usize; 3],
 }
@@ -137,9 +141,12 @@ impl Storage {
             count(|op| matches!(op.in_place(), Some(InPlace::Overwrite(_)))),
             count(|op| *op.kind() == OpKind::View(View::Copy)),
         ];
-        let sizes = sizes(&graph, target, &homes)?;
-        let schedule = topocons::schedule(&Aliases::new(&graph)?, &constraints, &sizes, &options.scheduler)?;
-        Ok((Self { homes, reasons, schedule, constraints, counts }, graph))
+        let scratch = scratch(&graph, target, &homes)?;
+        let sizes = sizes(&graph, &homes, &scratch);
+        let order =
+            topocons::schedule(&Aliases::new(&graph)?, &constraints, &sizes, &options.scheduler)?.order;
+        let timeline = Timeline::new(&graph, &homes, &order, &scratch);
+        Ok((Self { homes, reasons, order, timeline, constraints, counts }, graph))
     }
 
     /// Where a tensor lies. `None` for a weight.
@@ -155,7 +162,22 @@ impl Storage {
 
     /// Every op, views too, in the order to run them.
     pub fn order(&self) -> &[OpId] {
-        &self.schedule.order
+        &self.order
+    }
+
+    /// The ops that do work, which is all but the views, in that order.
+    pub fn steps(&self) -> &[OpId] {
+        &self.timeline.steps
+    }
+
+    /// The buffers and the scratch, each with the moments when it is needed.
+    pub fn reservations(&self) -> &[Reservation] {
+        &self.timeline.reservations
+    }
+
+    /// The bytes that they need at each moment.
+    pub fn live_bytes(&self) -> &[usize] {
+        &self.timeline.live_bytes
     }
 
     /// The constraints that were given, and those that make the overwrites safe. Any order must keep them.
@@ -163,9 +185,9 @@ impl Storage {
         &self.constraints
     }
 
-    /// The most bytes that are needed at once in that order, scratch included.
-    pub fn peak_bytes(&self) -> u64 {
-        self.schedule.peak_bytes
+    /// The most bytes that are needed at once.
+    pub fn peak_bytes(&self) -> usize {
+        self.timeline.peak().1
     }
 
     /// Why an op's result begins a buffer of its own, for people. `None` if it does not.
@@ -174,8 +196,18 @@ impl Storage {
     }
 }
 
+/// The scratch of each op that does work.
+fn scratch(graph: &Graph, target: &dyn Target, homes: &Homes) -> Result<FxHashMap<OpId, usize>, Error> {
+    let working = graph.nodes().filter(|(_, node)| node.op().in_place() != Some(InPlace::View));
+    let ask = |(op, node)| {
+        let bytes = target.scratch_bytes(graph, op, &homes::layouts(graph, op, |tensor| homes.get(tensor)));
+        Ok((op, bytes.ok_or_else(|| Error::Unrunnable(ops::describe(graph, node)))?))
+    };
+    working.map(ask).collect()
+}
+
 /// The buffers and the scratch, as the scheduler counts them.
-fn sizes(graph: &Graph, target: &dyn Target, homes: &Homes) -> Result<topocons::Sizes, Error> {
+fn sizes(graph: &Graph, homes: &Homes, scratch: &FxHashMap<OpId, usize>) -> topocons::Sizes {
     let mut sizes = topocons::Sizes::default();
     let mut tenants: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (tensor, home) in graph.tensors().filter_map(|(tensor, _)| Some((tensor, homes.get(tensor)?))) {
@@ -184,15 +216,8 @@ fn sizes(graph: &Graph, target: &dyn Target, homes: &Homes) -> Result<topocons::
     for (buffer, tensors) in tenants {
         sizes.share(tensors, graph[buffer].ty().byte_len() as u64);
     }
-    for (op, _) in graph.nodes().filter(|(_, node)| node.op().in_place() != Some(InPlace::View)) {
-        let layouts = homes::layouts(graph, op, |tensor| homes.get(tensor));
-        let scratch = target.scratch_bytes(graph, op, &layouts);
-        sizes.set_scratch(
-            op,
-            scratch.ok_or_else(|| Error::Unrunnable(ops::describe(graph, &graph[op])))? as u64,
-        );
-    }
-    Ok(sizes)
+    scratch.iter().for_each(|(&op, &bytes)| sizes.set_scratch(op, bytes as u64));
+    sizes
 }
 
 impl fmt::Display for Storage {

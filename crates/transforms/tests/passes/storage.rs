@@ -39,7 +39,7 @@ fn planned(before: &Ir) -> (String, u64) {
         .filter(|op| op.in_place() != Some(ops::InPlace::View));
     let ops: Vec<_> =
         ops.map(|op| format!("{}{}", op.name(), if op.in_place().is_some() { "!" } else { "" })).collect();
-    (ops.join(" "), storage.peak_bytes() / 4)
+    (ops.join(" "), storage.peak_bytes() as u64 / 4)
 }
 
 /// `!` marks an op that overwrites an input.
@@ -88,7 +88,7 @@ fn a_producer_writes_in_the_order_that_its_reader_needs() {
 #[test]
 fn producers_write_into_a_concatenation_or_a_pad() {
     check("x = input 2,3; a = Neg x; b = Exp x; y = Concat a b axis=1", "Neg Exp", 18);
-    check("x = input 2,3; a = Neg x; y = Concat a a axis=1", "Neg Copy", 18);
+    check("x = input 2,3; a = Neg x; y = Concat a a axis=1", "Neg Copy", 15);
     check("x = input 2,3; a = Softmax x; y = Pad a [0,1,0,0]", "Softmax! Copy Copy", 14);
     check("past = input 2,7; new = input 2,1; y = Concat past new axis=1", "Copy", 18);
 }
@@ -117,13 +117,16 @@ fn a_requested_overwrite_wins_unless_it_would_change_a_value() {
 
 #[test]
 fn a_part_that_is_made_long_before_the_others_is_copied_if_that_lowers_the_peak() {
-    let graph = |wide| {
+    let graph = |wide, axis| {
         format!(
-            "x = input 1,8; a = Neg x; e = Expand a [{wide},8]; w = Exp e; r = ReduceSum w [0]; s = Expand r [3,8]; b = Exp s; y = Concat a b axis=0"
+            "x = input 4,2; a = Neg x; e = Expand a [{wide},4,2]; w = Exp e; r = ReduceSum w [0] keepdims=0; b = Concat r r r axis={axis}; c = Exp b; y = Concat a c axis={axis}"
         )
     };
-    check(&graph(20), "Neg! Exp ReduceSum Exp Copy", 176);
-    check(&graph(1), "Neg Exp Exp", 40);
+    let first_step = |wide, axis| planned(&parse(&graph(wide, axis))).0[..4].to_owned();
+    assert_eq!(first_step(20, 1), "Neg!");
+    assert_eq!(first_step(1, 1), "Neg ");
+    // A part that lies in one stretch holds no more than that.
+    assert_eq!((first_step(20, 0), planned(&parse(&graph(20, 0))).1), ("Neg ".into(), 176));
 }
 
 #[test]

@@ -35,7 +35,7 @@ pub(crate) fn plan(args: &Args) -> Result<String> {
     }
     let mut live: Vec<_> =
         plan.buffers.iter().filter(|buffer| buffer.moments.contains(&plan.peak_moment)).collect();
-    live.sort_by_key(|buffer| std::cmp::Reverse(buffer.bytes.len()));
+    live.sort_by_key(|buffer| std::cmp::Reverse(buffer.held_at(plan.peak_moment)));
     if args.model.json { Ok(as_json(&plan, &live)) } else { as_text(&plan, &live) }
 }
 
@@ -80,11 +80,14 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
     )?;
     for buffer in live.iter().take(LISTED) {
         let holds = content(buffer, plan.peak_moment).map_or("the step's scratch".into(), |tensor| {
-            let others =
-                if tensor.ty.byte_len() < buffer.bytes.len() { ", and the rest of its buffer" } else { "" };
+            let others = if tensor.ty.byte_len() < buffer.held_at(plan.peak_moment) {
+                ", and the rest of its buffer"
+            } else {
+                ""
+            };
             format!("{}: {}{others}", plain(&tensor.name), tensor.ty)
         });
-        writeln!(text, "{:>20}  {holds}", size(buffer.bytes.len()))?;
+        writeln!(text, "{:>20}  {holds}", size(buffer.held_at(plan.peak_moment)))?;
         if let Some(origin) = origin(buffer, plan.peak_moment) {
             writeln!(text, "{:>22}  {}", "", plain(&origin))?;
         }
@@ -93,7 +96,7 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
         writeln!(
             text,
             "{:>20}  {} more",
-            size(rest.iter().map(|buffer| buffer.bytes.len()).sum()),
+            size(rest.iter().map(|buffer| buffer.held_at(plan.peak_moment)).sum()),
             rest.len()
         )?;
     }
@@ -103,7 +106,7 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
 fn as_json(plan: &Explanation, live: &[&BufferInfo]) -> String {
     let live = live.iter().map(|buffer| {
         let tensor = content(buffer, plan.peak_moment);
-        json!({ "name": tensor.map(|tensor| &tensor.name), "type": tensor.map(|tensor| tensor.ty.to_string()), "bytes": buffer.bytes.len(), "origin": origin(buffer, plan.peak_moment) })
+        json!({ "name": tensor.map(|tensor| &tensor.name), "type": tensor.map(|tensor| tensor.ty.to_string()), "bytes": buffer.held_at(plan.peak_moment), "origin": origin(buffer, plan.peak_moment) })
     });
     let report = json!({
         "arena_bytes": plan.arena_bytes,

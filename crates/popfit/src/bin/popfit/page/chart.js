@@ -79,12 +79,11 @@ class Chart {
   /** The moment and the buffer, if any, at a point of the canvas. Null outside the plots. */
   hit({ x, y }) {
     if (!contains([this.left, this.right], x) || !contains([MARGIN.top, this.bottom], y)) return null;
-    const isWithin = (slack) => (buffer) => {
-      const [left, top, width, height] = this.#box(buffer);
-      return (
-        contains([left - slack, left + width + slack], x) && contains([top - slack, top + height + slack], y)
+    const isNear = (start, length, slack, pixel) => contains([start - slack, start + length + slack], pixel);
+    const isWithin = (slack) => (buffer) =>
+      this.#boxes(buffer).some(
+        ([left, top, width, height]) => isNear(left, width, slack, x) && isNear(top, height, slack, y),
       );
-    };
     // Some slack lets the pointer find a buffer that is only a pixel thick.
     const buffer = y < this.top ? null : (buffers.findLast(isWithin(0)) ?? buffers.findLast(isWithin(3)));
     return { moment: Math.floor(this.x.value(x)), buffer };
@@ -98,6 +97,11 @@ class Chart {
     this.middle = { x: (this.left + this.right) / 2, y: (this.top + this.bottom) / 2 };
     this.x = scale(this.view.moments, [this.left, this.right]);
     this.y = scale(this.view.bytes, [this.bottom, this.top]);
+  }
+
+  /** A buffer that is filled or used up piece by piece is a staircase. */
+  #boxes({ held }) {
+    return held.map((stretch) => this.#box(stretch));
   }
 
   /** Left, top, width and height: at least a pixel, and cut off just outside the map. */
@@ -209,18 +213,33 @@ class Chart {
     const meet = (a, b) => a[0] < b[1] && b[0] < a[1];
     for (const buffer of buffers) {
       if (!meet(buffer.moments, view.moments) || !meet(buffer.bytes, view.bytes)) continue;
-      const [left, top, width, height] = this.#box(buffer);
+      const boxes = this.#boxes(buffer);
       pen.globalAlpha = this.found && !this.found.has(buffer) ? 0.2 : 1;
       // A pixel is left between neighbours, where they can spare it.
-      this.#colour(buffer.kind).fillRect(left, top, width - (width > 2), height - (height > 2));
-      this.#drawContents(buffer, [left, top, width, height]);
+      boxes.forEach(([left, top, width, height], index) => {
+        const gap = index === boxes.length - 1 && width > 2;
+        this.#colour(buffer.kind).fillRect(left, top, width - gap, height - (height > 2));
+      });
+      if (boxes.length === 1) this.#drawContents(buffer, boxes[0]);
     }
     pen.globalAlpha = 1;
     this.#colour("ink");
-    for (const buffer of this.found ?? []) pen.strokeRect(...this.#box(buffer));
+    for (const buffer of this.found ?? []) this.#outline(buffer);
     pen.lineWidth = 2;
-    for (const buffer of [this.selected, this.hover?.buffer])
-      if (buffer) pen.strokeRect(...this.#box(buffer));
+    for (const buffer of [this.selected, this.hover?.buffer]) if (buffer) this.#outline(buffer);
+  }
+
+  #outline(buffer) {
+    const boxes = this.#boxes(buffer);
+    const upper = boxes.flatMap(([left, top, width]) => [
+      [left, top],
+      [left + width, top],
+    ]);
+    const lower = upper.map(([x, y], index) => [x, y + boxes[index >> 1][3]]);
+    this.pen.beginPath();
+    for (const corner of [...upper, ...lower.reverse()]) this.pen.lineTo(...corner);
+    this.pen.closePath();
+    this.pen.stroke();
   }
 
   /** Notches a buffer where it is given another tensor, and names those that have room. */

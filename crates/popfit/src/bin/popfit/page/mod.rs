@@ -1,6 +1,6 @@
 //! A plan as one web page that needs nothing else. The scripts beside this file draw it.
 
-use popfit::Explanation;
+use popfit::{Explanation, Stretch};
 use serde_json::json;
 
 const SCRIPT: &str = concat!(include_str!("plan.js"), include_str!("chart.js"), include_str!("page.js"));
@@ -17,7 +17,11 @@ fn data(title: &str, plan: &Explanation) -> String {
         let tensors = buffer.tensors.iter();
         let tensors = tensors
             .map(|tensor| json!({ "name": tensor.name, "type": tensor.ty.to_string(), "made": tensor.made }));
+        let held = buffer.held.iter().filter(|held| !held.bytes.is_empty()).map(|Stretch { bytes, moments, .. }| {
+            json!({ "bytes": [bytes.start, bytes.end], "moments": [moments.start, moments.end] })
+        });
         json!({
+            "held": held.collect::<Vec<_>>(),
             "bytes": [buffer.bytes.start, buffer.bytes.end],
             "moments": [buffer.moments.start, buffer.moments.end],
             "tensors": tensors.collect::<Vec<_>>(),
@@ -30,7 +34,7 @@ fn data(title: &str, plan: &Explanation) -> String {
         "weightBytes": plan.weight_bytes,
         "peakBytes": plan.peak_live_bytes,
         "peakMoment": plan.peak_moment,
-        "liveBytes": plan.live_bytes(),
+        "liveBytes": plan.live_bytes,
         "steps": steps.collect::<Vec<_>>(),
         "buffers": buffers.collect::<Vec<_>>(),
     });

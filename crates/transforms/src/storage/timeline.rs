@@ -1,0 +1,172 @@
+//! Which bytes of each buffer are needed when.
+
+use std::ops::Range;
+
+use ir_core::{OpId, TensorId};
+use ops::{Graph, InPlace, OpKind};
+use rustc_hash::FxHashMap;
+
+use super::homes::Homes;
+
+/// A buffer is simply held whole, unless at some moment it can spare one part in this many.
+const LEAST_SPARED: usize = 8;
+
+/// Some bytes, for a while.
+///
+/// Moment 0 is before the first step, step `i` runs at moment `i + 1`, and one more moment follows the last step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stretch {
+    /// Which.
+    pub bytes: Range<usize>,
+    /// When.
+    pub moments: Range<usize>,
+}
+
+impl Stretch {
+    /// The same, `offset` bytes further on.
+    #[must_use]
+    pub fn shifted(&self, offset: usize) -> Self {
+        Self { bytes: self.bytes.start + offset..self.bytes.end + offset, moments: self.moments.clone() }
+    }
+}
+
+/// A buffer or a step's scratch, which a packer must find a place for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reservation {
+    /// The [`Home::buffer`](super::Home::buffer) that it is. `None` for scratch.
+    pub buffer: Option<TensorId>,
+    /// Its size.
+    pub bytes: usize,
+    /// From its first write to its last read.
+    pub moments: Range<usize>,
+    /// What it needs of its bytes, in turn, through all those moments. It is less than all while it is being
+    /// filled or used up piece by piece, so that a result can grow into the place of its input.
+    pub held: Vec<Stretch>,
+    /// The inputs and step results that it holds, each with the moment when it is made.
+    pub tensors: Vec<(usize, TensorId)>,
+}
+
+impl Reservation {
+    pub(super) fn held_at(&self, moment: usize) -> usize {
+        self.held.iter().find(|stretch| stretch.moments.contains(&moment)).map_or(0, |held| held.bytes.len())
+    }
+}
+
+/// The steps of a plan, and the memory that they need.
+#[derive(Clone, Debug)]
+pub(super) struct Timeline {
+    pub(super) steps: Vec<OpId>,
+    pub(super) reservations: Vec<Reservation>,
+    pub(super) live_bytes: Vec<usize>,
+}
+
+struct Access {
+    moment: usize,
+    tensor: TensorId,
+    bytes: Range<usize>,
+    writes: bool,
+}
+
+impl Timeline {
+    pub(super) fn new(
+        graph: &Graph,
+        homes: &Homes,
+        order: &[OpId],
+        scratch: &FxHashMap<OpId, usize>,
+    ) -> Self {
+        let (mut numbers, mut buffers) = (FxHashMap::default(), Vec::new());
+        let mut note = |moment, tensor, writes| {
+            let Some(home) = homes.get(tensor) else { return };
+            let number = *numbers.entry(home.buffer).or_insert_with(|| {
+                buffers.push((home.buffer, Vec::new()));
+                buffers.len() - 1
+            });
+            let (span, size) = (home.layout.span(), graph[tensor].dtype().size());
+            buffers[number].1.push(Access {
+                moment,
+                tensor,
+                bytes: span.start * size..span.end * size,
+                writes,
+            });
+        };
+        let mut steps = Vec::new();
+        graph.inputs().iter().for_each(|&input| note(0, input, true));
+        for &op in order {
+            let node = &graph[op];
+            let is_step = node.op().in_place() != Some(InPlace::View);
+            steps.extend(is_step.then_some(op));
+            // A concatenation comes into being only while all its parts are intact.
+            if is_step || matches!(node.op().kind(), OpKind::Concat(_)) {
+                node.inputs().iter().for_each(|&input| note(steps.len(), input, false));
+            }
+            node.outputs().iter().filter(|_| is_step).for_each(|&output| note(steps.len(), output, true));
+        }
+        graph.outputs().iter().for_each(|output| note(steps.len() + 1, output.tensor, false));
+
+        let mut reservations: Vec<_> =
+            buffers.iter().map(|(buffer, accesses)| reserve(graph, *buffer, accesses)).collect();
+        for (moment, bytes) in (1..).zip(steps.iter().map(|op| scratch[op])).filter(|&(_, bytes)| bytes > 0) {
+            let moments = moment..moment + 1;
+            let held = vec![Stretch { bytes: 0..bytes, moments: moments.clone() }];
+            reservations.push(Reservation { buffer: None, bytes, moments, held, tensors: Vec::new() });
+        }
+
+        let mut changes = vec![0i128; steps.len() + 3];
+        for stretch in reservations.iter().flat_map(|reservation| &reservation.held) {
+            changes[stretch.moments.start] += stretch.bytes.len() as i128;
+            changes[stretch.moments.end] -= stretch.bytes.len() as i128;
+        }
+        let live_bytes = changes[..steps.len() + 2].iter().scan(0, |live, change| {
+            *live += change;
+            Some(usize::try_from(*live).unwrap_or(usize::MAX))
+        });
+        Self { live_bytes: live_bytes.collect(), steps, reservations }
+    }
+
+    /// The first moment at which the most bytes are needed, and those bytes.
+    pub(super) fn peak(&self) -> (usize, usize) {
+        self.live_bytes.iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
+    }
+}
+
+fn hull(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
+    match (a.is_empty(), b.is_empty()) {
+        (true, _) => b.clone(),
+        (_, true) => a.clone(),
+        _ => a.start.min(b.start)..a.end.max(b.end),
+    }
+}
+
+/// At each moment a buffer needs the bytes that lie both among those written so far and among those still to be used.
+fn reserve(graph: &Graph, buffer: TensorId, accesses: &[Access]) -> Reservation {
+    let groups: Vec<_> = accesses.chunk_by(|a, b| a.moment == b.moment).collect();
+    let mut ahead = vec![0..0; groups.len() + 1];
+    for (index, group) in groups.iter().enumerate().rev() {
+        ahead[index] = group.iter().fold(ahead[index + 1].clone(), |all, access| hull(&all, &access.bytes));
+    }
+    let (mut written, mut held) = (0..0, Vec::<Stretch>::new());
+    for (index, group) in groups.iter().enumerate() {
+        let writes = group.iter().filter(|access| access.writes);
+        written = writes.fold(written, |all, access| hull(&all, &access.bytes));
+        let moment = group[0].moment;
+        let idle = moment + 1..groups.get(index + 1).map_or(moment, |next| next[0].moment);
+        for (moments, ahead) in [(moment..moment + 1, &ahead[index]), (idle, &ahead[index + 1])] {
+            let start = written.start.max(ahead.start);
+            let bytes = start..written.end.min(ahead.end).max(start);
+            match held.last_mut() {
+                _ if moments.is_empty() => {}
+                Some(last) if last.bytes == bytes => last.moments.end = moments.end,
+                _ => held.push(Stretch { bytes, moments }),
+            }
+        }
+    }
+    let bytes = graph[buffer].ty().byte_len();
+    let moments = held[0].moments.start..held[held.len() - 1].moments.end;
+    if held.iter().all(|stretch| stretch.bytes.len() >= bytes - bytes / LEAST_SPARED) {
+        held = vec![Stretch { bytes: 0..bytes, moments: moments.clone() }];
+    }
+    let tensors = accesses.iter().filter(|access| access.writes).map(|access| (access.moment, access.tensor));
+    Reservation { buffer: Some(buffer), bytes, moments, held, tensors: tensors.collect() }
+}
