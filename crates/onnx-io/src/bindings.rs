@@ -41,6 +41,10 @@ impl Bindings {
         self.values.get(input)
     }
 
+    pub(crate) fn names(&self, input: &str) -> bool {
+        self.shapes.iter().any(|(name, _)| name == input)
+    }
+
     /// The type of each input.
     pub fn resolve(&self, inputs: &[DeclaredInput]) -> Result<Vec<TensorType>, Error> {
         self.check_names(inputs)?;

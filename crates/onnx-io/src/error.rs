@@ -26,6 +26,14 @@ pub enum Error {
     /// The model breaks ONNX's rules.
     #[error("the model is malformed: {0}")]
     Malformed(String),
+    /// The model is past one of the limits on its size.
+    #[error("the model has over {limit} {what}, which is the limit")]
+    TooLarge {
+        /// What it has too many of.
+        what: &'static str,
+        /// How many there may be.
+        limit: usize,
+    },
     /// The model uses ops that the registry lacks. Each is listed once.
     #[error("the model uses ops that are not supported: {}", list(.0))]
     MissingOps(Vec<ops::OpName>),

@@ -15,11 +15,13 @@
 //! ```
 
 mod bindings;
+mod block;
+mod contents;
 mod error;
 mod import;
+mod limits;
 mod mapping;
 mod model;
-mod order;
 mod proto;
 mod tensors;
 #[cfg(test)]

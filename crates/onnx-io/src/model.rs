@@ -2,15 +2,15 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ir_core::{DType, TensorType};
 use prost::Message;
-use rustc_hash::FxHashSet;
 
+use crate::contents::Contents;
 use crate::mapping::Mapping;
-use crate::tensors::Files;
-use crate::{Error, proto};
+use crate::{Bindings, Error, limits, proto};
 
 /// The length of one axis of an input, as the model states it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl DeclaredInput {
 
     fn new(info: &proto::ValueInfo) -> Result<Self, Error> {
         let refuse = |error: ops::Error| error.at(format!("input {:?}", info.name));
-        let tensor = info.ty.as_ref().and_then(|ty| ty.tensor.as_ref());
+        let tensor = info.tensor_type();
         let tensor =
             tensor.ok_or_else(|| refuse(ops::Error::Unsupported("anything but a dense tensor".into())))?;
         let dim = |dim: &proto::Dimension| match dim.value.map(usize::try_from) {
@@ -84,10 +84,9 @@ impl fmt::Display for DeclaredInput {
 
 /// A decoded ONNX model.
 pub struct Model {
-    pub(crate) graph: proto::Graph,
-    pub(crate) opsets: Vec<proto::OperatorSet>,
-    pub(crate) files: Files,
+    pub(crate) contents: Arc<Contents>,
     inputs: Vec<DeclaredInput>,
+    optional_inputs: Vec<DeclaredInput>,
 }
 
 impl Model {
@@ -110,29 +109,55 @@ impl Model {
     }
 
     fn decode(bytes: Bytes, file: Option<(&Path, Mapping)>) -> Result<Self, Error> {
-        let (path, mapping) = file.unzip();
-        let origin = path.map_or("the data".into(), |path| path.display().to_string());
-        let decoded = proto::Model::decode(bytes.clone());
-        let Ok(proto::Model { graph: Some(graph), opset_import: opsets }) = decoded else {
-            return Err(Error::NotOnnx { origin, reason: diagnose(&bytes).into() });
+        let refuse = |reason: &str| Error::NotOnnx {
+            origin: file.as_ref().map_or("the data".into(), |(path, _)| path.display().to_string()),
+            reason: reason.into(),
         };
-        if opsets.is_empty() {
-            let reason = "it names no operator set, so it may be cut off".into();
-            return Err(Error::NotOnnx { origin, reason });
+        let outline = proto::ModelOutline::decode(bytes.clone()).ok().and_then(|outline| outline.graph);
+        limits::check_nodes(outline.ok_or_else(|| refuse(diagnose(&bytes)))?.node.len())?;
+        let model = match proto::Model::decode(bytes.clone()) {
+            // The decoder has a limit of its own, a little above ours, and only words to say so.
+            Err(error) if error.to_string().ends_with("recursion limit reached") => {
+                return Err(limits::too_deep());
+            }
+            decoded => decoded.map_err(|_| refuse(diagnose(&bytes)))?,
+        };
+        if model.opset_import.is_empty() {
+            return Err(refuse("it names no operator set, so it may be cut off"));
         }
-        if !graph.sparse_initializer.is_empty() {
-            return Err(ops::Error::Unsupported("a sparse initializer".into()).into());
-        }
-        // Old files list their weights as inputs too.
-        let weights: FxHashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
-        let inputs = graph.input.iter().filter(|input| !weights.contains(&input.name));
-        let inputs = inputs.map(DeclaredInput::new).collect::<Result<_, _>>()?;
-        Ok(Self { files: Files::map(&graph, mapping, path.and_then(Path::parent))?, graph, opsets, inputs })
+        let contents =
+            Contents::new(model.graph.unwrap_or_default(), &model.opset_import, model.functions, file)?;
+        let (optional, required): (Vec<_>, Vec<_>) =
+            contents.main.inputs.iter().partition(|input| contents.main.weights.contains_key(&input.name));
+        Ok(Self {
+            inputs: required.into_iter().map(DeclaredInput::new).collect::<Result<_, _>>()?,
+            optional_inputs: optional
+                .into_iter()
+                .filter_map(|input| DeclaredInput::new(input).ok())
+                .collect(),
+            contents: Arc::new(contents),
+        })
     }
 
-    /// The inputs that a caller gives.
+    /// The inputs that a caller must give.
     pub fn inputs(&self) -> &[DeclaredInput] {
         &self.inputs
+    }
+
+    /// The inputs that have a value in the file. Each is a constant unless it is given a shape or a value.
+    pub fn optional_inputs(&self) -> &[DeclaredInput] {
+        &self.optional_inputs
+    }
+
+    /// The [`inputs`](Self::inputs), and then the optional ones that these bindings name.
+    pub fn inputs_for(&self, bindings: &Bindings) -> Vec<DeclaredInput> {
+        let named = self.optional_inputs.iter().filter(|input| bindings.names(&input.name));
+        self.inputs.iter().chain(named).cloned().collect()
+    }
+
+    /// The files of external data that it has mapped.
+    pub fn data_files(&self) -> impl Iterator<Item = &Path> {
+        self.contents.files.external_paths()
     }
 }
 
@@ -150,6 +175,11 @@ fn diagnose(bytes: &[u8]) -> &'static str {
             "it is a Git LFS pointer; `git lfs pull` fetches the model"
         }
         [b'<', ..] => "it looks like a web page; download the raw file",
+        [b'{', ..] => "it looks like JSON, such as a model's configuration or an error from a server",
+        [0x1f, 0x8b, ..] => "it is compressed with gzip; unpack it first",
+        [b'G', b'G', b'U', b'F', ..] => "it is a GGUF file",
+        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => "it is in ONNX Runtime's own format; use the .onnx file",
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "it is a TensorFlow Lite file",
         [b'P', b'K', 3, 4, ..] => "it is a zip archive, such as a PyTorch checkpoint or an .npz",
         _ => "it is cut off, damaged, or of another format",
     }

@@ -1,11 +1,11 @@
 //! The values of initializers and of tensor attributes.
 
-use std::path::{Component, Path};
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
 use ir_core::{DType, Data, Shape, TensorType};
 use ops::Scalar;
-use rustc_hash::FxHashMap;
 
 use crate::mapping::Mapping;
 use crate::{Error, proto};
@@ -17,51 +17,55 @@ compile_error!("ONNX's weights are little-endian, and are used where they lie");
 pub(crate) struct Files {
     model: Option<Mapping>,
     /// By the names that the model gives them.
-    external: FxHashMap<String, Mapping>,
+    external: BTreeMap<String, (PathBuf, Mapping)>,
 }
 
 impl Files {
-    pub(crate) fn map(
-        graph: &proto::Graph,
-        model: Option<Mapping>,
-        folder: Option<&Path>,
-    ) -> Result<Self, Error> {
-        let attributes =
-            graph.node.iter().flat_map(|node| &node.attribute).filter_map(|attribute| attribute.t.as_ref());
-        let mut files = FxHashMap::default();
-        for tensor in graph.initializer.iter().chain(attributes).filter(|tensor| is_external(tensor)) {
-            let location = entry(tensor, "location")
-                .ok_or_else(|| malformed(tensor, "is external, but names no file"))?;
-            if files.contains_key(location) {
+    /// Maps every file that these tensors name.
+    pub(crate) fn map(tensors: &[&proto::Tensor], model: Option<(&Path, Mapping)>) -> Result<Self, Error> {
+        let (model_path, model) = model.unzip();
+        let mut external = BTreeMap::new();
+        for tensor in tensors.iter().filter(|tensor| is_external(tensor)) {
+            let refuse = |complaint: &str| Error::Malformed(format!("tensor {:?} {complaint}", tensor.name));
+            let location =
+                entry(tensor, "location").ok_or_else(|| refuse("is external, but names no file"))?;
+            if external.contains_key(location) {
                 continue;
             }
-            // Links are followed: model caches are made of them, and a model file cannot plant one.
-            if !Path::new(location)
-                .components()
-                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-            {
-                return Err(malformed(
-                    tensor,
-                    &format!("is in {location:?}, which is outside the model's folder"),
-                ));
-            }
-            let folder = folder.ok_or_else(|| {
+            let model_path = model_path.ok_or_else(|| {
                 ops::Error::Unsupported("external data for a model read from memory".into())
             })?;
-            files.insert(location.to_owned(), Mapping::open(&folder.join(location))?);
+            let path = beside(model_path, Path::new(location))?
+                .ok_or_else(|| refuse(&format!("is in {location:?}, which is outside the model's folder")))?;
+            let mapping = Mapping::open(&path)?;
+            external.insert(location.to_owned(), (path, mapping));
         }
-        Ok(Self { model, external: files })
+        Ok(Self { model, external })
     }
 
-    fn external_bytes(&self, tensor: &proto::Tensor, needed: usize) -> Result<Bytes, Error> {
+    pub(crate) fn external_paths(&self) -> impl Iterator<Item = &Path> {
+        self.external.values().map(|(path, _)| &**path)
+    }
+
+    fn holding(&self, tensor: &proto::Tensor) -> Option<&Mapping> {
+        match entry(tensor, "location").filter(|_| is_external(tensor)) {
+            Some(location) => self.external.get(location).map(|(_, mapping)| mapping),
+            None => self.model.as_ref(),
+        }
+    }
+
+    fn external_bytes(&self, tensor: &proto::Tensor, needed: usize) -> Result<Bytes, ops::Error> {
         let location = entry(tensor, "location").unwrap_or_default();
         let number = |key: &str, default: usize| {
             entry(tensor, key)
                 .map_or(Ok(default), str::parse)
                 .map_err(|_| malformed(tensor, &format!("has a bad {key}")))
         };
-        let (start, len, file) =
-            (number("offset", 0)?, number("length", needed)?, self.external[location].bytes());
+        let (start, len, file) = (
+            number("offset", 0)?,
+            number("length", needed)?,
+            self.holding(tensor).map(Mapping::bytes).unwrap_or_default(),
+        );
         match start.checked_add(len) {
             Some(end) if end <= file.len() => Ok(file.slice(start..end)),
             _ => Err(malformed(
@@ -72,6 +76,21 @@ impl Files {
     }
 }
 
+/// Where a file that a model names really is, unless that is outside the model's folder.
+///
+/// In a download cache every file is a link into one store, so the folder that the model really is in counts too.
+fn beside(model: &Path, location: &Path) -> Result<Option<PathBuf>, Error> {
+    if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Ok(None);
+    }
+    let real = |path: &Path| path.canonicalize().map_err(|cause| Error::Io { path: path.into(), cause });
+    let folder = model.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let (file, model) = (real(&folder.join(location))?, real(model)?);
+    let is_inside =
+        file.starts_with(real(folder)?) || model.parent().is_some_and(|store| file.starts_with(store));
+    Ok(is_inside.then_some(file))
+}
+
 fn is_external(tensor: &proto::Tensor) -> bool {
     tensor.data_location == proto::Tensor::EXTERNAL
 }
@@ -80,15 +99,16 @@ fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
     tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
 }
 
-fn malformed(tensor: &proto::Tensor, complaint: &str) -> Error {
-    Error::Malformed(format!("tensor {:?} {complaint}", tensor.name))
+fn malformed(tensor: &proto::Tensor, complaint: &str) -> ops::Error {
+    ops::Error::Invalid(format!("tensor {:?} {complaint}", tensor.name))
 }
 
-pub(crate) fn value(tensor: &proto::Tensor, files: &Files) -> Result<Data, Error> {
+pub(crate) fn value(tensor: &proto::Tensor, files: &Files) -> Result<Data, ops::Error> {
     let named = |error: ops::Error| error.at(format!("tensor {:?}", tensor.name));
     let shape = tensor.dims.iter().map(|&len| usize::try_from(len)).collect::<Result<Shape, _>>();
     let shape = shape.map_err(|_| malformed(tensor, "has a negative length"))?;
     let ty = TensorType { dtype: ops::onnx_dtype(tensor.data_type.into()).map_err(named)?, shape };
+    ty.check().map_err(|error| named(error.into()))?;
     let data = if is_external(tensor) {
         Data::from_bytes(ty.clone(), files.external_bytes(tensor, ty.byte_len())?)
     } else if !tensor.raw_data.is_empty() {
@@ -97,9 +117,7 @@ pub(crate) fn value(tensor: &proto::Tensor, files: &Files) -> Result<Data, Error
         listed_values(tensor, ty.dtype).and_then(|list| list.reinterpreted(ty))
     };
     let data = data.map_err(|error| named(error.into()))?;
-    let file =
-        entry(tensor, "location").and_then(|location| files.external.get(location)).or(files.model.as_ref());
-    Ok(file.into_iter().fold(data, |data, file| file.adopt(data)))
+    Ok(files.holding(tensor).into_iter().fold(data, |data, file| file.adopt(data)))
 }
 
 /// The bytes of the elements that a tensor lists one by one.

@@ -47,7 +47,11 @@ fn model(inputs: Vec<proto::ValueInfo>, weights: Vec<proto::Tensor>, nodes: &[&s
     let node = nodes.iter().map(|text| node(text)).collect();
     let graph = proto::Graph { node, input: inputs, output, initializer: weights, ..Default::default() };
     let opset = |domain: &str, version| proto::OperatorSet { domain: domain.into(), version };
-    proto::Model { graph: Some(graph), opset_import: vec![opset("", 18), opset("ai.graphcore", 1)] }
+    proto::Model {
+        graph: Some(graph),
+        opset_import: vec![opset("", 18), opset("ai.graphcore", 1)],
+        ..Default::default()
+    }
 }
 
 fn pair() -> Vec<proto::ValueInfo> {
@@ -147,7 +151,7 @@ fn malformed_graphs_are_named() {
     let short = proto::Tensor { dims: vec![2], ..weight("w", &[1.0]) };
     assert_eq!(
         refusal(&model(pair(), vec![short], &["y = Add x w"])),
-        "tensor \"w\": f32[2] takes 8 bytes, but there are 4"
+        "the Add that makes \"y\": tensor \"w\": f32[2] takes 8 bytes, but there are 4"
     );
     let mut future = model(pair(), vec![], &["y = Neg x"]);
     future.opset_import[0].version = 999;
@@ -201,7 +205,7 @@ fn placement_and_dynamic_ops_come_from_their_attributes() {
     let attribute = |name: &str, kind, value| proto::Attribute {
         name: name.into(),
         kind,
-        i: value,
+        i: Some(value),
         ints: vec![value],
         ..Default::default()
     };

@@ -1,0 +1,100 @@
+//! From a decoded model to a graph with fixed shapes.
+
+mod scope;
+mod survey;
+
+use std::sync::Arc;
+
+use ir_core::{Data, TensorType};
+use ops::{Graph, Ir, Registry};
+
+use crate::{Bindings, DeclaredInput, Error, Model, proto};
+use scope::{Context, Frame, Scope};
+
+/// A model as a graph with fixed shapes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The graph. Its inputs are those of [`Model::inputs_for`], less the bound ones.
+    pub ir: Ir,
+    /// Inputs that decide shapes, with the values that were compiled in.
+    pub bound: Vec<(String, Data)>,
+}
+
+impl Model {
+    /// Builds the graph for these inputs, folding shape arithmetic and expanding functions as it goes.
+    pub fn import(&self, bindings: &Bindings, registry: &Registry) -> Result<Imported, Error> {
+        survey::survey(&self.contents, registry)?;
+        let inputs = self.inputs_for(bindings);
+        let types = bindings.resolve(&inputs)?;
+        let frame = Frame::new(Context::new(Arc::clone(&self.contents), registry.clone()));
+
+        // Which inputs decide shapes shows only while building, so start again once they are constants.
+        let mut bound = Vec::new();
+        loop {
+            let mut ir = Ir::new(&self.contents.main.name);
+            match self.build(ir.main_mut(), &frame, &inputs, &types, &bound) {
+                Err(Error::NeedsValues { node, inputs }) => {
+                    let values =
+                        inputs.iter().map(|name| Some((name.clone(), bindings.value_of(name)?.clone())));
+                    let values: Option<Vec<_>> = values.collect();
+                    bound.extend(values.ok_or(Error::NeedsValues { node, inputs })?);
+                }
+                result => return result.map(|()| Imported { ir, bound }),
+            }
+        }
+    }
+
+    fn build(
+        &self,
+        graph: &mut Graph,
+        frame: &Frame,
+        inputs: &[DeclaredInput],
+        types: &[TensorType],
+        bound: &[(String, Data)],
+    ) -> Result<(), Error> {
+        let main = &self.contents.main;
+        let mut given = Vec::new();
+        for (input, ty) in inputs.iter().zip(types) {
+            let tensor = match bound.iter().find(|(name, _)| *name == input.name) {
+                Some((name, value)) => graph.add_constant(name, value.clone()),
+                None => graph
+                    .add_input(&input.name, ty.clone())
+                    .map_err(|error| ops::Error::from(error).at(format!("input {:?}", input.name)))?,
+            };
+            given.push((&*input.name, Some(tensor)));
+        }
+        let built = Scope::new(frame, main, graph, given).build();
+        frame.check_limits()?;
+        let results = built.map_err(|error| match (&error, error.cause()) {
+            (ops::Error::At { node, .. }, ops::Error::NotConstant { inputs, .. }) if !inputs.is_empty() => {
+                let inputs = inputs.iter().map(|&input| graph[input].name().to_owned()).collect();
+                Error::NeedsValues { node: node.clone(), inputs }
+            }
+            _ => error.into(),
+        })?;
+        for (output, tensor) in main.outputs.iter().zip(results) {
+            check_declared_type(output, graph[tensor].ty())?;
+            match graph.add_output(&output.name, tensor) {
+                Err(ir_core::Error::DuplicateOutput(_)) => {}
+                added => added?,
+            }
+        }
+        graph.prune();
+        Ok(())
+    }
+}
+
+/// A declared shape is only a hint: exporters leave in those that they traced with.
+fn check_declared_type(output: &proto::ValueInfo, found: &TensorType) -> Result<(), Error> {
+    let Some(code) = output.tensor_type().map(|ty| ty.elem_type).filter(|&code| code != 0) else {
+        return Ok(());
+    };
+    match ops::onnx_dtype(code.into()).map_err(|error| error.at(format!("output {:?}", output.name)))? {
+        declared if declared == found.dtype => Ok(()),
+        declared => Err(Error::Malformed(format!(
+            "output {:?} is declared as {declared}, but is {found}",
+            output.name
+        ))),
+    }
+}
