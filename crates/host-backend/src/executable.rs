@@ -6,27 +6,14 @@ use std::ops::Range;
 use std::slice;
 
 use kernels::{Handle, Kernel, Pool, StridedCopy, View};
-use ops::Operands;
+use ops::{Flow, Operands};
 use smallvec::SmallVec;
 
-use crate::lower::{Action, Form, MAX_OPERANDS};
+use crate::binding::{Binding, BodyBinding, Location, bind};
+use crate::lower::{Action, MAX_OPERANDS};
+use crate::plan::Bodies;
 use crate::weights::Weights;
 use crate::{Error, Plan, Slot};
-
-/// What a step is given for one input.
-#[derive(Debug)]
-enum Location {
-    Arena(Range<usize>),
-    Weight(usize),
-}
-
-/// Where one step's operands are.
-#[derive(Debug)]
-struct Binding {
-    inputs: Vec<Location>,
-    outputs: Vec<Range<usize>>,
-    scratch: Range<usize>,
-}
 
 /// A plan with its weights. Any number of threads can run it at once, each in an arena of its own.
 #[derive(Debug)]
@@ -50,14 +37,11 @@ impl Executable {
             StridedCopy::new(from.with_element_bytes(size), to.with_element_bytes(size)).build(plan.machine())
         };
         let fillers = plan.inputs().iter().map(filler).collect::<Result<_, _>>()?;
-        let bindings =
-            (0..plan.steps.len()).map(|step| Binding::new(&plan, step)).collect::<Result<_, _>>()?;
-        let weights =
-            Weights::load(&plan.weights, &plan.graph, &std::mem::take(&mut plan.options.weights), pool)?;
+        let cache = std::mem::take(&mut plan.options.weights);
+        let weights = Weights::load(&plan, &cache, pool)?;
+        let bindings = bind(&plan, &weights)?;
         // What was packed from memory, not from a file, would otherwise be held twice.
-        for tensor in plan.graph.tensors().map(|(id, _)| id).collect::<Vec<_>>() {
-            plan.graph.take_constant(tensor);
-        }
+        plan.release_constants();
         Ok(Self { plan, weights, bindings, fillers })
     }
 
@@ -111,16 +95,103 @@ impl Executable {
         mut after: impl FnMut(usize, &mut [u8]),
     ) -> Result<(), Error> {
         self.check_arena(arena)?;
-        for (number, (step, binding)) in self.plan.steps.iter().zip(&self.bindings).enumerate() {
-            match &step.lowered.action {
-                Action::Kernel(kernel) => self.run_kernel(kernel, binding, arena, pool)?,
-                Action::Plain(evaluator) => self
-                    .run_plain(evaluator, binding, arena)
-                    .map_err(|error| error.at(ops::describe(&self.plan.graph, &self.plan.graph[step.op])))?,
-            }
+        for (number, binding) in self.bindings.iter().enumerate() {
+            self.run_step(&self.plan, number, binding, arena, pool)?;
             after(number, arena);
         }
         Ok(())
+    }
+
+    fn run_step(
+        &self,
+        plan: &Plan,
+        number: usize,
+        binding: &Binding,
+        arena: &mut [u8],
+        pool: &Pool,
+    ) -> Result<(), Error> {
+        let step = &plan.steps[number];
+        let outcome = match &step.lowered.action {
+            Action::Kernel(kernel) => self.run_kernel(kernel, binding, arena, pool).map_err(Error::from),
+            Action::Plain(evaluator) => self.run_plain(evaluator, binding, arena).map_err(Error::from),
+            Action::Bodies(bodies) if bodies.flow == Flow::If => {
+                self.run_branch(bodies, binding, arena, pool)
+            }
+            Action::Bodies(bodies) => self.run_loop(bodies, binding, arena, pool),
+        };
+        outcome.map_err(|error| match error {
+            Error::Graph(transforms::Error::Op(error)) => {
+                error.at(ops::describe(&plan.graph, &plan.graph[step.op])).into()
+            }
+            other => other,
+        })
+    }
+
+    fn run_body(&self, plan: &Plan, body: &BodyBinding, arena: &mut [u8], pool: &Pool) -> Result<(), Error> {
+        body.steps
+            .iter()
+            .enumerate()
+            .try_for_each(|(number, binding)| self.run_step(plan, number, binding, arena, pool))
+    }
+
+    fn run_branch(
+        &self,
+        bodies: &Bodies,
+        binding: &Binding,
+        arena: &mut [u8],
+        pool: &Pool,
+    ) -> Result<(), Error> {
+        let side = usize::from(self.read(&binding.inputs[0], arena) == [0]);
+        self.run_body(&bodies.plans[side], &binding.bodies[side], arena, pool)?;
+        for (result, output) in binding.bodies[side].results.iter().zip(&binding.outputs) {
+            self.copy(result, output.start, arena);
+        }
+        Ok(())
+    }
+
+    /// What a loop carries lies in its outputs from the first trip on.
+    fn run_loop(
+        &self,
+        bodies: &Bodies,
+        binding: &Binding,
+        arena: &mut [u8],
+        pool: &Pool,
+    ) -> Result<(), Error> {
+        let (body, carried) = (&binding.bodies[0], bodies.flow.carried());
+        for (first, output) in binding.inputs.iter().zip(&binding.outputs[..carried]) {
+            self.copy(first, output.start, arena);
+        }
+        for trip in 0.. {
+            match bodies.flow {
+                Flow::For { trips, .. } if trip < trips => {}
+                Flow::While { .. } if arena[binding.outputs[carried - 1].start] != 0 => {}
+                _ => break,
+            }
+            arena[body.trip.clone()].copy_from_slice(&(trip as i64).to_ne_bytes());
+            self.run_body(&bodies.plans[0], body, arena, pool)?;
+            for (layer, stack) in body.results.iter().zip(&binding.outputs).skip(carried) {
+                self.copy(layer, stack.start + trip * self.read(layer, arena).len(), arena);
+            }
+        }
+        Ok(())
+    }
+
+    fn read<'a>(&'a self, location: &Location, arena: &'a [u8]) -> &'a [u8] {
+        match location {
+            Location::Arena(range) => &arena[range.clone()],
+            Location::Weight(number, range) => &self.weights.get(*number)[range.clone()],
+        }
+    }
+
+    fn copy(&self, from: &Location, to: usize, arena: &mut [u8]) {
+        match from {
+            Location::Arena(range) if range.start == to => {}
+            Location::Arena(range) => arena.copy_within(range.clone(), to),
+            weight => {
+                let bytes = self.read(weight, &[]);
+                arena[to..to + bytes.len()].copy_from_slice(bytes);
+            }
+        }
     }
 
     fn run_kernel(
@@ -134,7 +205,7 @@ impl Executable {
         let handle = |range: &Range<usize>| Handle::from_raw(base.wrapping_add(range.start), range.len());
         let inputs = binding.inputs.iter().map(|input| match input {
             Location::Arena(range) => handle(range),
-            Location::Weight(number) => Handle::new(self.weights.get(*number)),
+            weight => Handle::new(self.read(weight, &[])),
         });
         let inputs: SmallVec<[_; MAX_OPERANDS]> = inputs.collect();
         // SAFETY: the arena is borrowed exclusively and is as long as the packing that the ranges come from.
@@ -158,34 +229,10 @@ impl Executable {
         let inputs = binding.inputs.iter().map(|input| match input {
             // SAFETY: as above.
             Location::Arena(range) => unsafe { slice::from_raw_parts(base.add(range.start), range.len()) },
-            Location::Weight(number) => self.weights.get(*number),
+            weight => self.read(weight, &[]),
         });
         let inputs: SmallVec<[_; MAX_OPERANDS]> = inputs.collect();
         let mut outputs: SmallVec<[_; MAX_OPERANDS]> = binding.outputs.iter().map(write).collect();
         evaluator.run(Operands { inputs: &inputs, outputs: &mut outputs, scratch: write(&binding.scratch) })
-    }
-}
-
-impl Binding {
-    fn new(plan: &Plan, number: usize) -> Result<Self, Error> {
-        let step = &plan.steps[number];
-        let node = &plan.graph[step.op];
-        // A kernel finds its elements in their buffer, but a plain evaluation is given just the elements.
-        let range = |tensor| match step.lowered.action {
-            Action::Kernel(_) => plan.locate(tensor).map(|(buffer, _)| buffer),
-            Action::Plain(_) => plan.span(tensor),
-        };
-        let inputs = step.lowered.arguments.iter().enumerate().map(|(position, argument)| {
-            match plan.weights.number(number, position) {
-                Some(weight) => Ok(Location::Weight(weight)),
-                None if argument.form == Form::Overwritten => Ok(Location::Arena(0..0)),
-                None => range(node.inputs()[argument.input]).map(Location::Arena),
-            }
-        });
-        Ok(Self {
-            inputs: inputs.collect::<Result<_, _>>()?,
-            outputs: node.outputs().iter().map(|&output| range(output)).collect::<Result<_, _>>()?,
-            scratch: plan.arena.scratch_of(number),
-        })
     }
 }

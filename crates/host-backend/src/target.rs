@@ -6,12 +6,14 @@ use ops::{Graph, OpKind};
 use transforms::{Layouts, Target, Weight};
 
 use crate::lower::{self, Lowered, MaskCache, Parts};
+use crate::plan::BodyPlanner;
 use crate::{Error, Options, WeightCache};
 
 pub(crate) struct Host {
     pub(crate) machine: Machine,
     pub(crate) weights: WeightCache,
     pub(crate) masks: MaskCache,
+    pub(crate) bodies: BodyPlanner,
 }
 
 impl Host {
@@ -20,6 +22,7 @@ impl Host {
             machine: options.machine.clone(),
             weights: options.weights.clone(),
             masks: MaskCache::default(),
+            bodies: BodyPlanner::new(options),
         }
     }
 
@@ -30,6 +33,9 @@ impl Host {
 
     /// How an op runs with these layouts. An op that has a kernel is never evaluated plainly, whatever its strides.
     pub(crate) fn lower(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Result<Option<Lowered>, Error> {
+        if let OpKind::Control(control) = graph[op].op().kind() {
+            return self.bodies.lower(graph, op, control, layouts);
+        }
         let parts = Parts::of_op(graph, op);
         match lower::tuned(self, &parts, layouts) {
             None if !self.has_kernel(&parts) => lower::plain(graph, op, layouts),

@@ -1,7 +1,7 @@
 //! Replacing calls by what they call.
 
-use ir_core::{OpId, Source, TensorId};
-use ops::{Builder, Graph, Ir, OpKind};
+use ir_core::{Node, OpId, Source, TensorId};
+use ops::{Builder, Graph, Ir, Op, OpKind};
 use rustc_hash::FxHashMap;
 
 use crate::Error;
@@ -37,8 +37,25 @@ fn inline(
     weights: &mut FxHashMap<TensorId, TensorId>,
 ) -> Result<Vec<OpId>, Error> {
     let site = graph[call].clone();
-    let mut outer: FxHashMap<TensorId, TensorId> =
-        callee.inputs().iter().copied().zip(site.inputs().iter().copied()).collect();
+    let inputs = callee.inputs().iter().copied().zip(site.inputs().iter().copied()).collect();
+    let (results, copies) = splice(graph, callee, inputs, Some(&site), weights)?;
+    for (&old, new) in site.outputs().iter().zip(results) {
+        graph.replace_uses(old, new)?;
+    }
+    graph.remove_op(call)?;
+    Ok(copies)
+}
+
+/// Copies the ops of `callee` into `graph`, and gives its outputs and its ops there.
+///
+/// `outer` has a tensor for each of its inputs that is used. What an op leaves open is taken from `site`.
+pub(crate) fn splice(
+    graph: &mut Graph,
+    callee: &Graph,
+    mut outer: FxHashMap<TensorId, TensorId>,
+    site: Option<&Node<Op>>,
+    weights: &mut FxHashMap<TensorId, TensorId>,
+) -> Result<(Vec<TensorId>, Vec<OpId>), Error> {
     for (id, tensor) in callee.tensors() {
         let weight = match tensor.source() {
             Source::Constant(value) => {
@@ -53,6 +70,7 @@ fn inline(
     }
     let mut copies = Vec::new();
     for node in callee.topological_order().into_iter().map(|op| &callee[op]) {
+        let site = site.unwrap_or(node);
         let placement = node.placement().or(site.placement());
         let priority = if node.priority() == 0.0 { site.priority() } else { node.priority() };
         let inputs: Vec<_> = node.inputs().iter().map(|input| outer[input]).collect();
@@ -65,9 +83,5 @@ fn inline(
         }
         copies.push(copy);
     }
-    for (&result, output) in site.outputs().iter().zip(callee.outputs()) {
-        graph.replace_uses(result, outer[&output.tensor])?;
-    }
-    graph.remove_op(call)?;
-    Ok(copies)
+    Ok((callee.outputs().iter().map(|output| outer[&output.tensor]).collect(), copies))
 }

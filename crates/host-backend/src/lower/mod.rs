@@ -7,6 +7,8 @@ mod parts;
 mod program;
 mod simple;
 
+use std::sync::Arc;
+
 use ir_core::{Data, OpId};
 use kernels::Kernel;
 use ops::{Evaluator, Graph, OpKind, Signature, View};
@@ -16,6 +18,7 @@ pub(crate) use attention::MaskCache;
 pub(crate) use parts::Parts;
 
 use crate::Error;
+use crate::plan::Bodies;
 use crate::target::Host;
 use operands::Operands;
 
@@ -26,6 +29,8 @@ pub(crate) const MAX_OPERANDS: usize = 16;
 pub(crate) enum Action {
     Kernel(Kernel),
     Plain(Evaluator),
+    /// A branch or a loop.
+    Bodies(Arc<Bodies>),
 }
 
 /// What is passed for one of an action's inputs.
@@ -68,6 +73,7 @@ impl Lowered {
         match &self.action {
             Action::Kernel(kernel) => kernel.scratch_bytes(),
             Action::Plain(evaluator) => evaluator.scratch_bytes(),
+            Action::Bodies(bodies) => bodies.scratch_bytes(),
         }
     }
 }

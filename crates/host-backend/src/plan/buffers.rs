@@ -8,6 +8,7 @@ use ops::Graph;
 use rustc_hash::FxHashMap;
 use transforms::{Reservation, State, Storage, Stretch};
 
+use super::Lender;
 use crate::Error;
 
 /// A cache line, and the widest vector.
@@ -35,6 +36,10 @@ pub struct Buffer {
 #[derive(Debug, Default)]
 pub(crate) struct Arena {
     pub(crate) bytes: usize,
+    /// How many of those are its own. The rest stand for what is lent to a body.
+    pub(crate) own_bytes: usize,
+    /// Where each loan stands, in order.
+    pub(crate) loans: Vec<(Range<usize>, Lender)>,
     pub(crate) buffers: Vec<Buffer>,
     /// The number of each buffer, by the tensor that names it.
     named: FxHashMap<TensorId, usize>,
@@ -43,7 +48,12 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub(super) fn pack(graph: &Graph, storage: &Storage, states: &[State]) -> Result<Self, Error> {
+    pub(super) fn pack(
+        graph: &Graph,
+        storage: &Storage,
+        states: &[State],
+        loans: &[(TensorId, Lender)],
+    ) -> Result<Self, Error> {
         let reservations = storage.reservations();
         let mut arena = Self { scratch: vec![None; storage.steps().len()], ..Self::default() };
         for (number, reservation) in reservations.iter().enumerate() {
@@ -52,18 +62,28 @@ impl Arena {
                 None => arena.scratch[reservation.moments.start - 1] = Some(number),
             }
         }
+        let lent: FxHashMap<_, _> =
+            loans.iter().filter_map(|(buffer, lender)| Some((*arena.named.get(buffer)?, *lender))).collect();
         // States come first and in order, so that they lie alike in plans for other shapes.
         let mut requests: Vec<_> = reservations.iter().map(request).collect();
         let mut end: u64 = 0;
-        for &state in states.iter().filter_map(|state| arena.named.get(&state.input)) {
+        let states = states.iter().filter_map(|state| arena.named.get(&state.input));
+        for &state in states.filter(|state| !lent.contains_key(state)) {
             requests[state] = request(&reservations[state]).pinned(end);
             end = end.saturating_add((reservations[state].bytes as u64).next_multiple_of(ALIGNMENT));
         }
+        lent.keys().for_each(|&number| requests[number] = pack::Buffer::new(0..1, 0));
         let packing = pack::pack(&requests, &pack::Options::default().work_limit(PACKING_WORK))?;
-        arena.bytes =
-            usize::try_from(packing.height()).map_err(|_| kernels::Error::OutOfMemory(usize::MAX))?;
-        for (reservation, offset) in reservations.iter().zip(packing.offsets().iter().map(|&at| at as usize))
-        {
+        let too_large = || kernels::Error::OutOfMemory(usize::MAX);
+        arena.own_bytes = usize::try_from(packing.height()).map_err(|_| too_large())?;
+        arena.bytes = arena.own_bytes;
+        for (number, (reservation, &offset)) in reservations.iter().zip(packing.offsets()).enumerate() {
+            let mut offset = offset as usize;
+            if let Some(&lender) = lent.get(&number) {
+                offset = arena.bytes.checked_next_multiple_of(ALIGNMENT as usize).ok_or_else(too_large)?;
+                arena.bytes = offset.checked_add(reservation.bytes).ok_or_else(too_large)?;
+                arena.loans.push((offset..arena.bytes, lender));
+            }
             arena.buffers.push(Buffer {
                 bytes: offset..offset + reservation.bytes,
                 moments: reservation.moments.clone(),

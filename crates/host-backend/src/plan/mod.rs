@@ -1,21 +1,25 @@
 //! A graph as a list of steps over one arena.
 
+mod bodies;
 mod buffers;
 mod check;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ir_core::{Layout, OpId, TensorId, TensorType};
 use kernels::Machine;
-use ops::{Graph, Signature};
+use ops::{Flow, Graph, Signature};
 use transforms::{PassLog, Storage, StorageOptions};
 
+pub(crate) use bodies::{Bodies, BodyPlanner, Lender};
 pub use buffers::Buffer;
 
 use crate::lower::{Action, Lowered};
 use crate::target::Host;
 use crate::weights::{WeightCache, WeightPlan};
 use crate::{Error, fuse};
+use bodies::Loans;
 use buffers::Arena;
 
 /// What a graph is planned for.
@@ -37,7 +41,7 @@ impl Options {
     }
 }
 
-/// One call of a kernel, or of an op's plain evaluation.
+/// One call of a kernel or of an op's plain evaluation, or a whole branch or loop.
 #[derive(Debug)]
 pub struct Step {
     pub(crate) op: OpId,
@@ -51,12 +55,23 @@ impl Step {
         self.op
     }
 
-    /// The name of its kernel, or `plain` if it has none.
+    /// The name of its kernel, `plain` if it has none, or `bodies` for a branch or a loop.
     pub fn method(&self) -> &'static str {
         match &self.lowered.action {
             Action::Kernel(kernel) => kernel.name(),
             Action::Plain(_) => "plain",
+            Action::Bodies(_) => "bodies",
         }
+    }
+
+    /// The plans of a branch's two bodies, or of a loop's one. Their arenas lie in this step's scratch, but for
+    /// the buffers of what they capture, carry and return. Their weights are counted with the outermost plan's.
+    pub fn bodies(&self) -> &[Plan] {
+        if let Action::Bodies(bodies) = &self.lowered.action { &bodies.plans } else { &[] }
+    }
+
+    pub(crate) fn is_loop(&self) -> bool {
+        matches!(&self.lowered.action, Action::Bodies(bodies) if bodies.flow != Flow::If)
     }
 
     /// About how many arithmetic operations it takes by the textbook method.
@@ -123,9 +138,22 @@ pub struct Plan {
 
 impl Plan {
     /// Plans a graph that has no calls. It is best [simplified](transforms::simplify) first.
-    pub fn new(mut graph: Graph, options: &Options, log: &mut PassLog) -> Result<Self, Error> {
+    pub fn new(graph: Graph, options: &Options, log: &mut PassLog) -> Result<Self, Error> {
+        let mut plan = Self::with_loans(graph, options, log, &|_, _| Ok(Loans::new()))?;
+        plan.weights = WeightPlan::new(&plan.parts());
+        Ok(plan)
+    }
+
+    /// `lend` says which buffers lie outside its own arena. The weights are left to the caller.
+    fn with_loans(
+        mut graph: Graph,
+        options: &Options,
+        log: &mut PassLog,
+        lend: &dyn Fn(&Graph, &Storage) -> Result<Loans, Error>,
+    ) -> Result<Self, Error> {
         let host = Host::new(options);
         graph.prune();
+        host.bodies.plan_all(&graph)?;
         log.run("fuse", || {
             let removed = fuse::fuse(&mut graph, &host, &options.storage.constraints)?;
             Ok::<_, Error>(((), format!("{removed} ops fused into others, {} left", graph.nodes().count())))
@@ -143,19 +171,18 @@ impl Plan {
             Ok::<_, Error>((steps, summary))
         })?;
         let arena = log.run("pack", || {
-            let arena = Arena::pack(&graph, &storage, &options.storage.states)?;
+            let arena = Arena::pack(&graph, &storage, &options.storage.states, &lend(&graph, &storage)?)?;
             let summary = format!("{} buffers in {} bytes", arena.buffers.len(), arena.bytes);
             Ok::<_, Error>((arena, summary))
         })?;
 
-        let weights = WeightPlan::new(&graph, &steps);
         let mut plan = Self {
             graph,
             options: options.clone(),
             storage,
             steps,
             arena,
-            weights,
+            weights: WeightPlan::default(),
             inputs: Vec::new(),
             outputs: Vec::new(),
         };
@@ -221,6 +248,25 @@ impl Plan {
     /// The outputs, in the graph's order. Writing an input may overwrite them.
     pub fn outputs(&self) -> &[Slot] {
         &self.outputs
+    }
+
+    /// Itself, and then the parts of each body in the order of the steps.
+    pub(crate) fn parts(&self) -> Vec<&Self> {
+        let bodies = self.steps.iter().flat_map(Step::bodies);
+        std::iter::once(self).chain(bodies.flat_map(Self::parts)).collect()
+    }
+
+    /// Lets go of the constants, here and in every body.
+    pub(crate) fn release_constants(&mut self) {
+        ops::Control::release_constants(&mut self.graph);
+        for step in &mut self.steps {
+            if let Action::Bodies(bodies) = &mut step.lowered.action {
+                Arc::get_mut(bodies)
+                    .into_iter()
+                    .flat_map(|bodies| &mut bodies.plans)
+                    .for_each(Self::release_constants);
+            }
+        }
     }
 
     /// The bytes of the buffer that a tensor lies in, and its layout there.

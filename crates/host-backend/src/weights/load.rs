@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use ir_core::Data;
 use kernels::{Pages, Pool};
-use ops::Graph;
 use transforms::Weight;
 
 use super::cache::Recipe;
-use super::{Entry, WeightCache, WeightPlan, stretch};
-use crate::Error;
+use super::{Entry, WeightCache, stretch};
 use crate::lower::Form;
+use crate::{Error, Plan};
 
 /// Each weight starts on a cache line.
 const ALIGNMENT: usize = 64;
@@ -32,21 +31,22 @@ enum Place {
 }
 
 impl Entry {
-    fn weight<'g>(&self, graph: &'g Graph) -> Result<Weight<'g>, Error> {
+    fn weight<'g>(&self, parts: &[&'g Plan]) -> Result<Weight<'g>, Error> {
+        let graph = &parts[self.part].graph;
         Weight::of(graph, self.tensor)
             .ok_or_else(|| Error::BadPlan(format!("{:?} is no weight", graph[self.tensor].name())))
     }
 
-    fn source(&self, graph: &Graph) -> Result<Data, Error> {
-        let weight = self.weight(graph)?;
+    fn source(&self, parts: &[&Plan]) -> Result<Data, Error> {
+        let weight = self.weight(parts)?;
         Ok(stretch(&weight, &self.form).map_or_else(|| weight.value(), Ok)?)
     }
 
     /// How it is packed, if another plan could be packing the very same bytes.
-    fn recipe(&self, graph: &Graph) -> Option<Recipe> {
+    fn recipe(&self, parts: &[&Plan]) -> Option<Recipe> {
         let Form::Packed { format, scale, .. } = &self.form else { return None };
         Some(Recipe {
-            source: stretch(&self.weight(graph).ok()?, &self.form)?,
+            source: stretch(&self.weight(parts).ok()?, &self.form)?,
             format: (**format).clone(),
             scale: scale.clone(),
         })
@@ -54,18 +54,14 @@ impl Entry {
 }
 
 impl Weights {
-    pub(crate) fn load(
-        plan: &WeightPlan,
-        graph: &Graph,
-        cache: &WeightCache,
-        pool: &Pool,
-    ) -> Result<Self, Error> {
+    pub(crate) fn load(plan: &Plan, cache: &WeightCache, pool: &Pool) -> Result<Self, Error> {
+        let (parts, plan) = (plan.parts(), &plan.weights);
         let mut end: usize = 0;
         let place = |entry: &Entry| match (
             entry.held_bytes,
-            entry.recipe(graph).and_then(|recipe| cache.find(&recipe)),
+            entry.recipe(&parts).and_then(|recipe| cache.find(&recipe)),
         ) {
-            (None, _) => Ok(Place::Unmoved(entry.source(graph)?)),
+            (None, _) => Ok(Place::Unmoved(entry.source(&parts)?)),
             (_, Some((block, range))) => Ok(Place::Shared(block, range)),
             (Some(bytes), None) => {
                 let start = end.next_multiple_of(ALIGNMENT);
@@ -78,7 +74,7 @@ impl Weights {
         let (mut own, mut packed) = (Pages::zeroed(end)?, Vec::new());
         for (entry, place) in plan.entries.iter().zip(&places) {
             let Place::Own(range) = place else { continue };
-            let (source, destination) = (entry.source(graph)?, &mut own[range.clone()]);
+            let (source, destination) = (entry.source(&parts)?, &mut own[range.clone()]);
             match &entry.form {
                 Form::Packed { format, scale, .. } => {
                     format.pack(
@@ -91,7 +87,7 @@ impl Weights {
                 _ => destination.copy_from_slice(source.bytes()),
             }
             source.evict();
-            packed.extend(entry.recipe(graph).map(|recipe| (recipe, range.clone())));
+            packed.extend(entry.recipe(&parts).map(|recipe| (recipe, range.clone())));
         }
         let own = Arc::new(own);
         cache.offer(&own, packed);
@@ -111,10 +107,10 @@ impl Weights {
 mod tests {
     use ir_core::{DType, TensorType};
     use kernels::Machine;
-    use ops::{Builder, MatMul};
+    use ops::{Builder, Graph, MatMul};
 
     use super::*;
-    use crate::{Options, Plan};
+    use crate::Options;
 
     fn loaded(rows: usize, matrix: &Data, options: &Options) -> Weights {
         let mut graph = Graph::new("test");
@@ -123,7 +119,7 @@ mod tests {
         let y = Builder::new(&mut graph).apply(MatMul, &[x, w]).unwrap();
         graph.add_output("y", y).unwrap();
         let plan = Plan::new(graph, options, &mut Default::default()).unwrap();
-        Weights::load(&plan.weights, &plan.graph, &options.weights, &Pool::new(1)).unwrap()
+        Weights::load(&plan, &options.weights, &Pool::new(1)).unwrap()
     }
 
     #[test]

@@ -3,7 +3,7 @@
 mod cache;
 mod load;
 
-use ir_core::{Data, TensorId};
+use ir_core::{Data, TensorId, TensorType};
 use ops::{Graph, View};
 use rustc_hash::FxHashMap;
 use transforms::Weight;
@@ -11,8 +11,8 @@ use transforms::Weight;
 pub use cache::WeightCache;
 pub(crate) use load::Weights;
 
+use crate::Plan;
 use crate::lower::{Form, WeightSource};
-use crate::plan::Step;
 
 /// A weight up to this size is copied out of its file, which would keep far more than that in memory around it.
 const MAX_COPIED_BYTES: usize = 1 << 20;
@@ -21,13 +21,15 @@ const MAX_COPIED_BYTES: usize = 1 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct WeightPlan {
     entries: Vec<Entry>,
-    /// The entry for each step's arguments that are weights, by step and position.
-    numbers: FxHashMap<(usize, usize), usize>,
+    /// The entry for each step's arguments that are weights, by part, step and position.
+    numbers: FxHashMap<[usize; 3], usize>,
     bytes: usize,
 }
 
 #[derive(Debug)]
 struct Entry {
+    /// Which of the plan's parts the tensor is in.
+    part: usize,
     tensor: TensorId,
     form: Form,
     /// The size of its packed form or its copy. `None` if it is read where it lies, as in a mapped file.
@@ -35,31 +37,35 @@ struct Entry {
 }
 
 impl WeightPlan {
-    pub(crate) fn new(graph: &Graph, steps: &[Step]) -> Self {
+    pub(crate) fn new(parts: &[&Plan]) -> Self {
         let mut plan = Self::default();
-        let mut seen: FxHashMap<(TensorId, Vec<&View>, &Form), usize> = FxHashMap::default();
-        let mut read_in_place: FxHashMap<TensorId, usize> = FxHashMap::default();
-        for (step_number, step) in steps.iter().enumerate() {
+        let mut seen: FxHashMap<(Root<'_>, Vec<&View>, &Form), usize> = FxHashMap::default();
+        let mut read_in_place: FxHashMap<Root<'_>, usize> = FxHashMap::default();
+        let steps = parts.iter().enumerate().flat_map(|(part, own)| {
+            own.steps.iter().enumerate().map(move |(number, step)| (part, &own.graph, number, step))
+        });
+        for (part, graph, step_number, step) in steps {
             for (position, argument) in step.lowered.arguments.iter().enumerate() {
                 let (tensor, form) = (graph[step.op].inputs()[argument.input], &argument.form);
                 let Some(weight) = Weight::of(graph, tensor) else { continue };
-                let number =
-                    *seen.entry((weight.root, weight.views.clone(), form)).or_insert(plan.entries.len());
-                plan.numbers.insert((step_number, position), number);
+                let number = *seen
+                    .entry((root(graph, &weight), weight.views.clone(), form))
+                    .or_insert(plan.entries.len());
+                plan.numbers.insert([part, step_number, position], number);
                 if number < plan.entries.len() {
                     continue;
                 }
                 let held_bytes = match (form, stretch(&weight, form)) {
                     (Form::Packed { format, .. }, _) => Some(format.bytes()),
                     (_, Some(data)) if stays_in_place(&data, form) => {
-                        let read = read_in_place.entry(weight.root).or_default();
+                        let read = read_in_place.entry(root(graph, &weight)).or_default();
                         *read = (*read + data.bytes().len()).min(weight.data.bytes().len());
                         None
                     }
                     (_, Some(data)) => Some(data.bytes().len()),
                     (_, None) => Some(graph[tensor].ty().byte_len()),
                 };
-                plan.entries.push(Entry { tensor, form: form.clone(), held_bytes });
+                plan.entries.push(Entry { part, tensor, form: form.clone(), held_bytes });
             }
         }
         let sizes =
@@ -72,9 +78,21 @@ impl WeightPlan {
         self.bytes
     }
 
-    pub(crate) fn number(&self, step: usize, position: usize) -> Option<usize> {
-        self.numbers.get(&(step, position)).copied()
+    pub(crate) fn number(&self, part: usize, step: usize, position: usize) -> Option<usize> {
+        self.numbers.get(&[part, step, position]).copied()
     }
+}
+
+/// Tells weights apart: a constant by where its bytes lie, since each body has its own tensor for it, and a
+/// parameter by its tensor too.
+type Root<'g> = (*const u8, &'g TensorType, Option<TensorId>);
+
+fn root<'g>(graph: &Graph, weight: &Weight<'g>) -> Root<'g> {
+    (
+        weight.data.bytes().as_ptr(),
+        weight.data.ty(),
+        graph[weight.root].constant().is_none().then_some(weight.root),
+    )
 }
 
 /// The bytes of the constant that a form refers to, unless they must first be gathered.

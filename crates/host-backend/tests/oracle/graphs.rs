@@ -84,7 +84,7 @@ fn scatter(d: &mut Draft, x: TensorId, axis: usize) -> TensorId {
 }
 
 /// One more op, on tensors that exist already.
-fn grow(d: &mut Draft, tensors: &[TensorId]) -> TensorId {
+pub(crate) fn grow(d: &mut Draft, tensors: &[TensorId]) -> TensorId {
     let recent = &tensors[tensors.len().saturating_sub(3)..];
     let x = if d.random.bool() { d.pick(recent) } else { d.pick(tensors) };
     let shape = d.shape(x);

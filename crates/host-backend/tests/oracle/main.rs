@@ -2,6 +2,7 @@
 //!
 //! `POPFIT_LONG=1` runs forty times as many graphs.
 
+mod control;
 mod generate;
 mod graphs;
 mod kernels;

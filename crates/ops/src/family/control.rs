@@ -7,7 +7,7 @@ use ir_core::{DType, Data, GraphId, TensorId, TensorType};
 
 use crate::error::{invalid, require};
 use crate::interpreter::Interpreter;
-use crate::{Error, Evaluator, Graph, InPlace, OpKind, Operands, Operator, Signature};
+use crate::{Error, Evaluator, Graph, InPlace, Op, OpKind, Operands, Operator, Signature};
 
 /// How a [`Control`] runs its bodies.
 ///
@@ -123,6 +123,20 @@ impl Control {
     /// Whether it is sure to end. If not, its [`flops`](Operator::flops) count one trip of each open loop.
     pub fn is_bounded(&self) -> bool {
         self.is_bounded
+    }
+
+    /// Takes the value from every constant of a graph and of the bodies in it, as when a back end has its own copies.
+    pub fn release_constants(graph: &mut Graph) {
+        for tensor in graph.tensors_since(0) {
+            graph.take_constant(tensor);
+        }
+        for id in graph.ops_since(0) {
+            let Ok(op) = graph.op_mut(id) else { continue };
+            let OpKind::Control(control) = op.kind() else { continue };
+            let mut control = control.clone();
+            Arc::make_mut(&mut control.bodies).iter_mut().for_each(Self::release_constants);
+            *op = Op::from(control).with_in_place(op.in_place());
+        }
     }
 
     fn interpret(&self, mut inputs: Vec<Data>, outputs: &mut [&mut [u8]]) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! Computing at compile time what does not depend on the inputs.
 
 use ir_core::OpId;
-use ops::{Builder, Function, OpKind, Signature, View};
+use ops::{Builder, Function, Graph, OpKind, Signature, View};
 
 use super::Rewritten;
 use super::matching::{Matching, some};
@@ -13,6 +13,17 @@ const MAX_BYTES: usize = 64 << 20;
 const MAX_FLOPS: u64 = 1 << 26;
 /// A smaller tensor is no weight worth keeping narrow, or keeping as a view.
 const SMALL_BYTES: usize = 16 << 10;
+
+/// The bytes that folding an op would make, or as many as would take as long to make.
+pub(super) fn cost(graph: &Graph, op: OpId) -> usize {
+    let node = &graph[op];
+    let is_constant = node.inputs().iter().all(|&input| Weight::of(graph, input).is_some());
+    if !is_constant || matches!(node.op().kind(), OpKind::View(View::Reshape(_))) {
+        return 0;
+    }
+    let flops = Signature::of(graph, op).map_or(0, |signature| node.op().flops(&signature));
+    graph[graph.result(op)].ty().byte_len().max(flops.try_into().unwrap_or(usize::MAX))
+}
 
 pub(super) fn fold(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let graph = b.graph();

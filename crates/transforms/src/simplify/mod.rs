@@ -3,6 +3,7 @@
 mod affine;
 mod arithmetic;
 mod attention;
+mod bodies;
 mod folding;
 mod gelu;
 mod matching;
@@ -23,11 +24,15 @@ use crate::Error;
 type Rule = fn(&mut Builder<'_>, OpId) -> Rewritten;
 type Rewritten = Result<Option<TensorId>, ops::Error>;
 
+const FOLD: &str = "constant";
+/// The most that all folds together make. What is left over is computed at run time.
+const MAX_FOLDED_BYTES: usize = 1 << 30;
+
 /// Brings the many spellings of one thing to one form.
 const CANONICAL: &[(&str, Rule)] = &[
     ("no-op", arithmetic::no_op),
     ("view chain", rearranging::view_chain),
-    ("constant", folding::fold),
+    (FOLD, folding::fold),
     ("uniform constant", arithmetic::uniform_operand),
     ("power", arithmetic::small_power),
     ("regular gather", rearranging::regular_gather),
@@ -84,9 +89,16 @@ impl fmt::Display for Rewrites {
 /// Folds constants, merges duplicates, removes what is dead, sliced away or does nothing, folds batch norm into the
 /// bias before it, and recognises layer norm, RMS norm, GELU and attention.
 ///
-/// Values change by rounding at most. Parameters are never folded or merged.
+/// The bodies of branches and loops are treated alike. Values change by rounding at most. Parameters are never
+/// folded or merged.
 pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
     let mut rewrites = Rewrites::default();
+    simplify_into(graph, &mut rewrites, &mut { MAX_FOLDED_BYTES })?;
+    Ok(rewrites)
+}
+
+/// `allowance` is how many bytes of constants folding may still make.
+fn simplify_into(graph: &mut Graph, rewrites: &mut Rewrites, allowance: &mut usize) -> Result<(), Error> {
     rewrites.note("dead", graph.prune());
     rewrites.note("equal constant", merging::merge_constants(graph, usize::MAX)?);
     for _ in 0..MAX_ROUNDS {
@@ -94,7 +106,7 @@ pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
         rewrites.note("equal constant", merging::merge_constants(graph, merging::SAMPLE_BYTES)?);
         rewrites.note("duplicate", merging::merge_duplicates(graph)?);
         for rules in [CANONICAL, RECOGNISED, NARROWING] {
-            sweep(graph, rules, &mut rewrites)?;
+            sweep(graph, rules, rewrites, allowance)?;
             if rewrites.total() > before {
                 break;
             }
@@ -103,10 +115,15 @@ pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
             break;
         }
     }
-    Ok(rewrites)
+    bodies::rebuild_all(graph, &mut |body| simplify_into(body, rewrites, allowance))
 }
 
-fn sweep(graph: &mut Graph, rules: &[(&'static str, Rule)], rewrites: &mut Rewrites) -> Result<(), Error> {
+fn sweep(
+    graph: &mut Graph,
+    rules: &[(&'static str, Rule)],
+    rewrites: &mut Rewrites,
+    allowance: &mut usize,
+) -> Result<(), Error> {
     let mut pending = graph.topological_order();
     pending.reverse();
     while let Some(op) = pending.pop() {
@@ -114,6 +131,8 @@ fn sweep(graph: &mut Graph, rules: &[(&'static str, Rule)], rewrites: &mut Rewri
         let (first_new_tensor, first_new_op) = (graph.tensor_bound(), graph.op_bound());
         let mut builder = Builder::replacing(graph, op)?;
         for &(name, rule) in rules {
+            let cost = if name == FOLD { folding::cost(builder.graph(), op) } else { 0 };
+            let Some(left) = allowance.checked_sub(cost) else { continue };
             let rewritten = rule(&mut builder, op);
             let Some(new) =
                 rewritten.map_err(|error| error.at(ops::describe(builder.graph(), &builder.graph()[op])))?
@@ -126,6 +145,7 @@ fn sweep(graph: &mut Graph, rules: &[(&'static str, Rule)], rewrites: &mut Rewri
             graph.replace_uses(old, new)?;
             remove_dead(graph, op);
             rewrites.note(name, 1);
+            *allowance = left;
             // What the rule built gets its turn at once, so that a rewrite can travel far in one sweep.
             pending.extend(graph.ops_since(first_new_op).into_iter().rev());
             break;
