@@ -119,8 +119,7 @@ pub fn array<T: Element, S: IntoDimension>(
     bytes: &[u8],
     shape: S,
 ) -> Result<ArrayView<'_, T, S::Dim>, Error> {
-    let elements = if bytes.is_empty() { &[] } else { bytemuck::try_cast_slice(bytes).map_err(unfit)? };
-    ArrayView::from_shape(shape.into_dimension(), elements).map_err(unfit)
+    ArrayView::from_shape(shape.into_dimension(), elements(bytes)?).map_err(unfit)
 }
 
 /// As [`array()`], to write.
@@ -128,9 +127,17 @@ pub fn array_mut<T: Element, S: IntoDimension>(
     bytes: &mut [u8],
     shape: S,
 ) -> Result<ArrayViewMut<'_, T, S::Dim>, Error> {
-    let elements =
-        if bytes.is_empty() { &mut [] } else { bytemuck::try_cast_slice_mut(bytes).map_err(unfit)? };
-    ArrayViewMut::from_shape(shape.into_dimension(), elements).map_err(unfit)
+    ArrayViewMut::from_shape(shape.into_dimension(), elements_mut(bytes)?).map_err(unfit)
+}
+
+/// An operand as a list of `T`.
+pub(crate) fn elements<T: Element>(bytes: &[u8]) -> Result<&[T], Error> {
+    if bytes.is_empty() { Ok(&[]) } else { bytemuck::try_cast_slice(bytes).map_err(unfit) }
+}
+
+/// As [`elements`], to write.
+pub(crate) fn elements_mut<T: Element>(bytes: &mut [u8]) -> Result<&mut [T], Error> {
+    if bytes.is_empty() { Ok(&mut []) } else { bytemuck::try_cast_slice_mut(bytes).map_err(unfit) }
 }
 
 fn unfit(cause: impl fmt::Debug) -> Error {

@@ -11,8 +11,8 @@ use regions::{Reads, RegionMap};
 
 use crate::error::require;
 use crate::family::{
-    Attention, Call, Concat, Control, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool,
-    Reduce, Scatter, Softmax, View,
+    Attention, Call, Concat, Control, Conv, Cumulative, Dynamic, Function, Fused, Gather, GatherElements,
+    MatMul, Norm, Pad, Pool, Reduce, Resample, Scatter, Softmax, TopK, View,
 };
 use crate::{Error, Evaluator, Piece, Signature, maps};
 
@@ -160,8 +160,27 @@ macro_rules! op_kinds {
 }
 
 op_kinds!(
-    Attention, Call, Concat, Control, Conv, Dynamic, Function, Fused, Gather, MatMul, Norm, Pad, Pool,
-    Reduce, Scatter, Softmax, View
+    Attention,
+    Call,
+    Concat,
+    Control,
+    Conv,
+    Cumulative,
+    Dynamic,
+    Function,
+    Fused,
+    Gather,
+    GatherElements,
+    MatMul,
+    Norm,
+    Pad,
+    Pool,
+    Reduce,
+    Resample,
+    Scatter,
+    Softmax,
+    TopK,
+    View
 );
 
 /// The payload of a node: an op, and the decision whether it runs in place. It dereferences to its [`Operator`].

@@ -73,6 +73,37 @@ macro_rules! floats {
 integers!(i8, i16, i32, i64, u8, u16, u32, u64);
 floats!(f16 => f16::from_f64, bf16 => bf16::from_f64, f32 => |wide| wide as f32, f64 => |wide| wide);
 
+/// A type of floats, for evaluations that real models spend time in: they compute in `f32` unless it is `f64`.
+pub(crate) trait Real: Number<Wide = f64> {
+    type Working: Real + ndarray::NdFloat + std::iter::Sum;
+
+    fn load(self) -> Self::Working;
+    fn store(working: Self::Working) -> Self;
+
+    fn working(value: f64) -> Self::Working {
+        Number::narrow(value)
+    }
+}
+
+macro_rules! reals {
+    ($($ty:ty: $working:ty => $store:expr),*) => {$(
+        impl Real for $ty {
+            type Working = $working;
+
+            #[inline]
+            fn load(self) -> $working {
+                self.into()
+            }
+            #[inline]
+            fn store(working: $working) -> Self {
+                $store(working)
+            }
+        }
+    )*};
+}
+
+reals!(f16: f32 => f16::from_f32, bf16: f32 => bf16::from_f32, f32: f32 => f32::from, f64: f64 => f64::from);
+
 /// Evaluates `$body` with `$T` as the Rust type of a floating-point `$dtype`.
 macro_rules! with_float {
     ($dtype:expr, $T:ident => $body:expr) => {

@@ -22,6 +22,8 @@ macro_rules! functions {
             $($(#[doc = $doc])* $name,)*
             /// Converts to this type. Fractions are dropped, and anything but zero is true.
             Cast(DType),
+            /// The same bits as this type, which is as wide.
+            BitCast(DType),
         }
 
         impl Function {
@@ -29,6 +31,7 @@ macro_rules! functions {
                 match self {
                     $(Self::$name => (stringify!($name), $arity, Rule::$rule),)*
                     Self::Cast(dtype) => ("Cast", 1, Rule::Cast(dtype)),
+                    Self::BitCast(dtype) => ("BitCast", 1, Rule::BitCast(dtype)),
                 }
             }
         }
@@ -60,12 +63,16 @@ functions! {
     Neg: 1 Number,
     /// `|x|`
     Abs: 1 Number,
+    /// -1, 0 or 1, as `x` is below, at or above zero.
+    Sign: 1 Number,
     /// `max(x, 0)`
     Relu: 1 Number,
     /// Rounds down.
     Floor: 1 Float,
     /// Rounds up.
     Ceil: 1 Float,
+    /// Rounds to the nearest integer, and a half to the even one.
+    Round: 1 Float,
     /// `1 / x`
     Reciprocal: 1 Float,
     /// The square root.
@@ -78,6 +85,28 @@ functions! {
     Sin: 1 Float,
     /// The cosine.
     Cos: 1 Float,
+    /// `exp(x) - 1`, which stays exact near zero.
+    Expm1: 1 Float,
+    /// `log(1 + x)`, which stays exact near zero.
+    Log1p: 1 Float,
+    /// The tangent.
+    Tan: 1 Float,
+    /// The inverse sine.
+    Asin: 1 Float,
+    /// The inverse cosine.
+    Acos: 1 Float,
+    /// The inverse tangent.
+    Atan: 1 Float,
+    /// The hyperbolic sine.
+    Sinh: 1 Float,
+    /// The hyperbolic cosine.
+    Cosh: 1 Float,
+    /// The inverse hyperbolic sine.
+    Asinh: 1 Float,
+    /// The inverse hyperbolic cosine.
+    Acosh: 1 Float,
+    /// The inverse hyperbolic tangent.
+    Atanh: 1 Float,
     /// The hyperbolic tangent.
     Tanh: 1 Float,
     /// `1 / (1 + exp(-x))`
@@ -104,6 +133,16 @@ functions! {
     Or: 2 Logic,
     /// `a != b`
     Xor: 2 Logic,
+    /// The bits that both have.
+    BitAnd: 2 Bits,
+    /// The bits that either has.
+    BitOr: 2 Bits,
+    /// The bits that just one has.
+    BitXor: 2 Bits,
+    /// `a << b`. A negative `b`, or one beyond the type's width, shifts everything out.
+    ShiftLeft: 2 Bits,
+    /// `a >> b`, filled with the sign. A negative `b`, or one beyond the type's width, shifts everything out.
+    ShiftRight: 2 Bits,
     /// `if condition { a } else { b }`
     Select: 3 Select,
 }
@@ -118,7 +157,9 @@ enum Rule {
     Predicate,
     Power,
     Select,
+    Bits,
     Cast(DType),
+    BitCast(DType),
 }
 
 impl Rule {
@@ -129,19 +170,23 @@ impl Rule {
                 Err(invalid!("it takes numbers, not {first}"))
             }
             Self::Logic | Self::Select if first != DType::Bool => Err(invalid!("it takes bool, not {first}")),
-            Self::Same | Self::Number | Self::Logic => same_dtype(inputs),
+            Self::Bits if !first.is_integer() => Err(invalid!("it takes integers, not {first}")),
+            Self::BitCast(dtype) if dtype.size() != first.size() => {
+                Err(invalid!("{first} and {dtype} differ in width"))
+            }
+            Self::Same | Self::Number | Self::Logic | Self::Bits => same_dtype(inputs),
             Self::Float => same_float(inputs),
             Self::Predicate => same_dtype(inputs).map(|_| DType::Bool),
             Self::Power => Ok(first),
             Self::Select => same_dtype(&inputs[1..]),
-            Self::Cast(dtype) => Ok(dtype),
+            Self::Cast(dtype) | Self::BitCast(dtype) => Ok(dtype),
         }
     }
 }
 
 impl Function {
     /// Its value at one element of each input; the rest of `arguments` is ignored.
-    /// `None` for an integer divided by zero.
+    /// `None` for an integer divided by zero, and for [`BitCast`](Self::BitCast), since a [`Scalar`] has no width.
     pub fn at(self, arguments: [Scalar; 3]) -> Option<Scalar> {
         let [a, b, c] = arguments;
         let float = |function: fn(f64) -> f64| Scalar::Float(function(a.to_f64()));
@@ -153,6 +198,7 @@ impl Function {
             Scalar::Int(value) => Scalar::Int(value.wrapping_neg()),
             Scalar::Float(value) => Scalar::Float(-value),
         };
+        let bits = |function: fn(i128, i128) -> i128| Scalar::Int(function(a.to_int(), b.to_int()));
         let zero = if matches!(a, Scalar::Int(_)) { Scalar::Int(0) } else { Scalar::Float(0.0) };
         Some(match self {
             Self::Add => either(|a, b| Some(a.wrapping_add(b)), |a, b| a + b)?,
@@ -171,15 +217,32 @@ impl Function {
             Self::Neg => negated(),
             Self::Abs if a.to_f64().is_sign_negative() => negated(),
             Self::Abs | Self::Cast(_) => a,
+            Self::BitCast(_) => return None,
+            Self::Sign => match a {
+                Scalar::Int(value) => Scalar::Int(value.signum()),
+                Scalar::Float(value) => Scalar::Float(if value == 0.0 { 0.0 } else { value.signum() }),
+            },
             Self::Relu => extreme(a, zero, Greater),
             Self::Floor => float(f64::floor),
             Self::Ceil => float(f64::ceil),
+            Self::Round => float(f64::round_ties_even),
             Self::Reciprocal => float(f64::recip),
             Self::Sqrt => float(f64::sqrt),
             Self::Exp => float(f64::exp),
             Self::Log => float(f64::ln),
             Self::Sin => float(f64::sin),
             Self::Cos => float(f64::cos),
+            Self::Expm1 => float(f64::exp_m1),
+            Self::Log1p => float(f64::ln_1p),
+            Self::Tan => float(f64::tan),
+            Self::Asin => float(f64::asin),
+            Self::Acos => float(f64::acos),
+            Self::Atan => float(f64::atan),
+            Self::Sinh => float(f64::sinh),
+            Self::Cosh => float(f64::cosh),
+            Self::Asinh => float(libm::asinh),
+            Self::Acosh => float(libm::acosh),
+            Self::Atanh => float(libm::atanh),
             Self::Tanh => float(f64::tanh),
             Self::Sigmoid => float(|x| 1.0 / (1.0 + (-x).exp())),
             Self::Erf => float(libm::erf),
@@ -195,6 +258,11 @@ impl Function {
             Self::And => (a.is_true() && b.is_true()).into(),
             Self::Or => (a.is_true() || b.is_true()).into(),
             Self::Xor => (a.is_true() != b.is_true()).into(),
+            Self::BitAnd => bits(|a, b| a & b),
+            Self::BitOr => bits(|a, b| a | b),
+            Self::BitXor => bits(|a, b| a ^ b),
+            Self::ShiftLeft => bits(|a, b| if (0..64).contains(&b) { a << b } else { 0 }),
+            Self::ShiftRight => bits(|a, b| a >> if (0..64).contains(&b) { b } else { 64 }),
             Self::Select if a.is_true() => b,
             Self::Select => c,
         })
@@ -224,7 +292,7 @@ impl Operator for Function {
     }
 
     fn attributes(&self) -> String {
-        if let Self::Cast(dtype) = self { dtype.to_string() } else { String::new() }
+        if let Self::Cast(dtype) | Self::BitCast(dtype) = self { dtype.to_string() } else { String::new() }
     }
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
@@ -235,6 +303,9 @@ impl Operator for Function {
     }
 
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
+        if let Self::BitCast(_) = self {
+            return Ok(Evaluator::new(signature, |_| Ok(())).updating(0).bytewise());
+        }
         let (function, result) = (*self, signature.outputs()[0].clone());
         let sources =
             signature.inputs().iter().map(|ty| Ok((ty.dtype, stretched(&ty.shape, &result.shape)?)));
@@ -270,6 +341,6 @@ impl Operator for Function {
     }
 
     fn is_identity(&self, signature: &Signature<'_>) -> bool {
-        *self == Self::Cast(signature.inputs()[0].dtype)
+        matches!(*self, Self::Cast(dtype) | Self::BitCast(dtype) if dtype == signature.inputs()[0].dtype)
     }
 }

@@ -26,7 +26,7 @@ pub enum ReduceKind {
 
 impl ReduceKind {
     /// The running result before any element.
-    pub(super) fn start(self, dtype: DType) -> Scalar {
+    pub(crate) fn start(self, dtype: DType) -> Scalar {
         let bits = 8 * dtype.size();
         let (lowest, highest) = match dtype {
             DType::Bool => (Scalar::Int(0), Scalar::Int(1)),

@@ -1,8 +1,9 @@
 //! Writing slices at indices that are known only at run time.
 
-use ir_core::{Layout, Permutation, Shape, TensorType};
+use ir_core::{DType, Layout, Permutation, Shape, TensorType};
 use regions::{Reads, RegionMap};
 
+use super::elements::Picks;
 use super::{Function, Gather};
 use crate::error::{invalid, require};
 use crate::rules::{around, exactly, has_axis, joined, same_dtype};
@@ -20,6 +21,13 @@ pub enum Scatter {
         /// Makes the new element from the old one and the update. Without it, the update replaces the old one.
         combine: Option<Function>,
     },
+    /// Each index names one element, as for [`GatherElements`](super::GatherElements).
+    Elements {
+        /// The axis that is indexed.
+        axis: usize,
+        /// Makes the new element from the old one and the update. Without it, the update replaces the old one.
+        combine: Option<Function>,
+    },
     /// Each example of a batch has one index, from which its updates are written along an axis, as into a cache.
     Rows {
         /// The axis, which is not the first.
@@ -29,7 +37,37 @@ pub enum Scatter {
     },
 }
 
+fn put(update: &[u8], combine: Option<Function>, dtype: DType, data: &mut [u8], position: usize) {
+    let Some(function) = combine else {
+        return data[position * update.len()..][..update.len()].copy_from_slice(update);
+    };
+    let (old, update) = (Scalar::read(dtype, data, position), Scalar::read(dtype, update, 0));
+    function.at([old, update, update]).unwrap_or(old).write(dtype, data, position);
+}
+
 impl Scatter {
+    fn combine(&self) -> Option<Function> {
+        match self {
+            Self::Slices { combine, .. } | Self::Elements { combine, .. } => *combine,
+            Self::Rows { .. } => None,
+        }
+    }
+
+    fn elements(
+        signature: &Signature<'_>,
+        axis: usize,
+        combine: Option<Function>,
+    ) -> Result<Evaluator, Error> {
+        let [data, indices, _] = exactly(signature.inputs())?;
+        let (picks, dtype, size) = (Picks::new(data, indices, axis)?, data.dtype, data.dtype.size());
+        Ok(Evaluator::new(signature, move |Operands { inputs, outputs, .. }| {
+            picks.visit(inputs[1], |_, _| {})?;
+            picks.visit(inputs[1], |own, named| {
+                put(&inputs[2][own * size..][..size], combine, dtype, outputs[0], named)
+            })
+        }))
+    }
+
     fn slices(
         signature: &Signature<'_>,
         order: &Permutation,
@@ -64,13 +102,7 @@ impl Scatter {
                 let start = start(row)?;
                 for (position, update) in first.positions().map(|position| start + position).zip(&mut updates)
                 {
-                    let Some(function) = combine else {
-                        outputs[0][position * update.len()..][..update.len()].copy_from_slice(update);
-                        continue;
-                    };
-                    let (old, update) =
-                        (Scalar::read(dtype, outputs[0], position), Scalar::read(dtype, update, 0));
-                    function.at([old, update, update]).unwrap_or(old).write(dtype, outputs[0], position);
+                    put(update, combine, dtype, outputs[0], position);
                 }
             }
             Ok(())
@@ -104,18 +136,16 @@ impl Operator for Scatter {
     fn name(&self) -> &str {
         match self {
             Self::Slices { .. } => "ScatterND",
+            Self::Elements { .. } => "ScatterElements",
             Self::Rows { .. } => "TensorScatter",
         }
     }
 
     fn attributes(&self) -> String {
+        let combine = self.combine().map_or(String::new(), |function| format!(", {}", function.name()));
         match self {
-            Self::Slices { order, combine } => {
-                format!(
-                    "axes {order:?}{}",
-                    combine.map_or(String::new(), |function| format!(", {}", function.name()))
-                )
-            }
+            Self::Slices { order, .. } => format!("axes {order:?}{combine}"),
+            Self::Elements { axis, .. } => format!("axis {axis}{combine}"),
             Self::Rows { axis, circular } => {
                 format!("axis {axis}{}", if *circular { ", circular" } else { "" })
             }
@@ -126,11 +156,16 @@ impl Operator for Scatter {
         let [data, indices, updates] = exactly(inputs)?;
         same_dtype(&[data, updates])?;
         require!(indices.dtype.is_integer(), "the indices are {indices}, not integers");
+        let gives_data =
+            |function: Function| function.infer(&[data, data]).is_ok_and(|result| result[0] == *data);
+        require!(
+            self.combine().is_none_or(gives_data),
+            "{} cannot combine elements of {data}",
+            self.attributes()
+        );
         let expected = match self {
-            Self::Slices { order, combine } => {
-                let gives_data =
-                    |function: Function| function.infer(&[data, data]).is_ok_and(|result| result[0] == *data);
-                require!(combine.is_none_or(gives_data), "{combine:?} cannot combine elements of {data}");
+            &Self::Elements { axis, .. } => Picks::new(data, indices, axis).map(|_| indices.shape.clone())?,
+            Self::Slices { order, .. } => {
                 let shape: Option<Shape> = order.apply(&data.shape);
                 let fitting = indices
                     .shape
@@ -161,13 +196,16 @@ impl Operator for Scatter {
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         let evaluator = match self {
             Self::Slices { order, combine } => Self::slices(signature, order, *combine),
+            &Self::Elements { axis, combine } => Self::elements(signature, axis, combine),
             &Self::Rows { axis, circular } => Self::rows(signature, axis, circular),
         };
         Ok(evaluator?.updating(0).bytewise())
     }
 
     fn reads(&self, _signature: &Signature<'_>, _input: usize, axis: usize) -> Option<Reads> {
-        let &Self::Rows { axis: written, .. } = self else { return None };
+        let (&Self::Rows { axis: written, .. } | &Self::Elements { axis: written, .. }) = self else {
+            return None;
+        };
         Some(if axis == written { Reads::All } else { Reads::Same(axis) })
     }
 

@@ -159,6 +159,14 @@ impl Request {
         Ok(value?.unwrap_or(default).into())
     }
 
+    /// An attribute that is a list of numbers.
+    pub fn floats(&self, name: &str) -> Result<Option<Vec<f64>>, Error> {
+        self.typed(name, "a list of numbers", |value| match value {
+            Attribute::Floats(values) => Some(values.iter().copied().map(f64::from).collect()),
+            _ => None,
+        })
+    }
+
     /// An attribute that is a word.
     pub fn text<'a>(&'a self, name: &str, default: &'a str) -> Result<&'a str, Error> {
         let value =

@@ -2,27 +2,31 @@
 
 use ir_core::{DType, TensorId};
 
-use super::{required, unsupported_value};
+use super::{known_number, required, unsupported_value};
 use crate::Function::{self, *};
-use crate::error::invalid;
+use crate::rules::same_float;
 use crate::{Builder, Error, OpName, Registry, Request, Scalar};
 
-/// Ops that are one function each, under ONNX's name for it.
+/// Ops that are one function each, under ONNX's name for it and with its first version.
 #[rustfmt::skip]
-const PLAIN: &[(&str, Function)] = &[
-    ("Abs", Abs), ("Add", Add), ("And", And), ("Ceil", Ceil), ("Cos", Cos), ("Div", Div), ("Equal", Equal),
-    ("Erf", Erf), ("Exp", Exp), ("Floor", Floor), ("IsNaN", IsNan), ("Less", Less), ("LessOrEqual", LessOrEqual),
-    ("Log", Log), ("Mul", Mul), ("Neg", Neg), ("Not", Not), ("Or", Or), ("Pow", Pow), ("Reciprocal", Reciprocal),
-    ("Relu", Relu), ("Sigmoid", Sigmoid), ("Sin", Sin), ("Sqrt", Sqrt), ("Sub", Sub), ("Tanh", Tanh),
-    ("Where", Select), ("Xor", Xor),
+const PLAIN: &[(&str, u32, Function)] = &[
+    ("Abs", 1, Abs), ("Acos", 7, Acos), ("Acosh", 9, Acosh), ("Add", 1, Add), ("And", 1, And), ("Asin", 7, Asin),
+    ("Asinh", 9, Asinh), ("Atan", 7, Atan), ("Atanh", 9, Atanh), ("BitwiseAnd", 18, BitAnd),
+    ("BitwiseOr", 18, BitOr), ("BitwiseXor", 18, BitXor), ("Ceil", 1, Ceil), ("Cos", 7, Cos), ("Cosh", 9, Cosh),
+    ("Div", 1, Div), ("Equal", 1, Equal), ("Erf", 9, Erf), ("Exp", 1, Exp), ("Expm1", 29, Expm1),
+    ("Floor", 1, Floor), ("IsNaN", 9, IsNan), ("Less", 1, Less), ("LessOrEqual", 12, LessOrEqual), ("Log", 1, Log),
+    ("Log1p", 29, Log1p), ("Mul", 1, Mul), ("Neg", 1, Neg), ("Not", 1, Not), ("Or", 1, Or), ("Pow", 1, Pow),
+    ("Reciprocal", 1, Reciprocal), ("Relu", 1, Relu), ("Round", 11, Round), ("Sigmoid", 1, Sigmoid),
+    ("Sign", 9, Sign), ("Sin", 7, Sin), ("Sinh", 9, Sinh), ("Sqrt", 1, Sqrt), ("Sub", 1, Sub), ("Tan", 7, Tan),
+    ("Tanh", 1, Tanh), ("Where", 9, Select), ("Xor", 1, Xor),
 ];
 
 pub(super) fn register(registry: &mut Registry) {
-    for &(name, function) in PLAIN {
-        registry.define(name, 1, move |b, node| b.apply(function, &node.inputs()?));
+    for &(name, since, function) in PLAIN {
+        registry.define(name, since, move |b, node| b.apply(function, &node.inputs()?));
     }
-    for (name, mirrored) in [("Greater", Less), ("GreaterOrEqual", LessOrEqual)] {
-        registry.define(name, 1, move |b, node| b.apply(mirrored, &[node.input(1)?, node.input(0)?]));
+    for (name, since, mirrored) in [("Greater", 1, Less), ("GreaterOrEqual", 12, LessOrEqual)] {
+        registry.define(name, since, move |b, node| b.apply(mirrored, &[node.input(1)?, node.input(0)?]));
     }
     for (name, function) in [("Sum", Add), ("Max", Max), ("Min", Min)] {
         registry.define(name, 1, move |b, node| chained(b, node, function));
@@ -38,33 +42,16 @@ pub(super) fn register(registry: &mut Registry) {
     registry.register(OpName::new("", "Dropout", 7), dropout);
     registry.define("Cast", 6, |b, node| cast(b, node, onnx_dtype(required(node.int("to")?, "to")?)?));
     registry.define("CastLike", 15, |b, node| cast(b, node, b.ty(node.input(1)?)?.dtype));
-    register_activations(registry);
-}
-
-fn register_activations(registry: &mut Registry) {
-    registry.define("Clip", 6, clip);
-    registry.define("Gelu", 20, |b, node| match node.text("approximate", "none")? {
-        "none" => b.apply(Gelu, &node.inputs()?),
-        "tanh" => b.apply(GeluTanh, &node.inputs()?),
-        other => Err(unsupported_value("approximate", other)),
+    registry.define("BitCast", 26, |b, node| {
+        b.apply(BitCast(onnx_dtype(required(node.int("to")?, "to")?)?), &node.inputs()?)
     });
-    registry.define("LeakyRelu", 6, |b, node| {
-        let slope = b.scalar_like(node.float("alpha", 0.01)?, node.input(0)?)?;
-        leaky(b, node.input(0)?, slope)
+    registry.define("BitShift", 11, |b, node| match node.text("direction", "")? {
+        "LEFT" => b.apply(ShiftLeft, &node.inputs()?),
+        "RIGHT" => b.apply(ShiftRight, &node.inputs()?),
+        other => Err(unsupported_value("direction", other)),
     });
-    registry.define("PRelu", 7, |b, node| leaky(b, node.input(0)?, node.input(1)?));
-    registry.define("HardSigmoid", 6, |b, node| {
-        hard_sigmoid(b, node.input(0)?, node.float("alpha", 0.2)?, node.float("beta", 0.5)?)
-    });
-    registry.define("HardSwish", 14, |b, node| {
-        let gate = hard_sigmoid(b, node.input(0)?, 1.0 / 6.0, 0.5)?;
-        b.apply(Mul, &[node.input(0)?, gate])
-    });
-    registry.define("Swish", 24, |b, node| {
-        let scaled = b.with_scalar(Mul, node.input(0)?, node.float("alpha", 1.0)?)?;
-        let gate = b.apply(Sigmoid, &[scaled])?;
-        b.apply(Mul, &[node.input(0)?, gate])
-    });
+    registry.define("BitwiseNot", 18, |b, node| b.with_scalar(BitXor, node.input(0)?, -1.0));
+    registry.define("IsInf", 10, is_infinite);
 }
 
 /// The element type that has this number in ONNX.
@@ -104,11 +91,12 @@ fn cast(b: &mut Builder<'_>, node: &Request, dtype: DType) -> Result<TensorId, E
 
 fn dropout(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
     // Outside training nothing is dropped, whatever the ratio and the seed.
-    let _ = (node.attribute("ratio"), node.attribute("seed"), node.optional_input(1));
+    let (_, _, ratio) = (node.attribute("ratio"), node.attribute("seed"), node.optional_input(1));
     if let Some(mode) = node.optional_input(2)
         && Scalar::elements(&b.known(mode, "its input \"training_mode\"")?).any(Scalar::is_true)
+        && (ratio.is_none() || known_number(b, node, 1, "ratio")?.is_true())
     {
-        return Err(Error::Unsupported("training mode".into()));
+        return Err(Error::Unsupported("training mode, which drops at random,".into()));
     }
     let x = node.input(0)?;
     let ty = b.ty(x)?;
@@ -117,35 +105,14 @@ fn dropout(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> 
     Ok(vec![x, b.expand(kept, ty.shape)?])
 }
 
-fn clip(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
+fn is_infinite(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let x = node.input(0)?;
-    let (low, high) = if node.version() < 11 {
-        (
-            Some(b.scalar_like(node.float("min", f32::MIN)?, x)?),
-            Some(b.scalar_like(node.float("max", f32::MAX)?, x)?),
-        )
-    } else {
-        let mut bound = |index| node.optional_input(index).map(|bound| b.reshape(bound, [])).transpose();
-        (
-            bound(1).map_err(|_| invalid!("\"min\" is not a scalar"))?,
-            bound(2).map_err(|_| invalid!("\"max\" is not a scalar"))?,
-        )
+    same_float(&[&b.ty(x)?])?;
+    let signed = match (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?) {
+        (true, true) => b.apply(Abs, &[x])?,
+        (true, false) => b.apply(Neg, &[x])?,
+        (false, true) => x,
+        (false, false) => return b.filled(DType::Bool, b.shape_of(x)?, 0.0),
     };
-    match (low, high) {
-        (Some(low), Some(high)) => b.apply(Clip, &[x, low, high]),
-        (Some(low), None) => b.apply(Max, &[x, low]),
-        (None, Some(high)) => b.apply(Min, &[x, high]),
-        (None, None) => Ok(x),
-    }
-}
-
-fn leaky(b: &mut Builder<'_>, x: TensorId, slope: TensorId) -> Result<TensorId, Error> {
-    let (negative, scaled) = (b.with_scalar(Less, x, 0.0)?, b.apply(Mul, &[x, slope])?);
-    b.apply(Select, &[negative, scaled, x])
-}
-
-fn hard_sigmoid(b: &mut Builder<'_>, x: TensorId, slope: f64, offset: f64) -> Result<TensorId, Error> {
-    let scaled = b.with_scalar(Mul, x, slope)?;
-    let line = [b.with_scalar(Add, scaled, offset)?, b.scalar_like(0.0, x)?, b.scalar_like(1.0, x)?];
-    b.apply(Clip, &line)
+    b.with_scalar(Equal, signed, f64::INFINITY)
 }

@@ -1,29 +1,45 @@
 //! ONNX's standard ops. What ONNX can say by other ops is expanded here, so the op set stays small.
 
+mod activations;
 mod constants;
 mod control;
+mod einsum;
 mod elementwise;
+mod indexing;
 mod linear;
 mod norms;
+mod padding;
+mod ranking;
 mod rearranging;
 mod reductions;
+mod resize;
+mod scatters;
 mod sliding;
+mod steps;
 
 use ir_core::TensorId;
 
 pub use elementwise::onnx_dtype;
 
-use crate::error::invalid;
-use crate::{Builder, Error, OpName, Registry, Request};
+use crate::error::{invalid, require};
+use crate::rules::check_distinct;
+use crate::{Builder, Error, OpName, Registry, Request, Scalar};
 
 pub(super) fn register(registry: &mut Registry) {
+    activations::register(registry);
     constants::register(registry);
     control::register(registry);
+    einsum::register(registry);
     elementwise::register(registry);
+    indexing::register(registry);
     linear::register(registry);
     norms::register(registry);
+    padding::register(registry);
+    ranking::register(registry);
     rearranging::register(registry);
     reductions::register(registry);
+    resize::register(registry);
+    scatters::register(registry);
     sliding::register(registry);
 }
 
@@ -56,6 +72,37 @@ fn axis(axis: i64, rank: usize) -> Result<usize, Error> {
 
 pub(super) fn axes(listed: &[i64], rank: usize) -> Result<Vec<usize>, Error> {
     listed.iter().map(|&listed| axis(listed, rank)).collect()
+}
+
+/// The axis of the first input that the attribute `axis` names.
+fn node_axis(b: &Builder<'_>, node: &Request, default: i64) -> Result<usize, Error> {
+    axis(node.int("axis")?.unwrap_or(default), b.shape_of(node.input(0)?)?.len())
+}
+
+/// Distinct axes: those that are listed, or else all.
+fn listed_axes(listed: Option<Vec<i64>>, rank: usize) -> Result<Vec<usize>, Error> {
+    let axes = listed.map_or(Ok((0..rank).collect()), |listed| axes(&listed, rank))?;
+    check_distinct(&axes, rank).map(|()| axes)
+}
+
+/// The one number in an input that decides a shape.
+fn known_number(b: &Builder<'_>, node: &Request, index: usize, what: &str) -> Result<Scalar, Error> {
+    let value = b.known(node.input(index)?, &format!("its input {what:?}"))?;
+    let number = Scalar::elements(&value).next().filter(|_| value.ty().shape.element_count() == 1);
+    number.ok_or_else(|| invalid!("its input {what:?} is {}, not one number", value.ty()))
+}
+
+/// The numbers in an optional input that decides a shape.
+fn known_numbers(
+    b: &Builder<'_>,
+    node: &Request,
+    index: usize,
+    what: &str,
+) -> Result<Option<Vec<f64>>, Error> {
+    let Some(input) = node.optional_input(index) else { return Ok(None) };
+    let value = b.known(input, &format!("its input {what:?}"))?;
+    require!(value.ty().shape.len() <= 1, "its input {what:?} is {}, not a list", value.ty());
+    Ok(Some(Scalar::elements(&value).map(Scalar::to_f64).collect()))
 }
 
 pub(super) fn sizes(values: &[i64], name: &str) -> Result<Vec<usize>, Error> {

@@ -2,14 +2,31 @@
 
 use ir_core::{DType, Shape, TensorId};
 
-use super::{axis, onnx_dtype};
-use crate::Function::{Add, Cast, Div, Mul, Reciprocal, Sqrt, Sub};
+use super::reductions::norm;
+use super::steps::{along, working_type};
+use super::{axis, listed_axes, node_axis, onnx_dtype, required, sizes};
+use crate::Function::{Add, Cast, Div, Equal, Exp, Log, Mul, Pow, Reciprocal, Select, Sqrt, Sub};
 use crate::error::require;
-use crate::rules::{joined, stretched};
-use crate::{Builder, Error, Norm, Op, OpName, Reduce, ReduceKind, Registry, Request, Softmax};
+use crate::rules::{joined, same_float, stretched};
+use crate::{Builder, Error, Norm, OpName, Pool, PoolKind, ReduceKind, Registry, Request, Softmax, Window};
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.define("BatchNormalization", 7, batch_norm);
+    registry.register(OpName::new("", "BatchNormalization", 7), batch_norm);
+    registry.define("InstanceNormalization", 6, |b, node| group_norm(b, node, None));
+    registry.define("GroupNormalization", 18, |b, node| {
+        node.attribute("stash_type"); // Statistics are always kept in `f32` or wider.
+        group_norm(
+            b,
+            node,
+            Some(sizes(&[required(node.int("num_groups")?, "num_groups")?], "num_groups")?[0]),
+        )
+    });
+    registry
+        .define("LpNormalization", 1, |b, node| b.widened(node.input(0)?, |b, x| unit_length(b, node, x)));
+    registry.define("LRN", 1, |b, node| b.widened(node.input(0)?, |b, x| local_response(b, node, x)));
+    registry.define("MeanVarianceNormalization", 9, |b, node| {
+        b.widened(node.input(0)?, |b, x| standardised(b, node, x))
+    });
     registry.register(OpName::new("", "LayerNormalization", 17), layer_norm);
     registry.define("RMSNormalization", 23, |b, node| {
         node.attribute("stash_type"); // Statistics are always kept in `f32` or wider.
@@ -21,7 +38,7 @@ pub(super) fn register(registry: &mut Registry) {
         registry.define(name, 1, move |b, node| {
             let x = node.input(0)?;
             let axis = axis(node.int("axis")?.unwrap_or(1), b.ty(x)?.shape.len())?;
-            over_trailing_axes(b, x, axis, Softmax { axis, log })
+            over_trailing_axes(b, x, axis, |b, lines| b.apply(Softmax { axis, log }, &[lines]))
         });
         registry.define(name, 13, move |b, node| {
             let axis = axis(node.int("axis")?.unwrap_or(-1), b.ty(node.input(0)?)?.shape.len())?;
@@ -30,16 +47,16 @@ pub(super) fn register(registry: &mut Registry) {
     }
 }
 
-/// Applies an op along `axis`, with all later axes merged into that one.
-fn over_trailing_axes(
+/// Does `steps` with all the axes after `axis` merged into that one.
+pub(super) fn over_trailing_axes(
     b: &mut Builder<'_>,
     x: TensorId,
     axis: usize,
-    op: impl Into<Op>,
+    steps: impl FnOnce(&mut Builder<'_>, TensorId) -> Result<TensorId, Error>,
 ) -> Result<TensorId, Error> {
     let shape = b.ty(x)?.shape;
     let lines = b.reshape(x, joined(&shape[..axis], &[shape[axis..].iter().product()]))?;
-    let result = b.apply(op, &[lines])?;
+    let result = steps(b, lines)?;
     b.reshape(result, shape)
 }
 
@@ -48,7 +65,7 @@ fn normalised(b: &mut Builder<'_>, node: &Request, centred: bool) -> Result<(Ten
     let x = node.input(0)?;
     let axis = axis(node.int("axis")?.unwrap_or(-1), b.ty(x)?.shape.len())?;
     let norm = Norm { axis, centred, epsilon: node.float("epsilon", 1e-5)?.into() };
-    Ok((over_trailing_axes(b, x, axis, norm)?, axis))
+    Ok((over_trailing_axes(b, x, axis, |b, lines| b.apply(norm, &[lines]))?, axis))
 }
 
 fn scaled_and_shifted(
@@ -72,11 +89,7 @@ fn layer_norm(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Erro
         return Ok(vec![result]);
     }
     let x = b.apply(Cast(stash), &[node.input(0)?])?;
-    let average = Reduce { kind: ReduceKind::Mean, axes: (axis..b.ty(x)?.shape.len()).collect() };
-    let mean = b.apply(average.clone(), &[x])?;
-    let deviation = b.apply(Sub, &[x, mean])?;
-    let squares = b.apply(Mul, &[deviation, deviation])?;
-    let variance = b.apply(average, &[squares])?;
+    let [mean, _, variance] = moments(b, x, (axis..b.shape_of(x)?.len()).collect())?;
     let spread = spread(b, node, variance)?;
     Ok(vec![result, mean, b.apply(Reciprocal, &[spread])?])
 }
@@ -86,29 +99,115 @@ fn spread(b: &mut Builder<'_>, node: &Request, variance: TensorId) -> Result<Ten
     b.apply(Sqrt, &[padded])
 }
 
-/// `x * factor + offset`, where both fold to one constant per channel.
-fn batch_norm(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-    node.attribute("momentum"); // It only updates the statistics.
-    if node.flag("training_mode", false)? || node.outputs() > 1 {
-        return Err(Error::Unsupported("training mode".into()));
-    }
-    let x = node.input(0)?;
-    let ty = b.ty(x)?;
+/// The mean over some axes, each element's deviation from it, and the variance.
+fn moments(b: &mut Builder<'_>, x: TensorId, axes: Vec<usize>) -> Result<[TensorId; 3], Error> {
+    let mean = b.reduce(ReduceKind::Mean, x, axes.clone())?;
+    let deviation = b.apply(Sub, &[x, mean])?;
+    let squares = b.apply(Mul, &[deviation, deviation])?;
+    Ok([mean, deviation, b.reduce(ReduceKind::Mean, squares, axes)?])
+}
+
+/// `x * factor + offset`, where outside training both fold to one constant per channel.
+fn batch_norm(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
+    let momentum = node.float("momentum", 0.9)?;
+    let training = if node.version() < 14 { node.outputs() > 1 } else { node.flag("training_mode", false)? };
+    let ty = b.ty(node.input(0)?)?;
     require!(!ty.shape.is_empty(), "{ty} has no channels");
     let per_channel = node.flag("spatial", true)?;
+    let is_pooled = |axis: &usize| *axis == 0 || (*axis > 1 && per_channel);
     let shape: Shape =
-        (1..ty.shape.len()).map(|axis| if axis > 1 && per_channel { 1 } else { ty.shape[axis] }).collect();
-    let working = if ty.dtype == DType::F64 { DType::F64 } else { DType::F32 };
+        (1..ty.shape.len()).map(|axis| if is_pooled(&axis) { 1 } else { ty.shape[axis] }).collect();
+    let working = working_type(same_float(&[&ty])?);
     let mut statistic = |index: usize| {
         let shaped = b.reshape(node.input(index)?, &shape)?;
-        b.apply(Cast(working), &[shaped])
+        b.convert(shaped, working)
     };
-    let (scale, bias, mean, variance) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
+    let (scale, bias, mut mean, mut variance) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
+    let x = b.convert(node.input(0)?, working)?;
+    let mut outputs = Vec::new();
+    if training {
+        let [own_mean, _, own_variance] = moments(b, x, (0..ty.shape.len()).filter(is_pooled).collect())?;
+        for (index, running, own) in [(3, mean, own_mean), (4, variance, own_variance)] {
+            let shares = [b.affine(running, momentum, 0.0)?, b.affine(own, 1.0 - momentum, 0.0)?];
+            let (updated, given) = (b.apply(Add, &shares)?, b.ty(node.input(index)?)?);
+            let updated = b.reshape(updated, given.shape)?;
+            outputs.push(b.convert(updated, given.dtype)?);
+        }
+        (mean, variance) = (own_mean, own_variance);
+    }
     let spread = spread(b, node, variance)?;
     let factor = b.apply(Div, &[scale, spread])?;
     let moved = b.apply(Mul, &[mean, factor])?;
     let offset = b.apply(Sub, &[bias, moved])?;
-    let x = b.apply(Cast(working), &[x])?;
     let result = scaled_and_shifted(b, x, factor, Some(offset))?;
-    b.apply(Cast(ty.dtype), &[result])
+    outputs.insert(0, b.convert(result, ty.dtype)?);
+    Ok(outputs)
+}
+
+/// Normalises each example's channels in groups, or else each on its own.
+fn group_norm(b: &mut Builder<'_>, node: &Request, groups: Option<usize>) -> Result<TensorId, Error> {
+    let x = node.input(0)?;
+    let shape = b.shape_of(x)?;
+    require!(shape.len() >= 2, "the shape {shape} has no channels");
+    let (channels, count) = (shape[1], groups.unwrap_or(shape[1]));
+    require!(channels.is_multiple_of(count), "{channels} channels do not fall into {count} groups");
+    let members = channels.checked_div(count).unwrap_or(0);
+    let lines = b.reshape(x, [shape[0], count, members * shape[2..].iter().product::<usize>()])?;
+    let lines =
+        b.apply(Norm { axis: 2, centred: true, epsilon: node.float("epsilon", 1e-5)?.into() }, &[lines])?;
+    let normalised = b.reshape(lines, &shape)?;
+    let mut per_channel = |index: usize, what: &str| {
+        let mut given = node.input(index)?;
+        // At first there was one value for each group.
+        if groups.is_some() && node.version() < 21 {
+            given = b.repeated(b.shaped(given, what, &[count])?, &[(1, members)])?;
+        }
+        b.reshape(b.shaped(given, what, &[channels])?, along(shape.len() - 1, 0, channels))
+    };
+    let (scale, bias) = (per_channel(1, "scale")?, per_channel(2, "bias")?);
+    scaled_and_shifted(b, normalised, scale, Some(bias))
+}
+
+fn unit_length(b: &mut Builder<'_>, node: &Request, x: TensorId) -> Result<TensorId, Error> {
+    let length = norm(b, x, vec![node_axis(b, node, -1)?], node.int("p")?.unwrap_or(2))?;
+    // What has no length becomes zero.
+    let (is_zero, endless) = (b.with_scalar(Equal, length, 0.0)?, b.scalar_like(f64::INFINITY, x)?);
+    let divisor = b.apply(Select, &[is_zero, endless, length])?;
+    b.apply(Div, &[x, divisor])
+}
+
+fn standardised(b: &mut Builder<'_>, node: &Request, x: TensorId) -> Result<TensorId, Error> {
+    let listed = Some(node.ints("axes")?.unwrap_or(vec![0, 2, 3])).filter(|listed| !listed.is_empty());
+    let mut axes = listed_axes(listed, b.shape_of(x)?.len())?;
+    axes.sort_unstable();
+    let [_, deviation, variance] = moments(b, x, axes)?;
+    let spread = b.apply(Sqrt, &[variance])?;
+    let divisor = b.affine(spread, 1.0, node.float("epsilon", 1e-9)?)?;
+    b.apply(Div, &[deviation, divisor])
+}
+
+fn local_response(b: &mut Builder<'_>, node: &Request, x: TensorId) -> Result<TensorId, Error> {
+    let shape = b.shape_of(x)?;
+    require!(shape.len() >= 2, "the shape {shape} has no channels");
+    let size = sizes(&[required(node.int("size")?, "size")?], "size")?[0];
+    let (alpha, beta, bias) =
+        (node.float("alpha", 1e-4)?, node.float("beta", 0.75)?, node.float("bias", 1.0)?);
+    // The channels become the rows of an image whose own channels are the positions.
+    let squares = b.apply(Mul, &[x, x])?;
+    let rows = b.reshape(squares, [shape[0], shape[1], shape[2..].iter().product()])?;
+    let image = b.transpose_matrices(rows)?;
+    let windows = vec![Window { before: size.saturating_sub(1) / 2, after: size / 2, ..Window::new(size) }];
+    let means = b.apply(Pool { kind: PoolKind::AverageWithPadding, windows, overhang: false }, &[image])?;
+    let means = b.transpose_matrices(means)?;
+    let means = b.reshape(means, shape)?;
+    let base = b.affine(means, alpha, bias)?;
+    let factor = if bias > 0.0 && alpha >= 0.0 {
+        // Kernels have these, and no general power.
+        let log = b.apply(Log, &[base])?;
+        let scaled = b.affine(log, -beta, 0.0)?;
+        b.apply(Exp, &[scaled])?
+    } else {
+        b.with_scalar(Pow, base, -beta)?
+    };
+    b.apply(Mul, &[x, factor])
 }

@@ -1,11 +1,11 @@
 //! Ops that move elements without changing them.
 
-use ir_core::{AxisSlice, Data, Permutation, Shape, TensorId};
+use ir_core::{AxisSlice, Permutation, Shape, TensorId};
 
 use super::{axes, axis, moved_list, required, sizes, unsupported_value};
 use crate::error::{invalid, require};
-use crate::rules::{broadcast, check_distinct};
-use crate::{Builder, Concat, Error, Function, Gather, OpName, Pad, Registry, Request, Scatter, View};
+use crate::rules::broadcast;
+use crate::{Builder, Concat, Error, OpName, Registry, Request, View};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Reshape", 5, reshape);
@@ -44,41 +44,51 @@ pub(super) fn register(registry: &mut Registry) {
         let axis = axis(required(node.int("axis")?, "axis")?, b.ty(node.input(0)?)?.shape.len())?;
         b.apply(Concat { axis }, &node.inputs()?)
     });
-    registry.define("Gather", 1, |b, node| {
-        let axis = axis(node.int("axis")?.unwrap_or(0), b.ty(node.input(0)?)?.shape.len())?;
-        b.apply(Gather { axis }, &node.inputs()?)
+    registry.define("Tile", 6, |b, node| {
+        let repeats = sizes(&required(node.known_ints(b, 1, "repeats")?, "repeats")?, "repeats")?;
+        let shape = b.shape_of(node.input(0)?)?;
+        require!(repeats.len() == shape.len(), "it has {} repeats for the shape {shape}", repeats.len());
+        b.repeated(node.input(0)?, &repeats.into_iter().map(|times| (times, 1)).collect::<Vec<_>>())
     });
-    registry.define("Pad", 2, pad);
-    registry.define("ScatterND", 11, scatter_slices);
-    registry.define("TensorScatter", 24, scatter_rows);
+    registry.define("DepthToSpace", 1, depth_to_space);
+    registry.define("SpaceToDepth", 1, space_to_depth);
 }
 
-fn scatter_slices(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-    let combine = match node.text("reduction", "none")? {
-        "none" => None,
-        "add" => Some(Function::Add),
-        "mul" => Some(Function::Mul),
-        "max" => Some(Function::Max),
-        "min" => Some(Function::Min),
-        other => return Err(unsupported_value("reduction", other)),
-    };
-    b.apply(
-        Scatter::Slices { order: Permutation::identity(b.ty(node.input(0)?)?.shape.len()), combine },
-        &node.inputs()?,
-    )
+/// The side of a block, and whether a block's elements are neighbours among the channels.
+fn blocks(node: &Request) -> Result<(usize, bool), Error> {
+    let side = required(node.int("blocksize")?, "blocksize")?;
+    require!((1..1 << 30).contains(&side), "\"blocksize\" is {side}");
+    match node.text("mode", "DCR")? {
+        "DCR" => Ok((side as usize, false)),
+        "CRD" => Ok((side as usize, true)),
+        other => Err(unsupported_value("mode", other)),
+    }
 }
 
-fn scatter_rows(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-    let circular = match node.text("mode", "linear")? {
-        "linear" => false,
-        "circular" => true,
-        other => return Err(unsupported_value("mode", other)),
+fn depth_to_space(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
+    let ([batch, depth, height, width], (side, adjacent)) = (b.lens(node.input(0)?, "input")?, blocks(node)?);
+    require!(depth.is_multiple_of(side * side), "{depth} channels do not make blocks of {side} by {side}");
+    let channels = depth / (side * side);
+    let (parts, order) = if adjacent {
+        ([channels, side, side], [0, 1, 4, 2, 5, 3])
+    } else {
+        ([side, side, channels], [0, 3, 4, 1, 5, 2])
     };
-    let shape = b.ty(node.input(0)?)?.shape;
-    let axis = axis(node.int("axis")?.unwrap_or(-2), shape.len())?;
-    let zero = b.constant(Data::scalar(0i64));
-    let starts = node.optional_input(2).map_or_else(|| b.expand(zero, [shape[0]]), Ok)?;
-    b.apply(Scatter::Rows { axis, circular }, &[node.input(0)?, starts, node.input(1)?])
+    let parted = b.reshape(node.input(0)?, [&[batch][..], &parts, &[height, width]].concat())?;
+    let moved = b.permute(parted, order)?;
+    b.reshape(moved, [batch, channels, height * side, width * side])
+}
+
+fn space_to_depth(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
+    let ([batch, channels, height, width], (side, adjacent)) =
+        (b.lens(node.input(0)?, "input")?, blocks(node)?);
+    require!(
+        height.is_multiple_of(side) && width.is_multiple_of(side),
+        "{height} by {width} does not fall into blocks of {side} by {side}"
+    );
+    let parted = b.reshape(node.input(0)?, [batch, channels, height / side, side, width / side, side])?;
+    let moved = b.permute(parted, if adjacent { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] })?;
+    b.reshape(moved, [batch, channels * side * side, height / side, width / side])
 }
 
 fn reshape(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
@@ -159,43 +169,4 @@ fn split(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
     };
     require!(lens.len() == count, "it has {count} outputs for the parts {lens:?}");
     View::split(&shape, axis, &lens)?.into_iter().map(|part| b.apply(part, &[x])).collect()
-}
-
-fn pad(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-    match node.text("mode", "constant")? {
-        "constant" => {}
-        other => return Err(unsupported_value("mode", other)),
-    }
-    let x = node.input(0)?;
-    let shape = b.ty(x)?.shape;
-    let pads = required(moved_list(b, node, "pads", 11, 1)?, "pads")?;
-    let padded = node
-        .known_ints(b, 3, "axes")?
-        .map_or(Ok((0..shape.len()).collect()), |listed| axes(&listed, shape.len()))?;
-    check_distinct(&padded, shape.len())?;
-    require!(pads.len() == 2 * padded.len(), "it has {} pads for {} axes", pads.len(), padded.len());
-    let value = match node.optional_input(2) {
-        Some(value) => b.reshape(value, [])?,
-        None => b.scalar_like(if node.version() < 11 { node.float("value", 0.0)? } else { 0.0 }, x)?,
-    };
-
-    // A negative pad crops, and may crop into the padding at the other end.
-    let (mut margins, mut cuts) = (vec![(0, 0); shape.len()], Vec::new());
-    for (index, &axis) in padded.iter().enumerate() {
-        let [before, after] = [pads[index], pads[index + padded.len()]];
-        let [add_before, add_after, cut_before, cut_after] =
-            [before, after, before.saturating_neg(), after.saturating_neg()].map(|pad| pad.max(0) as usize);
-        margins[axis] = (add_before, add_after);
-        let end = (shape[axis] + add_before)
-            .saturating_add(add_after)
-            .checked_sub(cut_after)
-            .filter(|&end| end >= cut_before);
-        cuts.push((
-            axis,
-            (cut_before..end.ok_or_else(|| invalid!("the pads {pads:?} remove more than {shape} has"))?)
-                .into(),
-        ));
-    }
-    let result = b.apply(Pad { margins }, &[x, value])?;
-    b.apply(View::slice(&b.ty(result)?.shape, cuts)?, &[result])
 }

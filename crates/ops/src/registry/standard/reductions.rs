@@ -1,78 +1,143 @@
-//! Reductions, and the global pools that are reductions.
+//! Reductions, the global pools that are reductions, and running totals.
 
-use ir_core::{Data, Shape, TensorId};
+use ir_core::{DType, TensorId};
 
-use super::{axes, axis, moved_list};
-use crate::Function::{Equal, IsNan, Or, Select};
+use super::steps::working_type;
+use super::{axes, axis, known_number, moved_list, node_axis};
+use crate::Function::{Abs, Add, Exp, Log, Mul, Pow, Sqrt, Sub};
+use crate::ReduceKind::{Max, Mean, Min, Product, Sum};
 use crate::error::require;
-use crate::{Builder, Error, Reduce, ReduceKind, Registry, Request, View};
+use crate::{Builder, Cumulative, CumulativeKind, Error, Registry, Request, View};
+
+/// Reduces these axes, which stay with length one.
+type Reduction = fn(&mut Builder<'_>, TensorId, Vec<usize>) -> Result<TensorId, Error>;
+
+const REDUCTIONS: &[(&str, Reduction)] = &[
+    ("ReduceL1", |b, x, axes| norm(b, x, axes, 1)),
+    ("ReduceL2", |b, x, axes| norm(b, x, axes, 2)),
+    ("ReduceLogSum", |b, x, axes| {
+        in_floats(b, x, |b, x| {
+            let sum = b.reduce(Sum, x, axes)?;
+            b.apply(Log, &[sum])
+        })
+    }),
+    ("ReduceLogSumExp", |b, x, axes| in_floats(b, x, |b, x| log_sum_exp(b, x, axes))),
+    ("ReduceMax", |b, x, axes| b.reduce(Max, x, axes)),
+    ("ReduceMean", |b, x, axes| b.reduce(Mean, x, axes)),
+    ("ReduceMin", |b, x, axes| b.reduce(Min, x, axes)),
+    ("ReduceProd", |b, x, axes| b.reduce(Product, x, axes)),
+    ("ReduceSum", |b, x, axes| b.reduce(Sum, x, axes)),
+    ("ReduceSumSquare", |b, x, axes| {
+        let dtype = b.ty(x)?.dtype;
+        let wide = b.convert(x, working_type(dtype))?;
+        let squares = b.apply(Mul, &[wide, wide])?;
+        let sum = b.reduce(Sum, squares, axes)?;
+        b.convert(sum, dtype)
+    }),
+];
 
 pub(super) fn register(registry: &mut Registry) {
-    let kinds = [
-        ("ReduceSum", ReduceKind::Sum, 13),
-        ("ReduceMean", ReduceKind::Mean, 18),
-        ("ReduceProd", ReduceKind::Product, 18),
-        ("ReduceMax", ReduceKind::Max, 18),
-        ("ReduceMin", ReduceKind::Min, 18),
-    ];
-    for (name, kind, axes_as_input) in kinds {
-        registry.define(name, 1, move |b, node| reduce(b, node, kind, axes_as_input));
+    for &(name, reduction) in REDUCTIONS {
+        let axes_as_input = if name == "ReduceSum" { 13 } else { 18 };
+        registry.define(name, 1, move |b, node| reduce(b, node, reduction, axes_as_input));
     }
-    for (name, kind) in [("ArgMax", ReduceKind::Max), ("ArgMin", ReduceKind::Min)] {
-        registry.define(name, 1, move |b, node| index_of_extreme(b, node, kind));
+    let spatial = |b: &Builder<'_>, node: &Request| {
+        Ok::<Vec<_>, Error>((2..b.shape_of(node.input(0)?)?.len()).collect())
+    };
+    for (name, kind) in [("GlobalAveragePool", Mean), ("GlobalMaxPool", Max)] {
+        registry.define(name, 1, move |b, node| b.reduce(kind, node.input(0)?, spatial(b, node)?));
     }
-    for (name, kind) in [("GlobalAveragePool", ReduceKind::Mean), ("GlobalMaxPool", ReduceKind::Max)] {
-        registry.define(name, 1, move |b, node| {
-            let axes = (2..b.ty(node.input(0)?)?.shape.len()).collect();
-            b.apply(Reduce { kind, axes }, &node.inputs()?)
-        });
-    }
+    registry.define("GlobalLpPool", 2, move |b, node| {
+        norm(b, node.input(0)?, spatial(b, node)?, node.int("p")?.unwrap_or(2))
+    });
+    registry.define("CumSum", 11, |b, node| running(b, node, CumulativeKind::Sum, 0.0));
+    registry.define("CumProd", 26, |b, node| running(b, node, CumulativeKind::Product, 1.0));
+    registry.define("LogCumSumExp", 29, |b, node| {
+        b.apply(Cumulative { kind: CumulativeKind::LogSumExp, axis: node_axis(b, node, 0)? }, &node.inputs()?)
+    });
 }
 
 fn reduce(
     b: &mut Builder<'_>,
     node: &Request,
-    kind: ReduceKind,
+    reduction: Reduction,
     axes_as_input: u32,
 ) -> Result<TensorId, Error> {
     let x = node.input(0)?;
-    let rank = b.ty(x)?.shape.len();
+    let rank = b.shape_of(x)?.len();
     let mut axes = axes(&moved_list(b, node, "axes", axes_as_input, 1)?.unwrap_or_default(), rank)?;
     if !node.flag("noop_with_empty_axes", false)? && axes.is_empty() {
         axes.extend(0..rank);
     }
     axes.sort_unstable();
     axes.dedup();
-    reduced(b, node, Reduce { kind, axes }, x)
+    let result = reduction(b, x, axes.clone())?;
+    let dropped = if node.flag("keepdims", true)? { &[][..] } else { &axes };
+    b.apply(View::squeeze(&b.shape_of(result)?, dropped)?, &[result])
 }
 
-fn reduced(b: &mut Builder<'_>, node: &Request, reduce: Reduce, x: TensorId) -> Result<TensorId, Error> {
-    let result = b.apply(reduce.clone(), &[x])?;
-    let dropped = if node.flag("keepdims", true)? { &[][..] } else { &reduce.axes };
-    b.apply(View::squeeze(&b.ty(result)?.shape, dropped)?, &[result])
+/// Does `steps` in a type of floats that is wide enough, whatever the type of `x`.
+fn in_floats<'g>(
+    b: &mut Builder<'g>,
+    x: TensorId,
+    steps: impl FnOnce(&mut Builder<'g>, TensorId) -> Result<TensorId, Error>,
+) -> Result<TensorId, Error> {
+    let dtype = b.ty(x)?.dtype;
+    let x = b.convert(x, if dtype.is_integer() { DType::F64 } else { dtype })?;
+    let result = b.widened(x, steps)?;
+    b.convert(result, dtype)
 }
 
-/// The first, or last, index at which an element equals the extreme or is NaN.
-fn index_of_extreme(b: &mut Builder<'_>, node: &Request, kind: ReduceKind) -> Result<TensorId, Error> {
-    const MAX_LEN: usize = 1 << 26;
-    let x = node.input(0)?;
-    let shape = b.ty(x)?.shape;
-    let axis = axis(node.int("axis")?.unwrap_or(0), shape.len())?;
-    require!(
-        (1..=MAX_LEN).contains(&shape[axis]),
-        "axis {axis} of {shape} must have from 1 to {MAX_LEN} elements"
-    );
-    let extreme = b.apply(Reduce { kind, axes: vec![axis] }, &[x])?;
-    let (equal, nan) = (b.apply(Equal, &[x, extreme])?, b.apply(IsNan, &[x])?);
-    let found = b.apply(Or, &[equal, nan])?;
-    let along: Shape = (axis..shape.len()).map(|other| if other == axis { shape[axis] } else { 1 }).collect();
-    let indices = b.constant(Data::new(along, (0..shape[axis] as i64).collect())?);
-    let (kind, never) = if node.flag("select_last_index", false)? {
-        (ReduceKind::Max, -1)
-    } else {
-        (ReduceKind::Min, i64::MAX)
-    };
-    let never = b.constant(Data::scalar(never));
-    let candidates = b.apply(Select, &[found, indices, never])?;
-    reduced(b, node, Reduce { kind, axes: vec![axis] }, candidates)
+pub(super) fn norm(b: &mut Builder<'_>, x: TensorId, axes: Vec<usize>, p: i64) -> Result<TensorId, Error> {
+    norm_by(b, x, p, |b, powers| b.reduce(Sum, powers, axes))
+}
+
+/// The `p`-norms of the groups of elements that `sum` adds up.
+pub(super) fn norm_by(
+    b: &mut Builder<'_>,
+    x: TensorId,
+    p: i64,
+    sum: impl FnOnce(&mut Builder<'_>, TensorId) -> Result<TensorId, Error>,
+) -> Result<TensorId, Error> {
+    require!(p > 0, "\"p\" is {p}, but must be positive");
+    if p == 1 {
+        let sizes = b.apply(Abs, &[x])?;
+        return sum(b, sizes);
+    }
+    in_floats(b, x, |b, x| {
+        if p == 2 {
+            let squares = b.apply(Mul, &[x, x])?;
+            let total = sum(b, squares)?;
+            return b.apply(Sqrt, &[total]);
+        }
+        let sizes = b.apply(Abs, &[x])?;
+        let powers = b.with_scalar(Pow, sizes, p as f64)?;
+        let total = sum(b, powers)?;
+        b.with_scalar(Pow, total, (p as f64).recip())
+    })
+}
+
+fn log_sum_exp(b: &mut Builder<'_>, x: TensorId, axes: Vec<usize>) -> Result<TensorId, Error> {
+    // The shift stays finite, so that an infinity is not taken from itself.
+    let bound = if b.ty(x)?.dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
+    let largest = b.reduce(Max, x, axes.clone())?;
+    let shift = b.clamp(largest, -bound, bound)?;
+    let lowered = b.apply(Sub, &[x, shift])?;
+    let powers = b.apply(Exp, &[lowered])?;
+    let sum = b.reduce(Sum, powers, axes)?;
+    let log = b.apply(Log, &[sum])?;
+    b.apply(Add, &[log, shift])
+}
+
+fn running(b: &mut Builder<'_>, node: &Request, kind: CumulativeKind, start: f64) -> Result<TensorId, Error> {
+    let (x, reverse) = (node.input(0)?, node.flag("reverse", false)?);
+    let shape = b.shape_of(x)?;
+    let axis = axis(known_number(b, node, 1, "axis")?.to_f64() as i64, shape.len())?;
+    let mut x = if reverse { b.reversed(x, axis)? } else { x };
+    if node.flag("exclusive", false)? && shape[axis] > 0 {
+        let earlier = b.slice(x, axis, 0..shape[axis] - 1)?;
+        x = b.pad_axis(earlier, axis, (1, 0), start)?;
+    }
+    let totals = b.apply(Cumulative { kind, axis }, &[x])?;
+    if reverse { b.reversed(totals, axis) } else { Ok(totals) }
 }

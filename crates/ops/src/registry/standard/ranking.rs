@@ -1,0 +1,62 @@
+//! Ops that find the largest or smallest elements.
+
+use ir_core::TensorId;
+
+use super::norms::over_trailing_axes;
+use super::steps::along;
+use super::{known_number, node_axis, required};
+use crate::Function::{Equal, Neg, Sub};
+use crate::error::invalid;
+use crate::{Builder, Error, GatherElements, OpName, Registry, Request, TopK, View};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.define("ArgMax", 1, |b, node| index_of_extreme(b, node, true));
+    registry.define("ArgMin", 1, |b, node| index_of_extreme(b, node, false));
+    registry.register(OpName::new("", "TopK", 1), top);
+    registry.define("Hardmax", 1, |b, node| {
+        let axis = node_axis(b, node, 1)?;
+        over_trailing_axes(b, node.input(0)?, axis, |b, lines| hardmax(b, lines, axis))
+    });
+    registry.define("Hardmax", 13, |b, node| hardmax(b, node.input(0)?, node_axis(b, node, -1)?));
+}
+
+fn top(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
+    node.attribute("sorted"); // They are sorted either way.
+    let (x, axis) = (node.input(0)?, node_axis(b, node, -1)?);
+    let count = match node.version() {
+        ..10 => required(node.int("k")?, "k")?.into(),
+        _ => known_number(b, node, 1, "K")?.to_int(),
+    };
+    let count = count.try_into().map_err(|_| invalid!("it cannot take {count} elements"))?;
+    let indices = b.apply(TopK { axis, count, largest: node.flag("largest", true)? }, &[x])?;
+    Ok(vec![b.apply(GatherElements { axis }, &[x, indices])?, indices])
+}
+
+/// The first, or last, index of the extreme. NaN is the extreme either way.
+fn index_of_extreme(b: &mut Builder<'_>, node: &Request, mut largest: bool) -> Result<TensorId, Error> {
+    let (mut x, axis, last) =
+        (node.input(0)?, node_axis(b, node, 0)?, node.flag("select_last_index", false)?);
+    let ty = b.ty(x)?;
+    if !largest && ty.dtype.is_float() {
+        (x, largest) = (b.apply(Neg, &[x])?, true);
+    }
+    let x = if last { b.reversed(x, axis)? } else { x };
+    let mut index = b.apply(TopK { axis, count: 1, largest }, &[x])?;
+    if last {
+        let end = b.scalar_like(ty.shape[axis] as i64 - 1, index)?;
+        index = b.apply(Sub, &[end, index])?;
+    }
+    let dropped = if node.flag("keepdims", true)? { &[][..] } else { &[axis] };
+    b.apply(View::squeeze(&b.shape_of(index)?, dropped)?, &[index])
+}
+
+fn hardmax(b: &mut Builder<'_>, x: TensorId, axis: usize) -> Result<TensorId, Error> {
+    let ty = b.ty(x)?;
+    if ty.shape.contains(&0) {
+        return Ok(x);
+    }
+    let found = b.apply(TopK { axis, count: 1, largest: true }, &[x])?;
+    let indices = b.counting(along(ty.shape.len(), axis, ty.shape[axis]), 1)?;
+    let is_found = b.apply(Equal, &[indices, found])?;
+    b.convert(is_found, ty.dtype)
+}
