@@ -14,7 +14,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("transforms", &["ops"]),
     ("memplan", &[]),
     ("kernels", &[]),
-    ("onnx-io", &["ops"]),
+    ("onnx-text", &["ops"]),
+    ("onnx-io", &["onnx-text"]),
     ("host-backend", &["transforms", "memplan", "kernels"]),
     ("popfit", &["host-backend", "onnx-io"]),
 ];
