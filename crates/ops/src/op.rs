@@ -12,7 +12,7 @@ use regions::{Reads, RegionMap};
 use crate::error::require;
 use crate::family::{
     Attention, Call, Concat, Control, Conv, Cumulative, Dynamic, Function, Fused, Gather, GatherElements,
-    MatMul, Norm, Pad, Pool, Reduce, Resample, Scatter, Softmax, TopK, View,
+    GridSample, MatMul, Norm, Pad, Pool, Reduce, Resample, RoiPool, Scatter, Softmax, TopK, View,
 };
 use crate::{Error, Evaluator, Piece, Signature, maps};
 
@@ -171,12 +171,14 @@ op_kinds!(
     Fused,
     Gather,
     GatherElements,
+    GridSample,
     MatMul,
     Norm,
     Pad,
     Pool,
     Reduce,
     Resample,
+    RoiPool,
     Scatter,
     Softmax,
     TopK,

@@ -88,7 +88,7 @@ impl Window {
     }
 
     /// How far the window can move along a padded input of this length.
-    pub(super) fn travel(&self, len: usize) -> Result<usize, Error> {
+    pub(crate) fn travel(&self, len: usize) -> Result<usize, Error> {
         let padded = len + self.before + self.after;
         require!(
             padded >= self.extent(),

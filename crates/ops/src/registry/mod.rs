@@ -1,6 +1,7 @@
 //! Ops by domain, name and version.
 
 mod graphcore;
+mod listing;
 mod request;
 mod standard;
 mod subgraph;
@@ -57,11 +58,14 @@ impl fmt::Display for OpName {
 ///
 /// The default has ONNX's standard ops and PopART's dynamic ones (domain `ai.graphcore`).
 #[derive(Clone)]
-pub struct Registry(BTreeMap<OpName, Definition>);
+pub struct Registry {
+    definitions: BTreeMap<OpName, Definition>,
+    refusals: Vec<(&'static str, &'static str)>,
+}
 
 impl Default for Registry {
     fn default() -> Self {
-        let mut registry = Self(BTreeMap::new());
+        let mut registry = Self { definitions: BTreeMap::new(), refusals: Vec::new() };
         standard::register(&mut registry);
         graphcore::register(&mut registry);
         registry
@@ -75,7 +79,7 @@ impl Registry {
         since: OpName,
         definition: impl Fn(&mut Builder<'_>, &Request) -> Result<Vec<TensorId>, Error> + Send + Sync + 'static,
     ) {
-        self.0.insert(since, Arc::new(definition));
+        self.definitions.insert(since, Arc::new(definition));
     }
 
     /// Whether the op has a definition at its version.
@@ -84,7 +88,7 @@ impl Registry {
     }
 
     fn find(&self, op: &OpName) -> Option<&Definition> {
-        let (since, definition) = self.0.range(..=op).next_back()?;
+        let (since, definition) = self.definitions.range(..=op).next_back()?;
         ((&since.domain, &since.name) == (&op.domain, &op.name)).then_some(definition)
     }
 
@@ -105,6 +109,6 @@ impl Registry {
 
 impl fmt::Debug for Registry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
+        f.debug_set().entries(self.definitions.keys()).finish()
     }
 }

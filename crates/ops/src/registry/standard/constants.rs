@@ -2,7 +2,7 @@
 
 use ir_core::{DType, Data, TensorId, TensorType};
 
-use super::{required, sizes};
+use super::{onnx_dtype, required, sizes};
 use crate::error::{invalid, require};
 use crate::rules::same_dtype;
 use crate::{Attribute, Builder, Error, Registry, Request, Scalar};
@@ -18,6 +18,15 @@ pub(super) fn register(registry: &mut Registry) {
         let value = b.reshape(value, [])?;
         b.expand(value, shape)
     });
+    registry.define("EyeLike", 9, |b, node| {
+        let ([rows, columns], shift) = (b.lens(node.input(0)?, "input")?, node.int("k")?.unwrap_or(0));
+        let dtype = node.int("dtype")?.map_or(Ok(b.ty(node.input(0)?)?.dtype), onnx_dtype)?;
+        b.table(dtype, [rows, columns], |at| (at % columns) as i64 - (at / columns) as i64 == shift)
+    });
+    registry.define("OptionalHasElement", 15, |b, node| {
+        b.table(DType::Bool, [], |_| node.optional_input(0).is_some())
+    });
+    registry.refuses(&["Constant"], "strings and sparse tensors");
     registry.define("Range", 11, range);
     registry.define("Shape", 1, |b, node| {
         let shape = b.ty(node.input(0)?)?.shape;

@@ -38,7 +38,12 @@ pub(super) fn register(registry: &mut Registry) {
     registry.define("Mod", 10, |b, node| {
         b.apply(if node.flag("fmod", false)? { Rem } else { Mod }, &node.inputs()?)
     });
-    registry.define("Identity", 1, |_, node| node.input(0));
+    // An optional that has a tensor is just that tensor.
+    for (name, since) in [("Identity", 1), ("Optional", 15), ("OptionalGetElement", 15)] {
+        registry.define(name, since, |_, node| node.input(0));
+    }
+    registry.refuses(&["Optional", "OptionalGetElement"], "an optional that is empty");
+    registry.refuses(&["Dropout"], "training mode with a ratio above 0");
     registry.register(OpName::new("", "Dropout", 7), dropout);
     registry.define("Cast", 6, |b, node| cast(b, node, onnx_dtype(required(node.int("to")?, "to")?)?));
     registry.define("CastLike", 15, |b, node| cast(b, node, b.ty(node.input(1)?)?.dtype));

@@ -3,7 +3,7 @@
 use ir_core::{DType, TensorId};
 
 use super::steps::along;
-use super::{axis, known_number, node_axis, sizes};
+use super::{axis, known_len, node_axis, sizes};
 use crate::Function::{Add, Equal, Less, LessOrEqual, Select, Sub};
 use crate::error::{invalid, require};
 use crate::rules::{joined, matrices};
@@ -78,8 +78,7 @@ fn gather_slices(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error>
 fn one_hot(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let shape = b.shape_of(node.input(0)?)?;
     let axis = axis(node.int("axis")?.unwrap_or(-1), shape.len() + 1)?;
-    let depth = known_number(b, node, 1, "depth")?.to_int();
-    let depth = usize::try_from(depth).map_err(|_| invalid!("its depth is {depth}"))?;
+    let depth = known_len(b, node, 1, "depth")?;
     let classes = b.counting(along(shape.len() + 1, axis, depth), 1)?;
     let indices = b.apply(View::unsqueeze(&shape, &[axis])?, &[node.input(0)?])?;
     let mut indices = b.convert(indices, DType::I64)?;

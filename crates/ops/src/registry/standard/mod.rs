@@ -5,17 +5,27 @@ mod constants;
 mod control;
 mod einsum;
 mod elementwise;
+mod filters;
+mod fourier;
+mod gguf;
 mod indexing;
 mod linear;
+mod losses;
+mod ngrams;
 mod norms;
+mod packing;
 mod padding;
 mod ranking;
 mod rearranging;
 mod reductions;
 mod resize;
+mod sampling;
 mod scatters;
+mod selecting;
 mod sliding;
+mod stateful;
 mod steps;
+mod taps;
 
 use ir_core::TensorId;
 
@@ -31,16 +41,26 @@ pub(super) fn register(registry: &mut Registry) {
     control::register(registry);
     einsum::register(registry);
     elementwise::register(registry);
+    filters::register(registry);
+    fourier::register(registry);
+    gguf::register(registry);
     indexing::register(registry);
     linear::register(registry);
+    losses::register(registry);
+    ngrams::register(registry);
     norms::register(registry);
+    packing::register(registry);
     padding::register(registry);
     ranking::register(registry);
     rearranging::register(registry);
     reductions::register(registry);
     resize::register(registry);
+    sampling::register(registry);
     scatters::register(registry);
+    selecting::register(registry);
     sliding::register(registry);
+    stateful::register(registry);
+    taps::register(registry);
 }
 
 impl Registry {
@@ -90,6 +110,19 @@ fn known_number(b: &Builder<'_>, node: &Request, index: usize, what: &str) -> Re
     let value = b.known(node.input(index)?, &format!("its input {what:?}"))?;
     let number = Scalar::elements(&value).next().filter(|_| value.ty().shape.element_count() == 1);
     number.ok_or_else(|| invalid!("its input {what:?} is {}, not one number", value.ty()))
+}
+
+/// The one number in an input that is a length.
+fn known_len(b: &Builder<'_>, node: &Request, index: usize, what: &str) -> Result<usize, Error> {
+    let len = known_number(b, node, index, what)?.to_int();
+    usize::try_from(len).map_err(|_| invalid!("its input {what:?} is {len}, which is no length"))
+}
+
+/// An attribute that is a positive integer.
+fn count(node: &Request, name: &str, default: Option<i64>) -> Result<usize, Error> {
+    let value = required(node.int(name)?.or(default), name)?;
+    require!(value > 0, "{name:?} is {value}, but must be positive");
+    Ok(value as usize)
 }
 
 /// The numbers in an optional input that decides a shape.

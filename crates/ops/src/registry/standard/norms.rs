@@ -12,6 +12,7 @@ use crate::{Builder, Error, Norm, OpName, Pool, PoolKind, ReduceKind, Registry, 
 
 pub(super) fn register(registry: &mut Registry) {
     registry.register(OpName::new("", "BatchNormalization", 7), batch_norm);
+    registry.refuses(&["BatchNormalization"], "the saved mean and variance of opsets before 14");
     registry.define("InstanceNormalization", 6, |b, node| group_norm(b, node, None));
     registry.define("GroupNormalization", 18, |b, node| {
         node.attribute("stash_type"); // Statistics are always kept in `f32` or wider.

@@ -4,9 +4,8 @@ use ir_core::TensorId;
 
 use super::norms::over_trailing_axes;
 use super::steps::along;
-use super::{known_number, node_axis, required};
+use super::{count, known_len, node_axis};
 use crate::Function::{Equal, Neg, Sub};
-use crate::error::invalid;
 use crate::{Builder, Error, GatherElements, OpName, Registry, Request, TopK, View};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -24,10 +23,9 @@ fn top(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
     node.attribute("sorted"); // They are sorted either way.
     let (x, axis) = (node.input(0)?, node_axis(b, node, -1)?);
     let count = match node.version() {
-        ..10 => required(node.int("k")?, "k")?.into(),
-        _ => known_number(b, node, 1, "K")?.to_int(),
+        ..10 => count(node, "k", None)?,
+        _ => known_len(b, node, 1, "K")?,
     };
-    let count = count.try_into().map_err(|_| invalid!("it cannot take {count} elements"))?;
     let indices = b.apply(TopK { axis, count, largest: node.flag("largest", true)? }, &[x])?;
     Ok(vec![b.apply(GatherElements { axis }, &[x, indices])?, indices])
 }

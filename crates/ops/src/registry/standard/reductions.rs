@@ -16,12 +16,12 @@ const REDUCTIONS: &[(&str, Reduction)] = &[
     ("ReduceL1", |b, x, axes| norm(b, x, axes, 1)),
     ("ReduceL2", |b, x, axes| norm(b, x, axes, 2)),
     ("ReduceLogSum", |b, x, axes| {
-        in_floats(b, x, |b, x| {
+        b.in_floats(x, |b, x| {
             let sum = b.reduce(Sum, x, axes)?;
             b.apply(Log, &[sum])
         })
     }),
-    ("ReduceLogSumExp", |b, x, axes| in_floats(b, x, |b, x| log_sum_exp(b, x, axes))),
+    ("ReduceLogSumExp", |b, x, axes| b.in_floats(x, |b, x| log_sum_exp(b, x, axes))),
     ("ReduceMax", |b, x, axes| b.reduce(Max, x, axes)),
     ("ReduceMean", |b, x, axes| b.reduce(Mean, x, axes)),
     ("ReduceMin", |b, x, axes| b.reduce(Min, x, axes)),
@@ -76,18 +76,6 @@ fn reduce(
     b.apply(View::squeeze(&b.shape_of(result)?, dropped)?, &[result])
 }
 
-/// Does `steps` in a type of floats that is wide enough, whatever the type of `x`.
-fn in_floats<'g>(
-    b: &mut Builder<'g>,
-    x: TensorId,
-    steps: impl FnOnce(&mut Builder<'g>, TensorId) -> Result<TensorId, Error>,
-) -> Result<TensorId, Error> {
-    let dtype = b.ty(x)?.dtype;
-    let x = b.convert(x, if dtype.is_integer() { DType::F64 } else { dtype })?;
-    let result = b.widened(x, steps)?;
-    b.convert(result, dtype)
-}
-
 pub(super) fn norm(b: &mut Builder<'_>, x: TensorId, axes: Vec<usize>, p: i64) -> Result<TensorId, Error> {
     norm_by(b, x, p, |b, powers| b.reduce(Sum, powers, axes))
 }
@@ -104,7 +92,7 @@ pub(super) fn norm_by(
         let sizes = b.apply(Abs, &[x])?;
         return sum(b, sizes);
     }
-    in_floats(b, x, |b, x| {
+    b.in_floats(x, |b, x| {
         if p == 2 {
             let squares = b.apply(Mul, &[x, x])?;
             let total = sum(b, squares)?;

@@ -2,22 +2,35 @@
 
 use ir_core::{Shape, TensorId};
 
+use super::reductions::norm_by;
+use super::steps::along;
+use super::taps::places_of_largest;
 use super::{required, sizes, unsupported_value};
 use crate::error::require;
-use crate::rules::joined;
-use crate::{Builder, Conv, Error, Function, Pool, PoolKind, Registry, Request, Window};
+use crate::{Builder, Conv, Error, Function, OpName, Operator, Pool, PoolKind, Registry, Request, Window};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Conv", 1, |b, node| conv(b, node, false));
     registry.define("ConvTranspose", 1, |b, node| conv(b, node, true));
-    registry.define("MaxPool", 1, |b, node| {
-        node.attribute("storage_order"); // It concerns only the second output, which is refused.
-        pool(b, node, PoolKind::Max)
+    registry.register(OpName::new("", "MaxPool", 1), |b, node| {
+        let (x, pool, column_major) =
+            (node.input(0)?, pool(b, node, PoolKind::Max)?, node.flag("storage_order", false)?);
+        let largest = b.apply(pool.clone(), &[x])?;
+        if node.outputs() < 2 {
+            return Ok(vec![largest]);
+        }
+        Ok(vec![largest, places_of_largest(b, x, pool.windows, &b.shape_of(largest)?, column_major)?])
     });
     registry.define("AveragePool", 1, |b, node| {
         let counts_padding = node.flag("count_include_pad", false)?;
-        pool(b, node, if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average })
+        let kind = if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average };
+        b.apply(pool(b, node, kind)?, &node.inputs()?)
     });
+    registry.define("LpPool", 2, |b, node| {
+        let pool = pool(b, node, PoolKind::AverageWithPadding)?;
+        norm_by(b, node.input(0)?, node.int("p")?.unwrap_or(2), |b, powers| window_sums(b, powers, pool))
+    });
+    registry.refuses(&["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"], "over 3 spatial axes");
 }
 
 /// How the padding is found.
@@ -61,7 +74,7 @@ fn list(node: &Request, name: &str, len: usize, default: usize) -> Result<Vec<us
 }
 
 /// The windows, with the padding that `pads` states.
-fn windows(node: &Request, kernel: &[usize], input: &Shape) -> Result<Vec<Window>, Error> {
+pub(super) fn windows(node: &Request, kernel: &[usize], input: &Shape) -> Result<Vec<Window>, Error> {
     let rank = kernel.len();
     require!(input.len() == rank + 2, "a window of {kernel:?} does not suit the shape {input}");
     let (strides, dilations, pads) = (
@@ -127,8 +140,8 @@ fn transposed_windows(
     Ok((windows, added.into()))
 }
 
-fn conv(b: &mut Builder<'_>, node: &Request, transposed: bool) -> Result<TensorId, Error> {
-    let (input, weights) = (b.ty(node.input(0)?)?.shape, b.ty(node.input(1)?)?.shape);
+/// The lengths of the weights' spatial axes.
+pub(super) fn kernel<'a>(node: &Request, weights: &'a Shape) -> Result<&'a [usize], Error> {
     let kernel = weights.get(2..).unwrap_or_default();
     if let Some(stated) = node.ints("kernel_shape")? {
         require!(
@@ -136,6 +149,12 @@ fn conv(b: &mut Builder<'_>, node: &Request, transposed: bool) -> Result<TensorI
             "\"kernel_shape\" {stated:?} is not that of the weights {weights}"
         );
     }
+    Ok(kernel)
+}
+
+fn conv(b: &mut Builder<'_>, node: &Request, transposed: bool) -> Result<TensorId, Error> {
+    let (input, weights) = (b.ty(node.input(0)?)?.shape, b.ty(node.input(1)?)?.shape);
+    let kernel = kernel(node, &weights)?;
     let (windows, transposed) = if transposed {
         transposed_windows(node, kernel, &input).map(|(windows, added)| (windows, Some(added)))?
     } else {
@@ -143,15 +162,38 @@ fn conv(b: &mut Builder<'_>, node: &Request, transposed: bool) -> Result<TensorI
     };
     let groups = sizes(&[node.int("group")?.unwrap_or(1)], "group")?[0];
     let result = b.apply(Conv { windows, groups, transposed }, &[node.input(0)?, node.input(1)?])?;
-    let Some(bias) = node.optional_input(2) else { return Ok(result) };
-    let bias = b.reshape(bias, joined(&b.ty(result)?.shape[1..2], &vec![1; kernel.len()]))?;
+    add_bias(b, result, node.optional_input(2))
+}
+
+/// Adds a number to each channel.
+pub(super) fn add_bias(
+    b: &mut Builder<'_>,
+    result: TensorId,
+    bias: Option<TensorId>,
+) -> Result<TensorId, Error> {
+    let Some(bias) = bias else { return Ok(result) };
+    let shape = b.shape_of(result)?;
+    let bias = b.reshape(bias, along(shape.len() - 1, 0, shape[1]))?;
     b.apply(Function::Add, &[result, bias])
 }
 
-fn pool(b: &mut Builder<'_>, node: &Request, kind: PoolKind) -> Result<TensorId, Error> {
+fn pool(b: &Builder<'_>, node: &Request, kind: PoolKind) -> Result<Pool, Error> {
     let kernel = sizes(&required(node.ints("kernel_shape")?, "kernel_shape")?, "kernel_shape")?;
     let windows = forward_windows(node, &kernel, &b.ty(node.input(0)?)?.shape)?;
     // With automatic padding, ONNX's formulas give one size however they round.
     let overhang = node.flag("ceil_mode", false)? && Padding::of(node)? == Padding::Stated;
-    b.apply(Pool { kind, windows, overhang }, &node.inputs()?)
+    Ok(Pool { kind, windows, overhang })
+}
+
+/// The sum under each window: its mean, with any overhang as more padding, times its size.
+fn window_sums(b: &mut Builder<'_>, x: TensorId, mut pool: Pool) -> Result<TensorId, Error> {
+    let ty = b.ty(x)?;
+    let pooled = pool.infer(&[&ty])?.remove(0).shape;
+    for (axis, window) in (2..).zip(&mut pool.windows) {
+        let covered = pooled[axis].saturating_sub(1) * window.stride + window.extent();
+        window.after = covered.saturating_sub(window.before + ty.shape[axis]);
+    }
+    let size = pool.windows.iter().map(|window| window.size as f64).product();
+    let means = b.apply(Pool { overhang: false, ..pool }, &[x])?;
+    b.affine(means, size, 0.0)
 }

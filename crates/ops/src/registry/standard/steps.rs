@@ -91,6 +91,18 @@ impl Builder<'_> {
         self.convert(result, dtype)
     }
 
+    /// As [`widened`](Self::widened), but an integer is done in `f64`.
+    pub(super) fn in_floats(
+        &mut self,
+        x: TensorId,
+        steps: impl FnOnce(&mut Self, TensorId) -> Result<TensorId, Error>,
+    ) -> Result<TensorId, Error> {
+        let dtype = self.ty(x)?.dtype;
+        let x = self.convert(x, if dtype.is_integer() { DType::F64 } else { dtype })?;
+        let result = self.widened(x, steps)?;
+        self.convert(result, dtype)
+    }
+
     /// `x * factor + offset`, without the steps that change nothing.
     pub(super) fn affine(&mut self, x: TensorId, factor: f64, offset: f64) -> Result<TensorId, Error> {
         let scaled = if factor == 1.0 { x } else { self.with_scalar(Function::Mul, x, factor)? };
