@@ -1,7 +1,7 @@
-//! ONNX files in. The file is mapped, and weights stay where they lie in it.
+//! ONNX files in and out. A file is mapped, and weights stay where they lie in it.
 //!
 //! [`Model::open`] only decodes. [`Model::import`] fixes the shapes and builds a graph, and can be
-//! called again for other shapes.
+//! called again for other shapes. [`Export`] writes a graph as standard ONNX.
 //!
 //! ```
 //! use onnx_io::{Bindings, Model};
@@ -18,6 +18,7 @@ mod bindings;
 mod block;
 mod contents;
 mod error;
+mod export;
 mod import;
 mod limits;
 mod mapping;
@@ -29,5 +30,6 @@ mod tests;
 
 pub use bindings::Bindings;
 pub use error::Error;
+pub use export::Export;
 pub use import::Imported;
 pub use model::{DeclaredInput, Dim, Model};

@@ -1,0 +1,236 @@
+//! Ops that combine the elements along some axes.
+
+use ir_core::{DType, Data, Permutation, TensorType};
+use ops::{
+    Attention, Beyond, Conv, Cumulative, CumulativeKind, GridSample, Interpolation, Mask, Norm, OpKind, Pool,
+    PoolKind, ReduceKind, Resample, RoiKind, RoiPool, Scalar, TopK, Window,
+};
+
+use super::indexing::only;
+use super::writer::{Name, Value, Writer, axis, float, int, ints, text};
+use crate::proto;
+
+impl Writer {
+    pub(super) fn layer(&mut self, kind: &OpKind, inputs: &[Value], result: &TensorType) -> Option<Name> {
+        let names: Vec<_> = inputs.iter().map(|input| &input.name).collect();
+        Some(match kind {
+            OpKind::MatMul(_) => self.node("MatMul", &names),
+            OpKind::Softmax(op) => {
+                self.node_with(if op.log { "LogSoftmax" } else { "Softmax" }, &names, [axis(op.axis)])
+            }
+            OpKind::Reduce(reduce) => {
+                let op = match reduce.kind {
+                    ReduceKind::Sum => "ReduceSum",
+                    ReduceKind::Mean => "ReduceMean",
+                    ReduceKind::Product => "ReduceProd",
+                    ReduceKind::Max => "ReduceMax",
+                    ReduceKind::Min => "ReduceMin",
+                    _ => return None,
+                };
+                self.with_list(
+                    op,
+                    names[0],
+                    &reduce.axes,
+                    &[int("noop_with_empty_axes", reduce.axes.is_empty().into())],
+                )
+            }
+            &OpKind::TopK(TopK { axis: along, count, largest }) => {
+                let (count, outputs) =
+                    (self.list([count as i64]), ["top", "places"].map(|name| self.fresh(name)));
+                self.push(
+                    "TopK",
+                    &[names[0], &count],
+                    outputs.to_vec(),
+                    [axis(along), int("largest", largest.into())],
+                );
+                outputs[1].clone()
+            }
+            OpKind::Attention(op) => self.attention(op, inputs)?,
+            OpKind::Conv(op) => self.conv(op, &names),
+            OpKind::Cumulative(op) => self.cumulative(op, &inputs[0])?,
+            OpKind::GridSample(op) => self.node_with("GridSample", &names, sampling(op)?),
+            OpKind::Norm(op) => self.norm(op, &inputs[0]),
+            OpKind::Pool(op) => self.pool(op, names[0])?,
+            OpKind::Resample(op) => self.resample(op, names[0], result)?,
+            OpKind::RoiPool(op) => self.roi_pool(op, inputs)?,
+            _ => return None,
+        })
+    }
+
+    fn attention(&mut self, op: &Attention, inputs: &[Value]) -> Option<Name> {
+        let (dtype, rank) = (inputs[0].ty.dtype, inputs[1].ty.shape.len());
+        let keys = self
+            .transpose(&inputs[1].name, &Permutation::new((0..rank - 2).chain([rank - 1, rank - 2])).ok()?);
+        let mut scores = self.node("MatMul", &[&inputs[0].name, &keys]);
+        if op.scale.to_f64() != 1.0 {
+            scores = self.with_number("Mul", &scores, dtype, op.scale);
+        }
+        for (mask, Value { name, .. }) in op.masks.iter().zip(&inputs[3..]) {
+            scores = match *mask {
+                Mask::Add => self.node("Add", &[&scores, name]),
+                Mask::Replace { when, fill } => {
+                    let fill = self.number(dtype, fill);
+                    self.node("Where", &if when { [name, &fill, &scores] } else { [name, &scores, &fill] })
+                }
+                _ => return None,
+            };
+        }
+        let mut weights = self.node_with("Softmax", &[&scores], [int("axis", -1)]);
+        if op.nan_to_zero {
+            let (is_nan, zero) = (self.node("IsNaN", &[&weights]), self.number(dtype, 0.0));
+            weights = self.node("Where", &[&is_nan, &zero, &weights]);
+        }
+        Some(self.node("MatMul", &[&weights, &inputs[2].name]))
+    }
+
+    fn conv(&mut self, op: &Conv, inputs: &[&Name]) -> Name {
+        let group = int("group", op.groups as i64);
+        let Some(added) = &op.transposed else {
+            return self.node_with("Conv", inputs, [&sliding(&op.windows)[..], &[group]].concat());
+        };
+        // `output_padding` must be under the stride, so what is added undoes cropping first, and the rest is zeros.
+        let (mut windows, mut zeros) = (op.windows.clone(), vec![0; op.windows.len() + 4]);
+        for (window, &added) in windows.iter_mut().zip(added.iter()) {
+            zeros.push(added.saturating_sub(window.after) as i64);
+            window.after = window.after.saturating_sub(added);
+        }
+        let spread = self.node_with("ConvTranspose", inputs, [&sliding(&windows)[..], &[group]].concat());
+        if zeros.iter().all(|&len| len == 0) {
+            return spread;
+        }
+        let margins = self.list(zeros);
+        self.node("Pad", &[&spread, &margins])
+    }
+
+    fn pool(&mut self, op: &Pool, x: &Name) -> Option<Name> {
+        let mut attributes = [&sliding(&op.windows)[..], &[int("ceil_mode", op.overhang.into())]].concat();
+        match op.kind {
+            PoolKind::Max => return Some(self.node_with("MaxPool", &[x], attributes)),
+            PoolKind::Average => {}
+            PoolKind::AverageWithPadding => attributes.push(int("count_include_pad", 1)),
+            _ => return None,
+        }
+        Some(self.node_with("AveragePool", &[x], attributes))
+    }
+
+    fn norm(&mut self, op: &Norm, x: &Value) -> Name {
+        let (dtype, shape, mut x) = (x.ty.dtype, &x.ty.shape, x.name.clone());
+        if op.centred && op.axis + 1 == shape.len() && dtype == DType::F32 && !shape.contains(&0) {
+            let one = self.number(dtype, 1.0);
+            let ones = self.with_list("Expand", &one, &shape[op.axis..], &[]);
+            return self.node_with("LayerNormalization", &[&x, &ones], [float("epsilon", op.epsilon)]);
+        }
+        if op.centred {
+            let mean = self.with_list("ReduceMean", &x, &[op.axis], &[]);
+            x = self.node("Sub", &[&x, &mean]);
+        }
+        let squares = self.node("Mul", &[&x, &x]);
+        let mean = self.with_list("ReduceMean", &squares, &[op.axis], &[]);
+        let raised = self.with_number("Add", &mean, dtype, op.epsilon);
+        let root = self.node("Sqrt", &[&raised]);
+        self.node("Div", &[&x, &root])
+    }
+
+    /// Only sums have an op this old. For the others, each round doubles how far back an element has looked.
+    fn cumulative(&mut self, op: &Cumulative, x: &Value) -> Option<Name> {
+        if op.kind == CumulativeKind::Sum {
+            return Some(self.with_number("CumSum", &x.name, DType::I64, op.axis as f64));
+        }
+        let (len, dtype, mut x) = (x.ty.shape[op.axis], x.ty.dtype, x.name.clone());
+        for reach in (0..usize::BITS).map(|round| 1 << round).take_while(|&reach| reach < len) {
+            let [done, earlier, later] =
+                [0..reach, 0..len - reach, reach..len].map(|run| self.slice(&x, [(op.axis, run.into())]));
+            let combined = match op.kind {
+                CumulativeKind::Product => self.node("Mul", &[&earlier, &later]),
+                CumulativeKind::LogSumExp => self.log_of_sum([&earlier, &later], dtype),
+                _ => return None,
+            };
+            x = self.node_with("Concat", &[&done, &combined], [axis(op.axis)]);
+        }
+        Some(x)
+    }
+
+    fn log_of_sum(&mut self, logs: [&Name; 2], dtype: DType) -> Name {
+        let [high, low, is_tied] = ["Max", "Min", "Equal"].map(|op| self.node(op, &logs));
+        let (gap, zero) = (self.node("Sub", &[&low, &high]), self.number(dtype, 0.0));
+        // Two equal infinities have no difference.
+        let gap = self.node("Where", &[&is_tied, &zero, &gap]);
+        let ratio = self.node("Exp", &[&gap]);
+        let excess = self.log_of_one_plus(&ratio, dtype);
+        self.node("Add", &[&high, &excess])
+    }
+
+    /// A gather and a product for each tap.
+    fn resample(&mut self, op: &Resample, x: &Name, result: &TensorType) -> Option<Name> {
+        let taps = op.blends.iter().map(|blend| blend.weights.len()).max().unwrap_or_default().max(1);
+        let mut sum = None;
+        for tap in 0..taps {
+            let index =
+                |blend: &ops::Blend| (blend.start + tap.min(blend.weights.len().saturating_sub(1))) as i64;
+            let indices = self.constant(Data::vector(op.blends.iter().map(index).collect()));
+            let weights =
+                op.blends.iter().map(|blend| blend.weights.get(tap).copied().unwrap_or(Scalar::Int(0)));
+            let weights =
+                Scalar::collect(TensorType::new(result.dtype, only(&result.shape, op.axis)), weights);
+            let (taken, weights) =
+                (self.node_with("Gather", &[x, &indices], [axis(op.axis)]), self.constant(weights.ok()?));
+            let term = self.node("Mul", &[&taken, &weights]);
+            sum = Some(sum.map_or(term.clone(), |sum| self.node("Add", &[&sum, &term])));
+        }
+        sum
+    }
+
+    fn roi_pool(&mut self, op: &RoiPool, inputs: &[Value]) -> Option<Name> {
+        let ([x, regions, examples], scale) = (inputs.first_chunk()?, float("spatial_scale", op.scale));
+        Some(match op.kind {
+            RoiKind::Aligned { samples, largest, half_pixel } => {
+                let attributes = [
+                    scale,
+                    int("output_height", op.bins[0] as i64),
+                    int("output_width", op.bins[1] as i64),
+                    int("sampling_ratio", samples as i64),
+                    text("mode", if largest { "max" } else { "avg" }),
+                    text(
+                        "coordinate_transformation_mode",
+                        if half_pixel { "half_pixel" } else { "output_half_pixel" },
+                    ),
+                ];
+                let examples = self.indices(examples);
+                self.node_with("RoiAlign", &[&x.name, &regions.name, &examples], attributes)
+            }
+            RoiKind::Rounded => {
+                let column = self.reshape(&examples.name, &[regions.ty.shape[0], 1]);
+                let column = self.cast(&column, examples.ty.dtype, regions.ty.dtype);
+                let rows = self.node_with("Concat", &[&column, &regions.name], [axis(1)]);
+                self.node_with("MaxRoiPool", &[&x.name, &rows], [scale, ints("pooled_shape", op.bins)])
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn sliding(windows: &[Window]) -> [proto::Attribute; 4] {
+    let each = |field: fn(&Window) -> usize| windows.iter().map(field);
+    [
+        ints("kernel_shape", each(|window| window.size)),
+        ints("strides", each(|window| window.stride)),
+        ints("dilations", each(|window| window.dilation)),
+        ints("pads", each(|window| window.before).chain(each(|window| window.after))),
+    ]
+}
+
+fn sampling(op: &GridSample) -> Option<[proto::Attribute; 3]> {
+    let mode = match op.interpolation {
+        Interpolation::Nearest => "nearest",
+        Interpolation::Linear => "linear",
+        Interpolation::Cubic => "cubic",
+        _ => return None,
+    };
+    let beyond = match op.beyond {
+        Beyond::Zeros => "zeros",
+        Beyond::Edge => "border",
+        Beyond::Mirror => "reflection",
+        _ => return None,
+    };
+    Some([text("mode", mode), text("padding_mode", beyond), int("align_corners", op.align_corners.into())])
+}

@@ -1,0 +1,62 @@
+//! From a graph to a file of standard ONNX.
+
+mod elementwise;
+mod file;
+mod indexing;
+mod layers;
+mod writer;
+
+use ir_core::Data;
+use ops::Graph;
+
+use crate::{Error, proto};
+use writer::Writer;
+
+/// A graph as standard ONNX, ready to be written. Its weights are still where they were.
+///
+/// Shapes are fixed, and inputs and outputs keep their names. Placement, priorities and in-place decisions are
+/// left out.
+///
+/// ```
+/// use onnx_io::{Bindings, Export, Model};
+///
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits/model.onnx");
+/// let imported = Model::open(path)?.import(&Bindings::default().dim("batch", 4), &Default::default())?;
+/// let mut bytes = Vec::new();
+/// Export::new(imported.ir.main())?.write(&mut bytes)?;
+/// assert_eq!(Model::from_bytes(bytes)?.inputs()[0].to_string(), "\"pixels\": f32[4,8,8]");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Export {
+    /// Less its initializers.
+    graph: proto::Graph,
+    weights: Vec<(String, Data)>,
+    opset: u32,
+}
+
+impl Export {
+    /// # Errors
+    /// If the graph has a call or a custom op, or its inputs' and outputs' names clash.
+    pub fn new(graph: &Graph) -> Result<Self, Error> {
+        graph.verify()?;
+        let mut writer = Writer::default();
+        let graph = writer.main_graph(graph)?;
+        Ok(Self { graph, opset: writer.opset, weights: writer.weights })
+    }
+
+    /// How many nodes its main graph has.
+    pub fn nodes(&self) -> usize {
+        self.graph.node.len()
+    }
+
+    /// The version of ONNX's operator set that it needs.
+    pub fn opset(&self) -> u32 {
+        self.opset
+    }
+
+    /// The size of its initializers.
+    pub fn weight_bytes(&self) -> usize {
+        self.weights.iter().map(|(_, value)| value.bytes().len()).sum()
+    }
+}
