@@ -28,6 +28,7 @@
 //! ```
 
 mod binding;
+mod clock;
 mod error;
 mod executable;
 mod fuse;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use host_backend::Plan;
 use ir_core::TensorType;
-use transforms::{PassLog, PassRecord, Stretch};
+use transforms::{Fitting, PassLog, PassRecord, Stretch};
 
 /// A model's steps, and where its memory goes.
 ///
@@ -27,6 +27,8 @@ pub struct Explanation {
     pub steps: Vec<StepInfo>,
     /// What lies where in the arena, and when.
     pub buffers: Vec<BufferInfo>,
+    /// What was rewritten to make the arena smaller.
+    pub fitting: Fitting,
     /// What each pass of the compiler did.
     pub passes: Vec<PassRecord>,
 }
@@ -113,6 +115,7 @@ impl Explanation {
             peak_moment,
             steps: steps.collect(),
             buffers: buffers.collect(),
+            fitting: plan.fitting().clone(),
             passes: log.records().to_vec(),
         }
     }

@@ -130,7 +130,7 @@ impl Model {
 
     fn planned(&self, options: &Options) -> Result<Planned, Error> {
         let (mut backend, mut log) = (host_backend::Options::new(options.machine()?), PassLog::default());
-        backend.weights = self.weights.clone();
+        (backend.weights, backend.budget) = (self.weights.clone(), options.budget);
         let (mut graph, bound) = log.run("import", || {
             let (ir, bound) = self.import(options)?;
             let graph = transforms::inline_calls(&ir)?;

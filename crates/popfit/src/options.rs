@@ -7,7 +7,7 @@ use kernels::{Machine, Pool};
 use onnx_io::Bindings;
 use ops::Registry;
 
-use crate::{Error, SimdLevel};
+use crate::{Budget, Error, SimdLevel};
 
 /// What a model is compiled for: the shapes that it leaves open, and the machine.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,8 @@ pub struct Options {
     pub(crate) kept: Vec<String>,
     /// Each output with its input.
     pub(crate) states: Vec<(String, String)>,
+    pub(crate) budget: Budget,
+    compact_weights: bool,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
 }
@@ -54,6 +56,17 @@ impl Options {
         self
     }
 
+    /// Limits the arena. The model is rewritten to fit, or else refused.
+    pub fn budget(self, budget: Budget) -> Self {
+        Self { budget, ..self }
+    }
+
+    /// Keeps every weight at its own size. By default some of 3 x 3 convolutions are kept up to four times as
+    /// large, for Winograd's faster method.
+    pub fn compact_weights(self) -> Self {
+        Self { compact_weights: true, ..self }
+    }
+
     /// How many threads each instance runs on, the caller's included. By default, as many as the process has cores.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
@@ -73,6 +86,7 @@ impl Options {
         let threads =
             self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
         let machine = Machine::detect().with_threads(threads.clamp(1, Pool::MAX_THREADS));
+        let machine = if self.compact_weights { machine.with_scratch_limit(0) } else { machine };
         Ok(machine.with_level(self.simd.unwrap_or_else(SimdLevel::detect))?)
     }
 }

@@ -23,12 +23,29 @@ pub enum Error {
         /// What is in the way.
         why: String,
     },
+    /// No plan was found that is small enough.
+    #[error(
+        "no plan fits the budget of {budget} bytes; the least found is {least}, and what is alive at its peak is {}",
+        listed(obstacles)
+    )]
+    OverBudget {
+        /// The bytes that were allowed.
+        budget: usize,
+        /// The bytes of the smallest plan.
+        least: usize,
+        /// The largest tensors at its peak, with their bytes.
+        obstacles: Vec<(String, usize)>,
+    },
     /// Another tensor has this name.
     #[error("the name {0:?} is taken")]
     NameTaken(String),
     /// Inlining calls would make more ops than the limit.
     #[error("inlining its calls would give the model over {0} ops")]
     TooManyOps(usize),
+}
+
+fn listed(obstacles: &[(String, usize)]) -> String {
+    obstacles.iter().map(|(name, bytes)| format!("{name} ({bytes} bytes)")).collect::<Vec<_>>().join(", ")
 }
 
 impl From<ir_core::Error> for Error {

@@ -7,6 +7,8 @@
 //! 3. the target's own fusions;
 //! 4. [`Storage::plan`], which decides layouts, views, overwrites and the order, by asking the [`Target`].
 //!
+//! [`fit`] repeats the last two on rewrites of the graph, until the plan is within a [`Budget`].
+//!
 //! ```
 //! use ir_core::{DType, TensorType};
 //! use ops::Ir;
@@ -29,6 +31,7 @@
 
 mod builder;
 mod error;
+mod fit;
 mod inline;
 mod log;
 mod simplify;
@@ -38,6 +41,7 @@ mod weights;
 
 pub use builder::{Destination, TransformBuilder};
 pub use error::Error;
+pub use fit::{Budget, Clock, Fitting, Move, MoveKind, Planned, Planner, fit};
 pub use inline::inline_calls;
 pub use log::{PassLog, PassRecord};
 pub use simplify::{Rewrites, simplify};

@@ -38,6 +38,20 @@ impl PassLog {
         Ok(result)
     }
 
+    /// As [`run`](Self::run), for a pass that also gives the log of passes within it. They follow its own
+    /// record, whose time leaves theirs out.
+    pub fn run_nested<T, E>(
+        &mut self,
+        name: &'static str,
+        pass: impl FnOnce() -> Result<(T, String, Self), E>,
+    ) -> Result<T, E> {
+        let start = Instant::now();
+        let (result, summary, Self(inner)) = pass()?;
+        let time = start.elapsed().saturating_sub(inner.iter().map(|record| record.time).sum());
+        self.0.extend([PassRecord { name, time, summary }].into_iter().chain(inner));
+        Ok(result)
+    }
+
     /// The passes so far.
     pub fn records(&self) -> &[PassRecord] {
         &self.0

@@ -42,6 +42,7 @@ pub(super) fn conv(
     let [input, weights, output] =
         [input, weights, operands.output().floats()?].map(|operand| operand.map(as_image));
     let mut spec = kernels::Conv::new(input?.view(), weights?.view(), output?.view(), window(&conv.windows)?);
+    spec.sharers = operands.parts.graph()[operands.parts.tensor(anchor.reads[1])?].consumers().len();
     (spec.groups, spec.transposed) = (conv.groups, conv.transposed.is_some());
     if let Some(Affine { scale, shift, low, high, .. }) = affine {
         let mut vector = |value| {

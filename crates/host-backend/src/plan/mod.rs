@@ -3,24 +3,26 @@
 mod bodies;
 mod buffers;
 mod check;
+mod passes;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use ir_core::{Layout, OpId, TensorId, TensorType};
 use kernels::Machine;
-use ops::{Flow, Graph, Signature};
-use transforms::{PassLog, Storage, StorageOptions};
+use ops::{Flow, Graph};
+use transforms::{Budget, Fitting, PassLog, Planned, Storage, StorageOptions};
 
 pub(crate) use bodies::{Bodies, BodyPlanner, Lender};
 pub use buffers::Buffer;
 
+use crate::Error;
 use crate::lower::{Action, Lowered};
 use crate::target::Host;
 use crate::weights::{WeightCache, WeightPlan};
-use crate::{Error, fuse};
 use bodies::Loans;
 use buffers::Arena;
+use passes::{Details, Lend, Passes};
 
 /// What a graph is planned for.
 #[derive(Clone, Debug)]
@@ -30,14 +32,21 @@ pub struct Options {
     pub machine: Machine,
     /// The states and the orders to keep. States lie at the start of the arena, in the order that they are listed.
     pub storage: StorageOptions,
+    /// How large the arena may be.
+    pub budget: Budget,
     /// What other plans of the same model have packed already.
     pub weights: WeightCache,
 }
 
 impl Options {
-    /// No states, no constraints and no shared weights.
+    /// No states, no constraints, no budget and no shared weights.
     pub fn new(machine: Machine) -> Self {
-        Self { machine, storage: StorageOptions::default(), weights: WeightCache::default() }
+        Self {
+            machine,
+            storage: StorageOptions::default(),
+            budget: Budget::default(),
+            weights: WeightCache::default(),
+        }
     }
 }
 
@@ -132,6 +141,7 @@ pub struct Plan {
     pub(crate) steps: Vec<Step>,
     pub(crate) arena: Arena,
     pub(crate) weights: WeightPlan,
+    fitting: Fitting,
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,
 }
@@ -145,37 +155,21 @@ impl Plan {
     }
 
     /// `lend` says which buffers lie outside its own arena. The weights are left to the caller.
-    fn with_loans(
-        mut graph: Graph,
-        options: &Options,
-        log: &mut PassLog,
-        lend: &dyn Fn(&Graph, &Storage) -> Result<Loans, Error>,
-    ) -> Result<Self, Error> {
+    fn with_loans(graph: Graph, options: &Options, log: &mut PassLog, lend: Lend<'_>) -> Result<Self, Error> {
         let host = Host::new(options);
-        graph.prune();
-        host.bodies.plan_all(&graph)?;
-        log.run("fuse", || {
-            let removed = fuse::fuse(&mut graph, &host, &options.storage.constraints)?;
-            Ok::<_, Error>(((), format!("{removed} ops fused into others, {} left", graph.nodes().count())))
+        let passes = Passes { host, options, lend };
+        let (Planned { graph, storage, details, .. }, fitting) = log.run_nested("fit", || {
+            let (mut planned, fitting) = transforms::fit(graph, &passes, options.budget)?;
+            let summary = format!(
+                "{} rewrites save {} bytes, after {} plans",
+                fitting.moves.len(),
+                fitting.whole_bytes - planned.bytes,
+                fitting.plans
+            );
+            let inner = std::mem::take(&mut planned.details.log);
+            Ok::<_, Error>(((planned, fitting), summary, inner))
         })?;
-        let storage = log.run("storage", || {
-            let storage = Storage::plan(&mut graph, &host, &options.storage)?;
-            let summary = storage.to_string();
-            Ok::<_, Error>((storage, summary))
-        })?;
-        let steps = log.run("lower", || {
-            let steps = lower(&graph, &host, &storage)?;
-            let plain = steps.iter().filter(|step| matches!(step.lowered.action, Action::Plain(_))).count();
-            let summary =
-                format!("{} steps for {}, {plain} of them plain", steps.len(), host.machine.level());
-            Ok::<_, Error>((steps, summary))
-        })?;
-        let arena = log.run("pack", || {
-            let arena = Arena::pack(&graph, &storage, &options.storage.states, &lend(&graph, &storage)?)?;
-            let summary = format!("{} buffers in {} bytes", arena.buffers.len(), arena.bytes);
-            Ok::<_, Error>((arena, summary))
-        })?;
-
+        let Details { steps, arena, .. } = details;
         let mut plan = Self {
             graph,
             options: options.clone(),
@@ -183,6 +177,7 @@ impl Plan {
             steps,
             arena,
             weights: WeightPlan::default(),
+            fitting,
             inputs: Vec::new(),
             outputs: Vec::new(),
         };
@@ -213,6 +208,11 @@ impl Plan {
     /// What it was planned for.
     pub fn machine(&self) -> &Machine {
         &self.options.machine
+    }
+
+    /// What was rewritten to make the arena smaller.
+    pub fn fitting(&self) -> &Fitting {
+        &self.fitting
     }
 
     /// The steps, in order.
@@ -297,14 +297,4 @@ impl Plan {
             is_state,
         })
     }
-}
-
-fn lower(graph: &Graph, host: &Host, storage: &Storage) -> Result<Vec<Step>, Error> {
-    let step = |&op: &OpId| {
-        let lowered = host.lower(graph, op, &storage.layouts(graph, op)?)?;
-        let lowered =
-            lowered.ok_or_else(|| transforms::Error::Unrunnable(ops::describe(graph, &graph[op])))?;
-        Ok(Step { op, lowered, flops: graph[op].op().flops(&Signature::of(graph, op)?) })
-    };
-    storage.steps().iter().map(step).collect()
 }

@@ -2,6 +2,7 @@
 //!
 //! `POPFIT_LONG=1` runs forty times as many graphs.
 
+mod budgets;
 mod control;
 mod generate;
 mod graphs;
@@ -41,6 +42,19 @@ fn poison_dead_bytes(plan: &Plan, after_moment: usize, arena: &mut [u8]) {
 
 /// Runs a graph twice, on other inputs each time, and gives the methods of its steps.
 fn check(graph: &Graph, states: &[State], random: &mut Rng) -> Vec<&'static str> {
+    let has_budget = random.u8(..16) == 0;
+    check_plans(graph, states, random, |graph, options, random| match has_budget {
+        true => budgets::plan_within_a_random_budget(graph, options, random),
+        false => Plan::new(graph.clone(), options, &mut Default::default()),
+    })
+}
+
+fn check_plans(
+    graph: &Graph,
+    states: &[State],
+    random: &mut Rng,
+    mut plan: impl FnMut(&Graph, &Options, &mut Rng) -> Result<Plan, host_backend::Error>,
+) -> Vec<&'static str> {
     let ir = Ir::try_from(graph.clone()).unwrap();
     let runs = [(); 2].map(|()| {
         let inputs: Vec<_> =
@@ -57,8 +71,8 @@ fn check(graph: &Graph, states: &[State], random: &mut Rng) -> Vec<&'static str>
         let machine = Machine::detect().with_level(level).unwrap().with_threads(pool.threads());
         let mut options = Options::new(machine);
         options.storage.states = states.to_vec();
-        let plan = Plan::new(simplified.clone(), &options, &mut Default::default())
-            .unwrap_or_else(|error| panic!("{error}\n{simplified}"));
+        let plan =
+            plan(&simplified, &options, random).unwrap_or_else(|error| panic!("{error}\n{simplified}"));
         ops::verify(&Ir::try_from(plan.graph().clone()).unwrap()).unwrap();
         let executable = Executable::new(plan, &pool).unwrap();
         let plan = executable.plan();

@@ -67,6 +67,9 @@ pub struct Conv {
     pub prologue: Option<Prologue>,
     /// What is done to the sums. A bias has the shape `[M, 1, 1]`.
     pub epilogue: Epilogue,
+    /// How many calls like this one share the packed weights, as the bands of one image do. Together they may
+    /// repay larger weights where one would not.
+    pub sharers: usize,
 }
 
 /// What every method needs to know, checked.
@@ -82,13 +85,24 @@ struct Shape {
     channels: Axis,
     clamp: Option<[f32; 2]>,
     finish: Finish,
+    sharers: usize,
 }
 
 impl Conv {
     /// A plain convolution in one group.
     pub fn new(input: View, weights: View, output: View, window: Window) -> Self {
         let epilogue = Epilogue::default();
-        Self { input, weights, output, window, groups: 1, transposed: false, prologue: None, epilogue }
+        Self {
+            input,
+            weights,
+            output,
+            window,
+            groups: 1,
+            transposed: false,
+            prologue: None,
+            epilogue,
+            sharers: 1,
+        }
     }
 
     /// Plans the kernel.
@@ -192,6 +206,7 @@ impl Conv {
             channels: axes[1],
             clamp: self.prologue.as_ref().map(|prologue| prologue.clamp),
             finish: self.epilogue.compile(first_slot, &axes[1])?,
+            sharers: self.sharers.max(1),
         })
     }
 }

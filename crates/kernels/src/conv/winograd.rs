@@ -85,7 +85,7 @@ impl Plan {
         };
         let spilled = if patch_bytes > cache * 3 / 4 { products / 8 } else { 0 };
         // Larger weights cost resident memory and start-up time, so each byte must save half a cycle a run.
-        let memory = weight_bytes / points * (points - 9) / 2 + patch_bytes / 3;
+        let memory = (weight_bytes / points * (points - 9) / 2 + patch_bytes / 3) / shape.sharers;
         let cost =
             [transforms, refetched / 128, spilled, memory].into_iter().fold(products, usize::saturating_add);
         Self { side, grid, patches, columns, input_floats, product_floats, threads, cost }

@@ -174,7 +174,10 @@ impl Chooser<'_> {
                 !self.is_fenced[kind] || (both[0][kind].is_some() && both[0][kind] == both[1][kind])
             })
         };
-        if let Some(elsewhen) = needed.iter().find(|constraint| !is_together(constraint.before)) {
+        // Nor is a reader hurried ahead of ops with a higher priority than its own.
+        let is_sooner = |other: OpId| graph[other].priority() >= graph[op].priority();
+        let can_precede = |other: OpId| is_together(other) && is_sooner(other);
+        if let Some(elsewhen) = needed.iter().find(|constraint| !can_precede(constraint.before)) {
             return Ok(Some(Refusal::ReadLaterBy(elsewhen.before)));
         }
         match self.constraints.insert_all(graph, needed.iter().copied()) {

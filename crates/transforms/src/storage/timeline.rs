@@ -49,7 +49,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    pub(super) fn held_at(&self, moment: usize) -> usize {
+    pub(crate) fn held_at(&self, moment: usize) -> usize {
         self.held.iter().find(|stretch| stretch.moments.contains(&moment)).map_or(0, |held| held.bytes.len())
     }
 }

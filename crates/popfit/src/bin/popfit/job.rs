@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ops::Scalar;
-use popfit::{Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel};
+use popfit::{Budget, Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel};
 
 use crate::{arrays, output};
 
@@ -27,6 +27,12 @@ pub(crate) struct ModelArgs {
     /// Keep output OUT in input IN's memory, so that it is IN at the next run. It starts as zeros unless given
     #[arg(long, value_name = "OUT=IN", value_parser = named_pair)]
     state: Vec<(String, String)>,
+    /// The most arena allowed, such as 1500000, 4MiB or 4MB; or min, the least within about twice the time
+    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    budget: Option<Budget>,
+    /// Keep every weight at its own size, though 3 x 3 convolutions are faster with larger ones
+    #[arg(long)]
+    compact_weights: bool,
     /// How many threads to run on [default: the cores available]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -39,6 +45,15 @@ pub(crate) struct ModelArgs {
     /// Print each pass's time and what it changed, on stderr
     #[arg(short, long)]
     verbose: bool,
+}
+
+fn budget(text: &str) -> Result<Budget> {
+    if text.trim().eq_ignore_ascii_case("min") {
+        return Ok(Budget::Min);
+    }
+    let bytes = parse_size::parse_size(text.trim())
+        .context("expected a size such as 1500000, 4MiB or 4MB, or min")?;
+    Ok(Budget::Bytes(bytes.try_into()?))
 }
 
 fn named_file(text: &str) -> Result<(String, PathBuf)> {
@@ -114,6 +129,8 @@ impl ModelArgs {
         options = self.dim.iter().fold(options, |options, (name, size)| options.dim(name, *size));
         options = self.state.iter().fold(options, |options, (output, input)| options.state(output, input));
         options = self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()));
+        options = self.budget.into_iter().fold(options, Options::budget);
+        options = if self.compact_weights { options.compact_weights() } else { options };
         options = self.simd.into_iter().fold(options, Options::simd);
         Ok(Job { model, options, values, states: self.state.clone() })
     }

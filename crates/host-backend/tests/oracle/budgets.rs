@@ -1,0 +1,171 @@
+//! Random networks, fitted to random budgets.
+
+use fastrand::Rng;
+use host_backend::{Error, Options, Plan};
+use ir_core::{DType, Permutation, TensorId};
+use ops::{Attention, Concat, Conv, Function, Graph, MatMul, Norm, Pad, Pool, PoolKind, View, Window};
+use transforms::{Budget, MoveKind};
+
+use crate::generate::Draft;
+use crate::{check_plans, seeds};
+
+/// Any budget from the least size that a refusal names must be met.
+pub(crate) fn plan_within_a_random_budget(
+    graph: &Graph,
+    options: &Options,
+    random: &mut Rng,
+) -> Result<Plan, Error> {
+    let within = |budget| {
+        let mut options = options.clone();
+        options.budget = budget;
+        Plan::new(graph.clone(), &options, &mut Default::default())
+    };
+    let least = match within(Budget::Bytes(0)) {
+        Err(Error::Graph(transforms::Error::OverBudget { least, .. })) => least,
+        other => return other,
+    };
+    let spare = within(Budget::FullSpeed)?.arena_bytes() - least;
+    let budget = least + random.usize(..=spare) * random.usize(..3) / 2;
+    let plan = within(Budget::Bytes(budget))?;
+    assert!(plan.arena_bytes() <= budget);
+    Ok(plan)
+}
+
+fn conv(d: &mut Draft, x: TensorId, windows: Vec<Window>, channels: usize) -> TensorId {
+    let own = d.shape(x)[1];
+    let groups = d.pick(&[1, 1, 2, own]);
+    let groups = if own.is_multiple_of(groups) && channels.is_multiple_of(groups) { groups } else { 1 };
+    let weights = d.weight(&[channels, own / groups, windows[0].size, windows[1].size]);
+    let sums = d.op(Conv { windows, groups, transposed: None }, &[x, weights]);
+    let bias = d.weight(&[channels, 1, 1]);
+    let biased = d.op(Function::Add, &[sums, bias]);
+    d.op(Function::Tanh, &[biased])
+}
+
+/// A convolution that keeps the size of the image, padded unevenly.
+fn same_size(d: &mut Draft, x: TensorId, channels: usize) -> TensorId {
+    let mut window = || {
+        let window = Window { dilation: d.pick(&[1, 1, 2]), ..Window::new(d.pick(&[1, 2, 3, 3])) };
+        let before = d.random.usize(..window.extent());
+        Window { before, after: window.extent() - 1 - before, ..window }
+    };
+    let windows = vec![window(), window()];
+    conv(d, x, windows, channels)
+}
+
+fn image_layer(d: &mut Draft, x: TensorId, earlier: &[TensorId]) -> TensorId {
+    let (shape, channels) = (d.shape(x), d.pick(&[2, 4, 8, 12]));
+    let windows = vec![d.window(shape[2]), d.window(shape[3])];
+    match d.random.u8(..9) {
+        0 | 1 => conv(d, x, windows, channels),
+        2 => {
+            let kind = d.pick(&[PoolKind::Max, PoolKind::Average, PoolKind::AverageWithPadding]);
+            let windows = windows.into_iter().map(|window| Window { dilation: 1, ..window }).collect();
+            let overhang = d.random.bool();
+            d.op(Pool { kind, windows, overhang }, &[x])
+        }
+        3 | 4 => {
+            let wide = same_size(d, x, 2 * channels);
+            let narrow = same_size(d, wide, shape[1]);
+            d.op(Function::Add, &[narrow, x])
+        }
+        5 => {
+            let alike: Vec<_> =
+                earlier.iter().copied().filter(|&skip| d.shape(skip)[2..] == shape[2..]).collect();
+            let (skip, new) = (d.pick(&alike), same_size(d, x, channels));
+            d.op(Concat { axis: 1 }, &[skip, new])
+        }
+        6 if shape[2] < 20 => {
+            let windows =
+                vec![Window { stride: 2, before: 1, ..Window::new(d.pick(&[2, 3, 4])) }, Window::new(1)];
+            let weights = d.weight(&[shape[1], channels, windows[0].size, 1]);
+            d.op(Conv { windows, groups: 1, transposed: Some([1, 0].into()) }, &[x, weights])
+        }
+        7 => {
+            let (margins, value) = (vec![(0, 0), (0, 0), (2, 1), (0, 1)], d.number(0.5));
+            d.op(Pad { margins }, &[x, value])
+        }
+        _ => same_size(d, x, channels),
+    }
+}
+
+fn linear(d: &mut Draft, x: TensorId, columns: usize) -> TensorId {
+    let (weights, bias) = (d.weight(&[d.shape(x)[2], columns]), d.weight(&[columns]));
+    let product = d.op(MatMul, &[x, weights]);
+    d.op(Function::Add, &[product, bias])
+}
+
+fn transformer_layer(d: &mut Draft, x: TensorId) -> TensorId {
+    let [batch, tokens, width] = d.shape(x)[..] else { unreachable!() };
+    let normed = d.op(Norm { axis: 2, centred: true, epsilon: 0.1.into() }, &[x]);
+    let source = d.pick(&[x, normed]);
+    let mixed = if d.random.bool() {
+        let hidden = linear(d, source, 3 * width);
+        d.op(Function::Gelu, &[hidden])
+    } else {
+        let (heads, by_head) = (d.pick(&[2, 4]), Permutation::new([0, 2, 1, 3]).unwrap());
+        let all = linear(d, source, 3 * width);
+        let thirds = View::split(&d.shape(all), 2, &[width; 3]).unwrap();
+        let inputs = thirds.into_iter().map(|third| {
+            let views = [
+                third,
+                View::Reshape([batch, tokens, heads, width / heads].into()),
+                View::Transpose(by_head.clone()),
+            ];
+            views.into_iter().fold(all, |x, view| d.op(view, &[x]))
+        });
+        let inputs: Vec<_> = inputs.collect();
+        let attended = d.op(Attention { scale: 0.05.into(), masks: Vec::new(), nan_to_zero: false }, &inputs);
+        let by_token = d.op(View::Transpose(by_head), &[attended]);
+        d.op(View::Reshape([batch, tokens, width].into()), &[by_token])
+    };
+    let update = linear(d, mixed, width);
+    d.op(Function::Add, &[update, x])
+}
+
+/// Checks the networks that `build` makes, and gives the moves that fitting them took.
+fn moves_for(count: u64, build: impl Fn(&mut Draft) -> Vec<TensorId>) -> Vec<transforms::Move> {
+    let mut moves = Vec::new();
+    for random in seeds(count) {
+        let mut d = Draft::new(random);
+        let tensors = build(&mut d);
+        let extra = d.pick(&tensors);
+        d.graph.add_output("y", *tensors.last().unwrap()).unwrap();
+        if d.random.u8(..4) == 0 {
+            d.graph.add_output("extra", extra).unwrap();
+        }
+        check_plans(&d.graph, &[], &mut d.random, |graph, options, random| {
+            plan_within_a_random_budget(graph, options, random)
+                .inspect(|plan| moves.extend_from_slice(&plan.fitting().moves))
+        });
+    }
+    moves
+}
+
+#[test]
+fn convolutional_networks_keep_their_values_within_any_budget() {
+    let moves = moves_for(12, |d| {
+        let shape = [d.pick(&[1, 1, 2]), d.pick(&[1, 3, 4]), d.random.usize(9..24), d.random.usize(3..9)];
+        let mut tensors = vec![d.typed_input(DType::F32, &shape)];
+        for _ in 0..d.random.usize(2..6) {
+            tensors.push(image_layer(d, *tensors.last().unwrap(), &tensors));
+        }
+        tensors
+    });
+    assert!(
+        moves.iter().any(|one| matches!(one.kind, MoveKind::Split { axis: 2, .. }) && one.nodes.len() > 2)
+    );
+}
+
+#[test]
+fn transformers_keep_their_values_within_any_budget() {
+    let moves = moves_for(6, |d| {
+        let shape = [d.pick(&[1, 1, 3]), d.random.usize(5..20), d.pick(&[8, 16])];
+        let mut tensors = vec![d.typed_input(DType::F32, &shape)];
+        for _ in 0..d.random.usize(1..3) {
+            tensors.push(transformer_layer(d, *tensors.last().unwrap()));
+        }
+        tensors
+    });
+    assert!(moves.iter().any(|one| matches!(one.kind, MoveKind::Serialised { .. }) && one.nodes.len() > 2));
+}

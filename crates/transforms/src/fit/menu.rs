@@ -1,0 +1,142 @@
+//! Every way to split each run of steps, and the cheapest choice among them that stays under a limit.
+
+use ops::Signature;
+
+use super::Clock;
+use super::chain::{Chain, Direction, Seed, term_axes};
+use super::estimate::{Estimate, SAMPLED_PIECES};
+use super::sketch::Sketch;
+
+/// Pieces longer than this are a multiple of it, which suits vectors and Winograd's patches.
+const GRAIN: usize = 4;
+
+/// How widely chains are looked for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reach {
+    pub(super) most_units: usize,
+    pub(super) piece_counts: &'static [usize],
+    /// A unit that needs no more than this is no reason to split.
+    pub(super) floor: usize,
+    pub(super) most_cycles: u64,
+    /// The units that may be cut in all, over every chain that is tried.
+    pub(super) work: usize,
+}
+
+/// A way to run the units from `first` to `last`: as a chain or, for one unit, as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Segment {
+    pub(super) first: usize,
+    pub(super) last: usize,
+    pub(super) seed: Option<Seed>,
+    pub(super) peak: usize,
+    pub(super) cycles: u64,
+}
+
+/// The segments, by their last unit.
+#[derive(Debug)]
+pub(super) struct Menu(Vec<Vec<Segment>>);
+
+impl Menu {
+    pub(super) fn new(sketch: &Sketch, reach: &Reach, clock: &dyn Clock) -> Self {
+        let (mut work, mut last_hot) = (reach.work, None);
+        let highest = sketch.during.iter().copied().max().unwrap_or(0);
+        let mut menu = Vec::new();
+        for (last, &peak) in sketch.during.iter().enumerate() {
+            let mut segments = vec![Segment { first: last, last, seed: None, peak, cycles: 0 }];
+            last_hot = if peak > reach.floor { Some(last) } else { last_hot };
+            let hot =
+                last_hot.filter(|hot| last - hot < reach.most_units && sketch.between[last + 1] < highest);
+            for (seed, hot) in
+                hot.into_iter().flat_map(|hot| seeds(sketch, last, reach).map(move |seed| (seed, hot)))
+            {
+                let mut estimate = Estimate::default();
+                let mut next = (work > 0).then(|| Chain::new(sketch, seed, SAMPLED_PIECES)).flatten();
+                while let Some(chain) = next {
+                    work = work.saturating_sub(1);
+                    estimate.update(&chain, clock);
+                    if estimate.cycles > reach.most_cycles || estimate.transient() >= highest {
+                        break;
+                    }
+                    let (first, peak) = (chain.first, estimate.peak(&chain));
+                    if first <= hot && peak < highest {
+                        segments.push(Segment {
+                            first,
+                            last,
+                            seed: Some(seed),
+                            peak,
+                            cycles: estimate.cycles,
+                        });
+                    }
+                    next = Some(chain).filter(|_| last - first + 1 < reach.most_units).and_then(Chain::grown);
+                }
+            }
+            menu.push(segments);
+        }
+        Self(menu)
+    }
+
+    /// The segments that cover every unit in the least time, with none above the limit.
+    pub(super) fn cheapest(&self, limit: usize) -> Option<Vec<Segment>> {
+        let mut best: Vec<Option<(u64, Option<&Segment>)>> = vec![Some((0, None))];
+        for segments in &self.0 {
+            let fitting = segments.iter().filter(|segment| segment.peak <= limit);
+            let totals =
+                fitting.filter_map(|segment| Some((best[segment.first]?.0 + segment.cycles, Some(segment))));
+            best.push(totals.min_by_key(|&(cycles, _)| cycles));
+        }
+        let last = best[self.0.len()]?.1;
+        let backwards = std::iter::successors(last, |segment| best[segment.first]?.1);
+        let mut choice: Vec<_> = backwards.copied().collect();
+        choice.reverse();
+        Some(choice)
+    }
+
+    /// The lowest limit that can be met in so much added time.
+    pub(super) fn lowest_limit(&self, cycles: u64) -> usize {
+        let mut peaks: Vec<_> = self.0.iter().flatten().map(|segment| segment.peak).collect();
+        peaks.sort_unstable();
+        peaks.dedup();
+        let is_too_low =
+            |&limit: &usize| self.cheapest(limit).is_none_or(|choice| total_cycles(&choice) > cycles);
+        peaks.get(peaks.partition_point(is_too_low)).copied().unwrap_or(0)
+    }
+
+    /// Notes that a segment needed more than was thought. So, most likely, do the others like it.
+    pub(super) fn correct(&mut self, tried: &Segment, peak: usize) {
+        let direction = |segment: &Segment| segment.seed.map(|seed| seed.direction);
+        let alike =
+            |segment: &&mut Segment| (segment.first, direction(segment)) == (tried.first, direction(tried));
+        let error = peak.saturating_sub(tried.peak);
+        self.0[tried.last].iter_mut().filter(alike).for_each(|segment| segment.peak += error);
+    }
+
+    /// Drops a chain whose later pieces turned out not to be possible.
+    pub(super) fn strike(&mut self, tried: &Segment) {
+        self.0[tried.last].retain(|segment| segment.seed != tried.seed || segment.first > tried.first);
+    }
+}
+
+pub(super) fn total_cycles(choice: &[Segment]) -> u64 {
+    choice.iter().map(|segment| segment.cycles).sum()
+}
+
+/// The ways to cut one unit.
+fn seeds(sketch: &Sketch, unit: usize, reach: &Reach) -> impl Iterator<Item = Seed> {
+    let (graph, own) = (&sketch.graph, &sketch.units[unit]);
+    let result = own.ops.last().and_then(|&op| graph[op].outputs().first());
+    let lens = result.into_iter().flat_map(|&result| graph[result].shape().iter().copied());
+    let terms = Signature::of(graph, own.lead).ok().and_then(|signature| {
+        Some(signature.inputs()[0].shape[term_axes(&signature, graph[own.lead].op().kind())?[0]])
+    });
+    let directions = (0..).map(Direction::Axis).zip(lens).chain(terms.map(|len| (Direction::Terms, len)));
+    directions.flat_map(move |(direction, len)| {
+        let rounded = |step: usize| if step > GRAIN { step.next_multiple_of(GRAIN) } else { step };
+        let even =
+            reach.piece_counts.iter().filter(|&&count| len.is_multiple_of(count)).map(|count| len / count);
+        let steps = reach.piece_counts.iter().map(|&count| rounded(len.div_ceil(count))).chain(even);
+        let mut steps: Vec<_> = steps.filter(|step| (1..len).contains(step)).collect();
+        steps.sort_unstable_by(|a, b| b.cmp(a));
+        steps.dedup();
+        steps.into_iter().map(move |step| Seed { unit, direction, len, step })
+    })
+}

@@ -1,0 +1,105 @@
+//! What fitting did, or why it failed, in the model's own names.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use super::Planned;
+use super::chain::Direction;
+use super::menu::Segment;
+use super::sketch::Sketch;
+use crate::Error;
+
+/// The most tensors that a refusal names.
+const NAMED: usize = 5;
+
+/// What was done to a graph to make its plan smaller.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fitting {
+    /// The size of the plan with every op whole.
+    pub whole_bytes: usize,
+    /// The rewrites, in the order that they run.
+    pub moves: Vec<Move>,
+    /// How many plans were made.
+    pub plans: usize,
+}
+
+/// One rewrite.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Move {
+    /// What was done.
+    pub kind: MoveKind,
+    /// The node that each of its steps mainly comes from.
+    pub nodes: Vec<String>,
+    /// The time that it is estimated to add, as a share of the whole graph's.
+    pub extra_time: f64,
+}
+
+/// A kind of rewrite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MoveKind {
+    /// The steps run a piece at a time, each giving a part of the last one's result.
+    Split {
+        /// How many pieces.
+        pieces: usize,
+        /// The axis of that result.
+        axis: usize,
+    },
+    /// The steps run a piece at a time, each giving some terms of the last one's sums.
+    Serialised {
+        /// How many pieces.
+        pieces: usize,
+    },
+}
+
+impl Fitting {
+    pub(super) fn none(whole_bytes: usize) -> Self {
+        Self { whole_bytes, moves: Vec::new(), plans: 1 }
+    }
+
+    /// The time that the moves are estimated to add, as a share of the whole graph's.
+    pub fn extra_time(&self) -> f64 {
+        self.moves.iter().fold(0.0, |total, one| total + one.extra_time)
+    }
+}
+
+impl fmt::Display for MoveKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Split { pieces, axis } => write!(f, "split into {pieces} along axis {axis}"),
+            Self::Serialised { pieces } => write!(f, "summed in {pieces} parts"),
+        }
+    }
+}
+
+pub(super) fn splits(sketch: &Sketch, choice: &[Segment], whole_cycles: u64) -> Vec<Move> {
+    let split = |segment: &Segment| {
+        let pieces = segment.seed?.pieces();
+        let kind = match segment.seed?.direction {
+            Direction::Axis(axis) => MoveKind::Split { pieces, axis },
+            Direction::Terms => MoveKind::Serialised { pieces },
+        };
+        let units = &sketch.units[segment.first..=segment.last];
+        let nodes = units.iter().map(|unit| sketch.graph[unit.lead].name().into()).collect();
+        Some(Move { kind, nodes, extra_time: segment.cycles as f64 / whole_cycles as f64 })
+    };
+    choice.iter().filter_map(split).collect()
+}
+
+pub(super) fn over_budget<T>(budget: usize, least: &Planned<T>) -> Error {
+    let (graph, storage) = (&least.graph, &least.storage);
+    let peak = storage.live_bytes().iter().position(|&bytes| bytes == storage.peak_bytes()).unwrap_or(0);
+    let name = |reservation: &crate::Reservation| {
+        let latest = reservation.tensors.iter().rfind(|&&(made, _)| made <= peak).map(|&(_, tensor)| tensor);
+        let whole = reservation
+            .buffer
+            .filter(|&buffer| latest.is_none_or(|part| graph[part].ty() != graph[buffer].ty()));
+        whole.or(latest).map_or("a step's scratch".into(), |tensor| format!("{:?}", graph[tensor].name()))
+    };
+    let mut live: Vec<_> = storage.reservations().iter().filter(|own| own.held_at(peak) > 0).collect();
+    live.sort_by_key(|reservation| Reverse(reservation.held_at(peak)));
+    let obstacles = live.iter().take(NAMED).map(|own| (name(own), own.held_at(peak))).collect();
+    Error::OverBudget { budget, least: least.bytes, obstacles }
+}

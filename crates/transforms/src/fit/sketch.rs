@@ -1,0 +1,168 @@
+//! A rough copy of a plan, in terms of the graph that it was made from: which ops make up each step, and which
+//! tensors are alive meanwhile. Rewrites are judged on this, since planning each of them would take too long.
+
+use ir_core::{Layout, OpId, TensorId};
+use ops::{Graph, InPlace, OpKind};
+
+use super::Planned;
+use crate::{StorageOptions, Weight};
+
+/// The ops that a plan runs as one step, with the views that lead to them.
+#[derive(Clone, Debug)]
+pub(super) struct Unit {
+    /// In an order that they can run in. The last gives the result.
+    pub(super) ops: Vec<OpId>,
+    /// The one that takes the time.
+    pub(super) lead: OpId,
+    pub(super) scratch: usize,
+    /// Whether its result takes the place of an input.
+    pub(super) overwrites: bool,
+    /// Whether it must stay as it is, since a constraint names it or it updates a state.
+    pub(super) is_fixed: bool,
+}
+
+/// What the plan did with a tensor.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Fate {
+    /// The memory that it takes: none for a view, a weight, or what never leaves a fused op.
+    pub(super) bytes: usize,
+    pub(super) layout: Option<Layout>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Sketch {
+    pub(super) graph: Graph,
+    pub(super) units: Vec<Unit>,
+    /// By tensor.
+    pub(super) fates: Vec<Fate>,
+    /// By op. The views of weights are in no unit.
+    unit_of: Vec<Option<usize>>,
+    /// By tensor, the last unit that needs it, perhaps through views. For an output, the number of units.
+    last_needed: Vec<Option<usize>>,
+    /// The bytes that are alive before each unit, and after the last.
+    pub(super) between: Vec<usize>,
+    /// The bytes that are alive during each unit.
+    pub(super) during: Vec<usize>,
+}
+
+/// Whether an op's result can be made of its inputs' memory.
+pub(super) fn rearranges(graph: &Graph, op: OpId) -> bool {
+    match graph[op].op().kind() {
+        OpKind::View(view) => *view != ops::View::Copy,
+        kind => matches!(kind, OpKind::Concat(_) | OpKind::Pad(_)),
+    }
+}
+
+impl Sketch {
+    pub(super) fn new<T>(graph: Graph, planned: &Planned<T>, options: &StorageOptions) -> Self {
+        let storage = &planned.storage;
+        let mut scratch = vec![0; storage.steps().len()];
+        for reservation in storage.reservations().iter().filter(|reservation| reservation.buffer.is_none()) {
+            scratch[reservation.moments.start - 1] = reservation.bytes;
+        }
+        let in_state = |&tensor: &TensorId| {
+            storage
+                .home(tensor)
+                .is_some_and(|home| options.states.iter().any(|state| state.input == home.buffer))
+        };
+        let steps = storage.steps().iter().copied().zip(scratch).filter(|&(op, _)| graph.node(op).is_ok());
+        let last_views =
+            graph.outputs().iter().filter_map(|output| Some((graph[output.tensor].producer()?, 0)));
+        let (mut is_taken, mut units) = (vec![false; graph.op_bound()], Vec::new());
+        for (step, scratch) in steps.chain(last_views) {
+            let ops = take_with_ancestors(&graph, step, &mut is_taken);
+            if ops.is_empty() {
+                continue;
+            }
+            let computes =
+                |&op: &OpId| !rearranges(&graph, op) && !matches!(graph[op].op().kind(), OpKind::Function(_));
+            let mode = planned.graph.node(step).ok().and_then(|node| node.op().in_place());
+            units.push(Unit {
+                lead: ops.iter().copied().find(computes).unwrap_or(step),
+                scratch,
+                overwrites: matches!(mode, Some(InPlace::Overwrite(_))),
+                is_fixed: ops.iter().any(|&op| options.constraints.has_constraint(op))
+                    || graph[step].outputs().iter().any(in_state),
+                ops,
+            });
+        }
+        let mut fates = vec![Fate::default(); graph.tensor_bound()];
+        for (id, tensor) in graph.tensors() {
+            let Some(home) = storage.home(id) else { continue };
+            let is_view = tensor.producer().is_some_and(|op| rearranges(&graph, op));
+            fates[id.index()] = Fate {
+                bytes: if is_view { 0 } else { tensor.ty().byte_len() },
+                layout: Some(home.layout.clone()),
+            };
+        }
+        Self::of_units(graph, units, fates)
+    }
+
+    pub(super) fn of_units(graph: Graph, units: Vec<Unit>, fates: Vec<Fate>) -> Self {
+        let (mut unit_of, mut last_needed) = (vec![None; graph.op_bound()], vec![None; graph.tensor_bound()]);
+        graph.outputs().iter().for_each(|output| last_needed[output.tensor.index()] = Some(units.len()));
+        for (number, op) in units
+            .iter()
+            .enumerate()
+            .flat_map(|(number, unit)| unit.ops.iter().map(move |&op| (number, op)))
+            .rev()
+        {
+            unit_of[op.index()] = Some(number);
+            let through_view = graph[op].outputs().first().and_then(|result| last_needed[result.index()]);
+            let last = through_view.filter(|_| rearranges(&graph, op)).max(Some(number));
+            for input in graph[op].inputs() {
+                last_needed[input.index()] = last_needed[input.index()].max(last);
+            }
+        }
+        let (mut born, mut dying) = (vec![0; units.len() + 1], vec![0; units.len() + 1]);
+        let mut alive = 0;
+        for (id, tensor) in graph.tensors() {
+            let (bytes, made) =
+                (fates[id.index()].bytes, tensor.producer().and_then(|op| unit_of[op.index()]));
+            let Some(last) = last_needed[id.index()].or(made) else { continue };
+            *made.map_or(&mut alive, |unit| &mut born[unit]) += bytes;
+            dying[last] += bytes;
+        }
+        let (mut between, mut during) = (vec![alive], Vec::new());
+        for (number, unit) in units.iter().enumerate() {
+            let reused = if unit.overwrites { born[number].min(dying[number]) } else { 0 };
+            during.push(alive + born[number] - reused + unit.scratch);
+            alive = alive + born[number] - dying[number];
+            between.push(alive);
+        }
+        Self { graph, units, fates, unit_of, last_needed, between, during }
+    }
+
+    pub(super) fn unit_of(&self, op: OpId) -> Option<usize> {
+        self.unit_of[op.index()]
+    }
+
+    /// The unit that makes a tensor. `None` for an input or a weight.
+    pub(super) fn made(&self, tensor: TensorId) -> Option<usize> {
+        self.unit_of(self.graph[tensor].producer()?)
+    }
+
+    pub(super) fn last_needed(&self, tensor: TensorId) -> Option<usize> {
+        self.last_needed[tensor.index()]
+    }
+
+    pub(super) fn bytes(&self, tensor: TensorId) -> usize {
+        self.fates[tensor.index()].bytes
+    }
+}
+
+/// An op and what it needs, less what is taken already, each after its inputs.
+fn take_with_ancestors(graph: &Graph, op: OpId, is_taken: &mut [bool]) -> Vec<OpId> {
+    let (mut ops, mut pending) = (Vec::new(), vec![(op, false)]);
+    while let Some((op, is_ready)) = pending.pop() {
+        let is_weight =
+            || graph[op].outputs().first().is_some_and(|&result| Weight::of(graph, result).is_some());
+        if is_ready {
+            ops.push(op);
+        } else if !std::mem::replace(&mut is_taken[op.index()], true) && !is_weight() {
+            pending.push((op, true));
+            pending.extend(graph.predecessors(op).map(|before| (before, false)));
+        }
+    }
+    ops
+}
