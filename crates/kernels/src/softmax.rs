@@ -47,33 +47,35 @@ impl RowKernel for Row {
     unsafe fn row<V: Simd>(&self, at: &Cursor, len: usize) {
         let (from, to) = (at.floats(1), at.floats(OUTPUT));
         let largest = V::splat(largest::<V>(from, len));
+        if self.log {
+            // The largest term, 1, is summed apart, or it would swallow the others when they are tiny.
+            let (mut ones, mut rest) = (V::zero(), V::zero());
+            for (at, count) in pieces(0..len, V::LANES) {
+                let power = V::load_up_to(from.at(at), count).sub(largest).exp().first_or(count, V::zero());
+                let whole = power.floor();
+                (ones, rest) = (ones.add(whole), rest.add(power.sub(whole)));
+            }
+            let log = V::splat((ones.sum() - 1.0 + rest.sum()).ln_1p());
+            for_vectors!(V, len, |at, count| {
+                V::load_up_to(from.at(at), count).sub(largest).sub(log).store_up_to(to.at(at), count);
+            });
+            return;
+        }
         let (grouped, mut sum) = (len - len % (GROUP * V::LANES), V::zero());
         for at in (0..grouped).step_by(GROUP * V::LANES) {
             let powers = Group::load(from.at(at), V::LANES).sub(Group([largest; GROUP])).exp();
-            if !self.log {
-                powers.store(to.at(at), V::LANES);
-            }
+            powers.store(to.at(at), V::LANES);
             sum = sum.add(powers.total());
         }
         for (at, count) in pieces(grouped..len, V::LANES) {
             let power = V::load_up_to(from.at(at), count).sub(largest).exp();
-            if !self.log {
-                power.store_up_to(to.at(at), count);
-            }
+            power.store_up_to(to.at(at), count);
             sum = sum.add(power.first_or(count, V::zero()));
         }
-        let sum = V::splat(sum.sum());
-        if self.log {
-            let log = sum.log();
-            for_vectors!(V, len, |at, count| {
-                V::load_up_to(from.at(at), count).sub(largest).sub(log).store_up_to(to.at(at), count);
-            });
-        } else {
-            let factor = V::splat(1.0).div(sum);
-            for_vectors!(V, len, |at, count| {
-                V::load_up_to(to.at(at), count).mul(factor).store_up_to(to.at(at), count);
-            });
-        }
+        let factor = V::splat(1.0).div(V::splat(sum.sum()));
+        for_vectors!(V, len, |at, count| {
+            V::load_up_to(to.at(at), count).mul(factor).store_up_to(to.at(at), count);
+        });
     }
 }
 

@@ -26,7 +26,8 @@ pub enum RoiKind {
     Aligned {
         /// How many there are along each side of a bin. Zero is one for each element that it spans.
         samples: usize,
-        /// Takes the largest, and not the mean.
+        /// Takes not the mean but the largest of the weighted elements that the samples are sums of, as ONNX's
+        /// tests and ONNX Runtime do.
         largest: bool,
         /// Whole coordinates lie between elements. Otherwise they lie on them, and no region is under one wide.
         half_pixel: bool,
@@ -113,15 +114,14 @@ impl RoiPool {
         for y in sides[0].inside(lens[0]) {
             for x in sides[1].inside(lens[1]) {
                 taps.clear();
-                taps.extend(y, lens[0], sampler);
-                taps.extend(x, lens[1], sampler);
+                taps.extend(y.clamp(0.0, lens[0] as f64 - 1.0), lens[0], sampler);
+                taps.extend(x.clamp(0.0, lens[1] as f64 - 1.0), lens[1], sampler);
                 for (total, plane) in totals.iter_mut().zip(image.chunks_exact(lens[0] * lens[1])) {
-                    let sample: f64 = taps.terms(plane).sum();
-                    if !largest {
-                        *total += sample / count;
-                    } else if sample > *total || sample.is_nan() {
-                        *total = sample;
-                    }
+                    *total = if largest {
+                        taps.terms(plane).fold(*total, |most, term| if term > most || term.is_nan() { term } else { most })
+                    } else {
+                        *total + taps.terms(plane).sum::<f64>() / count
+                    };
                 }
             }
         }

@@ -18,8 +18,13 @@ pub struct Softmax {
 
 pub(super) fn softmax(mut line: ArrayViewMut1<'_, f64>, log: bool) {
     let largest = line.fold(f64::NEG_INFINITY, |largest, &x| largest.max(x));
-    let total = line.fold(0.0, |total, x| total + (x - largest).exp());
-    line.mapv_inplace(|x| if log { x - largest - total.ln() } else { (x - largest).exp() / total });
+    // The largest term, 1, is summed apart, or it would swallow the others when they are tiny.
+    let (ones, rest) = line.fold((0.0, 0.0), |(ones, rest), x| {
+        let power = (x - largest).exp();
+        (ones + power.floor(), rest + power.fract())
+    });
+    let (total, log_total) = (ones + rest, f64::ln_1p(ones - 1.0 + rest));
+    line.mapv_inplace(|x| if log { x - largest - log_total } else { (x - largest).exp() / total });
 }
 
 impl Operator for Softmax {
