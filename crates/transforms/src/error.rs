@@ -36,6 +36,17 @@ pub enum Error {
         /// The largest tensors at its peak, with their bytes.
         obstacles: Vec<(String, usize)>,
     },
+    /// The devices, stages or phases of some nodes contradict each other or the machine.
+    #[error("{0}")]
+    Placement(String),
+    /// The graph cannot be run as micro-batches.
+    #[error("the model cannot be cut into {count} micro-batches: {why}")]
+    MicroBatch {
+        /// How many were asked for.
+        count: usize,
+        /// What is in the way.
+        why: String,
+    },
     /// Another tensor has this name.
     #[error("the name {0:?} is taken")]
     NameTaken(String),

@@ -9,6 +9,8 @@
 //!
 //! [`fit`] repeats the last two on rewrites of the graph, until the plan is within a [`Budget`].
 //!
+//! A target of several small devices takes [`micro_batch`], [`shard`], [`stream_weights`] and [`outline`] instead of the last two.
+//!
 //! ```
 //! use ir_core::{DType, TensorType};
 //! use ops::Ir;
@@ -30,6 +32,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod devices;
 mod error;
 mod fit;
 mod inline;
@@ -40,6 +43,7 @@ mod target;
 mod weights;
 
 pub use builder::{Destination, TransformBuilder};
+pub use devices::{Sharding, Transfer, micro_batch, outline, shard, stream_weights};
 pub use error::Error;
 pub use fit::{Budget, Clock, Fitting, Move, MoveKind, Planned, Planner, fit};
 pub use inline::inline_calls;

@@ -1,6 +1,7 @@
 //! Each pass, on small graphs written as text and held against the interpreter.
 
 mod builder;
+mod devices;
 mod simplify;
 mod storage;
 

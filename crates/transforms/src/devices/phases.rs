@@ -1,0 +1,70 @@
+//! Execution phases: weights stay in remote memory, and each phase loads its own.
+
+use std::collections::hash_map::Entry;
+
+use ir_core::{OpId, Port};
+use ops::{Graph, Ir};
+use rustc_hash::FxHashMap;
+use topocons::TopoCons;
+
+use super::{Transfer, order};
+use crate::{Error, TransformBuilder, Weight};
+
+/// Makes each phase of a [sharded](crate::shard) graph [load](Transfer::Load) its weights before its first op,
+/// and says how many phases there are.
+///
+/// Unless the ops have phases, they are cut into phases with about equal weights, of at most `phase_bytes`
+/// where no one op reads more. A weight that is broadcast stays on the device, as loading it would enlarge it.
+pub fn stream_weights(ir: &mut Ir, constraints: &mut TopoCons, phase_bytes: usize) -> Result<usize, Error> {
+    let order = order::by_placement(ir.main(), constraints);
+    if order.iter().all(|&op| ir.main()[op].placement().execution_phase.is_none()) {
+        assign(ir.main_mut(), &order, phase_bytes)?;
+    }
+
+    let mut builder = TransformBuilder::new(ir);
+    let (mut firsts, mut loads) = (FxHashMap::default(), FxHashMap::default());
+    let (mut reads, mut orderings) = (Vec::new(), Vec::new());
+    for op in order {
+        let node = builder.ir().main()[op].clone();
+        let first = *firsts.entry(node.placement()).or_insert(op);
+        builder.set_placement(node.placement());
+        for (index, &input) in node.inputs().iter().enumerate() {
+            let graph = builder.ir().main();
+            if Weight::of(graph, input)
+                .is_none_or(|weight| weight.data.bytes().len() < graph[input].ty().byte_len())
+            {
+                continue;
+            }
+            let loaded = match loads.entry((input, first)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(slot) => {
+                    let name = builder.unique_name(&format!("{}_loaded", graph[input].name()));
+                    let loaded = builder.op(Transfer::Load, &[input], name)?;
+                    orderings.extend(builder.producer(loaded).map(|load| (load, first)));
+                    *slot.insert(loaded)
+                }
+            };
+            reads.push((Port { op, index }, loaded));
+        }
+    }
+    reads.into_iter().try_for_each(|(port, loaded)| ir.main_mut().set_input(port, loaded))?;
+    constraints.insert_all(ir.main(), orderings)?;
+    Ok(firsts.len())
+}
+
+fn assign(graph: &mut Graph, order: &[OpId], limit: usize) -> Result<(), Error> {
+    let weights: Vec<_> = order.iter().map(|&op| order::weight_bytes(graph, op)).collect();
+    let total: usize = weights.iter().sum();
+    let share = total / total.div_ceil(limit.max(1)).max(1);
+    let (mut phase, mut held, mut last) = (0, 0, None);
+    for (&op, bytes) in order.iter().zip(weights) {
+        let placement = graph[op].placement();
+        let is_full = bytes > 0 && held > 0 && (held >= share || held + bytes > limit);
+        if is_full || last.is_some_and(|last| last != placement) {
+            (phase, held) = (phase + 1, 0);
+        }
+        (held, last) = (held + bytes, Some(placement));
+        graph.set_placement(op, placement.with_execution_phase(phase))?;
+    }
+    Ok(())
+}
