@@ -17,7 +17,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("onnx-text", &["ops"]),
     ("onnx-io", &["onnx-text"]),
     ("host-backend", &["transforms", "memplan", "kernels"]),
-    ("popfit", &["host-backend", "onnx-io"]),
+    ("ipu-backend", &["transforms", "memplan"]),
+    ("popfit", &["host-backend", "ipu-backend", "onnx-io"]),
 ];
 
 /// The workspace's packages, each with those of them that it, its tests or its benchmarks use.

@@ -1,0 +1,92 @@
+//! Why a graph was not compiled or not run.
+
+use std::fmt;
+
+use crate::Peak;
+
+/// Why a graph was not compiled or not run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A pass refused the graph, or an op refused a value at run time.
+    #[error(transparent)]
+    Graph(#[from] transforms::Error),
+    /// The options describe no machine that can be compiled for.
+    #[error("{0}")]
+    BadOptions(String),
+    /// This node runs other graphs, as a branch or a loop does.
+    #[error("{0} is control flow, which the IPU back end does not support")]
+    ControlFlow(String),
+    /// The pipeline would never fill.
+    #[error("a pipeline of {stages} stages needs at least as many micro-batches, not {micro_batches}")]
+    TooFewMicroBatches {
+        /// The stages of the pipeline.
+        stages: usize,
+        /// The micro-batches that were asked for.
+        micro_batches: usize,
+    },
+    /// Some tile needs more memory than it has.
+    #[error(transparent)]
+    DoesNotFit(#[from] Box<Overflow>),
+    /// The variables of a tile are too large to place.
+    #[error("a tile's memory cannot be laid out: {0}")]
+    Packing(#[from] memplan::pack::PackError),
+    /// The simulator was given other inputs than the program has.
+    #[error("{0}")]
+    BadInputs(String),
+    /// The host has no memory for the simulated tiles, or for an output.
+    #[error("there is no memory for the {0} bytes that the simulator needs")]
+    OutOfMemory(usize),
+    /// The simulator caught a step reading what its tile does not hold.
+    #[error("the program failed on the simulator, which is a fault in popfit: {0}")]
+    Fault(String),
+}
+
+/// A tile that needs more memory than it has.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub struct Overflow {
+    /// The tile, and what fills it.
+    pub peak: Peak,
+    /// The bytes that it needs, with its code.
+    pub needed_bytes: usize,
+    /// The bytes that it has.
+    pub tile_bytes: usize,
+}
+
+impl Overflow {
+    /// Whether more of the tile goes to weights that stay there than to anything else.
+    pub fn is_due_to_weights(&self) -> bool {
+        self.peak.weight_bytes > self.needed_bytes / 2
+    }
+}
+
+impl fmt::Display for Overflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LISTED: usize = 4;
+        let Self {
+            peak: Peak { ipu, tile, step, weight_bytes, code_bytes, variables },
+            needed_bytes,
+            tile_bytes,
+        } = self;
+        write!(
+            f,
+            "the model does not fit: tile {tile} of IPU {ipu} needs {needed_bytes} bytes and has {tile_bytes}. "
+        )?;
+        write!(f, "At {step} it holds {code_bytes} of code and {weight_bytes} of weights")?;
+        let largest = variables.iter().take(LISTED).map(|(name, bytes)| format!("{name:?} ({bytes})"));
+        write!(f, "; its largest tensors are {}", largest.collect::<Vec<_>>().join(", "))
+    }
+}
+
+macro_rules! through_transforms {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::Graph(error.into())
+            }
+        }
+    )*};
+}
+
+through_transforms!(aliases::Error, ir_core::Error, ops::Error, topocons::Error);

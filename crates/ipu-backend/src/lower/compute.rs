@@ -1,0 +1,221 @@
+//! One op as a superstep: an exchange that brings each tile its operands, and a vertex on each.
+
+use ir_core::{Shape, TensorType};
+use ops::{Function, Op, View};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Lowering;
+use super::tied::Tie;
+use super::values::{Form, ValueId};
+use crate::grid::{self, Grid, Window};
+use crate::plan::{Holding, Task};
+use crate::{
+    Block, Codelet, Contents, Error, Message, Overflow, Peak, Place, Recipients, Share, Step, Variable,
+    Vertex,
+};
+
+impl Lowering<'_> {
+    /// Adds the steps that compute an op, like `step`, and gives its outputs these names.
+    pub(super) fn compute(
+        &mut self,
+        step: Step,
+        op: &Op,
+        inputs: &[ValueId],
+        names: &[&str],
+        tie: Option<Tie>,
+    ) -> Result<Vec<ValueId>, Error> {
+        let types: Vec<_> = inputs.iter().map(|&input| self[input].ty.clone()).collect();
+        let task = Task::new(op, &types)?;
+        let (results, ipu) = (task.signature.outputs(), step.ipu);
+        if results.iter().all(|ty| ty.byte_len() == 0) {
+            return Ok(results
+                .iter()
+                .zip(names)
+                .map(|(ty, name)| self.join(name, &[], 0, ty, ipu))
+                .collect());
+        }
+        let work = self.choose_grid(&task, inputs, ipu, tie)?;
+        let Some(depth) = task.depth.as_ref().filter(|_| work.counts[0] > 1) else {
+            let axes: Vec<_> = (0..work.shape.len()).map(|axis| axis.checked_sub(1)).collect();
+            let outputs =
+                results.iter().zip(names).map(|(ty, &name)| (name, ty, work.moved(&ty.shape, &axes)));
+            let outputs =
+                outputs.map(|(name, ty, grid)| (name, ty, grid.expect("the work has the output's axes")));
+            return self.superstep(step, &task, &work, inputs, outputs.collect());
+        };
+
+        let (result, mut stacked) = (&results[0], work.clone());
+        stacked.shape[0] = work.counts[0];
+        let (name, ty) = (format!("{} (partial)", names[0]), TensorType::new(depth.dtype, &stacked.shape));
+        let partials = self.superstep(step.clone(), &task, &work, inputs, vec![(&name, &ty, stacked)])?;
+        let step = Step { op: format!("{} (merge)", step.op.trim_end_matches(" (merge)")), ..step };
+        let mut merged = self.compute(step.clone(), &depth.merge(), &partials, names, None)?;
+        if depth.dtype.size() != result.dtype.size() {
+            merged = self.compute(step, &Function::Cast(result.dtype).into(), &merged, names, None)?;
+        }
+        Ok(vec![self.view(merged[0], &View::Reshape(result.shape.clone()), result)])
+    }
+
+    /// The cheapest of the planner's own grid and those that leave an input where it is.
+    fn choose_grid(
+        &mut self,
+        task: &Task<'_>,
+        inputs: &[ValueId],
+        ipu: usize,
+        tie: Option<Tie>,
+    ) -> Result<Grid, Error> {
+        let holding = |&input| if self.is_unplaced(input) { Holding::Unplaced } else { Holding::Elsewhere };
+        let holdings: Vec<_> = inputs.iter().map(holding).collect();
+        if let Some(tie) = tie {
+            let counts = self.planner.best_with(task, &holdings, &tie.companion(task)?);
+            return Ok(self.free_grid(&task.shape, counts, ipu));
+        }
+        let (counts, mut lowest) = self.planner.best(task, &holdings);
+        let mut best = self.free_grid(&task.shape, counts, ipu);
+
+        let follow = |(input, &value)| self.grid_of(value)?.moved(&task.shape, &task.axes_of(input));
+        let followed: Vec<_> = inputs.iter().enumerate().map(follow).collect();
+        for grid in followed.iter().flatten().filter(|grid| !grid.tiles.is_empty()) {
+            let holding = |(own, &otherwise): (&Option<Grid>, _)| {
+                if own.as_ref() == Some(grid) { Holding::InPlace } else { otherwise }
+            };
+            let holdings: Vec<_> = followed.iter().zip(&holdings).map(holding).collect();
+            if let Some(price) = self.planner.price_of(task, grid, &holdings).filter(|&price| price < lowest)
+            {
+                (best, lowest) = (grid.clone(), price);
+            }
+        }
+        Ok(best)
+    }
+
+    fn superstep(
+        &mut self,
+        mut step: Step,
+        task: &Task<'_>,
+        work: &Grid,
+        inputs: &[ValueId],
+        outputs: Vec<(&str, &TensorType, Grid)>,
+    ) -> Result<Vec<ValueId>, Error> {
+        let (mut boxes, mut scratch) = (Vec::new(), Vec::new());
+        for (window, &tile) in work.windows().zip(&work.tiles) {
+            let uncut =
+                || ops::Error::Unsupported(format!("cutting {} on several axes at once", step.describe()));
+            let (codelet, taken) = task.piece(&window).ok_or_else(uncut)?;
+            if codelet.bytes() > self.machine().tile_bytes {
+                let names = inputs
+                    .iter()
+                    .map(|&input| &*self[input].name)
+                    .chain(outputs.iter().map(|output| output.0));
+                return Err(self.too_large(&step, tile, &codelet, names));
+            }
+            let (codelet, scratch_bytes) =
+                self.add_codelet(codelet).map_err(|error| error.at(step.describe()))?;
+            step.vertices.push(Vertex { tile, codelet, inputs: SmallVec::new(), outputs: SmallVec::new() });
+            boxes.push(taken);
+            scratch.push(Share { tile, address: 0, bytes: scratch_bytes });
+        }
+        for (input, &value) in inputs.iter().enumerate() {
+            self.bring(&mut step, value, boxes.iter().map(|taken| &taken[input]));
+        }
+
+        let mut results = Vec::new();
+        let first = self.program.variables.len();
+        for (name, ty, grid) in outputs {
+            let variable = self.add_variable(name, Contents::Tensor, ty.dtype, grid);
+            results.push(self.add_value(name, ty, step.ipu, Form::Stored(variable)));
+        }
+        if scratch.iter().any(|share| share.bytes > 0) {
+            self.add_buffer(format!("{} (scratch)", step.node), 1, scratch);
+        }
+        for (share, vertex) in (0..).zip(&mut step.vertices) {
+            let variables = first as u32..self.program.variables.len() as u32;
+            vertex.outputs.extend(variables.map(|variable| Place { variable, share }));
+        }
+        self.add_step(step);
+        Ok(results)
+    }
+
+    /// Gives each vertex of a step its box of a value as a further input. One that lies on the vertex's tile is
+    /// read there, and any other is received into a buffer.
+    fn bring<'w>(&mut self, step: &mut Step, value: ValueId, boxes: impl Iterator<Item = &'w Window>) {
+        let (mut numbers, mut groups) = (FxHashMap::default(), Vec::<(&Window, Vec<usize>)>::new());
+        for (vertex, window) in boxes.enumerate() {
+            let number = *numbers.entry(window).or_insert(groups.len());
+            groups.extend((number == groups.len()).then_some((window, Vec::new())));
+            groups[number].1.push(vertex);
+        }
+        if self.is_unplaced(value) {
+            let tiles =
+                |vertices: &[usize]| vertices.iter().map(|&vertex| step.vertices[vertex].tile).collect();
+            self.place_with_readers(
+                value,
+                &groups.iter().map(|(window, readers)| (*window, tiles(readers))).collect::<Vec<_>>(),
+            );
+        }
+
+        let size = self[value].ty.dtype.size();
+        let buffer = self.add_buffer(format!("{} (received)", self[value].name), size, Vec::new());
+        for (window, readers) in groups {
+            let (blocks, shape): (_, Shape) = (self.blocks(value, window), grid::shape_of(window));
+            let (bytes, nest, mut places) =
+                (shape.element_count() * size, self.nests.dense(shape.element_count()), Vec::new());
+            for reader in readers {
+                let vertex = &mut step.vertices[reader];
+                vertex.inputs.push(match blocks[..] {
+                    [] => None,
+                    [block] if self.program.share(block.place).tile == vertex.tile => Some(block),
+                    _ => {
+                        let shares = &mut self.program.variables[buffer].shares;
+                        let place = Place { variable: buffer as u32, share: shares.len() as u32 };
+                        shares.push(Share { tile: vertex.tile, address: 0, bytes });
+                        places.push(place);
+                        Some(Block { place, from: 0, to: 0, nest })
+                    }
+                });
+            }
+            if !places.is_empty() {
+                step.messages.push(Message { bytes, blocks, to: Recipients::Tiles(places) });
+            }
+        }
+        if self.program.variables.last().is_some_and(|last| last.grid.is_none() && last.shares.is_empty()) {
+            self.program.variables.pop();
+        }
+    }
+
+    fn add_buffer(&mut self, name: String, element_bytes: usize, shares: Vec<Share>) -> usize {
+        self.program.variables.push(Variable {
+            name,
+            contents: Contents::Buffer,
+            element_bytes,
+            grid: None,
+            shares,
+        });
+        self.program.variables.len() - 1
+    }
+
+    /// A codelet's number, and the scratch that it needs.
+    fn add_codelet(&mut self, codelet: Codelet) -> Result<(u32, usize), ops::Error> {
+        if let Some(&known) = self.codelets.get(&codelet) {
+            return Ok(known);
+        }
+        let added = (self.program.codelets.len() as u32, crate::simulator::scratch_bytes(&codelet)?);
+        self.program.codelets.push(codelet.clone());
+        self.codelets.insert(codelet, added);
+        Ok(added)
+    }
+
+    fn too_large<'n>(
+        &self,
+        step: &Step,
+        tile: u32,
+        codelet: &Codelet,
+        names: impl Iterator<Item = &'n str>,
+    ) -> Error {
+        let sizes = codelet.inputs.iter().chain(&codelet.outputs).map(TensorType::byte_len);
+        let variables = names.map(String::from).zip(sizes).collect();
+        let peak = Peak::new(self.machine(), tile as usize, step.describe(), variables);
+        Box::new(Overflow { peak, needed_bytes: codelet.bytes(), tile_bytes: self.machine().tile_bytes })
+            .into()
+    }
+}

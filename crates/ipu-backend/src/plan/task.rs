@@ -1,0 +1,133 @@
+//! An op as work that can be cut into pieces.
+
+use std::ops::Range;
+
+use ir_core::{DType, MAX_RANK, Shape, TensorType};
+use ops::{Op, OpKind, Reduce, ReduceKind, Signature};
+use regions::Reads;
+
+use crate::grid::{self, Window};
+use crate::{Codelet, Work};
+
+/// An op with its types. Its work is a box: the [depth](Depth) first, and then the axes of its output.
+pub(crate) struct Task<'a> {
+    pub(crate) op: &'a Op,
+    pub(crate) signature: Signature<'a>,
+    pub(crate) shape: Shape,
+    pub(crate) depth: Option<Depth>,
+}
+
+/// An axis that an op sums over or looks along. If it is cut, each piece gives a partial result, and a further
+/// step merges them.
+pub(crate) struct Depth {
+    /// Which axis it is in each of the first inputs.
+    axes: Vec<usize>,
+    /// The type of the partial results.
+    pub(crate) dtype: DType,
+    merge: ReduceKind,
+}
+
+impl Depth {
+    fn of(op: &Op, signature: &Signature<'_>) -> Option<Self> {
+        let (inputs, [result]) = (signature.inputs(), signature.outputs()) else { return None };
+        let rank = |input: usize| inputs[input].shape.len();
+        let wide = if matches!(result.dtype, DType::F16 | DType::BF16) { DType::F32 } else { result.dtype };
+        let (axes, dtype, merge) = match op.kind() {
+            _ if result.shape.len() == MAX_RANK => return None,
+            OpKind::MatMul(_) => (vec![rank(0) - 1, rank(1) - 2], wide, ReduceKind::Sum),
+            OpKind::Conv(conv) if conv.groups == 1 => {
+                (vec![1, usize::from(conv.transposed.is_none())], wide, ReduceKind::Sum)
+            }
+            OpKind::Reduce(Reduce { kind, axes }) => {
+                use ReduceKind::{Max, Mean, Min, Product, Sum};
+                let merges =
+                    matches!(kind, Sum | Product | Max | Min) || (*kind == Mean && result.dtype.is_float());
+                let longest = axes.iter().max_by_key(|&&axis| inputs[0].shape[axis]).filter(|_| merges)?;
+                (vec![*longest], result.dtype, *kind)
+            }
+            // All but one of the parts are zero, so adding them as integers keeps every bit.
+            OpKind::Gather(gather) => {
+                let unsigned = [DType::U8, DType::U16, DType::U32, DType::U64];
+                (
+                    vec![gather.axis],
+                    unsigned.into_iter().find(|bits| bits.size() == result.dtype.size())?,
+                    ReduceKind::Sum,
+                )
+            }
+            _ => return None,
+        };
+        Some(Self { axes, dtype, merge })
+    }
+
+    /// The op that merges partial results which are stacked along their first axis.
+    pub(crate) fn merge(&self) -> Op {
+        Reduce { kind: self.merge, axes: vec![0] }.into()
+    }
+}
+
+impl<'a> Task<'a> {
+    pub(crate) fn new(op: &'a Op, inputs: &'a [TensorType]) -> Result<Self, ops::Error> {
+        let signature = Signature::infer(&**op, inputs)?;
+        let depth = Depth::of(op, &signature);
+        let depth_len = depth.as_ref().map_or(1, |depth| inputs[0].shape[depth.axes[0]].max(1));
+        let axes = match signature.outputs() {
+            [result] => &result.shape[..],
+            _ => &[],
+        };
+        Ok(Self { op, shape: [&[depth_len], axes].concat().into(), signature, depth })
+    }
+
+    /// Whether the depth can be cut into so many parts.
+    pub(crate) fn admits_parts(&self, parts: usize) -> bool {
+        let len = self.shape[0];
+        match self.op.kind() {
+            _ if parts == 1 => true,
+            // A merge is a reduction too, so it must leave less to merge. Means merge only if they weigh the same.
+            OpKind::Reduce(reduce) => {
+                parts <= len / 2 && (reduce.kind != ReduceKind::Mean || len.is_multiple_of(parts))
+            }
+            _ => true,
+        }
+    }
+
+    /// The axis of the work that each axis of an input follows, if it follows one.
+    pub(crate) fn axes_of(&self, input: usize) -> Vec<Option<usize>> {
+        let depth = self.depth.as_ref().and_then(|depth| depth.axes.get(input));
+        let follows = |axis: usize| match self.op.reads(&self.signature, input, axis) {
+            _ if depth == Some(&axis) => Some(0),
+            Some(Reads::Same(followed)) if followed + 1 < self.shape.len() => Some(followed + 1),
+            _ => None,
+        };
+        (0..self.signature.inputs()[input].shape.len()).map(follows).collect()
+    }
+
+    /// The codelet that does a box of the work, with the box of each input that it reads.
+    pub(crate) fn piece(&self, window: &[Range<usize>]) -> Option<(Codelet, Vec<Window>)> {
+        let (inputs, outputs) = (self.signature.inputs(), self.signature.outputs());
+        let (mut work, mut boxes, mut outputs) = match outputs {
+            [result] => {
+                let piece = self.op.cut(&self.signature, &window[1..])?;
+                (
+                    Work::Op(piece.op),
+                    piece.inputs,
+                    vec![TensorType::new(result.dtype, grid::shape_of(&window[1..]))],
+                )
+            }
+            _ => (
+                Work::Op(self.op.clone()),
+                inputs.iter().map(|ty| grid::whole(&ty.shape)).collect(),
+                outputs.to_vec(),
+            ),
+        };
+        if let Some(depth) = self.depth.as_ref().filter(|_| window[0].len() < self.shape[0]) {
+            boxes.iter_mut().zip(&depth.axes).for_each(|(taken, &axis)| taken[axis] = window[0].clone());
+            outputs[0].dtype = depth.dtype;
+            if let OpKind::Gather(gather) = self.op.kind() {
+                work = Work::Lookup { axis: gather.axis, start: window[0].start, len: self.shape[0] };
+            }
+        }
+        let inputs =
+            inputs.iter().zip(&boxes).map(|(ty, taken)| TensorType::new(ty.dtype, grid::shape_of(taken)));
+        Some((Codelet { work, inputs: inputs.collect(), outputs }, boxes))
+    }
+}

@@ -1,0 +1,319 @@
+//! A compiled program, as plain data.
+//!
+//! Its parts refer to each other by their numbers in the [`Program`]'s lists. Tiles are numbered through all the
+//! IPUs, so tile `t` is on IPU `t / machine.tiles`.
+
+use ir_core::{Data, Layout, TensorType};
+use ops::Op;
+use smallvec::SmallVec;
+
+use crate::{Cycles, Grid, Loop, Options, Peak, TileUse};
+
+/// What each tile of some IPUs holds, runs and sends.
+///
+/// Stage `s` works on micro-batch `t - s` at tick `t`. In each tick the stages that have work run their bodies, and
+/// then they all hand over. Without a pipeline there is one stage, which may use every IPU in turn.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub(crate) options: Options,
+    pub(crate) inputs: Vec<(String, TensorType)>,
+    pub(crate) outputs: Vec<(String, TensorType)>,
+    pub(crate) stages: Vec<Stage>,
+    pub(crate) functions: Vec<Vec<usize>>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) variables: Vec<Variable>,
+    pub(crate) codelets: Vec<Codelet>,
+    pub(crate) nests: Vec<Vec<Loop>>,
+    pub(crate) tiles: Vec<TileUse>,
+    pub(crate) peak: Peak,
+}
+
+/// One stage of a pipeline.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stage {
+    /// What it does with one micro-batch.
+    pub body: Vec<Action>,
+    /// The step that copies its results to the next stage.
+    pub handover: Option<usize>,
+}
+
+/// One line of a stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Action {
+    /// Runs this step.
+    Step(usize),
+    /// Runs the steps of this function. Its addresses are fixed, so other steps copy its arguments and results.
+    Call(usize),
+}
+
+/// A superstep: the tiles sync, exchange and compute. Any of its lists may be empty.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Step {
+    /// The name of the model's node that it comes from.
+    pub node: String,
+    /// What it does, such as `MatMul`.
+    pub op: String,
+    /// The IPU that does it, or that receives.
+    pub ipu: usize,
+    /// The variables that are filled from the host or from remote memory.
+    pub fills: Vec<usize>,
+    /// What moves between tiles.
+    pub messages: Vec<Message>,
+    /// What is computed, by at most one vertex on each tile.
+    pub vertices: Vec<Vertex>,
+    /// An estimate of how long it takes.
+    pub cycles: Cycles,
+}
+
+/// Memory on some tiles.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Variable {
+    /// The name of the tensor that it holds, or of the node that it serves.
+    pub name: String,
+    /// Where its bytes come from.
+    pub contents: Contents,
+    /// The bytes of each element.
+    pub element_bytes: usize,
+    /// Which elements each share holds. A [buffer](Contents::Buffer) has none.
+    pub grid: Option<Grid>,
+    /// Its memory on each of its tiles, in the order of the grid's cells.
+    pub shares: Vec<Share>,
+}
+
+/// Where a variable's bytes come from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Contents {
+    /// A step fills it from the host, with a micro-batch of the input of this number.
+    Input(usize),
+    /// It is written once, before the first run, with the elements that lie so in this value.
+    Weight(Data, Layout),
+    /// A step fills it from remote memory, likewise.
+    Streamed(Data, Layout),
+    /// It is a tensor that vertices compute or messages bring.
+    Tensor,
+    /// It is where the vertices of one step receive an operand, or their scratch.
+    Buffer,
+}
+
+/// A variable's memory on one tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Share {
+    /// The tile.
+    pub tile: u32,
+    /// Where it starts there: a multiple of 8.
+    pub address: usize,
+    /// How long it is.
+    pub bytes: usize,
+}
+
+/// One share of one variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// The variable.
+    pub variable: u32,
+    /// Which of its shares.
+    pub share: u32,
+}
+
+/// Strided elements of one share, and where they belong in a message or an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Block {
+    /// The share.
+    pub place: Place,
+    /// The position of the first element in it.
+    pub from: usize,
+    /// Where that element belongs.
+    pub to: usize,
+    /// Which of the program's [nests](Program::nests) leads to the others.
+    pub nest: u32,
+}
+
+/// Elements that some tiles send once, and that every recipient gets whole.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Message {
+    /// Its length.
+    pub bytes: usize,
+    /// Its parts, which cover it once.
+    pub blocks: Vec<Block>,
+    /// Who gets it.
+    pub to: Recipients,
+}
+
+/// Who gets a message.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Recipients {
+    /// It fills each of these shares.
+    Tiles(Vec<Place>),
+    /// The host, as a micro-batch of the output of this number.
+    Output(usize),
+}
+
+/// A codelet run on one tile, on that tile's memory.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Vertex {
+    /// The tile.
+    pub tile: u32,
+    /// The codelet.
+    pub codelet: u32,
+    /// Where it reads each input. One that is empty is nowhere.
+    pub inputs: SmallVec<[Option<Block>; 2]>,
+    /// The share that each output fills, and last that of the scratch, if the codelet needs any.
+    pub outputs: SmallVec<[Place; 2]>,
+}
+
+/// Code for operands of fixed types.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Codelet {
+    /// What it computes.
+    pub work: Work,
+    /// The types of its inputs.
+    pub inputs: Vec<TensorType>,
+    /// The types of its outputs. Partial sums of half-precision products are `f32`.
+    pub outputs: Vec<TensorType>,
+}
+
+/// What a codelet computes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Work {
+    /// An op.
+    Op(Op),
+    /// A [`Gather`](ops::Gather) from a part of its table. An index that lies in another part gives zeros.
+    Lookup {
+        /// The axis that is indexed.
+        axis: usize,
+        /// Where the part starts on it.
+        start: usize,
+        /// The length of the whole axis.
+        len: usize,
+    },
+}
+
+impl Program {
+    /// What it was compiled for.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The name and type of each input, with all its micro-batches.
+    pub fn inputs(&self) -> &[(String, TensorType)] {
+        &self.inputs
+    }
+
+    /// The name and type of each output, with all its micro-batches.
+    pub fn outputs(&self) -> &[(String, TensorType)] {
+        &self.outputs
+    }
+
+    /// Its stages.
+    pub fn stages(&self) -> &[Stage] {
+        &self.stages
+    }
+
+    /// The steps of each outlined function.
+    pub fn functions(&self) -> &[Vec<usize>] {
+        &self.functions
+    }
+
+    /// Its distinct steps: those of a function are here once, however often it is called.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// Its variables.
+    pub fn variables(&self) -> &[Variable] {
+        &self.variables
+    }
+
+    /// Its codelets.
+    pub fn codelets(&self) -> &[Codelet] {
+        &self.codelets
+    }
+
+    /// The loops of its [blocks](Block), outermost first.
+    pub fn nests(&self) -> &[Vec<Loop>] {
+        &self.nests
+    }
+
+    /// The memory that it needs on each tile.
+    pub fn tiles(&self) -> &[TileUse] {
+        &self.tiles
+    }
+
+    /// The fullest tile, and what fills it.
+    pub fn peak(&self) -> &Peak {
+        &self.peak
+    }
+
+    /// The bytes of weights that each micro-batch loads from remote memory.
+    pub fn streamed_bytes(&self) -> usize {
+        self.variables.iter().map(Variable::streamed_bytes).sum()
+    }
+
+    /// The steps that a stage's body runs, in order, with its calls followed. None if there is no such stage.
+    pub fn steps_of(&self, stage: usize) -> impl Iterator<Item = usize> {
+        let actions = self.stages.get(stage).into_iter().flat_map(|stage| &stage.body);
+        let steps = actions.flat_map(|action| match action {
+            Action::Step(step) => std::slice::from_ref(step),
+            Action::Call(function) => &self.functions[*function],
+        });
+        steps.copied()
+    }
+
+    /// For each tick, the stages that have a micro-batch.
+    pub(crate) fn ticks(&self) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
+        let (stages, batches) = (self.stages.len(), self.options.micro_batches);
+        (1..batches + stages).map(move |ticks| ticks.saturating_sub(batches)..ticks.min(stages))
+    }
+
+    pub(crate) fn share(&self, place: Place) -> Share {
+        self.variables[place.variable as usize].shares[place.share as usize]
+    }
+
+    pub(crate) fn element_bytes(&self, block: &Block) -> usize {
+        self.variables[block.place.variable as usize].element_bytes
+    }
+}
+
+impl Step {
+    /// How messages refer to it.
+    pub(crate) fn describe(&self) -> String {
+        format!("{} node {:?}", self.op, self.node)
+    }
+}
+
+impl Variable {
+    pub(crate) fn streamed_bytes(&self) -> usize {
+        let shares = self.shares.iter().filter(|_| matches!(self.contents, Contents::Streamed(..)));
+        shares.map(|share| share.bytes).sum()
+    }
+}
+
+impl Message {
+    /// The shares that it fills.
+    pub(crate) fn places(&self) -> &[Place] {
+        match &self.to {
+            Recipients::Tiles(places) => places,
+            Recipients::Output(_) => &[],
+        }
+    }
+}
+
+impl Codelet {
+    /// The bytes of all its operands.
+    pub(crate) fn bytes(&self) -> usize {
+        self.inputs.iter().chain(&self.outputs).fold(0, |sum, ty| sum.saturating_add(ty.byte_len()))
+    }
+}
