@@ -37,4 +37,4 @@ pub use onnx_io::{DeclaredInput, Dim};
 pub use ops::{Ir, Registry};
 pub use options::Options;
 pub use transforms::PassRecord;
-pub use transforms::{Budget, Fitting, Move, MoveKind, Stretch};
+pub use transforms::{Budget, Fitting, Move, MoveKind, Progress, Stretch, TradeOff};

@@ -6,7 +6,7 @@ use host_backend::{Executable, Plan, WeightCache};
 use ir_core::Data;
 use kernels::Pool;
 use ops::{Graph, Ir};
-use transforms::{PassLog, State};
+use transforms::{PassLog, State, TradeOff};
 
 use crate::compiled::find;
 use crate::{Compiled, DeclaredInput, Error, Explanation, Options};
@@ -29,13 +29,14 @@ enum Source {
     Built(Ir),
 }
 
-/// A plan, with what its callers need to know beside it.
-pub(crate) struct Planned {
-    pub(crate) plan: Plan,
-    pub(crate) bound: Vec<(String, Data)>,
-    /// The model's outputs come first among the plan's, and then the inputs that are kept.
-    pub(crate) output_count: usize,
-    pub(crate) log: PassLog,
+/// A graph that is ready to be planned, with what its callers need to know beside it.
+struct Prepared {
+    graph: Graph,
+    backend: host_backend::Options,
+    bound: Vec<(String, Data)>,
+    /// The model's outputs come first among the graph's, and then the inputs that are kept.
+    output_count: usize,
+    log: PassLog,
 }
 
 impl Model {
@@ -77,7 +78,8 @@ impl Model {
 
     /// Plans the model and packs its weights.
     pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
-        let Planned { plan, bound, output_count, mut log } = self.planned(options)?;
+        let Prepared { graph, backend, bound, output_count, mut log } = self.prepared(options)?;
+        let plan = Plan::new(graph, &backend, &mut log)?;
         let threads = options.machine()?.threads();
         let executable = log.run("weights", || {
             let summary = format!("{} bytes", plan.weight_bytes());
@@ -88,8 +90,15 @@ impl Model {
 
     /// Plans the model and says where its memory would go. It is quicker than compiling, as it packs no weights.
     pub fn explain(&self, options: &Options) -> Result<Explanation, Error> {
-        let Planned { plan, log, .. } = self.planned(options)?;
-        Ok(Explanation::new(&plan, &log))
+        let Prepared { graph, backend, mut log, .. } = self.prepared(options)?;
+        Ok(Explanation::new(&Plan::new(graph, &backend, &mut log)?, &log))
+    }
+
+    /// Some budgets that the model can meet, from full speed down to [`Budget::Min`](crate::Budget::Min), each
+    /// with the time that it is estimated to cost.
+    pub fn trade_offs(&self, options: &Options) -> Result<Vec<TradeOff>, Error> {
+        let Prepared { graph, backend, .. } = self.prepared(options)?;
+        Ok(Plan::trade_offs(graph, &backend)?)
     }
 
     /// The outputs by name, from the slow and plain interpreter that every optimisation is tested against.
@@ -128,9 +137,10 @@ impl Model {
         }
     }
 
-    fn planned(&self, options: &Options) -> Result<Planned, Error> {
+    fn prepared(&self, options: &Options) -> Result<Prepared, Error> {
         let (mut backend, mut log) = (host_backend::Options::new(options.machine()?), PassLog::default());
         (backend.weights, backend.budget) = (self.weights.clone(), options.budget);
+        backend.watcher = options.watcher.clone();
         let (mut graph, bound) = log.run("import", || {
             let (ir, bound) = self.import(options)?;
             let graph = transforms::inline_calls(&ir)?;
@@ -145,7 +155,7 @@ impl Model {
             keep(&mut graph, name)?;
         }
         log.run("simplify", || transforms::simplify(&mut graph).map(|rewrites| ((), rewrites.to_string())))?;
-        Ok(Planned { plan: Plan::new(graph, &backend, &mut log)?, bound, output_count, log })
+        Ok(Prepared { graph, backend, bound, output_count, log })
     }
 }
 

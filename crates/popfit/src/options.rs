@@ -6,8 +6,9 @@ use ir_core::{Data, Shape};
 use kernels::{Machine, Pool};
 use onnx_io::Bindings;
 use ops::Registry;
+use transforms::Watcher;
 
-use crate::{Budget, Error, SimdLevel};
+use crate::{Budget, Error, Progress, SimdLevel};
 
 /// What a model is compiled for: the shapes that it leaves open, and the machine.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,7 @@ pub struct Options {
     /// Each output with its input.
     pub(crate) states: Vec<(String, String)>,
     pub(crate) budget: Budget,
+    pub(crate) watcher: Watcher,
     compact_weights: bool,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
@@ -59,6 +61,11 @@ impl Options {
     /// Limits the arena. The model is rewritten to fit, or else refused.
     pub fn budget(self, budget: Budget) -> Self {
         Self { budget, ..self }
+    }
+
+    /// Reports how the search for a smaller arena goes. With a budget it may take some seconds.
+    pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { watcher: Watcher::new(report), ..self }
     }
 
     /// Keeps every weight at its own size. By default some of 3 x 3 convolutions are kept up to four times as

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ir_core::{Layout, OpId, TensorId};
 use ops::{Control, Flow, Graph, OpKind};
 use rustc_hash::FxHashMap;
-use transforms::{Layouts, PassLog, State, Storage, Weight};
+use transforms::{Budget, Layouts, PassLog, State, Storage, Weight};
 
 use super::{Options, Plan};
 use crate::Error;
@@ -50,6 +50,8 @@ impl BodyPlanner {
     pub(crate) fn new(outer: &Options) -> Self {
         let mut options = Options::new(outer.machine.clone());
         options.weights = outer.weights.clone();
+        // What a body may take is not known until the rest is planned, so any budget gets its least.
+        options.budget = if outer.budget == Budget::FullSpeed { outer.budget } else { Budget::Min };
         options.storage.scheduler = outer.storage.scheduler.clone();
         Self { options, planned: RefCell::default() }
     }

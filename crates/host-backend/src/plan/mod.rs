@@ -11,14 +11,13 @@ use std::sync::Arc;
 use ir_core::{Layout, OpId, TensorId, TensorType};
 use kernels::Machine;
 use ops::{Flow, Graph};
-use transforms::{Budget, Fitting, PassLog, Planned, Storage, StorageOptions};
+use transforms::{Budget, Fitting, PassLog, Planned, Storage, StorageOptions, TradeOff, Watcher};
 
 pub(crate) use bodies::{Bodies, BodyPlanner, Lender};
 pub use buffers::Buffer;
 
 use crate::Error;
 use crate::lower::{Action, Lowered};
-use crate::target::Host;
 use crate::weights::{WeightCache, WeightPlan};
 use bodies::Loans;
 use buffers::Arena;
@@ -34,6 +33,8 @@ pub struct Options {
     pub storage: StorageOptions,
     /// How large the arena may be.
     pub budget: Budget,
+    /// Who is told how the search for that goes.
+    pub watcher: Watcher,
     /// What other plans of the same model have packed already.
     pub weights: WeightCache,
 }
@@ -45,6 +46,7 @@ impl Options {
             machine,
             storage: StorageOptions::default(),
             budget: Budget::default(),
+            watcher: Watcher::default(),
             weights: WeightCache::default(),
         }
     }
@@ -154,16 +156,19 @@ impl Plan {
         Ok(plan)
     }
 
+    /// Some budgets that a graph could meet, and the time that each would cost.
+    pub fn trade_offs(graph: Graph, options: &Options) -> Result<Vec<TradeOff>, Error> {
+        transforms::trade_offs(graph, &Passes::new(options, &|_, _| Ok(Loans::new())), &options.watcher)
+    }
+
     /// `lend` says which buffers lie outside its own arena. The weights are left to the caller.
     fn with_loans(graph: Graph, options: &Options, log: &mut PassLog, lend: Lend<'_>) -> Result<Self, Error> {
-        let host = Host::new(options);
-        let passes = Passes { host, options, lend };
         let (Planned { graph, storage, details, .. }, fitting) = log.run_nested("fit", || {
-            let (mut planned, fitting) = transforms::fit(graph, &passes, options.budget)?;
+            let (mut planned, fitting) = passes::fitted(graph, options, lend)?;
             let summary = format!(
                 "{} rewrites save {} bytes, after {} plans",
                 fitting.moves.len(),
-                fitting.whole_bytes - planned.bytes,
+                fitting.whole_bytes.saturating_sub(planned.bytes),
                 fitting.plans
             );
             let inner = std::mem::take(&mut planned.details.log);

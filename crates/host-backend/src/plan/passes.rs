@@ -1,8 +1,8 @@
 //! The passes that make one plan of a graph. Fitting a budget runs them again for each rewrite that it tries.
 
 use ir_core::OpId;
-use ops::{Graph, Op, Signature};
-use transforms::{Clock, PassLog, Planned, Planner, Storage, StorageOptions};
+use ops::{Graph, Op, OpKind, Signature};
+use transforms::{Budget, Clock, Fitting, PassLog, Planned, Planner, Storage, StorageOptions};
 
 use super::bodies::Loans;
 use super::buffers::Arena;
@@ -15,15 +15,44 @@ use crate::{Error, fuse};
 pub(super) type Lend<'a> = &'a dyn Fn(&Graph, &Storage) -> Result<Loans, Error>;
 
 pub(super) struct Passes<'a> {
-    pub(super) host: Host,
-    pub(super) options: &'a Options,
-    pub(super) lend: Lend<'a>,
+    host: Host,
+    options: &'a Options,
+    lend: Lend<'a>,
 }
 
 pub(super) struct Details {
     pub(super) steps: Vec<Step>,
     pub(super) arena: Arena,
     pub(super) log: PassLog,
+}
+
+impl<'a> Passes<'a> {
+    pub(super) fn new(options: &'a Options, lend: Lend<'a>) -> Self {
+        Self { host: Host::new(options), options, lend }
+    }
+}
+
+/// The plan that meets the options' budget, if need be without the faster methods that take scratch.
+pub(super) fn fitted(
+    graph: Graph,
+    options: &Options,
+    lend: Lend<'_>,
+) -> Result<(Planned<Details>, Fitting), Error> {
+    let fit =
+        |graph, own: &Options| transforms::fit(graph, &Passes::new(own, lend), own.budget, &own.watcher);
+    let least = |error: &Error| match error {
+        Error::Graph(transforms::Error::OverBudget { least, .. }) => Some(*least),
+        _ => None,
+    };
+    let convolves = graph.nodes().any(|(_, node)| matches!(node.op().kind(), OpKind::Conv(_)));
+    if !(convolves && matches!(options.budget, Budget::Bytes(_))) {
+        return fit(graph, options);
+    }
+    fit(graph.clone(), options).or_else(|first| {
+        let Some(bytes) = least(&first) else { return Err(first) };
+        let frugal = Options { machine: options.machine.clone().with_scratch_limit(0), ..options.clone() };
+        fit(graph, &frugal).map_err(|second| if least(&second) < Some(bytes) { second } else { first })
+    })
 }
 
 impl Clock for Passes<'_> {
@@ -55,12 +84,14 @@ impl Planner for Passes<'_> {
                 format!("{} steps for {}, {plain} of them plain", steps.len(), host.machine.level());
             Ok::<_, Error>((steps, summary))
         })?;
+        let loans = (self.lend)(&graph, &storage)?;
         let arena = log.run("pack", || {
-            let arena = Arena::pack(&graph, &storage, &options.states, &(self.lend)(&graph, &storage)?)?;
+            let arena = Arena::pack(&graph, &storage, &options.states, &loans)?;
             let summary = format!("{} buffers in {} bytes", arena.buffers.len(), arena.bytes);
             Ok::<_, Error>((arena, summary))
         })?;
-        Ok(Planned { graph, storage, bytes: arena.own_bytes, details: Details { steps, arena, log } })
+        let lent = loans.into_iter().map(|(buffer, _)| buffer).collect();
+        Ok(Planned { graph, storage, bytes: arena.own_bytes, lent, details: Details { steps, arena, log } })
     }
 
     fn storage_options(&self) -> &StorageOptions {

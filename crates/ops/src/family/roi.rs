@@ -118,7 +118,8 @@ impl RoiPool {
                 taps.extend(x.clamp(0.0, lens[1] as f64 - 1.0), lens[1], sampler);
                 for (total, plane) in totals.iter_mut().zip(image.chunks_exact(lens[0] * lens[1])) {
                     *total = if largest {
-                        taps.terms(plane).fold(*total, |most, term| if term > most || term.is_nan() { term } else { most })
+                        taps.terms(plane)
+                            .fold(*total, |most, term| if term > most || term.is_nan() { term } else { most })
                     } else {
                         *total + taps.terms(plane).sum::<f64>() / count
                     };

@@ -10,6 +10,7 @@ use ops::{OpKind, Piece, ReduceKind, Signature};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::{self, Block};
+use super::menu::Segment;
 use super::sketch::{Sketch, rearranges};
 
 /// The most separate parts of one tensor that a piece may read, such as the query, key and value of one head.
@@ -137,6 +138,12 @@ impl<'s> Chain<'s> {
         };
         rest.iter().rev().try_for_each(|&op| chain.add(op))?;
         Some(chain)
+    }
+
+    /// A segment's chain with all its pieces, unless one of those that were not sampled is impossible.
+    pub(super) fn of(sketch: &'s Sketch, segment: &Segment) -> Option<Self> {
+        (segment.first..segment.last)
+            .try_fold(Self::new(sketch, segment.seed?, usize::MAX)?, |chain, _| chain.grown())
     }
 
     /// The chain with one more unit at its start, if that can be cut too.

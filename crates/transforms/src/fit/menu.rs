@@ -1,5 +1,7 @@
 //! Every way to split each run of steps, and the cheapest choice among them that stays under a limit.
 
+use std::cmp::Reverse;
+
 use ops::Signature;
 
 use super::Clock;
@@ -9,6 +11,8 @@ use super::sketch::Sketch;
 
 /// Pieces longer than this are a multiple of it, which suits vectors and Winograd's patches.
 const GRAIN: usize = 4;
+/// How many units after a peak the chain that takes it in usually ends.
+const NEAR: usize = 3;
 
 /// How widely chains are looked for.
 #[derive(Clone, Copy, Debug)]
@@ -38,39 +42,44 @@ pub(super) struct Menu(Vec<Vec<Segment>>);
 
 impl Menu {
     pub(super) fn new(sketch: &Sketch, reach: &Reach, clock: &dyn Clock) -> Self {
-        let (mut work, mut last_hot) = (reach.work, None);
+        let whole = |(last, &peak)| vec![Segment { first: last, last, seed: None, peak, cycles: 0 }];
+        let mut menu: Vec<_> = sketch.during.iter().enumerate().map(whole).collect();
         let highest = sketch.during.iter().copied().max().unwrap_or(0);
-        let mut menu = Vec::new();
-        for (last, &peak) in sketch.during.iter().enumerate() {
-            let mut segments = vec![Segment { first: last, last, seed: None, peak, cycles: 0 }];
-            last_hot = if peak > reach.floor { Some(last) } else { last_hot };
-            let hot =
-                last_hot.filter(|hot| last - hot < reach.most_units && sketch.between[last + 1] < highest);
-            for (seed, hot) in
-                hot.into_iter().flat_map(|hot| seeds(sketch, last, reach).map(move |seed| (seed, hot)))
-            {
-                let mut estimate = Estimate::default();
-                let mut next = (work > 0).then(|| Chain::new(sketch, seed, SAMPLED_PIECES)).flatten();
-                while let Some(chain) = next {
-                    work = work.saturating_sub(1);
-                    estimate.update(&chain, clock);
-                    if estimate.cycles > reach.most_cycles || estimate.transient() >= highest {
-                        break;
-                    }
-                    let (first, peak) = (chain.first, estimate.peak(&chain));
-                    if first <= hot && peak < highest {
-                        segments.push(Segment {
-                            first,
-                            last,
-                            seed: Some(seed),
-                            peak,
-                            cycles: estimate.cycles,
-                        });
-                    }
-                    next = Some(chain).filter(|_| last - first + 1 < reach.most_units).and_then(Chain::grown);
+        // Each possible end of a chain, with the nearest unit that gives a reason for one.
+        let mut ends: Vec<_> = (0..sketch.units.len())
+            .filter(|&last| sketch.between[last + 1] < highest)
+            .filter_map(|last| {
+                let hot = (0..=last)
+                    .rev()
+                    .take(reach.most_units)
+                    .find(|&unit| sketch.during[unit] > reach.floor)?;
+                Some((last, hot))
+            })
+            .collect();
+        // If the work runs out, it is the lowest peaks that go without.
+        let height = |last: usize| sketch.during[last.saturating_sub(NEAR)..=last].iter().max();
+        ends.sort_by_key(|&(last, _)| Reverse(height(last)));
+        let mut work = reach.work;
+        for (seed, hot) in
+            ends.into_iter().flat_map(|(last, hot)| seeds(sketch, last, reach).map(move |seed| (seed, hot)))
+        {
+            let (mut estimate, last) = (Estimate::default(), seed.unit);
+            let mut next = Chain::new(sketch, seed, SAMPLED_PIECES);
+            while let Some(chain) = next {
+                work = work.saturating_sub(1);
+                estimate.update(&chain, clock);
+                if estimate.cycles > reach.most_cycles || estimate.transient() >= highest {
+                    break;
                 }
+                let (first, peak) = (chain.first, estimate.peak(&chain));
+                if first <= hot && peak < highest {
+                    menu[last].push(Segment { first, last, seed: Some(seed), peak, cycles: estimate.cycles });
+                }
+                next = Some(chain).filter(|_| last - first + 1 < reach.most_units).and_then(Chain::grown);
             }
-            menu.push(segments);
+            if work == 0 {
+                break;
+            }
         }
         Self(menu)
     }

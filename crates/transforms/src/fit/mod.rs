@@ -1,24 +1,29 @@
 //! Rewriting a graph until its plan fits a budget.
 //!
-//! Planning is too slow to try every rewrite. So rewrites are judged on a [`Sketch`] of the first plan, the
+//! Planning is too slow to try every rewrite. So rewrites are judged on a sketch of the first plan, the
 //! cheapest set of them that should fit is planned for real, and what that shows corrects the estimates.
 
 mod block;
 mod chain;
 mod emit;
 mod estimate;
+mod ladder;
 mod menu;
+mod recompute;
 mod report;
 mod search;
 mod sketch;
+mod watcher;
 
+use ir_core::TensorId;
 use ops::{Graph, Op, Signature};
+use rustc_hash::FxHashSet;
 
-pub use report::{Fitting, Move, MoveKind};
+pub use report::{Fitting, Move, MoveKind, TradeOff};
+pub use watcher::{Progress, Watcher};
 
-use crate::{Error, Storage, StorageOptions};
+use crate::{Error, Reservation, Storage, StorageOptions};
 use search::Search;
-use sketch::Sketch;
 
 /// How much memory a plan may take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -42,8 +47,28 @@ pub struct Planned<T> {
     pub storage: Storage,
     /// The size that a budget limits.
     pub bytes: usize,
+    /// The [buffers](crate::Home::buffer) that lie elsewhere, and do not count towards that size.
+    pub lent: Vec<TensorId>,
     /// Whatever else the back end has made.
     pub details: T,
+}
+
+impl<T> Planned<T> {
+    fn own_reservations(&self) -> impl Iterator<Item = &Reservation> {
+        let lent: FxHashSet<_> = self.lent.iter().copied().collect();
+        self.storage
+            .reservations()
+            .iter()
+            .filter(move |own| own.buffer.is_none_or(|buffer| !lent.contains(&buffer)))
+    }
+
+    fn live_bytes(&self) -> Vec<usize> {
+        Reservation::live_bytes(self.own_reservations(), self.storage.steps().len())
+    }
+
+    fn peak_bytes(&self) -> usize {
+        self.live_bytes().into_iter().max().unwrap_or(0)
+    }
 }
 
 /// A back end's idea of time.
@@ -66,31 +91,38 @@ pub trait Planner: Clock {
     fn storage_options(&self) -> &StorageOptions;
 }
 
-/// Plans a graph within a budget, running chains of its ops a piece at a time where that is needed.
+/// Plans a graph within a budget, running chains of its ops a piece at a time and making tensors twice where
+/// that is needed.
 ///
 /// The values stay the same, but for the rounding of sums that are made in parts. The search is bounded, and
-/// gives the same result every time.
+/// gives the same result every time. The watcher is told how it goes.
 ///
 /// # Errors
 /// [`Error::OverBudget`] if no plan was found that is small enough.
 pub fn fit<P: Planner>(
-    mut graph: Graph,
+    graph: Graph,
     planner: &P,
     budget: Budget,
+    watcher: &Watcher,
 ) -> Result<(Planned<P::Details>, Fitting), P::Error> {
-    graph.prune();
-    let whole = planner.plan(graph.clone())?;
-    let sketch = Sketch::new(graph, &whole, planner.storage_options());
-    let mut search = Search::new(planner, whole, &sketch);
-    search.at_full_speed(&sketch)?;
+    let mut search = Search::at_full_speed(graph, planner, watcher)?;
     match budget {
         Budget::FullSpeed => {}
-        Budget::Bytes(bytes) => search.within(&sketch, bytes)?,
-        Budget::Min => search.least(&sketch)?,
+        Budget::Bytes(bytes) => search.within(bytes)?,
+        Budget::Min => _ = search.least()?,
     }
     let (planned, fitting) = search.finish();
     match budget {
         Budget::Bytes(bytes) if planned.bytes > bytes => Err(report::over_budget(bytes, &planned).into()),
         _ => Ok((planned, fitting)),
     }
+}
+
+/// Some sizes that [`fit`] can reach and what each would cost, from [`Budget::FullSpeed`] to [`Budget::Min`].
+pub fn trade_offs<P: Planner>(
+    graph: Graph,
+    planner: &P,
+    watcher: &Watcher,
+) -> Result<Vec<TradeOff>, P::Error> {
+    Search::at_full_speed(graph, planner, watcher)?.trade_offs()
 }

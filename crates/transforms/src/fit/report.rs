@@ -6,7 +6,7 @@ use std::fmt;
 use super::Planned;
 use super::chain::Direction;
 use super::menu::Segment;
-use super::sketch::Sketch;
+use super::recompute::Recomputed;
 use crate::Error;
 
 /// The most tensors that a refusal names.
@@ -18,7 +18,7 @@ const NAMED: usize = 5;
 pub struct Fitting {
     /// The size of the plan with every op whole.
     pub whole_bytes: usize,
-    /// The rewrites, in the order that they run.
+    /// The rewrites.
     pub moves: Vec<Move>,
     /// How many plans were made.
     pub plans: usize,
@@ -37,7 +37,7 @@ pub struct Move {
 }
 
 /// A kind of rewrite.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MoveKind {
     /// The steps run a piece at a time, each giving a part of the last one's result.
@@ -52,6 +52,21 @@ pub enum MoveKind {
         /// How many pieces.
         pieces: usize,
     },
+    /// The steps run a second time, so that a tensor need not be held until it is next needed.
+    Recomputed {
+        /// Its name.
+        tensor: String,
+    },
+}
+
+/// A size that a plan can have, with its price.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TradeOff {
+    /// The size.
+    pub bytes: usize,
+    /// The time that it is estimated to add, as a share of the whole graph's.
+    pub extra_time: f64,
 }
 
 impl Fitting {
@@ -70,11 +85,13 @@ impl fmt::Display for MoveKind {
         match self {
             Self::Split { pieces, axis } => write!(f, "split into {pieces} along axis {axis}"),
             Self::Serialised { pieces } => write!(f, "summed in {pieces} parts"),
+            Self::Recomputed { tensor } => write!(f, "run again for {tensor:?}"),
         }
     }
 }
 
-pub(super) fn splits(sketch: &Sketch, choice: &[Segment], whole_cycles: u64) -> Vec<Move> {
+pub(super) fn moves(recomputed: &Recomputed, choice: &[Segment], whole_cycles: u64) -> Vec<Move> {
+    let (sketch, share) = (&recomputed.sketch, |cycles: u64| cycles as f64 / whole_cycles as f64);
     let split = |segment: &Segment| {
         let pieces = segment.seed?.pieces();
         let kind = match segment.seed?.direction {
@@ -83,14 +100,16 @@ pub(super) fn splits(sketch: &Sketch, choice: &[Segment], whole_cycles: u64) -> 
         };
         let units = &sketch.units[segment.first..=segment.last];
         let nodes = units.iter().map(|unit| sketch.graph[unit.lead].name().into()).collect();
-        Some(Move { kind, nodes, extra_time: segment.cycles as f64 / whole_cycles as f64 })
+        Some(Move { kind, nodes, extra_time: share(segment.cycles) })
     };
-    choice.iter().filter_map(split).collect()
+    let again =
+        recomputed.moves.iter().map(|(one, cycles)| Move { extra_time: share(*cycles), ..one.clone() });
+    choice.iter().filter_map(split).chain(again).collect()
 }
 
 pub(super) fn over_budget<T>(budget: usize, least: &Planned<T>) -> Error {
-    let (graph, storage) = (&least.graph, &least.storage);
-    let peak = storage.live_bytes().iter().position(|&bytes| bytes == storage.peak_bytes()).unwrap_or(0);
+    let (graph, live_bytes) = (&least.graph, least.live_bytes());
+    let peak = (0..live_bytes.len()).rev().max_by_key(|&moment| live_bytes[moment]).unwrap_or(0);
     let name = |reservation: &crate::Reservation| {
         let latest = reservation.tensors.iter().rfind(|&&(made, _)| made <= peak).map(|&(_, tensor)| tensor);
         let whole = reservation
@@ -98,8 +117,18 @@ pub(super) fn over_budget<T>(budget: usize, least: &Planned<T>) -> Error {
             .filter(|&buffer| latest.is_none_or(|part| graph[part].ty() != graph[buffer].ty()));
         whole.or(latest).map_or("a step's scratch".into(), |tensor| format!("{:?}", graph[tensor].name()))
     };
-    let mut live: Vec<_> = storage.reservations().iter().filter(|own| own.held_at(peak) > 0).collect();
+    let mut live: Vec<_> = least.own_reservations().filter(|own| own.held_at(peak) > 0).collect();
     live.sort_by_key(|reservation| Reverse(reservation.held_at(peak)));
     let obstacles = live.iter().take(NAMED).map(|own| (name(own), own.held_at(peak))).collect();
     Error::OverBudget { budget, least: least.bytes, obstacles }
+}
+
+impl fmt::Display for Move {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.nodes[..] {
+            [first, .., last] => write!(f, "{} steps from {first:?} to {last:?}", self.nodes.len())?,
+            nodes => write!(f, "{:?}", nodes.concat())?,
+        }
+        write!(f, ": {}, about {:.2}% more time", self.kind, 100.0 * self.extra_time)
+    }
 }

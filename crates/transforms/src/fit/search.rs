@@ -1,12 +1,11 @@
 //! Choosing rewrites, planning them, and learning from the plan.
 
-use ops::Signature;
-
 use super::chain::Chain;
 use super::emit::{self, Origins};
-use super::menu::{Menu, Reach, Segment};
+use super::ladder::{Choice, Ladder};
+use super::menu::Reach;
 use super::sketch::Sketch;
-use super::{Fitting, Planned, Planner, report};
+use super::{Fitting, Planned, Planner, TradeOff, Watcher, report};
 
 /// A plan below this many bytes is left whole unless there is a budget.
 const WORTH_SPLITTING: usize = 1 << 18;
@@ -14,6 +13,8 @@ const WORTH_SPLITTING: usize = 1 << 18;
 const FREE_TIME: f64 = 0.02;
 /// The share that [`Budget::Min`](super::Budget::Min) may add. It leaves room for errors in the estimate.
 const DOUBLE_TIME: f64 = 0.8;
+/// The most that any budget may add.
+const MOST_TIME: f64 = 8.0;
 /// Sizes within one part in this many count as alike.
 const ALIKE: usize = 32;
 
@@ -28,130 +29,186 @@ enum Aim {
     Cycles(u64),
 }
 
-pub(super) struct Search<'p, P: Planner> {
-    planner: &'p P,
+pub(super) struct Search<'a, P: Planner> {
+    planner: &'a P,
+    watcher: &'a Watcher,
+    sketch: Sketch,
+    whole_cycles: u64,
     best: Planned<P::Details>,
     fitting: Fitting,
-    whole_cycles: u64,
     /// A plan of this size ends the search.
     enough: usize,
 }
 
-impl<'p, P: Planner> Search<'p, P> {
-    pub(super) fn new(planner: &'p P, whole: Planned<P::Details>, sketch: &Sketch) -> Self {
-        let cycles = sketch.units.iter().filter_map(|unit| {
-            Some(planner.cycles(sketch.graph[unit.lead].op(), &Signature::of(&sketch.graph, unit.lead).ok()?))
-        });
+impl<'a, P: Planner> Search<'a, P> {
+    /// Plans a graph with the splits that cost no time. Every compilation does this, so it looks only at short
+    /// chains near the peak, and plans just one choice of them.
+    pub(super) fn at_full_speed(
+        mut graph: ops::Graph,
+        planner: &'a P,
+        watcher: &'a Watcher,
+    ) -> Result<Self, P::Error> {
+        graph.prune();
+        let best = planner.plan(graph.clone())?;
+        let (sketch, bytes) = (Sketch::new(graph, &best, planner.storage_options()), best.bytes);
+        let cycles = (0..sketch.units.len()).map(|unit| sketch.cycles(unit, planner));
         let whole_cycles = cycles.fold(1, u64::saturating_add);
-        Self { planner, fitting: Fitting::none(whole.bytes), best: whole, whole_cycles, enough: 0 }
+        let mut search =
+            Self { planner, watcher, sketch, whole_cycles, best, fitting: Fitting::none(bytes), enough: 0 };
+        if bytes >= WORTH_SPLITTING {
+            let most_cycles = search.share_of_time(FREE_TIME);
+            let reach = Reach {
+                most_units: 6,
+                piece_counts: FEW_PIECES,
+                floor: bytes / 3,
+                most_cycles,
+                work: 10_000,
+            };
+            let mut ladder = Ladder::new(&search.sketch, &reach, &[], planner)?;
+            search.pursue(&mut ladder, Aim::Cycles(most_cycles), 1)?;
+        }
+        Ok(search)
     }
 
     pub(super) fn finish(self) -> (Planned<P::Details>, Fitting) {
+        self.watcher.tell(self.fitting.plans, self.best.bytes, true);
         (self.best, self.fitting)
-    }
-
-    /// Every compilation does this, so it looks only at short chains near the peak, and plans little.
-    pub(super) fn at_full_speed(&mut self, sketch: &Sketch) -> Result<(), P::Error> {
-        let (bytes, most_cycles) = (self.best.bytes, self.share_of_time(FREE_TIME));
-        if bytes < WORTH_SPLITTING {
-            return Ok(());
-        }
-        let reach =
-            Reach { most_units: 6, piece_counts: FEW_PIECES, floor: bytes / 3, most_cycles, work: 10_000 };
-        self.pursue(sketch, &reach, Aim::Cycles(most_cycles), 1)
     }
 
     /// Failing the budget itself, this repeats searches that do not depend on it. So any size that one
     /// search has reported will be met when it is asked for.
-    pub(super) fn within(&mut self, sketch: &Sketch, bytes: usize) -> Result<(), P::Error> {
+    pub(super) fn within(&mut self, bytes: usize) -> Result<(), P::Error> {
         self.enough = bytes;
-        self.pursue(sketch, &Self::wide_reach(bytes / 2, u64::MAX), Aim::Bytes(bytes), 12)?;
-        self.least(sketch)?;
-        self.pursue(sketch, &Self::wide_reach(0, u64::MAX), Aim::Cycles(u64::MAX), 6)
+        if !self.is_done() {
+            let targets = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
+            let mut ladder = self.ladder(bytes / 2, MOST_TIME, &targets)?;
+            self.pursue(&mut ladder, Aim::Bytes(bytes), 12)?;
+        }
+        for time in [DOUBLE_TIME, MOST_TIME] {
+            if !self.is_done() {
+                self.least_within(time)?;
+            }
+        }
+        Ok(())
     }
 
-    pub(super) fn least(&mut self, sketch: &Sketch) -> Result<(), P::Error> {
-        let most_cycles = self.share_of_time(DOUBLE_TIME);
-        self.pursue(sketch, &Self::wide_reach(0, most_cycles), Aim::Cycles(most_cycles), 6)
+    /// Gives the ladder that it searched.
+    pub(super) fn least(&mut self) -> Result<Ladder, P::Error> {
+        self.least_within(DOUBLE_TIME)
     }
 
-    fn wide_reach(floor: usize, most_cycles: u64) -> Reach {
-        Reach { most_units: 48, piece_counts: ANY_PIECES, floor, most_cycles, work: 300_000 }
+    /// Real plans from the one at full speed down to the least, each smaller and slower than the one before.
+    pub(super) fn trade_offs(mut self) -> Result<Vec<TradeOff>, P::Error> {
+        const POINTS: i32 = 8;
+        let point = |bytes, fitting: &Fitting| TradeOff { bytes, extra_time: fitting.extra_time() };
+        let fastest = point(self.best.bytes, &self.fitting);
+        let mut ladder = self.least()?;
+        let mut points = vec![fastest, point(self.best.bytes, &self.fitting)];
+        let ratio = (self.best.bytes as f64 / fastest.bytes as f64).powf(1.0 / f64::from(POINTS));
+        for limit in (1..POINTS).map(|step| (fastest.bytes as f64 * ratio.powi(step)) as usize) {
+            if let Some((planned, choice)) = self.attempt(&mut ladder, |_| limit, &mut Vec::new())? {
+                points.push(TradeOff {
+                    bytes: planned.bytes,
+                    extra_time: choice.cycles as f64 / self.whole_cycles as f64,
+                });
+            }
+        }
+        self.finish();
+        points.sort_by(|a, b| a.extra_time.total_cmp(&b.extra_time).then(a.bytes.cmp(&b.bytes)));
+        points.dedup_by(|slower, kept| slower.bytes >= kept.bytes);
+        Ok(points)
+    }
+
+    fn is_done(&self) -> bool {
+        self.best.bytes <= self.enough
     }
 
     fn share_of_time(&self, share: f64) -> u64 {
         (self.whole_cycles as f64 * share) as u64
     }
 
-    fn pursue(
-        &mut self,
-        sketch: &Sketch,
-        reach: &Reach,
-        aim: Aim,
-        most_plans: usize,
-    ) -> Result<(), P::Error> {
-        if self.best.bytes <= self.enough {
-            return Ok(());
-        }
-        let mut menu = Menu::new(sketch, reach, self.planner);
+    fn least_within(&mut self, time: f64) -> Result<Ladder, P::Error> {
+        let targets =
+            [0.7, 0.5, 0.35, 0.25, 0.15].map(|share| (self.fitting.whole_bytes as f64 * share) as usize);
+        let mut ladder = self.ladder(0, time, &targets)?;
+        self.pursue(&mut ladder, Aim::Cycles(self.share_of_time(time)), 6)?;
+        Ok(ladder)
+    }
+
+    fn ladder(&self, floor: usize, time: f64, targets: &[usize]) -> Result<Ladder, P::Error> {
+        let most_cycles = self.share_of_time(time);
+        let reach = Reach { most_units: 48, piece_counts: ANY_PIECES, floor, most_cycles, work: 100_000 };
+        self.watcher.tell(self.fitting.plans, self.best.bytes, false);
+        Ok(Ladder::new(&self.sketch, &reach, targets, self.planner)?)
+    }
+
+    fn pursue(&mut self, ladder: &mut Ladder, aim: Aim, most_plans: usize) -> Result<(), P::Error> {
         let (mut tried, mut packing_loss) = (Vec::new(), 0);
-        while tried.len() < most_plans && self.best.bytes > self.enough {
-            let limit = match aim {
+        while tried.len() < most_plans && !self.is_done() {
+            let limit = |ladder: &Ladder| match aim {
                 Aim::Bytes(bytes) => bytes.saturating_sub(packing_loss),
-                Aim::Cycles(cycles) => menu.lowest_limit(cycles).saturating_mul(ALIKE + 1) / ALIKE,
+                Aim::Cycles(cycles) => ladder.lowest_limit(cycles).saturating_mul(ALIKE + 1) / ALIKE,
             };
-            let Some(choice) = menu.cheapest(limit).filter(|_| limit < self.best.bytes) else { break };
-            let Some(chains) = work_out(sketch, &choice, &mut menu) else { continue };
-            let seeds: Vec<_> = chains.iter().map(|chain| (chain.first, chain.seed)).collect();
-            if tried.contains(&seeds) {
+            if limit(ladder) >= self.best.bytes {
                 break;
             }
-            tried.push(seeds);
-
-            let rewritten = emit::rewrite(sketch, &chains)?;
-            let planned = self.planner.plan(rewritten.graph)?;
-            let peaks = measured_peaks(sketch, &planned, &rewritten.origins);
-            choice.iter().for_each(|segment| menu.correct(segment, peaks[segment.first]));
-            let (bytes, peak) = (planned.bytes, planned.storage.peak_bytes());
-            self.fitting.plans += 1;
-            let is_better = match aim {
-                Aim::Bytes(budget) => bytes <= budget,
-                Aim::Cycles(_) => bytes < self.best.bytes - self.best.bytes / ALIKE || bytes <= self.enough,
-            };
-            if is_better {
-                self.fitting.moves = report::splits(sketch, &choice, self.whole_cycles);
-                self.best = planned;
-            }
+            let Some((planned, choice)) = self.attempt(ladder, limit, &mut tried)? else { break };
+            let (bytes, peak) = (planned.bytes, planned.peak_bytes());
             // Gaps between buffers are the fault of no one segment, so all must leave room for them.
             if let Aim::Bytes(budget) = aim
-                && peak <= limit
+                && peak <= choice.limit
             {
                 packing_loss = budget - peak + bytes.saturating_sub(budget).max(budget / ALIKE);
+            }
+            let is_smaller =
+                matches!(aim, Aim::Cycles(_)) && bytes < self.best.bytes - self.best.bytes / ALIKE;
+            if is_smaller || bytes <= self.enough {
+                self.fitting.moves =
+                    report::moves(ladder.recomputed(&choice), &choice.segments, self.whole_cycles);
+                self.best = planned;
             }
         }
         Ok(())
     }
-}
 
-/// The chosen chains with all their pieces. One that fails is struck from the menu.
-fn work_out<'s>(sketch: &'s Sketch, choice: &[Segment], menu: &mut Menu) -> Option<Vec<Chain<'s>>> {
-    let chain = |(segment, seed): (&Segment, _)| {
-        let start = Chain::new(sketch, seed, usize::MAX);
-        let chain = (segment.first..segment.last).fold(start, |chain, _| chain?.grown());
-        if chain.is_none() {
-            menu.strike(segment);
-        }
-        chain
-    };
-    let chains: Vec<_> =
-        choice.iter().filter_map(|segment| Some((segment, segment.seed?))).map(chain).collect();
-    chains.into_iter().collect()
+    /// Plans the cheapest choice within a limit, unless it was `tried` before, and corrects its estimates.
+    fn attempt(
+        &mut self,
+        ladder: &mut Ladder,
+        limit: impl Fn(&Ladder) -> usize,
+        tried: &mut Vec<Choice>,
+    ) -> Result<Option<(Planned<P::Details>, Choice)>, P::Error> {
+        let (choice, rewritten) = loop {
+            let choice = ladder.cheapest(limit(ladder));
+            let Some(choice) = choice.filter(|choice| !tried.iter().any(|old| old.rewrites_like(choice)))
+            else {
+                return Ok(None);
+            };
+            let sketch = &ladder.recomputed(&choice).sketch;
+            let chains = choice.segments.iter().filter(|segment| segment.seed.is_some());
+            let chains = chains.map(|segment| Chain::of(sketch, segment).ok_or(*segment));
+            match chains.collect::<Result<Vec<_>, _>>() {
+                Ok(chains) => break (choice.clone(), emit::rewrite(sketch, &chains)?),
+                Err(impossible) => ladder.menu(&choice).strike(&impossible),
+            }
+        };
+        tried.push(choice.clone());
+        let planned = self.planner.plan(rewritten.graph)?;
+        let peaks = measured_peaks(&ladder.recomputed(&choice).sketch, &planned, &rewritten.origins);
+        choice
+            .segments
+            .iter()
+            .for_each(|segment| ladder.menu(&choice).correct(segment, peaks[segment.first]));
+        self.fitting.plans += 1;
+        self.watcher.tell(self.fitting.plans, self.best.bytes.min(planned.bytes), false);
+        Ok(Some((planned, choice)))
+    }
 }
 
 /// The most bytes that a plan has alive during each segment, by its first unit.
 fn measured_peaks<T>(sketch: &Sketch, planned: &Planned<T>, origins: &Origins) -> Vec<usize> {
     let mut peaks = vec![0; sketch.units.len()];
-    for (&step, &live) in planned.storage.steps().iter().zip(&planned.storage.live_bytes()[1..]) {
+    for (&step, &live) in planned.storage.steps().iter().zip(&planned.live_bytes()[1..]) {
         if let Some(first) = origins.of(planned.graph[step].priority()) {
             peaks[first] = peaks[first].max(live);
         }

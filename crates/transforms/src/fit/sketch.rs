@@ -2,9 +2,10 @@
 //! tensors are alive meanwhile. Rewrites are judged on this, since planning each of them would take too long.
 
 use ir_core::{Layout, OpId, TensorId};
-use ops::{Graph, InPlace, OpKind};
+use ops::{Graph, InPlace, OpKind, Signature};
+use rustc_hash::FxHashSet;
 
-use super::Planned;
+use super::{Clock, Planned};
 use crate::{StorageOptions, Weight};
 
 /// The ops that a plan runs as one step, with the views that lead to them.
@@ -24,9 +25,11 @@ pub(super) struct Unit {
 /// What the plan did with a tensor.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Fate {
-    /// The memory that it takes: none for a view, a weight, or what never leaves a fused op.
+    /// The memory that it takes: none for a view, a weight, what is lent, or what never leaves a fused op.
     pub(super) bytes: usize,
     pub(super) layout: Option<Layout>,
+    /// Whether it lies in the memory of a state.
+    pub(super) is_state: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -60,11 +63,10 @@ impl Sketch {
         for reservation in storage.reservations().iter().filter(|reservation| reservation.buffer.is_none()) {
             scratch[reservation.moments.start - 1] = reservation.bytes;
         }
-        let in_state = |&tensor: &TensorId| {
-            storage
-                .home(tensor)
-                .is_some_and(|home| options.states.iter().any(|state| state.input == home.buffer))
-        };
+        let states: FxHashSet<_> = options.states.iter().map(|state| state.input).collect();
+        let lent: FxHashSet<_> = planned.lent.iter().collect();
+        let in_state =
+            |&tensor: &TensorId| storage.home(tensor).is_some_and(|home| states.contains(&home.buffer));
         let steps = storage.steps().iter().copied().zip(scratch).filter(|&(op, _)| graph.node(op).is_ok());
         let last_views =
             graph.outputs().iter().filter_map(|output| Some((graph[output.tensor].producer()?, 0)));
@@ -90,15 +92,27 @@ impl Sketch {
         for (id, tensor) in graph.tensors() {
             let Some(home) = storage.home(id) else { continue };
             let is_view = tensor.producer().is_some_and(|op| rearranges(&graph, op));
-            fates[id.index()] = Fate {
-                bytes: if is_view { 0 } else { tensor.ty().byte_len() },
-                layout: Some(home.layout.clone()),
-            };
+            let bytes = if is_view || lent.contains(&home.buffer) { 0 } else { tensor.ty().byte_len() };
+            fates[id.index()] = Fate { bytes, layout: Some(home.layout.clone()), is_state: in_state(&id) };
         }
-        Self::of_units(graph, units, fates)
+        let [between, during] = Default::default();
+        let mut sketch =
+            Self { graph, units, fates, unit_of: Vec::new(), last_needed: Vec::new(), between, during };
+        sketch.refresh();
+        sketch
     }
 
-    pub(super) fn of_units(graph: Graph, units: Vec<Unit>, fates: Vec<Fate>) -> Self {
+    /// Drops what an edit has left unused, and works out the lifetimes again.
+    pub(super) fn refresh(&mut self) {
+        let Self { graph, units, fates, .. } = self;
+        graph.prune();
+        for unit in units.iter_mut() {
+            unit.ops.retain(|&op| graph.node(op).is_ok());
+            if let Some(&last) = unit.ops.last().filter(|_| graph.node(unit.lead).is_err()) {
+                (unit.lead, unit.scratch, unit.overwrites) = (last, 0, false);
+            }
+        }
+        units.retain(|unit| !unit.ops.is_empty());
         let (mut unit_of, mut last_needed) = (vec![None; graph.op_bound()], vec![None; graph.tensor_bound()]);
         graph.outputs().iter().for_each(|output| last_needed[output.tensor.index()] = Some(units.len()));
         for (number, op) in units
@@ -109,7 +123,7 @@ impl Sketch {
         {
             unit_of[op.index()] = Some(number);
             let through_view = graph[op].outputs().first().and_then(|result| last_needed[result.index()]);
-            let last = through_view.filter(|_| rearranges(&graph, op)).max(Some(number));
+            let last = through_view.filter(|_| rearranges(graph, op)).max(Some(number));
             for input in graph[op].inputs() {
                 last_needed[input.index()] = last_needed[input.index()].max(last);
             }
@@ -130,7 +144,18 @@ impl Sketch {
             alive = alive + born[number] - dying[number];
             between.push(alive);
         }
-        Self { graph, units, fates, unit_of, last_needed, between, during }
+        (self.unit_of, self.last_needed, self.between, self.during) = (unit_of, last_needed, between, during);
+    }
+
+    /// Ops from this number on were added since the lifetimes were worked out.
+    pub(super) fn op_bound(&self) -> usize {
+        self.unit_of.len()
+    }
+
+    pub(super) fn cycles(&self, unit: usize, clock: &dyn Clock) -> u64 {
+        let lead = self.units[unit].lead;
+        Signature::of(&self.graph, lead)
+            .map_or(0, |signature| clock.cycles(self.graph[lead].op(), &signature))
     }
 
     pub(super) fn unit_of(&self, op: OpId) -> Option<usize> {

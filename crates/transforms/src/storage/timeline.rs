@@ -49,6 +49,23 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    /// The bytes that some reservations need at each moment of a plan with so many steps.
+    pub(crate) fn live_bytes<'a>(
+        reservations: impl IntoIterator<Item = &'a Self>,
+        steps: usize,
+    ) -> Vec<usize> {
+        let mut changes = vec![0i128; steps + 3];
+        for stretch in reservations.into_iter().flat_map(|reservation| &reservation.held) {
+            changes[stretch.moments.start] += stretch.bytes.len() as i128;
+            changes[stretch.moments.end] -= stretch.bytes.len() as i128;
+        }
+        let live_bytes = changes[..steps + 2].iter().scan(0, |live, change| {
+            *live += change;
+            Some(usize::try_from(*live).unwrap_or(usize::MAX))
+        });
+        live_bytes.collect()
+    }
+
     pub(crate) fn held_at(&self, moment: usize) -> usize {
         self.held.iter().find(|stretch| stretch.moments.contains(&moment)).map_or(0, |held| held.bytes.len())
     }
@@ -113,16 +130,7 @@ impl Timeline {
             reservations.push(Reservation { buffer: None, bytes, moments, held, tensors: Vec::new() });
         }
 
-        let mut changes = vec![0i128; steps.len() + 3];
-        for stretch in reservations.iter().flat_map(|reservation| &reservation.held) {
-            changes[stretch.moments.start] += stretch.bytes.len() as i128;
-            changes[stretch.moments.end] -= stretch.bytes.len() as i128;
-        }
-        let live_bytes = changes[..steps.len() + 2].iter().scan(0, |live, change| {
-            *live += change;
-            Some(usize::try_from(*live).unwrap_or(usize::MAX))
-        });
-        Self { live_bytes: live_bytes.collect(), steps, reservations }
+        Self { live_bytes: Reservation::live_bytes(&reservations, steps.len()), steps, reservations }
     }
 
     /// The first moment at which the most bytes are needed, and those bytes.

@@ -130,6 +130,7 @@ impl ModelArgs {
         options = self.state.iter().fold(options, |options, (output, input)| options.state(output, input));
         options = self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()));
         options = self.budget.into_iter().fold(options, Options::budget);
+        options = options.on_progress(output::search_progress());
         options = if self.compact_weights { options.compact_weights() } else { options };
         options = self.simd.into_iter().fold(options, Options::simd);
         Ok(Job { model, options, values, states: self.state.clone() })

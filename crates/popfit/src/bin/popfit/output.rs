@@ -4,10 +4,12 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use popfit::Progress;
 
 /// Writes to stdout. A reader that has seen enough and gone is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
@@ -69,6 +71,20 @@ pub(crate) fn spinner(doing: &'static str) -> ProgressBar {
     let spinner = ProgressBar::new_spinner().with_message(doing).with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(100));
     spinner
+}
+
+/// Shows a spinner while a search for a smaller arena goes on.
+pub(crate) fn search_progress() -> impl Fn(Progress) + Send + Sync {
+    let shown = Mutex::new(None);
+    move |Progress { plans, bytes, is_done, .. }| {
+        let Ok(mut shown) = shown.lock() else { return };
+        if is_done {
+            *shown = None;
+        } else {
+            let state = format!("fitting: {} after {plans} plans", size(bytes));
+            shown.get_or_insert_with(|| spinner("")).set_message(state);
+        }
+    }
 }
 
 /// What a search came to, and how far from the best that can be.

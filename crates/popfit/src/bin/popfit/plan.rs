@@ -5,21 +5,21 @@ use std::io::Write as _;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use popfit::{BufferInfo, Explanation, TensorInfo};
+use popfit::{BufferInfo, Explanation, Move, MoveKind, TensorInfo};
 use serde_json::json;
 
 use crate::job::ModelArgs;
 use crate::output::{self, plain, size};
 use crate::page;
 
-/// The most buffers that the text lists.
+/// The most buffers or rewrites that the text lists.
 const LISTED: usize = 12;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
     model: ModelArgs,
-    /// Also write a web page that shows where every buffer lies, and why
+    /// Also write a web page that shows where every buffer lies and why, and what smaller budgets would cost
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
@@ -30,7 +30,7 @@ pub(crate) fn plan(args: &Args) -> Result<String> {
     let plan = job.model.explain(&job.options)?;
     args.model.report_passes(|| plan.clone());
     if let Some(path) = &args.html {
-        let page = page::render(&args.model.title(), &plan);
+        let page = page::render(&args.model.title(), &plan, &job.model.trade_offs(&job.options)?);
         output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;
     }
     let mut live: Vec<_> =
@@ -100,7 +100,36 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
             rest.len()
         )?;
     }
+    Ok(text + &rewrites(plan)?)
+}
+
+fn rewrites(plan: &Explanation) -> Result<String> {
+    let (fitting, mut text) = (&plan.fitting, String::new());
+    if !fitting.moves.is_empty() {
+        let (whole, percent) = (size(fitting.whole_bytes), 100.0 * fitting.extra_time());
+        writeln!(
+            text,
+            "\nWith every op whole the arena would be {whole}. For about {percent:.1}% more time (estimated):"
+        )?;
+    }
+    for one in fitting.moves.iter().take(LISTED) {
+        writeln!(text, "    {one}")?;
+    }
+    if fitting.moves.len() > LISTED {
+        writeln!(text, "    and {} more, which --json lists", fitting.moves.len() - LISTED)?;
+    }
     Ok(text)
+}
+
+fn move_as_json(one: &Move) -> serde_json::Value {
+    let mut entry = match &one.kind {
+        MoveKind::Split { pieces, axis } => json!({ "kind": "split", "pieces": pieces, "axis": axis }),
+        MoveKind::Serialised { pieces } => json!({ "kind": "serialised", "pieces": pieces }),
+        MoveKind::Recomputed { tensor } => json!({ "kind": "recomputed", "tensor": tensor }),
+        other => json!({ "kind": other.to_string() }),
+    };
+    (entry["nodes"], entry["estimated_extra_time"]) = (json!(one.nodes), json!(one.extra_time));
+    entry
 }
 
 fn as_json(plan: &Explanation, live: &[&BufferInfo]) -> String {
@@ -115,6 +144,9 @@ fn as_json(plan: &Explanation, live: &[&BufferInfo]) -> String {
         "peak_node": plan.peak_moment.checked_sub(1).and_then(|step| Some(&plan.steps.get(step)?.node)),
         "live_at_peak": live.collect::<Vec<_>>(),
         "steps": plan.steps.len(),
+        "whole_arena_bytes": plan.fitting.whole_bytes,
+        "estimated_extra_time": plan.fitting.extra_time(),
+        "rewrites": plan.fitting.moves.iter().map(move_as_json).collect::<Vec<_>>(),
     });
     report.to_string()
 }

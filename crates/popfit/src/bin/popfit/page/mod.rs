@@ -1,17 +1,22 @@
 //! A plan as one web page that needs nothing else. The scripts beside this file draw it.
 
-use popfit::{Explanation, Stretch};
+use popfit::{Explanation, Stretch, TradeOff};
 use serde_json::json;
 
-const SCRIPT: &str = concat!(include_str!("plan.js"), include_str!("chart.js"), include_str!("page.js"));
+const SCRIPT: &str = concat!(
+    include_str!("plan.js"),
+    include_str!("chart.js"),
+    include_str!("page.js"),
+    include_str!("trade_offs.js")
+);
 
-pub(crate) fn render(title: &str, plan: &Explanation) -> String {
+pub(crate) fn render(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
     // JSON has `<` only in strings, and without one no name can end the element that holds the data.
-    let data = data(title, plan).replace('<', "\\u003c");
+    let data = data(title, plan, trade_offs).replace('<', "\\u003c");
     format!(include_str!("page.html"), style = include_str!("page.css"), data = data, script = SCRIPT)
 }
 
-fn data(title: &str, plan: &Explanation) -> String {
+fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
     let steps = plan.steps.iter().map(|step| json!({ "op": step.op, "node": step.node }));
     let buffers = plan.buffers.iter().map(|buffer| {
         let tensors = buffer.tensors.iter();
@@ -28,6 +33,8 @@ fn data(title: &str, plan: &Explanation) -> String {
             "reason": buffer.reason,
         })
     });
+    let trade_offs =
+        trade_offs.iter().map(|point| json!({ "bytes": point.bytes, "extraTime": point.extra_time }));
     let data = json!({
         "title": title,
         "arenaBytes": plan.arena_bytes,
@@ -35,6 +42,9 @@ fn data(title: &str, plan: &Explanation) -> String {
         "peakBytes": plan.peak_live_bytes,
         "peakMoment": plan.peak_moment,
         "liveBytes": plan.live_bytes,
+        "extraTime": plan.fitting.extra_time(),
+        "moves": plan.fitting.moves.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "tradeOffs": trade_offs.collect::<Vec<_>>(),
         "steps": steps.collect::<Vec<_>>(),
         "buffers": buffers.collect::<Vec<_>>(),
     });
