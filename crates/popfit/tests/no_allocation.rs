@@ -3,7 +3,7 @@
 use std::alloc::System;
 
 use ir_core::TensorId;
-use ops::Attribute::{Int, Ints};
+use ops::Attribute::{Int, Ints, Text};
 use ops::{Attribute, Builder, Ir, OpName, Registry, Request, Scalar};
 use popfit::{DType, Data, Model, Options, SimdLevel, TensorType};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -37,6 +37,12 @@ fn model() -> Model {
     let double_kernel = weight(DType::F64, &[2, 2, 2, 2]);
     let [rows, planes] =
         [vec![32i64, 256], vec![4, 2, 3, 3]].map(|shape| graph.add_constant("shape", Data::vector(shape)));
+    let [scales, region, two] = [
+        Data::vector(vec![1f32, 1.0, 2.0, 1.5]),
+        Data::new([1, 4], vec![0f64, 0.0, 2.0, 1.5]).unwrap(),
+        Data::scalar(2i64),
+    ]
+    .map(|value| graph.add_constant("c", value));
     let mut op = |name: &str, inputs: &[TensorId], attributes: &[(&str, Attribute)]| {
         let name = if name.starts_with("Dynamic") {
             OpName::new("ai.graphcore", name, 1)
@@ -80,6 +86,14 @@ fn model() -> Model {
     let x = op("Reshape", &[x, planes], &[]);
     let x = op("Conv", &[x, double_kernel], &[]);
     outputs.push(op("AveragePool", &[x], &halving));
+    let grid = op("Resize", &[x, scales, scales], &[("mode", Text("cubic".into()))]);
+    outputs.push(op("GridSample", &[grid, x], &[]));
+    outputs.push(op("RoiAlign", &[x, region, ids], &[]));
+    let totals = op("LogCumSumExp", &[doubles], &[("axis", Int(-1))]);
+    outputs.push(op("TopK", &[totals, two], &[]));
+    let found = op("ArgMax", &[totals], &[]);
+    let best = op("GatherElements", &[doubles, found], &[]);
+    outputs.push(op("ScatterElements", &[totals, found, best], &[("reduction", Text("add".into()))]));
     outputs
         .into_iter()
         .enumerate()

@@ -65,10 +65,6 @@ impl Taps {
 
     /// Adds an inner axis of length `len`, along which the point is at the index `x`.
     pub(super) fn extend(&mut self, x: f64, len: usize, sampler: GridSample) {
-        let x = match sampler.interpolation {
-            Interpolation::Nearest if sampler.beyond == Beyond::Mirror => sampler.mirrored(x, len),
-            _ => x,
-        };
         // Further out, an `f64` has no fraction.
         let x = x.clamp(-1e15, 1e15);
         let (first, width) = match sampler.interpolation {

@@ -15,7 +15,7 @@ fn part(whole: &Data, window: &[Range<usize>]) -> Data {
     evaluate_op(&slices, std::slice::from_ref(whole)).unwrap().remove(0)
 }
 
-fn noise(shapes: &[&[usize]]) -> Vec<Data> {
+pub(crate) fn noise(shapes: &[&[usize]]) -> Vec<Data> {
     let mut random = Rng::with_seed(2);
     let mut values = |shape: Shape| (0..shape.element_count()).map(|_| random.f32() - 0.5).collect();
     shapes.iter().map(|&shape| Data::new(shape, values(shape.into())).unwrap()).collect()

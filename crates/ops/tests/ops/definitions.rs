@@ -235,7 +235,7 @@ fn nothing_is_ignored() {
     refused("Flatten", 13, &[x()], &[("axis", Float(1.0))], "must be an integer");
     refused("Pad", 13, &[x(), ints(&[0; 6])], &[("mode", Text("mirror".into()))], "\"mirror\"");
     refused("Gelu", 19, &[x()], &[], "Gelu (opset 19) is not supported");
-    let indices = outputs("MaxPool", 12, &[x()], &[("kernel_shape", Ints(vec![2]))], 2);
+    let indices = outputs("AveragePool", 12, &[x()], &[("kernel_shape", Ints(vec![2]))], 2);
     assert_eq!(indices.unwrap_err(), "output 1 is not supported");
 }
 

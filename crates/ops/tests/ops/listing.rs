@@ -12,5 +12,8 @@ fn the_page_of_operators_is_current() {
     if std::env::var_os("POPFIT_BLESS").is_some() {
         fs::write(path, &current).unwrap();
     }
-    assert!(fs::read_to_string(path).unwrap() == current, "docs/operators.md is stale: test again with POPFIT_BLESS=1");
+    assert!(
+        fs::read_to_string(path).unwrap() == current,
+        "docs/operators.md is stale: test again with POPFIT_BLESS=1"
+    );
 }

@@ -2,8 +2,8 @@
 
 use ir_core::{Data, Shape};
 use ops::{
-    Beyond, Blend, Cumulative, CumulativeKind, Function, GatherElements, GridSample, Interpolation, Op, Resample,
-    RoiKind, RoiPool, Scalar, Scatter, Signature, TopK, evaluate_op,
+    Beyond, Blend, Cumulative, CumulativeKind, Function, GatherElements, GridSample, Interpolation, Op,
+    Resample, RoiKind, RoiPool, Scalar, Scatter, Signature, TopK, evaluate_op,
 };
 use regions::Region;
 
@@ -23,14 +23,22 @@ fn check_reach(op: &Op, inputs: &[Data]) {
     for (input, data) in inputs.iter().enumerate() {
         let (map, shape) = (op.region_map(&signature, input, 0).unwrap(), &data.ty().shape);
         for element in 0..shape.element_count() {
-            let flipped = Scalar::elements(data).zip(0..).map(|(x, at)| if at == element { (1.0 - x.to_f64()).into() } else { x });
+            let flipped = Scalar::elements(data)
+                .zip(0..)
+                .map(|(x, at)| if at == element { (1.0 - x.to_f64()).into() } else { x });
             let mut changed = inputs.to_vec();
             changed[input] = Scalar::collect(data.ty().clone(), flipped).unwrap();
             let after = evaluate_op(&**op, &changed).unwrap().remove(0);
-            let one = Region::along([shape.element_count()], 0, element..element + 1).unwrap().reshaped(shape).unwrap();
+            let one = Region::along([shape.element_count()], 0, element..element + 1)
+                .unwrap()
+                .reshaped(shape)
+                .unwrap();
             let mapped: Vec<_> = map.forward(&one).unwrap().positions().collect();
             let mut elements = Scalar::elements(&after).enumerate();
-            assert!(elements.all(|(at, x)| x == before[at] || mapped.contains(&at)), "{op}: input {input}, element {element}");
+            assert!(
+                elements.all(|(at, x)| x == before[at] || mapped.contains(&at)),
+                "{op}: input {input}, element {element}"
+            );
             assert!(mapped.len() < before.len(), "{op}: input {input} reaches everything");
         }
     }
@@ -49,7 +57,11 @@ fn maps_cover_the_values_and_pieces_have_them() {
         (TopK { axis: 1, count: 2, largest: true }.into(), cube(), &[0, 2]),
         (Resample { axis: 1, blends: (0..6).map(blend).collect() }.into(), cube(), &[0, 1, 2]),
         (GatherElements { axis: 1 }.into(), picks(), &[0, 1, 2]),
-        (Scatter::Elements { axis: 1, combine: Some(Function::Add) }.into(), [picks(), noise(&[&[2, 4, 3]])].concat(), &[0, 2]),
+        (
+            Scatter::Elements { axis: 1, combine: Some(Function::Add) }.into(),
+            [picks(), noise(&[&[2, 4, 3]])].concat(),
+            &[0, 2],
+        ),
         (sampler(Interpolation::Linear, Beyond::Zeros), images(), &[0, 1, 2, 3]),
         (sampler(Interpolation::Cubic, Beyond::Mirror), images(), &[0, 1, 2, 3]),
         (pool(RoiKind::Aligned { samples: 0, largest: false, half_pixel: false }), regions(), &[0, 1]),

@@ -4,8 +4,12 @@ mod building;
 mod cuts;
 mod definitions;
 mod dynamic;
+mod listing;
+mod lookups;
 mod maps;
 mod memory;
+mod sequences;
+mod tables;
 
 use ir_core::{DType, Data, Shape, TensorType};
 

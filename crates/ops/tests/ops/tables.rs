@@ -18,13 +18,16 @@ fn tensor(text: &str) -> Data {
     };
     let values: Vec<_> = values.split_whitespace().map(number).collect();
     assert!([0, 1, shape.element_count()].contains(&values.len()), "{text}");
-    let element = |at: usize| values.get(at).or(values.first()).copied().unwrap_or(Scalar::Int(at as i128 + 1));
+    let element =
+        |at: usize| values.get(at).or(values.first()).copied().unwrap_or(Scalar::Int(at as i128 + 1));
     Scalar::collect(TensorType::new(dtype, shape), (0..).map(element)).unwrap()
 }
 
 fn attribute(text: &str) -> Attribute {
     match text.strip_prefix('[').map(|list| list.trim_end_matches(']').split(',')) {
-        Some(items) if text.contains('.') => Attribute::Floats(items.map(|item| item.parse().unwrap()).collect()),
+        Some(items) if text.contains('.') => {
+            Attribute::Floats(items.map(|item| item.parse().unwrap()).collect())
+        }
         Some(items) => Attribute::Ints(items.map(|item| item.parse().unwrap()).collect()),
         None => (text.parse().map(Attribute::Int).ok())
             .or(text.parse().map(Attribute::Float).ok())
@@ -44,10 +47,12 @@ fn run(registry: &Registry, head: &str, inputs: &str, outputs: usize) -> Result<
         }
     });
     let words: Vec<_> = head.split_whitespace().collect();
-    let request = Request::new(OpName::new("", words[0], words[1].parse().unwrap()), inputs).with_outputs(outputs);
+    let request =
+        Request::new(OpName::new("", words[0], words[1].parse().unwrap()), inputs).with_outputs(outputs);
     let attributes = words[2..].iter().map(|word| word.split_once('=').unwrap());
     let request = attributes.fold(request, |request, (name, value)| request.with(name, attribute(value)));
-    for (index, &result) in registry.build(&mut Builder::new(graph), &request)?[..outputs].iter().enumerate() {
+    for (index, &result) in registry.build(&mut Builder::new(graph), &request)?[..outputs].iter().enumerate()
+    {
         graph.add_output(format!("y{index}"), result)?;
     }
     ops::verify(&ir)?;
@@ -55,9 +60,12 @@ fn run(registry: &Registry, head: &str, inputs: &str, outputs: usize) -> Result<
 }
 
 fn is_close(got: &Data, wanted: &Data) -> bool {
-    let largest = Scalar::elements(wanted).map(|x| x.to_f64().abs()).filter(|x| x.is_finite()).fold(0.0, f64::max);
+    let largest =
+        Scalar::elements(wanted).map(|x| x.to_f64().abs()).filter(|x| x.is_finite()).fold(0.0, f64::max);
     let close = |pair| match pair {
-        (Scalar::Float(a), Scalar::Float(b)) => a == b || (a - b).abs() <= 1e-4 * largest || (a.is_nan() && b.is_nan()),
+        (Scalar::Float(a), Scalar::Float(b)) => {
+            a == b || (a - b).abs() <= 1e-4 * largest || (a.is_nan() && b.is_nan())
+        }
         (a, b) => a == b,
     };
     got.ty() == wanted.ty() && Scalar::elements(got).zip(Scalar::elements(wanted)).all(close)
@@ -70,16 +78,21 @@ fn check_table(table: &str) {
         let (head, rest) = line.split_once(" | ").unwrap();
         let (inputs, expected) = rest.split_once(" -> ").unwrap();
         let outputs: Vec<_> = expected.split(';').map(str::trim).collect();
-        let shown = |data: &Data| format!("{} {:?}", data.ty(), Scalar::elements(data).map(Scalar::to_f64).collect::<Vec<_>>());
+        let shown = |data: &Data| {
+            format!("{} {:?}", data.ty(), Scalar::elements(data).map(Scalar::to_f64).collect::<Vec<_>>())
+        };
         let got = match (run(&registry, head, inputs, outputs.len()), expected.strip_prefix("! ")) {
-            (Ok(got), None) if got.iter().zip(outputs).all(|(got, text)| is_close(got, &tensor(text))) => return None,
+            (Ok(got), None) if got.iter().zip(outputs).all(|(got, text)| is_close(got, &tensor(text))) => {
+                return None;
+            }
             (Err(error), Some(cause)) if error.to_string().contains(cause) => return None,
             (Ok(got), _) => got.iter().map(shown).collect(),
             (Err(error), _) => error.to_string(),
         };
         Some(format!("{line}\n    gave {got}\n"))
     };
-    let faults: String = table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).filter_map(fault).collect();
+    let faults: String =
+        table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).filter_map(fault).collect();
     assert!(faults.is_empty(), "\n{faults}");
 }
 

@@ -22,6 +22,7 @@ mod resize;
 mod sampling;
 mod scatters;
 mod selecting;
+mod sequences;
 mod sliding;
 mod stateful;
 mod steps;
@@ -58,6 +59,7 @@ pub(super) fn register(registry: &mut Registry) {
     sampling::register(registry);
     scatters::register(registry);
     selecting::register(registry);
+    sequences::register(registry);
     sliding::register(registry);
     stateful::register(registry);
     taps::register(registry);
