@@ -1,6 +1,6 @@
 //! From what a model leaves open to a type for each input.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ir_core::{Data, Shape, TensorType};
 
@@ -14,6 +14,7 @@ pub struct Bindings {
     dims: BTreeMap<String, usize>,
     shapes: Vec<(String, Shape)>,
     values: BTreeMap<String, Data>,
+    pub(crate) parameters: BTreeSet<String>,
 }
 
 impl Bindings {
@@ -34,6 +35,12 @@ impl Bindings {
         let input = input.into();
         self.shapes.push((input.clone(), value.ty().shape.clone()));
         self.values.insert(input, value);
+        self
+    }
+
+    /// Makes an initializer of the main graph a parameter, which nothing folds or merges, instead of a constant.
+    pub fn parameter(mut self, initializer: impl Into<String>) -> Self {
+        self.parameters.insert(initializer.into());
         self
     }
 

@@ -106,9 +106,14 @@ impl Block {
         Ok(Self { name, inputs, outputs, weights, nodes, captures, used_weights })
     }
 
+    /// Its own dense weights that it reads, in the order that it first does.
+    pub(crate) fn initializers(&self) -> impl Iterator<Item = &proto::Tensor> {
+        self.used_weights.iter().flat_map(|name| &self.weights[name])
+    }
+
     /// Every tensor of the file that it or its subgraphs read.
     pub(crate) fn tensors(&self) -> Vec<&proto::Tensor> {
-        let mut tensors: Vec<_> = self.used_weights.iter().flat_map(|name| &self.weights[name]).collect();
+        let mut tensors: Vec<_> = self.initializers().collect();
         for node in &self.nodes {
             tensors.extend(node.proto.attribute.iter().filter_map(|attribute| attribute.t.as_deref()));
             tensors.extend(node.graphs.iter().flat_map(|(_, graph)| graph.tensors()));

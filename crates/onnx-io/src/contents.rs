@@ -16,7 +16,7 @@ pub(crate) struct Contents {
     pub(crate) opsets: Opsets,
     pub(crate) files: Files,
     /// By domain, name and overload.
-    functions: BTreeMap<[String; 3], Function>,
+    pub(crate) functions: BTreeMap<[String; 3], Function>,
 }
 
 /// An op that the model defines by other ops.

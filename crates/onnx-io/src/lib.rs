@@ -1,7 +1,8 @@
 //! ONNX files in and out. A file is mapped, and weights stay where they lie in it.
 //!
 //! [`Model::open`] only decodes. [`Model::import`] fixes the shapes and builds a graph, and can be
-//! called again for other shapes. [`Export`] writes a graph as standard ONNX.
+//! called again for other shapes. [`Export`] writes a graph as standard ONNX, and a [`Revision`] the
+//! model's own file with new weights.
 //!
 //! ```
 //! use onnx_io::{Bindings, Model};
@@ -20,10 +21,12 @@ mod contents;
 mod error;
 mod export;
 mod import;
+mod initializers;
 mod limits;
 mod mapping;
 mod model;
 mod proto;
+mod revision;
 mod tensors;
 #[cfg(test)]
 mod tests;
@@ -32,4 +35,6 @@ pub use bindings::Bindings;
 pub use error::Error;
 pub use export::Export;
 pub use import::Imported;
+pub use initializers::{Initializer, Role};
 pub use model::{DeclaredInput, Dim, Model};
+pub use revision::Revision;

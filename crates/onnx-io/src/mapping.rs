@@ -39,6 +39,16 @@ impl Mapping {
         data.with_eviction(move |bytes| mapping.evict(bytes))
     }
 
+    /// Bytes that may lie in a file, a part at a time. Each part's pages go back when the next is asked for.
+    pub(crate) fn chunks<'a>(file: Option<&'a Self>, bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let (mut chunks, mut last) = (bytes.chunks(1 << 20), None);
+        std::iter::from_fn(move || {
+            file.zip(last).into_iter().for_each(|(file, last)| file.evict(last));
+            last = chunks.next();
+            last
+        })
+    }
+
     /// Drops the pages under `bytes` from the process, if they are this file's.
     pub(crate) fn evict(&self, bytes: &[u8]) {
         let start = bytes.as_ptr().addr().wrapping_sub(self.0.as_ptr().addr());

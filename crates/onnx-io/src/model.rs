@@ -1,7 +1,7 @@
 //! A decoded ONNX model, before its shapes are fixed.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -85,6 +85,9 @@ impl fmt::Display for DeclaredInput {
 /// A decoded ONNX model.
 pub struct Model {
     pub(crate) contents: Arc<Contents>,
+    /// As it is encoded.
+    pub(crate) bytes: Bytes,
+    path: Option<PathBuf>,
     inputs: Vec<DeclaredInput>,
     optional_inputs: Vec<DeclaredInput>,
 }
@@ -125,6 +128,7 @@ impl Model {
         if model.opset_import.is_empty() {
             return Err(refuse("it names no operator set, so it may be cut off"));
         }
+        let path = file.as_ref().map(|(path, _)| std::path::absolute(path).unwrap_or_else(|_| path.into()));
         let contents =
             Contents::new(model.graph.unwrap_or_default(), &model.opset_import, model.functions, file)?;
         let (optional, required): (Vec<_>, Vec<_>) =
@@ -136,6 +140,8 @@ impl Model {
                 .filter_map(|input| DeclaredInput::new(input).ok())
                 .collect(),
             contents: Arc::new(contents),
+            bytes,
+            path,
         })
     }
 
@@ -153,6 +159,20 @@ impl Model {
     pub fn inputs_for(&self, bindings: &Bindings) -> Vec<DeclaredInput> {
         let named = self.optional_inputs.iter().filter(|input| bindings.names(&input.name));
         self.inputs.iter().chain(named).cloned().collect()
+    }
+
+    /// The file that it was opened from, if one.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// Shows `visit` all of its own bytes, and then those of each of its [`data_files`](Self::data_files).
+    pub fn visit_bytes(&self, mut visit: impl FnMut(&[u8])) {
+        let files = &self.contents.files;
+        let external = files.external_mappings().map(|mapping| (mapping.as_ref(), Some(mapping)));
+        for (bytes, mapping) in [(&self.bytes[..], files.model.as_ref())].into_iter().chain(external) {
+            Mapping::chunks(mapping, bytes).for_each(&mut visit);
+        }
     }
 
     /// The files of external data that it has mapped.

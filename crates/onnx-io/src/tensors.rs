@@ -15,7 +15,7 @@ compile_error!("ONNX's weights are little-endian, and are used where they lie");
 
 /// The mapped files that a model's tensors lie in.
 pub(crate) struct Files {
-    model: Option<Mapping>,
+    pub(crate) model: Option<Mapping>,
     /// By the names that the model gives them.
     external: BTreeMap<String, (PathBuf, Mapping)>,
 }
@@ -47,14 +47,18 @@ impl Files {
         self.external.values().map(|(path, _)| &**path)
     }
 
-    fn holding(&self, tensor: &proto::Tensor) -> Option<&Mapping> {
+    pub(crate) fn external_mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.external.values().map(|(_, mapping)| mapping)
+    }
+
+    pub(crate) fn holding(&self, tensor: &proto::Tensor) -> Option<&Mapping> {
         match entry(tensor, "location").filter(|_| is_external(tensor)) {
             Some(location) => self.external.get(location).map(|(_, mapping)| mapping),
             None => self.model.as_ref(),
         }
     }
 
-    fn external_bytes(&self, tensor: &proto::Tensor, needed: usize) -> Result<Bytes, ops::Error> {
+    pub(crate) fn external_bytes(&self, tensor: &proto::Tensor, needed: usize) -> Result<Bytes, ops::Error> {
         let location = entry(tensor, "location").unwrap_or_default();
         let number = |key: &str, default: usize| {
             entry(tensor, key)
@@ -91,11 +95,11 @@ fn beside(model: &Path, location: &Path) -> Result<Option<PathBuf>, Error> {
     Ok(is_inside.then_some(file))
 }
 
-fn is_external(tensor: &proto::Tensor) -> bool {
+pub(crate) fn is_external(tensor: &proto::Tensor) -> bool {
     tensor.data_location == proto::Tensor::EXTERNAL
 }
 
-fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
+pub(crate) fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
     tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
 }
 
@@ -103,12 +107,21 @@ fn malformed(tensor: &proto::Tensor, complaint: &str) -> ops::Error {
     ops::Error::Invalid(format!("tensor {:?} {complaint}", tensor.name))
 }
 
-pub(crate) fn value(tensor: &proto::Tensor, files: &Files) -> Result<Data, ops::Error> {
-    let named = |error: ops::Error| error.at(format!("tensor {:?}", tensor.name));
+fn naming(tensor: &proto::Tensor) -> impl Fn(ops::Error) -> ops::Error + Copy {
+    |error| error.at(format!("tensor {:?}", tensor.name))
+}
+
+pub(crate) fn ty(tensor: &proto::Tensor) -> Result<TensorType, ops::Error> {
+    let named = naming(tensor);
     let shape = tensor.dims.iter().map(|&len| usize::try_from(len)).collect::<Result<Shape, _>>();
     let shape = shape.map_err(|_| malformed(tensor, "has a negative length"))?;
     let ty = TensorType { dtype: ops::onnx_dtype(tensor.data_type.into()).map_err(named)?, shape };
     ty.check().map_err(|error| named(error.into()))?;
+    Ok(ty)
+}
+
+pub(crate) fn value(tensor: &proto::Tensor, files: &Files) -> Result<Data, ops::Error> {
+    let (named, ty) = (naming(tensor), ty(tensor)?);
     let data = if is_external(tensor) {
         Data::from_bytes(ty.clone(), files.external_bytes(tensor, ty.byte_len())?)
     } else if !tensor.raw_data.is_empty() {

@@ -139,7 +139,19 @@ pub(crate) use {with_float, with_number, with_types};
 impl Scalar {
     /// Every element of a value, in row-major order.
     pub fn elements(data: &Data) -> impl ExactSizeIterator<Item = Self> + Clone {
-        (0..data.ty().shape.element_count()).map(|index| Self::read(data.ty().dtype, data.bytes(), index))
+        Self::in_bytes(data.ty().dtype, data.bytes())
+    }
+
+    /// The elements of this type that some bytes hold. They need not be aligned.
+    pub fn in_bytes(dtype: DType, bytes: &[u8]) -> impl ExactSizeIterator<Item = Self> + Clone {
+        (0..bytes.len() / dtype.size()).map(move |index| Self::read(dtype, bytes, index))
+    }
+
+    /// Writes as many elements as there are and as fit, each converted as a cast would.
+    pub fn fill(dtype: DType, bytes: &mut [u8], elements: impl IntoIterator<Item = Self>) {
+        (0..bytes.len() / dtype.size())
+            .zip(elements)
+            .for_each(|(index, element)| element.write(dtype, bytes, index));
     }
 
     /// The one number that every element of a value is, if it has elements and they are all alike.
@@ -151,10 +163,8 @@ impl Scalar {
 
     /// A value of type `ty` with these elements, each converted as a cast would. Any that are missing are zero.
     pub fn collect(ty: TensorType, elements: impl IntoIterator<Item = Self>) -> Result<Data, ir_core::Error> {
-        let (dtype, count) = (ty.dtype, ty.shape.element_count());
-        Data::build(ty, |bytes| {
-            (0..count).zip(elements).for_each(|(index, element)| element.write(dtype, bytes, index))
-        })
+        let dtype = ty.dtype;
+        Data::build(ty, |bytes| Self::fill(dtype, bytes, elements))
     }
 
     /// The nearest `f64`.

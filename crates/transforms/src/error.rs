@@ -47,6 +47,9 @@ pub enum Error {
         /// What is in the way.
         why: String,
     },
+    /// The model, its loss and its optimiser do not go together.
+    #[error("cannot train: {0}")]
+    Training(String),
     /// Another tensor has this name.
     #[error("the name {0:?} is taken")]
     NameTaken(String),

@@ -54,6 +54,13 @@ impl<O> Graph<O> {
         Ok(())
     }
 
+    /// Returns nothing any more, until outputs are added again.
+    pub fn clear_outputs(&mut self) {
+        for output in mem::take(&mut self.outputs) {
+            self.tensor_mut(output.tensor).outputs.clear();
+        }
+    }
+
     /// Adds an op, and a new tensor for each of its outputs' names and types.
     pub fn add_op<N: Into<String>>(
         &mut self,

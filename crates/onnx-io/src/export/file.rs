@@ -11,11 +11,11 @@ use super::writer::type_number;
 use crate::proto;
 
 /// The largest message that Protocol Buffers can read.
-const MAX_FILE_BYTES: usize = i32::MAX as usize;
+pub(crate) const MAX_FILE_BYTES: usize = i32::MAX as usize;
 /// A smaller tensor stays in the model, where shape inference can read it.
 const MIN_EXTERNAL_BYTES: usize = 1024;
 /// A cache line, so that mapped weights suit any kernel.
-const ALIGNMENT: usize = 64;
+pub(crate) const ALIGNMENT: usize = 64;
 
 const GRAPH_FIELD: u32 = 7;
 const INITIALIZER_FIELD: u32 = 5;
@@ -95,7 +95,7 @@ impl Export {
 }
 
 /// What comes before a field's bytes.
-fn heading(field: u32, len: usize) -> Vec<u8> {
+pub(crate) fn heading(field: u32, len: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
     encode_key(field, WireType::LengthDelimited, &mut bytes);
     encode_varint(len as u64, &mut bytes);

@@ -1,7 +1,7 @@
 //! From a graph to a file of standard ONNX.
 
 mod elementwise;
-mod file;
+pub(crate) mod file;
 mod indexing;
 mod layers;
 mod writer;

@@ -5,10 +5,11 @@ mod survey;
 
 use std::sync::Arc;
 
-use ir_core::{Data, TensorType};
+use ir_core::{Data, TensorId, TensorType};
 use ops::{Graph, Ir, Registry};
 
-use crate::{Bindings, DeclaredInput, Error, Model, proto};
+use crate::contents::Contents;
+use crate::{Bindings, DeclaredInput, Error, Model, proto, tensors};
 use scope::{Context, Frame, Scope};
 
 /// A model as a graph with fixed shapes.
@@ -27,13 +28,17 @@ impl Model {
         survey::survey(&self.contents, registry)?;
         let inputs = self.inputs_for(bindings);
         let types = bindings.resolve(&inputs)?;
+        let parameters = self.parameters(bindings)?;
         let frame = Frame::new(Context::new(Arc::clone(&self.contents), registry.clone()));
 
         // Which inputs decide shapes shows only while building, so start again once they are constants.
         let mut bound = Vec::new();
         loop {
             let mut ir = Ir::new(&self.contents.main.name);
-            match self.build(ir.main_mut(), &frame, &inputs, &types, &bound) {
+            let add =
+                |(name, value): &(_, Data)| (*name, Some(ir.main_mut().add_parameter(*name, value.clone())));
+            let given = parameters.iter().map(add).collect();
+            match self.build(ir.main_mut(), &frame, given, &inputs, &types, &bound) {
                 Err(Error::NeedsValues { node, inputs }) => {
                     let values =
                         inputs.iter().map(|name| Some((name.clone(), bindings.value_of(name)?.clone())));
@@ -45,16 +50,25 @@ impl Model {
         }
     }
 
-    fn build(
-        &self,
+    fn parameters(&self, bindings: &Bindings) -> Result<Vec<(&str, Data)>, Error> {
+        let Contents { main, files, .. } = &*self.contents;
+        if let Some(name) = bindings.parameters.iter().find(|&name| !main.weights.contains_key(name)) {
+            return Err(Error::BadBinding(format!("the model has no initializer {name:?}")));
+        }
+        let named = main.initializers().filter(|tensor| bindings.parameters.contains(&tensor.name));
+        named.map(|tensor| Ok((&*tensor.name, tensors::value(tensor, files)?))).collect()
+    }
+
+    fn build<'a>(
+        &'a self,
         graph: &mut Graph,
         frame: &Frame,
-        inputs: &[DeclaredInput],
+        mut given: Vec<(&'a str, Option<TensorId>)>,
+        inputs: &'a [DeclaredInput],
         types: &[TensorType],
         bound: &[(String, Data)],
     ) -> Result<(), Error> {
         let main = &self.contents.main;
-        let mut given = Vec::new();
         for (input, ty) in inputs.iter().zip(types) {
             let tensor = match bound.iter().find(|(name, _)| *name == input.name) {
                 Some((name, value)) => graph.add_constant(name, value.clone()),

@@ -1,5 +1,7 @@
 //! The table of homes, and moving a tensor together with all that shares its memory.
 
+use std::borrow::Cow;
+
 use ir_core::{Layout, OpId, Source, TensorId};
 use ops::{Graph, InPlace, OpKind};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -71,6 +73,15 @@ impl Homes {
 
     pub(super) fn set(&mut self, tensor: TensorId, home: Home) {
         self.0.insert(tensor, home);
+    }
+
+    /// The same, less all that lies in these buffers.
+    pub(super) fn without(&self, buffers: &FxHashSet<TensorId>) -> Cow<'_, Self> {
+        let mut homes = Cow::Borrowed(self);
+        if !buffers.is_empty() {
+            homes.to_mut().0.retain(|_, home| !buffers.contains(&home.buffer));
+        }
+        homes
     }
 
     /// The layouts of an op's operands once the move is taken.

@@ -67,6 +67,8 @@ impl Default for StorageOptions {
 #[derive(Clone, Debug)]
 pub struct Storage {
     homes: Homes,
+    /// The buffers of learned states.
+    learned: FxHashSet<TensorId>,
     reasons: Reasons,
     order: Vec<OpId>,
     timeline: Timeline,
@@ -142,16 +144,23 @@ impl Storage {
             count(|op| *op.kind() == OpKind::View(View::Copy)),
         ];
         let scratch = scratch(&graph, target, &homes)?;
-        let sizes = sizes(&graph, &homes, &scratch);
+        let learned =
+            options.states.iter().filter(|state| state.is_learned).map(|state| state.input).collect();
+        let sizes = sizes(&graph, &homes, &learned, &scratch);
         let order =
             topocons::schedule(&Aliases::new(&graph)?, &constraints, &sizes, &options.scheduler)?.order;
-        let timeline = Timeline::new(&graph, &homes, &order, &scratch);
-        Ok((Self { homes, reasons, order, timeline, constraints, counts }, graph))
+        let timeline = Timeline::new(&graph, &homes.without(&learned), &order, &scratch);
+        Ok((Self { homes, learned, reasons, order, timeline, constraints, counts }, graph))
     }
 
     /// Where a tensor lies. `None` for a weight.
     pub fn home(&self, tensor: TensorId) -> Option<&Home> {
         self.homes.get(tensor)
+    }
+
+    /// Whether a tensor lies in the memory of a [learned](State::is_learned) state.
+    pub fn is_learned(&self, tensor: TensorId) -> bool {
+        self.home(tensor).is_some_and(|home| self.learned.contains(&home.buffer))
     }
 
     /// The layouts that the target agreed to run an op with.
@@ -207,14 +216,20 @@ fn scratch(graph: &Graph, target: &dyn Target, homes: &Homes) -> Result<FxHashMa
 }
 
 /// The buffers and the scratch, as the scheduler counts them.
-fn sizes(graph: &Graph, homes: &Homes, scratch: &FxHashMap<OpId, usize>) -> topocons::Sizes {
+fn sizes(
+    graph: &Graph,
+    homes: &Homes,
+    learned: &FxHashSet<TensorId>,
+    scratch: &FxHashMap<OpId, usize>,
+) -> topocons::Sizes {
     let mut sizes = topocons::Sizes::default();
     let mut tenants: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (tensor, home) in graph.tensors().filter_map(|(tensor, _)| Some((tensor, homes.get(tensor)?))) {
         tenants.entry(home.buffer).or_default().push(tensor);
     }
     for (buffer, tensors) in tenants {
-        sizes.share(tensors, graph[buffer].ty().byte_len() as u64);
+        sizes
+            .share(tensors, if learned.contains(&buffer) { 0 } else { graph[buffer].ty().byte_len() as u64 });
     }
     scratch.iter().for_each(|(&op, &bytes)| sizes.set_scratch(op, bytes as u64));
     sizes

@@ -21,12 +21,21 @@ pub struct State {
     pub output: String,
     /// The input, which has the output's type.
     pub input: TensorId,
+    /// Whether it is a weight in training, or what an optimiser keeps for one. Like any weight, it then has no
+    /// [reservation](super::Reservation) and counts towards no peak: the back end holds it beside the arena.
+    pub is_learned: bool,
 }
 
 impl State {
     /// Keeps the output of this name in `input`.
     pub fn new(output: impl Into<String>, input: TensorId) -> Self {
-        Self { output: output.into(), input }
+        Self { output: output.into(), input, is_learned: false }
+    }
+
+    /// The same, [learned](Self::is_learned).
+    #[must_use]
+    pub fn learned(self) -> Self {
+        Self { is_learned: true, ..self }
     }
 
     /// Refuses states whose two ends differ in type, are not in the graph, or are used twice.

@@ -1,0 +1,296 @@
+//! A model's own file, with new values for some initializers.
+//!
+//! Decoding drops every field that we do not declare, so this walks the encoded bytes instead, and copies whatever
+//! it need not change.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use bytes::{Buf, Bytes};
+use ir_core::{DType, TensorType};
+use prost::Message;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use rustc_hash::FxHashMap;
+
+use crate::export::file::{ALIGNMENT, MAX_FILE_BYTES, heading};
+use crate::mapping::Mapping;
+use crate::tensors::{self, Files};
+use crate::{Error, Model, limits, proto};
+
+/// The fields of a tensor that may hold real numbers, and the one that says where else they are.
+const FLOAT_DATA: u32 = 4;
+const INT32_DATA: u32 = 5;
+const RAW_DATA: u32 = 9;
+const DOUBLE_DATA: u32 = 10;
+const EXTERNAL_DATA: u32 = 13;
+
+/// The messages that a tensor can be inside.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Model,
+    Graph { is_main: bool },
+    Function,
+    TrainingInfo,
+    Node,
+    Attribute,
+    Sparse,
+    Tensor { is_main: bool },
+}
+
+impl Kind {
+    /// Field numbers are those of `onnx.proto`.
+    fn of_field(self, field: u32) -> Option<Self> {
+        Some(match (self, field) {
+            (Self::Model, 7) => Self::Graph { is_main: true },
+            (Self::Model, 20) => Self::TrainingInfo,
+            (Self::Model, 25) => Self::Function,
+            (Self::Graph { is_main }, 5) => Self::Tensor { is_main },
+            (Self::Graph { .. }, 1) | (Self::Function, 7) => Self::Node,
+            (Self::Graph { .. }, 15) | (Self::Attribute, 22 | 23) => Self::Sparse,
+            (Self::Node, 5) | (Self::Function, 11) => Self::Attribute,
+            (Self::Attribute, 6 | 11) | (Self::TrainingInfo, 1 | 2) => Self::Graph { is_main: false },
+            (Self::Attribute, 5 | 10) | (Self::Sparse, 1 | 2) => Self::Tensor { is_main: false },
+            _ => return None,
+        })
+    }
+}
+
+enum Piece<'v> {
+    /// Bytes of the old model, or a few new ones.
+    Bytes(Bytes),
+    /// Bytes of a file of external data.
+    External(Bytes, Option<Mapping>),
+    Value(&'v [u8]),
+}
+
+impl Piece<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) | Self::External(bytes, _) => bytes,
+            Self::Value(bytes) => bytes,
+        }
+    }
+}
+
+fn length(pieces: &[Piece<'_>]) -> usize {
+    pieces.iter().map(|piece| piece.bytes().len()).sum()
+}
+
+fn field<'v>(number: u32, contents: Vec<Piece<'v>>) -> impl Iterator<Item = Piece<'v>> {
+    [Piece::Bytes(heading(number, length(&contents)).into())].into_iter().chain(contents)
+}
+
+/// A model's file with new values for some initializers, ready to be written. Every other byte is kept, except
+/// that tensors with external data now name one new file.
+pub struct Revision<'v> {
+    model: Vec<Piece<'v>>,
+    data: Vec<Piece<'v>>,
+    mapping: Option<Mapping>,
+}
+
+impl Revision<'_> {
+    /// Whether the model has external data, which [`write_data`](Self::write_data) writes.
+    pub fn has_data(&self) -> bool {
+        !self.data.is_empty()
+    }
+
+    /// Writes the model's own file.
+    pub fn write(&self, model: &mut dyn Write) -> io::Result<()> {
+        self.write_pieces(&self.model, model)
+    }
+
+    /// Writes its external data, which must end up beside the model under the name that it was revised with.
+    pub fn write_data(&self, data: &mut dyn Write) -> io::Result<()> {
+        self.write_pieces(&self.data, data)
+    }
+
+    fn write_pieces(&self, pieces: &[Piece<'_>], writer: &mut dyn Write) -> io::Result<()> {
+        for piece in pieces {
+            let mapping = if let Piece::External(_, own) = piece { own } else { &self.mapping };
+            Mapping::chunks(mapping.as_ref(), piece.bytes()).try_for_each(|chunk| writer.write_all(chunk))?;
+        }
+        writer.flush()
+    }
+}
+
+impl std::fmt::Debug for Revision<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Revision").field("has_data", &self.has_data()).finish_non_exhaustive()
+    }
+}
+
+impl Model {
+    /// The file with these initializers of the main graph replaced, each by the bytes of a value of its own type.
+    /// `location` is the name of the file that will hold any external data.
+    ///
+    /// # Errors
+    /// If there is no such initializer, a value has another size, or a file of external data cannot be read.
+    pub fn revised<'v>(
+        &self,
+        values: impl IntoIterator<Item = (&'v str, &'v [u8])>,
+        location: &str,
+    ) -> Result<Revision<'v>, Error> {
+        let values: Vec<_> = values.into_iter().collect();
+        if let Some((name, _)) =
+            values.iter().find(|(name, _)| !self.contents.main.weights.contains_key(*name))
+        {
+            return Err(Error::BadBinding(format!("the model has no initializer {name:?}")));
+        }
+        let mapping = self.contents.files.model.clone();
+        let mut reviser = Reviser {
+            values: values.into_iter().collect(),
+            location,
+            origin: self.path().zip(mapping.clone()),
+            files: FxHashMap::default(),
+            data: Vec::new(),
+            data_bytes: 0,
+        };
+        let model = reviser.message(Kind::Model, self.bytes.clone(), 0)?;
+        mapping.iter().for_each(|mapping| mapping.evict(mapping.as_ref()));
+        let model = model.unwrap_or_else(|| vec![Piece::Bytes(self.bytes.clone())]);
+        limits::check(length(&model), MAX_FILE_BYTES.max(self.bytes.len()), "bytes in one file")?;
+        Ok(Revision { model, data: reviser.data, mapping })
+    }
+}
+
+/// One field of an encoded message.
+struct Field {
+    number: u32,
+    whole: Bytes,
+    /// What follows its length, if it has one.
+    contents: Option<Bytes>,
+}
+
+fn fields(mut message: Bytes) -> Result<Vec<Field>, prost::DecodeError> {
+    let mut fields = Vec::new();
+    while message.has_remaining() {
+        let mut whole = message.clone();
+        let (number, wire) = decode_key(&mut message)?;
+        let mut contents = (wire == WireType::LengthDelimited).then(|| message.clone());
+        skip_field(wire, number, &mut message, DecodeContext::default())?;
+        whole.truncate(whole.len() - message.len());
+        if let Some(contents) = &mut contents {
+            decode_varint(contents)?;
+            contents.truncate(contents.len() - message.len());
+        }
+        fields.push(Field { number, whole, contents });
+    }
+    Ok(fields)
+}
+
+fn damaged(error: prost::DecodeError) -> Error {
+    Error::Malformed(error.to_string())
+}
+
+struct Reviser<'a, 'v> {
+    values: FxHashMap<&'v str, &'v [u8]>,
+    location: &'a str,
+    origin: Option<(&'a Path, Mapping)>,
+    /// By location. A tensor that nothing reads is kept too, and may be in a file that was not mapped before.
+    files: FxHashMap<String, Files>,
+    data: Vec<Piece<'v>>,
+    data_bytes: usize,
+}
+
+impl<'v> Reviser<'_, 'v> {
+    /// `None` if the message stays as it is.
+    fn message(&mut self, kind: Kind, bytes: Bytes, depth: usize) -> Result<Option<Vec<Piece<'v>>>, Error> {
+        if let Kind::Tensor { is_main } = kind {
+            return self.tensor(bytes, is_main);
+        }
+        limits::check_nesting(depth)?;
+        let (mut pieces, mut kept_from, mut end) = (Vec::new(), 0, 0);
+        for Field { number, whole, contents } in fields(bytes.clone()).map_err(damaged)? {
+            end += whole.len();
+            let Some((inner, contents)) = kind.of_field(number).zip(contents) else { continue };
+            let depth = depth + usize::from(inner == Kind::Graph { is_main: false });
+            if let Some(revised) = self.message(inner, contents, depth)? {
+                pieces.push(Piece::Bytes(bytes.slice(kept_from..end - whole.len())));
+                pieces.extend(field(number, revised));
+                kept_from = end;
+            }
+        }
+        Ok((!pieces.is_empty())
+            .then(|| pieces.into_iter().chain([Piece::Bytes(bytes.slice(kept_from..))]).collect()))
+    }
+
+    fn tensor(&mut self, bytes: Bytes, is_main: bool) -> Result<Option<Vec<Piece<'v>>>, Error> {
+        let tensor = proto::Tensor::decode(bytes.clone()).map_err(damaged)?;
+        let value = self.values.get(&*tensor.name).copied().filter(|_| is_main);
+        let ty = tensors::ty(&tensor);
+        let (replaced, new): (_, Vec<_>) = match value {
+            Some(value)
+                if !ty.as_ref().is_ok_and(|ty| ty.dtype.is_float() && ty.byte_len() == value.len()) =>
+            {
+                let (name, len) = (&tensor.name, value.len());
+                return Err(Error::BadBinding(format!("{name:?} does not take {len} bytes of real numbers")));
+            }
+            _ if tensors::is_external(&tensor) => (EXTERNAL_DATA, self.relocated(&tensor, ty.ok(), value)?),
+            Some(value) => {
+                let (number, contents) = listing(&tensor, ty?.dtype, value);
+                (number, field(number, vec![contents]).collect())
+            }
+            None => return Ok(None),
+        };
+        let (mut pieces, mut new) = (Vec::new(), Some(new));
+        for Field { number, whole, .. } in fields(bytes).map_err(damaged)? {
+            match number == replaced {
+                true => pieces.extend(new.take().into_iter().flatten()),
+                false => pieces.push(Piece::Bytes(whole)),
+            }
+        }
+        Ok(Some(pieces))
+    }
+
+    /// Puts a tensor's bytes in the new file of data, and gives the entries that say where.
+    fn relocated(
+        &mut self,
+        tensor: &proto::Tensor,
+        ty: Option<TensorType>,
+        value: Option<&'v [u8]>,
+    ) -> Result<Vec<Piece<'v>>, Error> {
+        let piece = match value {
+            Some(value) => Piece::Value(value),
+            None => {
+                let location = tensors::entry(tensor, "location").unwrap_or_default();
+                if !self.files.contains_key(location) {
+                    self.files.insert(location.into(), Files::map(&[tensor], self.origin.clone())?);
+                }
+                let files = &self.files[location];
+                let bytes = files.external_bytes(tensor, ty.map_or(usize::MAX, |ty| ty.byte_len()))?;
+                Piece::External(bytes, files.holding(tensor).cloned())
+            }
+        };
+        let (start, len) = (self.data_bytes.next_multiple_of(ALIGNMENT), piece.bytes().len());
+        self.data.extend([Piece::Value(&[0; ALIGNMENT][..start - self.data_bytes]), piece]);
+        self.data_bytes = start + len;
+
+        let place =
+            [("location", self.location.into()), ("offset", start.to_string()), ("length", len.to_string())];
+        // A checksum is that of the whole of the old file.
+        let is_kept =
+            |entry: &&proto::Entry| entry.key != "checksum" && place.iter().all(|(key, _)| entry.key != *key);
+        let kept: Vec<_> = tensor.external_data.iter().filter(is_kept).cloned().collect();
+        let entries =
+            place.into_iter().map(|(key, value)| proto::Entry { key: key.into(), value }).chain(kept);
+        let encoded = entries.map(|entry| vec![Piece::Bytes(entry.encode_to_vec().into())]);
+        Ok(encoded.flat_map(|entry| field(EXTERNAL_DATA, entry)).collect())
+    }
+}
+
+/// The field that a tensor has its elements in, and these elements as that field's contents.
+fn listing<'v>(tensor: &proto::Tensor, dtype: DType, value: &'v [u8]) -> (u32, Piece<'v>) {
+    match dtype {
+        _ if !tensor.raw_data.is_empty() => (RAW_DATA, Piece::Value(value)),
+        // A packed list of floats is their little-endian bytes.
+        DType::F32 => (FLOAT_DATA, Piece::Value(value)),
+        DType::F64 => (DOUBLE_DATA, Piece::Value(value)),
+        _ => {
+            let mut list = Vec::new();
+            for &bits in value.as_chunks().0 {
+                prost::encoding::encode_varint(u16::from_le_bytes(bits).into(), &mut list);
+            }
+            (INT32_DATA, Piece::Bytes(list.into()))
+        }
+    }
+}
