@@ -137,6 +137,19 @@ macro_rules! op_kinds {
             Custom(Custom),
         }
 
+        impl OpKind {
+            /// The name of every family but the custom one.
+            pub const FAMILIES: &[&str] = &[$(stringify!($family)),*];
+
+            /// The name of its variant.
+            pub fn family(&self) -> &'static str {
+                match self {
+                    $(Self::$family(_) => stringify!($family),)*
+                    Self::Custom(_) => "Custom",
+                }
+            }
+        }
+
         impl Deref for Op {
             type Target = dyn Operator;
 

@@ -27,6 +27,9 @@ macro_rules! functions {
         }
 
         impl Function {
+            /// The name of every function.
+            pub const NAMES: &[&str] = &[$(stringify!($name),)* "Cast", "BitCast"];
+
             fn declaration(self) -> (&'static str, usize, Rule) {
                 match self {
                     $(Self::$name => (stringify!($name), $arity, Rule::$rule),)*
