@@ -8,7 +8,7 @@ use ops::Graph;
 use rustc_hash::FxHashMap;
 use transforms::{Reservation, State, Storage, Stretch};
 
-use super::Lender;
+use super::{Lender, Plan};
 use crate::Error;
 
 /// A cache line, and the widest vector.
@@ -20,7 +20,7 @@ const PACKING_WORK: u64 = 5_000_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Buffer {
-    /// Where it lies.
+    /// Where it lies, counted from the end of any [learned](Plan::learned_bytes) states.
     pub bytes: Range<usize>,
     /// When it is needed. Moment 0 is before the first step, step `i` runs at moment `i + 1`, and one more
     /// moment follows the last step.
@@ -36,8 +36,11 @@ pub struct Buffer {
 #[derive(Debug, Default)]
 pub(crate) struct Arena {
     pub(crate) bytes: usize,
-    /// How many of those are its own. The rest stand for what is lent to a body.
+    /// How many of those are its own. The rest are learned states, or stand for what is lent to a body.
     pub(crate) own_bytes: usize,
+    /// The learned states, by their inputs. They come first and in order, so that they lie alike in several plans.
+    learned: FxHashMap<TensorId, Range<usize>>,
+    learned_bytes: usize,
     /// Where each loan stands, in order.
     pub(crate) loans: Vec<(Range<usize>, Lender)>,
     pub(crate) buffers: Vec<Buffer>,
@@ -67,8 +70,8 @@ impl Arena {
         // States come first and in order, so that they lie alike in plans for other shapes.
         let mut requests: Vec<_> = reservations.iter().map(request).collect();
         let mut end: u64 = 0;
-        let states = states.iter().filter_map(|state| arena.named.get(&state.input));
-        for &state in states.filter(|state| !lent.contains_key(state)) {
+        let carried = states.iter().filter_map(|state| arena.named.get(&state.input));
+        for &state in carried.filter(|state| !lent.contains_key(state)) {
             requests[state] = request(&reservations[state]).pinned(end);
             end = end.saturating_add((reservations[state].bytes as u64).next_multiple_of(ALIGNMENT));
         }
@@ -95,15 +98,38 @@ impl Arena {
                     .and_then(|&(_, first)| storage.why_unshared(graph, first)),
             });
         }
+        for state in states.iter().filter(|state| state.is_learned) {
+            let (start, bytes) = (arena.learned_bytes, graph[state.input].ty().byte_len());
+            let room = bytes.next_multiple_of(ALIGNMENT as usize);
+            arena.bytes = arena.bytes.checked_add(room).ok_or_else(too_large)?;
+            arena.learned.insert(state.input, start..start + bytes);
+            arena.learned_bytes += room;
+        }
         Ok(arena)
     }
 
+    fn bytes_of(&self, number: usize) -> Range<usize> {
+        let bytes = &self.buffers[number].bytes;
+        self.learned_bytes + bytes.start..self.learned_bytes + bytes.end
+    }
+
     pub(crate) fn range_of(&self, buffer: TensorId) -> Option<Range<usize>> {
-        Some(self.buffers[*self.named.get(&buffer)?].bytes.clone())
+        self.named
+            .get(&buffer)
+            .map(|&number| self.bytes_of(number))
+            .or_else(|| self.learned.get(&buffer).cloned())
     }
 
     pub(crate) fn scratch_of(&self, step: usize) -> Range<usize> {
-        self.scratch[step].map_or(0..0, |number| self.buffers[number].bytes.clone())
+        self.scratch[step].map_or(0..0, |number| self.bytes_of(number))
+    }
+}
+
+impl Plan {
+    /// How many of the [arena's](Self::arena_bytes) first bytes hold [learned](State::is_learned) states. Like all
+    /// weights, they count towards no budget.
+    pub fn learned_bytes(&self) -> usize {
+        self.arena.learned_bytes
     }
 }
 

@@ -90,7 +90,8 @@ impl Planner for Passes<'_> {
             let summary = format!("{} buffers in {} bytes", arena.buffers.len(), arena.bytes);
             Ok::<_, Error>((arena, summary))
         })?;
-        let lent = loans.into_iter().map(|(buffer, _)| buffer).collect();
+        let learned = options.states.iter().filter(|state| state.is_learned).map(|state| state.input);
+        let lent = loans.into_iter().map(|(buffer, _)| buffer).chain(learned).collect();
         Ok(Planned { graph, storage, bytes: arena.own_bytes, lent, details: Details { steps, arena, log } })
     }
 

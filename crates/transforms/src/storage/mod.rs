@@ -67,8 +67,6 @@ impl Default for StorageOptions {
 #[derive(Clone, Debug)]
 pub struct Storage {
     homes: Homes,
-    /// The buffers of learned states.
-    learned: FxHashSet<TensorId>,
     reasons: Reasons,
     order: Vec<OpId>,
     timeline: Timeline,
@@ -150,17 +148,12 @@ impl Storage {
         let order =
             topocons::schedule(&Aliases::new(&graph)?, &constraints, &sizes, &options.scheduler)?.order;
         let timeline = Timeline::new(&graph, &homes.without(&learned), &order, &scratch);
-        Ok((Self { homes, learned, reasons, order, timeline, constraints, counts }, graph))
+        Ok((Self { homes, reasons, order, timeline, constraints, counts }, graph))
     }
 
     /// Where a tensor lies. `None` for a weight.
     pub fn home(&self, tensor: TensorId) -> Option<&Home> {
         self.homes.get(tensor)
-    }
-
-    /// Whether a tensor lies in the memory of a [learned](State::is_learned) state.
-    pub fn is_learned(&self, tensor: TensorId) -> bool {
-        self.home(tensor).is_some_and(|home| self.learned.contains(&home.buffer))
     }
 
     /// The layouts that the target agreed to run an op with.
