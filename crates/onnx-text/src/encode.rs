@@ -1,24 +1,13 @@
 //! From a model to its bytes. Field numbers are those of `onnx.proto`.
 
-use ir_core::{Data, TensorType};
+use ir_core::{DType, TensorType};
 use ops::Scalar;
 
-use crate::{Attribute, Declaration, Function, Graph, Model, Node, Tensor, Values};
+use crate::{Attribute, Declaration, Function, Graph, Model, Node, Tensor, Values, seeded};
 
 const IR_VERSION: i64 = 10;
 /// A larger tensor gets only this many seeded values, which makes it too short.
 const MAX_SEEDED: i64 = 1 << 20;
-
-/// Floats from -1 to 1, and integers 0 or 1.
-///
-/// # Panics
-/// If there is no memory for them.
-pub fn seeded(ty: &TensorType, seed: u64) -> Data {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let element =
-        || if ty.dtype.is_float() { Scalar::Float(2.0 * random.f64() - 1.0) } else { random.bool().into() };
-    Scalar::collect(ty.clone(), std::iter::repeat_with(element)).expect("the tensor is small")
-}
 
 #[derive(Default)]
 struct Message(Vec<u8>);
@@ -137,7 +126,7 @@ fn attribute(name: &str, value: &Attribute) -> Message {
 
 fn tensor(Tensor { dtype, dims, values }: &Tensor) -> Message {
     let typed = dims.iter().fold(message(), |message, &len| message.int(1, len)).int(2, *dtype);
-    let list = |len: usize| TensorType::new(ops::onnx_dtype(*dtype).unwrap_or(ir_core::DType::U8), [len]);
+    let list = |len: usize| TensorType::new(ops::onnx_dtype(*dtype).unwrap_or(DType::U8), [len]);
     match values {
         Values::Listed(values) => {
             let data = Scalar::collect(list(values.len()), values.iter().copied());

@@ -7,7 +7,7 @@ use crate::{Attribute, Declaration, Function, Graph, Model, Node, Tensor, Values
 /// In the order of their numbers, from one on.
 const TYPES: &str = "float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64 \
                      complex64 complex128 bfloat16";
-const OPSETS: [(&str, i64); 3] = [("", 23), ("ai.graphcore", 1), ("local", 1)];
+const OPSETS: [(&str, i64); 3] = [("", ops::OpName::NEWEST_ONNX as i64), ("ai.graphcore", 1), ("local", 1)];
 
 /// Reads a model: a graph, and then any functions.
 ///

@@ -3,7 +3,7 @@
 //! Each becomes a [`Control`](crate::Control) where its shapes are the same whichever way it goes. Otherwise
 //! the way must be known at compile time: a branch is then picked, and a loop unrolled.
 
-use ir_core::{AxisSlice, DType, Data, Permutation, TensorId, TensorType};
+use ir_core::{DType, Data, TensorId, TensorType};
 
 use super::{axis, required};
 use crate::error::{invalid, require};
@@ -245,10 +245,9 @@ impl<'a> Scan<'a> {
         let (carried, scanned) = inputs.split_at(self.carried);
         let (mut captured, mut lens) = (Vec::new(), Vec::new());
         for (&input, &(along, backwards)) in scanned.iter().zip(&self.inputs) {
-            let order = to_front(along, b.ty(input)?.shape.len())?;
-            let sequence = b.apply(View::Transpose(order), &[input])?;
+            let sequence = b.move_axis(input, axis(along, b.ty(input)?.shape.len())?, 0)?;
             lens.push(b.ty(sequence)?.shape[0]);
-            captured.push(reversed_if(b, sequence, backwards)?);
+            captured.push(if backwards { b.reversed(sequence, 0)? } else { sequence });
         }
         require!(lens.iter().all(|&len| len == lens[0]), "it scans sequences of the lengths {lens:?}");
         captured.extend(self.body.captured());
@@ -270,23 +269,10 @@ impl<'a> Scan<'a> {
             rolled => rolled?,
         };
         for (result, &(along, backwards)) in results[self.carried..].iter_mut().zip(&self.outputs) {
-            let order = to_front(along, b.ty(*result)?.shape.len())?.inverse();
-            let sequence = reversed_if(b, *result, backwards)?;
-            *result = b.apply(View::Transpose(order), &[sequence])?;
+            let sequence = if backwards { b.reversed(*result, 0)? } else { *result };
+            *result = b.move_axis(sequence, 0, axis(along, b.ty(sequence)?.shape.len())?)?;
         }
         Ok(results)
-    }
-}
-
-fn to_front(along: i64, rank: usize) -> Result<Permutation, Error> {
-    let along = axis(along, rank)?;
-    Ok(Permutation::sorted_by_key(rank, |axis| (axis != along, axis)))
-}
-
-fn reversed_if(b: &mut Builder<'_>, sequence: TensorId, backwards: bool) -> Result<TensorId, Error> {
-    match b.ty(sequence)?.shape[0] {
-        len if backwards && len > 1 => b.slice(sequence, 0, AxisSlice { start: len - 1, step: -1, len }),
-        _ => Ok(sequence),
     }
 }
 

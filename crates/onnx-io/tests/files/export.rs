@@ -1,0 +1,136 @@
+//! Graphs written out, and read back.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+
+use ir_core::{DType, TensorType};
+use onnx_io::{Bindings, Export, Imported, Model};
+use ops::{Builder, Call, Function, Fused, Graph, Ir, OpKind, Registry};
+
+use crate::{import, import_with, run};
+
+fn read_back(model: Model) -> Imported {
+    model.import(&Bindings::default(), &Registry::default()).unwrap()
+}
+
+fn round_trip(graph: &Graph) -> Imported {
+    let mut bytes = Vec::new();
+    Export::new(graph).unwrap_or_else(|error| panic!("{}: {error}", graph.name())).write(&mut bytes).unwrap();
+    read_back(Model::from_bytes(bytes).unwrap())
+}
+
+#[track_caller]
+fn assert_alike(before: &Ir, after: &Ir) {
+    let ends = |graph: &Graph| {
+        let inputs = graph.inputs().iter().map(|&input| (graph[input].name().to_owned(), input));
+        let all = inputs.chain(graph.outputs().iter().map(|output| (output.name.clone(), output.tensor)));
+        all.map(|(name, tensor)| (name, graph[tensor].ty().clone())).collect::<Vec<_>>()
+    };
+    let graph = before.main();
+    assert_eq!(ends(graph), ends(after.main()));
+    for seed in [0, 100, 200] {
+        let inputs =
+            (seed..).zip(graph.inputs()).map(|(seed, &input)| onnx_text::seeded(graph[input].ty(), seed));
+        let inputs: Vec<_> = inputs.collect();
+        let [expected, found] = [before, after].map(|ir| ops::evaluate(ir, &inputs).unwrap());
+        for ((output, expected), found) in graph.outputs().iter().zip(&expected).zip(&found) {
+            assert_eq!(onnx_text::difference(found, expected), None, "{} of {}", output.name, graph.name());
+        }
+    }
+}
+
+/// Adds the family of each op, and the name of each function.
+fn note_ops(graph: &Graph, seen: &mut BTreeSet<String>) {
+    for (_, node) in graph.nodes() {
+        seen.extend([node.op().kind().family().to_owned(), node.op().name().to_owned()]);
+        if let OpKind::Control(control) = node.op().kind() {
+            control.bodies().iter().for_each(|body| note_ops(body, seen));
+        }
+    }
+}
+
+/// Ops that only passes make.
+fn made_by_passes() -> Ir {
+    let mut ir = Ir::new("passes");
+    let graph = ir.main_mut();
+    let [x, mask] = [DType::F32, DType::Bool]
+        .map(|dtype| graph.add_input(dtype.to_string(), TensorType::new(dtype, [3, 3])).unwrap());
+    let masks = vec![ops::Mask::Add, ops::Mask::Replace { when: false, fill: f64::NEG_INFINITY.into() }];
+    let mut builder = Builder::new(graph);
+    let y = builder
+        .apply(ops::Attention { scale: 0.5.into(), masks, nan_to_zero: true }, &[x, x, x, x, mask])
+        .unwrap();
+    let first = builder.insert(Function::Neg, &[y]).unwrap();
+    let last = builder.insert(Function::Exp, &[builder.graph()[first].outputs()[0]]).unwrap();
+    let (fused, inputs) = Fused::new(builder.graph(), &[first, last]).unwrap();
+    let z = builder.apply(fused, &inputs).unwrap();
+    graph.add_output("z", z).unwrap();
+    ir
+}
+
+#[test]
+fn every_core_op_has_a_way_out_and_comes_back_with_its_values() {
+    let imported = onnx_text::samples().into_iter().map(|sample| {
+        import_with(&sample, &Bindings::default())
+            .unwrap_or_else(|error| panic!("{}: {error}", sample.graph.name))
+            .ir
+    });
+    let mut seen = BTreeSet::from(["Call".to_owned()]);
+    for ir in imported.chain([made_by_passes()]) {
+        note_ops(ir.main(), &mut seen);
+        assert_alike(&ir, &round_trip(ir.main()).ir);
+    }
+    let unseen: Vec<_> =
+        OpKind::FAMILIES.iter().chain(Function::NAMES).filter(|&&name| !seen.contains(name)).collect();
+    assert!(unseen.is_empty(), "add {unseen:?} to the export, and to a model in onnx-text/samples");
+}
+
+#[test]
+fn outputs_keep_their_names_whatever_they_are() {
+    let before = import(
+        "g (float[2] x, float[2] constant) => (x, w, y, same, \"/Neg\", v) <float[2] w = {1, 2}, float[2] v = {1, 2}> {
+            y = Add(x, w)  same = Identity(y)  \"/Neg\" = Neg(constant)
+        }",
+    );
+    assert_alike(&before.ir, &round_trip(before.ir.main()).ir);
+}
+
+#[test]
+fn a_weight_is_written_once_and_may_go_beside_the_model() {
+    let before = import(
+        "g (bool p, float[301] x) => (y) <float[301] w = {...}, float[301] v = {...}> {
+            t = Add(x, w)
+            y = If(p) <then_branch = a () => (m) { m = Mul(t, w) }, else_branch = b () => (s) { s = Sum(t, w, v) }>
+        }",
+    );
+    let export = Export::new(before.ir.main()).unwrap();
+    assert!(export.fits_one_file() && export.weight_bytes() == 2 * 4 * 301);
+
+    let folder = tempfile::tempdir().unwrap();
+    let [mut model, mut data] =
+        ["model.onnx", "weights"].map(|name| File::create(folder.path().join(name)).unwrap());
+    export.write_with_data(&mut model, "weights", &mut data).unwrap();
+    assert!(model.metadata().unwrap().len() < 1000);
+    assert_alike(&before.ir, &read_back(Model::open(folder.path().join("model.onnx")).unwrap()).ir);
+}
+
+#[test]
+fn logarithms_near_zero_stay_exact() {
+    let after = round_trip(import("g (double[3] x) => (a, b) { a = Log1p(x)  b = Expm1(x) }").ir.main());
+    let outputs = run(&after, &[&[1e-30, f64::INFINITY, 0.0]]);
+    assert_eq!(outputs, [[1e-30, f64::INFINITY, 0.0]; 2]);
+}
+
+#[test]
+fn what_onnx_cannot_say_is_refused() {
+    let mut ir = Ir::new("calls");
+    let callee = ir.add_graph("callee");
+    let value = callee.add_constant("one", ir_core::Data::scalar(1f32));
+    callee.add_output("one", value).unwrap();
+    let call = Call::new(callee).unwrap();
+    let y = Builder::new(ir.main_mut()).apply(call, &[]).unwrap();
+    ir.main_mut().add_output("y", y).unwrap();
+    assert!(Export::new(ir.main()).unwrap_err().to_string().contains("exporting Call<g1> is not supported"));
+    ir.main_mut().add_input("y", TensorType::new(DType::F32, [])).unwrap();
+    assert!(Export::new(ir.main()).unwrap_err().to_string().contains("a name of its own, unlike \"y\""));
+}
