@@ -28,6 +28,12 @@ enum Task {
         #[arg(long, value_name = "DIR")]
         toolchain: Option<PathBuf>,
     },
+    /// Feeds the importer and the compiler with changed models, for 20 minutes unless told otherwise
+    #[command(disable_help_flag = true)]
+    Fuzz {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Measures popfit beside ONNX Runtime. It needs Python 3.11, GNU time and the network
     Compare {
         /// Where the Python environment and the models are made and kept
@@ -41,6 +47,7 @@ fn main() -> Result<()> {
         Task::Test { layers } => test(&layers),
         Task::Sanitize => kernels::sanitize(),
         Task::Neon { toolchain } => kernels::neon(toolchain.as_deref()),
+        Task::Fuzz { arguments } => run(cargo().args(["run", "--package", "fuzz", "--"]).args(arguments)),
         Task::Compare { work } => compare::compare(&work),
     }
 }

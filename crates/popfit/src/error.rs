@@ -30,6 +30,16 @@ pub enum Error {
         /// What it was taken for.
         given: String,
     },
+    /// The model needs more than [`Options::memory_limit`](crate::Options::memory_limit) allows.
+    #[error("{what} needs {bytes} bytes, and the limit is {limit}")]
+    OverLimit {
+        /// A tensor, or the whole.
+        what: String,
+        /// What it needs.
+        bytes: usize,
+        /// The limit.
+        limit: usize,
+    },
     /// An input has no value: it was never set, or the last run used it up.
     #[error("input {0:?} has no value; a run uses up its inputs, so set each one before every run")]
     InputNotSet(String),

@@ -143,17 +143,18 @@ impl<'a> Instance<'a> {
         Ok(self.model.executable.write_input(input, bytes, &mut self.arena, &self.pool)?)
     }
 
-    /// An input where it lies in the arena, to fill with no copy. Unless it is kept or a state, it holds rubbish at first. From now on it counts as set, so fill all of it.
+    /// An input where it lies in the arena, to fill with no copy. Unless it is kept or a state, it holds rubbish at
+    /// first. It counts as set from the first write on, so fill all of it.
     ///
     /// It is in row-major order, except that an input which makes up most of a concatenation has that one's strides.
-    pub fn input_mut<T: Element>(&mut self, name: &str) -> Result<ArrayViewMutD<'_, T>, Error> {
+    pub fn input_mut<T: Element>(&mut self, name: &str) -> Result<InputMut<'_, T>, Error> {
         let input = self.input_number(name)?;
         let slot = &self.model.inputs()[input];
         let refusal = || wrong_type(slot, T::DTYPE.to_string());
         if !slot.ty().dtype.is_stored_as::<T>() {
             return Err(refusal());
         }
-        (self.has_input[input], self.has_outputs) = (true, false);
+        self.has_outputs = false;
         let mut strides = IxDyn::zeros(slot.ty().shape.len());
         slot.layout()
             .strides()
@@ -162,7 +163,10 @@ impl<'a> Instance<'a> {
             .for_each(|(axis, stride)| strides[axis] = stride.unsigned_abs());
         let bytes = &mut self.arena[slot.bytes()];
         let elements = if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) };
-        ArrayViewMutD::from_shape(IxDyn(&slot.ty().shape).strides(strides), elements).map_err(|_| refusal())
+        let view = ArrayViewMutD::from_shape(IxDyn(&slot.ty().shape).strides(strides), elements)
+            .map_err(|_| refusal())?;
+        self.has_input[input] |= view.is_empty();
+        Ok(InputMut { view, is_set: &mut self.has_input[input] })
     }
 
     fn input_number(&self, name: &str) -> Result<usize, Error> {
@@ -230,6 +234,28 @@ impl std::fmt::Debug for Instance<'_> {
             .field("arena_bytes", &self.arena.len())
             .field("pool", &self.pool)
             .finish_non_exhaustive()
+    }
+}
+
+/// An input where it lies in the arena. It dereferences to an array.
+#[derive(Debug)]
+pub struct InputMut<'a, T> {
+    view: ArrayViewMutD<'a, T>,
+    is_set: &'a mut bool,
+}
+
+impl<'a, T> Deref for InputMut<'a, T> {
+    type Target = ArrayViewMutD<'a, T>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.view
+    }
+}
+
+impl<T> DerefMut for InputMut<'_, T> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        *self.is_set = true;
+        &mut self.view
     }
 }
 

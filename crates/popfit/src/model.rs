@@ -9,7 +9,7 @@ use ops::{Graph, Ir};
 use transforms::{PassLog, State, TradeOff};
 
 use crate::compiled::find;
-use crate::{Compiled, DeclaredInput, Error, Explanation, Options};
+use crate::{Compiled, DeclaredInput, Error, Explanation, Export, Options};
 
 /// A model before it is compiled. It can be compiled many times, for other shapes.
 ///
@@ -76,10 +76,38 @@ impl Model {
         &self.inputs
     }
 
+    /// The inputs that have a value in the file. Each is a constant unless the options give it a shape or a value.
+    pub fn optional_inputs(&self) -> &[DeclaredInput] {
+        if let Source::Onnx(model) = &self.source { model.optional_inputs() } else { &[] }
+    }
+
+    /// The [`inputs`](Self::inputs), and then the optional ones that these options name.
+    pub fn inputs_for(&self, options: &Options) -> Vec<DeclaredInput> {
+        if let Source::Onnx(model) = &self.source {
+            model.inputs_for(&options.bindings)
+        } else {
+            self.inputs.clone()
+        }
+    }
+
+    /// The files of external data that it reads.
+    pub fn data_files(&self) -> Vec<&Path> {
+        if let Source::Onnx(model) = &self.source { model.data_files().collect() } else { Vec::new() }
+    }
+
+    /// The simplified graph as standard ONNX, with the shapes that the options give.
+    pub fn export(&self, options: &Options) -> Result<Export, Error> {
+        let mut graph = transforms::inline_calls(&self.import(options)?.0)?;
+        transforms::simplify(&mut graph)?;
+        Ok(Export::new(&graph)?)
+    }
+
     /// Plans the model and packs its weights.
     pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
         let Prepared { graph, backend, bound, output_count, mut log } = self.prepared(options)?;
         let plan = Plan::new(graph, &backend, &mut log)?;
+        let total = plan.arena_bytes().saturating_add(plan.weight_bytes());
+        options.check_memory(total, || "the arena with the weights".into())?;
         let threads = options.machine()?.threads();
         let executable = log.run("weights", || {
             let summary = format!("{} bytes", plan.weight_bytes());
@@ -109,8 +137,9 @@ impl Model {
     ) -> Result<Vec<(String, Data)>, Error> {
         let (ir, bound) = self.import(options)?;
         State::check(ir.main(), &states(ir.main(), &bound, options)?)?;
+        let declared = self.inputs_for(options);
         for (name, value) in inputs {
-            find("input", name, self.inputs.iter().map(|input| &*input.name))?;
+            find("input", name, declared.iter().map(|input| &*input.name))?;
             if bound.iter().any(|(own, compiled_in)| own == name && compiled_in != value) {
                 return Err(Error::InputBound(name.clone()));
             }
@@ -122,19 +151,27 @@ impl Model {
         Ok(ir.main().outputs().iter().map(|output| output.name.clone()).zip(outputs).collect())
     }
 
-    /// The type that each input has with these options.
+    /// The type of each of the [inputs for](Self::inputs_for) these options.
     pub fn input_types(&self, options: &Options) -> Result<Vec<ir_core::TensorType>, Error> {
-        Ok(options.bindings.resolve(&self.inputs)?)
+        let inputs = self.inputs_for(options);
+        let types = options.bindings.resolve(&inputs)?;
+        for (input, ty) in inputs.iter().zip(&types) {
+            ty.check().map_err(|error| ops::Error::from(error).at(format!("input {:?}", input.name)))?;
+            options.check_memory(ty.byte_len(), || format!("input {:?}", input.name))?;
+        }
+        Ok(types)
     }
 
     fn import(&self, options: &Options) -> Result<(Ir, Vec<(String, Data)>), Error> {
-        match &self.source {
+        let (ir, bound) = match &self.source {
             Source::Onnx(model) => {
                 let imported = model.import(&options.bindings, &options.registry)?;
-                Ok((imported.ir, imported.bound))
+                (imported.ir, imported.bound)
             }
-            Source::Built(ir) => self.input_types(options).map(|_| (ir.clone(), Vec::new())),
-        }
+            Source::Built(ir) => self.input_types(options).map(|_| (ir.clone(), Vec::new()))?,
+        };
+        ir.graphs().try_for_each(|graph| check_tensors(graph, options))?;
+        Ok((ir, bound))
     }
 
     fn prepared(&self, options: &Options) -> Result<Prepared, Error> {
@@ -151,12 +188,24 @@ impl Model {
         backend.storage.states = states(&graph, &bound, options)?;
         for name in options.kept.iter().filter(|&name| options.states.iter().all(|(_, input)| input != name))
         {
-            find("input", name, self.inputs.iter().map(|input| &*input.name))?;
+            find("input", name, self.inputs_for(options).iter().map(|input| &*input.name))?;
             keep(&mut graph, name)?;
         }
         log.run("simplify", || transforms::simplify(&mut graph).map(|rewrites| ((), rewrites.to_string())))?;
         Ok(Prepared { graph, backend, bound, output_count, log })
     }
+}
+
+fn check_tensors(graph: &Graph, options: &Options) -> Result<(), Error> {
+    for (_, tensor) in graph.tensors() {
+        options.check_memory(tensor.ty().byte_len(), || format!("tensor {:?}", tensor.name()))?;
+    }
+    graph.nodes().try_for_each(|(_, node)| match node.op().kind() {
+        ops::OpKind::Control(control) => {
+            control.bodies().iter().try_for_each(|body| check_tensors(body, options))
+        }
+        _ => Ok(()),
+    })
 }
 
 fn states(graph: &Graph, bound: &[(String, Data)], options: &Options) -> Result<Vec<State>, Error> {

@@ -22,17 +22,23 @@ pub struct Options {
     pub(crate) budget: Budget,
     pub(crate) watcher: Watcher,
     compact_weights: bool,
+    memory_limit: Option<usize>,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
 }
 
 impl Options {
+    /// The [memory limit](Self::memory_limit) unless another is set: 64 GiB, where addresses reach that far.
+    pub const DEFAULT_MEMORY_LIMIT: usize = (1usize << 30).saturating_mul(64);
+
     /// Gives a size to a named dimension, such as `batch`.
     pub fn dim(self, name: impl Into<String>, size: usize) -> Self {
         Self { bindings: self.bindings.dim(name, size), ..self }
     }
 
     /// Gives an input its shape. Named dimensions that it fixes hold for the other inputs too.
+    ///
+    /// An [optional input](crate::Model::optional_inputs) that is given a shape or a value must be set like any other.
     pub fn shape(self, input: impl Into<String>, shape: impl Into<Shape>) -> Self {
         Self { bindings: self.bindings.shape(input, shape), ..self }
     }
@@ -74,6 +80,12 @@ impl Options {
         Self { compact_weights: true, ..self }
     }
 
+    /// Refuses a model that has a tensor larger than this, or whose arena and weights together are, before
+    /// either is allocated.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
     /// How many threads each instance runs on, the caller's included. By default, as many as the process has cores.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
@@ -87,6 +99,11 @@ impl Options {
     /// Imports ops by these definitions, which may include your own.
     pub fn registry(self, registry: Registry) -> Self {
         Self { registry, ..self }
+    }
+
+    pub(crate) fn check_memory(&self, bytes: usize, what: impl FnOnce() -> String) -> Result<(), Error> {
+        let limit = self.memory_limit.unwrap_or(Self::DEFAULT_MEMORY_LIMIT);
+        if bytes <= limit { Ok(()) } else { Err(Error::OverLimit { what: what(), bytes, limit }) }
     }
 
     pub(crate) fn machine(&self) -> Result<Machine, Error> {

@@ -45,6 +45,11 @@ impl Export {
         Ok(Self { graph, opset: writer.opset, weights: writer.weights })
     }
 
+    /// Whether it has an input of this name.
+    pub fn has_input(&self, name: &str) -> bool {
+        self.graph.input.iter().any(|input| input.name == name)
+    }
+
     /// How many nodes its main graph has.
     pub fn nodes(&self) -> usize {
         self.graph.node.len()

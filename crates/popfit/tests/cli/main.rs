@@ -1,6 +1,8 @@
 //! The command line, as its users and their scripts see it.
 
 mod desk;
+mod faults;
+mod files;
 mod models;
 mod pack;
 mod page;

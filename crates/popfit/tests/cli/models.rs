@@ -6,7 +6,12 @@ use crate::desk::Desk;
 
 const ALL_DIGITS: &str = "digit: i64[10] = 0 1 2 3 4 5 6 7 8 9\n";
 
-fn npy(code: &str, fortran_order: &str, shape: &str, data: impl IntoIterator<Item = u8>) -> Vec<u8> {
+pub(crate) fn npy(
+    code: &str,
+    fortran_order: &str,
+    shape: &str,
+    data: impl IntoIterator<Item = u8>,
+) -> Vec<u8> {
     let header = format!(
         "{:<117}\n",
         format!("{{'descr': '{code}', 'fortran_order': {fortran_order}, 'shape': {shape}, }}")
@@ -82,7 +87,7 @@ fn bad_input_gets_one_message_that_names_it() {
     desk.write("cut.onnx", &desk.read("model.onnx")[..1000]);
     desk.write("cut.npz", &desk.read("samples.npz")[..1000]);
     desk.write("flat.npy", npy("<f4", "False", "(64,)", [0; 256]));
-    desk.write("huge.npy", npy("<f4", "False", "(1000000000000, 8, 8)", []));
+    desk.write("huge.npy", npy("<f4", "False", "(100000000, 8, 8)", []));
     desk.write("words.npy", npy("<U1", "False", "(1,)", [0; 4]));
     desk.refuses("run absent.onnx", "cannot read absent.onnx");
     desk.refuses("run .", "not a regular file");
@@ -128,29 +133,13 @@ fn wrong_usage_is_status_two() {
     }
 }
 
-/// A Protocol Buffers field of under 128 bytes.
-fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
-    [&[number << 3 | 2, parts.concat().len() as u8][..], &parts.concat()].concat()
-}
-
-/// An ONNX model of opset 13 that is one node, with one output `y`. Each input is a scalar of the given type.
-fn one_node(op: &str, inputs: &[(&str, u8)]) -> Vec<u8> {
-    let reads: Vec<_> = inputs.iter().flat_map(|(name, _)| field(1, &[name.as_bytes()])).collect();
-    let declare = |&(name, dtype): &(&str, u8)| {
-        field(11, &[&field(1, &[name.as_bytes()]), &field(2, &[&field(1, &[&[8, dtype], &field(2, &[])])])])
-    };
-    let node = field(1, &[&reads, &field(2, &[b"y"]), &field(4, &[op.as_bytes()])]);
-    let graph = field(
-        7,
-        &[&node, &inputs.iter().flat_map(declare).collect::<Vec<_>>(), &field(12, &[&field(1, &[b"y"])])],
-    );
-    [graph, field(8, &[&[16, 13]])].concat()
-}
-
 #[test]
 fn a_state_is_carried_from_step_to_step() {
     let desk = Desk::new();
-    desk.write("sum.onnx", one_node("Add", &[("total", 7), ("x", 7)]));
+    desk.write(
+        "sum.onnx",
+        onnx_text::parse("g (int64 total, int64 x) => (y) { y = Add(total, x) }").encode(),
+    );
     desk.write("three.npy", npy("<i8", "False", "()", 3i64.to_le_bytes()));
     for (flags, total) in [
         ("--threads 1", 12),
@@ -162,7 +151,7 @@ fn a_state_is_carried_from_step_to_step() {
             desk.popfit(&format!("run sum.onnx --input x=three.npy --state y=total --steps 4 {flags}"), 0);
         assert!(stdout.starts_with(&format!("y: i64[] = {total}\n")), "{flags}: {stdout}");
     }
-    desk.write("fill.onnx", one_node("ConstantOfShape", &[("len", 7)]));
+    desk.write("fill.onnx", onnx_text::parse("g (int64 len) => (y) { y = ConstantOfShape(len) }").encode());
     desk.refuses(
         "run fill.onnx --input len=three.npy --state y=len",
         "decides a shape, so it cannot be a state",

@@ -4,28 +4,36 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use ir_core::Permutation;
 use npyz::{AutoSerialize, Deserialize, NpyFile, Order, TypeChar, WriterBuilder};
-use popfit::{DType, Data, Element, Shape, TensorType, f16};
+use popfit::{DType, Data, Element, Shape, TensorType, bf16, f16};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::output;
 
-pub(crate) fn read_npy(path: &Path) -> Result<Data> {
-    let attempt = || read(BufReader::new(File::open(path)?));
+/// What `numpy.savez` calls an array that has no name.
+pub(crate) const UNNAMED: &str = "arr_0";
+
+/// `limit` is the most bytes that an array may claim, since a small archive can unpack to any size.
+pub(crate) fn read_npy(path: &Path, limit: usize) -> Result<Data> {
+    let attempt = || read(BufReader::new(File::open(path)?), limit);
     attempt().with_context(|| format!("cannot read {} as an .npy array", path.display()))
 }
 
-pub(crate) fn read_npz(path: &Path) -> Result<Vec<(String, Data)>> {
+/// The arrays of an `.npz` archive by name, or the one of an `.npy` file.
+pub(crate) fn read_all(path: &Path, limit: usize) -> Result<Vec<(String, Data)>> {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
+        return Ok(vec![(UNNAMED.into(), read_npy(path, limit)?)]);
+    }
     let attempt = || -> Result<_> {
         let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
         let entries = (0..archive.len()).map(|index| {
             let entry = archive.by_index(index)?;
             let name = entry.name()?;
             let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
-            let value = read(BufReader::new(entry)).with_context(|| format!("array {name:?}"))?;
+            let value = read(BufReader::new(entry), limit).with_context(|| format!("array {name:?}"))?;
             Ok((name, value))
         });
         entries.collect()
@@ -33,7 +41,7 @@ pub(crate) fn read_npz(path: &Path) -> Result<Vec<(String, Data)>> {
     attempt().with_context(|| format!("cannot read {} as an .npz archive", path.display()))
 }
 
-fn read(mut reader: impl Read) -> Result<Data> {
+fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
     let file = NpyFile::new(&mut reader)?;
     let is_fortran = file.order() == Order::Fortran;
     let mut shape = file.shape().iter().map(|&len| usize::try_from(len)).collect::<Result<Shape, _>>()?;
@@ -42,6 +50,8 @@ fn read(mut reader: impl Read) -> Result<Data> {
     }
     TensorType::new(DType::F64, &shape).check()?;
     let npyz::DType::Plain(code) = file.dtype() else { bail!("it holds records, not numbers") };
+    let bytes = shape.element_count().saturating_mul(code.size_field().try_into()?);
+    ensure!(bytes <= limit, "it claims {bytes} bytes, and the limit is {limit}; --max-memory sets the limit");
     let stored = match (code.type_char(), code.size_field()) {
         (TypeChar::Bool, _) => {
             let flags: Vec<u8> =
@@ -110,6 +120,8 @@ fn write(writer: impl Write, value: &Data) -> Result<()> {
         DType::U32 => list::<u32, _>(writer, value, |x| x),
         DType::U64 => list::<u64, _>(writer, value, |x| x),
         DType::F16 => list::<f16, _>(writer, value, |x| x),
+        // NumPy has no such type, and this one holds it exactly.
+        DType::BF16 => list(writer, value, bf16::to_f32),
         DType::F32 => list::<f32, _>(writer, value, |x| x),
         DType::F64 => list::<f64, _>(writer, value, |x| x),
         other => bail!("NumPy has no type for {other}"),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ops::Scalar;
-use popfit::{Budget, Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel};
+use popfit::{Budget, DType, Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel};
 
 use crate::{arrays, output};
 
@@ -15,7 +15,7 @@ pub(crate) struct ModelArgs {
     /// Input values by name, which also fix the shapes
     #[arg(long, value_name = "IN.npz")]
     inputs: Option<PathBuf>,
-    /// The value of one input
+    /// The value of one input. A model's only input needs no name
     #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
     input: Vec<(String, PathBuf)>,
     /// The shape of one input
@@ -33,6 +33,9 @@ pub(crate) struct ModelArgs {
     /// Keep every weight at its own size, though 3 x 3 convolutions are faster with larger ones
     #[arg(long)]
     compact_weights: bool,
+    /// Refuse a tensor or an array over this size, or an arena and weights that together are
+    #[arg(long, value_name = "SIZE", default_value_t = Options::DEFAULT_MEMORY_LIMIT, value_parser = size)]
+    max_memory: usize,
     /// How many threads to run on [default: the cores available]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -51,13 +54,17 @@ fn budget(text: &str) -> Result<Budget> {
     if text.trim().eq_ignore_ascii_case("min") {
         return Ok(Budget::Min);
     }
-    let bytes = parse_size::parse_size(text.trim())
-        .context("expected a size such as 1500000, 4MiB or 4MB, or min")?;
-    Ok(Budget::Bytes(bytes.try_into()?))
+    size(text).map(Budget::Bytes).context("expected a size such as 1500000, 4MiB or 4MB, or min")
+}
+
+fn size(text: &str) -> Result<usize> {
+    Ok(parse_size::parse_size(text.trim())
+        .context("expected a size such as 1500000, 4MiB or 4MB")?
+        .try_into()?)
 }
 
 fn named_file(text: &str) -> Result<(String, PathBuf)> {
-    let (name, path) = text.split_once('=').context("expected NAME=FILE.npy")?;
+    let (name, path) = text.split_once('=').unwrap_or((arrays::UNNAMED, text));
     Ok((name.into(), path.into()))
 }
 
@@ -92,14 +99,15 @@ pub(crate) struct Job {
 
 impl ModelArgs {
     pub(crate) fn read_values(&self) -> Result<Vec<(String, Data)>> {
-        let mut values = self.inputs.as_deref().map(arrays::read_npz).transpose()?.unwrap_or_default();
+        let mut values =
+            self.inputs.as_deref().map_or(Ok(Vec::new()), |path| arrays::read_all(path, self.max_memory))?;
         for (position, (name, path)) in self.input.iter().enumerate() {
             ensure!(
                 self.input[..position].iter().all(|(other, _)| other != name),
                 "--input gives {name:?} twice"
             );
             values.retain(|(other, _)| other != name);
-            values.push((name.clone(), arrays::read_npy(path)?));
+            values.push((name.clone(), arrays::read_npy(path, self.max_memory)?));
         }
         Ok(values)
     }
@@ -112,16 +120,19 @@ impl ModelArgs {
             );
         }
         let model = Model::open(&self.model)?;
-        // `numpy.savez` gives this name to an array that has none.
         if let ([(name, _)], [input]) = (&mut values[..], model.inputs())
-            && name == "arr_0"
+            && name == arrays::UNNAMED
         {
             name.clone_from(&input.name);
         }
-        let mut options = Options::default();
+        let mut options = Options::default().memory_limit(self.max_memory);
         for (name, value) in &mut values {
-            if let Some(input) = model.inputs().iter().find(|input| input.name == *name) {
-                *value = converted(value, input)?;
+            match model.inputs().iter().chain(model.optional_inputs()).find(|input| input.name == *name) {
+                Some(input) => *value = converted(value, input)?,
+                None => ensure!(
+                    name != arrays::UNNAMED,
+                    "an array has no name, which will do only as the one value for a model's one input; name it"
+                ),
             }
             options = options.value(&*name, value.clone());
         }
@@ -142,10 +153,11 @@ impl ModelArgs {
     }
 
     /// Refuses a file to write that is the model or one of its inputs.
-    pub(crate) fn check_destination(&self, destination: Option<&Path>) -> Result<()> {
+    pub(crate) fn check_destination(&self, job: &Job, destination: Option<&Path>) -> Result<()> {
         let Some(existing) = destination.and_then(|path| path.canonicalize().ok()) else { return Ok(()) };
-        let mut sources =
+        let named =
             [&self.model].into_iter().chain(&self.inputs).chain(self.input.iter().map(|(_, path)| path));
+        let mut sources = named.map(PathBuf::as_path).chain(job.model.data_files());
         match sources.find(|source| source.canonicalize().is_ok_and(|source| source == existing)) {
             Some(source) => {
                 bail!("writing to {} would replace what is being read; choose another file", source.display())
@@ -162,10 +174,12 @@ impl ModelArgs {
 }
 
 /// NumPy makes `float64` and `int64` unless told otherwise, so those are narrowed to what the model takes.
+/// It has no `bf16`, so `float32` serves for that too.
 fn converted(value: &Data, input: &DeclaredInput) -> Result<Data> {
     let (from, to) = (value.ty().dtype, input.dtype);
-    let is_default =
-        (from == popfit::DType::F64 && to.is_float()) || (from == popfit::DType::I64 && to.is_integer());
+    let is_default = (from == DType::F64 && to.is_float())
+        || (from == DType::I64 && to.is_integer())
+        || (from, to) == (DType::F32, DType::BF16);
     if from == to || !is_default {
         return Ok(value.clone());
     }
@@ -187,7 +201,8 @@ impl Job {
 
     /// Makes up values if none were given. If some were, all must be: a forgotten mask is not to be guessed.
     pub(crate) fn complete_values(&mut self) -> Result<()> {
-        let inputs = self.model.inputs().iter().zip(self.model.input_types(&self.options)?);
+        let inputs =
+            self.model.inputs_for(&self.options).into_iter().zip(self.model.input_types(&self.options)?);
         let lacking = inputs.filter(|(input, _)| {
             self.values.iter().all(|(name, _)| *name != input.name) && !self.is_state(&input.name)
         });
@@ -220,7 +235,9 @@ impl Job {
     /// Interprets one step. States come from the outputs of the last, if there was one.
     pub(crate) fn evaluate(&self, last: &[(String, Data)]) -> Result<Vec<(String, Data)>> {
         let mut values = self.values.clone();
-        for (input, ty) in self.model.inputs().iter().zip(self.model.input_types(&self.options)?) {
+        for (input, ty) in
+            self.model.inputs_for(&self.options).into_iter().zip(self.model.input_types(&self.options)?)
+        {
             let Some((output, _)) = self.states.iter().find(|(_, own)| *own == input.name) else { continue };
             let carried = last.iter().find(|(name, _)| name == output).map(|(_, value)| value.clone());
             let given = values.extract_if(.., |(name, _)| *name == input.name).next().map(|(_, value)| value);
@@ -248,6 +265,7 @@ pub(crate) fn advice(error: &anyhow::Error) -> &'static str {
         Some(popfit::Error::Backend(host_backend::Error::Kernel(kernels::Error::OutOfMemory(_)))) => {
             "; `popfit plan` shows what needs them"
         }
+        Some(popfit::Error::OverLimit { .. }) => "; --max-memory sets the limit",
         _ => "",
     }
 }

@@ -4,6 +4,7 @@
 
 mod arrays;
 mod bench;
+mod export;
 mod job;
 mod output;
 mod pack;
@@ -27,6 +28,8 @@ enum Command {
     Plan(plan::Args),
     /// Times warm runs of a model
     Bench(bench::Args),
+    /// Writes the simplified graph as standard ONNX
+    Export(export::Args),
     /// Gives offsets to any list of buffers with lifetimes
     Pack(pack::Args),
     /// Orders the ops of any graph for the lowest peak of memory
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Plan(args) => plan::plan(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Export(args) => export::export(&args),
         Command::Pack(args) => pack::pack(&args),
         Command::Schedule(args) => schedule::schedule(&args),
     };

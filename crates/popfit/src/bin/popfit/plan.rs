@@ -25,8 +25,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn plan(args: &Args) -> Result<String> {
-    args.model.check_destination(args.html.as_deref())?;
     let job = args.model.open(args.model.read_values()?)?;
+    args.model.check_destination(&job, args.html.as_deref())?;
     let plan = job.model.explain(&job.options)?;
     args.model.report_passes(|| plan.clone());
     if let Some(path) = &args.html {

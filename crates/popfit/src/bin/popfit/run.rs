@@ -38,8 +38,8 @@ struct Outcome {
 }
 
 pub(crate) fn run(args: &Args) -> Result<String> {
-    args.model.check_destination(args.out.as_deref())?;
     let mut job = args.model.open(args.model.read_values()?)?;
+    args.model.check_destination(&job, args.out.as_deref())?;
     job.complete_values()?;
     let outcome = if args.reference { interpret(args, &job)? } else { execute(args, &job)? };
     if let Some(path) = &args.out {

@@ -1,0 +1,134 @@
+//! Feeds the importer and the compiler with changed copies of the project's small models. See `cargo xtask fuzz`.
+//!
+//! The work is done in a second process, so that an abort or a hang is a finding like any other.
+
+mod mutate;
+mod trial;
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{env, fs, panic, thread};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use fastrand::Rng;
+
+use trial::Verdict;
+
+/// How long one file may take.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// How many changes are tried on one model. Each that is accepted stays for the next.
+const CHANGES: usize = 12;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask fuzz")]
+struct Args {
+    /// How long to run
+    #[arg(long, default_value_t = 20.0)]
+    minutes: f64,
+    /// The first seed. Each gives the same files every time
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Where the files that show a fault are kept
+    #[arg(long, value_name = "DIR", default_value = "target/fuzz")]
+    out: PathBuf,
+    /// Tries these files instead
+    files: Vec<PathBuf>,
+    #[arg(long, hide = true)]
+    worker: bool,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if args.worker {
+        return work(args.seed, &args.out.join("current.onnx"));
+    }
+    for file in &args.files {
+        println!("{}: {:?}", file.display(), trial::judge(fs::read(file)?));
+    }
+    if args.files.is_empty() { supervise(&args) } else { Ok(()) }
+}
+
+/// Prints a line for each file: its seed and its verdict. It stops at the first fault, which is then in `current`.
+fn work(first: u64, current: &Path) -> Result<()> {
+    let samples = onnx_text::samples();
+    panic::set_hook(Box::new(|panic| println!("fault {}", panic.to_string().replace('\n', " "))));
+    for seed in first.. {
+        println!("seed {seed}");
+        let mut mutator = mutate::Mutator::new(Rng::with_seed(seed), &samples);
+        let mut model = mutator.start();
+        for _ in 0..CHANGES {
+            let (changed, bytes) = mutator.change(model.clone());
+            fs::write(current, &bytes)?;
+            match trial::judge(bytes) {
+                Verdict::Fault(fault) => {
+                    println!("fault {fault}");
+                    return Ok(());
+                }
+                Verdict::Refused(_) => println!("refused"),
+                Verdict::Accepted => {
+                    println!("accepted");
+                    model = changed;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn supervise(args: &Args) -> Result<()> {
+    fs::create_dir_all(&args.out)?;
+    let (start, time) = (Instant::now(), Duration::try_from_secs_f64(60.0 * args.minutes)?);
+    let (mut seed, mut accepted, mut refused, mut faults, mut kinds) = (args.seed, 0, 0, 0, BTreeSet::new());
+    while start.elapsed() < time {
+        let mut command = Command::new(env::current_exe()?);
+        command.args(["--worker", "--seed", &seed.to_string(), "--out"]).arg(&args.out);
+        let mut worker = command.stdout(Stdio::piped()).spawn()?;
+        let (output, (sender, lines)) = (worker.stdout.take().context("no pipe")?, mpsc::channel());
+        thread::spawn(move || {
+            BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        let fault = loop {
+            match lines
+                .recv_timeout(PATIENCE)
+                .as_deref()
+                .map(|line| line.split_once(' ').unwrap_or((line, "")))
+            {
+                Ok(("fault", fault)) => break Some(fault.to_owned()),
+                Ok(("seed", number)) => seed = number.parse()?,
+                Ok(("accepted", _)) => accepted += 1,
+                Ok(_) => refused += 1,
+                Err(RecvTimeoutError::Timeout) => {
+                    break Some(format!("no answer in {PATIENCE:?} from seed {seed}"));
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    break Some(format!("{} from seed {seed}", worker.wait()?));
+                }
+            }
+            if start.elapsed() >= time {
+                break None;
+            }
+        };
+        worker.kill()?;
+        worker.wait()?;
+        faults += usize::from(fault.is_some());
+        if let Some(fault) = fault.filter(|fault| kinds.insert(kind(fault))) {
+            let file = args.out.join(format!("{seed}.onnx"));
+            fs::rename(args.out.join("current.onnx"), &file)?;
+            println!("{}: {fault}", file.display());
+        }
+        seed += 1;
+    }
+    println!("seeds {} to {seed}: {accepted} files accepted, {refused} refused, {faults} faults", args.seed);
+    ensure!(faults == 0, "`cargo xtask fuzz FILE` shows a fault again");
+    Ok(())
+}
+
+/// What repeats of one fault have in common: a panic's place, or else the words before any values.
+fn kind(fault: &str) -> String {
+    fault.split(": ").next().unwrap_or_default().into()
+}
