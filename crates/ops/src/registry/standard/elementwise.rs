@@ -59,6 +59,14 @@ pub(super) fn register(registry: &mut Registry) {
     registry.define("IsInf", 10, is_infinite);
 }
 
+/// ONNX's other element types, by number.
+#[rustfmt::skip]
+const LACKING: &[(i64, &str)] = &[
+    (8, "string"), (14, "complex64"), (15, "complex128"), (17, "float8e4m3fn"), (18, "float8e4m3fnuz"),
+    (19, "float8e5m2"), (20, "float8e5m2fnuz"), (21, "uint4"), (22, "int4"), (23, "float4e2m1"), (24, "float8e8m0"),
+    (25, "uint2"), (26, "int2"), (27, "float6e2m3"), (28, "float6e3m2"),
+];
+
 /// The element type that has this number in ONNX.
 pub fn onnx_dtype(code: i64) -> Result<DType, Error> {
     Ok(match code {
@@ -75,8 +83,11 @@ pub fn onnx_dtype(code: i64) -> Result<DType, Error> {
         12 => DType::U32,
         13 => DType::U64,
         16 => DType::BF16,
-        8 => return Err(Error::Unsupported("the element type string".into())),
-        _ => return Err(Error::Unsupported(format!("ONNX's element type number {code}"))),
+        _ => {
+            let name = LACKING.iter().find(|&&(number, _)| number == code);
+            let name = name.map_or(format!("number {code}"), |&(_, name)| name.into());
+            return Err(Error::Unsupported(format!("the element type {name}")));
+        }
     })
 }
 
