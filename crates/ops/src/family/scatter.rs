@@ -83,6 +83,9 @@ impl Scatter {
         });
         let first = first.ok_or_else(|| invalid!("{data} has too few axes"))?;
         let (dtype, index_type, count) = (data.dtype, indices.dtype, rows.iter().product::<usize>());
+        // A slice that is one run of bytes, as a row of a cache is, is replaced by one copy.
+        let run_bytes =
+            Some(first.span().len() * dtype.size()).filter(|_| combine.is_none() && first.is_dense());
         Ok(Evaluator::new(signature, move |Operands { inputs, outputs, .. }| {
             let start =
                 |row: usize| {
@@ -97,6 +100,12 @@ impl Scatter {
                         .sum::<Result<usize, Error>>()
                 };
             (0..count).try_for_each(|row| start(row).map(drop))?;
+            if let Some(bytes) = run_bytes {
+                for (row, update) in inputs[2].chunks_exact(bytes).enumerate() {
+                    outputs[0][start(row)? * dtype.size()..][..bytes].copy_from_slice(update);
+                }
+                return Ok(());
+            }
             let mut updates = inputs[2].chunks_exact(dtype.size());
             for row in 0..count {
                 let start = start(row)?;
