@@ -5,7 +5,7 @@ use ops::{Builder, Ir, OpName, Registry, Request, Scalar};
 use crate::{counting, floats, ints};
 
 /// Builds a standard op, with its first input a graph input and the others constants, and evaluates it.
-fn outputs(
+pub(crate) fn outputs(
     name: &str,
     version: u32,
     inputs: &[Data],
@@ -30,7 +30,13 @@ fn outputs(
 }
 
 #[track_caller]
-fn check(name: &str, version: u32, inputs: &[Data], attributes: &[(&str, Attribute)], expected: Data) {
+pub(crate) fn check(
+    name: &str,
+    version: u32,
+    inputs: &[Data],
+    attributes: &[(&str, Attribute)],
+    expected: Data,
+) {
     let result = outputs(name, version, inputs, attributes, 1).unwrap().remove(0);
     assert_eq!(result.ty(), expected.ty(), "{name}");
     let [got, wanted] =
@@ -42,7 +48,13 @@ fn check(name: &str, version: u32, inputs: &[Data], attributes: &[(&str, Attribu
 }
 
 #[track_caller]
-fn refused(name: &str, version: u32, inputs: &[Data], attributes: &[(&str, Attribute)], cause: &str) {
+pub(crate) fn refused(
+    name: &str,
+    version: u32,
+    inputs: &[Data],
+    attributes: &[(&str, Attribute)],
+    cause: &str,
+) {
     let message = outputs(name, version, inputs, attributes, 1).unwrap_err();
     assert!(message.contains(cause), "{name}: {message}");
 }

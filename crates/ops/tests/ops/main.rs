@@ -4,6 +4,7 @@ mod building;
 mod cuts;
 mod definitions;
 mod dynamic;
+mod layers;
 mod listing;
 mod lookups;
 mod maps;

@@ -1,6 +1,7 @@
 //! ONNX's standard ops. What ONNX can say by other ops is expanded here, so the op set stays small.
 
 mod activations;
+mod attention;
 mod constants;
 mod control;
 mod einsum;
@@ -15,8 +16,10 @@ mod ngrams;
 mod norms;
 mod packing;
 mod padding;
+mod quantised;
 mod ranking;
 mod rearranging;
+mod recurrent;
 mod reductions;
 mod resize;
 mod sampling;
@@ -38,6 +41,7 @@ use crate::{Builder, Error, OpName, Registry, Request, Scalar};
 
 pub(super) fn register(registry: &mut Registry) {
     activations::register(registry);
+    attention::register(registry);
     constants::register(registry);
     control::register(registry);
     einsum::register(registry);
@@ -52,8 +56,10 @@ pub(super) fn register(registry: &mut Registry) {
     norms::register(registry);
     packing::register(registry);
     padding::register(registry);
+    quantised::register(registry);
     ranking::register(registry);
     rearranging::register(registry);
+    recurrent::register(registry);
     reductions::register(registry);
     resize::register(registry);
     sampling::register(registry);

@@ -1,0 +1,228 @@
+//! Attention, and rotary position embeddings.
+
+use ir_core::{AxisSlice, DType, Data, Shape, TensorId};
+
+use super::{onnx_dtype, required, sizes};
+use crate::Function::{Add, And, Cast, Div, IsNan, Less, LessOrEqual, Mul, Select, Sub, Tanh};
+use crate::error::{invalid, require};
+use crate::rules::{joined, stretched};
+use crate::{Attention, Builder, Concat, Error, Gather, Mask, MatMul, OpName, Registry, Request, Softmax};
+
+/// The most keys or queries whose places `f32` holds, with room for their sums.
+const MAX_PLACES: usize = 1 << 22;
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.register(OpName::new("", "Attention", 23), attention);
+    registry.define("RotaryEmbedding", 23, rotary);
+}
+
+fn swap_heads_and_tokens(b: &mut Builder<'_>, x: TensorId) -> Result<TensorId, Error> {
+    b.permute(x, [0, 2, 1, 3])
+}
+
+/// An input as `[batch, heads, tokens, width]`. With three axes, the attribute says how many heads the last holds.
+fn by_heads(b: &mut Builder<'_>, node: &Request, input: usize, attribute: &str) -> Result<TensorId, Error> {
+    let (x, stated) = (node.input(input)?, node.int(attribute)?);
+    match b.ty(x)?.shape[..] {
+        [_, _, _, _] => Ok(x),
+        [batch, tokens, hidden] => {
+            let heads = sizes(&[required(stated, attribute)?], attribute)?[0];
+            require!(heads > 0 && hidden.is_multiple_of(heads), "{hidden} does not split into {heads} heads");
+            let split = b.reshape(x, [batch, tokens, heads, hidden / heads])?;
+            swap_heads_and_tokens(b, split)
+        }
+        _ => Err(invalid!("{} has neither three axes nor four", b.ty(x)?)),
+    }
+}
+
+/// Undoes [`by_heads`], if the first input needed it.
+fn like_first_input(b: &mut Builder<'_>, node: &Request, y: TensorId) -> Result<TensorId, Error> {
+    if b.ty(node.input(0)?)?.shape.len() == 4 {
+        return Ok(y);
+    }
+    let (shape, by_tokens) = (b.ty(y)?.shape, swap_heads_and_tokens(b, y)?);
+    b.reshape(by_tokens, [shape[0], shape[2], shape[1] * shape[3]])
+}
+
+/// The keys or the values, after those of the past.
+fn present(b: &mut Builder<'_>, node: &Request, input: usize) -> Result<TensorId, Error> {
+    let new = by_heads(b, node, input, "kv_num_heads")?;
+    node.optional_input(input + 3).map_or(Ok(new), |past| b.apply(Concat { axis: 2 }, &[past, new]))
+}
+
+/// The given mask, with hidden keys added if it is short.
+fn given_mask(b: &mut Builder<'_>, mask: TensorId, keys: usize, dtype: DType) -> Result<TensorId, Error> {
+    let ty = b.ty(mask)?;
+    let (mask, hidden) = match ty.dtype {
+        DType::Bool => (mask, 0.0),
+        _ => (b.apply(Cast(dtype), &[mask])?, f64::NEG_INFINITY),
+    };
+    let Some(&len) = ty.shape.last().filter(|&&len| len != 1) else { return Ok(mask) };
+    b.pad_axis(mask, ty.shape.len() - 1, (0, keys.saturating_sub(len)), hidden)
+}
+
+/// Which keys each query sees by their places: causality, the window, and the filled length of a cache.
+fn mask_by_places(
+    b: &mut Builder<'_>,
+    node: &Request,
+    scores: &[usize; 4],
+) -> Result<Option<TensorId>, Error> {
+    let [batch, _, queries, keys] = *scores;
+    let window = |name: &str| match node.int(name)?.unwrap_or(-1) {
+        -1 => Ok(None),
+        size => sizes(&[size], name).map(|size| Some(size[0].min(2 * MAX_PLACES) as f64)),
+    };
+    let (left, right) = (window("left_window_size")?, window("right_window_size")?);
+    let right = if node.flag("is_causal", false)? { Some(0.0) } else { right };
+    let (past, filled) = (node.optional_input(4), node.optional_input(6));
+    require!(past.is_none() || filled.is_none(), "it has both \"past_key\" and \"nonpad_kv_seqlen\"");
+    if (left, right, filled) == (None, None, None) {
+        return Ok(None);
+    }
+    require!(queries.max(keys) <= MAX_PLACES, "it has over {MAX_PLACES} queries or keys");
+    let first = past.map_or(Ok(0), |past| b.ty(past).map(|ty| ty.shape[2]))?;
+    let counting = |from: usize, count: usize| (from..from + count).map(|place| place as f32).collect();
+    let key = b.constant(Data::vector(counting(0, keys)));
+    let mut query = b.constant(Data::new([queries, 1], counting(first, queries))?);
+    let mut conditions = Vec::new();
+    if let Some(filled) = filled {
+        let filled = b.reshape(filled, [batch, 1, 1, 1])?;
+        let filled = b.apply(Cast(DType::F32), &[filled])?;
+        let first = b.with_scalar(Sub, filled, queries as f64)?;
+        query = b.apply(Add, &[query, first])?;
+        conditions.push(b.apply(Less, &[key, filled])?);
+    }
+    if let Some(left) = left {
+        let earliest = b.with_scalar(Sub, query, left)?;
+        conditions.push(b.apply(LessOrEqual, &[earliest, key])?);
+    }
+    if let Some(right) = right {
+        let latest = b.with_scalar(Add, query, right)?;
+        conditions.push(b.apply(LessOrEqual, &[key, latest])?);
+    }
+    conditions[1..].iter().try_fold(conditions[0], |all, &next| b.apply(And, &[all, next])).map(Some)
+}
+
+/// A tensor that broadcasts to four axes, with its heads split into groups that share their keys.
+fn grouped(b: &mut Builder<'_>, x: TensorId, groups: usize) -> Result<TensorId, Error> {
+    let shape = b.ty(x)?.shape;
+    let shape = joined(&[1; 4][shape.len()..], &shape);
+    let groups = groups.min(shape[1]).max(1);
+    b.reshape(x, [shape[0], groups, shape[1] / groups, shape[2], shape[3]])
+}
+
+fn attention(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
+    require!(
+        node.optional_input(4).is_some() == node.optional_input(5).is_some(),
+        "it has only one of \"past_key\" and \"past_value\""
+    );
+    let (q, k, v) = (by_heads(b, node, 0, "q_num_heads")?, present(b, node, 1)?, present(b, node, 2)?);
+    let (ty, key_shape, value_shape) = (b.ty(q)?, b.ty(k)?.shape, b.ty(v)?.shape);
+    let (scores, groups) = ([ty.shape[0], ty.shape[1], ty.shape[2], key_shape[2]], key_shape[1]);
+    require!(
+        groups > 0
+            && scores[1].is_multiple_of(groups)
+            && key_shape[..3] == value_shape[..3]
+            && key_shape[0] == scores[0],
+        "the queries {}, keys {key_shape} and values {value_shape} do not fit together",
+        ty.shape
+    );
+    let given = node.optional_input(3).map(|mask| given_mask(b, mask, scores[3], ty.dtype)).transpose()?;
+    let mut inputs = vec![q, k, b.apply(Cast(ty.dtype), &[v])?];
+    let mut masks = Vec::new();
+    for mask in given.into_iter().chain(mask_by_places(b, node, &scores)?) {
+        let mask_type = b.ty(mask)?;
+        stretched(&mask_type.shape, &scores)?;
+        let hide = Mask::Replace { when: false, fill: f64::NEG_INFINITY.into() };
+        masks.push(if mask_type.dtype == DType::Bool { hide } else { Mask::Add });
+        inputs.push(mask);
+    }
+    let inputs = inputs.into_iter().map(|input| grouped(b, input, groups)).collect::<Result<Vec<_>, _>>()?;
+    let scale = node.float("scale", (ty.shape[3] as f32).sqrt().recip())?.into();
+    let op = Attention { scale, nan_to_zero: !masks.is_empty(), masks };
+
+    let cap = node.float("softcap", 0.0)?;
+    let mode = node.int("qk_matmul_output_mode")?.unwrap_or(0);
+    require!((0..4).contains(&mode), "\"qk_matmul_output_mode\" is {mode}");
+    // A softmax is always summed in `f32` or wider, so only `f64` asks for more.
+    let wants_f64 = node.int("softmax_precision")?.map(onnx_dtype).transpose()? == Some(DType::F64);
+    let (y, stage) = if cap > 0.0 || node.outputs() > 3 || wants_f64 {
+        let stages = in_stages(b, &op, &inputs, cap, if wants_f64 { DType::F64 } else { ty.dtype })?;
+        (b.apply(MatMul, &[stages[3], inputs[2]])?, Some(b.reshape(stages[mode as usize], scores)?))
+    } else {
+        (b.apply(op, &inputs)?, None)
+    };
+    let y = b.reshape(y, joined(&scores[..3], &value_shape[3..]))?;
+    Ok([like_first_input(b, node, y)?, k, v].into_iter().chain(stage).collect())
+}
+
+/// The whole matrix of scores: scaled, then capped, then masked, and then as weights.
+fn in_stages(
+    b: &mut Builder<'_>,
+    op: &Attention,
+    inputs: &[TensorId],
+    cap: f64,
+    precision: DType,
+) -> Result<[TensorId; 4], Error> {
+    // Scaling first keeps half precision from overflowing.
+    let sides = [b.with_scalar(Mul, inputs[0], op.scale.to_f64())?, b.transpose_matrices(inputs[1])?];
+    let scaled = b.apply(MatMul, &sides)?;
+    let mut capped = scaled;
+    if cap > 0.0 {
+        let shares = b.with_scalar(Div, scaled, cap)?;
+        let bounded = b.apply(Tanh, &[shares])?;
+        capped = b.with_scalar(Mul, bounded, cap)?;
+    }
+    let masked =
+        op.masks.iter().zip(&inputs[3..]).try_fold(capped, |scores, (mask, &input)| match *mask {
+            Mask::Add => b.apply(Add, &[scores, input]),
+            Mask::Replace { fill, .. } => b.only_where(input, scores, fill.to_f64()),
+        })?;
+    let precise = b.apply(Cast(precision), &[masked])?;
+    let mut weights = b.apply(Softmax { axis: 4, log: false }, &[precise])?;
+    if op.nan_to_zero {
+        let choices = [b.apply(IsNan, &[weights])?, b.scalar_like(0.0, weights)?, weights];
+        weights = b.apply(Select, &choices)?;
+    }
+    Ok([scaled, capped, masked, b.apply(Cast(b.ty(scaled)?.dtype), &[weights])?])
+}
+
+fn rotary(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
+    let x = by_heads(b, node, 0, "num_heads")?;
+    // Token by token, as a projection writes them.
+    let x = swap_heads_and_tokens(b, x)?;
+    let shape = b.ty(x)?.shape;
+    let stated = sizes(&[node.int("rotary_embedding_dim")?.unwrap_or(0)], "rotary_embedding_dim")?[0];
+    let width = if stated == 0 { shape[3] } else { stated };
+    require!(
+        width <= shape[3] && width % 2 == 0,
+        "it cannot rotate {width} of a head's {} elements",
+        shape[3]
+    );
+    let half = width / 2;
+    let mut table = |input: usize| {
+        let (cache, positions) = (node.input(input)?, node.optional_input(3));
+        let rows =
+            positions.map_or(Ok(cache), |positions| b.apply(Gather { axis: 0 }, &[cache, positions]))?;
+        let (given, wanted) = (b.ty(rows)?.shape, Shape::from([shape[0], shape[1], half]));
+        let fits = given.len() == 3 && given[2] == half && stretched(&given, &wanted).is_ok();
+        require!(fits, "its angles are {given}, not {wanted}");
+        b.reshape(rows, [given[0], given[1], 1, half])
+    };
+    let (cos, sin) = (table(1)?, table(2)?);
+    let is_interleaved = node.flag("interleaved", false)?;
+    let (step, partner) = if is_interleaved { (2, half.min(1)) } else { (1, half) };
+    let mut part = |start| b.slice(x, 3, AxisSlice { start, step, len: half });
+    let (real, imaginary) = (part(0)?, part(partner)?);
+    let mut combined = |function, factors: [TensorId; 2]| {
+        let terms = [b.apply(Mul, &[real, factors[0]])?, b.apply(Mul, &[imaginary, factors[1]])?];
+        let sum = b.apply(function, &terms)?;
+        b.reshape(sum, joined(&shape[..3], &if is_interleaved { [half, 1] } else { [1, half] }))
+    };
+    let halves = [combined(Sub, [cos, sin])?, combined(Add, [sin, cos])?];
+    let rotated = b.apply(Concat { axis: if is_interleaved { 4 } else { 3 } }, &halves)?;
+    let parts = [b.reshape(rotated, joined(&shape[..3], &[width]))?, b.slice(x, 3, width..shape[3])?];
+    let y = b.apply(Concat { axis: 3 }, &parts)?;
+    let y = swap_heads_and_tokens(b, y)?;
+    like_first_input(b, node, y)
+}
