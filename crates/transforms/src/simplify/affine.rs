@@ -24,7 +24,14 @@ pub(super) fn fold_into_linear(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         with_constant(graph, x).filter(|&(function, ..)| function == Mul).map_or(x, |(_, below, _)| below);
     let is_linear = matches!(graph.made_by(below), Some((OpKind::Conv(_) | OpKind::MatMul(_), _)));
     let combined = graph[first].shape().broadcast(graph[last].shape()).map(|shape| shape.element_count());
-    if !is_linear || !matches!(graph[x].dtype(), DType::F32 | DType::F64) || combined > Some(MAX_CHANNELS) {
+    // Rounding would magnify a change in the last bit.
+    let is_rounded =
+        graph.successors(op).any(|reader| *graph[reader].op().kind() == OpKind::Function(Function::Round));
+    if !is_linear
+        || is_rounded
+        || !matches!(graph[x].dtype(), DType::F32 | DType::F64)
+        || combined > Some(MAX_CHANNELS)
+    {
         return Ok(None);
     }
     Ok(Some(match (inner, outer) {

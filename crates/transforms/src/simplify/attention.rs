@@ -164,3 +164,34 @@ pub(super) fn recognise(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let attended = b.apply(attention, &inputs)?;
     b.reshape(attended, result_shape).map(Some)
 }
+
+/// The heads before they were repeated, as `[.., heads, 1, tokens, width]`, and how often each was.
+fn before_repeating(graph: &Graph, tensor: TensorId) -> Option<(TensorId, &[usize])> {
+    let (OpKind::View(View::Reshape(merged)), &[expanded]) = graph.made_by(tensor)? else { return None };
+    let (OpKind::View(View::Expand(shape)), &[x]) = graph.made_by(expanded)? else { return None };
+    let (leading, &[heads, repeats, tokens, width]) = shape.split_last_chunk()?;
+    let fits = merged[..] == [leading, &[heads * repeats, tokens, width]].concat()
+        && graph[x].shape()[..] == [leading, &[heads, 1, tokens, width]].concat();
+    fits.then_some((x, &shape[leading.len()..][..2]))
+}
+
+/// Keys and values that are repeated for each query head of a group are broadcast instead, so that none is copied.
+pub(super) fn share_heads(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+    let graph = b.graph();
+    let (OpKind::Attention(attention), inputs) = (graph[op].op().kind(), graph[op].inputs()) else {
+        return Ok(None);
+    };
+    let (keys, groups) = some!(before_repeating(graph, inputs[1]).filter(|(_, groups)| groups[1] > 1));
+    let (values, _) = some!(before_repeating(graph, inputs[2]).filter(|(_, own)| *own == groups));
+    let (attention, mut inputs, groups) = (attention.clone(), inputs.to_vec(), groups.to_vec());
+    let result_shape = graph[graph.result(op)].shape().clone();
+    (inputs[1], inputs[2]) = (keys, values);
+    for index in (3..inputs.len()).chain([0]) {
+        if let Some((leading, &[heads, rows, columns])) = b.ty(inputs[index])?.shape.split_last_chunk() {
+            let heads = if heads == 1 { &[1, 1] } else { &groups[..] };
+            inputs[index] = b.reshape(inputs[index], [leading, heads, &[rows, columns]].concat())?;
+        }
+    }
+    let attended = b.apply(attention, &inputs)?;
+    b.reshape(attended, result_shape).map(Some)
+}

@@ -42,7 +42,9 @@ pub(super) fn fold(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         // Narrow weights stay narrow in memory.
         OpKind::Function(Function::Cast(dtype)) => {
             let from = weights[0].data.ty().dtype;
-            is_small || dtype.size() <= from.size() || from == ir_core::DType::Bool
+            // Sums of products of integers are exact, which a method for floats would not keep.
+            let is_quantised = from.is_integer() && super::widening::becomes_weights(graph, graph.result(op));
+            (is_small && !is_quantised) || dtype.size() <= from.size() || from == ir_core::DType::Bool
         }
         _ => result.byte_len() <= MAX_BYTES && node.op().flops(&Signature::of(graph, op)?) <= MAX_FLOPS,
     };

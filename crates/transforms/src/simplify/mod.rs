@@ -11,6 +11,7 @@ mod merging;
 mod narrowing;
 mod norms;
 mod rearranging;
+mod widening;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -40,6 +41,9 @@ const CANONICAL: &[(&str, Rule)] = &[
     ("empty part", rearranging::empty_parts),
     ("pad before conv", rearranging::pad_into_conv),
     ("flattened matmul", rearranging::reshape_above_matmul),
+    ("narrow lookup", widening::pick_first),
+    ("weight scale", widening::scale_last),
+    ("integer sums", widening::sum_in_floats),
     ("distributed mean", norms::gather_centring),
 ];
 
@@ -48,6 +52,7 @@ const RECOGNISED: &[(&str, Rule)] = &[
     ("norm", norms::recognise),
     ("gelu", gelu::recognise),
     ("attention", attention::recognise),
+    ("shared heads", attention::share_heads),
     ("batch norm", affine::fold_into_linear),
     ("growing concat", rearranging::growing_concat),
 ];

@@ -231,3 +231,32 @@ fn constants_are_not_merged_where_that_overflows_or_undoes_rounding() {
     let halves = "x = input 2,2; s = Mul x 0.01; h = Cast s to=10; k = Cast 300 to=10; p = MatMul h h";
     check(&format!("{halves}; a = Mul p k; y = Mul a k"), "Mul Cast MatMul Mul Mul");
 }
+
+#[test]
+fn repeated_heads_are_shared() {
+    let heads = "q = input 1,6,3,4; k = input 1,2,1,5,4; m = input 1,6,3,5; e = Expand k [1,2,3,5,4]; r = Reshape e [1,6,5,4]";
+    check(
+        &format!(
+            "{heads}; t = Transpose r perm=0,1,3,2; s = MatMul q t; b = Add s m; p = Softmax b; y = MatMul p r"
+        ),
+        "Reshape Reshape Attention Reshape",
+    );
+}
+
+#[test]
+fn dequantisation_is_not_folded_but_moves_next_to_its_reader() {
+    let weights = "f = weight 90,80; g = Mul f 40; w = Cast g to=3; s = weight 90; c = Cast s to=3; d = DequantizeLinear w s c axis=0";
+    check(&format!("{weights}; x = input 2,80; y = Gemm x d transB=1"), "Cast Sub MatMul Mul");
+    check(&format!("{weights}; x = input 2,90; y = MatMul x d"), "Cast Sub Mul MatMul");
+    check(
+        &format!("{weights}; m = mask 3; i = Cast m to=7; y = Gather d i"),
+        "Cast Gather Gather Cast Gather Sub Mul",
+    );
+}
+
+#[test]
+fn integer_sums_that_become_floats_are_made_as_floats() {
+    let sums = "x = input 2,9; a = Cast x to=3; f = weight 9,5; w = Cast f to=3; p = MatMulInteger a w";
+    check(&format!("{sums}; y = Cast p to=1"), "Cast Cast Cast MatMul");
+    check(&format!("{sums}; y = Neg p"), "Cast Cast Cast MatMul Cast Neg");
+}

@@ -1,0 +1,183 @@
+//! Narrow weights, and the arithmetic that widens them.
+//!
+//! It is never folded. It is brought to the form `Cast(weight) - zero`, right before the product that reads it, where
+//! a back end can do it as it reads.
+
+use ir_core::{DType, Layout, OpId, Shape, TensorId, TensorType};
+use ops::Function::{Add, Cast, Mul, Sub};
+use ops::{Builder, Error, Gather, Graph, OpKind, Scalar, View};
+
+use super::Rewritten;
+use super::matching::{Matching, some};
+use crate::Weight;
+
+/// The most ops from a narrow tensor to what reads it.
+const MAX_DEPTH: usize = 6;
+
+/// Whether a tensor is a narrow weight made wider, and perhaps then shifted and scaled by constants.
+pub(super) fn is_widened(graph: &Graph, tensor: TensorId) -> bool {
+    let step = |&tensor: &TensorId| match graph.made_by(tensor)? {
+        (OpKind::Function(Cast(_)), &[x]) => Some(x),
+        (OpKind::Function(Sub | Mul), &[x, constant]) => {
+            (graph[constant].constant().is_some() && graph[x].ty() == graph[tensor].ty()).then_some(x)
+        }
+        _ => None,
+    };
+    let root = std::iter::successors(Some(tensor), step).take(MAX_DEPTH).last().unwrap_or(tensor);
+    Weight::of(graph, root).is_some() && graph[root].dtype().size() < graph[tensor].dtype().size()
+}
+
+/// Whether a tensor goes, by a few elementwise steps and views, into a product as its weights.
+pub(super) fn becomes_weights(graph: &Graph, tensor: TensorId) -> bool {
+    let first_reader = |tensor: TensorId| graph[tensor].consumers().next();
+    let next = |port: &ir_core::Port| match graph[port.op].op().kind() {
+        OpKind::Function(Sub | Mul | Cast(_)) | OpKind::View(_) => first_reader(graph.result(port.op)),
+        _ => None,
+    };
+    let last = std::iter::successors(first_reader(tensor), next).take(MAX_DEPTH).last();
+    last.is_some_and(|port| {
+        port.index == 1 && matches!(graph[port.op].op().kind(), OpKind::Conv(_) | OpKind::MatMul(_))
+    })
+}
+
+/// A view of a widened weight, or a lookup in it, is done on the narrow one.
+pub(super) fn pick_first(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+    let graph = b.graph();
+    let (picking, mut operands) = (graph[op].op().clone(), graph[op].inputs().to_vec());
+    let picks = matches!(
+        picking.kind(),
+        OpKind::View(View::Reshape(_) | View::Transpose(_) | View::Slice(_)) | OpKind::Gather(_)
+    );
+    if !picks || !is_widened(graph, operands[0]) {
+        return Ok(None);
+    }
+    let Some((&OpKind::Function(function), inputs)) = graph.made_by(operands[0]) else { return Ok(None) };
+    let (mut inputs, shape) = (inputs.to_vec(), graph[operands[0]].shape().clone());
+    if let Some(constant) = inputs.get_mut(1) {
+        *constant = match *picking.kind() {
+            OpKind::View(ref view) => some!(seen_through(b, *constant, &shape, view)?),
+            OpKind::Gather(gather) => looked_up(b, *constant, shape.len(), gather, operands[1])?,
+            _ => return Ok(None),
+        };
+    }
+    operands[0] = inputs[0];
+    inputs[0] = b.apply(picking, &operands)?;
+    b.apply(function, &inputs).map(Some)
+}
+
+/// What a view makes of a constant that broadcasts to `shape`, without the repeats.
+fn seen_through(b: &mut Builder<'_>, constant: TensorId, shape: &Shape, view: &View) -> Rewritten {
+    let value = some!(b.graph()[constant].constant());
+    let seen =
+        some!(Layout::dense(&value.ty().shape).broadcast(shape).and_then(|layout| view.layout(&layout)));
+    let thin = |layout: Layout, axis: usize| match (layout.strides()[axis], layout.shape()[axis]) {
+        (0, 1..) => layout.sliced(axis, (0..1).into()),
+        _ => Some(layout),
+    };
+    let thin = some!((0..seen.shape().len()).try_fold(seen, thin));
+    let elements: Vec<_> = Scalar::elements(value).collect();
+    let ty = TensorType::new(value.ty().dtype, thin.shape());
+    Ok(Some(b.constant(Scalar::collect(ty, thin.positions().map(|position| elements[position]))?)))
+}
+
+/// What goes with the slices of a lookup, of a constant that broadcasts to a table of this rank.
+fn looked_up(
+    b: &mut Builder<'_>,
+    constant: TensorId,
+    rank: usize,
+    gather: Gather,
+    indices: TensorId,
+) -> Result<TensorId, Error> {
+    let own = b.ty(constant)?.shape;
+    let shape = [&vec![1; rank - own.len()][..], &own].concat();
+    if shape[gather.axis] == 1 {
+        let ones = vec![1; b.ty(indices)?.shape.len()];
+        return b.reshape(constant, [&shape[..gather.axis], &ones, &shape[gather.axis + 1..]].concat());
+    }
+    let table = b.reshape(constant, shape)?;
+    b.apply(gather, &[table, indices])
+}
+
+/// A scale for each output channel of widened weights is applied to the product instead.
+pub(super) fn scale_last(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+    let graph = b.graph();
+    let &[x, scaled] = graph[op].inputs() else { return Ok(None) };
+    let rank = graph[scaled].shape().len();
+    // The axis of the weights that the channels lie along, and how many axes of the result follow theirs.
+    let (axis, after) = match graph[op].op().kind() {
+        OpKind::MatMul(_) => (rank - 1, 0),
+        OpKind::Conv(conv) if conv.transposed.is_none() => (0, rank - 2),
+        OpKind::Conv(conv) => (if conv.groups == 1 { 1 } else { rank }, rank - 2),
+        _ => return Ok(None),
+    };
+    // In half precision the unscaled sums could overflow.
+    let fits = graph[scaled].dtype() == DType::F32 && is_widened(graph, scaled);
+    let [weights, scale] = some!(graph.arguments(scaled, Mul).filter(|_| fits));
+    let (factors, own) = (some!(graph[scale].constant()), graph[scale].shape());
+    let is_by_channel = (rank - own.len()..).zip(own.iter()).all(|(other, &len)| len == 1 || other == axis);
+    if !is_by_channel || !Scalar::elements(factors).all(|factor| factor.to_f64().is_finite()) {
+        return Ok(None);
+    }
+    let (product, shape) = (graph[op].op().clone(), [vec![own.element_count()], vec![1; after]].concat());
+    let factors = [b.apply(product, &[x, weights])?, b.reshape(scale, shape)?];
+    b.apply(Mul, &factors).map(Some)
+}
+
+/// Sums of products of bytes that are only wanted as `f32` are made in `f32`. Up to 2^24 they are still exact.
+pub(super) fn sum_in_floats(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+    let graph = b.graph();
+    let [sums] = some!(graph.arguments(graph.result(op), Cast(DType::F32)));
+    if !is_byte_product(graph, sums, MAX_DEPTH) {
+        return Ok(None);
+    }
+    in_floats(b, sums).map(Some)
+}
+
+fn is_byte_product(graph: &Graph, tensor: TensorId, depth: usize) -> bool {
+    match graph
+        .made_by(tensor)
+        .filter(|_| depth > 0 && matches!(graph[tensor].dtype(), DType::I32 | DType::F64))
+    {
+        Some((OpKind::Conv(_) | OpKind::MatMul(_), sides)) => {
+            sides.iter().all(|&side| is_bytes(graph, side, MAX_DEPTH))
+        }
+        Some((OpKind::Function(Cast(_)) | OpKind::View(View::Reshape(_)), &[x])) => {
+            is_byte_product(graph, x, depth - 1)
+        }
+        Some((OpKind::Function(Add), &[x, bias])) => {
+            graph[bias].constant().is_some() && is_byte_product(graph, x, depth - 1)
+        }
+        _ => false,
+    }
+}
+
+/// Whether a tensor holds bytes, or their differences.
+fn is_bytes(graph: &Graph, tensor: TensorId, depth: usize) -> bool {
+    match graph.made_by(tensor).filter(|_| depth > 0) {
+        Some((OpKind::Function(Cast(_)), &[x])) => graph[x].dtype().size() == 1,
+        Some((OpKind::Function(Sub) | OpKind::View(_), inputs)) => {
+            inputs.iter().all(|&x| is_bytes(graph, x, depth - 1))
+        }
+        _ => graph[tensor].constant().is_some_and(|value| {
+            Scalar::elements(value).map(Scalar::to_f64).all(|x| x.fract() == 0.0 && x.abs() < 256.0)
+        }),
+    }
+}
+
+/// Builds again, in `f32`, a tensor that [`is_byte_product`].
+fn in_floats(b: &mut Builder<'_>, tensor: TensorId) -> Result<TensorId, Error> {
+    let Some(op) = b.graph()[tensor].producer() else { return b.apply(Cast(DType::F32), &[tensor]) };
+    let (payload, inputs) = (b.graph()[op].op().clone(), b.graph()[op].inputs().to_vec());
+    match payload.kind() {
+        OpKind::Function(Cast(_)) if b.ty(inputs[0])?.dtype.size() == 1 => {
+            b.insert(Cast(DType::F32), &inputs).map(|cast| b.graph().result(cast))
+        }
+        OpKind::Function(Cast(_)) => in_floats(b, inputs[0]),
+        _ => {
+            let inputs =
+                inputs.into_iter().map(|input| in_floats(b, input)).collect::<Result<Vec<_>, _>>()?;
+            b.stand_in_for(op)?;
+            b.apply(payload, &inputs)
+        }
+    }
+}
