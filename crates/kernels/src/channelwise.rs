@@ -8,9 +8,9 @@ use crate::nest::{Address, Axis, Cursor, OUTPUT, pieces};
 use crate::program::{BoundPrefix, Finish};
 use crate::simd::math::Math;
 use crate::simd::{Local, Simd, for_tile, vectorised};
+use crate::supply::Supply;
 use crate::window::{IMAGE, Run, Strip, Strips};
 
-const WEIGHTS: usize = 2;
 /// The pixels and channels whose sums are gathered before an epilogue is interpreted.
 const GATHERED: [usize; 2] = [12, 128];
 
@@ -67,6 +67,8 @@ pub(crate) struct Channelwise<C> {
     channels: Axis,
     finish: Finish,
     pub(crate) threads: usize,
+    /// The weights, if it has any.
+    pub(crate) supply: Option<Supply>,
     _combine: C,
 }
 
@@ -108,10 +110,18 @@ impl<C: Combine> Channelwise<C> {
         let cycles = (pixels * row / machine.level.lanes()).saturating_mul(taps[0] * taps[1] + 2);
         strips.cut(machine.tasks_for(cycles), machine.threads_for(cycles));
         channels.steps[IMAGE] = 4;
-        Self { strips, classes, channels, finish, threads: machine.threads_for(cycles), _combine: combine }
+        Self {
+            strips,
+            classes,
+            channels,
+            finish,
+            threads: machine.threads_for(cycles),
+            supply: None,
+            _combine: combine,
+        }
     }
 
-    unsafe fn strip<V: Simd>(&self, strip: &Strip<'_>) {
+    unsafe fn strip<V: Simd>(&self, strip: &Strip<'_>, weights: *mut f32) {
         let (class, site) = (&self.classes[strip.class], Site::new(&strip.first, strip.step, &self.channels));
         let slides = class.spacing == Some(strip.step.stride(IMAGE));
         let (triples, taps) =
@@ -121,7 +131,7 @@ impl<C: Combine> Channelwise<C> {
             taps,
             factor: class.factor,
             image: site.matrix(IMAGE),
-            weights: strip.first.floats(WEIGHTS).at(channel),
+            weights: weights.at(channel),
             prefix: self.finish.prefix.bind(site),
             to,
         };
@@ -231,7 +241,15 @@ impl<C: Combine> Tasks for Channelwise<C> {
         self.strips.blocks()
     }
 
-    unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, _scratch: *mut f32) {
-        self.strips.visit(task, origin, |strip| self.strip::<V>(strip));
+    fn scratch(&self) -> usize {
+        self.supply.as_ref().map_or(0, |supply| supply.scratch(self.channels.len))
+    }
+
+    unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
+        let weights = match self.supply.as_ref().filter(|_| C::WEIGHTED) {
+            Some(supply) => supply.panels::<V>(origin, 0, 0..self.channels.len, scratch),
+            None => scratch,
+        };
+        self.strips.visit(task, origin, |strip| self.strip::<V>(strip, weights));
     }
 }

@@ -3,7 +3,8 @@
 use crate::channelwise::{Average, Channelwise, Maximum};
 use crate::error::{Result, ensure, require_strides};
 use crate::kernel::Outline;
-use crate::window::{Sliding, Strips};
+use crate::nest::Axis;
+use crate::window::{Planes, Sliding, Strips};
 use crate::{Epilogue, Kernel, Machine, View, Window};
 
 /// What a [`Pooling`] takes of each window.
@@ -59,9 +60,17 @@ impl Pooling {
         let end_pads =
             if let PoolingKind::AverageWithPads { end_pads } = kind { Some(end_pads) } else { None };
         let (input, input_strides) = ([height, width], [image, line, pixel]);
-        let sliding = Sliding { window, taps: size, input, input_strides, transposed: false, end_pads };
+        let sliding = Sliding {
+            window,
+            taps: size,
+            input,
+            input_strides,
+            planes: Planes::ONE,
+            transposed: false,
+            end_pads,
+        };
         let axes = Epilogue::default().axes(output, 2)?;
-        let strips = Strips::new(sliding, [axes[0], axes[2], axes[3]])?;
+        let strips = Strips::new(sliding, Axis::ONCE, [axes[0], axes[2], axes[3]])?;
         let (channels, taps) =
             ((axes[1], Epilogue::default().compile(2, &axes[1])?), (size, end_pads.is_some()));
         Ok(if kind == PoolingKind::Max {

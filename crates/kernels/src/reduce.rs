@@ -1,19 +1,24 @@
 //! Sums, means and extremes over any axes.
 
+use std::ops::Range;
+
 use crate::error::{Result, ensure};
 use crate::kernel::{Outline, Tasks};
 use crate::matrix::{Matrix, Site, copy_matrix};
 use crate::nest::{Address, Axis, Cursor, Cut, OUTPUT, in_memory_order, pieces, volume};
+use crate::program::Code;
 use crate::rows::fold_vectors;
 use crate::simd::math::Math;
 use crate::simd::{Local, Simd, for_vectors, vectorised};
-use crate::{Kernel, Machine, View};
+use crate::{Element, Kernel, Machine, Program, View};
 
 const INPUT: usize = 1;
 /// Results that are computed together.
 const WIDTH: usize = 256;
 /// Terms that are combined before they join the total, which keeps long sums accurate.
-const TERMS: usize = 256;
+const TERMS: usize = 128;
+/// The terms that a program makes at once.
+const STAGED: usize = 3072;
 
 /// How a [`Reduce`] combines elements. NaN wins in all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,7 +34,7 @@ pub enum Reduction {
     Min,
 }
 
-/// A reduction with any strides. The input may not be the output.
+/// A reduction with any strides. The inputs are `input` and then `others`; none may be the output.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Reduce {
@@ -39,12 +44,16 @@ pub struct Reduce {
     pub input: View,
     /// Has the input's shape, but with length one on the axes to reduce.
     pub output: View,
+    /// Makes each term from an element of `input` and those of `others`. By default it is that element.
+    pub program: Program,
+    /// The program's further inputs, which are broadcast to the shape of `input`.
+    pub others: Vec<View>,
 }
 
 impl Reduce {
     /// Describes the operation.
     pub fn new(reduction: Reduction, input: View, output: View) -> Self {
-        Self { reduction, input, output }
+        Self { reduction, input, output, program: Program::new(), others: Vec::new() }
     }
 
     /// Plans the kernel.
@@ -52,38 +61,59 @@ impl Reduce {
     /// # Errors
     /// If the shapes disagree.
     pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let Self { reduction, ref input, ref output } = *self;
-        input.check_floats("a reduction's input", 0)?;
+        let Self { reduction, ref input, ref output, .. } = *self;
         output.check_floats("a reduction's output", 0)?;
         ensure!(input.dims.len() == output.dims.len(), "cannot reduce {:?} to {:?}", input.dims, output.dims);
-        let outline = Outline::new(output, [input])?.doing("reduce", &[input.len()]);
-        let axes = Axis::of(&input.dims, [Some(&output.broadcast(&input.dims)?), Some(input)]);
+        let inputs = std::iter::once(input).chain(&self.others).map(|view| view.broadcast(&input.dims));
+        let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+        let code = Code::new(&self.program, &inputs, Element::F32)?;
+        let outline = Outline::new(output, &inputs)?.doing("reduce", &[input.len(), code.operations() + 1]);
+        let axes =
+            Axis::of(&input.dims, [&output.broadcast(&input.dims)?].into_iter().chain(&inputs).map(Some));
+        let repeats = |view: &View| {
+            view.dims.iter().zip(&view.strides).filter(|(dim, stride)| **dim > 1 && **stride == 0).count()
+        };
+        let leader = INPUT + (0..inputs.len()).min_by_key(|&index| repeats(&inputs[index])).unwrap_or(0);
         let group = |kept: bool| {
             let chosen = axes.iter().zip(&output.dims).filter(|(_, dim)| (**dim != 1) == kept);
-            let mut outer = in_memory_order(chosen.map(|(axis, _)| *axis).collect(), INPUT);
+            let mut outer = in_memory_order(chosen.map(|(axis, _)| *axis).collect(), leader);
             (outer.pop().unwrap_or(Axis::ONCE), outer)
         };
         let ((columns, kept), (terms, reduced)) = (group(true), group(false));
-        let cycles = input.len() / machine.level.lanes() * 2 + output.len();
-        let wanted = machine.tasks_for(cycles);
-        let cut =
-            Cut::new(columns.len, 16, wanted.div_ceil(volume(&kept).max(1)).max(columns.len.div_ceil(WIDTH)));
-        let tasks = Cut::new(volume(&kept) * cut.parts, 1, wanted);
-        let plan = Plan { reduction, kept, columns, cut, reduced, terms, tasks };
-        Ok(outline.finish(machine, machine.threads_for(cycles), plan))
+
+        let step = |axis: &Axis| if axis.len > 1 { axis.steps[leader].unsigned_abs() } else { usize::MAX };
+        let is_along = step(&terms) <= step(&columns);
+        let is_plain = self.program == Program::new() && input.element == Element::F32;
+        let code = (!is_plain || if is_along { terms } else { columns }.steps[INPUT] != 4).then_some(code);
+        let cycles =
+            input.len() / machine.level.lanes() * code.as_ref().map_or(2, Code::cycles) + output.len();
+        let (threads, wanted) = (machine.threads_for(cycles), machine.tasks_for(cycles));
+        let has_few_results =
+            threads > 1 && kept.is_empty() && columns.len <= WIDTH && (!is_along || columns.len < wanted);
+        let plan = Plan { reduction, code, is_along, kept, columns, reduced, terms };
+        if has_few_results {
+            let all = Cut::new(volume(&plan.reduced) * terms.len, 16, wanted.min(2 * threads));
+            return Ok(outline.finish(machine, threads, ByTerms { plan, all }));
+        }
+        let parts = wanted.div_ceil(volume(&plan.kept).max(1)).max(columns.len.div_ceil(WIDTH));
+        let cut = Cut::new(columns.len, if is_along { 1 } else { 16 }, parts);
+        let tasks = Cut::new(volume(&plan.kept) * cut.parts, 1, wanted);
+        Ok(outline.finish(machine, threads, ByResults { plan, cut, tasks }))
     }
 }
 
 struct Plan {
     reduction: Reduction,
+    /// Makes the terms, unless they can be read where they lie.
+    code: Option<Code>,
+    /// Whether the terms of one result lie closer together than those of neighbouring results.
+    is_along: bool,
     kept: Vec<Axis>,
     /// The innermost kept axis.
     columns: Axis,
-    cut: Cut,
     reduced: Vec<Axis>,
     /// The innermost reduced axis.
     terms: Axis,
-    tasks: Cut,
 }
 
 impl Reduction {
@@ -122,7 +152,7 @@ impl Reduction {
         let identity = V::splat(self.identity());
         for column in 0..columns {
             let mut total = V::broadcast(totals.at(column));
-            for (first, len) in pieces(0..terms, TERMS * 4 * V::LANES) {
+            for (first, len) in pieces(0..terms, TERMS * 8 * V::LANES) {
                 let from = input.at(first, column);
                 let lanes =
                     fold_vectors!(V, len, identity, |a, b| self.combine(a, b), |so_far, at, count| {
@@ -134,64 +164,164 @@ impl Reduction {
         }
     }
 
-    /// Combines the rows of `input` with the totals, many columns at a time.
+    /// Combines the contiguous rows of `input` with the totals, which are padded to whole vectors.
     #[inline(always)]
     unsafe fn across<V: Simd>(self, input: Matrix, [terms, columns]: [usize; 2], totals: *mut f32) {
-        let (mut partial, mut gathered) = (Local::<WIDTH>::new(), Local::<WIDTH>::new());
-        let (partial, gathered) = (partial.start(), Matrix::dense(gathered.start(), 0));
+        let fours = columns - columns % (4 * V::LANES);
         for (first, len) in pieces(0..terms, TERMS) {
-            std::slice::from_raw_parts_mut(partial.cast(), WIDTH)
-                .fill(std::mem::MaybeUninit::new(self.identity()));
-            for term in first..first + len {
-                let mut row = input.from(term, 0);
-                if row.column != 1 {
-                    copy_matrix::<V>(row, gathered, [1, columns]);
-                    row = gathered;
-                }
-                self.combine_row::<V>(partial, row.start, columns);
+            for at in (0..fours).step_by(4 * V::LANES) {
+                self.down::<V, 4>(input.corner(first, at), [len, V::LANES], totals.at(at));
             }
-            self.combine_row::<V>(totals, partial, columns);
+            for_vectors!(V, columns - fours, |at, count| {
+                self.down::<V, 1>(input.corner(first, fours + at), [len, count], totals.at(fours + at));
+            });
         }
     }
 
-    /// `totals` is padded to whole vectors.
+    /// Combines `N` vectors, of `count` floats each, from each of some rows.
     #[inline(always)]
-    unsafe fn combine_row<V: Simd>(self, totals: *mut f32, row: *mut f32, len: usize) {
-        for_vectors!(V, len, |at, count| {
-            self.combine(V::load(totals.at(at)), V::load_up_to(row.at(at), count)).store(totals.at(at));
+    unsafe fn down<V: Simd, const N: usize>(
+        self,
+        input: Matrix,
+        [rows, count]: [usize; 2],
+        totals: *mut f32,
+    ) {
+        let mut partial = [V::splat(self.identity()); N];
+        for row in 0..rows {
+            for vector in 0..N {
+                partial[vector] =
+                    self.combine(partial[vector], V::load_up_to(input.in_row(row, vector * V::LANES), count));
+            }
+        }
+        for vector in 0..N {
+            let total = totals.at(vector * V::LANES);
+            self.combine(V::load(total), partial[vector]).store(total);
+        }
+    }
+
+    /// Combines terms by columns with the totals. It has a loop for each way to combine, so that none tests it.
+    unsafe fn fold<V: Simd>(self, is_along: bool, input: Matrix, size: [usize; 2], totals: *mut f32) {
+        vectorised!(V, {
+            match (self, is_along) {
+                (Self::Max, true) => Self::Max.along::<V>(input, size, totals),
+                (Self::Min, true) => Self::Min.along::<V>(input, size, totals),
+                (_, true) => Self::Sum.along::<V>(input, size, totals),
+                (Self::Max, false) => Self::Max.across::<V>(input, size, totals),
+                (Self::Min, false) => Self::Min.across::<V>(input, size, totals),
+                (_, false) => Self::Sum.across::<V>(input, size, totals),
+            }
         });
     }
 }
 
-impl Tasks for Plan {
+impl Plan {
+    fn term_count(&self) -> usize {
+        volume(&self.reduced) * self.terms.len
+    }
+
+    /// The totals of some of the terms, for the columns from `first` on.
+    unsafe fn totals<V: Simd>(&self, first: &Cursor, terms: Range<usize>, columns: usize) -> [f32; WIDTH] {
+        let (mut totals, len) = ([self.reduction.identity(); WIDTH], self.terms.len.max(1));
+        for line in terms.start / len..terms.end.div_ceil(len) {
+            let own = terms.start.saturating_sub(line * len)..len.min(terms.end - line * len);
+            let start = first.within(&self.reduced, line).along(&self.terms, own.start);
+            let (size, totals) = ([own.len(), columns], totals.as_mut_ptr());
+            match &self.code {
+                Some(code) => self.fold_made::<V>(code, &start, size, totals),
+                None => {
+                    let input = Site::new(&start, &self.terms, &self.columns).matrix(INPUT);
+                    self.reduction.fold::<V>(self.is_along, input, size, totals);
+                }
+            }
+        }
+        totals
+    }
+
+    /// Makes terms a block at a time, in the order that they lie in, and combines them with the totals.
+    unsafe fn fold_made<V: Simd>(
+        &self,
+        code: &Code,
+        start: &Cursor,
+        [terms, columns]: [usize; 2],
+        totals: *mut f32,
+    ) {
+        let (site, [height, width]) = match self.is_along {
+            true => (Site::new(start, &self.columns, &self.terms), [columns, terms]),
+            false => (Site::new(start, &self.terms, &self.columns), [terms, columns]),
+        };
+        let mut staged = Local::<STAGED>::new();
+        for (row, rows) in pieces(0..height, STAGED / width.clamp(1, STAGED)) {
+            for (at, len) in pieces(0..width, STAGED) {
+                let made = Matrix::dense(staged.start(), len);
+                code.run_into::<V>(site.from(row, at), [made; 2], [rows, len]);
+                match self.is_along {
+                    true => self.reduction.fold::<V>(true, made.transposed(), [len, rows], totals.at(row)),
+                    false => self.reduction.fold::<V>(false, made, [rows, len], totals),
+                }
+            }
+        }
+    }
+
+    unsafe fn store<V: Simd>(&self, first: &Cursor, totals: &mut [f32]) {
+        if self.reduction == Reduction::Mean {
+            let count = self.term_count() as f32;
+            totals.iter_mut().for_each(|total| *total /= count);
+        }
+        let output = Matrix::new(first.floats(OUTPUT), [0, self.columns.stride(OUTPUT)]);
+        copy_matrix::<V>(Matrix::dense(totals.as_mut_ptr(), 0), output, [1, totals.len()]);
+    }
+}
+
+/// Each task has some of the results.
+struct ByResults {
+    plan: Plan,
+    cut: Cut,
+    tasks: Cut,
+}
+
+impl Tasks for ByResults {
     fn count(&self) -> usize {
         self.tasks.parts
     }
 
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, _scratch: *mut f32) {
-        let reduction = self.reduction;
+        let plan = &self.plan;
         for piece in self.tasks.part(task) {
             let columns = self.cut.part(piece % self.cut.parts);
-            let first = origin.within(&self.kept, piece / self.cut.parts).along(&self.columns, columns.start);
-            let (mut totals, size) = ([reduction.identity(); WIDTH], [self.terms.len, columns.len()]);
-            for index in 0..volume(&self.reduced) {
-                let input =
-                    Site::new(&first.within(&self.reduced, index), &self.terms, &self.columns).matrix(INPUT);
-                let totals = totals.as_mut_ptr();
-                vectorised!(V, {
-                    if input.row == 1 {
-                        reduction.along::<V>(input, size, totals)
-                    } else {
-                        reduction.across::<V>(input, size, totals)
-                    }
-                });
-            }
-            if reduction == Reduction::Mean {
-                let count = (volume(&self.reduced) * self.terms.len) as f32;
-                totals[..columns.len()].iter_mut().for_each(|total| *total /= count);
-            }
-            let output = Matrix::new(first.floats(OUTPUT), [0, self.columns.stride(OUTPUT)]);
-            copy_matrix::<V>(Matrix::dense(totals.as_mut_ptr(), 0), output, [1, columns.len()]);
+            let first = origin.within(&plan.kept, piece / self.cut.parts).along(&plan.columns, columns.start);
+            let mut totals = plan.totals::<V>(&first, 0..plan.term_count(), columns.len());
+            plan.store::<V>(&first, &mut totals[..columns.len()]);
         }
+    }
+}
+
+/// Each task has some of the terms of every result.
+struct ByTerms {
+    plan: Plan,
+    all: Cut,
+}
+
+impl Tasks for ByTerms {
+    const CONCLUDES: bool = true;
+
+    fn count(&self) -> usize {
+        self.all.parts
+    }
+
+    fn scratch(&self) -> usize {
+        self.plan.columns.len
+    }
+
+    unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
+        let (terms, columns) = (self.all.part(task), self.plan.columns.len);
+        let totals = self.plan.totals::<V>(origin, terms, columns);
+        scratch.cast::<u8>().copy_from_nonoverlapping(totals.as_ptr().cast(), columns * 4);
+    }
+
+    unsafe fn conclude<V: Simd>(&self, origin: &Cursor, parts: Matrix) {
+        let (plan, columns) = (&self.plan, self.plan.columns.len);
+        let mut totals = [plan.reduction.identity(); WIDTH];
+        plan.reduction.fold::<V>(false, parts, [self.count(), columns], totals.as_mut_ptr());
+        plan.store::<V>(origin, &mut totals[..columns]);
     }
 }

@@ -1,5 +1,6 @@
 //! Where an operand's elements lie in its buffer.
 
+use crate::Element;
 use crate::error::{Error, Result, ensure};
 
 /// No view has more elements or spans more bytes, so that offsets and counts cannot overflow.
@@ -14,13 +15,20 @@ pub struct View {
     pub(crate) dims: Vec<usize>,
     pub(crate) strides: Vec<isize>,
     pub(crate) offset: usize,
+    pub(crate) element: Element,
     pub(crate) element_bytes: usize,
 }
 
 impl View {
     /// A view of `f32`s that starts at the start of its buffer.
     pub fn new(dims: impl Into<Vec<usize>>, strides: impl Into<Vec<isize>>) -> Self {
-        Self { dims: dims.into(), strides: strides.into(), offset: 0, element_bytes: 4 }
+        Self {
+            dims: dims.into(),
+            strides: strides.into(),
+            offset: 0,
+            element: Element::F32,
+            element_bytes: 4,
+        }
     }
 
     /// A view of `f32`s in row-major order with no gaps.
@@ -39,10 +47,18 @@ impl View {
         Self { offset, ..self }
     }
 
-    /// Sets the size of an element. To a program 4 is `f32` and 1 is `bool`; a copy takes 2 and 8 too.
+    /// Sets the type of the elements.
+    #[must_use]
+    pub fn with_element(self, element: Element) -> Self {
+        Self { element, element_bytes: element.size(), ..self }
+    }
+
+    /// Sets only the size of an element, which is all that a copy needs. To other kernels 4 is `f32` and 1 is `bool`.
     #[must_use]
     pub fn with_element_bytes(self, element_bytes: usize) -> Self {
-        Self { element_bytes, ..self }
+        let sized =
+            [Element::Bool, Element::U16, Element::U64].into_iter().find(|e| e.size() == element_bytes);
+        Self { element: sized.unwrap_or(Element::F32), element_bytes, ..self }
     }
 
     /// The length of each axis.
@@ -90,9 +106,24 @@ impl View {
     /// Checks that this is a sound view of floats with at least `rank` axes.
     pub(crate) fn check_floats(&self, role: &str, rank: usize) -> Result<()> {
         self.buffer_bytes()?;
-        ensure!(self.element_bytes == 4, "{role} must hold f32");
+        ensure!(self.element == Element::F32, "{role} must hold f32");
         ensure!(self.dims.len() >= rank, "{role} has shape {:?}, but needs {rank} axes", self.dims);
         Ok(())
+    }
+
+    /// An image with an axis of one plane put in, or any other view as it is.
+    pub(crate) fn with_planes(&self) -> Self {
+        let mut view = self.clone();
+        if (view.dims.len(), view.strides.len()) == (4, 4) {
+            view.dims.insert(2, 1);
+            view.strides.insert(2, 0);
+        }
+        view
+    }
+
+    /// The same places, as if they held `f32`.
+    pub(crate) fn as_floats(&self) -> Self {
+        self.clone().with_element(Element::F32)
     }
 
     /// Checks that this is a sound view of floats with exactly `N` axes, and returns them.

@@ -1,12 +1,14 @@
 //! Constant weights, rearranged once into the order in which a kernel reads them.
 
+use std::ops::Range;
+
 use crate::conv::transforms;
 use crate::error::{Result, ensure, require_bytes};
 use crate::kernel::SharedAddress;
-use crate::matrix::{Matrix, copy_matrix, copy_padded};
+use crate::matrix::{Matrix, convert_matrix, copy_matrix, copy_padded};
 use crate::nest::{Address, Axis, Cursor, Cut, SLOTS, pieces, volume};
 use crate::simd::{Simd, for_vectors, vectorised, with_simd};
-use crate::{Level, Machine, Pool, View};
+use crate::{Element, Level, Machine, Pool, View};
 
 /// How a kernel wants its weights. Equal formats make equal bytes from the same source and scale.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +27,8 @@ pub struct WeightFormat {
 pub(crate) enum Order {
     /// For each tap, the whole depth.
     Taps,
+    /// The same, but with all the columns in one panel.
+    Whole,
     /// For each point of a transformed patch with this side, the whole depth.
     Winograd { side: usize },
 }
@@ -34,29 +38,49 @@ impl WeightFormat {
     pub(crate) fn new(machine: &Machine, source: View, channels: usize, order: Order) -> Self {
         let level = machine.level;
         let format = Self { level, panel: level.panel(), source, channels, order };
-        // Winograd's products each pass over a small part of a panel.
-        if order == Order::Taps {
-            Self { panel: machine.panel_for(format.panel_rows()), ..format }
-        } else {
-            format
+        match order {
+            Order::Taps => Self { panel: machine.panel_for(format.panel_rows()), ..format },
+            Order::Whole => Self { panel: format.columns().max(1).next_multiple_of(level.lanes()), ..format },
+            // Its products each pass over a small part of a panel.
+            Order::Winograd { .. } => format,
         }
     }
 
-    /// The size of the packed weights.
+    /// The size of the packed weights. Narrow ones keep their type.
     pub fn bytes(&self) -> usize {
-        let matrices: usize = self.source.dims[..self.source.dims.len() - 4].iter().product();
-        matrices * self.matrix_floats() * size_of::<f32>()
+        self.matrices() * self.matrix_floats() * self.element().size()
+    }
+
+    pub(crate) fn element(&self) -> Element {
+        self.source.element
+    }
+
+    pub(crate) fn matrices(&self) -> usize {
+        self.source.dims[..self.source.dims.len() - 4].iter().product()
+    }
+
+    pub(crate) fn columns(&self) -> usize {
+        self.last_axes().0[3]
+    }
+
+    pub(crate) fn panel(&self) -> usize {
+        self.panel
     }
 
     /// The distance between packed matrices.
     pub(crate) fn matrix_floats(&self) -> usize {
-        self.panel_rows() * self.last_axes().0[3].next_multiple_of(self.level.lanes())
+        self.floats_of(self.columns())
     }
 
-    fn panel_rows(&self) -> usize {
+    /// The elements in the panels of some columns.
+    pub(crate) fn floats_of(&self, columns: usize) -> usize {
+        self.panel_rows() * columns.next_multiple_of(self.level.lanes())
+    }
+
+    pub(crate) fn panel_rows(&self) -> usize {
         let [depth, down, across, _] = self.last_axes().0;
         match self.order {
-            Order::Taps => depth * down * across,
+            Order::Taps | Order::Whole => depth * down * across,
             Order::Winograd { side } => depth * side * side,
         }
     }
@@ -73,7 +97,7 @@ impl WeightFormat {
     /// if given, multiplies each output channel (for a matmul, each column).
     ///
     /// # Errors
-    /// If a buffer is too short, or the scale does not have one factor per channel.
+    /// If a buffer is too short, or the scale does not have one factor per channel or is for narrow weights.
     pub fn pack(&self, pool: &Pool, source: &[u8], scale: Option<&[f32]>, packed: &mut [u8]) -> Result<()> {
         const TASK_FLOATS: usize = 1 << 16;
         const FEWEST_COLUMNS_ALONG_ROWS: usize = 256;
@@ -81,17 +105,25 @@ impl WeightFormat {
         require_bytes("the packed weights", packed.len(), self.bytes())?;
         let factors = scale.map_or(self.channels, <[f32]>::len);
         ensure!(factors == self.channels, "the scale has {factors} factors for {} channels", self.channels);
+        ensure!(scale.is_none() || !self.element().is_narrow(), "narrow weights cannot be scaled");
         if self.bytes() == 0 {
             return Ok(());
         }
         let matrices = Axis::of(&self.source.dims[..self.source.dims.len() - 4], [Some(&self.source)]);
-        let origin = Cursor([source.as_ptr().cast_mut().at(self.source.offset * 4); SLOTS]);
+        let origin =
+            Cursor([source.as_ptr().cast_mut().at(self.source.offset * self.source.element_bytes); SLOTS]);
         let packed = SharedAddress(packed.as_mut_ptr().cast::<f32>());
         let ([.., columns], [.., column_stride]) = self.last_axes();
         let fewest = if column_stride == 1 { FEWEST_COLUMNS_ALONG_ROWS } else { 0 };
         let cut = Cut::at_most(columns, self.panel, (TASK_FLOATS / self.panel_rows()).max(fewest));
         pool.run(volume(&matrices) * cut.parts, |task, _| {
             let (matrix, part) = (task / cut.parts, cut.part(task % cut.parts));
+            if self.element().is_narrow() {
+                let first = matrix * self.matrix_floats() + part.start * self.panel_rows();
+                let to = packed.get().cast::<u8>().at(first * self.element().size());
+                // SAFETY: as below.
+                return with_simd!(self.level, V => unsafe { self.gather::<V>(origin.0[0], matrix, part, to) });
+            }
             let from = origin.within(&matrices, matrix).floats(0).step(part.start, column_stride);
             let to = packed.get().at(matrix * self.matrix_floats() + part.start * self.panel_rows());
             let scale =
@@ -101,6 +133,48 @@ impl WeightFormat {
             with_simd!(self.level, V => unsafe { self.pack_columns::<V>(from, part.len(), scale, to) });
         });
         Ok(())
+    }
+
+    /// Puts some columns of a matrix into panels as they are, with no memory of its own.
+    ///
+    /// # Safety
+    /// `origin` is the source's first element, the columns start with a panel, and `to` has room for them.
+    pub(crate) unsafe fn gather<V: Simd>(
+        &self,
+        origin: *mut u8,
+        matrix: usize,
+        columns: Range<usize>,
+        to: *mut u8,
+    ) {
+        unsafe fn copy<T>(from: Matrix<u8>, to: Matrix<u8>, size: [usize; 2]) {
+            convert_matrix(from.cast::<T>(), to.cast(), size, |element| element);
+        }
+        let ([depth, down, across, _], [depth_stride, down_stride, across_stride, column_stride]) =
+            self.last_axes();
+        let (bytes, outer) = (self.element().size(), self.source.dims.len() - 4);
+        let (mut first, mut rest) = (0, matrix);
+        for (len, stride) in self.source.dims[..outer].iter().zip(&self.source.strides).rev() {
+            (first, rest) = (first + (rest % len) as isize * stride, rest / len);
+        }
+        for (column, len) in pieces(columns.clone(), self.panel) {
+            let (width, size) = (len.next_multiple_of(V::LANES), [depth, len]);
+            let panel = to.at((column - columns.start) * self.panel_rows() * bytes);
+            if len < width {
+                panel.write_bytes(0, self.floats_of(len) * bytes);
+            }
+            for tap in 0..down * across {
+                let tap_offset =
+                    (tap / across) as isize * down_stride + (tap % across) as isize * across_stride;
+                let from = origin.step(bytes, first + column as isize * column_stride + tap_offset);
+                let from = Matrix::new(from, [depth_stride, column_stride]);
+                let to = Matrix::dense(panel.at(tap * depth * width * bytes), width);
+                match bytes {
+                    1 => copy::<u8>(from, to, size),
+                    2 => copy::<u16>(from, to, size),
+                    _ => copy_matrix::<V>(from.cast(), to.cast(), size),
+                }
+            }
+        }
     }
 
     unsafe fn pack_columns<V: Simd>(
@@ -136,7 +210,7 @@ impl WeightFormat {
             match self.order {
                 Order::Winograd { side: 4 } => transforms::weights::<V, 4>(staged, depth, to),
                 Order::Winograd { .. } => transforms::weights::<V, 6>(staged, depth, to),
-                Order::Taps => (0..taps).for_each(|tap| {
+                Order::Taps | Order::Whole => (0..taps).for_each(|tap| {
                     let from = Matrix { row: staged.row * taps as isize, ..staged.from(tap, 0) };
                     copy_matrix::<V>(from, to.from(tap * depth, 0), [depth, to.row as usize]);
                 }),

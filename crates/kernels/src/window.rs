@@ -24,12 +24,14 @@ pub struct Window {
     pub dilations: [usize; 2],
     /// The padding above and to the left. For a transposed convolution, the output that is cut off there.
     pub pads: [usize; 2],
+    /// The stride, the dilation and the padding across planes, for a convolution in three dimensions.
+    pub across_planes: [usize; 3],
 }
 
 impl Window {
     /// Describes a window.
     pub fn new(strides: [usize; 2], dilations: [usize; 2], pads: [usize; 2]) -> Self {
-        Self { strides, dilations, pads }
+        Self { strides, dilations, pads, across_planes: [1, 1, 0] }
     }
 }
 
@@ -39,15 +41,53 @@ impl Default for Window {
     }
 }
 
+/// The third axis of a window and its input.
+#[derive(Clone, Copy)]
+pub(crate) struct Planes {
+    pub(crate) taps: usize,
+    pub(crate) len: usize,
+    pub(crate) stride: isize,
+}
+
+impl Planes {
+    pub(crate) const ONE: Self = Self { taps: 1, len: 1, stride: 0 };
+}
+
 /// A window with its size, between an input and an output.
+#[derive(Clone, Copy)]
 pub(crate) struct Sliding {
     pub(crate) window: Window,
     pub(crate) taps: [usize; 2],
     pub(crate) input: [usize; 2],
     pub(crate) input_strides: [isize; 3],
+    pub(crate) planes: Planes,
     pub(crate) transposed: bool,
     /// The padding after the image, if it matters where that ends.
     pub(crate) end_pads: Option<[usize; 2]>,
+}
+
+impl Sliding {
+    /// The same, with the planes in place of the lines.
+    fn across_planes(mut self) -> Self {
+        let Window { strides, dilations, pads, across_planes } = &mut self.window;
+        [strides[0], dilations[0], pads[0]] = *across_planes;
+        let Planes { taps, len, stride } = self.planes;
+        (self.taps[0], self.input[0], self.input_strides[1]) = (taps, len, stride);
+        Self { end_pads: None, ..self }
+    }
+
+    fn check(&self) -> Result<()> {
+        const LIMIT: usize = 1 << 20;
+        let Window { strides, dilations, pads, .. } = self.window;
+        let sizes = [strides, dilations, self.taps].concat();
+        ensure!(
+            sizes.iter().all(|n| (1..LIMIT).contains(n)),
+            "a window's sizes must be 1 to {LIMIT}: {sizes:?}"
+        );
+        let all_pads = [pads, self.end_pads.unwrap_or_default()].concat();
+        ensure!(all_pads.iter().all(|&n| n < LIMIT), "a window's pads must be below {LIMIT}: {all_pads:?}");
+        Ok(())
+    }
 }
 
 /// A tap along one axis.
@@ -79,7 +119,7 @@ struct Runs {
 
 impl Runs {
     fn new(sliding: &Sliding, axis: usize, outputs: Axis) -> Self {
-        let Window { strides, dilations, pads } = sliding.window;
+        let Window { strides, dilations, pads, .. } = sliding.window;
         let [stride, dilation, pad, len] =
             [strides[axis], dilations[axis], pads[axis], sliding.input[axis]].map(|n| n as isize);
         let pixel = sliding.input_strides[axis + 1];
@@ -143,29 +183,25 @@ pub(crate) struct Strip<'a> {
 /// All the output pixels of a batch of images, in blocks.
 pub(crate) struct Strips {
     images: Axis,
+    planes: Runs,
     down: Runs,
+    /// For each run of planes, the runs down with the taps of all those planes.
+    faces: Vec<Run>,
     across: Runs,
-    /// Over the lines of all the images.
+    /// Over the lines of all the planes of all the images.
     bands: Cut,
     spans: Cut,
 }
 
 impl Strips {
     /// `axes` are the output's images, lines and pixels.
-    pub(crate) fn new(mut sliding: Sliding, mut axes: [Axis; 3]) -> Result<Self> {
-        const LIMIT: usize = 1 << 20;
+    pub(crate) fn new(mut sliding: Sliding, planes: Axis, mut axes: [Axis; 3]) -> Result<Self> {
         const MOST_TAPS: usize = 1 << 22;
-        let Window { strides, dilations, pads } = sliding.window;
-        let sizes = [strides, dilations, sliding.taps].concat();
-        ensure!(
-            sizes.iter().all(|n| (1..LIMIT).contains(n)),
-            "a window's sizes must be 1 to {LIMIT}: {sizes:?}"
-        );
-        let all_pads = [pads, sliding.end_pads.unwrap_or_default()].concat();
-        ensure!(all_pads.iter().all(|&n| n < LIMIT), "a window's pads must be below {LIMIT}: {all_pads:?}");
-
+        sliding.check().and(sliding.across_planes().check())?;
+        let Window { strides, pads, across_planes, .. } = sliding.window;
         let same_size = sliding.input == [axes[1].len, axes[2].len] && !sliding.input.contains(&0);
-        if same_size && sliding.taps == [1, 1] && strides == [1, 1] && pads == [0, 0] {
+        let is_flat = (planes.len, sliding.planes.len, sliding.planes.taps, across_planes[2]) == (1, 1, 1, 0);
+        if is_flat && same_size && sliding.taps == [1, 1] && strides == [1, 1] && pads == [0, 0] {
             // Pixels do not meet their neighbours, so lines and images can join into one long line.
             axes.iter_mut()
                 .zip(sliding.input_strides)
@@ -181,21 +217,34 @@ impl Strips {
         // Each different overlap with the padding gets a list of taps, and those must not fill the memory.
         let too_many = Error::WindowTooLarge(sliding.taps);
         let listed = |taps: usize, outputs: usize| taps.saturating_mul(outputs.min(3 * taps + 1));
-        if listed(sliding.taps[0], lines.len).max(listed(sliding.taps[1], pixels.len)) > 16 * MOST_TAPS {
+        let sides = [(sliding.planes.taps, planes), (sliding.taps[0], lines), (sliding.taps[1], pixels)];
+        if sides.iter().any(|(taps, outputs)| listed(*taps, outputs.len) > 16 * MOST_TAPS) {
             return Err(too_many);
         }
+        let planes = Runs::new(&sliding.across_planes(), 0, planes);
         let (down, across) = (Runs::new(&sliding, 0, lines), Runs::new(&sliding, 1, pixels));
         let listed = |runs: &Runs| runs.runs.iter().map(|run| run.taps.len().max(1)).sum::<usize>();
-        if listed(&down).saturating_mul(listed(&across)) > MOST_TAPS {
+        if [&planes, &down, &across].map(listed).into_iter().fold(1, usize::saturating_mul) > MOST_TAPS {
             return Err(too_many);
         }
-        let (bands, spans) = (Cut::new(images.len * lines.len, 1, 1), Cut::new(pixels.len, 1, 1));
-        Ok(Self { images, down, across, bands, spans })
+        let face = |z: &Run, y: &Run| {
+            let pairs = z.taps.iter().flat_map(|z| y.taps.iter().map(move |y| (z, y)));
+            let taps = pairs.map(|(z, y)| Tap {
+                index: z.index * sliding.taps[0] + y.index,
+                offset: z.offset + y.offset,
+            });
+            Run { taps: taps.collect(), steps: y.steps.clone(), ..*y }
+        };
+        let faces = planes.runs.iter().flat_map(|z| down.runs.iter().map(move |y| face(z, y))).collect();
+        let (bands, spans) =
+            (Cut::new(images.len * planes.outputs.len * lines.len, 1, 1), Cut::new(pixels.len, 1, 1));
+        Ok(Self { images, planes, down, faces, across, bands, spans })
     }
 
     /// Cuts the pixels into about this many blocks, and returns how many there are.
     pub(crate) fn cut(&mut self, blocks: usize, threads: usize) -> usize {
-        let (lines, width) = (self.images.len * self.down.outputs.len, self.across.outputs.len);
+        let (lines, width) =
+            (self.images.len * self.planes.outputs.len * self.down.outputs.len, self.across.outputs.len);
         // The sides of a narrow image are computed as vertical strips, which should not be cut short.
         let has_sides = self.across.runs.len() > self.across.period && width < 16 * TILE_ROWS;
         let tall = if has_sides { (lines / 2).clamp(1, 4) } else { 1 } * self.down.period;
@@ -217,22 +266,32 @@ impl Strips {
 
     /// Each combination of taps down and across that some pixel sees.
     pub(crate) fn classes(&self) -> impl Iterator<Item = (&Run, &Run)> {
-        self.down.runs.iter().flat_map(|down| self.across.runs.iter().map(move |across| (down, across)))
+        self.faces.iter().flat_map(|down| self.across.runs.iter().map(move |across| (down, across)))
     }
 
     pub(crate) fn visit(&self, block: usize, origin: &Cursor, mut visit: impl FnMut(&Strip<'_>)) {
-        let Self { down, across, .. } = self;
+        let Self { planes, down, across, .. } = self;
         let (band, span) =
             (self.bands.part(block / self.spans.parts), self.spans.part(block % self.spans.parts));
         let height = down.outputs.len;
         for image in band.start / height..band.end.div_ceil(height) {
             let lines = band.start.saturating_sub(image * height)..band.end - image * height;
-            for (class, (y, x)) in self.classes().enumerate() {
+            let (image, plane) = (image / planes.outputs.len, image % planes.outputs.len);
+            let steps = planes.runs.iter().map(|z| (z, planes.clip(z, &(plane..plane + 1))));
+            let Some((face, (z, zs))) = steps.enumerate().find(|(_, (_, zs))| !zs.is_empty()) else {
+                continue;
+            };
+            let origin = origin
+                .along(&self.images, image)
+                .along(&planes.outputs, z.phase)
+                .along(&planes.step, zs.start);
+            let pairs = down.runs.iter().flat_map(|y| across.runs.iter().map(move |x| (y, x)));
+            for (class, (y, x)) in (face * down.runs.len() * across.runs.len()..).zip(pairs) {
                 let (ys, xs) = (down.clip(y, &lines), across.clip(x, &span));
                 if ys.is_empty() || xs.is_empty() {
                     continue;
                 }
-                let mut first = origin.along(&self.images, image);
+                let mut first = origin;
                 for (runs, run, start) in [(down, y, ys.start), (across, x, xs.start)] {
                     first = first.along(&runs.outputs, run.phase).along(&runs.step, start);
                 }

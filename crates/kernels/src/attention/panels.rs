@@ -19,11 +19,16 @@ use crate::simd::{Lanewise, MAX_PANEL, Simd, vectorised};
 /// Blocks of keys are cut where both register tiles and the transposes of a mask end.
 const KEY_UNIT: usize = 4 * TILE_ROWS;
 
+/// The most panels that take their turns at one block of keys.
+const MOST_TOGETHER: usize = 6;
+
 pub(super) struct Panels {
     shape: Shape,
     panel: usize,
     /// The most keys in a block.
     block: usize,
+    /// The panels of each task.
+    groups: Cut,
 }
 
 /// The state of each query of a panel.
@@ -125,68 +130,120 @@ impl Panels {
     pub(super) fn new(shape: Shape, machine: &Machine) -> Self {
         let panel = machine.level.panel();
         let block = Cut::at_most(shape.keys.len, KEY_UNIT, (2304 / panel).max(72)).longest();
-        Self { shape, panel, block: block.next_multiple_of(KEY_UNIT) }
+        // Keys and values that do not stay in the cache are fetched once for several panels.
+        let (panels, bytes) =
+            (shape.queries.len.div_ceil(panel), shape.keys.len * (shape.depth + shape.value_width) * 4);
+        let plenty = volume(&shape.batch) * panels / (8 * machine.threads);
+        let together = if bytes > machine.cache_bytes / 4 { plenty.clamp(1, MOST_TOGETHER) } else { 1 };
+        Self {
+            shape,
+            panel,
+            block: block.next_multiple_of(KEY_UNIT),
+            groups: Cut::at_most(panels, 1, together),
+        }
     }
 
-    fn panels(&self) -> usize {
-        self.shape.queries.len.div_ceil(self.panel)
+    /// The queries from `first` on, and their transposed rows and values in scratch.
+    fn panel(&self, first: usize, scratch: *mut f32, lanes: usize) -> Panel {
+        let count = self.panel.min(self.shape.queries.len - first);
+        let width = count.next_multiple_of(lanes);
+        let [q, values] = [0, self.shape.depth].map(|row| Matrix::dense(scratch.at(row * width), width));
+        Panel {
+            first,
+            count,
+            q,
+            values,
+            queries: Queries::new(&self.shape, first..first + count),
+            has_values: false,
+        }
     }
+
+    /// Takes some more keys into account. `scores` has room for them.
+    unsafe fn attend<V: Simd>(&self, panel: &mut Panel, head: &Cursor, keys: Range<usize>, scores: *mut f32) {
+        let (shape, width) = (&self.shape, panel.q.row as usize);
+        let (ahead, scores) = (&mut Lookahead::idle(scores), Matrix::dense(scores, width));
+        let mut key_axis = shape.keys;
+        key_axis.steps[OUTPUT] = width as isize * 4;
+        let mut at = head.along(&shape.queries, panel.first).along(&shape.keys, keys.start);
+        at.0[OUTPUT] = scores.start.cast();
+        let product = Product::new(shape.matrix(head, KEYS).from(keys.start, 0), panel.q.start, shape.depth);
+        let site = Site::new(&at, &key_axis, &shape.queries);
+        if !shape.scores.ignores_columns(&shape.queries) {
+            product.sum::<V>([keys.len(), width], scores, false, ahead);
+            shape.scores.run::<V>(scores, site, [keys.len(), panel.count]);
+        } else {
+            // Nothing is read by query, so the padding can be computed along with the rest.
+            product.finish::<V>([keys.len(), width], &shape.scores, site, ahead);
+        }
+        let resumes = std::mem::replace(&mut panel.has_values, true);
+        panel.queries.weigh::<V>(
+            scores,
+            keys.clone(),
+            panel.values,
+            if resumes { shape.value_width } else { 0 },
+        );
+        let values = shape.matrix(head, VALUES).from(keys.start, 0).transposed();
+        Product::new(values, scores.start, keys.len()).sum::<V>(
+            [shape.value_width, width],
+            panel.values,
+            resumes,
+            ahead,
+        );
+    }
+}
+
+struct Panel {
+    first: usize,
+    count: usize,
+    q: Matrix,
+    values: Matrix,
+    queries: Queries,
+    has_values: bool,
 }
 
 impl Tasks for Panels {
     fn count(&self) -> usize {
-        volume(&self.shape.batch) * self.panels()
+        volume(&self.shape.batch) * self.groups.parts
     }
 
     fn scratch(&self) -> usize {
-        self.panel * (self.shape.depth + self.shape.value_width + self.block)
+        self.panel * (self.groups.longest() * (self.shape.depth + self.shape.value_width) + self.block)
     }
 
-    unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
+    unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scores: *mut f32) {
         let shape = &self.shape;
         let Shape { depth, value_width, .. } = *shape;
-        let (head, first) =
-            (origin.within(&shape.batch, task / self.panels()), task % self.panels() * V::PANEL);
-        let count = V::PANEL.min(shape.queries.len - first);
-        let width = count.next_multiple_of(V::LANES);
-        let [q, values, scores] =
-            [0, depth, depth + value_width].map(|row| Matrix::dense(scratch.at(row * width), width));
-        let mut key_axis = shape.keys;
-        key_axis.steps[OUTPUT] = width as isize * 4;
-        let ahead = &mut Lookahead::idle(scratch);
-
-        copy_padded::<V>(shape.matrix(&head, QUERIES).from(first, 0).transposed(), q, [depth, count]);
-        let mut queries = Queries::new(shape, first..first + count);
-        let seen = queries.seen_by_any.clone();
-        let blocks = Cut::at_most(seen.len(), KEY_UNIT, self.block);
-        for block in 0..blocks.parts {
-            let (key, keys) = (seen.start + blocks.part(block).start, blocks.part(block).len());
-            let mut at = head.along(&shape.queries, first).along(&shape.keys, key);
-            at.0[OUTPUT] = scores.start.cast();
-
-            let product = Product::new(shape.matrix(&head, KEYS).from(key, 0), q.start, depth);
-            let site = Site::new(&at, &key_axis, &shape.queries);
-            if !shape.scores.ignores_columns(&shape.queries) {
-                product.sum::<V>([keys, width], scores, false, ahead);
-                shape.scores.run::<V>(scores, site, [keys, count]);
-            } else {
-                // Nothing is read by query, so the padding can be computed along with the rest.
-                product.finish::<V>([keys, width], &shape.scores, site, ahead);
-            }
-
-            queries.weigh::<V>(scores, key..key + keys, values, if block > 0 { value_width } else { 0 });
-            let product =
-                Product::new(shape.matrix(&head, VALUES).from(key, 0).transposed(), scores.start, keys);
-            product.sum::<V>([value_width, width], values, block > 0, ahead);
-        }
-        if blocks.parts == 0 {
-            values.start.cast::<u8>().write_bytes(0, value_width * width * 4);
-        }
-        queries.normalise::<V>(values, value_width, shape.zero_hidden_rows);
-        copy_matrix::<V>(
-            values.transposed(),
-            shape.matrix(&head, OUTPUT).from(first, 0),
-            [count, value_width],
+        let (head, group) = (
+            origin.within(&shape.batch, task / self.groups.parts),
+            self.groups.part(task % self.groups.parts),
         );
+        let mut panels = [const { None }; MOST_TOGETHER];
+        let mut seen = Range { start: shape.keys.len, end: 0 };
+        for (place, index) in group.enumerate() {
+            let scratch = scores.at(V::PANEL * (self.block + place * (depth + value_width)));
+            let panel = panels[place].insert(self.panel(index * V::PANEL, scratch, V::LANES));
+            let queries = shape.matrix(&head, QUERIES).from(panel.first, 0);
+            copy_padded::<V>(queries.transposed(), panel.q, [depth, panel.count]);
+            seen =
+                seen.start.min(panel.queries.seen_by_any.start)..seen.end.max(panel.queries.seen_by_any.end);
+        }
+        let blocks = Cut::at_most(seen.len(), KEY_UNIT, self.block);
+        for block in (0..blocks.parts).map(|block| blocks.part(block)) {
+            for panel in panels.iter_mut().flatten() {
+                let own = &panel.queries.seen_by_any;
+                let keys = own.start.max(seen.start + block.start)..own.end.min(seen.start + block.end);
+                if !keys.is_empty() {
+                    self.attend::<V>(panel, &head, keys, scores);
+                }
+            }
+        }
+        for Panel { first, count, values, queries, has_values, .. } in panels.iter_mut().flatten() {
+            if !*has_values {
+                values.start.cast::<u8>().write_bytes(0, value_width * values.row as usize * 4);
+            }
+            queries.normalise::<V>(*values, value_width, shape.zero_hidden_rows);
+            let output = shape.matrix(&head, OUTPUT).from(*first, 0);
+            copy_matrix::<V>(values.transposed(), output, [*count, value_width]);
+        }
     }
 }

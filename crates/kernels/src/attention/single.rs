@@ -8,6 +8,7 @@ use crate::nest::{Address, Cursor, OUTPUT, pieces, volume};
 use crate::simd::math::Math;
 use crate::simd::{Simd, for_vectors, vectorised};
 use crate::softmax::largest;
+use crate::supply::no_zeros;
 
 pub(super) struct Single {
     shape: Shape,
@@ -41,9 +42,9 @@ impl Tasks for Single {
             let (mut max, mut sum) = (f32::MIN, 0.0);
             for (first, keys) in pieces(shape.visible(query), self.block) {
                 scores.cast::<u8>().write_bytes(0, keys * 4);
-                add_product::<V, 1>(
+                add_product::<V, 1, f32>(
                     row(q),
-                    shape.matrix(&head, KEYS).from(first, 0).transposed(),
+                    (shape.matrix(&head, KEYS).from(first, 0).transposed(), no_zeros()),
                     [depth, keys],
                     row(scores),
                 );
@@ -60,9 +61,9 @@ impl Tasks for Single {
                 });
                 (max, sum) = (new_max, sum * shrink.lanes()[0] + sums.sum());
                 scale(values, value_width, shrink);
-                add_product::<V, 1>(
+                add_product::<V, 1, f32>(
                     row(scores),
-                    shape.matrix(&head, VALUES).from(first, 0),
+                    (shape.matrix(&head, VALUES).from(first, 0), no_zeros()),
                     [keys, value_width],
                     row(values),
                 );

@@ -1,4 +1,4 @@
-//! Convolution in two dimensions: what is asked for, and which method does it.
+//! Convolution in two or three dimensions: what is asked for, and which method does it.
 
 mod direct;
 pub(crate) mod transforms;
@@ -12,11 +12,11 @@ use crate::error::{Result, ensure, require_strides};
 use crate::kernel::Outline;
 use crate::nest::Axis;
 use crate::program::Finish;
+use crate::supply::{Supply, WEIGHTS, Zeros};
 use crate::weights::Order;
-use crate::window::{Sliding, Strips};
-use crate::{Epilogue, Kernel, Machine, View, WeightFormat, Window};
+use crate::window::{Planes, Sliding, Strips};
+use crate::{Element, Epilogue, Kernel, Machine, View, WeightFormat, Window};
 
-const WEIGHTS: usize = 2;
 const SCALE: usize = 3;
 const SHIFT: usize = 4;
 
@@ -42,8 +42,10 @@ impl Prologue {
 
 /// `output = epilogue(conv(prologue(input), weights))`.
 ///
-/// The inputs are `input`, the packed weights, the prologue's scale and shift if there is one, and then
-/// the epilogue's. Only the epilogue's may be the output.
+/// The inputs are `input`, the weights, their zero points or the prologue's scale and shift if there are any,
+/// and then the epilogue's. Only the epilogue's may be the output.
+///
+/// For three dimensions, each operand has a further axis before `H`.
 ///
 /// A 3 x 3 convolution uses Winograd's method where that pays and [`Machine::with_scratch_limit`] allows.
 /// Its rounding errors are some ten times larger, and an input that is not finite spoils the outputs up
@@ -54,7 +56,12 @@ pub struct Conv {
     /// `[N, C, H, W]`, with contiguous channels unless there are at most eight.
     pub input: View,
     /// `[M, C / groups, kH, kW]`, or `[C, M / groups, kH, kW]` if transposed, with any strides.
+    /// Constant ones may hold `f16`, `bf16`, `u8` or `i8`, and stay so.
     pub weights: View,
+    /// Whether the kernel asks for the weights packed ahead, as it does by default.
+    pub constant_weights: bool,
+    /// Subtracted from integer weights: contiguous `f32` that broadcast to `[M]`. It rules out a prologue.
+    pub weight_zeros: Option<View>,
     /// `[N, M, H', W']`, with any strides; contiguous channels are fastest.
     pub output: View,
     /// How the weights slide.
@@ -78,11 +85,14 @@ struct Shape {
     /// Channels in a group, in and out.
     depth: usize,
     columns: usize,
+    /// The lines of taps, in all planes, and the taps in a line.
     taps: [usize; 2],
     channel_stride: isize,
     /// The output's images, lines and pixels.
     pixels: [Axis; 3],
+    planes: Axis,
     channels: Axis,
+    zeros: Zeros,
     clamp: Option<[f32; 2]>,
     finish: Finish,
     sharers: usize,
@@ -95,6 +105,8 @@ impl Conv {
         Self {
             input,
             weights,
+            constant_weights: true,
+            weight_zeros: None,
             output,
             window,
             groups: 1,
@@ -110,39 +122,50 @@ impl Conv {
     /// # Errors
     /// If the shapes disagree, or [`Strides`](crate::Error::Strides) if the input is not channels-last.
     pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let shape = self.shape()?;
-        let Shape { groups, depth, columns, taps, .. } = shape;
+        let [input, weights, output] = [&self.input, &self.weights, &self.output].map(View::with_planes);
+        let shape = self.shape([&input, &weights, &output])?;
+        let Shape { groups, depth, columns, taps, zeros, .. } = shape;
         let prologue = self.prologue.iter().flat_map(|prologue| [&prologue.scale, &prologue.shift]);
-        let inputs = [&self.input, &self.weights].into_iter().chain(prologue).chain(&self.epilogue.inputs);
-        let outline = Outline::new(&self.output, inputs)?;
+        let inputs = [&input, &weights].into_iter().chain(&self.weight_zeros).chain(prologue);
+        let outline = Outline::new(&output, inputs.chain(&self.epilogue.inputs))?;
         let [elements, partners] =
-            if self.transposed { [self.input.len(), columns] } else { [self.output.len(), depth] };
+            if self.transposed { [input.len(), columns] } else { [output.len(), depth] };
+        let is_packed = self.constant_weights;
         let outline = |name, source, order| {
             let format = WeightFormat::new(machine, source, groups * columns, order);
-            outline.doing(name, &[2, elements, partners, taps[0], taps[1]]).packing(format)
+            let outline = outline.doing(name, &[2, elements, partners, taps[0], taps[1]]);
+            (
+                if is_packed { outline.packing(format.clone()) } else { outline },
+                Supply { format, is_packed, zeros },
+            )
         };
-        let strips = Strips::new(self.sliding(taps), shape.pixels)?;
+        let sliding = self.sliding(&input, &weights);
+        let strips = Strips::new(sliding, shape.planes, shape.pixels)?;
+        let ([.., planes, lines, _], [outer, inner, plane, line, across]) =
+            weights.as_floats().float_axes::<5>("the weights")?;
+        let down = if lines == 1 { plane } else { line };
+        require_strides(
+            planes == 1 || plane == down * lines as isize,
+            "the planes of weights must follow each other",
+        )?;
 
-        let ([outer, inner, down, across], offset) =
-            (self.weights.float_axes("the weights")?.1, self.weights.offset);
         if depth == 1 && columns == 1 && shape.channel_stride == 1 && shape.clamp.is_none() {
-            let source = View::new([taps[0], taps[1], 1, 1, 1, groups], [down, across, 0, 0, 0, outer]);
-            let tasks =
+            let (dims, strides) = (vec![1, taps[0], taps[1], groups], vec![0, down, across, outer]);
+            let (outline, supply) =
+                outline("conv depthwise", View { dims, strides, ..weights }, Order::Whole);
+            let mut tasks =
                 Channelwise::new(WeightedSum, strips, (shape.channels, shape.finish), (taps, false), machine);
-            return Ok(outline("conv depthwise", source.with_offset(offset), Order::Taps).finish(
-                machine,
-                tasks.threads,
-                tasks,
-            ));
+            tasks.supply = Some(supply);
+            return Ok(outline.finish(machine, tasks.threads, tasks));
         }
         let strides = match self.transposed {
-            true => [outer * depth as isize, outer, down, across, inner],
-            false => [outer * columns as isize, inner, down, across, outer],
+            true => vec![outer * depth as isize, outer, down, across, inner],
+            false => vec![outer * columns as isize, inner, down, across, outer],
         };
-        let source = View::new([groups, depth, taps[0], taps[1], columns], strides).with_offset(offset);
-        let sliding = self.sliding(taps);
-        if let Some(plan) = Plan::choose(&shape, &sliding, machine) {
-            let outline = |name| outline(name, source, Order::Winograd { side: plan.side });
+        let source = View { dims: vec![groups, depth, taps[0], taps[1], columns], strides, ..weights };
+        let may_transform = is_packed && weights.element == Element::F32 && self.input.dims.len() == 4;
+        if let Some(plan) = may_transform.then(|| Plan::choose(&shape, &sliding, machine)).flatten() {
+            let outline = |name| outline(name, source, Order::Winograd { side: plan.side }).0;
             return Ok(match plan.side {
                 4 => outline("conv winograd 2x2").finish(
                     machine,
@@ -156,27 +179,38 @@ impl Conv {
                 ),
             });
         }
-        let tasks = Direct::new(shape, strips, machine);
-        Ok(outline("conv", source, Order::Taps).finish(machine, tasks.threads(), tasks))
+        let (outline, supply) = outline("conv", source, Order::Taps);
+        let tasks = Direct::new(shape, supply, strips, machine);
+        Ok(outline.finish(machine, tasks.threads(), tasks))
     }
 
-    fn sliding(&self, taps: [usize; 2]) -> Sliding {
-        let (input, input_strides) =
-            (self.input.matrix_dims(), [0, 2, 3].map(|axis| self.input.strides[axis]));
+    fn sliding(&self, input: &View, weights: &View) -> Sliding {
         Sliding {
             window: self.window,
-            taps,
-            input,
-            input_strides,
+            taps: weights.matrix_dims(),
+            input: input.matrix_dims(),
+            input_strides: [0, 3, 4].map(|axis| input.strides[axis]),
+            planes: Planes { taps: weights.dims[2], len: input.dims[2], stride: input.strides[2] },
             transposed: self.transposed,
             end_pads: None,
         }
     }
 
-    fn shape(&self) -> Result<Shape> {
-        let (input, [_, channel_stride, ..]) = self.input.float_axes::<4>("a convolution's input")?;
-        let (output, _) = self.output.float_axes::<4>("a convolution's output")?;
-        let (weights, _) = self.weights.float_axes::<4>("a convolution's weights")?;
+    fn shape(&self, [input, weights, output]: [&View; 3]) -> Result<Shape> {
+        let ranks = [&self.input, &self.weights, &self.output].map(|view| view.dims.len());
+        ensure!(
+            ranks == [4; 3] || ranks == [5; 3],
+            "a convolution's operands have {ranks:?} axes, not four or five"
+        );
+        let (input, [_, channel_stride, ..]) = input.float_axes::<5>("a convolution's input")?;
+        let (output, _) = output.float_axes::<5>("a convolution's output")?;
+        let (weights, _) = weights.as_floats().float_axes::<5>("a convolution's weights")?;
+        ensure!(
+            self.constant_weights || self.weights.element == Element::F32,
+            "narrow weights must be constant"
+        );
+        ensure!(self.prologue.is_none() || self.weight_zeros.is_none(), "zero points rule out a prologue");
+        let zeros = Zeros::new(self.weight_zeros.as_ref(), &self.weights, output[1])?;
         let groups = self.groups;
         let [whole, shared] = if self.transposed { [input[1], output[1]] } else { [output[1], input[1]] };
         let divides =
@@ -194,16 +228,19 @@ impl Conv {
             ensure!(len == input[1], "a prologue has {len} elements for {} channels", input[1]);
             require_strides(view.is_unit(0), "a prologue's vectors must be contiguous")?;
         }
-        let first_slot = if self.prologue.is_some() { SHIFT } else { WEIGHTS } + 1;
-        let axes = self.epilogue.axes(&self.output, first_slot)?;
+        let first_slot = if self.prologue.is_some() { SHIFT + 1 } else { zeros.next_slot() };
+        let mut axes = self.epilogue.axes(&self.output, first_slot)?;
+        let planes = if axes.len() == 5 { axes.remove(2) } else { Axis::ONCE };
         Ok(Shape {
             groups,
             depth: input[1] / groups,
             columns: output[1] / groups,
-            taps: [weights[2], weights[3]],
+            taps: [weights[2] * weights[3], weights[4]],
             channel_stride: if channels_last { 1 } else { channel_stride },
             pixels: [axes[0], axes[2], axes[3]],
+            planes,
             channels: axes[1],
+            zeros,
             clamp: self.prologue.as_ref().map(|prologue| prologue.clamp),
             finish: self.epilogue.compile(first_slot, &axes[1])?,
             sharers: self.sharers.max(1),

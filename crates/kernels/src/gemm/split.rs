@@ -68,6 +68,23 @@ impl Split {
         Self { blocks, groups, depth, panel, panels_outermost, threads }
     }
 
+    /// For panels that each task must first make in scratch: groups are small, and blocks few.
+    pub(crate) fn staged(size: Size, machine: &Machine) -> Self {
+        const GROUP_FLOATS: usize = 8192;
+        const FEWEST_ROWS: usize = 16 * TILE_ROWS;
+        let split = Self::new(size, false, machine);
+        let groups = Cut::at_most(size.columns, split.panel, GROUP_FLOATS / size.depth.max(1));
+        let wanted = machine.tasks_for(size.cycles(machine)).div_ceil((size.products * groups.parts).max(1));
+        let cached = (size.rows * size.row_floats).div_ceil(machine.cache_bytes.max(2) / 2);
+        let blocks = wanted.max(cached).min(size.rows / FEWEST_ROWS).max(1);
+        Self { blocks, groups, panels_outermost: false, ..split }
+    }
+
+    /// The most columns of a task.
+    pub(crate) fn widest(&self) -> usize {
+        self.groups.longest()
+    }
+
     /// The tasks of one product.
     pub(crate) fn tasks(&self) -> usize {
         self.blocks * self.groups.parts
@@ -83,13 +100,14 @@ impl Split {
         (block, self.groups.part(group))
     }
 
-    /// Fetches the panels of the next task during a task of this many rows.
-    pub(crate) fn lookahead(&self, task: usize, panels: *mut f32, rows: usize) -> Lookahead {
+    /// Fetches the panels of the next task, whose elements have this size, during a task of this many rows.
+    pub(crate) fn lookahead(&self, task: usize, panels: *mut u8, bytes: usize, rows: usize) -> Lookahead {
         let (columns, next) = (self.task(task).1, self.task((task + 1) % self.tasks()).1);
+        let start = |columns: &Range<usize>| panels.at(columns.start * self.depth * bytes).cast();
         if next == columns || task + 1 == self.tasks() {
-            return Lookahead::idle(panels.at(columns.start * self.depth));
+            return Lookahead::idle(start(&columns));
         }
         let passes = rows.div_ceil(TILE_ROWS) * columns.len().div_ceil(self.panel);
-        Lookahead::new(panels.at(next.start * self.depth), next.len() * self.depth, passes * self.depth)
+        Lookahead::new(start(&next), next.len() * self.depth * bytes / 4, passes * self.depth)
     }
 }

@@ -14,26 +14,29 @@ use crate::kernel::Outline;
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Axis, Cursor, simplified, volume};
 use crate::program::Finish;
+use crate::supply::{Supply, Zeros};
 use crate::weights::Order;
-use crate::{Epilogue, Kernel, Machine, View, WeightFormat};
+use crate::{Element, Epilogue, Kernel, Machine, View, WeightFormat};
 
 const A: usize = 1;
 const B: usize = 2;
-const EPILOGUE: usize = 3;
 
 /// Up to this many rows, packing `b` would take longer than multiplying by it.
 const FEW_ROWS: usize = 2;
 
 /// `output = epilogue(a b)`, with the leading axes of `a` and `b` broadcast to the output's.
 ///
-/// The inputs are `a`, `b` and then the epilogue's. Only the epilogue's may be the output.
+/// The inputs are `a`, `b`, its zero points if it has any, and then the epilogue's. Only the epilogue's may be the output.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MatMul {
     /// `[.., M, K]`, with any strides.
     pub a: View,
-    /// `[.., K, N]`. Unless it is constant, one of those two axes must be contiguous.
+    /// `[.., K, N]`. Unless it is constant, one of those two axes must be contiguous. One constant matrix
+    /// may hold `f16`, `bf16`, `u8` or `i8`, and stays so.
     pub b: View,
+    /// Subtracted from an integer `b`: contiguous `f32` that broadcast to `[N]`.
+    pub b_zeros: Option<View>,
     /// `[.., M, N]`, with any strides; contiguous rows are fastest.
     pub output: View,
     /// What is done to the sums.
@@ -47,7 +50,15 @@ pub struct MatMul {
 impl MatMul {
     /// The plain product of two run-time operands.
     pub fn new(a: View, b: View, output: View) -> Self {
-        Self { a, b, output, epilogue: Epilogue::default(), constant_b: false, always_pack: false }
+        Self {
+            a,
+            b,
+            b_zeros: None,
+            output,
+            epilogue: Epilogue::default(),
+            constant_b: false,
+            always_pack: false,
+        }
     }
 
     /// Plans the kernel.
@@ -56,23 +67,31 @@ impl MatMul {
     /// If the shapes disagree, or [`Strides`](crate::Error::Strides) if `b` has no contiguous axis.
     pub fn build(&self, machine: &Machine) -> Result<Kernel> {
         let Self { a, b, output, epilogue, .. } = self;
-        for (view, role) in [(a, "a matmul's a"), (b, "a matmul's b"), (output, "a matmul's output")] {
+        for (view, role) in
+            [(a, "a matmul's a"), (&b.as_floats(), "a matmul's b"), (output, "a matmul's output")]
+        {
             view.check_floats(role, 2)?;
         }
         let ([m, n], depth) = (output.matrix_dims(), a.matrix_dims()[1]);
         let agree = a.matrix_dims()[0] == m && b.matrix_dims() == [depth, n];
         ensure!(agree, "cannot multiply {:?} by {:?} into {:?}", a.dims, b.dims, output.dims);
-        let outline = Outline::new(output, [a, b].into_iter().chain(&epilogue.inputs))?;
+        let outline = Outline::new(output, [a, b].into_iter().chain(&self.b_zeros).chain(&epilogue.inputs))?;
         let outline = |name| outline.doing(name, &[2, output.len(), depth]);
 
         let mut shape = self.shape(b)?;
+        let is_one_constant = self.constant_b && shape.batch.iter().all(|axis| axis.steps[B] == 0);
+        ensure!(
+            b.element == Element::F32 || is_one_constant,
+            "a matmul's narrow b must be one constant matrix"
+        );
         let rank = b.dims.len();
         let in_place = b.is_unit(rank - 1) || b.is_unit(rank - 2);
         let few_rows = shape.rows.len <= FEW_ROWS;
         if self.constant_b && (self.always_pack || !few_rows || !in_place) {
             let (format, packed) = self.packed_b(machine);
             shape = self.shape(&packed)?;
-            let tasks = Packed::new(shape, machine);
+            let supply = Supply { format: format.clone(), is_packed: true, zeros: shape.zeros };
+            let tasks = Packed::new(shape, supply, machine);
             return Ok(outline("matmul").packing(format).finish(machine, tasks.threads(), tasks));
         }
         require_strides(in_place, "one of the last two axes of a matmul's b must be contiguous")?;
@@ -95,7 +114,8 @@ impl MatMul {
     fn shape(&self, b: &View) -> Result<Shape> {
         let (a, dims) = (&self.a, &self.output.dims);
         let batch_dims = &dims[..dims.len() - 2];
-        let mut batch = self.epilogue.axes(&self.output, EPILOGUE)?;
+        let zeros = Zeros::new(self.b_zeros.as_ref(), &self.b, dims[dims.len() - 1])?;
+        let mut batch = self.epilogue.axes(&self.output, zeros.next_slot())?;
         let (columns, mut rows) = (batch[batch_dims.len() + 1], batch[batch_dims.len()]);
         batch.truncate(batch_dims.len());
         for (slot, view) in [(A, a), (B, b)] {
@@ -114,8 +134,8 @@ impl MatMul {
         }
         let (depth, b_strides) = (a.matrix_dims()[1], b.matrix_strides());
         let b_strides = [0, 1].map(|axis| if b.matrix_dims()[axis] == 1 { 1 } else { b_strides[axis] });
-        let finish = self.epilogue.compile(EPILOGUE, &columns)?;
-        Ok(Shape { batch, rows, columns, depth, a_step, b_strides, finish })
+        let finish = self.epilogue.compile(zeros.next_slot(), &columns)?;
+        Ok(Shape { batch, rows, columns, depth, a_step, b_strides, b_element: self.b.element, zeros, finish })
     }
 
     /// The format of `b`, and a view whose batch strides are those of the packed matrices.
@@ -132,7 +152,7 @@ impl MatMul {
             .map(|(&dim, &stride)| (dim, stride));
         let last = [(depth, depth_stride), (1, 0), (1, 0), (columns, column_stride)];
         let (dims, strides): (Vec<_>, Vec<_>) = kept.chain(last).unzip();
-        let source = View::new(dims, strides).with_offset(b.offset);
+        let source = View { dims, strides, ..*b };
         let mut packed = View::contiguous(
             [&distinct[..], &[depth, columns.next_multiple_of(machine.level.lanes())]].concat(),
         );
@@ -149,6 +169,8 @@ struct Shape {
     depth: usize,
     a_step: isize,
     b_strides: [isize; 2],
+    b_element: Element,
+    zeros: Zeros,
     finish: Finish,
 }
 

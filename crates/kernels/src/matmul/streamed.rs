@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{FEW_ROWS, Shape};
+use crate::element::{Stored, with_narrow};
 use crate::gemm::vector::add_product;
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, copy_matrix};
@@ -20,14 +21,23 @@ impl Shape {
     }
 
     /// Sums over part of the depth, into dense rows at the start of the scratch.
-    unsafe fn stream<V: Simd>(
+    unsafe fn stream<V: Simd>(&self, product: &Cursor, part: [Range<usize>; 2], scratch: *mut f32) {
+        with_narrow!(
+            self.b_element,
+            T => self.stream_as::<V, T>(product, part, scratch),
+            self.stream_as::<V, f32>(product, part, scratch)
+        );
+    }
+
+    unsafe fn stream_as<V: Simd, T: Stored>(
         &self,
-        a: Matrix,
-        b: Matrix,
-        depths: Range<usize>,
-        width: usize,
+        product: &Cursor,
+        [depths, columns]: [Range<usize>; 2],
         scratch: *mut f32,
     ) {
+        let (a, b, _) = self.operands(product);
+        let (b, zeros) = (b.cast::<T>().from(0, columns.start), self.zeros.row(product, columns.start));
+        let width = columns.len();
         let (rows, sums) = (self.rows.len, Matrix::dense(scratch, width));
         scratch.cast::<u8>().write_bytes(0, rows * width * 4);
         for (first, depth) in pieces(depths, if a.column == 1 { self.depth } else { GATHERED }) {
@@ -36,8 +46,8 @@ impl Shape {
                 left = Matrix::dense(sums.in_row(rows, 0), depth);
                 copy_matrix::<V>(a.from(0, first), left, [rows, depth]);
             }
-            let add_product = if rows == 1 { add_product::<V, 1> } else { add_product::<V, FEW_ROWS> };
-            add_product(left, b.from(first, 0), [depth, width], sums);
+            let add_product = if rows == 1 { add_product::<V, 1, T> } else { add_product::<V, FEW_ROWS, T> };
+            add_product(left, (b.from(first, 0), zeros), [depth, width], sums);
         }
     }
 }
@@ -70,8 +80,8 @@ impl Tasks for ByColumns {
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
         let (shape, parts) = (&self.shape, self.columns.parts);
         let (product, columns) = (origin.within(&shape.batch, task / parts), self.columns.part(task % parts));
-        let ((a, b, site), width) = (shape.operands(&product), columns.len());
-        shape.stream::<V>(a, b.from(0, columns.start), 0..shape.depth, width, scratch);
+        let ((.., site), width) = (shape.operands(&product), columns.len());
+        shape.stream::<V>(&product, [0..shape.depth, columns.clone()], scratch);
         shape.finish.run::<V>(
             Matrix::dense(scratch, width),
             site.from(0, columns.start),
@@ -109,8 +119,7 @@ impl Tasks for ByDepth {
     }
 
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
-        let (a, b, _) = self.shape.operands(origin);
-        self.shape.stream::<V>(a, b, self.depths.part(task), self.shape.columns.len, scratch);
+        self.shape.stream::<V>(origin, [self.depths.part(task), 0..self.shape.columns.len], scratch);
     }
 
     unsafe fn conclude<V: Simd>(&self, origin: &Cursor, parts: Matrix) {

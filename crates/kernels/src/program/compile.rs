@@ -1,29 +1,21 @@
 //! From a program to instructions on a few registers.
 
 use super::{Function, Node, Program, Value};
-use crate::View;
 use crate::error::{Error, Result, ensure};
+use crate::{Element, View};
 
 /// Where a program's input comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Source {
     Accumulator,
-    Floats(usize),
-    Bools(usize),
+    Operand(usize, Element),
 }
 
 impl Source {
     /// The sources of operands in consecutive slots.
-    pub(super) fn of(views: &[View], first_slot: usize) -> Result<Vec<Self>> {
-        let source =
-            |(view, slot)| Ok(if holds_bools(view)? { Self::Bools(slot) } else { Self::Floats(slot) });
-        views.iter().zip(first_slot..).map(source).collect()
+    pub(super) fn of(views: &[View], first_slot: usize) -> Vec<Self> {
+        views.iter().zip(first_slot..).map(|(view, slot)| Self::Operand(slot, view.element)).collect()
     }
-}
-
-fn holds_bools(view: &View) -> Result<bool> {
-    ensure!(matches!(view.element_bytes, 1 | 4), "a program's operands must hold f32 or bool");
-    Ok(view.element_bytes == 1)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,13 +29,15 @@ pub(super) enum Action {
 pub(super) struct Instruction {
     pub(super) action: Action,
     pub(super) register: usize,
+    /// Whether no other instruction writes that register.
+    pub(super) is_sole_writer: bool,
 }
 
 /// A compiled program. The last instruction gives the result.
 #[derive(Clone, Debug)]
 pub(crate) struct Code {
     pub(super) instructions: Vec<Instruction>,
-    pub(super) writes_bools: bool,
+    pub(super) output: Element,
 }
 
 impl Program {
@@ -96,12 +90,21 @@ pub(super) fn needed(nodes: &[Node]) -> Vec<Node> {
 
 impl Code {
     /// Compiles a program whose inputs are the operands from slot 1 on.
-    pub(crate) fn new(program: &Program, inputs: &[View], output: &View) -> Result<Self> {
-        let code = Self::from_nodes(&program.tidied(inputs.len())?, &Source::of(inputs, 1)?)?;
-        Ok(Self { writes_bools: holds_bools(output)?, ..code })
+    pub(crate) fn new(program: &Program, inputs: &[View], output: Element) -> Result<Self> {
+        let mut nodes = program.tidied(inputs.len())?;
+        let is_cast = matches!(nodes.last(), Some(Node::Apply(Function::Cast(to), _)) if *to == output);
+        if !output.is_float() && output != Element::Bool && !is_cast {
+            nodes.push(Node::Apply(Function::Cast(output), [Value(nodes.len() - 1); 3]));
+        }
+        Ok(Self { output, ..Self::from_nodes(&nodes, &Source::of(inputs, 1))? })
     }
 
     pub(super) fn from_nodes(nodes: &[Node], sources: &[Source]) -> Result<Self> {
+        Self::allocate(nodes, sources, true).or_else(|_| Self::allocate(nodes, sources, false))
+    }
+
+    /// With `keeps_inputs`, each input has a register to itself.
+    fn allocate(nodes: &[Node], sources: &[Source], keeps_inputs: bool) -> Result<Self> {
         let mut last_use = vec![usize::MAX; nodes.len()];
         for (index, node) in nodes.iter().enumerate() {
             if let Node::Apply(_, operands) = node {
@@ -118,11 +121,14 @@ impl Code {
             };
             // A result never takes an operand's register: a constant there is read again and again.
             let too_many = Error::ProgramTooLarge { what: "values at once", limit: Program::MAX_LIVE };
-            let register = taken_until.iter().position(|&until| until <= index).ok_or(too_many)?;
-            taken_until[register] = last_use[index].saturating_add(1);
-            instructions.push(Instruction { action, register });
+            let is_sole_writer = keeps_inputs && matches!(action, Action::Load(_));
+            let is_free = |&until: &usize| until <= if is_sole_writer { 0 } else { index };
+            let register = taken_until.iter().position(is_free).ok_or(too_many)?;
+            taken_until[register] =
+                if is_sole_writer { usize::MAX } else { last_use[index].saturating_add(1) };
+            instructions.push(Instruction { action, register, is_sole_writer });
         }
-        Ok(Self { instructions, writes_bools: false })
+        Ok(Self { instructions, output: Element::F32 })
     }
 
     pub(super) fn is_identity(&self) -> bool {
@@ -136,9 +142,13 @@ impl Code {
 
     /// Roughly the cycles that a vector of elements takes.
     pub(crate) fn cycles(&self) -> usize {
-        use super::Unary::{Erf, Exp, Gelu, GeluTanh, Log, Sigmoid, Tanh};
+        use super::Unary::{Cos, Erf, Exp, Gelu, GeluTanh, Log, Sigmoid, Silu, Sin, Tanh};
         let cycles = |instruction: &Instruction| match instruction.action {
-            Action::Apply(Function::Unary(Exp | Log | Tanh | Sigmoid | Erf | Gelu | GeluTanh), _) => 12,
+            Action::Apply(
+                Function::Unary(Exp | Log | Tanh | Sigmoid | Erf | Gelu | GeluTanh | Silu | Sin | Cos),
+                _,
+            ) => 12,
+            Action::Apply(Function::Binary(super::Binary::Pow), _) => 40,
             Action::Constant(_) => 0,
             _ => 2,
         };

@@ -2,16 +2,16 @@
 
 use super::compile::{Code, Source, needed};
 use super::{Binary, Function, Node, Program, Value};
-use crate::View;
 use crate::error::Result;
 use crate::matrix::{Matrix, Site, copy_matrix};
 use crate::nest::{Axis, OUTPUT};
 use crate::simd::math::Math;
 use crate::simd::{Simd, for_tile, for_vectors, vectorised};
+use crate::{Element, View};
 
 /// What is done to each sum of a matmul or convolution before it is stored. The default does nothing.
 ///
-/// A leading multiplication by a constant, up to two additions (bias, residual) and a clamp, in that
+/// A leading multiplication by a constant, one by an operand, up to two additions (bias, residual) and a clamp, in that
 /// order, cost next to nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Epilogue {
@@ -37,26 +37,30 @@ impl Epilogue {
     /// Compiles for sites whose columns run along `columns`.
     pub(crate) fn compile(&self, first_slot: usize, columns: &Axis) -> Result<Finish> {
         let mut nodes = self.program.tidied(self.inputs.len() + 1)?;
-        let mut sources = Source::of(&self.inputs, first_slot)?;
+        let mut sources = Source::of(&self.inputs, first_slot);
         sources.insert(0, Source::Accumulator);
         let mut prefix = Prefix::default();
         while let Some((sum, user)) = sole_use_of_sum(&nodes) {
             let Node::Apply(function, [a, b, _]) = nodes[user] else { break };
             let other = nodes[if a == sum { b.0 } else { a.0 }];
-            let addend = match other {
-                Node::Input(input) => sources[input],
-                _ => Source::Accumulator,
+            let in_rows = match other {
+                Node::Input(input) => match sources[input] {
+                    Source::Operand(slot, Element::F32) => Some(slot),
+                    _ => None,
+                },
+                _ => None,
             };
+            let in_rows = in_rows.filter(|&slot| matches!(columns.stride(slot), 0 | 1) || columns.len == 1);
             let unscaled = prefix == Prefix::default();
-            match (function, other, addend) {
+            match (function, other, in_rows) {
                 _ if prefix.clamp.is_some() => break,
                 (Function::Clamp(low, high), ..) => prefix.clamp = Some([low, high]),
                 (Function::Binary(Binary::Mul), Node::Constant(by), _) if unscaled => prefix.scale = Some(by),
-                (Function::Binary(Binary::Add), _, Source::Floats(slot))
-                    if prefix.addends.len() < 2
-                        && (matches!(columns.stride(slot), 0 | 1) || columns.len == 1) =>
-                {
-                    prefix.addends.push(slot);
+                (Function::Binary(Binary::Mul), _, Some(slot)) if prefix.slots().next().is_none() => {
+                    prefix.factor = Some(slot);
+                }
+                (Function::Binary(Binary::Add), _, Some(slot)) if prefix.addends.len() < 2 => {
+                    prefix.addends.push(slot)
                 }
                 _ => break,
             }
@@ -80,16 +84,22 @@ fn sole_use_of_sum(nodes: &[Node]) -> Option<(Value, usize)> {
 pub(crate) struct Prefix {
     scale: Option<f32>,
     /// The slots of operands whose rows are contiguous or one value.
+    factor: Option<usize>,
     addends: Vec<usize>,
     clamp: Option<[f32; 2]>,
 }
 
 impl Prefix {
+    fn slots(&self) -> impl Iterator<Item = &usize> {
+        self.factor.iter().chain(&self.addends)
+    }
+
     /// Finds the operands once, for all the tiles of a site.
     #[inline(always)]
     pub(crate) fn bind(&self, site: Site<'_>) -> BoundPrefix {
         let addend = |index: usize| self.addends.get(index).map(|&slot| site.matrix(slot));
-        BoundPrefix { scale: self.scale, addends: [addend(0), addend(1)], clamp: self.clamp }
+        let factor = self.factor.map(|slot| site.matrix(slot));
+        BoundPrefix { scale: self.scale, factor, addends: [addend(0), addend(1)], clamp: self.clamp }
     }
 }
 
@@ -97,6 +107,7 @@ impl Prefix {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct BoundPrefix {
     scale: Option<f32>,
+    factor: Option<Matrix>,
     addends: [Option<Matrix>; 2],
     clamp: Option<[f32; 2]>,
 }
@@ -116,18 +127,27 @@ impl BoundPrefix {
         if let Some(scale) = self.scale {
             for_tile!(tile, |sum, _row, _vector| *sum = sum.mul(V::splat(scale)));
         }
+        macro_rules! combine {
+            ($method:ident, $operand:expr) => {
+                if $operand.column == 0 {
+                    let operand = $operand.corner(first[0], 0);
+                    for_tile!(tile, |sum, row, _vector| *sum =
+                        sum.$method(V::broadcast(operand.in_row(row, 0))));
+                } else {
+                    let operand = $operand.corner(first[0], first[1]);
+                    for_tile!(tile, |sum, row, vector| {
+                        let count = if vector + 1 == C { last } else { V::LANES };
+                        *sum = sum.$method(V::load_up_to(operand.in_row(row, vector * V::LANES), count));
+                    });
+                }
+            };
+        }
+        if let Some(factor) = &self.factor {
+            combine!(mul, factor);
+        }
         for addend in &self.addends {
             let Some(addend) = addend else { break };
-            if addend.column == 0 {
-                let addend = addend.corner(first[0], 0);
-                for_tile!(tile, |sum, row, _vector| *sum = sum.add(V::broadcast(addend.in_row(row, 0))));
-                continue;
-            }
-            let addend = addend.corner(first[0], first[1]);
-            for_tile!(tile, |sum, row, vector| {
-                let count = if vector + 1 == C { last } else { V::LANES };
-                *sum = sum.add(V::load_up_to(addend.in_row(row, vector * V::LANES), count));
-            });
+            combine!(add, addend);
         }
         if let Some([low, high]) = self.clamp {
             for_tile!(tile, |sum, _row, _vector| *sum = sum.clamp(V::splat(low), V::splat(high)));
@@ -146,7 +166,7 @@ pub(crate) struct Finish {
 impl Finish {
     /// Whether it is all done in registers and treats all columns alike, so that it can run past the last.
     pub(crate) fn ignores_columns(&self, columns: &Axis) -> bool {
-        self.rest.is_none() && self.prefix.addends.iter().all(|&slot| columns.steps[slot] == 0)
+        self.rest.is_none() && self.prefix.slots().all(|&slot| columns.steps[slot] == 0)
     }
 
     /// Applies the whole epilogue to sums in memory, which it may overwrite, and stores the results.

@@ -2,10 +2,11 @@
 
 use super::compile::{Action, Code, Source};
 use super::{Binary, Function, Program, Unary};
-use crate::matrix::{Matrix, Site, convert_matrix, copy_matrix, copy_padded, zero_padding};
+use crate::Element;
+use crate::matrix::{Matrix, Site, copy_matrix, copy_padded};
 use crate::nest::{Address, OUTPUT, pieces};
 use crate::simd::group::{GROUP, group};
-use crate::simd::math::Math;
+use crate::simd::math::{MAX_ANGLE, Math};
 use crate::simd::{Local, Simd, vectorised};
 
 /// Floats in a register of the interpreter.
@@ -37,16 +38,33 @@ impl Code {
     /// # Safety
     /// The site's operands, and the accumulator if the code reads it, are valid for `size`.
     pub(crate) unsafe fn run<V: Simd>(&self, site: Site<'_>, accumulator: Matrix, size: [usize; 2]) {
+        self.run_into::<V>(site, [accumulator, site.matrix(OUTPUT)], size);
+    }
+
+    /// As [`run`](Self::run), but results of `f32` go to `output`, whatever the site's is.
+    pub(crate) unsafe fn run_into<V: Simd>(
+        &self,
+        site: Site<'_>,
+        [accumulator, output]: [Matrix; 2],
+        size: [usize; 2],
+    ) {
         let [rows, columns] = size;
         vectorised!(V, {
             let mut registers = Local::<{ BLOCK * Program::MAX_LIVE }>::new();
             let width = columns.next_multiple_of(V::LANES).clamp(1, BLOCK);
             // Whole blocks of eight rows let a transposed operand be gathered by shuffles.
             let height = if BLOCK / width > 8 { BLOCK / width / 8 * 8 } else { BLOCK / width };
+            let is_one_across = columns <= width;
             for (row, rows) in pieces(0..rows, height) {
                 for (column, columns) in pieces(0..columns, width) {
-                    let (site, accumulator) = (site.from(row, column), accumulator.from(row, column));
-                    self.run_block::<V>(site, accumulator, [rows, columns], registers.start());
+                    let ends = [accumulator.from(row, column), output.from(row, column)];
+                    self.run_block::<V>(
+                        site.from(row, column),
+                        ends,
+                        [rows, columns],
+                        registers.start(),
+                        is_one_across && row > 0,
+                    );
                 }
             }
         });
@@ -56,15 +74,15 @@ impl Code {
     unsafe fn run_block<V: Simd>(
         &self,
         site: Site<'_>,
-        accumulator: Matrix,
+        [accumulator, output]: [Matrix; 2],
         size: [usize; 2],
         memory: *mut f32,
+        is_below_last: bool,
     ) {
         let [rows, columns] = size;
         let width = columns.next_multiple_of(V::LANES);
         let is_dense =
             |m: Matrix| width == columns && m.column == 1 && (rows == 1 || m.row == width as isize);
-        let output = site.matrix::<f32>(OUTPUT);
         let mut streams = [Stream::new(memory); Program::MAX_LIVE];
         let mut result = streams[0];
         for (index, instruction) in self.instructions.iter().enumerate() {
@@ -75,25 +93,26 @@ impl Code {
                     V::splat(value).store(own.start);
                     result.index_mask = 0;
                 }
-                Action::Load(Source::Bools(slot)) => {
-                    zero_padding::<V>(own, size);
-                    convert_matrix(site.matrix::<u8>(slot), own, size, |byte| f32::from(byte != 0));
+                Action::Load(Source::Operand(slot, element)) if element != Element::F32 => {
+                    element.load::<V>(site, slot, own, size);
                 }
                 Action::Load(source) => {
                     let from =
-                        if let Source::Floats(slot) = source { site.matrix(slot) } else { accumulator };
+                        if let Source::Operand(slot, _) = source { site.matrix(slot) } else { accumulator };
                     if is_dense(from) {
                         result.start = from.start;
                     } else if from.column == 0 && (rows == 1 || from.row == 0) {
                         V::broadcast(from.start).store(own.start);
                         result.index_mask = 0;
-                    } else {
+                    } else if !(is_below_last && from.row == 0 && instruction.is_sole_writer) {
+                        // Otherwise the register still holds these very rows.
                         copy_padded::<V>(from, own, size);
                     }
                 }
                 Action::Apply(function, [a, b, c]) => {
-                    let direct =
-                        index + 1 == self.instructions.len() && !self.writes_bools && is_dense(output);
+                    let direct = index + 1 == self.instructions.len()
+                        && self.output == Element::F32
+                        && is_dense(output);
                     let to = if direct { output.start } else { own.start };
                     apply::<V>(function, [streams[a], streams[b], streams[c]], to, rows * width);
                     if direct {
@@ -105,12 +124,36 @@ impl Code {
         }
         let strides = if result.index_mask == 0 { [0, 0] } else { [width as isize, 1] };
         let result = Matrix::new(result.start, strides);
-        if self.writes_bools {
-            convert_matrix(result, site.matrix::<u8>(OUTPUT), size, |value| u8::from(value != 0.0));
-        } else {
+        if self.output == Element::F32 {
             copy_matrix::<V>(result, output, size);
+        } else {
+            self.output.store::<V>(result, site, size);
         }
     }
+}
+
+/// The rarer functions. They are kept apart so that the usual ones compile to tight code.
+unsafe fn apply_rare<V: Simd>(function: Function, [a, b, _]: [Stream; 3], to: *mut f32, len: usize) {
+    vectorised!(V, {
+        for at in (0..len).step_by(V::LANES) {
+            let x: V = a.load(at);
+            let value = match function {
+                Function::Cast(element) => element.nearest(x),
+                Function::Binary(_) => x.pow(b.load(at)),
+                _ => {
+                    let is_sine = function == Function::Unary(Unary::Sin);
+                    if V::select(x.abs().le(V::splat(MAX_ANGLE)), V::zero(), V::splat(1.0)).sum() > 0.0 {
+                        V::load(x.lanes().map(if is_sine { f32::sin } else { f32::cos }).as_mut_ptr())
+                    } else if is_sine {
+                        x.sin()
+                    } else {
+                        x.cos()
+                    }
+                }
+            };
+            value.store(to.at(at));
+        }
+    });
 }
 
 #[inline(always)]
@@ -148,6 +191,13 @@ unsafe fn apply<V: Simd>(function: Function, operands: [Stream; 3], to: *mut f32
         Function::Unary(Unary::Erf) => each_group!(erf),
         Function::Unary(Unary::Gelu) => each_group!(gelu),
         Function::Unary(Unary::GeluTanh) => each_group!(gelu_tanh),
+        Function::Cast(Element::U8) => each!(|x| Element::U8.nearest(x)),
+        Function::Cast(Element::I8) => each!(|x| Element::I8.nearest(x)),
+        Function::Unary(Unary::Silu) => each_group!(silu),
+        Function::Unary(Unary::Sin | Unary::Cos) | Function::Binary(Binary::Pow) | Function::Cast(_) => {
+            apply_rare::<V>(function, operands, to, len);
+        }
+        Function::Unary(Unary::Round) => each!(|x| x.round()),
         Function::Unary(Unary::Floor) => each!(|x| x.floor()),
         Function::Unary(Unary::Ceil) => each!(|x| x.neg().floor().neg()),
         Function::Unary(Unary::IsNan) => each!(|x| V::select(x.eq(x), zero, one)),

@@ -2,11 +2,14 @@
 
 mod compile;
 mod epilogue;
+mod integers;
 mod interpret;
 
 pub(crate) use compile::Code;
 pub use epilogue::Epilogue;
 pub(crate) use epilogue::{BoundPrefix, Finish};
+
+use crate::Element;
 
 /// A function of one value. Truth values are 1 and 0, and anything but 0 counts as true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +37,14 @@ pub enum Unary {
     Gelu,
     /// GELU's approximation by tanh.
     GeluTanh,
+    /// `x / (1 + e^-x)`
+    Silu,
+    /// The sine.
+    Sin,
+    /// The cosine.
+    Cos,
+    /// Rounds to the nearest whole number, and from halfway to the even one.
+    Round,
     /// Rounds down.
     Floor,
     /// Rounds up.
@@ -56,6 +67,8 @@ pub enum Binary {
     Mul,
     /// `a / b`
     Div,
+    /// `a` to the power `b`.
+    Pow,
     /// The smaller, or NaN if either is.
     Min,
     /// The larger, or NaN if either is.
@@ -89,6 +102,7 @@ enum Function {
     Unary(Unary),
     Binary(Binary),
     Clamp(f32, f32),
+    Cast(Element),
     Select,
 }
 
@@ -143,6 +157,12 @@ impl Program {
     /// `min(max(x, low), high)`, or NaN if `x` is.
     pub fn clamp(&mut self, x: Value, low: f32, high: f32) -> Value {
         self.push(Node::Apply(Function::Clamp(low, high), [x; 3]))
+    }
+
+    /// What is left of `x` if it is stored in this type. Integers drop the fraction and take NaN as zero, and
+    /// those of up to 16 bits wrap.
+    pub fn cast(&mut self, x: Value, element: Element) -> Value {
+        self.push(Node::Apply(Function::Cast(element), [x; 3]))
     }
 
     /// `yes` where the condition is true, and `no` elsewhere.

@@ -108,6 +108,7 @@ impl<V: Simd> Lanewise for Group<V> {
         max(other) -> Self;
         sqrt() -> Self;
         floor() -> Self;
+        round() -> Self;
         and(other) -> Self;
         xor(other) -> Self;
         low_bits_to_exponent() -> Self;

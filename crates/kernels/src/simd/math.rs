@@ -1,6 +1,6 @@
 //! Elementary functions on vectors. The polynomials are minimax fits, highest power first.
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{FRAC_1_PI, LOG2_E};
 
 use super::Lanewise;
 
@@ -8,6 +8,20 @@ use super::Lanewise;
 const ROUND_TO_EXPONENT: f32 = (3 << 22) as f32 + 127.0;
 /// ln 2 in two parts. The first is so short that its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+
+/// π in four parts. The first three are so short that their products with a count of half turns are exact.
+const PI: [f32; 4] = {
+    let (mut parts, mut rest, mut index) = ([0.0; 4], std::f64::consts::PI, 0);
+    while index < 4 {
+        parts[index] = f32::from_bits((rest as f32).to_bits() & if index < 3 { !0x1fff } else { !0 });
+        rest -= parts[index] as f64;
+        index += 1;
+    }
+    parts
+};
+
+/// The largest angle that [`Math::sin`] and [`Math::cos`] take.
+pub(crate) const MAX_ANGLE: f32 = 12_000.0;
 
 /// Functions that are built from the instructions of [`Lanewise`].
 pub(crate) trait Math: Lanewise {
@@ -172,9 +186,62 @@ pub(crate) trait Math: Lanewise {
     fn gelu_tanh(self) -> Self {
         const LINEAR: f32 = -2.0 * 0.797_884_6 * LOG2_E;
         let power = self.mul(self).mul_add(Self::splat(LINEAR * 0.044_715), Self::splat(LINEAR)).mul(self);
+        self.over_one_plus_exp2(power)
+    }
+
+    /// x / (1 + e^-x)
+    #[inline(always)]
+    fn silu(self) -> Self {
+        self.over_one_plus_exp2(self.mul(Self::splat(-LOG2_E)))
+    }
+
+    #[inline(always)]
+    fn over_one_plus_exp2(self, power: Self) -> Self {
         // 2^128 comes out as infinity, which makes the far negative side exactly zero.
         let growth = power.clamp(Self::splat(-127.0), Self::splat(128.0)).exp2_in_range();
         self.div(growth.add(Self::splat(1.0)))
+    }
+
+    /// Minus zero for an odd whole number, and zero for any other number.
+    #[inline(always)]
+    fn sign_if_odd(self) -> Self {
+        let rest = self.mul(Self::splat(0.5)).floor().mul_add(Self::splat(-2.0), self);
+        Self::select(rest.eq(Self::splat(1.0)), Self::splat(-0.0), Self::zero())
+    }
+
+    /// sin(x - turns π), by Taylor's series, for a difference within a quarter turn.
+    #[inline(always)]
+    fn sin_after(self, half_turns: Self) -> Self {
+        let mut r = self;
+        for part in PI {
+            r = half_turns.mul_add(Self::splat(-part), r);
+        }
+        let square = r.mul(r);
+        let inverses = [6_227_020_800.0, -39_916_800.0, 362_880.0, -5040.0, 120.0, -6.0].map(f32::recip);
+        square.polynomial(&inverses).mul(square).mul_add(r, r)
+    }
+
+    #[inline(always)]
+    fn sin(self) -> Self {
+        let half_turns = self.mul(Self::splat(FRAC_1_PI)).round();
+        self.sin_after(half_turns).xor(half_turns.sign_if_odd())
+    }
+
+    #[inline(always)]
+    fn cos(self) -> Self {
+        let half_turns = self.mul(Self::splat(FRAC_1_PI)).floor();
+        self.sin_after(half_turns.add(Self::splat(0.5))).neg().xor(half_turns.sign_if_odd())
+    }
+
+    /// The error grows with the result's exponent, by about an ulp for each.
+    #[inline(always)]
+    fn pow(self, exponent: Self) -> Self {
+        let (one, size) = (Self::splat(1.0), self.abs());
+        let power = Self::select(size.eq(one), one, size.log().mul(exponent).exp());
+        let signed = power.xor(self.and(exponent.sign_if_odd()));
+        let root = Self::select(size.lt(Self::splat(f32::INFINITY)), Self::splat(f32::NAN), power);
+        let of_negative = Self::select(exponent.floor().eq(exponent), signed, root);
+        Self::select(exponent.eq(Self::zero()), one, Self::select(self.lt(Self::zero()), of_negative, signed))
     }
 }
 

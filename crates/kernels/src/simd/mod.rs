@@ -14,6 +14,9 @@ pub(crate) mod x86;
 
 use std::mem::MaybeUninit;
 
+use half::f16;
+
+use crate::element::Stored;
 use crate::nest::Address;
 
 /// The most lanes of any level.
@@ -40,6 +43,8 @@ pub(crate) trait Lanewise: Copy + 'static {
     fn max(self, other: Self) -> Self;
     fn sqrt(self) -> Self;
     fn floor(self) -> Self;
+    /// To the nearest whole number, and from halfway to the even one.
+    fn round(self) -> Self;
     fn and(self, other: Self) -> Self;
     fn xor(self, other: Self) -> Self;
     /// Shifts each lane's bits left by the width of the mantissa.
@@ -129,6 +134,22 @@ pub(crate) trait Simd: Lanewise {
     #[inline(always)]
     unsafe fn store_up_to(self, to: *mut f32, count: usize) {
         if count >= Self::LANES { self.store(to) } else { self.store_partial(to, count) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *mut f16) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        for lane in 0..Self::LANES {
+            lanes[lane] = from.add(lane).read_unaligned().widen();
+        }
+        Self::load(lanes.as_mut_ptr())
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut f16) {
+        for (lane, &value) in self.lanes()[..Self::LANES].iter().enumerate() {
+            to.add(lane).write_unaligned(f16::from_f32(value));
+        }
     }
 
     /// Transposes eight rows of eight 4-byte elements.

@@ -30,6 +30,7 @@ impl Lanewise for Neon {
         fn max(self, other: Self) -> Self = Self(vmaxq_f32(self.0, other.0));
         fn sqrt(self) -> Self = Self(vsqrtq_f32(self.0));
         fn floor(self) -> Self = Self(vrndmq_f32(self.0));
+        fn round(self) -> Self = Self(vrndnq_f32(self.0));
         fn and(self, other: Self) -> Self = Self::from_bits(vandq_u32(self.bits(), other.bits()));
         fn xor(self, other: Self) -> Self = Self::from_bits(veorq_u32(self.bits(), other.bits()));
         fn low_bits_to_exponent(self) -> Self = Self::from_bits(vshlq_n_u32::<23>(self.bits()));

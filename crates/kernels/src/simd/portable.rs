@@ -51,6 +51,7 @@ impl<const N: usize, const T: usize> Lanewise for Portable<N, T> {
         fn max(self, other: Self) -> Self = self.zip(other, |a, b| if a > b { a } else { b });
         fn sqrt(self) -> Self = self.zip(self, |a, _| a.sqrt());
         fn floor(self) -> Self = self.zip(self, |a, _| a.floor());
+        fn round(self) -> Self = self.zip(self, |a, _| a.round_ties_even());
         fn and(self, other: Self) -> Self = self.zip_bits(other, |a, b| a & b);
         fn xor(self, other: Self) -> Self = self.zip_bits(other, |a, b| a ^ b);
         fn low_bits_to_exponent(self) -> Self = self.zip_bits(self, |a, _| a << 23);

@@ -2,8 +2,12 @@
 
 use std::arch::x86_64::*;
 
+use half::f16;
+
 use super::{Lanewise, Simd, intrinsics};
 use crate::nest::Address;
+
+const TO_NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -13,13 +17,13 @@ pub(crate) struct Avx2(__m256);
 #[repr(transparent)]
 pub(crate) struct Avx512(__m512);
 
-#[target_feature(enable = "avx2,fma")]
+#[target_feature(enable = "avx2,fma,f16c")]
 #[inline(never)]
 fn enter_avx2<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-#[target_feature(enable = "avx512f,avx2,fma")]
+#[target_feature(enable = "avx512f,avx2,fma,f16c")]
 #[inline(never)]
 fn enter_avx512<R>(body: impl FnOnce() -> R) -> R {
     body()
@@ -39,6 +43,7 @@ impl Lanewise for Avx2 {
         fn max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
         fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
         fn floor(self) -> Self = Self(_mm256_floor_ps(self.0));
+        fn round(self) -> Self = Self(_mm256_round_ps::<TO_NEAREST>(self.0));
         fn and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
         fn xor(self, other: Self) -> Self = Self(_mm256_xor_ps(self.0, other.0));
         fn low_bits_to_exponent(self) -> Self =
@@ -58,7 +63,7 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
-        // SAFETY: this type is used only on processors that have AVX2 and FMA.
+        // SAFETY: this type is used only on processors that have AVX2, FMA and F16C.
         unsafe { enter_avx2(body) }
     }
 
@@ -69,6 +74,16 @@ impl Simd for Avx2 {
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         };
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *mut f16) -> Self {
+        Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut f16) {
+        _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
     }
 
     #[inline(always)]
@@ -136,6 +151,7 @@ impl Lanewise for Avx512 {
         fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
         fn sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
         fn floor(self) -> Self = Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0));
+        fn round(self) -> Self = Self(_mm512_roundscale_ps::<TO_NEAREST>(self.0));
         fn and(self, other: Self) -> Self = Self::from_bits(_mm512_and_si512(self.bits(), other.bits()));
         fn xor(self, other: Self) -> Self = Self::from_bits(_mm512_xor_si512(self.bits(), other.bits()));
         fn low_bits_to_exponent(self) -> Self = Self::from_bits(_mm512_slli_epi32::<23>(self.bits()));
@@ -153,13 +169,23 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
-        // SAFETY: this type is used only on processors that have AVX-512F, AVX2 and FMA.
+        // SAFETY: this type is used only on processors that have AVX-512F, and all that `Avx2` needs.
         unsafe { enter_avx512(body) }
     }
 
     intrinsics! {
         fn sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
         fn prefetch(address: *mut f32) = Avx2::prefetch(address);
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *mut f16) -> Self {
+        Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut f16) {
+        _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
     }
 
     #[inline(always)]

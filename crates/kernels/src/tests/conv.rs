@@ -1,6 +1,6 @@
 use super::programs::Chain;
-use super::{Array, Case, for_cases};
-use crate::{Conv, Pooling, PoolingKind, Prologue, Window};
+use super::{Array, Case, for_cases, indices};
+use crate::{Conv, Element, Pooling, PoolingKind, Prologue, Window};
 
 fn window(case: &mut Case<'_>) -> ([usize; 2], Window) {
     let mut pair = |choices: &[usize]| [case.pick(choices), case.pick(choices)];
@@ -49,19 +49,24 @@ fn check(
     let unit = Some(1).filter(|_| has_prologue || groups * depth > 8);
     let input = case.array(&[images, groups * depth, size[0], size[1]], unit);
     let outer = if transposed { [groups * depth, columns] } else { [groups * columns, depth] };
-    let weights = case.array(&[outer, taps].concat(), None);
+    let (weights, is_constant) = (case.view(&[outer, taps].concat(), None), plain || !case.one_in(4));
+    let (weights, zeros) = case.weights(weights, groups * columns, is_constant && !plain);
+    let zeros = zeros.filter(|_| !has_prologue);
     let output_dims = [[images, groups * columns], output_size(case, size, &window, transposed)].concat();
     let chain = Chain::new(case, &output_dims, Some(1), true);
     let prologue: Vec<_> =
         (0..2).filter(|_| has_prologue).map(|_| case.array(&[groups * depth], Some(0))).collect();
-    let scale: Option<Vec<_>> =
-        case.rng.bool().then(|| (0..groups * columns).map(|_| case.rng.f32()).collect());
+    let scale: Option<Vec<_>> = (is_constant && weights.view.element == Element::F32 && case.rng.bool())
+        .then(|| (0..groups * columns).map(|_| case.rng.f32()).collect());
 
     let mut spec = Conv::new(input.view.clone(), weights.view.clone(), chain.output.view.clone(), window);
     (spec.groups, spec.transposed, spec.epilogue) = (groups, transposed, chain.epilogue());
+    (spec.constant_weights, spec.weight_zeros) =
+        (is_constant, zeros.as_ref().map(|zeros| zeros.view.clone()));
     spec.prologue =
         has_prologue.then(|| Prologue::new(prologue[0].view.clone(), prologue[1].view.clone(), 0.0, 1.0));
-    let inputs: Vec<_> = [&input, &weights].into_iter().chain(&prologue).chain(chain.inputs()).collect();
+    let inputs: Vec<_> =
+        [&input, &weights].into_iter().chain(&zeros).chain(&prologue).chain(chain.inputs()).collect();
     let mut kernel = spec.build(&case.machine);
     if kernel.as_ref().is_ok_and(|kernel| kernel.name().contains("winograd")) && case.one_in(3) {
         let limit = kernel.unwrap().scratch_bytes() - 1;
@@ -83,19 +88,24 @@ fn check(
         true => (0..size[axis]).find(|&from| tap_place(&window, axis, from, tap) == pixel as isize),
         false => usize::try_from(tap_place(&window, axis, pixel, tap)).ok().filter(|&from| from < size[axis]),
     };
-    output.assert_is(&spec, if method.contains("winograd") { 5e-4 } else { 3e-5 }, |index| {
-        let (group, column, mut sum) = (index[1] / columns, index[1] % columns, 0.0);
-        for (down, across) in (0..taps[0] * taps[1]).map(|tap| (tap / taps[1], tap % taps[1])) {
-            let (Some(y), Some(x)) = (source(0, index[2], down), source(1, index[3], across)) else {
-                continue;
-            };
-            for (inner, channel) in (group * depth..).take(depth).enumerate() {
-                let [a, b] = if transposed { [channel, column] } else { [index[1], inner] };
-                sum += read([index[0], channel, y, x]) * weights.get(&[a, b, down, across]);
+    output.assert_is(
+        &spec,
+        if method.contains("winograd") { 5e-4 } else { 3e-5 * weights.magnitude() },
+        |index| {
+            let (group, column, mut sum) = (index[1] / columns, index[1] % columns, 0.0);
+            let zero = zeros.as_ref().map_or(0.0, |zeros| zeros.get(&index[1..2]));
+            for (down, across) in (0..taps[0] * taps[1]).map(|tap| (tap / taps[1], tap % taps[1])) {
+                let (Some(y), Some(x)) = (source(0, index[2], down), source(1, index[3], across)) else {
+                    continue;
+                };
+                for (inner, channel) in (group * depth..).take(depth).enumerate() {
+                    let [a, b] = if transposed { [channel, column] } else { [index[1], inner] };
+                    sum += read([index[0], channel, y, x]) * (weights.get(&[a, b, down, across]) - zero);
+                }
             }
-        }
-        chain.apply(sum * scale.as_ref().map_or(1.0, |scale| f64::from(scale[index[1]])), index)
-    });
+            chain.apply(sum * scale.as_ref().map_or(1.0, |scale| f64::from(scale[index[1]])), index)
+        },
+    );
     method
 }
 
@@ -130,6 +140,44 @@ fn depthwise_convolutions_match_plain_loops() {
         let [channels, height, width] = case.pick(&[[120, 6, 6], [20, 12, 20]]).map(|most| case.len(most));
         let window = window(case);
         check(case, [channels.max(1), 1, 1], [height, width], window, false);
+    });
+}
+
+#[test]
+fn convolutions_in_three_dimensions_match_plain_loops() {
+    for_cases(40, |case| {
+        let [groups, depth, columns] = case.pick(&[[1, 3, 17], [2, 5, 3], [11, 1, 1]]);
+        let (transposed, (taps, mut window)) = (case.one_in(3), window(case));
+        window.across_planes = [case.pick(&[1, 2]), case.pick(&[1, 1, 2]), case.pick(&[0, 1, 2])];
+        let (taps, images) = ([case.pick(&[1, 2, 3]), taps[0], taps[1]], case.pick(&[1, 2]));
+        let [size, reach] = [(); 2].map(|()| [4, 4, 8].map(|most| case.len(most)));
+        let input = case.array(&[&[images, groups * depth], &size[..]].concat(), Some(1));
+        let outer = if transposed { [groups * depth, columns] } else { [groups * columns, depth] };
+        let weights = case.random(crate::View::contiguous([&outer, &taps[..]].concat()));
+        let chain = Chain::new(case, &[&[images, groups * columns], &reach[..]].concat(), Some(1), true);
+        let mut spec = Conv::new(input.view.clone(), weights.view.clone(), chain.output.view.clone(), window);
+        (spec.groups, spec.transposed, spec.epilogue) = (groups, transposed, chain.epilogue());
+        let inputs: Vec<_> = [&input, &weights].into_iter().chain(chain.inputs()).collect();
+
+        let place = |axis: usize, at: usize, tap: usize| match (axis, window.across_planes) {
+            (0, [stride, dilation, pad]) => (at * stride + tap * dilation) as isize - pad as isize,
+            _ => tap_place(&window, axis - 1, at, tap),
+        };
+        let source = |axis: usize, at: usize, tap: usize| {
+            (0..size[axis]).find(|&from| match transposed {
+                true => place(axis, from, tap) == at as isize,
+                false => place(axis, at, tap) == from as isize,
+            })
+        };
+        case.run(spec.build(&case.machine), &inputs, &chain.output, None).assert_is(&spec, 3e-5, |index| {
+            let term = |at: Vec<usize>| {
+                let channel = index[1] / columns * depth + at[0];
+                let [z, y, x] = [0, 1, 2].map(|axis| source(axis, index[2 + axis], at[1 + axis]));
+                let [a, b] = if transposed { [channel, index[1] % columns] } else { [index[1], at[0]] };
+                Some(input.get(&[index[0], channel, z?, y?, x?]) * weights.get(&[a, b, at[1], at[2], at[3]]))
+            };
+            chain.apply(indices(&[&[depth], &taps[..]].concat()).filter_map(term).sum(), index)
+        });
     });
 }
 

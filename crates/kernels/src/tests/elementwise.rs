@@ -1,6 +1,6 @@
 use super::programs::{BINARY, Chain, UNARY, binary, unary};
 use super::{Array, Case, GUARD, for_cases, indices};
-use crate::{Binary, Elementwise, Program, StridedCopy, Unary, View};
+use crate::{Binary, Element, Elementwise, Program, StridedCopy, Unary, View};
 
 const SPECIAL: [f32; 12] =
     [0.0, -0.0, 1.0, -1.0, 2.5, 1e-42, 88.7, -100.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
@@ -21,19 +21,25 @@ fn functions_are_within_a_few_ulp() {
     for_cases(2, |case| {
         let mut values = SPECIAL.to_vec();
         values.extend((0..2000).map(|_| f32::from_bits(case.rng.u32(..))));
-        values.extend((0..6000).map(|i| (case.rng.f32() * 2.0 - 1.0) * [1.5, 7.0, 110.0][i % 3]));
+        values.extend((0..6000).map(|i| (case.rng.f32() * 2.0 - 1.0) * [1.5, 7.0, 110.0, 12_000.0][i % 4]));
         let input = vector(&values);
         for function in UNARY {
             let mut program = Program::new();
             let x = program.input(0);
             program.unary(function, x);
             let output = evaluate(case, program, &[&input], input.view.clone());
-            let is_gelu = matches!(function, Unary::Gelu | Unary::GeluTanh);
+            let is_gelu = matches!(function, Unary::Gelu | Unary::GeluTanh | Unary::Silu);
             for (index, &x) in values.iter().enumerate().filter(|(_, x)| !is_gelu || **x != f32::NEG_INFINITY)
             {
                 let (got, wanted) = (output.get(&[index]) as f32, unary(function, f64::from(x)) as f32);
                 // GELU's negative tail is the difference of nearly equal terms in any runtime.
                 let size = if is_gelu { x.abs().min(1.0).max(wanted) } else { wanted.abs() };
+                // What is left of a large angle is only as near as the parts of π allow.
+                let size = if matches!(function, Unary::Sin | Unary::Cos) {
+                    size.max(x.abs().min(1e4) * 1e-6)
+                } else {
+                    size
+                };
                 let close = (got - wanted).abs() <= 3.0 * f32::EPSILON * size.max(f32::MIN_POSITIVE)
                     && size.is_finite();
                 assert!(
@@ -67,6 +73,74 @@ fn special_values_behave_as_in_onnx() {
         relu.clamp(x, 0.0, f32::INFINITY);
         evaluate(case, relu, &[&b], b.view.clone())
             .assert_is(&"relu", 0.0, |i| b.get(i).clamp(0.0, f64::INFINITY));
+    });
+}
+
+#[test]
+fn powers_match_the_standard_library() {
+    for_cases(2, |case| {
+        let mut values = [&SPECIAL[..], &[2.0, -3.0, 0.5, -0.75]].concat();
+        values.extend((0..20).map(|_| case.rng.f32() * 20.0 - 10.0));
+        let (b, len) = (vector(&values), values.len());
+        let a = Array { view: View::contiguous([len, 1]), ..b.clone() };
+        let mut program = Program::new();
+        let (x, y) = (program.input(0), program.input(1));
+        program.binary(Binary::Pow, x, y);
+        let output = evaluate(case, program, &[&a, &b], View::contiguous([len, len]));
+        output.assert_is(&"pow", 2e-5, |index| f64::from(a.get(index).powf(b.get(index)) as f32));
+    });
+}
+
+const ELEMENTS: [Element; 13] = {
+    use Element::*;
+    [F16, BF16, F32, F64, Bool, U8, I8, U16, I16, U32, I32, U64, I64]
+};
+
+#[test]
+fn every_type_is_read_cast_and_written() {
+    for_cases(300, |case| {
+        let (dims, [from, between, to]) = (case.dims(2, 40), [(); 3].map(|()| case.pick(&ELEMENTS)));
+        let between = if between.size() > 2 { Element::F32 } else { between };
+        let mut input = Array::new(case.view(&dims, None).with_element(from));
+        let size = case.pick(&[1e-5, 3.0, 300.0, 60_000.0]);
+        input.fill(|_| (case.rng.f32() * 2.0 - 1.0) * size);
+        let mut program = Program::new();
+        let x = program.input(0);
+        program.cast(x, between);
+        let output = case.view(&dims, None).with_element(to);
+        let cast = |value: f64, element: Element| {
+            let mut cell = Array::new(View::contiguous([]).with_element(element));
+            cell.fill(|_| if element == Element::Bool { value.abs() } else { value } as f32);
+            cell.get(&[])
+        };
+        let expected = |index: &[usize]| cast(cast(input.get(index), between), to);
+        evaluate(case, program, &[&input], output).assert_is(&[from, between, to], 0.0, expected);
+    });
+}
+
+#[test]
+fn integers_are_exact_beyond_what_floats_hold() {
+    for_cases(60, |case| {
+        let dims = vec![case.len(5), case.len(300)];
+        let [a, b] = [Element::I64, Element::I32].map(|element| {
+            let own = case.narrowed(&dims);
+            let mut array = Array::new(case.view(&own, None).with_element(element));
+            array.fill(|_| case.rng.i32(-9_000_000..9_000_000) as f32);
+            array
+        });
+        let mut program = Program::new();
+        let (x, y, seven) = (program.input(0), program.input(1), program.constant(7.0));
+        let (product, is_less) = (program.binary(Binary::Mul, x, y), program.binary(Binary::Less, x, y));
+        let (quotient, wrapped) =
+            (program.binary(Binary::Div, product, seven), program.cast(product, Element::I32));
+        program.select(is_less, quotient, wrapped);
+        let output = Array::new(case.view(&dims, None).with_element(Element::I64));
+        let mut spec = Elementwise::new(program, vec![a.view.clone(), b.view.clone()], output.view.clone());
+        spec.on_integers = true;
+        case.run(spec.build(&case.machine), &[&a, &b], &output, None).assert_is(&spec, 0.0, |index| {
+            let (x, y) = (a.get(index) as i64, b.get(index) as i64);
+            if x < y { (x * y / 7) as f64 } else { f64::from((x * y) as i32) }
+        });
     });
 }
 

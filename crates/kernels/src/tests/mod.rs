@@ -6,12 +6,15 @@ mod elementwise;
 mod matmul;
 mod programs;
 mod refusals;
+mod resample;
 mod rows;
 
 use fastrand::Rng;
+use half::{bf16, f16};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::{Error, Handle, Kernel, Level, Machine, Pool, View};
+use crate::element::with_integer;
+use crate::{Element, Error, Handle, Kernel, Level, Machine, Pool, View};
 
 /// Fills the bytes of a buffer that are not elements. As a float it is NaN.
 const GUARD: u8 = 0xff;
@@ -73,7 +76,7 @@ impl Array {
 
     /// The bytes of an element. The index may be of a shape that this one broadcasts to.
     fn place(&self, index: &[usize]) -> std::ops::Range<usize> {
-        let View { dims, strides, offset, element_bytes } = &self.view;
+        let View { dims, strides, offset, element_bytes, .. } = &self.view;
         let axes = dims.iter().zip(strides).zip(&index[index.len() - dims.len()..]);
         let moved: isize =
             axes.map(|((&dim, stride), &at)| if dim == 1 { 0 } else { at as isize * stride }).sum();
@@ -82,20 +85,37 @@ impl Array {
     }
 
     fn get(&self, index: &[usize]) -> f64 {
-        match self.storage[self.place(index)] {
-            [truth] => f64::from(truth),
-            ref bytes => f64::from(f32::from_ne_bytes(bytes.try_into().unwrap())),
+        let bytes = &self.storage[self.place(index)];
+        match self.view.element {
+            Element::F16 => f16::from_ne_bytes(bytes.try_into().unwrap()).into(),
+            Element::BF16 => bf16::from_ne_bytes(bytes.try_into().unwrap()).into(),
+            Element::F32 => f32::from_ne_bytes(bytes.try_into().unwrap()).into(),
+            Element::F64 => f64::from_ne_bytes(bytes.try_into().unwrap()),
+            other => {
+                with_integer!(other, T => T::from_ne_bytes(bytes.try_into().unwrap()) as f64, bytes[0].into())
+            }
         }
     }
 
+    /// Each value is converted as a cast would, but only a positive one is true.
     fn fill(&mut self, mut value: impl FnMut(&[usize]) -> f32) {
         for index in indices(&self.view.dims) {
             let (place, value) = (self.place(&index), value(&index));
-            match &mut self.storage[place] {
-                [truth] => *truth = u8::from(value > 0.0),
-                bytes => bytes.copy_from_slice(&value.to_ne_bytes()),
+            let bytes = &mut self.storage[place];
+            match self.view.element {
+                Element::F16 => bytes.copy_from_slice(&f16::from_f32(value).to_ne_bytes()),
+                Element::BF16 => bytes.copy_from_slice(&bf16::from_f32(value).to_ne_bytes()),
+                Element::F32 => bytes.copy_from_slice(&value.to_ne_bytes()),
+                Element::F64 => bytes.copy_from_slice(&f64::from(value).to_ne_bytes()),
+                Element::Bool => bytes[0] = u8::from(value > 0.0),
+                _ => bytes.copy_from_slice(&(value as i128).to_le_bytes()[..bytes.len()]),
             }
         }
+    }
+
+    /// How many times larger than usual its elements are, and so the errors of their sums.
+    fn magnitude(&self) -> f64 {
+        if self.view.element.is_float() { 1.0 } else { 256.0 }
     }
 
     fn bytes(&self) -> &[u8] {
@@ -171,13 +191,26 @@ impl Case<'_> {
 
     fn random(&mut self, view: View) -> Array {
         let mut array = Array::new(view);
-        array.fill(|_| self.rng.f32() * 2.0 - 1.0);
+        let size = if array.view.element.is_float() { 1.0 } else { 128.0 };
+        array.fill(|_| (self.rng.f32() * 2.0 - 1.0) * size);
         array
     }
 
     fn array(&mut self, dims: &[usize], unit: Option<usize>) -> Array {
         let view = self.view(dims, unit);
         self.random(view)
+    }
+
+    /// Weights of any type that may be narrow, and perhaps zero points for this many channels.
+    fn weights(&mut self, view: View, channels: usize, may_be_narrow: bool) -> (Array, Option<Array>) {
+        let narrow = self.pick(&[Element::F16, Element::BF16, Element::U8, Element::I8]);
+        let element = if may_be_narrow && self.one_in(3) { narrow } else { Element::F32 };
+        let zeros = (!element.is_float() && self.rng.bool()).then(|| {
+            let mut zeros = Array::new(View::contiguous([self.pick(&[1, channels])]));
+            zeros.fill(|_| self.rng.i8(..).into());
+            zeros
+        });
+        (self.random(view.with_element(element)), zeros)
     }
 
     /// Packs input 1 if the kernel asks, and runs. An input with the output's address is run in place.

@@ -3,9 +3,12 @@
 use super::{Array, Case};
 use crate::{Binary, Epilogue, Program, Unary};
 
-pub(super) const UNARY: [Unary; 15] = {
+pub(super) const UNARY: [Unary; 19] = {
     use Unary::*;
-    [Neg, Abs, Sqrt, Reciprocal, Exp, Log, Tanh, Sigmoid, Erf, Gelu, GeluTanh, Floor, Ceil, IsNan, Not]
+    [
+        Neg, Abs, Sqrt, Reciprocal, Exp, Log, Tanh, Sigmoid, Erf, Gelu, GeluTanh, Silu, Sin, Cos, Round,
+        Floor, Ceil, IsNan, Not,
+    ]
 };
 
 pub(super) const BINARY: [Binary; 11] = {
@@ -28,6 +31,10 @@ pub(super) fn unary(function: Unary, x: f64) -> f64 {
         Unary::GeluTanh => {
             x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0
         }
+        Unary::Silu => x / (1.0 + (-x).exp()),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Round => x.round_ties_even(),
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
         Unary::IsNan => f64::from(x.is_nan()),
@@ -41,6 +48,7 @@ pub(super) fn binary(function: Binary, a: f64, b: f64) -> f64 {
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div => a / b,
+        Binary::Pow => a.powf(b),
         Binary::Min | Binary::Max if a.is_nan() || b.is_nan() => f64::NAN,
         Binary::Min => a.min(b),
         Binary::Max => a.max(b),
@@ -76,10 +84,10 @@ impl Chain {
     /// Operands mostly have axis `unit` contiguous, and so does the output.
     pub(super) fn new(case: &mut Case<'_>, dims: &[usize], unit: Option<usize>, in_place: bool) -> Self {
         use Step::*;
-        let usual = [Scale, AddOperand, if in_place { AddOutput } else { AddOperand }, Clamp];
+        let usual = [Scale, MulOperand, AddOperand, if in_place { AddOutput } else { AddOperand }, Clamp];
         let mut steps: Vec<_> = usual.into_iter().filter(|_| case.rng.bool()).collect();
         for _ in 0..case.pick(&[0, 0, 0, 1, 2]) {
-            let step = case.pick(&[usual[2], Scale, MulOperand, Clamp, Gelu, Swish, Mask]);
+            let step = case.pick(&[usual[3], Scale, MulOperand, Clamp, Gelu, Swish, Mask]);
             steps.insert(case.rng.usize(..=steps.len()), step);
         }
         let mut operand = |step: &Step| {

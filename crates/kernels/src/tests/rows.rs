@@ -77,18 +77,30 @@ fn reductions_match_plain_loops() {
             (Reduction::Max, Binary::Max, f64::NEG_INFINITY),
             (Reduction::Min, Binary::Min, f64::INFINITY),
         ]);
+        let own = case.narrowed(&dims);
+        let factor = case.rng.bool().then(|| case.array(&own, None));
         let mut totals = HashMap::new();
         for index in indices(&dims) {
             let total = totals.entry(output.place(&index)).or_insert(start);
-            *total = binary(function, *total, input.get(&index));
+            *total = binary(
+                function,
+                *total,
+                input.get(&index) * factor.as_ref().map_or(1.0, |factor| factor.get(&index)),
+            );
         }
         let divisor = if reduction == Reduction::Mean {
             input.view.len() as f64 / output.view.len() as f64
         } else {
             1.0
         };
-        let spec = Reduce::new(reduction, input.view.clone(), output.view.clone());
+        let mut spec = Reduce::new(reduction, input.view.clone(), output.view.clone());
+        if let Some(factor) = &factor {
+            let (x, y) = (spec.program.input(0), spec.program.input(1));
+            spec.program.binary(Binary::Mul, x, y);
+            spec.others.push(factor.view.clone());
+        }
+        let inputs: Vec<_> = std::iter::once(&input).chain(&factor).collect();
         let expected = |index: &[usize]| totals.get(&output.place(index)).unwrap_or(&start) / divisor;
-        case.run(spec.build(&case.machine), &[&input], &output, None).assert_is(&spec, 5e-5, expected);
+        case.run(spec.build(&case.machine), &inputs, &output, None).assert_is(&spec, 5e-5, expected);
     });
 }

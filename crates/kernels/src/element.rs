@@ -1,0 +1,257 @@
+//! The types that operands are stored in. All arithmetic on them is done in `f32`.
+
+use half::{bf16, f16};
+
+use crate::matrix::{Matrix, Site, convert_matrix, copy_matrix, copy_padded, zero_padding};
+use crate::nest::{Address, OUTPUT};
+use crate::simd::math::Math;
+use crate::simd::{MAX_LANES, Simd, for_vectors, vectorised};
+
+/// The type of a [`View`](crate::View)'s elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Element {
+    F16,
+    BF16,
+    F32,
+    F64,
+    /// A byte that is true unless it is zero.
+    Bool,
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+}
+
+/// Evaluates `$body` with `$T` as the Rust type of an integer element, or `$otherwise` for any other.
+macro_rules! with_integer {
+    ($element:expr, $T:ident => $body:expr, $otherwise:expr) => {
+        $crate::element::with_types!($element, $T => $body, $otherwise;
+            U8: u8, I8: i8, U16: u16, I16: i16, U32: u32, I32: i32, U64: u64, I64: i64)
+    };
+}
+
+/// Evaluates `$body` with `$T` as the Rust type of a narrow weight, or `$otherwise` for any other element.
+macro_rules! with_narrow {
+    ($element:expr, $T:ident => $body:expr, $otherwise:expr) => {
+        $crate::element::with_types!($element, $T => $body, $otherwise; F16: half::f16, BF16: half::bf16, U8: u8, I8: i8)
+    };
+}
+
+macro_rules! with_types {
+    ($element:expr, $T:ident => $body:expr, $otherwise:expr; $($variant:ident: $ty:ty),*) => {
+        match $element {
+            $($crate::Element::$variant => {
+                type $T = $ty;
+                $body
+            })*
+            _ => $otherwise,
+        }
+    };
+}
+pub(crate) use {with_integer, with_narrow, with_types};
+
+impl Element {
+    /// Its size in bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::F16 | Self::BF16 | Self::U16 | Self::I16 => 2,
+            Self::F32 | Self::U32 | Self::I32 => 4,
+            Self::F64 | Self::U64 | Self::I64 => 8,
+        }
+    }
+
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether weights of this type stay so, and are widened as they are read.
+    pub(crate) fn is_narrow(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::U8 | Self::I8)
+    }
+
+    /// Converts an operand into rows of `to`, and pads each with zeros to a whole number of vectors.
+    ///
+    /// # Safety
+    /// The operand has this type, and both are valid for `size`, padding included.
+    pub(crate) unsafe fn load<V: Simd>(self, site: Site<'_>, slot: usize, to: Matrix, size: [usize; 2]) {
+        if self == Self::F32 {
+            return copy_padded::<V>(site.matrix(slot), to, size);
+        }
+        zero_padding::<V>(to, size);
+        vectorised!(V, {
+            match self {
+                Self::Bool => convert_matrix(site.matrix::<u8>(slot), to, size, |byte| f32::from(byte != 0)),
+                Self::BF16 => convert_matrix(site.matrix(slot), to, size, bf16::widen),
+                Self::F64 => convert_matrix(site.matrix::<f64>(slot), to, size, |wide| wide as f32),
+                Self::F16 if site.matrix::<f16>(slot).column == 1 => {
+                    for row in 0..size[0] {
+                        let from = site.matrix::<f16>(slot).in_row(row, 0);
+                        for_vectors!(V, size[1], |at, count| {
+                            f16::load_up_to::<V>(from.at(at), count).store(to.in_row(row, at));
+                        });
+                    }
+                }
+                Self::F16 => convert_matrix(site.matrix(slot), to, size, f16::widen),
+                _ => {
+                    with_integer!(self, T => convert_matrix(site.matrix::<T>(slot), to, size, |x| x as f32), ())
+                }
+            }
+        });
+    }
+
+    /// Converts values, which for an integer type have been through [`nearest`](Self::nearest), into the output.
+    ///
+    /// # Safety
+    /// The output has this type, and both are valid for `size`.
+    pub(crate) unsafe fn store<V: Simd>(self, from: Matrix, site: Site<'_>, size: [usize; 2]) {
+        if self == Self::F32 {
+            return copy_matrix::<V>(from, site.matrix(OUTPUT), size);
+        }
+        vectorised!(V, {
+            let small = |value: f32| value.to_int_unchecked::<i32>();
+            match self {
+                Self::Bool => convert_matrix(from, site.matrix(OUTPUT), size, |value| u8::from(value != 0.0)),
+                Self::BF16 => convert_matrix(from, site.matrix(OUTPUT), size, bf16::from_f32),
+                Self::F64 => convert_matrix(from, site.matrix(OUTPUT), size, f64::from),
+                Self::F16 if (from.column, site.matrix::<f16>(OUTPUT).column) == (1, 1) => {
+                    let mut halves = [f16::ZERO; MAX_LANES];
+                    for row in 0..size[0] {
+                        let to = site.matrix::<f16>(OUTPUT).in_row(row, 0);
+                        for_vectors!(V, size[1], |at, count| {
+                            V::load_up_to(from.in_row(row, at), count).store_f16(halves.as_mut_ptr());
+                            to.at(at)
+                                .cast::<u8>()
+                                .copy_from_nonoverlapping(halves.as_ptr().cast(), 2 * count);
+                        });
+                    }
+                }
+                Self::F16 => convert_matrix(from, site.matrix(OUTPUT), size, f16::from_f32),
+                Self::U8 | Self::I8 => convert_matrix(from, site.matrix(OUTPUT), size, |x| small(x) as u8),
+                Self::U16 | Self::I16 => convert_matrix(from, site.matrix(OUTPUT), size, |x| small(x) as u16),
+                Self::U32 | Self::I32 => convert_matrix(from, site.matrix(OUTPUT), size, |x| whole(x) as u32),
+                _ => convert_matrix(from, site.matrix(OUTPUT), size, whole),
+            }
+        });
+    }
+
+    /// What a cast to this type leaves of a value. Integers drop the fraction, and those of up to 16 bits wrap.
+    #[inline(always)]
+    pub(crate) fn nearest<V: Simd>(self, x: V) -> V {
+        let (count, end) = match self {
+            Self::F32 | Self::F64 => return x,
+            Self::Bool => return V::select(x.eq(V::zero()), V::zero(), V::splat(1.0)),
+            // SAFETY: no vector has more than `MAX_LANES` lanes.
+            Self::F16 => unsafe {
+                let mut halves = [f16::ZERO; MAX_LANES];
+                x.store_f16(halves.as_mut_ptr());
+                return V::load_f16(halves.as_mut_ptr());
+            },
+            // SAFETY: as above.
+            Self::BF16 => return unsafe { bf16::load(x.lanes().map(bf16::from_f32).as_mut_ptr()) },
+            Self::U8 => (256.0, 256.0),
+            Self::I8 => (256.0, 128.0),
+            Self::U16 => (65536.0, 65536.0),
+            Self::I16 => (65536.0, 32768.0),
+            _ => (0.0, 0.0),
+        };
+        let mut whole = x.abs().floor().xor(x.xor(x.abs()));
+        if count > 0.0 {
+            whole = whole.mul(V::splat(1.0 / count)).floor().mul_add(V::splat(-count), whole);
+            whole = V::select(whole.lt(V::splat(end)), whole, whole.sub(V::splat(count)));
+        }
+        V::select(whole.eq(whole), whole.add(V::zero()), V::zero())
+    }
+}
+
+/// The low 64 bits of a whole number.
+#[inline(always)]
+fn whole(value: f32) -> i64 {
+    if value.abs() < i64::MAX as f32 { value as i64 } else { value as i128 as i64 }
+}
+
+/// A type that weights are read in.
+pub(crate) trait Stored: Copy + Default {
+    /// Whether it has a zero point.
+    const IS_INTEGER: bool = false;
+
+    fn widen(self) -> f32;
+
+    /// # Safety
+    /// There is an element for each lane.
+    #[inline(always)]
+    unsafe fn load<V: Simd>(from: *mut Self) -> V {
+        let mut lanes = [0.0; MAX_LANES];
+        for lane in 0..V::LANES {
+            lanes[lane] = from.add(lane).read_unaligned().widen();
+        }
+        V::load(lanes.as_mut_ptr())
+    }
+
+    /// # Safety
+    /// There are `count` elements, or one for each lane. Other lanes are zero.
+    #[inline(always)]
+    unsafe fn load_up_to<V: Simd>(from: *mut Self, count: usize) -> V {
+        if count >= V::LANES {
+            return Self::load(from);
+        }
+        let mut lanes = [Self::default(); MAX_LANES];
+        from.cast::<u8>().copy_to_nonoverlapping(lanes.as_mut_ptr().cast(), count * size_of::<Self>());
+        Self::load(lanes.as_mut_ptr())
+    }
+}
+
+impl Stored for f32 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn load_up_to<V: Simd>(from: *mut Self, count: usize) -> V {
+        V::load_up_to(from, count)
+    }
+}
+
+impl Stored for f16 {
+    /// Has no branch, so that a processor without an instruction for it still does many at once.
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        let bits = u32::from(self.to_bits());
+        let size = f32::from_bits((bits & 0x7fff) << 13) * f32::from_bits((127 + 112) << 23);
+        let not_finite = if size >= 65536.0 { 0xff << 23 } else { 0 };
+        f32::from_bits(size.to_bits() | not_finite | (bits & 0x8000) << 16)
+    }
+
+    #[inline(always)]
+    unsafe fn load<V: Simd>(from: *mut Self) -> V {
+        V::load_f16(from)
+    }
+}
+
+impl Stored for bf16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+}
+
+macro_rules! stored_bytes {
+    ($($ty:ty),*) => {$(
+        impl Stored for $ty {
+            const IS_INTEGER: bool = true;
+
+            #[inline(always)]
+            fn widen(self) -> f32 {
+                self.into()
+            }
+        }
+    )*};
+}
+stored_bytes!(u8, i8);
