@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ir_core::{OpId, TensorId};
-use ops::{Builder, Fused, Graph, OpKind};
+use ops::{Builder, Function, Fused, Graph, OpKind};
 use topocons::TopoCons;
 
 use crate::Error;
@@ -14,32 +14,26 @@ use crate::target::Host;
 const MAX_PARTS: usize = 24;
 
 /// Fuses elementwise ops into the convolution, matmul or norm before them, then into the pointwise
-/// convolution after them, and what is left into chains. Says how many ops went.
+/// convolution or the reduction after them, and what is left into chains. Says how many ops went.
 pub(crate) fn fuse(graph: &mut Graph, host: &Host, constraints: &TopoCons) -> Result<usize, Error> {
-    let order = graph.topological_order();
-    let mut position = vec![0; graph.op_bound()];
-    order.iter().enumerate().for_each(|(index, op)| position[op.index()] = index);
-    // An op that must run before or after another keeps a step of its own.
-    let mut claimed = vec![false; graph.op_bound()];
-    order.iter().for_each(|&op| claimed[op.index()] = constraints.has_constraint(op));
-    let mut grouper = Grouper { graph, host, position, claimed };
-
+    let count = graph.nodes().count();
+    let (mut grouper, order) = Grouper::new(graph, host, constraints);
     // Backwards, so that of two branches that are added, the later one takes the addition.
     let is_anchor =
         |op: &&OpId| matches!(graph[**op].op().kind(), OpKind::Conv(_) | OpKind::MatMul(_) | OpKind::Norm(_));
-    let mut groups: Vec<_> = order
-        .iter()
-        .rev()
-        .filter(is_anchor)
-        .filter(|&&op| !constraints.has_constraint(op))
-        .map(|&op| grouper.with_epilogue(op))
-        .collect();
+    let anchors = order.iter().rev().filter(is_anchor).filter(|&&op| !constraints.has_constraint(op));
+    let mut groups: Vec<_> = anchors.map(|&op| grouper.with_epilogue(op)).collect();
     groups.iter_mut().for_each(|group| grouper.add_prologue(group));
-    for &op in order.iter().rev() {
-        groups.extend(grouper.chain_ending_at(op));
-    }
+    replace(graph, host, groups)?;
 
-    let mut removed = 0;
+    let (mut grouper, order) = Grouper::new(graph, host, constraints);
+    let chains = order.iter().rev().filter_map(|&op| grouper.chain_ending_at(op)).collect();
+    replace(graph, host, chains)?;
+    Ok(count - graph.nodes().count())
+}
+
+/// Puts one op in place of each group. A part that others read too stays for them.
+fn replace(graph: &mut Graph, host: &Host, groups: Vec<Vec<OpId>>) -> Result<(), Error> {
     // A lone function is wrapped too if it reads a tensor twice, since it may then overwrite that tensor.
     let reads_twice = |graph: &Graph, op: OpId| matches!(graph[op].inputs(), [a, b, ..] if a == b);
     for group in groups {
@@ -55,11 +49,14 @@ pub(crate) fn fuse(graph: &mut Graph, host: &Host, constraints: &TopoCons) -> Re
         if host.has_kernel(&Parts::of_ops(graph, &group)) {
             Builder::new(graph).rewrite(last, fused, &inputs)?;
             graph.rename_op(last, name)?;
-            rest.iter().rev().try_for_each(|&part| graph.remove_op(part).map(drop))?;
-            removed += rest.len();
+            for &part in rest.iter().rev() {
+                if !graph[graph[part].outputs()[0]].is_used() {
+                    graph.remove_op(part)?;
+                }
+            }
         }
     }
-    Ok(removed)
+    Ok(())
 }
 
 struct Grouper<'a> {
@@ -69,7 +66,18 @@ struct Grouper<'a> {
     claimed: Vec<bool>,
 }
 
-impl Grouper<'_> {
+impl<'a> Grouper<'a> {
+    /// Also gives the ops in an order that they can run in.
+    fn new(graph: &'a Graph, host: &'a Host, constraints: &TopoCons) -> (Self, Vec<OpId>) {
+        let order = graph.topological_order();
+        let mut position = vec![0; graph.op_bound()];
+        order.iter().enumerate().for_each(|(index, op)| position[op.index()] = index);
+        // An op that must run before or after another keeps a step of its own.
+        let mut claimed = vec![false; graph.op_bound()];
+        order.iter().for_each(|&op| claimed[op.index()] = constraints.has_constraint(op));
+        (Self { graph, host, position, claimed }, order)
+    }
+
     fn result(&self, op: OpId) -> TensorId {
         self.graph[op].outputs()[0]
     }
@@ -82,10 +90,28 @@ impl Grouper<'_> {
             && (node.placement(), node.priority()) == (other.placement(), other.priority())
     }
 
-    /// Whether it also has `member`'s shape, so that fusing it repeats no work.
+    /// Whether it also has the shape that `member` works on, so that fusing it repeats no work.
     fn can_join(&self, op: OpId, member: OpId) -> bool {
+        let worked_on =
+            if self.is_reduction(member) { self.graph[member].inputs()[0] } else { self.result(member) };
         self.is_free_function(op, member)
-            && self.graph[self.result(op)].shape() == self.graph[self.result(member)].shape()
+            && self.graph[self.result(op)].shape() == self.graph[worked_on].shape()
+    }
+
+    fn is_reduction(&self, op: OpId) -> bool {
+        matches!(self.graph[op].op().kind(), OpKind::Reduce(_))
+    }
+
+    /// The ops that widen a product's narrow weights, if its kernel can do so as it reads them.
+    fn widening(&self, anchor: OpId) -> Vec<OpId> {
+        let maker =
+            |tensor: &TensorId| self.graph[*tensor].producer().filter(|&op| !self.claimed[op.index()]);
+        let Some(last) = self.graph[anchor].inputs().get(1).and_then(maker) else { return Vec::new() };
+        let is_difference = *self.graph[last].op().kind() == OpKind::Function(Function::Sub);
+        let cast = self.graph[last].inputs().first().and_then(maker).filter(|_| is_difference);
+        let parts: Vec<_> = cast.into_iter().chain([last]).collect();
+        let is_cast = matches!(self.graph[parts[0]].op().kind(), OpKind::Function(Function::Cast(_)));
+        if is_cast && self.runs(&[&parts[..], &[anchor]].concat()) { parts } else { Vec::new() }
     }
 
     fn stays_inside(&self, op: OpId, group: &[OpId]) -> bool {
@@ -116,11 +142,13 @@ impl Grouper<'_> {
         }
         let has_one_result =
             |group: &[OpId]| group[..group.len() - 1].iter().all(|&op| self.stays_inside(op, group));
-        while group.len() > 1 && !(has_one_result(&group) && self.runs(&group)) {
+        // Every reader of those weights widens them for itself, so these ops are never claimed.
+        let widening = self.widening(anchor);
+        while group.len() > 1 && !(has_one_result(&group) && self.runs(&[&widening[..], &group].concat())) {
             group.pop();
         }
         self.claim(&group);
-        group
+        [widening, group].concat()
     }
 
     /// Takes in a batch norm and activation before a convolution, if its kernel can apply them as it reads.
@@ -145,9 +173,10 @@ impl Grouper<'_> {
         }
     }
 
-    /// A function with as many as possible of the functions that only it needs.
+    /// A function or a reduction, with as many as possible of the functions that only it needs.
     fn chain_ending_at(&mut self, last: OpId) -> Option<Vec<OpId>> {
-        if !self.is_free_function(last, last) || !self.runs(&[last]) {
+        let is_free_reduction = self.is_reduction(last) && !self.claimed[last.index()];
+        if !(self.is_free_function(last, last) || is_free_reduction) || !self.runs(&[last]) {
             return None;
         }
         let sources = |op| self.graph.predecessors(op).map(|source| (self.position[source.index()], source));

@@ -52,7 +52,15 @@ impl Target for Host {
         inputs: &[Layout],
     ) -> Result<Layouts, ir_core::Error> {
         let parts = Parts::of_op(graph, op);
-        if self.has_kernel(&parts) { Ok(kernel_layouts(&parts, inputs)) } else { Layouts::dense(graph, op) }
+        if !self.has_kernel(&parts) {
+            return Layouts::dense(graph, op);
+        }
+        // An output is in row-major order, and what is resampled into it is the smaller one to copy.
+        let resamples = matches!(graph[op].op().kind(), OpKind::Resample(_) | OpKind::Gather(_));
+        Ok(kernel_layouts(
+            &parts,
+            if resamples && graph[graph[op].outputs()[0]].is_output() { &[] } else { inputs },
+        ))
     }
 
     fn scratch_bytes(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Option<usize> {
@@ -77,6 +85,10 @@ fn kernel_layouts(parts: &Parts<'_>, present: &[Layout]) -> Layouts {
         Some(OpKind::Conv(_) | OpKind::Pool(_)) => with_last(&Permutation::identity(rank), 1),
         Some(OpKind::Softmax(ops::Softmax { axis, .. }) | OpKind::Norm(ops::Norm { axis, .. })) => {
             with_last(&followed, *axis)
+        }
+        Some(OpKind::Resample(_) | OpKind::Gather(_)) => {
+            let source = present.first().filter(|layout| layout.shape().len() == rank && !layout.repeats());
+            source.map_or_else(|| Permutation::identity(rank), Layout::axis_order)
         }
         None | Some(OpKind::View(_)) => followed,
         Some(_) => Permutation::identity(rank),

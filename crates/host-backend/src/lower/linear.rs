@@ -1,25 +1,67 @@
 //! Matmuls and convolutions, with what is fused before and after them.
 
-use ir_core::{Data, Layout};
+use ir_core::{DType, Data, Layout};
 use kernels::{Epilogue, Kernel, Prologue};
-use ops::{Function, Window};
+use ops::{Function, OpKind, Window};
 
 use super::operands::{Operands, Strided};
 use super::parts::{Part, Value};
-use super::program;
+use super::program::{self, Domain};
 use crate::target::Host;
 
+/// A product's weights, and the parts that widen them: `Cast(stored) - zeros`.
+struct Weights {
+    stored: Value,
+    zeros: Option<Value>,
+    parts: usize,
+}
+
+impl Weights {
+    fn of(operands: &Operands<'_, '_>, anchor: &Part<'_>) -> Option<Self> {
+        let is = |part: &Part<'_>, function| *part.kind == OpKind::Function(function);
+        let Value::Part(last) = anchor.reads[1] else {
+            return Some(Self { stored: anchor.reads[1], zeros: None, parts: 0 });
+        };
+        let (cast, zeros) = match &operands.parts.all()[..=last] {
+            [cast] => (cast, None),
+            [cast, sub] if is(sub, Function::Sub) && sub.reads[0] == Value::Part(0) && sub.ty == cast.ty => {
+                (cast, Some(sub.reads[1]))
+            }
+            _ => return None,
+        };
+        let is_narrow = operands.weight(cast.reads[0]).is_some() && is(cast, Function::Cast(DType::F32));
+        (is_narrow && last + 1 == anchor.index).then_some(Self {
+            stored: cast.reads[0],
+            zeros,
+            parts: last + 1,
+        })
+    }
+
+    /// The zero points, if there are any, as a list along this axis of the weights.
+    fn take_zeros(&self, operands: &mut Operands<'_, '_>, axis: usize) -> Option<Option<kernels::View>> {
+        let Some(zeros) = self.zeros else { return Some(None) };
+        let count = operands.ty(zeros)?.shape.element_count();
+        let fits = count == 1 || is_along(operands, zeros, &operands.ty(self.stored)?.shape, axis);
+        Some(Some(
+            operands.take_intact(zeros)?.map(|layout| layout.reshaped(&[count])).filter(|_| fits)?.view(),
+        ))
+    }
+}
+
 pub(super) fn matmul(host: &Host, operands: &mut Operands<'_, '_>, anchor: &Part<'_>) -> Option<Kernel> {
-    let (a, b) = (operands.take_intact(anchor.reads[0])?.floats()?, operands.take_intact(anchor.reads[1])?);
+    let weights = Weights::of(operands, anchor).filter(|weights| weights.parts == anchor.index)?;
+    let (a, b) = (operands.take_intact(anchor.reads[0])?.floats()?, operands.take_intact(weights.stored)?);
     let mut spec = kernels::MatMul::new(a.view(), b.view(), operands.output().floats()?.view());
-    let weight = operands.weight(anchor.reads[1]);
+    spec.b_zeros = weights.take_zeros(operands, b.layout.shape().len() - 1)?;
+    let weight = operands.weight(weights.stored);
     spec.constant_b = weight.is_some();
     // Reading the file as well as another plan's packed copy would keep both in memory.
     spec.always_pack = weight
         .and_then(|weight| weight.data.flat_slice(weight.layout()?.span()))
         .is_some_and(|data| host.weights.holds(&data));
     // Packing is what applies a scale, and a product that reads its weights once gains nothing by packing.
-    let packs = spec.constant_b && spec.build(&host.machine).ok()?.weight_format().is_some();
+    let packs =
+        spec.constant_b && weights.parts == 0 && spec.build(&host.machine).ok()?.weight_format().is_some();
     let columns = anchor.ty.shape.len() - 1;
     spec.epilogue = epilogue(operands, anchor, packs.then_some(columns), |input| Some(input.clone()))?;
     spec.build(&host.machine).ok()
@@ -31,18 +73,20 @@ pub(super) fn conv(
     anchor: &Part<'_>,
     conv: &ops::Conv,
 ) -> Option<Kernel> {
-    let before = &operands.parts.all()[..anchor.index];
+    let weights = Weights::of(operands, anchor)?;
+    let before = &operands.parts.all()[weights.parts..anchor.index];
     let rank = anchor.ty.shape.len();
     let affine =
         if before.is_empty() { None } else { Some(affine_prologue(operands, before, anchor, conv)?) };
     let input =
         operands.take_intact(affine.as_ref().map_or(anchor.reads[0], |affine| affine.input))?.floats()?;
-    operands.weight(anchor.reads[1])?;
-    let weights = operands.take(anchor.reads[1])?;
-    let [input, weights, output] =
-        [input, weights, operands.output().floats()?].map(|operand| operand.map(as_image));
-    let mut spec = kernels::Conv::new(input?.view(), weights?.view(), output?.view(), window(&conv.windows)?);
-    spec.sharers = operands.parts.graph()[operands.parts.tensor(anchor.reads[1])?].consumers().len();
+    let [input, taps, output] = [input, operands.take_intact(weights.stored)?, operands.output().floats()?]
+        .map(|operand| operand.map(as_image));
+
+    let mut spec = kernels::Conv::new(input?.view(), taps?.view(), output?.view(), window(&conv.windows)?);
+    spec.constant_weights = operands.weight(weights.stored).is_some();
+    spec.weight_zeros = weights.take_zeros(operands, usize::from(conv.transposed.is_some()))?;
+    spec.sharers = operands.parts.graph()[operands.parts.tensor(weights.stored)?].consumers().len();
     (spec.groups, spec.transposed) = (conv.groups, conv.transposed.is_some());
     if let Some(Affine { scale, shift, low, high, .. }) = affine {
         let mut vector = |value| {
@@ -51,18 +95,21 @@ pub(super) fn conv(
         spec.prologue = Some(Prologue::new(vector(scale)?.view(), vector(shift)?.view(), low, high));
     }
     let shape = &anchor.ty.shape;
-    spec.epilogue = epilogue(operands, anchor, Some(1), |input| match rank {
-        4 => Some(input.clone()),
-        _ => input.map(|layout| as_image(&layout.broadcast(shape)?)),
-    })?;
+    spec.epilogue =
+        epilogue(operands, anchor, (spec.constant_weights && weights.parts == 0).then_some(1), |input| {
+            match rank {
+                4 | 5 => Some(input.clone()),
+                _ => input.map(|layout| as_image(&layout.broadcast(shape)?)),
+            }
+        })?;
     spec.build(&host.machine).ok()
 }
 
-/// `[batch, channels, length]` as an image one row high. An image stays as it is.
+/// `[batch, channels, length]` as an image one row high. An image or a volume stays as it is.
 pub(super) fn as_image(layout: &Layout) -> Option<Layout> {
     match layout.shape()[..] {
         [batch, channels, len] => layout.reshaped(&[batch, channels, 1, len]),
-        [_, _, _, _] => Some(layout.clone()),
+        [_, _, _, _] | [_, _, _, _, _] => Some(layout.clone()),
         _ => None,
     }
 }
@@ -76,12 +123,17 @@ pub(super) fn image_windows(windows: &[Window]) -> Option<[Window; 2]> {
 }
 
 pub(super) fn window(windows: &[Window]) -> Option<kernels::Window> {
-    let both = image_windows(windows)?;
-    Some(kernels::Window::new(
+    let (planes, image) = windows.split_at(windows.len().saturating_sub(2));
+    let both = image_windows(image)?;
+    let mut window = kernels::Window::new(
         both.map(|axis| axis.stride),
         both.map(|axis| axis.dilation),
         both.map(|axis| axis.before),
-    ))
+    );
+    if let [planes] = planes {
+        window.across_planes = [planes.stride, planes.dilation, planes.before];
+    }
+    Some(window)
 }
 
 /// What follows the anchor. If `channels` names an axis, a leading constant scale along it goes into the weights.
@@ -101,7 +153,7 @@ fn epilogue(
         operands.scale_weights(factors);
         (sums, after) = (Value::Part(first.index), rest);
     }
-    let (program, inputs) = program::translate(operands, after, Some(sums))?;
+    let (program, inputs) = program::translate(operands, after, Some(sums), Domain::Floats)?;
     Some(Epilogue::new(
         program,
         inputs.iter().map(|input| Some(adapt(input)?.view())).collect::<Option<_>>()?,

@@ -1,5 +1,16 @@
 //! From an op with layouts to something that runs: a tuned kernel, or else its plain evaluation.
 
+/// The variant of `$to` that has the same name as that of `$from`, if it is among those listed.
+macro_rules! same_names {
+    ($value:expr, $from:ident => $to:ident: $($name:ident)*) => {
+        match $value {
+            $($from::$name => Some($to::$name),)*
+            #[allow(unreachable_patterns)]
+            _ => None,
+        }
+    };
+}
+
 mod attention;
 mod linear;
 mod operands;
@@ -21,6 +32,7 @@ use crate::Error;
 use crate::plan::Bodies;
 use crate::target::Host;
 use operands::Operands;
+use program::Domain;
 
 /// A plain evaluation's operands are listed on the stack, so their number has a limit.
 pub(crate) const MAX_OPERANDS: usize = 16;
@@ -84,15 +96,20 @@ pub(crate) fn tuned(host: &Host, parts: &Parts<'_>, layouts: &Layouts) -> Option
     [WeightSource::Span, WeightSource::Dense].into_iter().find_map(|source| {
         let mut operands = Operands::new(parts, layouts, source);
         let kernel = match parts.anchor() {
-            None => simple::elementwise(host, &mut operands),
+            None => simple::elementwise(host, &mut operands, Domain::Floats).or_else(|| {
+                operands = Operands::new(parts, layouts, source);
+                simple::elementwise(host, &mut operands, Domain::Integers)
+            }),
             Some(anchor) => match anchor.kind {
                 OpKind::Conv(conv) => linear::conv(host, &mut operands, anchor, conv),
                 OpKind::MatMul(_) => linear::matmul(host, &mut operands, anchor),
                 OpKind::Norm(norm) => simple::norm(host, &mut operands, anchor, norm),
+                OpKind::Reduce(reduce) => simple::reduce(host, &mut operands, anchor, reduce),
                 _ if parts.all().len() > 1 => None,
                 OpKind::Attention(op) => attention::attention(host, &mut operands, op),
                 OpKind::Pool(pool) => simple::pool(host, &mut operands, pool),
-                OpKind::Reduce(reduce) => simple::reduce(host, &mut operands, reduce),
+                OpKind::Gather(gather) => simple::gather(host, &mut operands, gather.axis),
+                OpKind::Resample(resample) => simple::resample(host, &mut operands, resample),
                 OpKind::Softmax(softmax) => simple::softmax(host, &mut operands, softmax),
                 OpKind::View(View::Copy) => simple::copy(host, &mut operands),
                 _ => None,

@@ -1,11 +1,15 @@
 //! Collecting a kernel's inputs, in the order that it takes them.
 
 use ir_core::{DType, Data, Layout, TensorType};
-use kernels::{Kernel, View};
+use kernels::{Element, Kernel, View};
 use transforms::{Layouts, Weight};
 
 use super::parts::{Parts, Value};
 use super::{Action, Argument, Form, Lowered, WeightSource};
+
+pub(super) fn element(dtype: DType) -> Option<Element> {
+    same_names!(dtype, DType => Element: F16 BF16 F32 F64 Bool U8 I8 U16 I16 U32 I32 U64 I64)
+}
 
 /// A layout as a kernel takes it.
 #[derive(Clone)]
@@ -17,9 +21,12 @@ pub(super) struct Strided {
 impl Strided {
     pub(super) fn view(&self) -> View {
         let Self { layout, dtype } = self;
-        View::new(&layout.shape()[..], layout.strides())
-            .with_offset(layout.offset())
-            .with_element_bytes(dtype.size())
+        let view = View::new(&layout.shape()[..], layout.strides()).with_offset(layout.offset());
+        // No kernel takes elements of no size.
+        match element(*dtype) {
+            Some(element) => view.with_element(element),
+            None => view.with_element_bytes(0),
+        }
     }
 
     pub(super) fn map(&self, change: impl FnOnce(&Layout) -> Option<Layout>) -> Option<Self> {

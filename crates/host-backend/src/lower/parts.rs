@@ -1,6 +1,6 @@
 //! One op, a fused op, or a group that might be fused, all seen in the same way.
 
-use ir_core::{DType, OpId, TensorId, TensorType};
+use ir_core::{OpId, TensorId, TensorType};
 use ops::{Function, Graph, OpKind, Scalar};
 use smallvec::SmallVec;
 
@@ -112,12 +112,23 @@ impl<'g> Parts<'g> {
         if let Value::Input(input) = value { Some(self.inputs[input]) } else { None }
     }
 
+    pub(crate) fn ty(&self, value: Value) -> &'g TensorType {
+        match value {
+            Value::Input(input) => self.graph[self.inputs[input]].ty(),
+            Value::Part(part) => self.parts[part].ty,
+        }
+    }
+
     /// The number that a value is, if it is a constant of one element that a program can hold.
     pub(crate) fn number(&self, value: Value) -> Option<f32> {
         let data = self.graph[self.tensor(value)?].constant()?;
-        let fits =
-            data.ty().shape.element_count() == 1 && matches!(data.ty().dtype, DType::F32 | DType::Bool);
-        fits.then(|| Scalar::uniform(data))?.map(|number| number.to_f64() as f32)
+        let number = Scalar::uniform(Some(data).filter(|data| data.ty().shape.element_count() == 1)?)?;
+        let held = number.to_f64() as f32;
+        let is_exact = match number {
+            Scalar::Int(whole) => held as i128 == whole && i64::try_from(whole).is_ok(),
+            Scalar::Float(wide) => f64::from(held) == wide || wide.is_nan(),
+        };
+        is_exact.then_some(held)
     }
 
     /// The bounds, if a part only clamps its first operand between constants.

@@ -4,8 +4,19 @@ use ir_core::DType;
 use kernels::{Binary, Program, Unary};
 use ops::{Function, OpKind};
 
-use super::operands::{Operands, Strided};
+use super::operands::{Operands, Strided, element};
 use super::parts::{Part, Value};
+
+/// Every whole number up to this is an `f32`, and no larger one rounds to any of them.
+const MAX_WHOLE: f32 = ((1 << f32::MANTISSA_DIGITS) - 1) as f32;
+
+/// What a program computes in.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Domain {
+    /// `f32`. Parts of other types are taken where that gives just what their own type would.
+    Floats,
+    Integers,
+}
 
 /// The program of `parts`, and the inputs that it takes from `operands`. If `accumulator` is given, that
 /// value is the program's input 0 and the others follow it.
@@ -13,20 +24,22 @@ pub(super) fn translate(
     operands: &mut Operands<'_, '_>,
     parts: &[Part<'_>],
     accumulator: Option<Value>,
+    domain: Domain,
 ) -> Option<(Program, Vec<Strided>)> {
-    let mut translator = Translator {
-        operands,
-        program: Program::new(),
-        inputs: Vec::new(),
-        known: Vec::new(),
-        first_input: 0,
-    };
-    if let Some(accumulator) = accumulator {
-        translator.known.push((accumulator, translator.program.input(0)));
-        translator.first_input = 1;
-    }
+    let first_input = usize::from(accumulator.is_some());
+    let mut translator =
+        Translator { operands, program: Program::new(), inputs: Vec::new(), known: Vec::new(), first_input };
+    translator.known.extend(accumulator.map(|accumulator| (accumulator, translator.program.input(0))));
     for part in parts {
-        let value = translator.part(part)?;
+        let &OpKind::Function(function) = part.kind else { return None };
+        let needs_cast = match domain {
+            Domain::Floats => translator.needs_cast_from_floats(part, function)?,
+            Domain::Integers => translator.needs_cast_from_integers(part, function)?,
+        };
+        let mut value = translator.part(part, function)?;
+        if needs_cast {
+            value = translator.program.cast(value, element(part.ty.dtype)?);
+        }
         translator.known.push((Value::Part(part.index), value));
     }
     Some((translator.program, translator.inputs))
@@ -40,11 +53,66 @@ struct Translator<'t, 'a, 'g> {
     first_input: usize,
 }
 
-fn is_held(dtype: DType) -> bool {
-    matches!(dtype, DType::F32 | DType::Bool)
+/// Whether the result is one of the operands.
+fn only_chooses(function: Function) -> bool {
+    matches!(function, Function::Select | Function::Min | Function::Max | Function::Clip | Function::Relu)
 }
 
 impl Translator<'_, '_, '_> {
+    fn dtype(&self, value: Value) -> DType {
+        self.operands.parts.ty(value).dtype
+    }
+
+    /// Whether `f32` holds a value exactly. It holds that of every part that was taken.
+    fn is_exact(&self, value: Value) -> bool {
+        let dtype = self.dtype(value);
+        matches!(value, Value::Part(_))
+            || dtype == DType::F32
+            || dtype.size() <= 2
+            || self.operands.parts.number(value).is_some()
+    }
+
+    /// Whether a part that is computed in `f32` must then be cast to its type. `None` if it would come out wrong.
+    fn needs_cast_from_floats(&self, part: &Part<'_>, function: Function) -> Option<bool> {
+        use DType::{Bool, F32, F64, I32, I64};
+        let (from, to) = (self.dtype(part.reads[0]), part.ty.dtype);
+        let is_exact = part.reads.iter().all(|&read| self.is_exact(read));
+        let is_modest =
+            |&read: &Value| self.operands.parts.number(read).is_some_and(|n| n.abs() <= MAX_WHOLE);
+        match (function, to) {
+            (Function::Cast(_), F32) => Some(false),
+            (Function::Cast(_), _) if from == Bool => Some(false),
+            (Function::Cast(_), Bool) => (is_exact || from.is_integer()).then_some(true),
+            (Function::Cast(_), F64) => is_exact.then_some(false),
+            (Function::Cast(_), _) if to.is_float() => (is_exact || from.is_integer()).then_some(true),
+            (Function::Cast(_), _) => {
+                (is_exact && (to.size() <= 2 || matches!(to, I32 | I64))).then_some(true)
+            }
+            (_, Bool) => {
+                (is_exact || (from.is_integer() && part.reads.iter().any(is_modest))).then_some(false)
+            }
+            _ if !is_exact => None,
+            _ if to == F32 || only_chooses(function) => Some(false),
+            (Function::Add | Function::Sub | Function::Neg | Function::Abs, _) if to.size() <= 2 => {
+                Some(true)
+            }
+            _ => (to.is_float() && to != F64).then_some(true),
+        }
+    }
+
+    fn needs_cast_from_integers(&self, part: &Part<'_>, function: Function) -> Option<bool> {
+        let is_whole = |dtype: DType| !dtype.is_float() && dtype != DType::U64;
+        let are_whole = is_whole(part.ty.dtype) && part.reads.iter().all(|&read| is_whole(self.dtype(read)));
+        // A kernel cannot refuse a divisor of zero.
+        let may_fail = matches!(function, Function::Div | Function::Rem | Function::Mod)
+            && self.operands.parts.number(part.reads[1]).is_none_or(|divisor| divisor == 0.0);
+        let is_cast = matches!(function, Function::Cast(_));
+        let is_in_range = part.ty.dtype == DType::I64
+            || only_chooses(function)
+            || (part.ty.dtype == DType::Bool && !is_cast);
+        (are_whole && !may_fail).then_some(!is_in_range)
+    }
+
     fn value(&mut self, value: Value) -> Option<kernels::Value> {
         if let Some(&(_, known)) = self.known.iter().find(|(own, _)| *own == value) {
             return Some(known);
@@ -52,7 +120,7 @@ impl Translator<'_, '_, '_> {
         let made = match self.operands.parts.number(value) {
             Some(number) => self.program.constant(number),
             None => {
-                self.inputs.push(self.operands.take(value).filter(|input| is_held(input.dtype))?);
+                self.inputs.push(self.operands.take(value)?);
                 self.program.input(self.first_input + self.inputs.len() - 1)
             }
         };
@@ -60,56 +128,106 @@ impl Translator<'_, '_, '_> {
         Some(made)
     }
 
-    fn part(&mut self, part: &Part<'_>) -> Option<kernels::Value> {
-        let &OpKind::Function(function) = part.kind else { return None };
-        let x = self.value(part.reads[0]).filter(|_| is_held(part.ty.dtype))?;
+    /// `x`, if the part is `x * sigmoid(x)`.
+    fn self_gated(&self, part: &Part<'_>) -> Option<Value> {
+        part.reads.iter().copied().find(|&x| match part.applies(Function::Mul, x) {
+            Some(Value::Part(gate)) => {
+                let gate = &self.operands.parts.all()[gate];
+                *gate.kind == OpKind::Function(Function::Sigmoid) && gate.reads[0] == x
+            }
+            _ => false,
+        })
+    }
+
+    fn part(&mut self, part: &Part<'_>, function: Function) -> Option<kernels::Value> {
+        let x = self.value(part.reads[0])?;
         if let Some((low, high)) = self.operands.parts.clamp(part) {
             return Some(self.program.clamp(x, low, high));
+        }
+        if let Some(x) = self.self_gated(part) {
+            return self.value(x).map(|x| self.program.unary(Unary::Silu, x));
         }
         let rest = part.reads[1..].iter().map(|&read| self.value(read)).collect::<Option<Vec<_>>>()?;
         let program = &mut self.program;
         Some(match (function, &rest[..]) {
+            (Function::Cast(_), _) => x,
             (Function::Select, &[yes, no]) => program.select(x, yes, no),
             (Function::Clip, &[low, high]) => {
                 let raised = program.binary(Binary::Max, x, low);
                 program.binary(Binary::Min, raised, high)
             }
             (Function::Xor, &[y]) => {
-                let (not_x, not_y) = (program.unary(Unary::Not, x), program.unary(Unary::Not, y));
-                let same = program.binary(Binary::Equal, not_x, not_y);
+                let same = program.binary(Binary::Equal, x, y);
                 program.unary(Unary::Not, same)
             }
-            (Function::Cast(_), []) if part.ty.dtype == DType::Bool || self.is_bool(part.reads[0]) => {
-                let not = self.program.unary(Unary::Not, x);
-                self.program.unary(Unary::Not, not)
+            (Function::Rem | Function::Mod, &[y]) if part.ty.dtype.is_integer() => {
+                remainder(program, x, y, function == Function::Mod)
             }
-            (_, &[y]) => self.program.binary(binary(function)?, x, y),
-            _ => self.program.unary(unary(function)?, x),
+            (_, &[y]) => program.binary(binary(function)?, x, y),
+            _ => match unary(function) {
+                Some(unary) => program.unary(unary, x),
+                None => composed(program, function, x).filter(|_| part.ty.dtype.is_float())?,
+            },
         })
-    }
-
-    fn is_bool(&self, value: Value) -> bool {
-        let ty = match value {
-            Value::Part(part) => Some(self.operands.parts.all()[part].ty),
-            Value::Input(_) => self.operands.ty(value),
-        };
-        ty.is_some_and(|ty| ty.dtype == DType::Bool)
     }
 }
 
-macro_rules! same_names {
-    ($function:expr => $kind:ident: $($name:ident)*) => {
-        match $function {
-            $(Function::$name => Some($kind::$name),)*
-            _ => None,
+/// The remainder of integers, with the sign of the divisor or else with that of `x`.
+fn remainder(
+    program: &mut Program,
+    x: kernels::Value,
+    by: kernels::Value,
+    like_divisor: bool,
+) -> kernels::Value {
+    let quotient = program.binary(Binary::Div, x, by);
+    let taken = program.binary(Binary::Mul, quotient, by);
+    let rest = program.binary(Binary::Sub, x, taken);
+    if !like_divisor {
+        return rest;
+    }
+    let raised = program.binary(Binary::Add, rest, by);
+    remainder(program, raised, by, false)
+}
+
+/// The functions of one float that are made of a kernel's own.
+fn composed(program: &mut Program, function: Function, x: kernels::Value) -> Option<kernels::Value> {
+    let [zero, half, one] = [0.0, 0.5, 1.0].map(|number| program.constant(number));
+    Some(match function {
+        Function::Sign => {
+            let (above, below) =
+                (program.binary(Binary::Less, zero, x), program.binary(Binary::Less, x, zero));
+            let (sign, is_nan) = (program.binary(Binary::Sub, above, below), program.unary(Unary::IsNan, x));
+            program.select(is_nan, x, sign)
         }
-    };
+        Function::Tan => {
+            let (sin, cos) = (program.unary(Unary::Sin, x), program.unary(Unary::Cos, x));
+            program.binary(Binary::Div, sin, cos)
+        }
+        // tanh(x / 2) (e^x + 1), in which nothing cancels.
+        Function::Expm1 => {
+            let (halved, power) = (program.binary(Binary::Mul, x, half), program.unary(Unary::Exp, x));
+            let (tanh, sum) = (program.unary(Unary::Tanh, halved), program.binary(Binary::Add, power, one));
+            program.binary(Binary::Mul, tanh, sum)
+        }
+        // The logarithm of the rounded sum, and what the rounding lost, to first order.
+        Function::Log1p => {
+            let sum = program.binary(Binary::Add, x, one);
+            let kept = program.binary(Binary::Sub, sum, one);
+            let lost = program.binary(Binary::Sub, x, kept);
+            let (share, log) = (program.binary(Binary::Div, lost, sum), program.unary(Unary::Log, sum));
+            let (is_extreme, mended) =
+                (program.unary(Unary::IsNan, share), program.binary(Binary::Add, log, share));
+            program.select(is_extreme, log, mended)
+        }
+        _ => return None,
+    })
 }
 
 fn unary(function: Function) -> Option<Unary> {
-    same_names!(function => Unary: Neg Abs Sqrt Reciprocal Exp Log Tanh Sigmoid Erf Gelu GeluTanh Floor Ceil IsNan Not)
+    same_names!(function, Function => Unary:
+        Neg Abs Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Erf Gelu GeluTanh Round Floor Ceil IsNan Not)
 }
 
 fn binary(function: Function) -> Option<Binary> {
-    same_names!(function => Binary: Add Sub Mul Div Min Max Equal Less LessOrEqual And Or)
+    same_names!(function, Function => Binary: Add Sub Mul Div Pow Min Max Equal Less LessOrEqual And Or)
 }

@@ -2,21 +2,22 @@
 
 use ir_core::{Layout, Permutation};
 use kernels::{Kernel, PoolingKind, Reduction};
-use ops::{Function, PoolKind, ReduceKind};
+use ops::{Function, Gather, PoolKind, ReduceKind, Scalar, Window};
 
 use super::linear::{as_image, image_windows, window};
 use super::operands::{Operands, Strided};
 use super::parts::{Part, Value};
-use super::program;
+use super::program::{self, Domain};
 use crate::target::Host;
 
 const FIRST: Value = Value::Input(0);
 
-pub(super) fn elementwise(host: &Host, operands: &mut Operands<'_, '_>) -> Option<Kernel> {
-    let (program, inputs) = program::translate(operands, operands.parts.all(), None)?;
-    kernels::Elementwise::new(program, inputs.iter().map(Strided::view).collect(), operands.output().view())
-        .build(&host.machine)
-        .ok()
+pub(super) fn elementwise(host: &Host, operands: &mut Operands<'_, '_>, domain: Domain) -> Option<Kernel> {
+    let (program, inputs) = program::translate(operands, operands.parts.all(), None, domain)?;
+    let inputs = inputs.iter().map(Strided::view).collect();
+    let mut spec = kernels::Elementwise::new(program, inputs, operands.output().view());
+    spec.on_integers = domain == Domain::Integers;
+    spec.build(&host.machine).ok()
 }
 
 pub(super) fn copy(host: &Host, operands: &mut Operands<'_, '_>) -> Option<Kernel> {
@@ -26,9 +27,15 @@ pub(super) fn copy(host: &Host, operands: &mut Operands<'_, '_>) -> Option<Kerne
 }
 
 pub(super) fn pool(host: &Host, operands: &mut Operands<'_, '_>, pool: &ops::Pool) -> Option<Kernel> {
-    let (input, output) =
-        (operands.take_intact(FIRST)?.floats()?.map(as_image)?, operands.output().map(as_image)?);
-    let both = image_windows(&pool.windows)?;
+    let (input, output) = (operands.take_intact(FIRST)?.floats()?, operands.output());
+    // A pool in three dimensions must leave one of them alone, or two.
+    let still = Window::new(1);
+    let (windows, flatten): (_, fn(&Layout) -> Option<Layout>) = match &pool.windows[..] {
+        [first, rest @ ..] if rest.len() == 2 && *first == still => (rest, planes_as_images),
+        [_, down, across] if [*down, *across] == [still; 2] => (&pool.windows[..2], planes_as_lines),
+        all => (all, as_image),
+    };
+    let (input, output, both) = (input.map(flatten)?, output.map(flatten)?, image_windows(windows)?);
     let kind = match pool.kind {
         PoolKind::Max => PoolingKind::Max,
         PoolKind::Average => PoolingKind::Average,
@@ -37,28 +44,89 @@ pub(super) fn pool(host: &Host, operands: &mut Operands<'_, '_>, pool: &ops::Poo
         }
         _ => return None,
     };
-    kernels::Pooling::new(
-        kind,
-        input.view(),
-        output.view(),
-        both.map(|axis| axis.size),
-        window(&pool.windows)?,
-    )
-    .build(&host.machine)
-    .ok()
-}
-
-pub(super) fn reduce(host: &Host, operands: &mut Operands<'_, '_>, reduce: &ops::Reduce) -> Option<Kernel> {
-    let reduction = match reduce.kind {
-        ReduceKind::Sum => Reduction::Sum,
-        ReduceKind::Mean => Reduction::Mean,
-        ReduceKind::Max => Reduction::Max,
-        ReduceKind::Min => Reduction::Min,
-        _ => return None,
-    };
-    kernels::Reduce::new(reduction, operands.take_intact(FIRST)?.floats()?.view(), operands.output().view())
+    kernels::Pooling::new(kind, input.view(), output.view(), both.map(|axis| axis.size), window(windows)?)
         .build(&host.machine)
         .ok()
+}
+
+fn planes_as_images(layout: &Layout) -> Option<Layout> {
+    let [batch, channels, planes, height, width] = layout.shape()[..] else { return None };
+    layout.transposed(&Permutation::new([0, 2, 1, 3, 4]).ok()?)?.reshaped(&[
+        batch * planes,
+        channels,
+        height,
+        width,
+    ])
+}
+
+fn planes_as_lines(layout: &Layout) -> Option<Layout> {
+    let [batch, channels, planes, height, width] = layout.shape()[..] else { return None };
+    layout.reshaped(&[batch, channels, planes, height * width])
+}
+
+pub(super) fn reduce(
+    host: &Host,
+    operands: &mut Operands<'_, '_>,
+    anchor: &Part<'_>,
+    reduce: &ops::Reduce,
+) -> Option<Kernel> {
+    let reduction = same_names!(reduce.kind, ReduceKind => Reduction: Sum Mean Max Min)?;
+    let before = operands.parts.all().split_last().filter(|(last, _)| last.index == anchor.index)?.1;
+    let (program, inputs) = match before {
+        [] => (kernels::Program::new(), vec![operands.take_intact(FIRST)?]),
+        _ => program::translate(operands, before, None, Domain::Floats)?,
+    };
+    let (first, others) = inputs.split_first()?;
+    let first = first.map(|layout| layout.broadcast(&operands.parts.ty(anchor.reads[0]).shape))?;
+    let mut spec = kernels::Reduce::new(reduction, first.view(), operands.output().floats()?.view());
+    (spec.program, spec.others) = (program, others.iter().map(Strided::view).collect());
+    spec.build(&host.machine).ok()
+}
+
+/// The kernel holds a table of its indices, so more of them are left to plain evaluation.
+const MAX_PICKED: usize = 1 << 16;
+
+/// A gather of floats by a constant list of indices.
+pub(super) fn gather(host: &Host, operands: &mut Operands<'_, '_>, axis: usize) -> Option<Kernel> {
+    let indices = operands.parts.graph()[operands.parts.tensor(Value::Input(1))?].constant()?;
+    let (count, len) = (indices.ty().shape.element_count(), operands.ty(FIRST)?.shape[axis]);
+    let indices = Some(Scalar::elements(indices)).filter(|_| count <= MAX_PICKED)?;
+    let picks =
+        indices.map(|index| Some([(Gather::resolve(index, len).ok()?, 1.0)])).collect::<Option<Vec<_>>>()?;
+    blend(host, operands, axis, picks)
+}
+
+pub(super) fn resample(
+    host: &Host,
+    operands: &mut Operands<'_, '_>,
+    resample: &ops::Resample,
+) -> Option<Kernel> {
+    let blends = resample
+        .blends
+        .iter()
+        .map(|blend| blend.range().zip(blend.weights.iter().map(|weight| weight.to_f64() as f32)));
+    blend(host, operands, resample.axis, blends.collect())
+}
+
+fn blend(
+    host: &Host,
+    operands: &mut Operands<'_, '_>,
+    axis: usize,
+    blends: Vec<impl IntoIterator<Item = (usize, f32)>>,
+) -> Option<Kernel> {
+    let input = operands.take_intact(FIRST)?.floats()?;
+    let mut shape = input.layout.shape().clone();
+    shape[axis] = blends.len();
+    let output = operands.output().map(|layout| layout.reshaped(&shape))?;
+    // Transposing on the way would take an element at a time, so the smaller side is better copied.
+    let innermost = |side: &Strided| {
+        let long = (0..shape.len()).filter(|&own| shape[own].min(input.layout.shape()[own]) > 1);
+        long.min_by_key(|&own| side.layout.strides()[own].unsigned_abs())
+    };
+    let is_alike = innermost(&input) == innermost(&output) || operands.weight(FIRST).is_some();
+    is_alike.then(|| {
+        kernels::Resample::new(input.view(), output.view(), axis, blends).build(&host.machine).ok()
+    })?
 }
 
 pub(super) fn softmax(

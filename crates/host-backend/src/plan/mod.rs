@@ -17,6 +17,7 @@ pub(crate) use bodies::{Bodies, BodyPlanner, Lender};
 pub use buffers::Buffer;
 
 use crate::Error;
+use crate::adapt::adapt;
 use crate::lower::{Action, Lowered};
 use crate::weights::{WeightCache, WeightPlan};
 use bodies::Loans;
@@ -157,12 +158,22 @@ impl Plan {
     }
 
     /// Some budgets that a graph could meet, and the time that each would cost.
-    pub fn trade_offs(graph: Graph, options: &Options) -> Result<Vec<TradeOff>, Error> {
+    pub fn trade_offs(mut graph: Graph, options: &Options) -> Result<Vec<TradeOff>, Error> {
+        adapt(&mut graph, &options.storage.constraints)?;
         transforms::trade_offs(graph, &Passes::new(options, &|_, _| Ok(Loans::new())), &options.watcher)
     }
 
     /// `lend` says which buffers lie outside its own arena. The weights are left to the caller.
-    fn with_loans(graph: Graph, options: &Options, log: &mut PassLog, lend: Lend<'_>) -> Result<Self, Error> {
+    fn with_loans(
+        mut graph: Graph,
+        options: &Options,
+        log: &mut PassLog,
+        lend: Lend<'_>,
+    ) -> Result<Self, Error> {
+        log.run("adapt", || {
+            adapt(&mut graph, &options.storage.constraints)?;
+            Ok::<_, Error>(((), format!("{} ops", graph.nodes().count())))
+        })?;
         let (Planned { graph, storage, details, .. }, fitting) = log.run_nested("fit", || {
             let (mut planned, fitting) = passes::fitted(graph, options, lend)?;
             let summary = format!(

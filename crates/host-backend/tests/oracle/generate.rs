@@ -137,7 +137,7 @@ impl Draft {
 
     pub(crate) fn activation(&mut self, x: TensorId) -> TensorId {
         use Function::*;
-        match self.pick(&[Relu, Relu, Clip, Mul, Select, Gelu, GeluTanh, Tanh, Erf, Neg, Abs, Sin]) {
+        match self.pick(&[Relu, Relu, Clip, Mul, Select, Gelu, GeluTanh, Tanh, Erf, Neg, Abs, Sin, Atan]) {
             Clip => {
                 let (low, high) = (self.number(-0.25), self.number(0.5));
                 self.op(Clip, &[x, low, high])

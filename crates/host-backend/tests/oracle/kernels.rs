@@ -1,14 +1,17 @@
 //! Each kernel, at awkward sizes and strides, with what can be fused to it.
 
 use ir_core::{DType, Data, Shape, TensorId};
-use ops::{Attention, Conv, Function, Mask, MatMul, Norm, Pool, PoolKind, Reduce, ReduceKind, Softmax};
+use ops::{
+    Attention, Blend, Conv, Function, Gather, Mask, MatMul, Norm, Pool, PoolKind, Reduce, ReduceKind,
+    Resample, Softmax, View, Window,
+};
 
 use crate::generate::Draft;
 use crate::seeds;
 
 /// Checks many graphs, each of which must use a kernel whose name has `method` in it.
 #[track_caller]
-fn each(count: u64, method: &str, build: impl Fn(&mut Draft) -> TensorId) {
+pub(crate) fn each(count: u64, method: &str, build: impl Fn(&mut Draft) -> TensorId) {
     for random in seeds(count) {
         let mut draft = Draft::new(random);
         let result = build(&mut draft);
@@ -39,7 +42,10 @@ fn matmul() {
 #[test]
 fn convolution() {
     each(200, "conv", |d| {
-        let lens: Vec<_> = (0..d.pick(&[1, 2, 2, 2])).map(|_| d.awkward(13)).collect();
+        let lens: Vec<_> = match d.pick(&[1, 2, 2, 2, 3]) {
+            3 => vec![d.awkward(5), d.awkward(3), d.awkward(5)],
+            rank => (0..rank).map(|_| d.awkward(13)).collect(),
+        };
         let windows: Vec<_> = lens.iter().map(|&len| d.window(len)).collect();
         let (groups, inputs, outputs) = match d.random.u8(..4) {
             0 => (d.awkward(33), 1, d.pick(&[1, 1, 2])),
@@ -51,9 +57,10 @@ fn convolution() {
         let transposed =
             is_transposed.then(|| windows.iter().map(|window| d.random.usize(..window.stride)).collect());
         let channels = if is_transposed { [groups * inputs, outputs] } else { [groups * outputs, inputs] };
+        let is_weight = d.random.u8(..4) > 0;
         let weights = d.operand(
             &channels.into_iter().chain(windows.iter().map(|window| window.size)).collect::<Shape>(),
-            true,
+            is_weight,
         );
         let batch = d.pick(&[1, 1, 2]);
         let mut image = d.operand(&[&[batch, groups * inputs][..], &lens].concat(), false);
@@ -105,7 +112,7 @@ fn attention() {
 #[test]
 fn pools() {
     each(80, "pool", |d| {
-        let lens: Vec<_> = (0..d.pick(&[1, 2, 2])).map(|_| d.awkward(13) + 2).collect();
+        let lens: Vec<_> = (0..d.pick(&[1, 2, 2, 3])).map(|_| d.awkward(9) + 2).collect();
         let mut windows: Vec<_> = lens.iter().map(|&len| d.window(len)).collect();
         windows[0].size = windows[0].size.max(2);
         let shape = [&[d.awkward(2), d.awkward(33)][..], &lens].concat();
@@ -115,6 +122,57 @@ fn pools() {
         );
         let overhang = d.random.bool();
         d.op(Pool { kind, windows, overhang }, &[image])
+    });
+}
+
+#[test]
+fn windows_that_are_mostly_padding() {
+    for (method, is_conv) in [("conv", true), ("pool", false)] {
+        each(6, method, |d| {
+            let size = d.pick(&[7, 13, 61]);
+            let windows = vec![Window { before: size / 2, after: size / 2, ..Window::new(size) }; 2];
+            let shape = [1, 2, d.awkward(7) + size / 8, d.awkward(9)];
+            let image = d.operand(&shape, false);
+            if is_conv {
+                let weights = d.weight(&[2, 1, size, size]);
+                return d.op(Conv { windows, groups: 2, transposed: None }, &[image, weights]);
+            }
+            let kind = d.pick(&[PoolKind::Max, PoolKind::Average, PoolKind::AverageWithPadding]);
+            d.op(Pool { kind, windows, overhang: false }, &[image])
+        });
+    }
+}
+
+#[test]
+fn group_and_instance_norms_of_images() {
+    each(30, "reduce", |d| {
+        let (batch, groups, members) = (d.awkward(2), d.awkward(9), d.awkward(3));
+        let shape = Shape::from([batch, groups * members, d.awkward(5) + 1, d.awkward(7) + 1]);
+        let (x, weights) =
+            (d.operand(&[batch, 3, shape[2], shape[3]], false), d.weight(&[shape[1], 3, 1, 1]));
+        let image =
+            d.op(Conv { windows: vec![Window::new(1); 2], groups: 1, transposed: None }, &[x, weights]);
+        let lines = d.op(View::Reshape([batch, groups, members * shape[2] * shape[3]].into()), &[image]);
+        let lines = d.op(Norm { axis: 2, centred: true, epsilon: 0.01.into() }, &[lines]);
+        let normalised = d.op(View::Reshape(shape), &[lines]);
+        d.epilogue(normalised, 1)
+    });
+}
+
+#[test]
+fn resampling_and_constant_gathers() {
+    each(60, "resample", |d| {
+        let shape = any_shape(d);
+        let (x, axis) = (d.operand(&shape, false), d.random.usize(..shape.len()));
+        let resampled = if d.random.bool() {
+            let indices = d.graph.add_constant("i", Data::new([2, 2], vec![1i64, -1, 0, 0]).unwrap());
+            d.op(Gather { axis }, &[x, indices])
+        } else {
+            let blend = |at| Blend { start: at % (shape[axis] - 1), weights: vec![0.25.into(), 0.75.into()] };
+            let blends = (0..d.awkward(17)).map(blend).collect();
+            d.op(Resample { axis, blends }, &[x])
+        };
+        d.epilogue(resampled, axis)
     });
 }
 
@@ -143,6 +201,7 @@ fn reductions() {
     each(60, "reduce", |d| {
         let shape = any_shape(d);
         let (x, certain) = (d.operand(&shape, false), d.random.usize(..shape.len()));
+        let x = if d.random.bool() { d.epilogue(x, certain) } else { x };
         let axes = (0..shape.len()).filter(|&axis| axis == certain || d.random.bool()).collect();
         let kind = d.pick(&[ReduceKind::Sum, ReduceKind::Mean, ReduceKind::Max, ReduceKind::Min]);
         d.op(Reduce { kind, axes }, &[x])
@@ -159,6 +218,13 @@ fn every_function_that_a_program_has() {
             (d.operand(&shape, false), d.operand(&thin, false), d.typed_input(DType::Bool, &thin));
         match d.pick(&[
             Sqrt,
+            Pow,
+            Round,
+            Sign,
+            Cos,
+            Tan,
+            Expm1,
+            Log1p,
             Log,
             Exp,
             Reciprocal,
@@ -176,7 +242,7 @@ fn every_function_that_a_program_has() {
             Clip,
             Cast(DType::F32),
         ]) {
-            function @ (Div | Min | Equal | LessOrEqual) => d.op(function, &[a, b]),
+            function @ (Div | Pow | Min | Equal | LessOrEqual) => d.op(function, &[a, b]),
             function @ (And | Or | Xor) => {
                 let less = d.op(Less, &[a, b]);
                 d.op(function, &[less, flag])

@@ -7,11 +7,12 @@ mod control;
 mod generate;
 mod graphs;
 mod kernels;
+mod narrow;
 
 use ::kernels::{Level, Machine, Pages, Pool};
 use fastrand::Rng;
 use host_backend::{Buffer, Executable, Options, Plan};
-use ir_core::Data;
+use ir_core::{DType, Data};
 use ops::{Graph, Ir, Scalar};
 use transforms::State;
 
@@ -102,7 +103,19 @@ fn difference(result: &Data, expected: &Data) -> Option<String> {
     let largest = numbers(expected)
         .filter(|value| value.is_finite())
         .fold(1.0, |largest, value| value.abs().max(largest));
-    let is_near = |a: f64, b: f64| a == b || (a - b).abs() <= 1e-4 * largest || (a.is_nan() && b.is_nan());
+    let tolerance = match expected.ty().dtype {
+        DType::F16 => 5e-3,
+        DType::BF16 => 4e-2,
+        dtype => {
+            if dtype.is_float() {
+                1e-4
+            } else {
+                0.0
+            }
+        }
+    };
+    let is_near =
+        |a: f64, b: f64| a == b || (a - b).abs() <= tolerance * largest || (a.is_nan() && b.is_nan());
     let (index, (got, wanted)) =
         numbers(result).zip(numbers(expected)).enumerate().find(|&(_, (a, b))| !is_near(a, b))?;
     Some(format!("element {index} is {got}, not {wanted}"))

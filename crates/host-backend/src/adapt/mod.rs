@@ -1,0 +1,50 @@
+//! Rewrites that suit the CPU alone: what has no kernel, or only a slow one, is said in ops that have.
+
+mod norms;
+mod precision;
+mod windows;
+
+use ir_core::{OpId, TensorId};
+use ops::{Builder, Graph};
+use topocons::TopoCons;
+
+use crate::Error;
+
+/// A tensor that can stand in for an op's one output, or `None` if the op is best as it is.
+type Rewritten = Result<Option<TensorId>, ops::Error>;
+
+/// Leaves alone any op that must run before or after another.
+pub(crate) fn adapt(graph: &mut Graph, constraints: &TopoCons) -> Result<(), Error> {
+    let mut widening = precision::Widening::default();
+    // The casts that hid a pattern are now gone. Simplifying could remove a constrained op, though.
+    if sweep(graph, constraints, |b, op| widening.rewrite(b, op))? && constraints.iter().next().is_none() {
+        transforms::simplify(graph)?;
+    }
+    let mut images = norms::Images::default();
+    sweep(graph, constraints, |b, op| images.rewrite(b, op))?;
+    sweep(graph, constraints, windows::regroup)?;
+    sweep(graph, constraints, windows::rewrite)?;
+    Ok(())
+}
+
+/// Offers each op with one output to a rule, in order, and says whether any was replaced.
+fn sweep(
+    graph: &mut Graph,
+    constraints: &TopoCons,
+    mut rule: impl FnMut(&mut Builder<'_>, OpId) -> Rewritten,
+) -> Result<bool, Error> {
+    let mut has_changed = false;
+    for op in graph.topological_order().into_iter().filter(|&op| !constraints.has_constraint(op)) {
+        let (&[old], first_new) = (graph[op].outputs(), graph.tensor_bound()) else { continue };
+        let Some(new) = rule(&mut Builder::replacing(graph, op)?, op)? else { continue };
+        if new.index() >= first_new {
+            graph.rename_tensor(new, graph[old].name().to_owned())?;
+        }
+        graph.replace_uses(old, new)?;
+        has_changed = true;
+    }
+    if has_changed {
+        graph.prune();
+    }
+    Ok(has_changed)
+}

@@ -1,0 +1,89 @@
+//! Ops on half precision are computed in `f32`, and their results stay so until something needs them narrow.
+
+use ir_core::{DType, OpId, TensorId};
+use ops::Function::{self, Cast};
+use ops::{Builder, Graph, OpKind, View};
+use rustc_hash::FxHashMap;
+use transforms::Weight;
+
+use super::Rewritten;
+
+/// For some tensors of half precision, the same values in `f32`, perhaps before they were rounded.
+#[derive(Default)]
+pub(super) struct Widening(FxHashMap<TensorId, TensorId>);
+
+fn is_half(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+}
+
+/// Whether a little more precision in the input changes the result only a little.
+fn is_smooth(function: Function) -> bool {
+    use Function::*;
+    !matches!(
+        function,
+        Cast(_) | BitCast(_) | Floor | Ceil | Round | Sign | Rem | Mod | Equal | Less | LessOrEqual
+    )
+}
+
+/// Whether a tensor holds a softmax or a norm, which no cast makes overflow.
+fn is_normalised(graph: &Graph, tensor: TensorId) -> bool {
+    graph[tensor]
+        .producer()
+        .is_some_and(|op| matches!(graph[op].op().kind(), OpKind::Softmax(_) | OpKind::Norm(_)))
+}
+
+impl Widening {
+    pub(super) fn rewrite(&mut self, b: &mut Builder<'_>, op: OpId) -> Rewritten {
+        let graph = b.graph();
+        let (node, result) = (&graph[op], graph[op].outputs()[0]);
+        let (payload, inputs, dtype) =
+            (node.op().clone().with_in_place(None), node.inputs().to_vec(), graph[result].dtype());
+        let is_wide = |input: &TensorId| self.0.contains_key(input);
+        let widens = match (payload.kind(), &inputs[..]) {
+            // A model that goes up to `f32` wants the precision, unless it has only just come down.
+            (OpKind::Function(Cast(DType::F32)), [x]) => return Ok(self.0.get(x).copied()),
+            (OpKind::Function(Cast(_)), &[x]) if is_half(dtype) => {
+                if graph[x].dtype().size() == 1 || (graph[x].dtype() == DType::F32 && is_normalised(graph, x))
+                {
+                    let wide = b.insert(Cast(DType::F32), &[x])?;
+                    self.0.insert(result, b.graph()[wide].outputs()[0]);
+                }
+                false
+            }
+            (OpKind::Pool(_), _) if dtype.size() == 1 => true,
+            _ if !is_half(dtype) => false,
+            (OpKind::Function(function), _) => is_smooth(*function),
+            // What only moves elements stays narrow if they are: weights, tables and caches.
+            (OpKind::View(View::Copy), _) => false,
+            (OpKind::View(_) | OpKind::Gather(_) | OpKind::Pad(_), [x, ..]) => is_wide(x),
+            (OpKind::Concat(_), parts) => {
+                parts.iter().any(is_wide)
+                    && parts.iter().all(|part| is_wide(part) || Weight::of(graph, *part).is_some())
+            }
+            (kind, _) => matches!(
+                kind,
+                OpKind::Attention(_)
+                    | OpKind::Conv(_)
+                    | OpKind::MatMul(_)
+                    | OpKind::Norm(_)
+                    | OpKind::Pool(_)
+                    | OpKind::Reduce(_)
+                    | OpKind::Resample(_)
+                    | OpKind::Softmax(_)
+            ),
+        };
+        if !widens {
+            return Ok(None);
+        }
+        let widened = |input: TensorId| match self.0.get(&input) {
+            Some(&wide) => Ok(wide),
+            None if b.graph()[input].dtype() == dtype => b.apply(Cast(DType::F32), &[input]),
+            None => Ok(input),
+        };
+        let inputs = inputs.into_iter().map(widened).collect::<Result<Vec<_>, _>>()?;
+        let wide = b.apply(payload, &inputs)?;
+        let narrow = b.apply(Cast(dtype), &[wide])?;
+        self.0.extend(is_half(dtype).then_some((narrow, wide)));
+        Ok(Some(narrow))
+    }
+}
