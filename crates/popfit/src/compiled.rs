@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use host_backend::{Executable, Slot};
+use host_backend::Executable;
 use ir_core::{Data, TensorType};
 use kernels::Pages;
 use transforms::PassLog;
 
 use crate::instance::Memory;
+use crate::simulated::Simulated;
+use crate::slot::Slot;
 use crate::{Error, Explanation, Instance};
 
 /// A model that is ready to run, with its weights. Clones and instances share them.
@@ -16,61 +18,74 @@ pub struct Compiled(pub(crate) Arc<Shared>);
 
 #[derive(Debug)]
 pub(crate) struct Shared {
-    pub(crate) executable: Executable,
+    pub(crate) engine: Engine,
     /// Inputs that decide shapes, with the values that were compiled in.
     pub(crate) bound: Vec<(String, Data)>,
-    output_count: usize,
+    pub(crate) inputs: Vec<Slot>,
+    pub(crate) outputs: Vec<Slot>,
     log: PassLog,
 }
 
-impl Shared {
-    pub(crate) fn inputs(&self) -> &[Slot] {
-        self.executable.plan().inputs()
-    }
+/// What runs a model.
+#[derive(Debug)]
+pub(crate) enum Engine {
+    Host(Box<Executable>),
+    Ipu(Simulated),
+}
 
+impl Shared {
     /// The inputs that hold states.
     pub(crate) fn states(&self) -> impl Iterator<Item = &Slot> + Clone {
-        self.inputs().iter().filter(|slot| slot.is_state())
-    }
-
-    pub(crate) fn outputs(&self) -> &[Slot] {
-        &self.executable.plan().outputs()[..self.output_count]
+        self.inputs.iter().filter(|slot| slot.is_state)
     }
 }
 
 impl Compiled {
-    pub(crate) fn new(
-        executable: Executable,
-        bound: Vec<(String, Data)>,
-        output_count: usize,
-        log: PassLog,
-    ) -> Self {
-        Self(Arc::new(Shared { executable, bound, output_count, log }))
+    /// The model's outputs are the first `output_count` of the engine's.
+    pub(crate) fn new(engine: Engine, bound: Vec<(String, Data)>, output_count: usize, log: PassLog) -> Self {
+        let slots = |slots: &[host_backend::Slot]| slots.iter().map(Slot::from).collect::<Vec<_>>();
+        let (inputs, mut outputs) = match &engine {
+            Engine::Host(executable) => {
+                (slots(executable.plan().inputs()), slots(executable.plan().outputs()))
+            }
+            Engine::Ipu(model) => (model.inputs.clone(), model.outputs.clone()),
+        };
+        outputs.truncate(output_count);
+        Self(Arc::new(Shared { engine, bound, inputs, outputs, log }))
     }
 
     /// The memory that each instance needs: inputs, outputs, intermediates and scratch.
     pub fn arena_bytes(&self) -> usize {
-        self.0.executable.plan().arena_bytes()
+        match &self.0.engine {
+            Engine::Host(executable) => executable.plan().arena_bytes(),
+            Engine::Ipu(model) => model.arena_bytes,
+        }
     }
 
     /// The memory that the weights take, once for all instances.
     pub fn weight_bytes(&self) -> usize {
-        self.0.executable.plan().weight_bytes()
+        match &self.0.engine {
+            Engine::Host(executable) => executable.plan().weight_bytes(),
+            Engine::Ipu(model) => model.weight_bytes(),
+        }
     }
 
     /// The name and type of each input that a run needs. Those that were compiled in are not among them.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.0.inputs().iter().map(|slot| (slot.name(), slot.ty()))
+        self.0.inputs.iter().map(|slot| (&*slot.name, &slot.ty))
     }
 
     /// The name and type of each output.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.0.outputs().iter().map(|slot| (slot.name(), slot.ty()))
+        self.0.outputs.iter().map(|slot| (&*slot.name, &slot.ty))
     }
 
     /// Its steps, and where its memory goes.
     pub fn explain(&self) -> Explanation {
-        Explanation::new(self.0.executable.plan(), &self.0.log)
+        match &self.0.engine {
+            Engine::Host(executable) => Explanation::new(executable.plan(), &self.0.log),
+            Engine::Ipu(model) => Explanation::simulated(model, &self.0.log),
+        }
     }
 
     /// Allocates an arena and starts the threads.

@@ -10,6 +10,12 @@ pub enum Error {
     /// Compiling or running was refused.
     #[error(transparent)]
     Backend(#[from] host_backend::Error),
+    /// Compiling for an IPU, or simulating one, was refused.
+    #[error(transparent)]
+    Ipu(#[from] ipu_backend::Error),
+    /// This is not to be had on an IPU.
+    #[error("{0} is only for the host, not for an IPU")]
+    HostOnly(&'static str),
     /// The model has no input or output of this name.
     #[error("the model has no {kind} {name:?}; it has {known:?}")]
     NoSuchTensor {

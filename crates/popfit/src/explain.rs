@@ -1,16 +1,19 @@
 //! A plan in the model's own names.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use host_backend::Plan;
 use ir_core::TensorType;
 use transforms::{Fitting, PassLog, PassRecord, Stretch};
 
+use crate::simulated::Simulated;
+
 /// A model's steps, and where its memory goes.
 ///
 /// Time is counted in moments: moment 0 is before the first step, step `i` runs at moment `i + 1`, and
 /// one more moment follows the last step.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The memory that each instance needs.
@@ -31,6 +34,9 @@ pub struct Explanation {
     pub fitting: Fitting,
     /// What each pass of the compiler did.
     pub passes: Vec<PassRecord>,
+    /// For an [IPU](crate::Options::ipu), the program. The arena then holds only the inputs and outputs, and there
+    /// are no other steps or buffers than the program's.
+    pub ipu: Option<Arc<ipu_backend::Program>>,
 }
 
 /// One call of a kernel.
@@ -117,6 +123,18 @@ impl Explanation {
             buffers: buffers.collect(),
             fitting: plan.fitting().clone(),
             passes: log.records().to_vec(),
+            ipu: None,
+        }
+    }
+
+    pub(crate) fn simulated(model: &Simulated, log: &PassLog) -> Self {
+        Self {
+            arena_bytes: model.arena_bytes,
+            weight_bytes: model.weight_bytes(),
+            peak_live_bytes: model.arena_bytes,
+            passes: log.records().to_vec(),
+            ipu: Some(Arc::clone(&model.program)),
+            ..Self::default()
         }
     }
 }

@@ -4,12 +4,13 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use host_backend::Slot;
+use ipu_backend::Simulator;
 use ir_core::{Data, Element};
 use kernels::{Pages, Pool};
 use ndarray::{ArrayViewMutD, IxDyn, ShapeBuilder};
 
-use crate::compiled::{Shared, find};
+use crate::compiled::{Engine, Shared, find};
+use crate::slot::Slot;
 use crate::{Compiled, Error};
 
 pub(crate) enum Memory<'a> {
@@ -49,6 +50,8 @@ pub struct Instance<'a> {
     model: Arc<Shared>,
     arena: Memory<'a>,
     pool: Pool,
+    /// The tiles, if the model is for IPUs.
+    simulator: Option<Box<Simulator>>,
     has_input: Vec<bool>,
     has_outputs: bool,
 }
@@ -56,10 +59,9 @@ pub struct Instance<'a> {
 impl<'a> Instance<'a> {
     pub(crate) fn new(compiled: &Compiled, arena: Memory<'a>) -> Result<Self, Error> {
         let model = Arc::clone(&compiled.0);
-        model.executable.check_arena(&arena)?;
-        let (pool, has_input) =
-            (Pool::new(model.executable.plan().machine().threads()), vec![false; model.inputs().len()]);
-        let mut instance = Self { model, arena, pool, has_input, has_outputs: false };
+        let (threads, simulator) = prepare(&model, &arena)?;
+        let (pool, has_input) = (Pool::new(threads), vec![false; model.inputs.len()]);
+        let mut instance = Self { model, arena, pool, simulator, has_input, has_outputs: false };
         instance.reset_states();
         Ok(instance)
     }
@@ -67,9 +69,9 @@ impl<'a> Instance<'a> {
     /// Sets every state to zeros, as it is at first.
     pub fn reset_states(&mut self) {
         for (slot, has_input) in
-            self.model.inputs().iter().zip(&mut self.has_input).filter(|(slot, _)| slot.is_state())
+            self.model.inputs.iter().zip(&mut self.has_input).filter(|(slot, _)| slot.is_state)
         {
-            self.arena[slot.bytes()].fill(0);
+            self.arena[slot.bytes.clone()].fill(0);
             (*has_input, self.has_outputs) = (true, false);
         }
     }
@@ -80,25 +82,26 @@ impl<'a> Instance<'a> {
     /// An arena that the instance allocated grows if it must. The caller's must be large enough for both.
     pub fn switch_to(&mut self, compiled: &Compiled) -> Result<(), Error> {
         let next = Arc::clone(&compiled.0);
-        let place = |slot: &Slot| (slot.name().to_owned(), slot.ty().clone(), slot.bytes());
+        let place = |slot: &Slot| (slot.name.clone(), slot.ty.clone(), slot.bytes.clone());
         if !self.model.states().map(place).eq(next.states().map(place)) {
             return Err(Error::OtherStates);
         }
         if matches!(self.arena, Memory::Owned(_)) && self.arena.len() < compiled.arena_bytes() {
             let mut larger = Pages::zeroed(compiled.arena_bytes())?;
-            next.states().for_each(|slot| larger[slot.bytes()].copy_from_slice(&self.arena[slot.bytes()]));
+            next.states()
+                .for_each(|slot| larger[slot.bytes.clone()].copy_from_slice(&self.arena[slot.bytes.clone()]));
             self.arena = Memory::Owned(larger);
         }
-        next.executable.check_arena(&self.arena)?;
-        let threads = next.executable.plan().machine().threads();
+        let threads;
+        (threads, self.simulator) = prepare(&next, &self.arena)?;
         if threads > self.pool.threads() {
             self.pool = Pool::new(threads);
         }
-        let mut states = self.model.inputs().iter().zip(&self.has_input).filter(|(slot, _)| slot.is_state());
+        let mut states = self.model.inputs.iter().zip(&self.has_input).filter(|(slot, _)| slot.is_state);
         self.has_input = next
-            .inputs()
+            .inputs
             .iter()
-            .map(|slot| slot.is_state() && states.next().is_some_and(|(_, &has)| has))
+            .map(|slot| slot.is_state && states.next().is_some_and(|(_, &has)| has))
             .collect();
         (self.model, self.has_outputs) = (next, false);
         Ok(())
@@ -135,12 +138,16 @@ impl<'a> Instance<'a> {
             return Ok(());
         }
         let input = self.input_number(name)?;
-        let slot = &self.model.inputs()[input];
-        if !fits(slot.ty()) {
+        let slot = &self.model.inputs[input];
+        if !fits(&slot.ty) {
             return Err(wrong_type(slot, given()));
         }
         (self.has_input[input], self.has_outputs) = (true, false);
-        Ok(self.model.executable.write_input(input, bytes, &mut self.arena, &self.pool)?)
+        match &self.model.engine {
+            Engine::Host(executable) => executable.write_input(input, bytes, &mut self.arena, &self.pool)?,
+            Engine::Ipu(_) => self.arena[slot.bytes.clone()].copy_from_slice(bytes),
+        }
+        Ok(())
     }
 
     /// An input where it lies in the arena, to fill with no copy. Unless it is kept or a state, it holds rubbish at
@@ -149,21 +156,21 @@ impl<'a> Instance<'a> {
     /// It is in row-major order, except that an input which makes up most of a concatenation has that one's strides.
     pub fn input_mut<T: Element>(&mut self, name: &str) -> Result<InputMut<'_, T>, Error> {
         let input = self.input_number(name)?;
-        let slot = &self.model.inputs()[input];
+        let slot = &self.model.inputs[input];
         let refusal = || wrong_type(slot, T::DTYPE.to_string());
-        if !slot.ty().dtype.is_stored_as::<T>() {
+        if !slot.ty.dtype.is_stored_as::<T>() {
             return Err(refusal());
         }
         self.has_outputs = false;
-        let mut strides = IxDyn::zeros(slot.ty().shape.len());
-        slot.layout()
+        let mut strides = IxDyn::zeros(slot.ty.shape.len());
+        slot.layout
             .strides()
             .iter()
             .enumerate()
             .for_each(|(axis, stride)| strides[axis] = stride.unsigned_abs());
-        let bytes = &mut self.arena[slot.bytes()];
+        let bytes = &mut self.arena[slot.bytes.clone()];
         let elements = if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) };
-        let view = ArrayViewMutD::from_shape(IxDyn(&slot.ty().shape).strides(strides), elements)
+        let view = ArrayViewMutD::from_shape(IxDyn(&slot.ty.shape).strides(strides), elements)
             .map_err(|_| refusal())?;
         self.has_input[input] |= view.is_empty();
         Ok(InputMut { view, is_set: &mut self.has_input[input] })
@@ -173,7 +180,7 @@ impl<'a> Instance<'a> {
         if self.model.bound.iter().any(|(own, _)| own == name) {
             return Err(Error::InputBound(name.into()));
         }
-        find("input", name, self.model.inputs().iter().map(Slot::name))
+        find("input", name, self.model.inputs.iter().map(|slot| &*slot.name))
     }
 
     /// Computes the outputs. It allocates nothing.
@@ -186,7 +193,10 @@ impl<'a> Instance<'a> {
 
     /// As [`run`](Self::run), and gives the time of each of the [`Explanation`](crate::Explanation)'s steps.
     pub fn profile(&mut self) -> Result<Vec<Duration>, Error> {
-        let mut times = Vec::with_capacity(self.model.executable.plan().steps().len());
+        let Engine::Host(executable) = &self.model.engine else {
+            return Err(Error::HostOnly("timing each step"));
+        };
+        let mut times = Vec::with_capacity(executable.plan().steps().len());
         let mut last = Instant::now();
         self.run_watched(|| {
             let now = Instant::now();
@@ -197,20 +207,27 @@ impl<'a> Instance<'a> {
 
     fn run_watched(&mut self, mut after_step: impl FnMut()) -> Result<(), Error> {
         if let Some(input) = self.has_input.iter().position(|has| !has) {
-            return Err(Error::InputNotSet(self.model.inputs()[input].name().into()));
+            return Err(Error::InputNotSet(self.model.inputs[input].name.clone()));
         }
-        let outcome = self.model.executable.run_watched(&mut self.arena, &self.pool, |_, _| after_step());
+        let outcome = match (&self.model.engine, &mut self.simulator) {
+            (Engine::Host(executable), _) => {
+                executable.run_watched(&mut self.arena, &self.pool, |_, _| after_step()).map_err(Error::from)
+            }
+            (Engine::Ipu(model), simulator) => {
+                model.run(simulator.as_mut().expect("it was prepared"), &mut self.arena)
+            }
+        };
         self.has_outputs = outcome.is_ok();
-        for (has_input, slot) in self.has_input.iter_mut().zip(self.model.inputs()) {
-            *has_input = if slot.is_state() { outcome.is_ok() } else { slot.is_kept() };
+        for (has_input, slot) in self.has_input.iter_mut().zip(&self.model.inputs) {
+            *has_input = if slot.is_state { outcome.is_ok() } else { slot.is_kept };
         }
-        Ok(outcome?)
+        outcome
     }
 
     /// An output's elements, in row-major order, where they lie in the arena.
     pub fn output<T: Element>(&self, name: &str) -> Result<&[T], Error> {
         match self.output_bytes(name)? {
-            (slot, _) if !slot.ty().dtype.is_stored_as::<T>() => Err(wrong_type(slot, T::DTYPE.to_string())),
+            (slot, _) if !slot.ty.dtype.is_stored_as::<T>() => Err(wrong_type(slot, T::DTYPE.to_string())),
             (_, []) => Ok(&[]),
             (_, bytes) => Ok(bytemuck::cast_slice(bytes)),
         }
@@ -219,12 +236,13 @@ impl<'a> Instance<'a> {
     /// A copy of an output, whatever its type.
     pub fn output_data(&self, name: &str) -> Result<Data, Error> {
         let (slot, bytes) = self.output_bytes(name)?;
-        Ok(Data::build(slot.ty().clone(), |copy| copy.copy_from_slice(bytes))?)
+        Ok(Data::build(slot.ty.clone(), |copy| copy.copy_from_slice(bytes))?)
     }
 
     fn output_bytes(&self, name: &str) -> Result<(&Slot, &[u8]), Error> {
-        let slot = &self.model.outputs()[find("output", name, self.model.outputs().iter().map(Slot::name))?];
-        if self.has_outputs { Ok((slot, &self.arena[slot.bytes()])) } else { Err(Error::NoOutputs) }
+        let slot =
+            &self.model.outputs[find("output", name, self.model.outputs.iter().map(|slot| &*slot.name))?];
+        if self.has_outputs { Ok((slot, &self.arena[slot.bytes.clone()])) } else { Err(Error::NoOutputs) }
     }
 }
 
@@ -259,6 +277,20 @@ impl<T> DerefMut for InputMut<'_, T> {
     }
 }
 
+/// Checks an arena for a model, and gives the size of its pool and any simulator that it runs on.
+fn prepare(model: &Shared, arena: &[u8]) -> Result<(usize, Option<Box<Simulator>>), Error> {
+    match &model.engine {
+        Engine::Host(executable) => {
+            executable.check_arena(arena)?;
+            Ok((executable.plan().machine().threads(), None))
+        }
+        Engine::Ipu(model) => {
+            model.check_arena(arena)?;
+            Ok((1, Some(Box::new(model.start()?))))
+        }
+    }
+}
+
 fn wrong_type(slot: &Slot, given: String) -> Error {
-    Error::WrongType { name: slot.name().into(), ty: slot.ty().clone(), given }
+    Error::WrongType { name: slot.name.clone(), ty: slot.ty.clone(), given }
 }

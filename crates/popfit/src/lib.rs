@@ -16,6 +16,8 @@
 //!
 //! A [`Compiled`] model holds the weights and can be shared between threads. Each [`Instance`] has an
 //! arena, which holds its inputs, outputs, intermediates and scratch, so a run allocates nothing.
+//!
+//! [`Options::ipu`] compiles for a simulator of Graphcore's IPU instead, and the rest stays the same.
 
 #![forbid(unsafe_code)]
 
@@ -25,11 +27,14 @@ mod explain;
 mod instance;
 mod model;
 mod options;
+mod simulated;
+mod slot;
 
 pub use compiled::Compiled;
 pub use error::Error;
 pub use explain::{BufferInfo, Explanation, StepInfo, TensorInfo};
 pub use instance::{InputMut, Instance};
+pub use ipu_backend as ipu;
 pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
 pub use kernels::Level as SimdLevel;
 pub use model::Model;

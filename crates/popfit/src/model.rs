@@ -8,7 +8,8 @@ use kernels::Pool;
 use ops::{Graph, Ir};
 use transforms::{PassLog, State, TradeOff};
 
-use crate::compiled::find;
+use crate::compiled::{Engine, find};
+use crate::simulated::Simulated;
 use crate::{Compiled, DeclaredInput, Error, Explanation, Export, Options};
 
 /// A model before it is compiled. It can be compiled many times, for other shapes.
@@ -105,6 +106,14 @@ impl Model {
     /// Plans the model and packs its weights.
     pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
         let Prepared { graph, backend, bound, output_count, mut log } = self.prepared(options)?;
+        if let Some(ipus) = &options.ipu {
+            let model = Simulated::new(&graph, ipus, options, &mut log)?;
+            let tiles = model.program.tiles().iter().map(|tile| tile.data_bytes);
+            options.check_memory(tiles.fold(model.arena_bytes, usize::saturating_add), || {
+                "the arena with the simulated tiles".into()
+            })?;
+            return Ok(Compiled::new(Engine::Ipu(model), bound, output_count, log));
+        }
         let plan = Plan::new(graph, &backend, &mut log)?;
         let total = plan.arena_bytes().saturating_add(plan.weight_bytes());
         options.check_memory(total, || "the arena with the weights".into())?;
@@ -113,18 +122,24 @@ impl Model {
             let summary = format!("{} bytes", plan.weight_bytes());
             Executable::new(plan, &Pool::new(threads)).map(|executable| (executable, summary))
         })?;
-        Ok(Compiled::new(executable, bound, output_count, log))
+        Ok(Compiled::new(Engine::Host(Box::new(executable)), bound, output_count, log))
     }
 
     /// Plans the model and says where its memory would go. It is quicker than compiling, as it packs no weights.
     pub fn explain(&self, options: &Options) -> Result<Explanation, Error> {
         let Prepared { graph, backend, mut log, .. } = self.prepared(options)?;
+        if let Some(ipus) = &options.ipu {
+            return Ok(Explanation::simulated(&Simulated::new(&graph, ipus, options, &mut log)?, &log));
+        }
         Ok(Explanation::new(&Plan::new(graph, &backend, &mut log)?, &log))
     }
 
     /// Some budgets that the model can meet, from full speed down to [`Budget::Min`](crate::Budget::Min), each
     /// with the time that it is estimated to cost.
     pub fn trade_offs(&self, options: &Options) -> Result<Vec<TradeOff>, Error> {
+        if options.ipu.is_some() {
+            return Err(Error::HostOnly("a budget"));
+        }
         let Prepared { graph, backend, .. } = self.prepared(options)?;
         Ok(Plan::trade_offs(graph, &backend)?)
     }
@@ -186,6 +201,7 @@ impl Model {
         })?;
         let output_count = graph.outputs().len();
         backend.storage.states = states(&graph, &bound, options)?;
+        State::check(&graph, &backend.storage.states)?;
         for name in options.kept.iter().filter(|&name| options.states.iter().all(|(_, input)| input != name))
         {
             find("input", name, self.inputs_for(options).iter().map(|input| &*input.name))?;

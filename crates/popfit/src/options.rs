@@ -23,6 +23,7 @@ pub struct Options {
     pub(crate) watcher: Watcher,
     compact_weights: bool,
     memory_limit: Option<usize>,
+    pub(crate) ipu: Option<ipu_backend::Options>,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
 }
@@ -84,6 +85,14 @@ impl Options {
     /// either is allocated.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Compiles for simulated IPUs instead of this processor. [`Explanation::ipu`](crate::Explanation::ipu) then
+    /// has the program, with its memory and its estimated cycles.
+    ///
+    /// An instance has tiles of its own, its arena holds only the inputs and outputs, and its runs allocate.
+    pub fn ipu(self, ipus: ipu_backend::Options) -> Self {
+        Self { ipu: Some(ipus), ..self }
     }
 
     /// How many threads each instance runs on, the caller's included. By default, as many as the process has cores.

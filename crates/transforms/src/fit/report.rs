@@ -13,7 +13,7 @@ use crate::Error;
 const NAMED: usize = 5;
 
 /// What was done to a graph to make its plan smaller.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Fitting {
     /// The size of the plan with every op whole.

@@ -7,6 +7,7 @@ use anyhow::Result;
 use popfit::StepInfo;
 use serde_json::json;
 
+use crate::ipu;
 use crate::job::ModelArgs;
 use crate::output::{self, plain, size};
 
@@ -35,13 +36,16 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
     args.model.report_passes(|| compiled.explain());
     job.complete_values()?;
 
-    let steps = if args.profile { compiled.explain().steps } else { Vec::new() };
+    let popfit::Explanation { steps, ipu: program, .. } = compiled.explain();
+    // What an IPU's steps take is estimated, not timed.
+    let times_steps = args.profile && program.is_none();
+    let steps = if times_steps { steps } else { Vec::new() };
     let (mut times, mut step_times) = (Vec::new(), vec![Vec::new(); steps.len()]);
     let total = WARM_UP + u64::from(args.runs);
     for run in output::progress(total)?.wrap_iter(0..total) {
         let start = Instant::now();
         job.fill(&mut instance, run == 0)?;
-        let each = if args.profile { instance.profile()? } else { instance.run().map(|()| Vec::new())? };
+        let each = if times_steps { instance.profile()? } else { instance.run().map(|()| Vec::new())? };
         if run >= WARM_UP {
             times.push(start.elapsed().as_secs_f64());
             step_times.iter_mut().zip(each).for_each(|(times, time)| times.push(time.as_secs_f64()));
@@ -62,9 +66,15 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
         });
         if args.profile {
             let row = |&(step, seconds): &(&StepInfo, f64)| json!({ "node": step.node, "op": step.op, "method": step.method, "flops": step.flops, "seconds": seconds });
-            report["profile"] = profile.iter().map(row).collect();
+            report["profile"] =
+                program.as_deref().map_or_else(|| profile.iter().map(row).collect(), ipu::profile_json);
         }
-        return Ok(report.to_string());
+        return Ok(ipu::with_figures(report, program.as_deref()).to_string());
+    }
+    if let Some(program) = &program {
+        let table = if args.profile { ipu::profile_table(program)? } else { String::new() };
+        let timing = format!("the simulator took a median of {:.3} ms over {} runs", median * 1e3, args.runs);
+        return Ok(format!("{table}{}\n{timing}", ipu::footer(program)));
     }
     let mut text = if args.profile { profile_table(&profile)? } else { String::new() };
     writeln!(

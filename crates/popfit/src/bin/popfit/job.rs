@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ops::Scalar;
 use popfit::{Budget, DType, Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel};
 
-use crate::{arrays, output};
+use crate::{arrays, ipu, output};
 
 #[derive(clap::Args)]
 pub(crate) struct ModelArgs {
@@ -48,6 +48,8 @@ pub(crate) struct ModelArgs {
     /// Print each pass's time and what it changed, on stderr
     #[arg(short, long)]
     verbose: bool,
+    #[command(flatten)]
+    target: ipu::TargetArgs,
 }
 
 fn budget(text: &str) -> Result<Budget> {
@@ -144,6 +146,7 @@ impl ModelArgs {
         options = options.on_progress(output::search_progress());
         options = if self.compact_weights { options.compact_weights() } else { options };
         options = self.simd.into_iter().fold(options, Options::simd);
+        options = self.target.ipu_options()?.into_iter().fold(options, Options::ipu);
         Ok(Job { model, options, values, states: self.state.clone() })
     }
 
@@ -266,6 +269,7 @@ pub(crate) fn advice(error: &anyhow::Error) -> &'static str {
             "; `popfit plan` shows what needs them"
         }
         Some(popfit::Error::OverLimit { .. }) => "; --max-memory sets the limit",
+        Some(popfit::Error::Ipu(error)) => ipu::advice(error),
         _ => "",
     }
 }

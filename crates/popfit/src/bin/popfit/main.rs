@@ -5,6 +5,7 @@
 mod arrays;
 mod bench;
 mod export;
+mod ipu;
 mod job;
 mod output;
 mod pack;

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::job::ModelArgs;
 use crate::output::{self, plain, size};
-use crate::page;
+use crate::{ipu, page};
 
 /// The most buffers or rewrites that the text lists.
 const LISTED: usize = 12;
@@ -29,6 +29,17 @@ pub(crate) fn plan(args: &Args) -> Result<String> {
     args.model.check_destination(&job, args.html.as_deref())?;
     let plan = job.model.explain(&job.options)?;
     args.model.report_passes(|| plan.clone());
+    if let Some(program) = &plan.ipu {
+        if let Some(path) = &args.html {
+            let page = ipu::render(&args.model.title(), program);
+            output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;
+        }
+        return if args.model.json {
+            Ok(json!(ipu::figures(program)).to_string())
+        } else {
+            ipu::plan_text(program)
+        };
+    }
     if let Some(path) = &args.html {
         let page = page::render(&args.model.title(), &plan, &job.model.trade_offs(&job.options)?);
         output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;

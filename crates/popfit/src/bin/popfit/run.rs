@@ -2,15 +2,17 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 use ops::Scalar;
 use popfit::Data;
+use popfit::ipu::Program;
 use serde_json::json;
 
 use crate::job::{Job, ModelArgs};
-use crate::{arrays, output};
+use crate::{arrays, ipu, output};
 
 /// An output with no more elements than this is shown whole.
 const SHOWN: usize = 12;
@@ -35,6 +37,7 @@ struct Outcome {
     seconds: f64,
     /// The interpreter has no arena.
     arena_bytes: Option<usize>,
+    ipu: Option<Arc<Program>>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<String> {
@@ -60,7 +63,7 @@ fn repeat(steps: u64, mut step: impl FnMut(u64) -> Result<()>) -> Result<f64> {
 fn interpret(args: &Args, job: &Job) -> Result<Outcome> {
     let mut outputs = Vec::new();
     let seconds = repeat(args.steps, |_| job.evaluate(&outputs).map(|latest| outputs = latest))?;
-    Ok(Outcome { outputs, seconds, arena_bytes: None })
+    Ok(Outcome { outputs, seconds, arena_bytes: None, ipu: None })
 }
 
 fn execute(args: &Args, job: &Job) -> Result<Outcome> {
@@ -74,6 +77,7 @@ fn execute(args: &Args, job: &Job) -> Result<Outcome> {
         outputs: outputs.collect::<Result<_>>()?,
         seconds,
         arena_bytes: Some(compiled.arena_bytes()),
+        ipu: compiled.explain().ipu,
     })
 }
 
@@ -129,6 +133,9 @@ fn as_text(outcome: &Outcome) -> Result<String> {
         }
         writeln!(text)?;
     }
+    if let Some(program) = &outcome.ipu {
+        return Ok(text + &ipu::footer(program));
+    }
     let arena =
         outcome.arena_bytes.map_or("interpreted".into(), |bytes| format!("arena {}", output::size(bytes)));
     write!(text, "{arena}, {:.3} ms", outcome.seconds * 1e3)?;
@@ -141,5 +148,6 @@ fn as_json(outcome: &Outcome) -> String {
         let [min, mean, max] = statistics.map_or([None; 3], |of| [of.min.to_f64(), of.mean, of.max.to_f64()].map(Some));
         json!({ "name": name, "dtype": ty.dtype.to_string(), "shape": ty.shape[..], "min": min, "mean": mean, "max": max })
     });
-    json!({ "outputs": outputs.collect::<Vec<_>>(), "arena_bytes": outcome.arena_bytes, "seconds": outcome.seconds }).to_string()
+    let report = json!({ "outputs": outputs.collect::<Vec<_>>(), "arena_bytes": outcome.arena_bytes, "seconds": outcome.seconds });
+    ipu::with_figures(report, outcome.ipu.as_deref()).to_string()
 }

@@ -1,8 +1,9 @@
 //! A plan as one web page that needs nothing else. The scripts beside this file draw it.
 
 use popfit::{Explanation, Stretch, TradeOff};
-use serde_json::json;
+use serde_json::{Value, json};
 
+pub(crate) const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = concat!(
     include_str!("plan.js"),
     include_str!("chart.js"),
@@ -11,12 +12,16 @@ const SCRIPT: &str = concat!(
 );
 
 pub(crate) fn render(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
-    // JSON has `<` only in strings, and without one no name can end the element that holds the data.
-    let data = data(title, plan, trade_offs).replace('<', "\\u003c");
-    format!(include_str!("page.html"), style = include_str!("page.css"), data = data, script = SCRIPT)
+    let data = embedded(&data(title, plan, trade_offs));
+    format!(include_str!("page.html"), style = STYLE, data = data, script = SCRIPT)
 }
 
-fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
+/// JSON has `<` only in strings, and without one no name can end the element that holds the data.
+pub(crate) fn embedded(data: &Value) -> String {
+    data.to_string().replace('<', "\\u003c")
+}
+
+fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> Value {
     let steps = plan.steps.iter().map(|step| json!({ "op": step.op, "node": step.node }));
     let buffers = plan.buffers.iter().map(|buffer| {
         let tensors = buffer.tensors.iter();
@@ -35,7 +40,7 @@ fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
     });
     let trade_offs =
         trade_offs.iter().map(|point| json!({ "bytes": point.bytes, "extraTime": point.extra_time }));
-    let data = json!({
+    json!({
         "title": title,
         "arenaBytes": plan.arena_bytes,
         "weightBytes": plan.weight_bytes,
@@ -47,6 +52,5 @@ fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
         "tradeOffs": trade_offs.collect::<Vec<_>>(),
         "steps": steps.collect::<Vec<_>>(),
         "buffers": buffers.collect::<Vec<_>>(),
-    });
-    data.to_string()
+    })
 }

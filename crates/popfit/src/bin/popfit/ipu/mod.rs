@@ -1,0 +1,99 @@
+//! What the commands take and say when the target is an IPU.
+
+mod page;
+mod report;
+
+use anyhow::{Result, ensure};
+use popfit::ipu::{Error, Machine, Options};
+
+pub(crate) use page::render;
+pub(crate) use report::{figures, footer, plan_text, profile_json, profile_table, with_figures};
+
+const HEADING: &str = "Options for an IPU";
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Target {
+    Host,
+    IpuMk1,
+    IpuMk2,
+    IpuBow,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct TargetArgs {
+    /// What to compile for. IPUs are simulated, and their cycles are estimates [default: host]
+    #[arg(long)]
+    target: Option<Target>,
+    #[command(flatten)]
+    ipu: Option<IpuArgs>,
+}
+
+#[derive(Default, clap::Args)]
+#[group(requires = "target")]
+struct IpuArgs {
+    /// How many IPUs to shard the model over [default: 1]
+    #[arg(long, help_heading = HEADING, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    ipus: Option<u32>,
+    /// The tiles of each IPU [default: the target's]
+    #[arg(long, help_heading = HEADING, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    tiles: Option<u32>,
+    /// The memory of each tile, such as 64KiB [default: the target's]
+    #[arg(long, help_heading = HEADING, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    tile_bytes: Option<u64>,
+    /// Cut the inputs' first axis into N shares, which are pipelined [default: 1]
+    #[arg(long, help_heading = HEADING, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    micro_batches: Option<u32>,
+    /// Take each micro-batch through all the IPUs before the next starts
+    #[arg(long, help_heading = HEADING)]
+    no_pipeline: bool,
+    /// Give repeated blocks code of their own, instead of calling one copy
+    #[arg(long, help_heading = HEADING)]
+    no_outline: bool,
+    /// Allow weights to be streamed from remote memory, phase by phase
+    #[arg(long, help_heading = HEADING)]
+    phases: bool,
+}
+
+impl TargetArgs {
+    /// `None` for the host.
+    pub(crate) fn ipu_options(&self) -> Result<Option<Options>> {
+        let mut machine = match self.target {
+            None | Some(Target::Host) => {
+                ensure!(self.ipu.is_none(), "the options for an IPU need an IPU as --target, not the host");
+                return Ok(None);
+            }
+            Some(Target::IpuMk1) => Machine::MK1,
+            Some(Target::IpuMk2) => Machine::MK2,
+            Some(Target::IpuBow) => Machine::BOW,
+        };
+        let defaults = IpuArgs::default();
+        let given = self.ipu.as_ref().unwrap_or(&defaults);
+        machine.tiles = given.tiles.map_or(machine.tiles, |tiles| tiles as usize);
+        machine.tile_bytes =
+            given.tile_bytes.map_or(machine.tile_bytes, |bytes| bytes.try_into().unwrap_or(usize::MAX));
+        let mut options = Options::new(machine);
+        options.ipus = given.ipus.unwrap_or(1) as usize;
+        options.micro_batches = given.micro_batches.unwrap_or(1) as usize;
+        (options.pipeline, options.outline, options.phases) =
+            (!given.no_pipeline, !given.no_outline, given.phases);
+        Ok(Some(options))
+    }
+}
+
+/// What to type to get past an error.
+pub(crate) fn advice(error: &Error) -> &'static str {
+    match error {
+        Error::DoesNotFit(overflow) if overflow.is_due_to_weights() => {
+            "; shard the weights over more --ipus, or stream them with --phases"
+        }
+        Error::DoesNotFit(_) => {
+            "; try smaller inputs, more --micro-batches, more --ipus or larger --tile-bytes"
+        }
+        Error::TooFewMicroBatches { .. } => "; give more --micro-batches or fewer --ipus, or --no-pipeline",
+        Error::Graph(transforms::Error::Placement(_)) => {
+            "; check __ipu_number, __pipeline_stage and __execution_phase against each other and --ipus"
+        }
+        Error::ControlFlow(_) => "; use --target host",
+        _ => "",
+    }
+}

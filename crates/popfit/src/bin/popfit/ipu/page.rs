@@ -1,0 +1,34 @@
+//! A program as one web page: the tile map and the timeline. The script beside this file draws them.
+
+use popfit::ipu::Program;
+use serde_json::{Value, json};
+
+use super::report;
+use crate::page::{STYLE, embedded};
+
+pub(crate) fn render(title: &str, program: &Program) -> String {
+    let style = [STYLE, include_str!("page.css")].concat();
+    format!(
+        include_str!("page.html"),
+        style = style,
+        data = embedded(&data(title, program)),
+        script = include_str!("page.js")
+    )
+}
+
+fn data(title: &str, program: &Program) -> Value {
+    let (options, peak) = (program.options(), program.peak());
+    let tiles = program.tiles().iter().map(|tile| [tile.data_bytes, tile.weight_bytes, tile.code_bytes]);
+    let handovers = program.stages().iter().map(|stage| stage.handover.is_some());
+    json!({
+        "title": title,
+        "machine": report::machine(program),
+        "ipus": options.ipus,
+        "microBatches": options.micro_batches,
+        "figures": report::figures(program),
+        "tiles": tiles.collect::<Vec<_>>(),
+        "variables": peak.variables,
+        "steps": report::profile_json(program),
+        "handsOver": handovers.collect::<Vec<_>>(),
+    })
+}
