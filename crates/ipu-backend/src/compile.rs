@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use ir_core::{OpId, Placement, TensorId};
 use ops::{Graph, Ir, Op, OpKind, describe};
 use topocons::TopoCons;
-use transforms::{PassLog, Sharding};
+use transforms::{Budget, Fitting, PassLog, Sharding};
 
 use crate::plan::Planner;
-use crate::{Error, Options, Program, expand, lower};
+use crate::{Error, Options, Overflow, Program, expand, lower, split};
 
 /// How hard one attempt tries to save memory.
 #[derive(Clone, Copy)]
@@ -47,17 +47,8 @@ impl Program {
             (true, true) => &[true],
         };
 
-        let mut attempts =
-            streaming.iter().flat_map(|&streams| ATTEMPTS.map(|attempt| (attempt, streams))).peekable();
-        let mut program = loop {
-            let Some((attempt, streams)) = attempts.next() else {
-                unreachable!("the last attempt ends the loop")
-            };
-            match attempt.compile(prepared.clone(), options, streams, log) {
-                Err(Error::DoesNotFit(_)) if attempts.peek().is_some() => {}
-                outcome => break outcome?,
-            }
-        };
+        let mut search = Search { options, log, least: None, allowed_cycles: None, overflow: None };
+        let mut program = search.run(&prepared, streaming)?;
         let port = |name: &str, tensor: TensorId| (name.to_owned(), graph[tensor].ty().clone());
         program.inputs = graph.inputs().iter().map(|&input| port(graph[input].name(), input)).collect();
         program.outputs = graph.outputs().iter().map(|output| port(&output.name, output.tensor)).collect();
@@ -65,8 +56,79 @@ impl Program {
     }
 }
 
+/// Tries ever slower and smaller programs, until one fits the tiles and the budget.
+struct Search<'a> {
+    options: &'a Options,
+    log: &'a mut PassLog,
+    /// The smallest so far that fits the tiles.
+    least: Option<Program>,
+    /// How slow a program may be for [`Budget::Min`].
+    allowed_cycles: Option<u64>,
+    /// Why the latest did not.
+    overflow: Option<Box<Overflow>>,
+}
+
+impl Search<'_> {
+    fn run(&mut self, graph: &Graph, streaming: &[bool]) -> Result<Program, Error> {
+        let mut is_done = false;
+        for (&streams, attempt) in
+            streaming.iter().flat_map(|streams| ATTEMPTS.map(|attempt| (streams, attempt)))
+        {
+            is_done = is_done || self.attempt(attempt, graph.clone(), Fitting::default(), streams)?;
+        }
+        if !is_done
+            && (self.least.is_some()
+                || self.overflow.as_ref().is_some_and(|overflow| !overflow.is_due_to_weights()))
+        {
+            for (graph, fitting) in split::smaller(graph, &self.options.machine) {
+                if self.attempt(ATTEMPTS[1], graph, fitting, streaming.contains(&true))? {
+                    break;
+                }
+            }
+        }
+        match (self.least.take(), self.options.budget) {
+            (Some(program), Budget::Bytes(budget)) if program.max_tile_bytes() > budget => {
+                Err(Error::OverBudget {
+                    budget,
+                    least: program.max_tile_bytes(),
+                    peak: Box::new(program.peak),
+                })
+            }
+            (Some(program), _) => Ok(program),
+            (None, _) => Err(self.overflow.take().expect("an attempt either fits or overflows").into()),
+        }
+    }
+
+    /// Makes one attempt, and says whether that ends the search.
+    fn attempt(
+        &mut self,
+        attempt: Attempt,
+        graph: Graph,
+        fitting: Fitting,
+        streams: bool,
+    ) -> Result<bool, Error> {
+        let program = match attempt.compile(graph.try_into()?, self.options, streams, self.log) {
+            Err(Error::DoesNotFit(overflow)) => {
+                self.overflow = Some(overflow);
+                return Ok(false);
+            }
+            outcome => Program { fitting, ..outcome? },
+        };
+        let (bytes, cycles) = (program.max_tile_bytes(), program.cycles().total());
+        let is_quick = cycles <= *self.allowed_cycles.get_or_insert(cycles.saturating_mul(2));
+        let is_least = self.least.as_ref().is_none_or(|least| bytes < least.max_tile_bytes());
+        if is_least && (is_quick || self.options.budget != Budget::Min) {
+            self.least = Some(program);
+        }
+        Ok(match self.options.budget {
+            Budget::Bytes(budget) => bytes <= budget,
+            budget => budget != Budget::Min,
+        })
+    }
+}
+
 /// The graph of one micro-batch, with only ops that the tiles can share.
-fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Ir, Error> {
+fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph, Error> {
     let mut graph = graph.clone();
     graph.prune();
     let runs_graphs = |op: &Op| matches!(op.kind(), OpKind::Call(_) | OpKind::Control(_));
@@ -86,9 +148,8 @@ fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Ir, Er
     log.run("expand", || {
         expand::expand(&mut graph, &options.machine).map(|count| ((), format!("{count} ops written out")))
     })?;
-    let ir = Ir::try_from(graph)?;
-    ops::verify(&ir)?;
-    Ok(ir)
+    ops::verify(&graph.clone().try_into()?)?;
+    Ok(graph)
 }
 
 impl Attempt {
@@ -136,8 +197,7 @@ impl Attempt {
         }
         log.run("pack", || {
             program.allocate()?;
-            let fullest = program.tiles.iter().map(|tile| tile.data_bytes).max().unwrap_or(0);
-            Ok::<_, Error>(((), format!("at most {fullest} bytes of data on a tile")))
+            Ok::<_, Error>(((), format!("at most {} bytes of data on a tile", program.max_tile_bytes())))
         })?;
         Ok(program)
     }

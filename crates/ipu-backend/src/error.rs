@@ -28,6 +28,18 @@ pub enum Error {
     /// Some tile needs more memory than it has.
     #[error(transparent)]
     DoesNotFit(#[from] Box<Overflow>),
+    /// The program would fit, but no way was found to keep to the budget.
+    #[error(
+        "no plan keeps each tile's data within the budget of {budget} bytes; the least found is {least}, {peak}"
+    )]
+    OverBudget {
+        /// The bytes that were allowed.
+        budget: usize,
+        /// The data on the fullest tile of the smallest plan.
+        least: usize,
+        /// That tile.
+        peak: Box<Peak>,
+    },
     /// The variables of a tile are too large to place.
     #[error("a tile's memory cannot be laid out: {0}")]
     Packing(#[from] memplan::pack::PackError),
@@ -44,6 +56,7 @@ pub enum Error {
 
 /// A tile that needs more memory than it has.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the model does not fit: it needs {needed_bytes} bytes of the {tile_bytes} {peak}")]
 #[non_exhaustive]
 pub struct Overflow {
     /// The tile, and what fills it.
@@ -61,21 +74,16 @@ impl Overflow {
     }
 }
 
-impl fmt::Display for Overflow {
+impl fmt::Display for Peak {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const LISTED: usize = 4;
-        let Self {
-            peak: Peak { ipu, tile, step, weight_bytes, code_bytes, variables },
-            needed_bytes,
-            tile_bytes,
-        } = self;
+        let Self { ipu, tile, step, weight_bytes, code_bytes, variables } = self;
         write!(
             f,
-            "the model does not fit: tile {tile} of IPU {ipu} needs {needed_bytes} bytes and has {tile_bytes}. "
+            "on tile {tile} of IPU {ipu}, at {step}. Weights take {weight_bytes} there and code {code_bytes}"
         )?;
-        write!(f, "At {step} it holds {code_bytes} of code and {weight_bytes} of weights")?;
         let largest = variables.iter().take(LISTED).map(|(name, bytes)| format!("{name:?} ({bytes})"));
-        write!(f, "; its largest tensors are {}", largest.collect::<Vec<_>>().join(", "))
+        write!(f, "; the largest tensors are {}", largest.collect::<Vec<_>>().join(", "))
     }
 }
 

@@ -39,6 +39,7 @@ mod options;
 mod plan;
 mod program;
 mod simulator;
+mod split;
 mod strided;
 
 pub use cycles::Cycles;

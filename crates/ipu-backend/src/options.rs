@@ -1,5 +1,7 @@
 //! What a program is compiled for.
 
+use transforms::Budget;
+
 use crate::{Error, Machine};
 
 /// The most tiles of all IPUs together, and the most memory of each.
@@ -23,12 +25,22 @@ pub struct Options {
     /// Whether weights may be streamed from remote memory, phase by phase. They are if they do not fit, or if the
     /// ops have execution phases.
     pub phases: bool,
+    /// A limit on the data of each tile, weights included.
+    pub budget: Budget,
 }
 
 impl Options {
     /// One IPU and one batch, with outlining and with the weights on the chip.
     pub fn new(machine: Machine) -> Self {
-        Self { machine, ipus: 1, micro_batches: 1, pipeline: true, outline: true, phases: false }
+        Self {
+            machine,
+            ipus: 1,
+            micro_batches: 1,
+            pipeline: true,
+            outline: true,
+            phases: false,
+            budget: Budget::FullSpeed,
+        }
     }
 
     pub(crate) fn is_pipelined(&self) -> bool {

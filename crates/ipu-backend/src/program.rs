@@ -6,6 +6,7 @@
 use ir_core::{Data, Layout, TensorType};
 use ops::Op;
 use smallvec::SmallVec;
+use transforms::Fitting;
 
 use crate::{Cycles, Grid, Loop, Options, Peak, TileUse};
 
@@ -26,6 +27,7 @@ pub struct Program {
     pub(crate) nests: Vec<Vec<Loop>>,
     pub(crate) tiles: Vec<TileUse>,
     pub(crate) peak: Peak,
+    pub(crate) fitting: Fitting,
 }
 
 /// One stage of a pipeline.
@@ -252,9 +254,19 @@ impl Program {
         &self.tiles
     }
 
+    /// The most data on any tile.
+    pub fn max_tile_bytes(&self) -> usize {
+        self.tiles.iter().map(|tile| tile.data_bytes).max().unwrap_or(0)
+    }
+
     /// The fullest tile, and what fills it.
     pub fn peak(&self) -> &Peak {
         &self.peak
+    }
+
+    /// What was rewritten to make it fit. Its sizes are those of all the tiles together.
+    pub fn fitting(&self) -> &Fitting {
+        &self.fitting
     }
 
     /// The bytes of weights that each micro-batch loads from remote memory.

@@ -133,6 +133,7 @@ impl Explanation {
             weight_bytes: model.weight_bytes(),
             peak_live_bytes: model.arena_bytes,
             passes: log.records().to_vec(),
+            fitting: model.program.fitting().clone(),
             ipu: Some(Arc::clone(&model.program)),
             ..Self::default()
         }

@@ -138,7 +138,7 @@ impl Model {
     /// with the time that it is estimated to cost.
     pub fn trade_offs(&self, options: &Options) -> Result<Vec<TradeOff>, Error> {
         if options.ipu.is_some() {
-            return Err(Error::HostOnly("a budget"));
+            return Err(Error::HostOnly("a list of trade-offs"));
         }
         let Prepared { graph, backend, .. } = self.prepared(options)?;
         Ok(Plan::trade_offs(graph, &backend)?)

@@ -30,10 +30,11 @@ impl Simulated {
         options: &Options,
         log: &mut PassLog,
     ) -> Result<Self, Error> {
+        let mut ipus = ipus.clone();
         if options.budget != Budget::default() {
-            return Err(Error::HostOnly("a budget"));
+            ipus.budget = options.budget;
         }
-        let program = Program::compile(graph, ipus, log)?;
+        let program = Program::compile(graph, &ipus, log)?;
         let slot = |(name, ty): &(String, TensorType), is_kept, is_state| {
             let (name, ty, layout) = (name.clone(), ty.clone(), Layout::dense(&ty.shape));
             Slot { name, ty, bytes: 0..0, layout, is_kept, is_state }

@@ -314,8 +314,22 @@ impl Step {
 
 impl Program {
     fn empty(options: &Options, stages: usize) -> Self {
-        let (inputs, outputs, functions, steps, variables, codelets, nests, tiles, peak) = Default::default();
+        let (inputs, outputs, functions, steps, variables, codelets, nests, tiles, peak, fitting) =
+            Default::default();
         let (options, stages) = (options.clone(), vec![Stage::default(); stages]);
-        Self { options, inputs, outputs, stages, functions, steps, variables, codelets, nests, tiles, peak }
+        Self {
+            options,
+            inputs,
+            outputs,
+            stages,
+            functions,
+            steps,
+            variables,
+            codelets,
+            nests,
+            tiles,
+            peak,
+            fitting,
+        }
     }
 }

@@ -27,7 +27,7 @@ impl Memory {
         Self {
             data,
             weights: tiles.clone().map(|tile| tile.weight_bytes).sum(),
-            largest: tiles.clone().map(|tile| tile.data_bytes).max().unwrap_or(0),
+            largest: program.max_tile_bytes(),
             mean: data / tiles.len(),
             code: tiles.map(|tile| tile.code_bytes).max().unwrap_or(0),
         }
@@ -116,6 +116,10 @@ pub(crate) fn plan_text(program: &Program) -> Result<String> {
     }
     if !rest.is_empty() {
         writeln!(text, "{:>20}  {} more", size(rest.iter().map(|(_, bytes)| bytes).sum()), rest.len())?;
+    }
+
+    for rewrite in &program.fitting().moves {
+        writeln!(text, "To fit: {}", plain(&rewrite.to_string()))?;
     }
 
     let cycles = program.cycles();
