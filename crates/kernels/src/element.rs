@@ -163,6 +163,8 @@ impl Element {
         };
         let mut whole = x.abs().floor().xor(x.xor(x.abs()));
         if count > 0.0 {
+            // As in a wide integer, what is too large has all its low bits set.
+            whole = V::select(V::splat(i128::MAX as f32).le(whole), V::splat(-1.0), whole);
             whole = whole.mul(V::splat(1.0 / count)).floor().mul_add(V::splat(-count), whole);
             whole = V::select(whole.lt(V::splat(end)), whole, whole.sub(V::splat(count)));
         }

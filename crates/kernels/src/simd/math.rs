@@ -238,6 +238,7 @@ pub(crate) trait Math: Lanewise {
     fn pow(self, exponent: Self) -> Self {
         let (one, size) = (Self::splat(1.0), self.abs());
         let power = Self::select(size.eq(one), one, size.log().mul(exponent).exp());
+        let power = Self::select(exponent.eq(one), size, power);
         let signed = power.xor(self.and(exponent.sign_if_odd()));
         let root = Self::select(size.lt(Self::splat(f32::INFINITY)), Self::splat(f32::NAN), power);
         let of_negative = Self::select(exponent.floor().eq(exponent), signed, root);
