@@ -1,7 +1,7 @@
 //! Codelets, ready to run.
 
-use ir_core::{Data, TensorType};
-use ops::{Evaluator, Gather, Operands, Scalar, Signature};
+use ir_core::{DType, Data, TensorType};
+use ops::{Evaluator, Gather, Op, OpKind, Operands, Reduce, ReduceKind, Scalar, Signature};
 
 use super::products::Product;
 use crate::{Codelet, Work};
@@ -9,21 +9,34 @@ use crate::{Codelet, Work};
 pub(super) enum Prepared {
     Plain(Evaluator),
     Product(Product),
-    Lookup { axis: usize, start: usize, len: usize },
+    /// The sum of `f32` partial results. There are so many that the plain evaluation would take most of a run.
+    Merge,
+    Lookup {
+        axis: usize,
+        start: usize,
+        len: usize,
+    },
 }
 
 /// The memory that a codelet needs on its tile besides its operands. Fails if it cannot be run at all.
 pub(crate) fn scratch_bytes(codelet: &Codelet) -> Result<usize, ops::Error> {
     Ok(match Prepared::new(codelet)? {
         Prepared::Plain(evaluator) => evaluator.scratch_bytes(),
-        Prepared::Product(_) | Prepared::Lookup { .. } => 0,
+        _ => 0,
     })
+}
+
+fn is_merge(op: &Op, inputs: &[TensorType]) -> bool {
+    matches!(op.kind(), OpKind::Reduce(Reduce { kind: ReduceKind::Sum, axes }) if *axes == [0])
+        && inputs[0].dtype == DType::F32
+        && inputs[0].byte_len() > 0
 }
 
 impl Prepared {
     pub(super) fn new(codelet: &Codelet) -> Result<Self, ops::Error> {
         Ok(match (&codelet.work, Product::new(codelet)) {
             (_, Some(product)) => Self::Product(product),
+            (Work::Op(op), None) if is_merge(op, &codelet.inputs) => Self::Merge,
             (Work::Op(op), None) => Self::Plain(op.evaluator(&Signature::infer(&**op, &codelet.inputs)?)?),
             (&Work::Lookup { axis, start, len }, None) => Self::Lookup { axis, start, len },
         })
@@ -33,6 +46,13 @@ impl Prepared {
         match *self {
             Self::Plain(ref evaluator) => evaluator.run(operands)?,
             Self::Product(ref product) => product.run(operands.inputs, operands.outputs[0]),
+            Self::Merge => {
+                let sums: &mut [f32] = bytemuck::cast_slice_mut(operands.outputs[0]);
+                sums.fill(0.0);
+                for part in bytemuck::cast_slice::<_, f32>(operands.inputs[0]).chunks_exact(sums.len()) {
+                    sums.iter_mut().zip(part).for_each(|(sum, term)| *sum += term);
+                }
+            }
             Self::Lookup { axis, start, len } => {
                 let (table, output) = (&types[0], &mut *operands.outputs[0]);
                 let indices = Data::from_bytes(types[1].clone(), operands.inputs[1].to_vec())?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ipu_backend::{Contents, Error, Options, Program, Simulator};
 use ir_core::{DType, Data, Permutation, Placement, TensorId};
 use ops::{Concat, Function, Gather, MatMul, Norm, Reduce, ReduceKind, Softmax, View};
+use transforms::Budget;
 
 use crate::{Draft, tiny};
 
@@ -173,4 +174,27 @@ fn a_machine_that_cannot_exist_is_refused() {
         assert!(matches!(d.compile(&options), Err(Error::BadOptions(_))));
     }
     assert!(matches!(d.compile(&tiny(4, 1)), Err(Error::DoesNotFit(_))));
+}
+
+#[test]
+fn tensors_that_overflow_the_tiles_or_a_budget_are_made_in_pieces() {
+    let mut d = one_op(&[(DType::F32, &[64, 4])], |d, x| {
+        let [up, down] = [[4, 128], [128, 4]].map(|shape| d.weight(DType::F32, &shape));
+        let wide = d.op(MatMul, &[x[0], up]);
+        let activated = d.op(Function::Tanh, &[wide]);
+        d.op(MatMul, &[activated, down])
+    });
+    let mut options = tiny(4, 1 << 16);
+    let whole = d.check(&options);
+    assert!(whole.fitting().moves.is_empty() && whole.max_tile_bytes() > 16 << 10);
+    assert!(!d.check(&tiny(4, 14 << 10)).fitting().moves.is_empty());
+
+    options.budget = Budget::Bytes(12 << 10);
+    assert!(d.check(&options).max_tile_bytes() <= 12 << 10);
+    options.budget = Budget::Min;
+    let least = d.check(&options);
+    assert!(least.max_tile_bytes() < whole.max_tile_bytes());
+    assert!(least.cycles().total() <= 2 * whole.cycles().total());
+    options.budget = Budget::Bytes(1000);
+    assert!(matches!(d.compile(&options), Err(Error::OverBudget { budget: 1000, least: 1001.., .. })));
 }
