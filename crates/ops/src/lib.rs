@@ -1,7 +1,8 @@
 //! The op set, with everything that passes ask of an op.
 //!
-//! Each op is an [`Operator`]: it infers its outputs, says what it reads and may overwrite, and has a
-//! plain evaluation that is the oracle for every pass and back end. A [`Builder`] adds ops to a graph.
+//! Each op is an [`Operator`]: it infers its outputs, says what it reads and may overwrite, builds its gradients,
+//! and has a plain evaluation that is the oracle for every pass and back end.
+//! A [`Builder`] adds ops to a graph.
 //! A [`Registry`] builds them from a domain, a name, a version and attributes, as ONNX gives them.
 //!
 //! ```
@@ -24,6 +25,7 @@
 #![forbid(unsafe_code)]
 
 mod aliasing;
+mod backward;
 mod builder;
 mod cut;
 mod error;
@@ -39,6 +41,7 @@ mod scalar;
 mod signature;
 mod verify;
 
+pub use backward::{Backward, Gradients};
 pub use builder::{Builder, Trip};
 pub use cut::Piece;
 pub use error::{Error, describe};

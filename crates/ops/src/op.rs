@@ -11,10 +11,11 @@ use regions::{Reads, RegionMap};
 
 use crate::error::require;
 use crate::family::{
-    Attention, Call, Concat, Control, Conv, Cumulative, Dynamic, Function, Fused, Gather, GatherElements,
-    GridSample, MatMul, Norm, Pad, Pool, Reduce, Resample, RoiPool, Scatter, Softmax, TopK, View,
+    Attention, AttentionGradient, Call, Concat, Control, Conv, Cumulative, Dynamic, Function, Fused, Gather,
+    GatherElements, GridSample, MatMul, Norm, NormScale, Pad, Pool, Reduce, Resample, RoiPool,
+    SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient, Winners,
 };
-use crate::{Error, Evaluator, Piece, Signature, maps};
+use crate::{Backward, Error, Evaluator, Piece, Signature, maps};
 
 /// What an op computes, and what passes may ask about it. Implement it to add an op of your own.
 ///
@@ -34,6 +35,11 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
 
     /// Prepares its plain evaluation.
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error>;
+
+    /// Builds the gradients of its inputs from those of its outputs. By default it has none, and refuses.
+    fn backward(&self, _b: &mut Backward<'_>) -> Result<(), Error> {
+        Err(Error::Unsupported(format!("the gradient of {}", self.name())))
+    }
 
     /// Which indices along one axis of an input an element of the first output reads. `None`, the default, says
     /// that no such rule describes the op.
@@ -174,6 +180,7 @@ macro_rules! op_kinds {
 
 op_kinds!(
     Attention,
+    AttentionGradient,
     Call,
     Concat,
     Control,
@@ -187,15 +194,20 @@ op_kinds!(
     GridSample,
     MatMul,
     Norm,
+    NormScale,
     Pad,
     Pool,
     Reduce,
     Resample,
     RoiPool,
+    SampleGradient,
     Scatter,
     Softmax,
     TopK,
-    View
+    Unpool,
+    View,
+    WeightGradient,
+    Winners
 );
 
 /// The payload of a node: an op, and the decision whether it runs in place. It dereferences to its [`Operator`].

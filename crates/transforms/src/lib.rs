@@ -3,7 +3,7 @@
 //! A graph goes through them in this order:
 //!
 //! 1. [`inline_calls`], for a target with no calls of its own;
-//! 2. [`simplify`];
+//! 2. [`simplify`], and for gradients [`autodiff`] and then `simplify` again;
 //! 3. the target's own fusions;
 //! 4. [`Storage::plan`], which decides layouts, views, overwrites and the order, by asking the [`Target`].
 //!
@@ -31,6 +31,7 @@
 
 #![forbid(unsafe_code)]
 
+mod autodiff;
 mod builder;
 mod devices;
 mod error;
@@ -42,6 +43,7 @@ mod storage;
 mod target;
 mod weights;
 
+pub use autodiff::{autodiff, expose_gradients, gradient_inputs};
 pub use builder::{Destination, TransformBuilder};
 pub use devices::{Sharding, Transfer, micro_batch, outline, shard, stream_weights};
 pub use error::Error;

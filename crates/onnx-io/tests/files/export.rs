@@ -68,6 +68,21 @@ fn made_by_passes() -> Ir {
     ir
 }
 
+/// The ops of a backward pass that ONNX has nothing like.
+const REFUSED: &[&str] =
+    &["AttentionGradient", "NormScale", "SampleGradient", "Unpool", "WeightGradient", "Winners"];
+
+#[test]
+fn an_op_of_a_backward_pass_is_refused_by_name() {
+    let mut graph = Graph::new("backward");
+    let x = graph.add_input("x", TensorType::new(DType::F32, [1, 2, 3])).unwrap();
+    let op = ops::WeightGradient { windows: vec![ops::Window::new(1)], groups: 1 };
+    let y = Builder::new(&mut graph).apply(op, &[x, x]).unwrap();
+    graph.add_output("y", y).unwrap();
+    let refusal = Export::new(&graph).unwrap_err().to_string();
+    assert!(refusal.contains("exporting WeightGradient"), "{refusal}");
+}
+
 #[test]
 fn every_core_op_has_a_way_out_and_comes_back_with_its_values() {
     let imported = onnx_text::samples().into_iter().map(|sample| {
@@ -75,7 +90,7 @@ fn every_core_op_has_a_way_out_and_comes_back_with_its_values() {
             .unwrap_or_else(|error| panic!("{}: {error}", sample.graph.name))
             .ir
     });
-    let mut seen = BTreeSet::from(["Call".to_owned()]);
+    let mut seen: BTreeSet<_> = REFUSED.iter().chain(&["Call"]).map(|&name| name.to_owned()).collect();
     for ir in imported.chain([made_by_passes()]) {
         note_ops(ir.main(), &mut seen);
         assert_alike(&ir, &round_trip(ir.main()).ir);

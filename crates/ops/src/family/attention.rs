@@ -1,14 +1,15 @@
 //! Scaled dot-product attention.
 
 use ir_core::{DType, Layout, TensorType};
-use ndarray::{Axis, Zip};
+use ndarray::{ArrayView1, ArrayView2, ArrayViewMut1, Axis, Zip};
 use regions::Reads;
 
+use super::attention_gradient::{self, AttentionGradient};
 use super::softmax::softmax;
 use crate::error::require;
 use crate::rules::{broadcast, exactly, joined, matrices, same_dtype, same_float, stretched};
 use crate::scalar::{Number, with_float};
-use crate::{Error, Evaluator, InPlace, Operator, Scalar, Signature, array, array_mut};
+use crate::{Backward, Error, Evaluator, InPlace, Operator, Scalar, Signature, View, array, array_mut};
 
 /// What one further input does to attention's scores, to which it broadcasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,50 +45,16 @@ impl Attention {
     pub const MAX_MASKS: usize = 4;
 
     fn evaluator_for<T: Number<Wide = f64>>(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
-        let (inputs, op) = (signature.inputs(), self.clone());
         let (batch, queries, width) = matrices(&signature.outputs()[0])?;
-        let (_, keys, depth) = matrices(inputs[1])?;
-        let mut picks = Vec::new();
-        for ty in &inputs[..3] {
-            let (own, rows, columns) = matrices(ty)?;
-            picks.push((stretched(own, batch)?, (own.iter().product::<usize>(), rows, columns)));
-        }
-        let scores = joined(batch, &[queries, keys]);
-        let masks = inputs[3..].iter().map(|ty| Ok((ty.dtype, stretched(&ty.shape, &scores)?)));
-        let masks: Vec<(DType, Layout)> = masks.collect::<Result<_, Error>>()?;
-        let heads: usize = batch.iter().product();
+        let (heads, count) = (Heads::new(self, signature.inputs(), batch)?, batch.iter().product::<usize>());
+        let (_, keys, _) = matrices(signature.inputs()[1])?;
         Ok(Evaluator::new(signature, move |io| {
-            let [q, k, v] = [0, 1, 2].map(|input| array::<T, _>(io.inputs[input], picks[input].1));
-            let (q, k, v) = (q?, k?, v?);
-            let mut result = array_mut::<T, _>(io.outputs[0], (heads, queries, width))?;
-            let mut weights = array_mut::<f64, _>(io.scratch, keys)?;
-            let mut mask_positions: [_; Self::MAX_MASKS] =
-                std::array::from_fn(|mask| Some(masks.get(mask)?.1.positions()));
-            let chosen = picks[0].0.positions().zip(picks[1].0.positions()).zip(picks[2].0.positions());
-            for (mut head, ((q_pick, k_pick), v_pick)) in result.outer_iter_mut().zip(chosen) {
-                let [q, k, v] = [(&q, q_pick), (&k, k_pick), (&v, v_pick)]
-                    .map(|(all, pick)| all.index_axis(Axis(0), pick));
+            let mut result = array_mut::<T, _>(io.outputs[0], (count, queries, width))?;
+            let (mut weights, mut scores) =
+                (array_mut::<f64, _>(io.scratch, keys)?, Scores::new(&heads, io.inputs));
+            for (mut head, [q, k, v]) in result.outer_iter_mut().zip(heads.operands::<T>(io.inputs)?) {
                 for (query, mut row) in head.outer_iter_mut().enumerate() {
-                    for (key, score) in weights.iter_mut().enumerate() {
-                        *score = op.scale.to_f64()
-                            * (0..depth).map(|i| q[(query, i)].widen() * k[(key, i)].widen()).sum::<f64>();
-                        for (index, positions) in mask_positions.iter_mut().flatten().enumerate() {
-                            let value = Scalar::read(
-                                masks[index].0,
-                                io.inputs[3 + index],
-                                positions.next().unwrap_or_default(),
-                            );
-                            *score = match op.masks[index] {
-                                // Rounded as the sum of two tensors would be: a huge mask must swallow the score.
-                                Mask::Add => T::narrow(*score + value.to_f64()).widen(),
-                                Mask::Replace { when, fill } if value.is_true() == when => fill.to_f64(),
-                                Mask::Replace { .. } => *score,
-                            };
-                        }
-                    }
-                    softmax(weights.view_mut(), false);
-                    weights
-                        .mapv_inplace(|weight| if weight.is_nan() && op.nan_to_zero { 0.0 } else { weight });
+                    scores.weigh(q.row(query), k, weights.view_mut(), |_| {});
                     for (column, element) in row.iter_mut().enumerate() {
                         let terms = Zip::from(&weights).and(v.column(column));
                         *element =
@@ -98,6 +65,93 @@ impl Attention {
             Ok(())
         })
         .with_scratch(keys.saturating_mul(size_of::<f64>())))
+    }
+}
+
+/// Where each head finds its operands.
+pub(super) struct Heads {
+    op: Attention,
+    /// For Q, K and V: which matrix each head takes, and the shape of them all.
+    picks: Vec<(Layout, (usize, usize, usize))>,
+    masks: Vec<(DType, Layout)>,
+}
+
+impl Heads {
+    pub(super) fn new(op: &Attention, inputs: &[&TensorType], batch: &[usize]) -> Result<Self, Error> {
+        let mut picks = Vec::new();
+        for ty in &inputs[..3] {
+            let (own, rows, columns) = matrices(ty)?;
+            picks.push((stretched(own, batch)?, (own.iter().product::<usize>(), rows, columns)));
+        }
+        let scores = joined(batch, &[matrices(inputs[0])?.1, matrices(inputs[1])?.1]);
+        let masks = inputs[3..].iter().map(|ty| Ok((ty.dtype, stretched(&ty.shape, &scores)?)));
+        Ok(Self { op: op.clone(), picks, masks: masks.collect::<Result<_, Error>>()? })
+    }
+
+    /// The queries, keys and values of each head in turn.
+    pub(super) fn operands<'a, T: Number>(
+        &'a self,
+        inputs: &[&'a [u8]],
+    ) -> Result<impl Iterator<Item = [ArrayView2<'a, T>; 3]>, Error> {
+        let [q, k, v] = [0, 1, 2].map(|input| {
+            let all = array::<T, _>(inputs[input], self.picks[input].1)?;
+            Ok::<_, Error>(
+                self.picks[input].0.positions().map(move |pick| all.index_axis_move(Axis(0), pick)),
+            )
+        });
+        Ok(q?.zip(k?).zip(v?).map(|((q, k), v)| [q, k, v]))
+    }
+}
+
+/// Goes through the masks, one query after another.
+pub(super) struct Scores<'a, P> {
+    heads: &'a Heads,
+    inputs: &'a [&'a [u8]],
+    positions: [Option<P>; Attention::MAX_MASKS],
+}
+
+impl<'a> Scores<'a, ()> {
+    pub(super) fn new(heads: &'a Heads, inputs: &'a [&'a [u8]]) -> Scores<'a, impl Iterator<Item = usize>> {
+        Scores {
+            heads,
+            inputs,
+            positions: std::array::from_fn(|mask| Some(heads.masks.get(mask)?.1.positions())),
+        }
+    }
+}
+
+impl<P: Iterator<Item = usize>> Scores<'_, P> {
+    /// The weights of the next query. `replaced` is told of each key whose score a mask replaces.
+    pub(super) fn weigh<T: Number<Wide = f64>>(
+        &mut self,
+        query: ArrayView1<'_, T>,
+        keys: ArrayView2<'_, T>,
+        mut weights: ArrayViewMut1<'_, f64>,
+        mut replaced: impl FnMut(usize),
+    ) {
+        let Heads { op, masks, .. } = self.heads;
+        for (key, score) in weights.iter_mut().enumerate() {
+            *score = op.scale.to_f64()
+                * (0..query.len()).map(|i| query[i].widen() * keys[(key, i)].widen()).sum::<f64>();
+            for (index, positions) in self.positions.iter_mut().flatten().enumerate() {
+                let value = Scalar::read(
+                    masks[index].0,
+                    self.inputs[3 + index],
+                    positions.next().unwrap_or_default(),
+                );
+                match op.masks[index] {
+                    // Rounded as the sum of two tensors would be: a huge mask must swallow the score.
+                    Mask::Add => *score = T::narrow(*score + value.to_f64()).widen(),
+                    Mask::Replace { when, fill } if value.is_true() == when => {
+                        *score = fill.to_f64();
+                        replaced(key);
+                    }
+                    Mask::Replace { .. } => {}
+                }
+            }
+        }
+        softmax(weights.view_mut(), false);
+        weights.mapv_inplace(|weight| if weight.is_nan() && op.nan_to_zero { 0.0 } else { weight });
     }
 }
 
@@ -152,6 +206,22 @@ impl Operator for Attention {
 
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         with_float!(signature.outputs()[0].dtype, T => self.evaluator_for::<T>(signature))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (inputs, gradient) = (b.inputs().to_vec(), b.gradient());
+        if (0..3).any(|input| b.wants(input)) {
+            let all = b.apply(AttentionGradient(self.clone()), &[&inputs[..], &[gradient]].concat())?;
+            let (shape, graph) = (b.shape_of(all)?, b.graph());
+            let blocks = AttentionGradient::blocks([0, 1, 2].map(|input| graph[inputs[input]].ty()))?;
+            for (input, block) in blocks.into_iter().enumerate() {
+                let slice = View::slice(&shape, (shape.len() - 2..).zip(block.map(Into::into)))?;
+                b.give(input, |b| b.apply(slice, &[all]))?;
+            }
+        }
+        (0..self.masks.len()).try_for_each(|mask| {
+            b.give(3 + mask, |b| attention_gradient::of_mask(b, self, &inputs, mask, gradient))
+        })
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

@@ -9,7 +9,7 @@ use regions::RegionMap;
 use crate::cut::{Piece, within};
 use crate::error::require;
 use crate::rules::{around, has_axis, same_dtype};
-use crate::{Error, Evaluator, InPlace, Operator, Signature, array, array_mut};
+use crate::{Backward, Error, Evaluator, InPlace, Operator, Signature, array, array_mut};
 
 /// Joins its inputs along an axis. In place, their producers write straight into the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +56,15 @@ impl Operator for Concat {
             }
             Ok(())
         }))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (gradient, mut end) = (b.gradient(), 0);
+        (0..b.inputs().len()).try_for_each(|input| {
+            let run = end..end + b.input_shape(input)[self.axis];
+            end = run.end;
+            b.give(input, |b| b.slice(gradient, self.axis, run))
+        })
     }
 
     fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {

@@ -6,13 +6,13 @@ use ir_core::{Shape, TensorType};
 use ndarray::{Axis, Zip, indices};
 use regions::{Reads, RegionMap};
 
-use super::window::{self, Window, overlaps, three};
+use super::window::{self, Window, five, overlaps, three};
 use crate::cut::{Piece, whole};
 use crate::error::{invalid, require};
 use crate::maps;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_float};
-use crate::{Error, Evaluator, Operator, Signature, array, array_mut};
+use crate::{Backward, Error, Evaluator, Operator, Signature, View, WeightGradient, array, array_mut};
 
 /// Convolves `[batch, channels, ..]` with weights `[output channels, channels / groups, ..]`.
 ///
@@ -29,6 +29,19 @@ pub struct Conv {
 }
 
 impl Conv {
+    /// The transposed convolution that goes back from the shape of a result to that of what the windows slid over.
+    pub(super) fn transpose(windows: &[Window], groups: usize, result: &[usize], source: &[usize]) -> Self {
+        let (windows, added): (_, Vec<_>) = (2..)
+            .zip(windows)
+            .map(|(axis, window)| {
+                let (spread, end) =
+                    ((result[axis] - 1) * window.stride + window.extent(), window.before + source[axis]);
+                (Window { after: spread.saturating_sub(end), ..*window }, end.saturating_sub(spread))
+            })
+            .unzip();
+        Self { windows, groups, transposed: Some(added.into()) }
+    }
+
     fn output_len(&self, axis: usize, len: usize) -> Result<usize, Error> {
         let window = self.windows[axis];
         let Some(added) = &self.transposed else { return Ok(window.travel(len)? / window.stride + 1) };
@@ -43,10 +56,6 @@ impl Conv {
     fn evaluator_for<T: Number<Wide = f64>>(&self, signature: &Signature<'_>) -> Evaluator {
         let (input, weights, output) =
             (&signature.inputs()[0].shape, &signature.inputs()[1].shape, &signature.outputs()[0].shape);
-        let five = |shape: &Shape| {
-            let [depth, height, width] = three(&shape[2..], 1);
-            [shape[0], shape[1], depth, height, width]
-        };
         let (input_shape, weight_shape, output_shape) = (five(input), five(weights), five(output));
         let (input_plane, output_plane) = (three(&input[2..], 1), three(&output[2..], 1));
         let (windows, transposed) = (three(&self.windows, Window::new(1)), self.transposed.is_some());
@@ -126,6 +135,26 @@ impl Operator for Conv {
 
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         Ok(with_float!(signature.outputs()[0].dtype, T => self.evaluator_for::<T>(signature)))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (x, weights, gradient, shape) = (b.input(0), b.input(1), b.gradient(), b.input_shape(0));
+        b.give(0, |b| {
+            if b.shape_of(gradient)?.contains(&0) {
+                return b.zeros_like(x);
+            }
+            if self.transposed.is_none() {
+                let transpose = Self::transpose(&self.windows, self.groups, &b.shape_of(gradient)?, &shape);
+                return b.apply(transpose, &[gradient, weights]);
+            }
+            // What was added to the end of the output may make room for further positions.
+            let all = b.apply(Self { transposed: None, ..self.clone() }, &[gradient, weights])?;
+            b.apply(View::Slice(shape.iter().map(|&len| (0..len).into()).collect()), &[all])
+        })?;
+        let operands = if self.transposed.is_some() { [gradient, x] } else { [x, gradient] };
+        b.give(1, |b| {
+            b.apply(WeightGradient { windows: self.windows.clone(), groups: self.groups }, &operands)
+        })
     }
 
     fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {

@@ -1,12 +1,13 @@
 //! Running totals along an axis.
 
-use ir_core::{DType, TensorType};
+use ir_core::{DType, TensorId, TensorType};
 use regions::Reads;
 
 use super::Function;
+use crate::backward::Built;
 use crate::error::require;
 use crate::rules::{around, exactly, has_axis, same_float};
-use crate::{Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
+use crate::{Backward, Builder, Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
 
 /// What a running total is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,11 +85,54 @@ impl Operator for Cumulative {
         Ok(evaluator.updating(0).bytewise())
     }
 
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (x, y, gradient) = (b.input(0), b.output(), b.gradient());
+        b.give(0, |b| match self.kind {
+            CumulativeKind::Sum => self.backwards(b, gradient),
+            CumulativeKind::Product => self.product_gradient(b, x, gradient),
+            // The sum of `gradient * exp(x - y)` over what follows is kept in logarithms, one sign at a time.
+            CumulativeKind::LogSumExp => {
+                let [gains, losses] = [1.0, -1.0].map(|sign| {
+                    let signed = b.affine(gradient, sign, 0.0)?;
+                    let logarithm =
+                        b.apply(Function::Relu, &[signed]).and_then(|x| b.apply(Function::Log, &[x]))?;
+                    let total = b.apply(Function::Sub, &[logarithm, y]).and_then(|x| self.backwards(b, x))?;
+                    b.apply(Function::Add, &[x, total]).and_then(|x| b.apply(Function::Exp, &[x]))
+                });
+                b.apply(Function::Sub, &[gains?, losses?])
+            }
+        })
+    }
+
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
         Some(maps::broadcasting(signature, input, axis, &[self.axis]))
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {
         vec![InPlace::Overwrite(0)]
+    }
+}
+
+impl Cumulative {
+    /// Each element combined with all those after it.
+    fn backwards(self, b: &mut Builder<'_>, x: TensorId) -> Built {
+        let reversed = b.reversed(x, self.axis)?;
+        let totals = b.apply(self, &[reversed])?;
+        b.reversed(totals, self.axis)
+    }
+
+    /// An element counts in the totals that follow it, as long as they have no zero but its own.
+    fn product_gradient(self, b: &mut Builder<'_>, x: TensorId, gradient: TensorId) -> Built {
+        let sum = Self { kind: CumulativeKind::Sum, ..self };
+        let [factors, zeros] = b.without_zeros(x)?;
+        let (products, counts) = (b.apply(self, &[factors])?, b.apply(sum, &[zeros])?);
+        let terms = b.mul(gradient, products)?;
+        let [with_no_zero, with_one] = [0.0, 1.0].map(|count| {
+            let counted = b.with_scalar(Function::Equal, counts, count)?;
+            b.only_where(counted, terms, 0.0).and_then(|terms| sum.backwards(b, terms))
+        });
+        let is_not_zero = b.with_scalar(Function::Equal, zeros, 0.0)?;
+        let totals = b.apply(Function::Select, &[is_not_zero, with_no_zero?, with_one?])?;
+        b.div(totals, factors)
     }
 }

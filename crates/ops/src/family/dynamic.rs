@@ -7,7 +7,7 @@ use super::Function;
 use crate::error::{invalid, require};
 use crate::maps;
 use crate::rules::{check_distinct, same_dtype};
-use crate::{Error, Evaluator, InPlace, Operands, Operator, Scalar, Signature};
+use crate::{Backward, Error, Evaluator, InPlace, Operands, Operator, Scalar, Signature};
 
 /// What a [`Dynamic`] op does with its window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -154,6 +154,22 @@ impl Operator for Dynamic {
             [InPlace::Overwrite(input)] => evaluator.updating(input),
             _ => evaluator,
         })
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (index, gradient) = (b.input(1), b.gradient());
+        let op = |kind| Self { kind, ..self.clone() };
+        match self.kind {
+            // It adds even where windows are said not to overlap, since the tensor may have other readers.
+            DynamicKind::Slice => {
+                return b.accumulate(0, |b, sum| b.apply(op(DynamicKind::Add), &[sum, index, gradient]));
+            }
+            DynamicKind::Add => b.give(0, |_| Ok(gradient))?,
+            DynamicKind::Update | DynamicKind::Zero => {
+                b.give(0, |b| b.apply(op(DynamicKind::Zero), &[gradient, index]))?
+            }
+        }
+        b.give(2, |b| b.apply(op(DynamicKind::Slice), &[gradient, index]))
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

@@ -6,7 +6,7 @@ use regions::Reads;
 use super::Gather;
 use crate::error::require;
 use crate::rules::{around, exactly, has_axis};
-use crate::{Error, Evaluator, Operator, Scalar, Signature, maps};
+use crate::{Backward, Error, Evaluator, Function, Operator, Scalar, Scatter, Signature, maps};
 
 /// Takes an element of its first input for each of its second, which gives the index along one axis. Along the
 /// other axes the two are equally long, and the index is the element's own. A negative index counts from the end.
@@ -89,6 +89,12 @@ impl Operator for GatherElements {
             _ => gathering::<8>,
         };
         Ok(prepare(signature, Picks::new(data, indices, self.axis)?).bytewise())
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (indices, gradient) = (b.input(1), b.gradient());
+        let scatter = Scatter::Elements { axis: self.axis, combine: Some(Function::Add) };
+        b.accumulate(0, |b, sum| b.apply(scatter, &[sum, indices, gradient]))
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

@@ -6,9 +6,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use ir_core::{DType, Shape, TensorType};
 use regions::Reads;
 
+use super::derivative;
 use crate::error::{invalid, require};
 use crate::rules::{broadcast, same_dtype, same_float, stretched};
-use crate::{Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
+use crate::{Backward, Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
 
 /// Declares [`Function`] from one line per function: its name, number of inputs and type rule.
 macro_rules! functions {
@@ -329,6 +330,15 @@ impl Operator for Function {
             Ok(())
         })
         .bytewise())
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (inputs, y, gradient) = (b.inputs().to_vec(), b.output(), b.gradient());
+        if matches!(self, Self::Sign | Self::Floor | Self::Ceil | Self::Round | Self::BitCast(_)) {
+            return Ok(());
+        }
+        (0..inputs.len())
+            .try_for_each(|input| b.give(input, |b| derivative::chain(*self, b, &inputs, input, y, gradient)))
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

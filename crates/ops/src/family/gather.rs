@@ -1,12 +1,12 @@
 //! Looking up slices by index.
 
-use ir_core::TensorType;
+use ir_core::{Permutation, TensorType};
 use ndarray::Axis;
 use regions::Reads;
 
 use crate::error::{invalid, require};
 use crate::rules::{around, exactly, has_axis};
-use crate::{Error, Evaluator, Operator, Scalar, Signature, array, array_mut};
+use crate::{Backward, Error, Evaluator, Function, Operator, Scalar, Scatter, Signature, array, array_mut};
 
 /// Takes from its first input the slices that its second names. A negative index counts from the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +56,19 @@ impl Operator for Gather {
             Ok(())
         })
         .bytewise())
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (indices, gradient, shape) = (b.input(1), b.gradient(), b.input_shape(0));
+        b.accumulate(0, |b, sum| {
+            let count = b.shape_of(indices)?.element_count();
+            let indices = b.reshape(indices, [count, 1])?;
+            let slices =
+                b.reshape(gradient, [&shape[..self.axis], &[count], &shape[self.axis + 1..]].concat())?;
+            let slices = b.move_axis(slices, self.axis, 0)?;
+            let order = Permutation::sorted_by_key(shape.len(), |axis| axis != self.axis);
+            b.apply(Scatter::Slices { order, combine: Some(Function::Add) }, &[sum, indices, slices])
+        })
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

@@ -3,8 +3,8 @@
 use ir_core::TensorType;
 use regions::Reads;
 
-use super::lanes;
-use crate::{Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
+use super::{lanes, norm_gradient};
+use crate::{Backward, Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
 
 /// `x / sqrt(mean(x * x) + epsilon)` along an axis.
 ///
@@ -41,6 +41,11 @@ impl Operator for Norm {
             }
             line /= (line.fold(0.0, |total, x| total + x * x) / len + epsilon.to_f64()).sqrt();
         }))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let tensors = [b.input(0), b.output(), b.gradient()];
+        b.give(0, |b| norm_gradient::of_input(b, *self, tensors))
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

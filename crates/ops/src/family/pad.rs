@@ -8,7 +8,7 @@ use regions::RegionMap;
 use crate::cut::{Piece, within};
 use crate::error::{invalid, require};
 use crate::rules::{exactly, same_dtype};
-use crate::{Error, Evaluator, InPlace, Operator, Signature};
+use crate::{Backward, Error, Evaluator, InPlace, Operator, Signature, View};
 
 /// Surrounds its first input with copies of its second, a scalar.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +54,18 @@ impl Operator for Pad {
             }
             Ok(())
         }))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (x, gradient, shape) = (b.input(0), b.gradient(), b.input_shape(0));
+        let inside =
+            self.margins.iter().zip(shape.iter()).map(|(&(before, _), len)| (before..before + len).into());
+        b.give(0, |b| b.apply(View::Slice(inside.collect()), &[gradient]))?;
+        b.give(1, |b| {
+            let inputs = [b.zeros_like(x)?, b.scalar_like(1.0, x)?];
+            let margin = b.apply(self.clone(), &inputs)?;
+            b.mul(gradient, margin)
+        })
     }
 
     fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {

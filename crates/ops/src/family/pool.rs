@@ -13,7 +13,7 @@ use crate::cut::{Piece, whole};
 use crate::error::require;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_number};
-use crate::{Error, Evaluator, Operator, Signature, array, array_mut};
+use crate::{Backward, Conv, Error, Evaluator, Operator, Signature, Unpool, Winners, array, array_mut};
 
 /// A window may lie mostly in the padding, but every tap takes time.
 const MAX_EXCESS_TAPS: usize = 1 << 20;
@@ -131,6 +131,35 @@ impl Operator for Pool {
 
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         Ok(with_number!(signature.outputs()[0].dtype, T => self.evaluator_for::<T>(signature)))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (x, gradient, shape) = (b.input(0), b.gradient(), b.input_shape(0));
+        b.give(0, |b| {
+            let TensorType { dtype, shape: result } = b.ty(gradient)?;
+            if result.contains(&0) {
+                return b.zeros_like(x);
+            }
+            if self.kind == PoolKind::Max {
+                let winners = b.apply(Winners(self.clone()), &[x])?;
+                return b.apply(
+                    Unpool { windows: self.windows.clone(), lens: shape[2..].into() },
+                    &[gradient, winners],
+                );
+            }
+            // An average is a depthwise convolution by ones, divided by a count along each axis.
+            let mut shares = gradient;
+            for (axis, &window) in (2..).zip(&self.windows) {
+                let along = joined(&result[axis..=axis], &vec![1; result.len() - axis - 1]);
+                let share = |position| {
+                    (Self::divisor(self.kind, window, position, shape[axis]).max(1) as f64).recip()
+                };
+                shares = b.table(dtype, along, share).and_then(|factors| b.mul(shares, factors))?;
+            }
+            let taps: Shape = self.windows.iter().map(|window| window.size).collect();
+            let ones = b.filled(dtype, joined(&[shape[1], 1], &taps), 1.0)?;
+            b.apply(Conv::transpose(&self.windows, shape[1], &result, &shape), &[shares, ones])
+        })
     }
 
     fn reads(&self, _signature: &Signature<'_>, _input: usize, axis: usize) -> Option<Reads> {

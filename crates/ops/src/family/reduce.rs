@@ -6,7 +6,7 @@ use regions::Reads;
 use super::Function;
 use crate::error::{invalid, require};
 use crate::rules::{exactly, has_axis};
-use crate::{Error, Evaluator, Operator, Scalar, Signature, maps};
+use crate::{Backward, Builder, Error, Evaluator, Operator, Scalar, Signature, maps};
 
 /// How a reduction combines elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -119,6 +119,32 @@ impl Operator for Reduce {
             }
             Ok(())
         }))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (x, y, gradient, shape) = (b.input(0), b.output(), b.gradient(), b.input_shape(0));
+        let over = |b: &mut Builder<'_>, kind, x| b.reduce(kind, x, self.axes.iter().copied());
+        b.give(0, |b| match self.kind {
+            ReduceKind::Sum => b.expand(gradient, shape),
+            ReduceKind::Mean => {
+                let count: usize = self.axes.iter().map(|&axis| shape[axis]).product();
+                let share = b.with_scalar(Function::Div, gradient, count as f64)?;
+                b.expand(share, shape)
+            }
+            ReduceKind::Product => {
+                let [factors, zeros] = b.without_zeros(x)?;
+                let all = [over(b, ReduceKind::Product, factors)?, over(b, ReduceKind::Sum, zeros)?];
+                let others = b.product_of_others(all, [factors, zeros])?;
+                b.mul(gradient, others)
+            }
+            // Equal extremes share it evenly.
+            ReduceKind::Max | ReduceKind::Min => {
+                let winners = b.one_where_equal(x, y)?;
+                let count = over(b, ReduceKind::Sum, winners)?;
+                let share = b.div(gradient, count)?;
+                b.mul(winners, share)
+            }
+        })
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

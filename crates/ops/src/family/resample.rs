@@ -11,7 +11,7 @@ use crate::error::require;
 use crate::evaluator::{elements, elements_mut};
 use crate::rules::{around, exactly, has_axis, same_float};
 use crate::scalar::{Real, with_float};
-use crate::{Error, Evaluator, Operator, Scalar, Signature, maps};
+use crate::{Backward, Error, Evaluator, Operator, Scalar, Signature, maps};
 
 /// A weighted sum of neighbours along an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -108,6 +108,21 @@ impl Operator for Resample {
 
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         Ok(with_float!(signature.inputs()[0].dtype, T => self.evaluator_for::<T>(signature)))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let mut blends = vec![Blend { start: 0, weights: Vec::new() }; b.input_shape(0)[self.axis]];
+        for (output, blend) in self.blends.iter().enumerate() {
+            for (transposed, &weight) in blends[blend.range()].iter_mut().zip(&blend.weights) {
+                if transposed.weights.is_empty() {
+                    transposed.start = output;
+                }
+                transposed.weights.resize(output - transposed.start, Scalar::Float(0.0));
+                transposed.weights.push(weight);
+            }
+        }
+        let gradient = b.gradient();
+        b.give(0, |b| b.apply(Self { axis: self.axis, blends: blends.into() }, &[gradient]))
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

@@ -10,7 +10,7 @@ use crate::error::{invalid, require};
 use crate::evaluator::{elements, elements_mut};
 use crate::rules::{exactly, same_float};
 use crate::scalar::{Real, with_float};
-use crate::{Error, Evaluator, Operator, Scalar, Signature};
+use crate::{Backward, Error, Evaluator, Operator, SampleGradient, Scalar, Signature};
 
 /// The most samples that may be asked for along one side of a bin.
 const MAX_SAMPLES: usize = 256;
@@ -65,6 +65,47 @@ impl Places {
     }
 }
 
+/// The samples of one bin.
+pub(super) struct Bin {
+    sides: [Places; 2],
+    lens: [usize; 2],
+    sampler: GridSample,
+    pub(super) largest: bool,
+    /// How many there are, with those outside the image.
+    pub(super) count: f64,
+    /// The result before any of those inside.
+    pub(super) start: f64,
+}
+
+impl Bin {
+    pub(super) fn visit(&self, taps: &mut Taps, mut visit: impl FnMut(&Taps)) {
+        let Self { sides: [down, across], lens: [height, width], sampler, .. } = self;
+        for y in down.inside(*height) {
+            for x in across.inside(*width) {
+                taps.clear();
+                taps.extend(y.clamp(0.0, *height as f64 - 1.0), *height, *sampler);
+                taps.extend(x.clamp(0.0, *width as f64 - 1.0), *width, *sampler);
+                visit(taps);
+            }
+        }
+    }
+
+    /// Pools it in each channel of an image.
+    fn pool<T: Real>(&self, image: &[T], taps: &mut Taps, totals: &mut [f64]) {
+        totals.fill(self.start);
+        self.visit(taps, |taps| {
+            for (total, plane) in totals.iter_mut().zip(image.chunks_exact(self.lens[0] * self.lens[1])) {
+                *total = if self.largest {
+                    taps.terms(plane)
+                        .fold(*total, |most, term| if term > most || term.is_nan() { term } else { most })
+                } else {
+                    *total + taps.terms(plane).sum::<f64>() / self.count
+                };
+            }
+        });
+    }
+}
+
 impl RoiPool {
     /// Bins are found in `f32`, where a span that should be whole more often is.
     fn places(self, ends: [f64; 2], bin: usize, bins: usize, len: usize) -> Places {
@@ -94,15 +135,13 @@ impl RoiPool {
         Places { first, step, count, near: from..from.saturating_add(2 * len as u64 + 4).min(count as u64) }
     }
 
-    /// Pools one bin of each channel of an image.
-    fn pool<T: Real>(
-        self,
-        image: &[T],
-        lens: [usize; 2],
-        sides: [Places; 2],
-        taps: &mut Taps,
-        totals: &mut [f64],
-    ) {
+    /// A bin, by its row-major number, of the region with this left, top, right and bottom.
+    pub(super) fn bin(self, [left, top, right, bottom]: [f64; 4], bin: usize, lens: [usize; 2]) -> Bin {
+        let [down, across] = self.bins;
+        let sides = [
+            self.places([top, bottom], bin / across, down, lens[0]),
+            self.places([left, right], bin % across, across, lens[1]),
+        ];
         let largest = !matches!(self.kind, RoiKind::Aligned { largest: false, .. });
         let sampler = match self.kind {
             RoiKind::Rounded => GridSample { interpolation: Interpolation::Nearest, ..BILINEAR },
@@ -110,22 +149,13 @@ impl RoiPool {
         };
         let count = sides[0].count * sides[1].count;
         let inside = (sides[0].inside(lens[0]).count() * sides[1].inside(lens[1]).count()) as f64;
-        totals.fill(if largest && inside == count && count > 0.0 { f64::NEG_INFINITY } else { 0.0 });
-        for y in sides[0].inside(lens[0]) {
-            for x in sides[1].inside(lens[1]) {
-                taps.clear();
-                taps.extend(y.clamp(0.0, lens[0] as f64 - 1.0), lens[0], sampler);
-                taps.extend(x.clamp(0.0, lens[1] as f64 - 1.0), lens[1], sampler);
-                for (total, plane) in totals.iter_mut().zip(image.chunks_exact(lens[0] * lens[1])) {
-                    *total = if largest {
-                        taps.terms(plane)
-                            .fold(*total, |most, term| if term > most || term.is_nan() { term } else { most })
-                    } else {
-                        *total + taps.terms(plane).sum::<f64>() / count
-                    };
-                }
-            }
-        }
+        let start = if largest && inside == count && count > 0.0 { f64::NEG_INFINITY } else { 0.0 };
+        Bin { sides, lens, sampler, largest, count, start }
+    }
+
+    pub(super) fn example(index: Scalar, batch: usize) -> Result<usize, Error> {
+        let example = usize::try_from(index.to_int()).ok().filter(|&example| example < batch);
+        example.ok_or_else(|| invalid!("index {index} is out of range for a batch of {batch}"))
     }
 
     fn evaluator_for<T: Real>(self, signature: &Signature<'_>) -> Evaluator {
@@ -137,18 +167,10 @@ impl RoiPool {
             let (totals, mut taps) = (elements_mut::<f64>(io.scratch)?, Taps::new());
             let results = elements_mut::<T>(io.outputs[0])?.chunks_exact_mut(channels * down * across);
             for (number, (region, result)) in regions.iter().zip(results).enumerate() {
-                let example = Scalar::read(index_type, io.inputs[2], number).to_int();
-                let mut images = images.chunks_exact(channels * lens[0] * lens[1]);
-                let image = usize::try_from(example).ok().and_then(|example| images.nth(example));
-                let image = image
-                    .ok_or_else(|| invalid!("index {example} is out of range for a batch of {batch}"))?;
-                let [left, top, right, bottom] = region.map(T::widen);
+                let example = Self::example(Scalar::read(index_type, io.inputs[2], number), batch)?;
+                let image = &images[example * channels * lens[0] * lens[1]..];
                 for bin in 0..down * across {
-                    let sides = [
-                        self.places([top, bottom], bin / across, down, lens[0]),
-                        self.places([left, right], bin % across, across, lens[1]),
-                    ];
-                    self.pool(image, lens, sides, &mut taps, totals);
+                    self.bin(region.map(T::widen), bin, lens).pool(image, &mut taps, totals);
                     let cells = result[bin..].iter_mut().step_by(down * across);
                     cells.zip(&*totals).for_each(|(cell, &total)| *cell = T::narrow(total));
                 }
@@ -192,6 +214,12 @@ impl Operator for RoiPool {
 
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         Ok(with_float!(signature.inputs()[0].dtype, T => self.evaluator_for::<T>(signature)))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        // As in other frameworks, the regions count as given.
+        let inputs = [b.inputs(), b.gradients()].concat();
+        b.give(0, |b| b.apply(SampleGradient::Pooled(*self), &inputs))
     }
 
     fn reads(&self, _signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

@@ -9,7 +9,7 @@ use crate::error::require;
 use crate::evaluator::{elements, elements_mut};
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Real, with_float};
-use crate::{Error, Evaluator, Operator, Scalar, Signature};
+use crate::{Backward, Error, Evaluator, Operator, SampleGradient, Scalar, Signature};
 
 /// How a value between elements is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +47,17 @@ pub struct GridSample {
     pub align_corners: bool,
 }
 
+const CUBIC: f64 = -0.75;
+
+/// The derivative of a neighbour's cubic weight by its distance, which is at most two.
+fn cubic_slope(distance: f64) -> f64 {
+    if distance <= 1.0 {
+        distance * (3.0 * (CUBIC + 2.0) * distance - 2.0 * (CUBIC + 3.0))
+    } else {
+        CUBIC * (distance - 2.0) * (3.0 * distance - 4.0)
+    }
+}
+
 /// The elements that a sample is made of, by position and weight.
 pub(super) struct Taps {
     taps: [(usize, f64); 64],
@@ -65,6 +76,11 @@ impl Taps {
 
     /// Adds an inner axis of length `len`, along which the point is at the index `x`.
     pub(super) fn extend(&mut self, x: f64, len: usize, sampler: GridSample) {
+        self.extend_by(x, len, sampler, None);
+    }
+
+    /// With `rate`, the weights are their derivatives by something that moves `x` at that rate.
+    fn extend_by(&mut self, x: f64, len: usize, sampler: GridSample, rate: Option<f64>) {
         // Further out, an `f64` has no fraction.
         let x = x.clamp(-1e15, 1e15);
         let (first, width) = match sampler.interpolation {
@@ -74,11 +90,15 @@ impl Taps {
         };
         let (mut own, mut count) = ([(0, 0.0); 4], 0);
         for tap in (0..width).map(|tap| first + f64::from(tap)) {
-            let weight = match sampler.interpolation {
+            let (distance, side) = ((tap - x).abs(), if tap <= x { 1.0 } else { -1.0 });
+            let weight = match (sampler.interpolation, rate) {
                 _ if x.is_nan() => x,
-                Interpolation::Nearest => 1.0,
-                Interpolation::Linear => 1.0 - (tap - x).abs(),
-                Interpolation::Cubic => cubic_weight((tap - x).abs(), -0.75),
+                (Interpolation::Nearest, None) => 1.0,
+                (Interpolation::Nearest, Some(_)) => 0.0,
+                (Interpolation::Linear, None) => 1.0 - distance,
+                (Interpolation::Linear, Some(rate)) => -side * rate,
+                (Interpolation::Cubic, None) => cubic_weight(distance, CUBIC),
+                (Interpolation::Cubic, Some(rate)) => side * rate * cubic_slope(distance),
             };
             let index = match sampler.beyond {
                 Beyond::Zeros if tap < 0.0 || tap >= len as f64 => continue,
@@ -98,8 +118,12 @@ impl Taps {
         self.count *= count;
     }
 
+    pub(super) fn all(&self) -> &[(usize, f64)] {
+        &self.taps[..self.count]
+    }
+
     pub(super) fn terms<T: Real>(&self, plane: &[T]) -> impl Iterator<Item = f64> {
-        self.taps[..self.count].iter().map(|&(position, weight)| weight * plane[position].widen())
+        self.all().iter().map(|&(position, weight)| weight * plane[position].widen())
     }
 }
 
@@ -114,6 +138,22 @@ impl GridSample {
         if width == 0.0 { 0.0 } else { start + width - ((x - start).rem_euclid(2.0 * width) - width).abs() }
     }
 
+    /// Finds the taps of a point, or with `by` the derivatives of their weights by one of its coordinates.
+    pub(super) fn place(
+        self,
+        taps: &mut Taps,
+        lens: &[usize],
+        point: impl Fn(usize) -> f64,
+        by: Option<usize>,
+    ) {
+        taps.clear();
+        for (coordinate, &len) in (0..lens.len()).rev().zip(lens) {
+            let (start, width) = self.span(len);
+            let rate = (by == Some(coordinate)).then_some(width / 2.0);
+            taps.extend_by(start + (point(coordinate) + 1.0) / 2.0 * width, len, self, rate);
+        }
+    }
+
     fn evaluator_for<T: Real>(self, signature: &Signature<'_>) -> Evaluator {
         let (image, grid) = (&signature.inputs()[0].shape, signature.inputs()[1]);
         let (batch, channels, rank, lens) = (image[0], image[1], image.len() - 2, three(&image[2..], 1));
@@ -123,12 +163,9 @@ impl GridSample {
             let (images, output) = (elements::<T>(io.inputs[0])?, elements_mut::<T>(io.outputs[0])?);
             let mut taps = Taps::new();
             for number in 0..batch * points {
-                taps.clear();
-                for (coordinate, &len) in (0..rank).rev().zip(&lens[3 - rank..]) {
-                    let x = Scalar::read(grid_type, io.inputs[1], number * rank + coordinate).to_f64();
-                    let (start, width) = self.span(len);
-                    taps.extend(start + (x + 1.0) / 2.0 * width, len, self);
-                }
+                let point =
+                    |coordinate| Scalar::read(grid_type, io.inputs[1], number * rank + coordinate).to_f64();
+                self.place(&mut taps, &lens[3 - rank..], point, None);
                 let (example, point) = (number / points, number % points);
                 for plane in example * channels..(example + 1) * channels {
                     let terms = taps.terms(&images[plane * area..]);
@@ -167,6 +204,12 @@ impl Operator for GridSample {
 
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         Ok(with_float!(signature.inputs()[0].dtype, T => self.evaluator_for::<T>(signature)))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let inputs = [b.input(0), b.input(1), b.gradient()];
+        b.give(0, |b| b.apply(SampleGradient::Images(*self), &inputs))?;
+        b.give(1, |b| b.apply(SampleGradient::Grid(*self), &inputs))
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

@@ -1,13 +1,17 @@
 //! Writing slices at indices that are known only at run time.
 
-use ir_core::{DType, Layout, Permutation, Shape, TensorType};
+use ir_core::{DType, Layout, Permutation, Shape, TensorId, TensorType};
 use regions::{Reads, RegionMap};
 
 use super::elements::Picks;
 use super::{Function, Gather};
+use crate::backward::Built;
 use crate::error::{invalid, require};
 use crate::rules::{around, exactly, has_axis, joined, same_dtype};
-use crate::{Error, Evaluator, InPlace, Operands, Operator, Scalar, Signature, maps};
+use crate::{
+    Backward, Builder, Error, Evaluator, GatherElements, InPlace, Operands, Operator, ReduceKind, Scalar,
+    Signature, View, maps,
+};
 
 /// Gives its first input with some slices changed. The second input has their indices, and the third
 /// their values. In place, it writes only those slices, and nothing at all if an index is out of range.
@@ -86,6 +90,8 @@ impl Scatter {
         // A slice that is one run of bytes, as a row of a cache is, is replaced by one copy.
         let run_bytes =
             Some(first.span().len() * dtype.size()).filter(|_| combine.is_none() && first.is_dense());
+        // The gradient of an embedding, in a loop that is vectorised.
+        let adds_rows = (dtype, combine) == (DType::F32, Some(Function::Add)) && first.is_dense();
         Ok(Evaluator::new(signature, move |Operands { inputs, outputs, .. }| {
             let start =
                 |row: usize| {
@@ -103,6 +109,15 @@ impl Scatter {
             if let Some(bytes) = run_bytes {
                 for (row, update) in inputs[2].chunks_exact(bytes).enumerate() {
                     outputs[0][start(row)? * dtype.size()..][..bytes].copy_from_slice(update);
+                }
+                return Ok(());
+            }
+            if adds_rows {
+                let updates = inputs[2].as_chunks().0.chunks_exact(first.shape().element_count());
+                for (row, update) in updates.enumerate() {
+                    for (sum, term) in outputs[0].as_chunks_mut().0[start(row)?..].iter_mut().zip(update) {
+                        *sum = (f32::from_ne_bytes(*sum) + f32::from_ne_bytes(*term)).to_ne_bytes();
+                    }
                 }
                 return Ok(());
             }
@@ -211,6 +226,45 @@ impl Operator for Scatter {
         Ok(evaluator?.updating(0).bytewise())
     }
 
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (data, indices, updates) = (b.input(0), b.input(1), b.input(2));
+        let (y, gradient) = (b.output(), b.gradient());
+        let read = |b: &mut Builder<'_>, x| self.read(b, x, indices, updates);
+        let write = |b: &mut Builder<'_>, combine, [old, new]: [TensorId; 2]| {
+            b.apply(self.combining(combine), &[old, indices, new])
+        };
+        match self.combine() {
+            None => {
+                b.give(0, |b| b.zeros_like(updates).and_then(|zeros| write(b, None, [gradient, zeros])))?;
+                b.give(2, |b| read(b, gradient))
+            }
+            Some(Function::Add) => {
+                b.give(0, |_| Ok(gradient))?;
+                b.give(2, |b| read(b, gradient))
+            }
+            Some(Function::Mul) => {
+                let (old, new) = (b.without_zeros(data)?, b.without_zeros(updates)?);
+                let products = write(b, Some(Function::Mul), [old[0], new[0]])?;
+                let all = [b.mul(gradient, products)?, write(b, Some(Function::Add), [old[1], new[1]])?];
+                b.give(0, |b| b.product_of_others(all, old))?;
+                b.give(2, |b| {
+                    let all = [read(b, all[0])?, read(b, all[1])?];
+                    b.product_of_others(all, new)
+                })
+            }
+            // Equal extremes share it evenly.
+            Some(Function::Max | Function::Min) => {
+                let extremes = read(b, y)?;
+                let winners = [b.one_where_equal(data, y)?, b.one_where_equal(updates, extremes)?];
+                let share =
+                    write(b, Some(Function::Add), winners).and_then(|count| b.div(gradient, count))?;
+                b.give(0, |b| b.mul(winners[0], share))?;
+                b.give(2, |b| read(b, share).and_then(|share| b.mul(winners[1], share)))
+            }
+            Some(other) => Err(Error::Unsupported(format!("the gradient of a scatter by {}", other.name()))),
+        }
+    }
+
     fn reads(&self, _signature: &Signature<'_>, _input: usize, axis: usize) -> Option<Reads> {
         let (&Self::Rows { axis: written, .. } | &Self::Elements { axis: written, .. }) = self else {
             return None;
@@ -228,5 +282,51 @@ impl Operator for Scatter {
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {
         signature.inputs()[2].shape.element_count() as u64
+    }
+}
+
+impl Scatter {
+    /// The same places, combined in another way.
+    fn combining(&self, how: Option<Function>) -> Self {
+        let mut op = self.clone();
+        if let Self::Slices { combine, .. } | Self::Elements { combine, .. } = &mut op {
+            *combine = how;
+        }
+        op
+    }
+
+    /// The element of `x` that each of the updates goes to.
+    fn read(&self, b: &mut Builder<'_>, x: TensorId, indices: TensorId, updates: TensorId) -> Built {
+        let (shape, result) = (b.shape_of(x)?, b.shape_of(updates)?);
+        let indices = b.convert(indices, DType::I64)?;
+        match self {
+            &Self::Elements { axis, .. } => b.apply(GatherElements { axis }, &[x, indices]),
+            &Self::Rows { axis, .. } => {
+                let along = |axis: usize| {
+                    (0..shape.len()).map(|own| if own == axis { result[own] } else { 1 }).collect::<Shape>()
+                };
+                let terms = [b.reshape(indices, along(0))?, b.counting(along(axis), 1)?];
+                let rows = b.apply(Function::Add, &terms)?;
+                let rows = b.with_scalar(Function::Mod, rows, shape[axis] as f64)?;
+                b.expand(rows, result).and_then(|rows| b.apply(GatherElements { axis }, &[x, rows]))
+            }
+            Self::Slices { order, .. } => {
+                let x = b.apply(View::Transpose(order.clone()), &[x])?;
+                let (shape, index_shape) = (b.shape_of(x)?, b.shape_of(indices)?);
+                let last = index_shape.len() - 1;
+                let (named, rest) = shape.split_at(index_shape[last]);
+                let lens = b.table(DType::I64, [named.len()], |axis| named[axis] as i64)?;
+                let steps = b.table(DType::I64, [named.len()], |axis| {
+                    named[axis + 1..].iter().product::<usize>() as i64
+                })?;
+                let terms =
+                    b.apply(Function::Mod, &[indices, lens]).and_then(|indices| b.mul(indices, steps))?;
+                let slices = [
+                    b.reshape(x, joined(&[named.iter().product()], rest))?,
+                    b.reduce(ReduceKind::Sum, terms, [last])?,
+                ];
+                b.apply(Gather { axis: 0 }, &slices).and_then(|slices| b.reshape(slices, result))
+            }
+        }
     }
 }

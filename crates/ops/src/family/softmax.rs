@@ -5,7 +5,7 @@ use ndarray::ArrayViewMut1;
 use regions::Reads;
 
 use super::lanes;
-use crate::{Error, Evaluator, InPlace, Operator, Signature, maps};
+use crate::{Backward, Error, Evaluator, Function, InPlace, Operator, ReduceKind, Signature, maps};
 
 /// `exp(x)`, scaled so that it sums to one along an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,6 +43,19 @@ impl Operator for Softmax {
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         let log = self.log;
         Ok(lanes::evaluator(signature, self.axis, move |line| softmax(line, log)))
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let (y, gradient) = (b.output(), b.gradient());
+        b.give(0, |b| {
+            let weighted = if self.log { gradient } else { b.mul(gradient, y)? };
+            let total = b.reduce(ReduceKind::Sum, weighted, [self.axis])?;
+            if self.log {
+                let share = b.apply(Function::Exp, &[y]).and_then(|weights| b.mul(weights, total))?;
+                return b.apply(Function::Sub, &[gradient, share]);
+            }
+            b.apply(Function::Sub, &[gradient, total]).and_then(|excess| b.mul(y, excess))
+        })
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {

@@ -8,7 +8,7 @@ use regions::{Region, RegionMap};
 use crate::cut::{Piece, shape_of};
 use crate::error::{invalid, require};
 use crate::rules::{check_distinct, exactly};
-use crate::{Error, Evaluator, InPlace, Operator, Signature, maps};
+use crate::{Backward, Error, Evaluator, InPlace, Operator, Signature, maps};
 
 /// Picks and rearranges the elements of one tensor. In place it is a view; otherwise it copies.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -142,6 +142,15 @@ impl Operator for View {
             Ok(())
         })
         .bytewise())
+    }
+
+    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
+        let gradient = b.gradient();
+        match (self, self.inverse(&b.input_shape(0))) {
+            (Self::Slice(slices), _) => b.give_slice(slices, gradient),
+            (_, Some(inverse)) => b.give(0, |b| b.apply(inverse, &[gradient])),
+            (_, None) => b.give(0, |_| Ok(gradient)),
+        }
     }
 
     fn region_map(&self, signature: &Signature<'_>, input: usize, _output: usize) -> Option<RegionMap> {

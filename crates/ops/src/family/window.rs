@@ -147,6 +147,12 @@ pub(super) fn three<T: Copy>(items: &[T], filler: T) -> [T; 3] {
     std::array::from_fn(|axis| (axis + items.len()).checked_sub(3).map_or(filler, |own| items[own]))
 }
 
+/// The shape of a batch of images, with three spatial axes.
+pub(super) fn five(shape: &[usize]) -> [usize; 5] {
+    let [depth, height, width] = three(&shape[2..], 1);
+    [shape[0], shape[1], depth, height, width]
+}
+
 /// Each tap that meets the input, with the block of positions where it does and the block that it meets.
 pub(super) fn overlaps(
     windows: [Window; 3],

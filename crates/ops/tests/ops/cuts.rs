@@ -102,6 +102,40 @@ fn random_windows_are_cut_with_their_padding() {
 }
 
 #[test]
+fn the_ops_of_a_backward_pass_are_cut() {
+    let window = Window { size: 3, stride: 2, dilation: 1, before: 1, after: 1 };
+    for groups in [1, 2] {
+        let op = ops::WeightGradient { windows: vec![window], groups };
+        assert_eq!(check_cuts(op, &noise(&[&[2, 4, 9], &[2, 6, 5]])), [0, 1]);
+    }
+    let [x, gradient] = <[_; 2]>::try_from(noise(&[&[2, 2, 9], &[2, 2, 5]])).unwrap();
+    let (choose, x) =
+        (ops::Winners(Pool { kind: PoolKind::Max, windows: vec![window], overhang: false }), [x]);
+    let winners = evaluate_op(&choose, &x).unwrap().remove(0);
+    assert_eq!(check_cuts(choose, &x), [0, 1, 2]);
+    assert_eq!(
+        check_cuts(ops::Unpool { windows: vec![window], lens: [9].into() }, &[gradient, winners]),
+        [0, 1, 2]
+    );
+    assert_eq!(check_cuts(ops::NormScale(Norm { axis: 1, centred: true, epsilon: 1.0.into() }), &x), [0, 2]);
+
+    let attention =
+        ops::AttentionGradient(Attention { scale: 1.0.into(), masks: vec![Mask::Add], nan_to_zero: false });
+    assert_eq!(
+        check_cuts(attention, &noise(&[&[2, 2, 2, 3], &[2, 1, 4, 3], &[4, 2], &[2, 4], &[2, 2, 2, 2]])),
+        [0, 1]
+    );
+    let sampler = ops::GridSample {
+        interpolation: ops::Interpolation::Linear,
+        beyond: ops::Beyond::Zeros,
+        align_corners: false,
+    };
+    let inputs = noise(&[&[2, 2, 3], &[2, 4, 1], &[2, 2, 4]]);
+    assert_eq!(check_cuts(ops::SampleGradient::Images(sampler), &inputs), [0, 1]);
+    assert_eq!(check_cuts(ops::SampleGradient::Grid(sampler), &inputs), [0]);
+}
+
+#[test]
 fn a_fused_op_is_cut_where_its_parts_agree() {
     let mut graph = Graph::new("test");
     let [x, w] = [[4, 3], [3, 3]].map(|shape| graph.add_input("", f32s(shape)).unwrap());

@@ -1,5 +1,7 @@
 //! Each pass, on small graphs written as text and held against the interpreter.
 
+mod autodiff;
+mod autodiff_layers;
 mod builder;
 mod devices;
 mod simplify;
@@ -22,6 +24,10 @@ fn random(ty: &TensorType, random: &mut Rng) -> Data {
 /// Besides ONNX's ops there are `input`, `mask`, `weight` and `parameter`. `[2,-1]` is a constant list, and
 /// tensors whose names start with `y` are the outputs.
 fn parse(text: &str) -> Ir {
+    parse_as(DType::F32, text)
+}
+
+fn parse_as(float: DType, text: &str) -> Ir {
     let (mut ir, registry, mut seeded) = (Ir::new("test"), Registry::default(), Rng::with_seed(0));
     let graph = ir.main_mut();
     let mut names: HashMap<&str, TensorId> = HashMap::new();
@@ -33,17 +39,18 @@ fn parse(text: &str) -> Ir {
             TensorType::new(dtype, list(words[3]).into_iter().map(|len| len as usize).collect::<Shape>())
         };
         let tensor = match words[2] {
-            "input" => graph.add_input(words[0], ty(DType::F32)).unwrap(),
+            "input" => graph.add_input(words[0], ty(float)).unwrap(),
             "mask" => graph.add_input(words[0], ty(DType::Bool)).unwrap(),
-            "weight" => graph.add_constant(words[0], random(&ty(DType::F32), &mut seeded)),
-            "parameter" => graph.add_parameter(words[0], random(&ty(DType::F32), &mut seeded)),
+            "weight" => graph.add_constant(words[0], random(&ty(float), &mut seeded)),
+            "parameter" => graph.add_parameter(words[0], random(&ty(float), &mut seeded)),
             op => {
                 let (attributes, inputs): (Vec<&str>, Vec<_>) =
                     words[3..].iter().partition(|word| word.contains('='));
                 let inputs = inputs.into_iter().map(|word| match word.strip_prefix('[') {
                     Some(rest) => graph.add_constant("", Data::vector(list(rest.trim_end_matches(']')))),
                     None => names.get(word).copied().unwrap_or_else(|| {
-                        graph.add_constant("", Data::scalar(word.parse::<f32>().unwrap()))
+                        let number = Scalar::Float(word.parse().unwrap());
+                        graph.add_constant("", Scalar::collect(TensorType::new(float, []), [number]).unwrap())
                     }),
                 });
                 let mut request = Request::new(OpName::onnx(op), inputs.collect::<Vec<_>>());

@@ -30,7 +30,7 @@ pub(super) fn along(rank: usize, axis: usize, len: usize) -> Shape {
 }
 
 impl Builder<'_> {
-    pub(super) fn shape_of(&self, x: TensorId) -> Result<Shape, Error> {
+    pub(crate) fn shape_of(&self, x: TensorId) -> Result<Shape, Error> {
         Ok(self.ty(x)?.shape)
     }
 
@@ -49,7 +49,7 @@ impl Builder<'_> {
     }
 
     /// A constant whose elements follow from their row-major positions.
-    pub(super) fn table<T: Into<Scalar>>(
+    pub(crate) fn table<T: Into<Scalar>>(
         &mut self,
         dtype: DType,
         shape: impl Into<Shape>,
@@ -61,11 +61,11 @@ impl Builder<'_> {
     }
 
     /// The `i64` numbers 0, `step`, twice `step` and so on.
-    pub(super) fn counting(&mut self, shape: impl Into<Shape>, step: usize) -> Result<TensorId, Error> {
+    pub(crate) fn counting(&mut self, shape: impl Into<Shape>, step: usize) -> Result<TensorId, Error> {
         self.table(DType::I64, shape, |position| position.wrapping_mul(step) as i64)
     }
 
-    pub(super) fn filled(
+    pub(crate) fn filled(
         &mut self,
         dtype: DType,
         shape: impl Into<Shape>,
@@ -75,7 +75,7 @@ impl Builder<'_> {
         self.expand(value, shape)
     }
 
-    pub(super) fn convert(&mut self, x: TensorId, dtype: DType) -> Result<TensorId, Error> {
+    pub(crate) fn convert(&mut self, x: TensorId, dtype: DType) -> Result<TensorId, Error> {
         self.apply(Function::Cast(dtype), &[x])
     }
 
@@ -104,7 +104,7 @@ impl Builder<'_> {
     }
 
     /// `x * factor + offset`, without the steps that change nothing.
-    pub(super) fn affine(&mut self, x: TensorId, factor: f64, offset: f64) -> Result<TensorId, Error> {
+    pub(crate) fn affine(&mut self, x: TensorId, factor: f64, offset: f64) -> Result<TensorId, Error> {
         let scaled = if factor == 1.0 { x } else { self.with_scalar(Function::Mul, x, factor)? };
         if offset == 0.0 { Ok(scaled) } else { self.with_scalar(Function::Add, scaled, offset) }
     }
@@ -115,7 +115,7 @@ impl Builder<'_> {
     }
 
     /// `x` where the condition holds, and elsewhere a number.
-    pub(super) fn only_where(
+    pub(crate) fn only_where(
         &mut self,
         condition: TensorId,
         x: TensorId,
@@ -125,7 +125,7 @@ impl Builder<'_> {
         self.apply(Function::Select, &[condition, x, other])
     }
 
-    pub(super) fn reduce(
+    pub(crate) fn reduce(
         &mut self,
         kind: ReduceKind,
         x: TensorId,
@@ -134,7 +134,7 @@ impl Builder<'_> {
         self.apply(Reduce { kind, axes: axes.into_iter().collect() }, &[x])
     }
 
-    pub(super) fn permute(
+    pub(crate) fn permute(
         &mut self,
         x: TensorId,
         axes: impl IntoIterator<Item = usize>,
@@ -143,13 +143,13 @@ impl Builder<'_> {
     }
 
     /// `x` with one axis taken out and put back so that it is axis `to`.
-    pub(super) fn move_axis(&mut self, x: TensorId, from: usize, to: usize) -> Result<TensorId, Error> {
+    pub(crate) fn move_axis(&mut self, x: TensorId, from: usize, to: usize) -> Result<TensorId, Error> {
         let mut axes: Vec<_> = (0..self.shape_of(x)?.len()).filter(|&axis| axis != from).collect();
         axes.insert(to, from);
         self.permute(x, axes)
     }
 
-    pub(super) fn reversed(&mut self, x: TensorId, axis: usize) -> Result<TensorId, Error> {
+    pub(crate) fn reversed(&mut self, x: TensorId, axis: usize) -> Result<TensorId, Error> {
         match self.shape_of(x)?[axis] {
             0 | 1 => Ok(x),
             len => self.slice(x, axis, AxisSlice { start: len - 1, step: -1, len }),
@@ -157,7 +157,7 @@ impl Builder<'_> {
     }
 
     /// `x` with copies of a number before and after it along one axis.
-    pub(super) fn pad_axis(
+    pub(crate) fn pad_axis(
         &mut self,
         x: TensorId,
         axis: usize,
