@@ -74,7 +74,7 @@ impl Estimate {
         let reused = if leading_addends(chain).iter().any(is_reused) { self.results } else { 0 };
         let everything = sketch.between[chain.first] + self.results - reused;
         let at_either_end = everything.saturating_sub(self.gradual_results.min(released));
-        at_either_end.max(sketch.between[last + 1]) + self.transient()
+        at_either_end.max(sketch.between[last + 1]) + self.transient() + sketch.units[last].reserved
     }
 
     /// What the pieces need besides the chain's inputs and results. It only grows with the chain.

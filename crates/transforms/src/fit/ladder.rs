@@ -36,11 +36,16 @@ impl Ladder {
         clock: &dyn Clock,
     ) -> Result<Self, Error> {
         let mut rungs = vec![(Recomputed::none(sketch.clone()), Menu::new(sketch, reach, clock))];
-        for &target in targets {
+        let mut targets = targets.iter().peekable();
+        while let Some(&&target) = targets.peek() {
             let last = &rungs[rungs.len() - 1].0;
+            // One long skip connection may be all that is in the way, so the first move is tried alone.
+            let most_moves = if last.moves.is_empty() { 1 } else { usize::MAX };
             let mut next = last.clone();
-            next.lower_to(target, reach.most_cycles, clock)?;
-            if next.moves.len() > last.moves.len() {
+            next.lower_to(target, most_moves, reach.most_cycles, clock)?;
+            let added = next.moves.len() - last.moves.len();
+            targets.next_if(|_| added < most_moves);
+            if added > 0 {
                 let reach = Reach { most_cycles: reach.most_cycles - next.cycles, ..*reach };
                 let menu = Menu::new(&next.sketch, &reach, clock);
                 rungs.push((next, menu));

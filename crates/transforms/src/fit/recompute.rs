@@ -47,10 +47,11 @@ impl Recomputed {
     pub(super) fn lower_to(
         &mut self,
         target: usize,
+        most_moves: usize,
         most_cycles: u64,
         clock: &dyn Clock,
     ) -> Result<(), Error> {
-        let mut hopeless = FxHashSet::default();
+        let (mut hopeless, enough) = (FxHashSet::default(), self.moves.len().saturating_add(most_moves));
         for _ in 0..2 * self.sketch.units.len().min(2000) {
             let sketch = &self.sketch;
             let is_open =
@@ -67,6 +68,9 @@ impl Recomputed {
             match affordable.min_by(|a, b| price(a).total_cmp(&price(b))) {
                 Some(remake) => self.apply(&remake)?,
                 None => _ = hopeless.insert(sketch.units[peak].lead),
+            }
+            if self.moves.len() == enough {
+                break;
             }
         }
         Ok(())

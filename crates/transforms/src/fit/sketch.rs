@@ -3,7 +3,7 @@
 
 use ir_core::{Layout, OpId, TensorId};
 use ops::{Graph, InPlace, OpKind, Signature};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Clock, Planned};
 use crate::{StorageOptions, Weight};
@@ -16,6 +16,8 @@ pub(super) struct Unit {
     /// The one that takes the time.
     pub(super) lead: OpId,
     pub(super) scratch: usize,
+    /// What the buffers that it uses hold for parts of concatenations that are yet to come.
+    pub(super) reserved: usize,
     /// Whether its result takes the place of an input.
     pub(super) overwrites: bool,
     /// Whether it must stay as it is, since a constraint names it or it updates a state.
@@ -59,19 +61,30 @@ pub(super) fn rearranges(graph: &Graph, op: OpId) -> bool {
 impl Sketch {
     pub(super) fn new<T>(graph: Graph, planned: &Planned<T>, options: &StorageOptions) -> Self {
         let storage = &planned.storage;
-        let mut scratch = vec![0; storage.steps().len()];
-        for reservation in storage.reservations().iter().filter(|reservation| reservation.buffer.is_none()) {
-            scratch[reservation.moments.start - 1] = reservation.bytes;
+        let mut scratch = vec![0; storage.steps().len() + 2];
+        let mut buffers = FxHashMap::default();
+        for reservation in storage.reservations() {
+            match reservation.buffer {
+                Some(buffer) => _ = buffers.insert(buffer, reservation),
+                None => scratch[reservation.moments.start] = reservation.bytes,
+            }
         }
+        let reserved = |step: OpId, moment: usize| {
+            let node = planned.graph.node(step).ok()?;
+            let homes = node.inputs().iter().chain(node.outputs()).filter_map(|&tensor| storage.home(tensor));
+            homes
+                .filter_map(|home| Some(buffers.get(&home.buffer)?.unfilled_at(&planned.graph, moment)))
+                .max()
+        };
         let states: FxHashSet<_> = options.states.iter().map(|state| state.input).collect();
         let lent: FxHashSet<_> = planned.lent.iter().collect();
         let in_state =
             |&tensor: &TensorId| storage.home(tensor).is_some_and(|home| states.contains(&home.buffer));
-        let steps = storage.steps().iter().copied().zip(scratch).filter(|&(op, _)| graph.node(op).is_ok());
+        let steps = storage.steps().iter().copied().zip(1..).filter(|&(op, _)| graph.node(op).is_ok());
         let last_views =
             graph.outputs().iter().filter_map(|output| Some((graph[output.tensor].producer()?, 0)));
         let (mut is_taken, mut units) = (vec![false; graph.op_bound()], Vec::new());
-        for (step, scratch) in steps.chain(last_views) {
+        for (step, moment) in steps.chain(last_views) {
             let ops = take_with_ancestors(&graph, step, &mut is_taken);
             if ops.is_empty() {
                 continue;
@@ -81,7 +94,8 @@ impl Sketch {
             let mode = planned.graph.node(step).ok().and_then(|node| node.op().in_place());
             units.push(Unit {
                 lead: ops.iter().copied().find(computes).unwrap_or(step),
-                scratch,
+                scratch: scratch[moment],
+                reserved: reserved(step, moment).unwrap_or(0),
                 overwrites: matches!(mode, Some(InPlace::Overwrite(_))),
                 is_fixed: ops.iter().any(|&op| options.constraints.has_constraint(op))
                     || graph[step].outputs().iter().any(in_state),
@@ -140,7 +154,7 @@ impl Sketch {
         let (mut between, mut during) = (vec![alive], Vec::new());
         for (number, unit) in units.iter().enumerate() {
             let reused = if unit.overwrites { born[number].min(dying[number]) } else { 0 };
-            during.push(alive + born[number] - reused + unit.scratch);
+            during.push(alive + born[number] - reused + unit.scratch + unit.reserved);
             alive = alive + born[number] - dying[number];
             between.push(alive);
         }

@@ -18,16 +18,13 @@ pub(super) fn repays_copies(before: usize, after: usize) -> bool {
 /// The tensors that lie in a buffer that is mostly still empty at the peak, if that space is worth winning.
 pub(super) fn early_parts(graph: &Graph, storage: &Storage) -> Vec<TensorId> {
     let (peak, peak_bytes) = storage.timeline.peak();
-    let overwrites =
-        |tensor: TensorId| graph[tensor].producer().is_some_and(|op| graph[op].op().in_place().is_some());
     let (mut parts, mut empty) = (Vec::new(), 0);
     for reservation in storage.reservations().iter().filter(|reservation| reservation.buffer.is_some()) {
-        let early = reservation.tensors.iter().filter(|&&(made, tensor)| made <= peak && !overwrites(tensor));
-        let filled: usize = early.clone().map(|&(_, tensor)| graph[tensor].ty().byte_len()).sum();
-        let (held, has_input) = (reservation.held_at(peak), early.clone().any(|&(made, _)| made == 0));
-        if filled <= reservation.bytes / 2 && filled < held && !has_input {
-            empty += held - filled;
-            parts.extend(early.map(|&(_, tensor)| tensor));
+        let unfilled = reservation.unfilled_at(graph, peak);
+        let filled = reservation.held_at(peak) - unfilled;
+        if unfilled > 0 && filled <= reservation.bytes / 2 && reservation.moments.start > 0 {
+            empty += unfilled;
+            parts.extend(reservation.parts(graph, peak));
         }
     }
     if repays_copies(peak_bytes, peak_bytes.saturating_sub(empty)) { parts } else { Vec::new() }

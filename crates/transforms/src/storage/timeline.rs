@@ -66,6 +66,20 @@ impl Reservation {
         live_bytes.collect()
     }
 
+    /// The tensors that have each filled a new part of it by some moment.
+    pub(super) fn parts(&self, graph: &Graph, moment: usize) -> impl Iterator<Item = TensorId> {
+        let overwrites =
+            |tensor: TensorId| graph[tensor].producer().is_some_and(|op| graph[op].op().in_place().is_some());
+        let made = self.tensors.iter().take_while(move |&&(made, _)| made <= moment);
+        made.map(|&(_, tensor)| tensor).filter(move |&tensor| !overwrites(tensor))
+    }
+
+    /// The bytes that it holds at a moment for parts that are yet to come.
+    pub(crate) fn unfilled_at(&self, graph: &Graph, moment: usize) -> usize {
+        let filled = self.parts(graph, moment).map(|tensor| graph[tensor].ty().byte_len()).sum();
+        self.held_at(moment).saturating_sub(filled)
+    }
+
     pub(crate) fn held_at(&self, moment: usize) -> usize {
         self.held.iter().find(|stretch| stretch.moments.contains(&moment)).map_or(0, |held| held.bytes.len())
     }
