@@ -37,6 +37,20 @@ fn softmax_matches_plain_loops() {
 }
 
 #[test]
+fn log_softmax_keeps_terms_far_below_the_largest() {
+    for_cases(20, |case| {
+        let (mut input, _) = operands(case);
+        input.fill(|index| if index[index.len() - 1] == 0 { 0.0 } else { -20.0 });
+        let rest = (input.view.dims[input.view.dims.len() - 1] - 1) as f64 * (-20f64).exp();
+        let mut spec = Softmax::new(input.view.clone(), input.view.clone());
+        spec.log = true;
+        // The tolerance is for each element's own size, so the first is held to well below `rest`.
+        case.run(spec.build(&case.machine), &[&input], &input, None)
+            .assert_is(&spec, 1e-10, |index| f64::from((input.get(index) - rest) as f32));
+    });
+}
+
+#[test]
 fn norms_match_plain_loops_even_far_from_zero() {
     for_cases(60, |case| {
         let ((mut input, output), centre) = (operands(case), case.pick(&[0.0, 300.0]));

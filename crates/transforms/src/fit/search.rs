@@ -29,6 +29,9 @@ enum Aim {
     Cycles(u64),
 }
 
+/// A plan, and the choice that it was made of.
+type Attempt<P> = (Planned<<P as Planner>::Details>, Choice);
+
 pub(super) struct Search<'a, P: Planner> {
     planner: &'a P,
     watcher: &'a Watcher,
@@ -177,7 +180,7 @@ impl<'a, P: Planner> Search<'a, P> {
         ladder: &mut Ladder,
         limit: impl Fn(&Ladder) -> usize,
         tried: &mut Vec<Choice>,
-    ) -> Result<Option<(Planned<P::Details>, Choice)>, P::Error> {
+    ) -> Result<Option<Attempt<P>>, P::Error> {
         let (choice, rewritten) = loop {
             let choice = ladder.cheapest(limit(ladder));
             let Some(choice) = choice.filter(|choice| !tried.iter().any(|old| old.rewrites_like(choice)))

@@ -4,6 +4,7 @@ mod autodiff;
 mod autodiff_layers;
 mod builder;
 mod devices;
+mod fit;
 mod simplify;
 mod storage;
 
@@ -57,7 +58,11 @@ fn parse_as(float: DType, text: &str) -> Ir {
                 for (name, value) in attributes.iter().filter_map(|word| word.split_once('=')) {
                     request = request.with(
                         name,
-                        value.parse().map_or_else(|_| Attribute::Ints(list(value)), Attribute::Int),
+                        match value.parse() {
+                            Ok(number) => Attribute::Int(number),
+                            Err(_) if value.starts_with(char::is_alphabetic) => Attribute::Text(value.into()),
+                            Err(_) => Attribute::Ints(list(value)),
+                        },
                     );
                 }
                 let result = registry

@@ -5,7 +5,7 @@ use transforms::{Layouts, State, Storage, StorageOptions, Target, TransformBuild
 use crate::{assert_same_values, parse};
 
 /// Takes any strides, except that a softmax needs row-major operands.
-struct Toy;
+pub(crate) struct Toy;
 
 impl Target for Toy {
     fn scratch_bytes(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Option<usize> {

@@ -3,13 +3,14 @@
 use ir_core::{DType, TensorId};
 
 use super::indexing::resolved;
+use super::serialised;
 use crate::Function::{Abs, Add, Div, Equal, Less, Mul, Select, Sub};
 use crate::error::require;
 use crate::rules::{matrices, stretched};
 use crate::{Builder, Error, Gather, GatherElements, MatMul, ReduceKind, Registry, Request, TopK};
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.define("MatMul", 1, |b, node| b.matmul(node.input(0)?, node.input(1)?));
+    registry.define("MatMul", 1, |b, node| serialised::product(b, node, node.input(0)?, node.input(1)?));
     registry.define("Gemm", 7, gemm);
     registry.define("GroupedMatMul", 29, grouped);
     registry.define("Det", 11, |b, node| b.widened(node.input(0)?, determinant));
@@ -24,7 +25,7 @@ fn gemm(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
         if node.flag(flag, false)? && rank > 1 { b.transpose_matrices(matrix) } else { Ok(matrix) }
     };
     let (left, right) = (side(0, "transA")?, side(1, "transB")?);
-    let product = b.matmul(left, right)?;
+    let product = serialised::product(b, node, left, right)?;
     let product = scaled(b, product, node.float("alpha", 1.0)?)?;
     let beta = node.float("beta", 1.0)?;
     let Some(addend) = node.optional_input(2).filter(|_| beta != 0.0) else { return Ok(product) };

@@ -26,6 +26,7 @@ mod sampling;
 mod scatters;
 mod selecting;
 mod sequences;
+mod serialised;
 mod sliding;
 mod stateful;
 mod steps;

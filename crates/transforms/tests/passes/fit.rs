@@ -1,0 +1,124 @@
+use ops::{Graph, Ir, Op, Signature};
+use transforms::{
+    Budget, Clock, Error, Fitting, MoveKind, Planned, Planner, Storage, StorageOptions, Watcher,
+};
+
+use crate::storage::Toy;
+use crate::{assert_same_values, parse};
+
+/// Plans with no fusion and a perfect packing.
+#[derive(Default)]
+struct ToyPlanner(StorageOptions);
+
+impl Clock for ToyPlanner {
+    fn cycles(&self, op: &Op, signature: &Signature<'_>) -> u64 {
+        10 + op.flops(signature)
+    }
+}
+
+impl Planner for ToyPlanner {
+    type Details = ();
+    type Error = Error;
+
+    fn plan(&self, mut graph: Graph) -> Result<Planned<()>, Error> {
+        let storage = Storage::plan(&mut graph, &Toy, &self.0)?;
+        Ok(Planned { bytes: storage.peak_bytes(), graph, storage, lent: Vec::new(), details: () })
+    }
+
+    fn storage_options(&self) -> &StorageOptions {
+        &self.0
+    }
+}
+
+/// Fits a graph to a budget in elements, and gives the arithmetic that the plan does too.
+#[track_caller]
+fn fitted(text: &str, elements: usize) -> Result<(Fitting, u64), Error> {
+    let (before, budget) = (parse(text), Budget::Bytes(4 * elements));
+    let (planned, fitting) =
+        transforms::fit(before.main().clone(), &ToyPlanner::default(), budget, &Watcher::default())?;
+    assert!(planned.bytes <= 4 * elements);
+    let flops =
+        planned.graph.nodes().map(|(op, node)| node.op().flops(&Signature::of(&planned.graph, op).unwrap()));
+    let flops = flops.sum();
+    assert_same_values(&before, &Ir::try_from(planned.graph).unwrap());
+    Ok((fitting, flops))
+}
+
+fn kinds(fitting: &Fitting) -> Vec<&MoveKind> {
+    fitting.moves.iter().map(|one| &one.kind).collect()
+}
+
+const WIDE_THEN_NARROW: &str = "x = input 1,1,64; w = weight 16,1,3; v = weight 1,16,3
+    a = Conv x w pads=1,1; b = Tanh a; y = Conv b v pads=1,1";
+
+#[test]
+fn what_fits_is_left_whole() {
+    assert!(fitted(WIDE_THEN_NARROW, 1100).unwrap().0.moves.is_empty());
+}
+
+#[test]
+fn halos_are_carried_over_and_not_made_twice() {
+    let ((_, whole), (fitting, split)) =
+        (fitted(WIDE_THEN_NARROW, 1100).unwrap(), fitted(WIDE_THEN_NARROW, 240).unwrap());
+    assert_eq!(fitting.moves.len(), 1);
+    assert_eq!((fitting.moves[0].nodes.len(), fitting.whole_bytes), (3, 4 * 1088));
+    assert!(split <= whole + 16 * 64, "{split} against {whole}");
+}
+
+#[test]
+fn a_single_row_is_summed_in_parts() {
+    let (fitting, _) = fitted(
+        "x = input 1,4; u = weight 4,256; v = weight 256,4; h = MatMul x u; g = Tanh h; y = MatMul g v",
+        80,
+    )
+    .unwrap();
+    assert!(matches!(kinds(&fitting)[..], [MoveKind::Serialised { pieces: 4..=8 }]), "{fitting:?}");
+}
+
+#[test]
+fn a_result_grows_into_the_place_of_its_input() {
+    let (fitting, _) = fitted("x = input 64,8; w = weight 8,8; y = MatMul x w", 512 + 64).unwrap();
+    assert_eq!(kinds(&fitting), [&MoveKind::Split { pieces: 8, axis: 0 }]);
+}
+
+#[test]
+fn a_cheap_tensor_is_made_again_rather_than_held_across_the_peak() {
+    // Each softmax reads all of the other axis, so no chain can be cut.
+    let text = "x = input 2,1; e = Expand x [2,64]; skip = Sin e; s = ReduceSum skip [1]; f = Expand s [2,96]
+        a = Softmax f axis=1; b = Softmax a axis=0; c = Softmax b axis=1; r = ReduceMax c [1]; y = Mul skip r";
+    let (fitting, _) = fitted(text, 200).unwrap();
+    assert_eq!(kinds(&fitting), [&MoveKind::Recomputed { tensor: "skip".into() }]);
+}
+
+#[test]
+fn a_refusal_names_the_least_size_and_what_is_in_the_way() {
+    let error = fitted("x = input 100; y = Softmax x", 99).unwrap_err().to_string();
+    assert!(
+        error.contains("budget of 396 bytes; the least found is 400") && error.contains("\"x\" (400 bytes)"),
+        "{error}"
+    );
+}
+
+#[test]
+fn smaller_plans_cost_more_time() {
+    let graph = parse(WIDE_THEN_NARROW).main().clone();
+    let points = transforms::trade_offs(graph, &ToyPlanner::default(), &Watcher::default()).unwrap();
+    assert!(points.len() > 2 && points[0].bytes == 4 * 1088, "{points:?}");
+    assert!(
+        points.windows(2).all(|two| two[0].bytes > two[1].bytes && two[0].extra_time <= two[1].extra_time)
+    );
+}
+
+#[test]
+fn popart_s_attributes_serialise_a_matmul_along_any_dimension() {
+    let graph =
+        |attributes: &str| parse(&format!("a = input 2,4,6; b = input 6,8; y = MatMul a b {attributes}"));
+    for (mode, joiner) in
+        [("input_channels", "Concat"), ("output_channels", "Concat"), ("reducing_dim", "Add")]
+    {
+        let serialised = graph(&format!("__serialize_matmul_mode={mode} __serialize_matmul_factor=2"));
+        assert_same_values(&graph(""), &serialised);
+        assert!(crate::op_names(&serialised).ends_with(&format!("MatMul {joiner}")));
+        assert_eq!(crate::op_names(&serialised).matches("MatMul").count(), 2);
+    }
+}
