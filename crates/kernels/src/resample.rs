@@ -71,17 +71,19 @@ impl Resample {
     }
 }
 
+/// An offset in the input, with its weight.
+type Term = (isize, f32);
+
 struct Plan {
     blocks: Blocks,
-    /// Offsets in the input, with their weights.
-    terms: Vec<(isize, f32)>,
+    terms: Vec<Term>,
     ends: Vec<usize>,
 }
 
 impl Plan {
     /// The first term, and the others. Starting from it rather than from zero keeps the sign of a zero.
     #[inline(always)]
-    fn terms(&self, index: *mut u8) -> Option<(&(isize, f32), &[(isize, f32)])> {
+    fn terms(&self, index: *mut u8) -> Option<(&Term, &[Term])> {
         self.terms[self.ends[index.addr()]..self.ends[index.addr() + 1]].split_first()
     }
 
@@ -106,7 +108,7 @@ impl Plan {
                     continue;
                 }
                 for column in 0..columns {
-                    let term = |&(offset, weight): &(isize, f32)| {
+                    let term = |&(offset, weight): &Term| {
                         from.at(row, column).step(1, offset).read_unaligned() * weight
                     };
                     let sum = |(first, rest): (_, &[_])| {
