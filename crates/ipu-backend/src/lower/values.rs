@@ -110,11 +110,10 @@ impl Lowering<'_> {
 
     /// The blocks that make up a box of a value. Whatever they need that has no tiles yet is spread evenly.
     pub(super) fn blocks(&mut self, id: ValueId, window: &Window) -> Vec<Block> {
-        let mut blocks = Vec::new();
-        let mut pending: Vec<_> = (!window.iter().any(|range| range.is_empty()))
-            .then(|| (id, Indexed::of_box(window)))
-            .into_iter()
-            .collect();
+        if window.iter().any(|range| range.is_empty()) {
+            return Vec::new();
+        }
+        let (mut blocks, mut pending) = (Vec::new(), vec![(id, Indexed::of_box(window))]);
         while let Some((id, copy)) = pending.pop() {
             match &self[id].form {
                 Form::Unplaced(..) => {

@@ -22,11 +22,7 @@ pub(super) struct Product {
 }
 
 impl Product {
-    pub(super) fn suits(codelet: &Codelet) -> bool {
-        matches!(&codelet.work, Work::Op(op) if matches!(op.kind(), OpKind::MatMul(_) | OpKind::Conv(_)))
-            && matches!(codelet.inputs[0].dtype, DType::F32 | DType::F16 | DType::BF16)
-    }
-
+    /// `None` for a codelet that is no product, or is of integers or `f64`.
     pub(super) fn new(codelet: &Codelet) -> Option<Self> {
         let (Work::Op(op), [left, right], [result]) =
             (&codelet.work, &codelet.inputs[..], &codelet.outputs[..])
@@ -34,9 +30,10 @@ impl Product {
             return None;
         };
         let body = match op.kind() {
-            _ if !Self::suits(codelet) => return None,
+            _ if !matches!(left.dtype, DType::F32 | DType::F16 | DType::BF16) => return None,
             OpKind::Conv(conv) => convolution(conv, &left.shape, &result.shape),
-            _ => matmul(left, right, result)?,
+            OpKind::MatMul(_) => matmul(left, right, result)?,
+            _ => return None,
         };
         Some(Self { operands: left.dtype, result: result.dtype, body })
     }
