@@ -61,8 +61,12 @@ fn work(first: u64, current: &Path) -> Result<()> {
         println!("seed {seed}");
         let mut mutator = mutate::Mutator::new(Rng::with_seed(seed), &samples);
         let mut model = mutator.start();
+        let mut tried = BTreeSet::from([model.encode()]);
         for _ in 0..CHANGES {
             let (changed, bytes) = mutator.change(model.clone());
+            if !tried.insert(bytes.clone()) {
+                continue;
+            }
             fs::write(current, &bytes)?;
             match trial::judge(bytes) {
                 Verdict::Fault(fault) => {

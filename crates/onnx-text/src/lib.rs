@@ -98,6 +98,7 @@ pub fn samples() -> Vec<Model> {
         include_str!("../samples/elementwise.txt"),
         include_str!("../samples/indexing.txt"),
         include_str!("../samples/layers.txt"),
+        include_str!("../samples/sequences.txt"),
     ];
     let mut models: Vec<_> = files.into_iter().flat_map(|file| file.split("\n\n")).map(parse).collect();
     for Graph { outputs, nodes, .. } in models.iter_mut().map(|model| &mut model.graph) {

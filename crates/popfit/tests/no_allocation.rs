@@ -101,7 +101,25 @@ fn model() -> Model {
     Model::from_ir(ir)
 }
 
+/// Branches and loops are among these, and every op that has no kernel.
+fn run_samples() {
+    let options = Options::default().threads(1);
+    for sample in onnx_text::samples() {
+        let compiled = Model::from_bytes(sample.encode()).unwrap().compile(&options).unwrap();
+        let mut instance = compiled.instance().unwrap();
+        for seed in 0..4 {
+            compiled
+                .inputs()
+                .for_each(|(name, ty)| instance.set_input_data(name, &onnx_text::seeded(ty, seed)).unwrap());
+            let counter = Region::new(ALLOCATOR);
+            instance.run().unwrap();
+            assert_eq!(counter.change().allocations, 0, "{}", sample.graph.name);
+        }
+    }
+}
+
 fn main() {
+    run_samples();
     let model = model();
     let values = |phase| {
         let types = model.input_types(&Options::default()).unwrap();

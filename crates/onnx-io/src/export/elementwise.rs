@@ -1,7 +1,7 @@
 //! Elementwise functions, and the types that arithmetic is written in.
 
 use ir_core::{DType, TensorType};
-use ops::{Function, OpKind, Operator};
+use ops::{Function, OpKind, Operator, Reduce, Scalar};
 
 use super::writer::{Name, Value, Writer, int, text, type_number};
 
@@ -33,6 +33,13 @@ impl Writer {
             OpKind::Function(BitCast(to)) => {
                 self.opset = self.opset.max(BIT_CAST_OPSET);
                 return Some(self.node_with("BitCast", &[x], [int("to", type_number(to).into())]));
+            }
+            // What a reduction starts from depends on the type, so it cannot be found in a wider one.
+            OpKind::Reduce(Reduce { kind, .. }) if inputs[0].ty.shape.contains(&0) => {
+                let nothing = Scalar::collect(TensorType::new(dtype, [0]), []).ok()?;
+                let start = ops::evaluate_op(&Reduce { kind, axes: vec![0] }, &[nothing]).ok()?;
+                let start = self.number(result.dtype, Scalar::uniform(start.first()?)?);
+                return Some(self.with_list("Expand", &start, &result.shape, &[]));
             }
             OpKind::Function(Not | And | Or | Xor) => (0..2, true),
             OpKind::Function(Equal | Less | LessOrEqual | IsNan) => (0..0, true),

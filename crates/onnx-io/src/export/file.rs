@@ -17,6 +17,9 @@ const MIN_EXTERNAL_BYTES: usize = 1024;
 /// A cache line, so that mapped weights suit any kernel.
 pub(crate) const ALIGNMENT: usize = 64;
 
+/// How much of a mapped weight is in memory at once.
+const RUN_ELEMENTS: usize = 1 << 22;
+
 const GRAPH_FIELD: u32 = 7;
 const INITIALIZER_FIELD: u32 = 5;
 const RAW_DATA_FIELD: u32 = 9;
@@ -84,7 +87,7 @@ impl Export {
         }
         let model = proto::Model {
             // The versions that came out with these operator sets.
-            ir_version: if self.opset > super::writer::OPSET { 13 } else { 10 },
+            ir_version: if self.opset > 22 { 13 } else { 10 },
             producer_name: "popfit".into(),
             opset_import: vec![proto::OperatorSet { domain: String::new(), version: self.opset.into() }],
             ..Default::default()
@@ -117,8 +120,12 @@ fn write_pieces(pieces: &[Piece<'_>], writer: &mut dyn Write) -> io::Result<()> 
     for (bytes, value) in pieces {
         writer.write_all(bytes)?;
         if let Some(value) = value {
-            writer.write_all(value.bytes())?;
-            value.evict();
+            let len = value.ty().shape.element_count();
+            let runs = (0..len).step_by(RUN_ELEMENTS).map(|start| start..len.min(start + RUN_ELEMENTS));
+            for run in runs.filter_map(|run| value.flat_slice(run)) {
+                writer.write_all(run.bytes())?;
+                run.evict();
+            }
         }
     }
     writer.flush()

@@ -10,6 +10,9 @@ use super::indexing::only;
 use super::writer::{Name, Value, Writer, axis, float, int, ints, text};
 use crate::proto;
 
+/// The operator set from which a pool drops a last position that starts beyond its input.
+const DROPPING_OPSET: u32 = 22;
+
 impl Writer {
     pub(super) fn layer(&mut self, kind: &OpKind, inputs: &[Value], result: &TensorType) -> Option<Name> {
         let names: Vec<_> = inputs.iter().map(|input| &input.name).collect();
@@ -50,7 +53,7 @@ impl Writer {
             OpKind::Cumulative(op) => self.cumulative(op, &inputs[0])?,
             OpKind::GridSample(op) => self.node_with("GridSample", &names, sampling(op)?),
             OpKind::Norm(op) => self.norm(op, &inputs[0]),
-            OpKind::Pool(op) => self.pool(op, names[0])?,
+            OpKind::Pool(op) => self.pool(op, &inputs[0], result)?,
             OpKind::Resample(op) => self.resample(op, names[0], result)?,
             OpKind::RoiPool(op) => self.roi_pool(op, inputs)?,
             _ => return None,
@@ -102,7 +105,14 @@ impl Writer {
         self.node("Pad", &[&spread, &margins])
     }
 
-    fn pool(&mut self, op: &Pool, x: &Name) -> Option<Name> {
+    fn pool(&mut self, op: &Pool, Value { name: x, ty }: &Value, result: &TensorType) -> Option<Name> {
+        let drops_last = |(axis, window): (usize, &Window)| {
+            let travel = (window.before + ty.shape[axis] + window.after).saturating_sub(window.extent());
+            result.shape[axis] <= travel.div_ceil(window.stride)
+        };
+        if op.overhang && (2..).zip(&op.windows).any(drops_last) {
+            self.opset = self.opset.max(DROPPING_OPSET);
+        }
         let mut attributes = [&sliding(&op.windows)[..], &[int("ceil_mode", op.overhang.into())]].concat();
         match op.kind {
             PoolKind::Max => return Some(self.node_with("MaxPool", &[x], attributes)),

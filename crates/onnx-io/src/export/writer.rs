@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::proto;
 
-/// The oldest operator set whose pools round as ours do.
-pub(super) const OPSET: u32 = 22;
+/// The operator set, unless an op needs a later one. ONNX Runtime lacks some ops in the next.
+const OPSET: u32 = 21;
 /// Constants up to this size are told apart by their bytes, and larger ones by where those lie.
 const MAX_COMPARED_BYTES: usize = 1024;
 

@@ -137,6 +137,25 @@ fn logarithms_near_zero_stay_exact() {
 }
 
 #[test]
+fn the_largest_of_nothing_is_the_lowest_of_its_own_type() {
+    let after = round_trip(
+        import("g (int8[0] x, bool[0] p) => (a, b) { a = ReduceMax(x)  b = ReduceMax(p) }").ir.main(),
+    );
+    assert_eq!(run(&after, &[&[], &[]]), [[-128.0], [0.0]]);
+}
+
+#[test]
+fn the_operator_set_is_raised_only_for_an_op_that_needs_it() {
+    let opset = |len: usize| {
+        let pool = "MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>";
+        Export::new(import(&format!("g (float[1, 1, {len}] x) => (y) {{ y = {pool}(x) }}")).ir.main())
+            .unwrap()
+            .opset()
+    };
+    assert_eq!([opset(3), opset(2)], [21, 22]);
+}
+
+#[test]
 fn what_onnx_cannot_say_is_refused() {
     let mut ir = Ir::new("calls");
     let callee = ir.add_graph("callee");

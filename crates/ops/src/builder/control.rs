@@ -22,6 +22,9 @@ pub struct Trip<'a> {
 /// Each captured tensor, with its value if it has one at compile time.
 type Captures = [(TensorId, Option<Data>)];
 
+/// Builds a body from its own inputs and its captures.
+type Fill<'a> = dyn FnMut(&mut Builder<'_>, &[TensorId], &[TensorId]) -> Built + 'a;
+
 impl Builder<'_> {
     /// A choice at run time, by a `bool` with no axes. `build` is called for either value of it, with the
     /// branch's own tensors for `captured`, and gives that branch's outputs.
@@ -91,12 +94,11 @@ impl Builder<'_> {
         captured.iter().map(capture).collect()
     }
 
-    /// `build` gets the tensors for `own`, and those for `captures`.
     fn body(
         &self,
         own: &[(String, TensorType)],
         captures: &Captures,
-        build: &mut dyn FnMut(&mut Builder<'_>, &[TensorId], &[TensorId]) -> Built,
+        build: &mut Fill<'_>,
     ) -> Result<Graph, Error> {
         let mut graph = Graph::new(&self.label);
         let own = own.iter().map(|(name, ty)| graph.add_input(name, ty.clone()));

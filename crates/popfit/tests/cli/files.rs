@@ -101,6 +101,13 @@ fn each_bad_file_is_named_and_leaves_the_output_as_it_was() {
 }
 
 #[test]
+fn a_header_of_nested_brackets_is_refused_unparsed() {
+    let desk = Desk::new();
+    desk.write("deep.npy", npy("<f4", "False", &"[".repeat(50), []));
+    desk.refuses("run model.onnx --input deep.npy", "does not hold plain numbers");
+}
+
+#[test]
 fn memory_has_a_limit_that_can_be_moved() {
     let desk = Desk::new();
     desk.refuses("run model.onnx --dim batch=1000000000", "input \"pixels\" needs 256000000000 bytes");

@@ -16,6 +16,9 @@ use crate::output;
 /// What `numpy.savez` calls an array that has no name.
 pub(crate) const UNNAMED: &str = "arr_0";
 
+/// As much as NumPy itself will read.
+const MAX_HEADER_BYTES: usize = 10_000;
+
 /// `limit` is the most bytes that an array may claim, since a small archive can unpack to any size.
 pub(crate) fn read_npy(path: &Path, limit: usize) -> Result<Data> {
     let attempt = || read(BufReader::new(File::open(path)?), limit);
@@ -42,6 +45,10 @@ pub(crate) fn read_all(path: &Path, limit: usize) -> Result<Vec<(String, Data)>>
 }
 
 fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
+    let mut start = Vec::new();
+    reader.by_ref().take(MAX_HEADER_BYTES as u64).read_to_end(&mut start)?;
+    check_header(&start)?;
+    let mut reader = start.chain(reader);
     let file = NpyFile::new(&mut reader)?;
     let is_fortran = file.order() == Order::Fortran;
     let mut shape = file.shape().iter().map(|&len| usize::try_from(len)).collect::<Result<Shape, _>>()?;
@@ -75,6 +82,21 @@ fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
     std::io::copy(&mut reader, &mut std::io::sink())?;
     let reversal = ops::View::Transpose(Permutation::reversal(stored.ty().shape.len()));
     Ok(if is_fortran { ops::evaluate_op(&reversal, &[stored])?.remove(0) } else { stored })
+}
+
+/// The header's parser takes exponential time over nested brackets, which an array of numbers never has.
+fn check_header(start: &[u8]) -> Result<()> {
+    let (len, rest) = match start.strip_prefix(b"\x93NUMPY") {
+        Some(&[1, _, low, high, ref rest @ ..]) => (u16::from_le_bytes([low, high]).into(), rest),
+        Some(&[_, _, a, b, c, d, ref rest @ ..]) => (u32::from_le_bytes([a, b, c, d]), rest),
+        _ => bail!("it does not begin as one does"),
+    };
+    let header = rest.get(..len as usize).context("its header is cut off or too long")?;
+    ensure!(
+        header.iter().filter(|byte| b"([{".contains(byte)).count() <= 2,
+        "it does not hold plain numbers"
+    );
+    Ok(())
 }
 
 fn elements<T: Element + Deserialize>(file: NpyFile<impl Read>, shape: Shape) -> Result<Data> {
