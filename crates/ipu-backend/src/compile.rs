@@ -64,7 +64,7 @@ struct Search<'a> {
     least: Option<Program>,
     /// How slow a program may be for [`Budget::Min`].
     allowed_cycles: Option<u64>,
-    /// Why the latest did not.
+    /// Why the nearest miss did not.
     overflow: Option<Box<Overflow>>,
 }
 
@@ -77,6 +77,7 @@ impl Search<'_> {
             is_done = is_done || self.attempt(attempt, graph.clone(), Fitting::default(), streams)?;
         }
         if !is_done
+            && self.options.budget != Budget::Whole
             && (self.least.is_some()
                 || self.overflow.as_ref().is_some_and(|overflow| !overflow.is_due_to_weights()))
         {
@@ -109,7 +110,9 @@ impl Search<'_> {
     ) -> Result<bool, Error> {
         let program = match attempt.compile(graph.try_into()?, self.options, streams, self.log) {
             Err(Error::DoesNotFit(overflow)) => {
-                self.overflow = Some(overflow);
+                // One vertex says less than a whole tile of how far the model is from fitting.
+                let both = self.overflow.take().into_iter().chain([overflow]);
+                self.overflow = both.min_by_key(|overflow| (overflow.is_one_vertex, overflow.needed_bytes));
                 return Ok(false);
             }
             outcome => Program { fitting, ..outcome? },

@@ -56,7 +56,10 @@ pub enum Error {
 
 /// A tile that needs more memory than it has.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the model does not fit: it needs {needed_bytes} bytes of the {tile_bytes} {peak}")]
+#[error(
+    "the model does not fit: it needs {needed_bytes} bytes of the {tile_bytes} {peak}{}",
+    if *is_one_vertex { ". That is for one piece of that op, which could not be cut smaller" } else { "" }
+)]
 #[non_exhaustive]
 pub struct Overflow {
     /// The tile, and what fills it.
@@ -65,6 +68,8 @@ pub struct Overflow {
     pub needed_bytes: usize,
     /// The bytes that it has.
     pub tile_bytes: usize,
+    /// Whether the operands of one vertex are too large by themselves. Nothing else is then counted.
+    pub is_one_vertex: bool,
 }
 
 impl Overflow {
@@ -78,10 +83,10 @@ impl fmt::Display for Peak {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const LISTED: usize = 4;
         let Self { ipu, tile, step, weight_bytes, code_bytes, variables } = self;
-        write!(
-            f,
-            "on tile {tile} of IPU {ipu}, at {step}. Weights take {weight_bytes} there and code {code_bytes}"
-        )?;
+        write!(f, "on tile {tile} of IPU {ipu}, at {step}")?;
+        if weight_bytes + code_bytes > 0 {
+            write!(f, ". Weights take {weight_bytes} there and code {code_bytes}")?;
+        }
         let largest = variables.iter().take(LISTED).map(|(name, bytes)| format!("{name:?} ({bytes})"));
         write!(f, "; the largest tensors are {}", largest.collect::<Vec<_>>().join(", "))
     }

@@ -126,7 +126,8 @@ impl Program {
             return Ok(());
         }
         let (peak, needed_bytes) = (self.peak.clone(), needed(&self.tiles[tile]));
-        Err(Box::new(Overflow { peak, needed_bytes, tile_bytes: machine.tile_bytes }).into())
+        Err(Box::new(Overflow { peak, needed_bytes, tile_bytes: machine.tile_bytes, is_one_vertex: false })
+            .into())
     }
 
     /// Lays what is permanent end to end, and packs the rest above it.

@@ -51,7 +51,7 @@ impl BodyPlanner {
         let mut options = Options::new(outer.machine.clone());
         options.weights = outer.weights.clone();
         // What a body may take is not known until the rest is planned, so any budget gets its least.
-        options.budget = if outer.budget == Budget::FullSpeed { outer.budget } else { Budget::Min };
+        options.budget = if matches!(outer.budget, Budget::Bytes(_)) { Budget::Min } else { outer.budget };
         options.storage.scheduler = outer.storage.scheduler.clone();
         Self { options, planned: RefCell::default() }
     }

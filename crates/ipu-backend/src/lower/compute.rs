@@ -1,6 +1,6 @@
 //! One op as a superstep: an exchange that brings each tile its operands, and a vertex on each.
 
-use ir_core::{Shape, TensorType};
+use ir_core::{DType, Shape, TensorType};
 use ops::{Function, Op, View};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -46,6 +46,11 @@ impl Lowering<'_> {
         };
 
         let (result, mut stacked) = (&results[0], work.clone());
+        if depth.rounds_partial_results() {
+            let wide = self.compute(step.clone(), &Function::Cast(DType::F32).into(), inputs, names, None)?;
+            let reduced = self.compute(step.clone(), op, &wide, names, None)?;
+            return self.compute(step, &Function::Cast(result.dtype).into(), &reduced, names, None);
+        }
         stacked.shape[0] = work.counts[0];
         let (name, ty) = (format!("{} (partial)", names[0]), TensorType::new(depth.dtype, &stacked.shape));
         let partials = self.superstep(step.clone(), &task, &work, inputs, vec![(&name, &ty, stacked)])?;
@@ -215,7 +220,7 @@ impl Lowering<'_> {
         let sizes = codelet.inputs.iter().chain(&codelet.outputs).map(TensorType::byte_len);
         let variables = names.map(String::from).zip(sizes).collect();
         let peak = Peak::new(self.machine(), tile as usize, step.describe(), variables);
-        Box::new(Overflow { peak, needed_bytes: codelet.bytes(), tile_bytes: self.machine().tile_bytes })
-            .into()
+        let (needed_bytes, tile_bytes) = (codelet.bytes(), self.machine().tile_bytes);
+        Box::new(Overflow { peak, needed_bytes, tile_bytes, is_one_vertex: true }).into()
     }
 }

@@ -43,11 +43,14 @@ pub(crate) struct Companion<'a> {
 /// What it costs to cut each axis into so many parts, if that can be done.
 type Price<'a> = dyn Fn(&Shape) -> Option<f64> + 'a;
 
+/// An op with its inputs, and where those are.
+type Question = (Op, Vec<TensorType>, Vec<Holding>);
+
 pub(crate) struct Planner {
     machine: Machine,
     /// The price of a byte on a tile, in cycles.
     thrift: f64,
-    known: FxHashMap<(Op, Vec<TensorType>, Vec<Holding>), (Shape, f64)>,
+    known: FxHashMap<Question, (Shape, f64)>,
 }
 
 impl Planner {

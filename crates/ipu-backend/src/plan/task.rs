@@ -59,6 +59,12 @@ impl Depth {
         Some(Self { axes, dtype, merge })
     }
 
+    /// Whether the parts of a sum or a product would be kept in half precision, where they may even overflow.
+    pub(crate) fn rounds_partial_results(&self) -> bool {
+        matches!(self.dtype, DType::F16 | DType::BF16)
+            && !matches!(self.merge, ReduceKind::Max | ReduceKind::Min)
+    }
+
     /// The op that merges partial results which are stacked along their first axis.
     pub(crate) fn merge(&self) -> Op {
         Reduce { kind: self.merge, axes: vec![0] }.into()

@@ -9,6 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ir_core::{Data, Layout, TensorType};
+use rustc_hash::FxHashSet;
 
 pub(crate) use codelets::scratch_bytes;
 
@@ -123,7 +124,11 @@ impl Simulator {
         let mut sources = step.messages.iter().flat_map(|message| &message.blocks);
         step.messages.iter().flat_map(Message::places).for_each(|&place| self.ledger.write(program, place));
         sources.try_for_each(|block| self.ledger.check(program, block.place))?;
+        let mut busy = FxHashSet::default();
         for vertex in &step.vertices {
+            if !busy.insert(vertex.tile) {
+                return Err(format!("has two vertices on tile {}", vertex.tile));
+            }
             vertex.outputs.iter().for_each(|&place| self.ledger.write(program, place));
             for place in
                 vertex.inputs.iter().flatten().map(|block| block.place).chain(vertex.outputs.iter().copied())

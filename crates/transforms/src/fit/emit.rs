@@ -146,10 +146,7 @@ impl<'w, 'c> Pieces<'w, 'c> {
             let first_new = self.writer.graph.tensor_bound();
             let result = self.builder(job)?.apply(cut.op.clone().with_in_place(None), &inputs)?;
             if result.index() >= first_new {
-                let (name, count) = (self.chain.sketch.graph[strand.tensor].name(), self.chain.seed.pieces());
-                self.writer
-                    .graph
-                    .rename_tensor(result, format!("{name} (piece {} of {count})", piece + 1))?;
+                self.name_piece(result, strand.tensor, piece)?;
             }
             made = Some(result);
         }
@@ -159,7 +156,9 @@ impl<'w, 'c> Pieces<'w, 'c> {
             Some((&(_, axis), kept)) => {
                 // Were it kept in the next piece's buffer, that would have to be reserved all the while.
                 let parts: Vec<_> = [self.copy(job, kept)?].into_iter().chain(made).collect();
-                Some(self.builder(job)?.apply(Concat { axis }, &parts)?)
+                let joined = self.builder(job)?.apply(Concat { axis }, &parts)?;
+                self.name_piece(joined, strand.tensor, piece)?;
+                Some(joined)
             }
         };
         let next = job.turns.get(piece + 1).and_then(|next| next.carried.as_ref());
@@ -225,6 +224,11 @@ impl<'w, 'c> Pieces<'w, 'c> {
         self.writer.graph.replace_uses(old, whole)?;
         self.writer.stand_ins.insert(old, whole);
         Ok(())
+    }
+
+    fn name_piece(&mut self, tensor: TensorId, whole: TensorId, piece: usize) -> Result<(), Error> {
+        let (name, count) = (self.chain.sketch.graph[whole].name(), self.chain.seed.pieces());
+        Ok(self.writer.graph.rename_tensor(tensor, format!("{name} (piece {} of {count})", piece + 1))?)
     }
 
     fn builder(&mut self, job: &Job) -> Result<Builder<'_>, Error> {

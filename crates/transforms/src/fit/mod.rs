@@ -2,6 +2,12 @@
 //!
 //! Planning is too slow to try every rewrite. So rewrites are judged on a sketch of the first plan, the
 //! cheapest set of them that should fit is planned for real, and what that shows corrects the estimates.
+//!
+//! A sketch is a list of *units*, one for each step. A *chain* is a run of units that is done in pieces, grown
+//! backwards from a *seed*, the way that its last unit is cut. In a chain, a *strand* is the part of a tensor that
+//! moves along with the pieces, a *job* is the op that makes a strand, and a *turn* is a job's work for one piece.
+//! The *menu* lists *segments*: each a chain, or one unit left whole, with its estimated peak and time. The
+//! *ladder* has a menu for each version of the graph that recomputes more than the last.
 
 mod block;
 mod chain;
@@ -32,6 +38,8 @@ pub enum Budget {
     /// As little as can be had at full speed.
     #[default]
     FullSpeed,
+    /// Whatever it takes with every op whole. This is the quickest to compile.
+    Whole,
     /// At most so many bytes, as quickly as possible.
     Bytes(usize),
     /// As little as can be had in about twice the time.
@@ -100,14 +108,20 @@ pub trait Planner: Clock {
 /// # Errors
 /// [`Error::OverBudget`] if no plan was found that is small enough.
 pub fn fit<P: Planner>(
-    graph: Graph,
+    mut graph: Graph,
     planner: &P,
     budget: Budget,
     watcher: &Watcher,
 ) -> Result<(Planned<P::Details>, Fitting), P::Error> {
+    if budget == Budget::Whole {
+        graph.prune();
+        let planned = planner.plan(graph)?;
+        let fitting = Fitting::none(planned.bytes);
+        return Ok((planned, fitting));
+    }
     let mut search = Search::at_full_speed(graph, planner, watcher)?;
     match budget {
-        Budget::FullSpeed => {}
+        Budget::FullSpeed | Budget::Whole => {}
         Budget::Bytes(bytes) => search.within(bytes)?,
         Budget::Min => _ = search.least()?,
     }

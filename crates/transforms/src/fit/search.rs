@@ -1,7 +1,7 @@
 //! Choosing rewrites, planning them, and learning from the plan.
 
 use super::chain::Chain;
-use super::emit::{self, Origins};
+use super::emit::{self, Origins, Rewritten};
 use super::ladder::{Choice, Ladder};
 use super::menu::Reach;
 use super::sketch::Sketch;
@@ -12,7 +12,7 @@ const WORTH_SPLITTING: usize = 1 << 18;
 /// The share of the time that splitting may add and still count as free. Caches give back about as much.
 const FREE_TIME: f64 = 0.02;
 /// The share that [`Budget::Min`](super::Budget::Min) may add. It leaves room for errors in the estimate.
-const DOUBLE_TIME: f64 = 0.8;
+const MIN_BUDGET_TIME: f64 = 0.8;
 /// The most that any budget may add.
 const MOST_TIME: f64 = 8.0;
 /// Sizes within one part in this many count as alike.
@@ -87,7 +87,7 @@ impl<'a, P: Planner> Search<'a, P> {
             let mut ladder = self.ladder(bytes / 2, MOST_TIME, &targets)?;
             self.pursue(&mut ladder, Aim::Bytes(bytes), 12)?;
         }
-        for time in [DOUBLE_TIME, MOST_TIME] {
+        for time in [MIN_BUDGET_TIME, MOST_TIME] {
             if !self.is_done() {
                 self.least_within(time)?;
             }
@@ -97,7 +97,7 @@ impl<'a, P: Planner> Search<'a, P> {
 
     /// Gives the ladder that it searched.
     pub(super) fn least(&mut self) -> Result<Ladder, P::Error> {
-        self.least_within(DOUBLE_TIME)
+        self.least_within(MIN_BUDGET_TIME)
     }
 
     /// Real plans from the one at full speed down to the least, each smaller and slower than the one before.
@@ -191,13 +191,18 @@ impl<'a, P: Planner> Search<'a, P> {
             let chains = choice.segments.iter().filter(|segment| segment.seed.is_some());
             let chains = chains.map(|segment| Chain::of(sketch, segment).ok_or(*segment));
             match chains.collect::<Result<Vec<_>, _>>() {
-                Ok(chains) => break (choice.clone(), emit::rewrite(sketch, &chains)?),
+                Ok(chains) => break (choice.clone(), emit::rewrite(sketch, &chains)),
                 Err(impossible) => ladder.menu(&choice).strike(&impossible),
             }
         };
         tried.push(choice.clone());
-        let planned = self.planner.plan(rewritten.graph)?;
-        let peaks = measured_peaks(&ladder.recomputed(&choice).sketch, &planned, &rewritten.origins);
+        let plan = |Rewritten { graph, origins }| Ok((self.planner.plan(graph)?, origins));
+        let (planned, origins) = match rewritten.map_err(P::Error::from).and_then(plan) {
+            Ok(both) => both,
+            // There is a sound plan already, so a rewrite that fails refuses no model. Tests should hear of it.
+            Err(error) => return if cfg!(debug_assertions) { Err(error) } else { Ok(None) },
+        };
+        let peaks = measured_peaks(&ladder.recomputed(&choice).sketch, &planned, &origins);
         choice
             .segments
             .iter()

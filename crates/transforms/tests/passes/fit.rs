@@ -57,6 +57,19 @@ fn what_fits_is_left_whole() {
 }
 
 #[test]
+fn a_large_graph_is_split_for_nothing_unless_it_is_wanted_whole() {
+    let graph = parse("x = input 512,8; u = weight 8,256; v = weight 256,8; h = MatMul x u; y = MatMul h v");
+    let bytes = |budget| {
+        transforms::fit(graph.main().clone(), &ToyPlanner::default(), budget, &Watcher::default())
+            .unwrap()
+            .0
+            .bytes
+    };
+    assert_eq!(bytes(Budget::Whole), 4 * 512 * (256 + 8));
+    assert!(bytes(Budget::FullSpeed) < bytes(Budget::Whole) / 2);
+}
+
+#[test]
 fn halos_are_carried_over_and_not_made_twice() {
     let ((_, whole), (fitting, split)) =
         (fitted(WIDE_THEN_NARROW, 1100).unwrap(), fitted(WIDE_THEN_NARROW, 240).unwrap());

@@ -27,7 +27,8 @@ pub(crate) struct ModelArgs {
     /// Keep output OUT in input IN's memory, so that it is IN at the next run. It starts as zeros unless given
     #[arg(long, value_name = "OUT=IN", value_parser = named_pair)]
     state: Vec<(String, String)>,
-    /// The most arena allowed, such as 1500000, 4MiB or 4MB; or min, the least within about twice the time
+    /// The most arena allowed, such as 1500000, 4MiB or 4MB; or min, the least within about twice the time; or
+    /// whole, to split nothing
     #[arg(long, value_name = "SIZE", value_parser = budget)]
     budget: Option<Budget>,
     /// Keep every weight at its own size, though 3 x 3 convolutions are faster with larger ones
@@ -53,10 +54,13 @@ pub(crate) struct ModelArgs {
 }
 
 fn budget(text: &str) -> Result<Budget> {
-    if text.trim().eq_ignore_ascii_case("min") {
-        return Ok(Budget::Min);
+    let expected = "expected a size such as 1500000, 4MiB or 4MB, or min, or whole";
+    match &*text.trim().to_lowercase() {
+        "min" => Ok(Budget::Min),
+        "whole" => Ok(Budget::Whole),
+        number if number.parse::<f64>().is_ok_and(|bytes| bytes.fract() != 0.0) => bail!("{expected}"),
+        _ => size(text).map(Budget::Bytes).context(expected),
     }
-    size(text).map(Budget::Bytes).context("expected a size such as 1500000, 4MiB or 4MB, or min")
 }
 
 fn size(text: &str) -> Result<usize> {

@@ -86,6 +86,9 @@ pub(crate) fn advice(error: &Error) -> &'static str {
         Error::DoesNotFit(overflow) if overflow.is_due_to_weights() => {
             "; shard the weights over more --ipus, or stream them with --phases"
         }
+        Error::DoesNotFit(overflow) if overflow.is_one_vertex => {
+            "; try smaller inputs, more --tiles or larger --tile-bytes"
+        }
         Error::DoesNotFit(_) => {
             "; try smaller inputs, more --micro-batches, more --ipus or larger --tile-bytes"
         }
