@@ -41,7 +41,7 @@ fn log_softmax_keeps_terms_far_below_the_largest() {
     for_cases(20, |case| {
         let (mut input, _) = operands(case);
         input.fill(|index| if index[index.len() - 1] == 0 { 0.0 } else { -20.0 });
-        let rest = (input.view.dims[input.view.dims.len() - 1] - 1) as f64 * (-20f64).exp();
+        let rest = input.view.dims[input.view.dims.len() - 1].saturating_sub(1) as f64 * (-20f64).exp();
         let mut spec = Softmax::new(input.view.clone(), input.view.clone());
         spec.log = true;
         // The tolerance is for each element's own size, so the first is held to well below `rest`.
