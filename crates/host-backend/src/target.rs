@@ -82,7 +82,13 @@ fn kernel_layouts(parts: &Parts<'_>, present: &[Layout]) -> Layouts {
         Permutation::sorted_by_key(rank, |axis| (axis == last, position[axis]))
     };
     let order = match parts.anchor().map(|anchor| anchor.kind) {
-        Some(OpKind::Conv(_) | OpKind::Pool(_)) => with_last(&Permutation::identity(rank), 1),
+        Some(
+            OpKind::Conv(_)
+            | OpKind::Pool(_)
+            | OpKind::WeightGradient(_)
+            | OpKind::Winners(_)
+            | OpKind::Unpool(_),
+        ) => with_last(&Permutation::identity(rank), 1),
         Some(OpKind::Softmax(ops::Softmax { axis, .. }) | OpKind::Norm(ops::Norm { axis, .. })) => {
             with_last(&followed, *axis)
         }
@@ -94,8 +100,10 @@ fn kernel_layouts(parts: &Parts<'_>, present: &[Layout]) -> Layouts {
         Some(_) => Permutation::identity(rank),
     };
     let laid_out = |shape: &[usize]| Layout::ordered(shape, &order).unwrap_or_else(|| Layout::dense(shape));
+    // Weights that are trained lie in row-major order, and the update reads their gradient beside them.
+    let is_of_weights = matches!(parts.anchor().map(|anchor| anchor.kind), Some(OpKind::WeightGradient(_)));
     Layouts::new(
         parts.inputs().iter().map(|&input| laid_out(parts.graph()[input].shape())).collect(),
-        vec![laid_out(shape)],
+        vec![if is_of_weights { Layout::dense(shape) } else { laid_out(shape) }],
     )
 }

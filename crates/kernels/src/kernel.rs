@@ -6,6 +6,7 @@ use crate::error::{Error, Result, require_bytes, require_strides};
 use crate::matrix::Matrix;
 use crate::nest::{Address, Cursor, SLOTS};
 use crate::simd::{Simd, with_simd};
+use crate::supply::WEIGHTS;
 use crate::{Level, Machine, Pool, View, WeightFormat};
 
 /// Bytes that a kernel reads or writes. Unlike slices, handles may overlap. No alignment is needed,
@@ -75,6 +76,8 @@ pub(crate) struct Outline {
     extents: Vec<Extent>,
     flops: u64,
     weights: Option<WeightFormat>,
+    /// The form that each run first gives input 1, at the start of the scratch.
+    repacked: Option<WeightFormat>,
 }
 
 impl Outline {
@@ -88,7 +91,7 @@ impl Outline {
         }
         let repeats = output.dims.iter().zip(&output.strides).any(|(&dim, &stride)| dim > 1 && stride == 0);
         require_strides(!repeats || output.len() == 0, "an output cannot be broadcast")?;
-        Ok(Self { name: "", extents, flops: 0, weights: None })
+        Ok(Self { name: "", extents, flops: 0, weights: None, repacked: None })
     }
 
     /// Names the method, and counts its operations as a product of factors.
@@ -100,6 +103,15 @@ impl Outline {
     pub(crate) fn packing(mut self, format: WeightFormat) -> Self {
         self.extents[2] = Extent { origin: 0, end: format.bytes() };
         Self { weights: Some(format), ..self }
+    }
+
+    /// The tasks get input 1 in this format, which each run makes anew.
+    pub(crate) fn repacking(self, format: WeightFormat) -> Self {
+        Self { repacked: Some(format), ..self }
+    }
+
+    fn repacked_bytes(&self) -> usize {
+        self.repacked.as_ref().map_or(0, |format| format.bytes().next_multiple_of(64))
     }
 
     pub(crate) fn finish<T: Tasks>(self, machine: &Machine, threads: usize, tasks: T) -> Kernel {
@@ -146,7 +158,8 @@ impl Kernel {
 
     /// The scratch that a run needs, for all threads together. Its content does not matter.
     pub fn scratch_bytes(&self) -> usize {
-        self.thread_scratch * if self.concludes { self.count } else { self.threads }
+        self.outline.repacked_bytes()
+            + self.thread_scratch * if self.concludes { self.count } else { self.threads }
     }
 
     /// The floating-point operations that the textbook method takes.
@@ -188,7 +201,11 @@ impl Kernel {
             require_bytes(if slot == 0 { "the output" } else { "an input" }, handle.len, extent.end)?;
             origin.0[slot] = handle.start.at(extent.origin);
         }
-        let start = SharedAddress(scratch.start.cast());
+        if let Some(format) = self.outline.repacked.as_ref().filter(|_| self.count > 0) {
+            format.pack_in_a_run(pool, self.threads, &origin, scratch.start.cast());
+            origin.0[WEIGHTS] = scratch.start;
+        }
+        let start = SharedAddress(scratch.start.at(self.outline.repacked_bytes()).cast());
         let scratch = || Matrix::dense(start.get(), self.thread_scratch / size_of::<f32>());
         pool.run_on(self.threads, self.count, &|task, worker| {
             (self.body)(Some(task), &origin, scratch().from(if self.concludes { task } else { worker }, 0));

@@ -57,12 +57,13 @@ mod softmax;
 mod supply;
 #[cfg(test)]
 mod tests;
+mod unpooling;
 mod view;
 mod weights;
 mod window;
 
-pub use attention::Attention;
-pub use conv::{Conv, Prologue};
+pub use attention::{Attention, AttentionGradient};
+pub use conv::{Conv, Prologue, WeightGradient};
 pub use copy::StridedCopy;
 pub use element::Element;
 pub use elementwise::Elementwise;
@@ -78,6 +79,7 @@ pub use program::{Binary, Epilogue, Program, Unary, Value};
 pub use reduce::{Reduce, Reduction};
 pub use resample::Resample;
 pub use softmax::Softmax;
+pub use unpooling::{Unpooling, Winners};
 pub use view::View;
 pub use weights::WeightFormat;
 pub use window::Window;

@@ -7,8 +7,12 @@ use crate::error::{Result, ensure, require_bytes};
 use crate::kernel::SharedAddress;
 use crate::matrix::{Matrix, convert_matrix, copy_matrix, copy_padded};
 use crate::nest::{Address, Axis, Cursor, Cut, SLOTS, pieces, volume};
-use crate::simd::{Simd, for_vectors, vectorised, with_simd};
+use crate::simd::{Local, Simd, for_vectors, vectorised, with_simd};
+use crate::supply::WEIGHTS;
 use crate::{Element, Level, Machine, Pool, View};
+
+/// The floats that are staged on the stack: nine taps of eight channels for the widest panel.
+const STAGED: usize = 4608;
 
 /// How a kernel wants its weights. Equal formats make equal bytes from the same source and scale.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -159,6 +163,11 @@ impl WeightFormat {
         for (column, len) in pieces(columns.clone(), self.panel) {
             let (width, size) = (len.next_multiple_of(V::LANES), [depth, len]);
             let panel = to.at((column - columns.start) * self.panel_rows() * bytes);
+            if bytes == 4 && down * across > 1 && down * across * width <= STAGED {
+                let from = origin.cast::<f32>().step(1, first + column as isize * column_stride);
+                self.gather_taps::<V>(from, len, Matrix::dense(panel.cast(), width));
+                continue;
+            }
             if len < width {
                 panel.write_bytes(0, self.floats_of(len) * bytes);
             }
@@ -175,6 +184,40 @@ impl WeightFormat {
                 }
             }
         }
+    }
+
+    /// Fills one panel, a few input channels at a time.
+    unsafe fn gather_taps<V: Simd>(&self, from: *mut f32, width: usize, to: Matrix) {
+        let ([depth, down, across, _], [depth_stride, ..]) = self.last_axes();
+        let mut staging = Local::<STAGED>::new();
+        let staged = Matrix { start: staging.start(), ..to };
+        for (first, count) in pieces(0..depth, STAGED / (down * across * to.row as usize)) {
+            self.stage::<V>(from.step(first, depth_stride), [count, width], staged);
+            self.arrange::<V>(staged, count, to.from(first, 0));
+        }
+    }
+
+    /// As [`pack`](Self::pack) for `f32` with no scale, but with no memory of its own.
+    ///
+    /// # Safety
+    /// `origin` is the source's first element, and `packed` has room for the result.
+    pub(crate) unsafe fn pack_in_a_run(
+        &self,
+        pool: &Pool,
+        threads: usize,
+        origin: &Cursor,
+        packed: *mut f32,
+    ) {
+        const TASK_FLOATS: usize = 1 << 14;
+        let (cut, packed) = (
+            Cut::at_most(self.columns(), self.panel, TASK_FLOATS / self.panel_rows().max(1)),
+            SharedAddress(packed),
+        );
+        pool.run_on(threads, self.matrices() * cut.parts, &|task, _| {
+            let (matrix, part) = (task / cut.parts, cut.part(task % cut.parts));
+            let to = packed.get().at(matrix * self.matrix_floats() + part.start * self.panel_rows());
+            with_simd!(self.level, V => self.gather::<V>(origin.0[WEIGHTS], matrix, part, to.cast()));
+        });
     }
 
     unsafe fn pack_columns<V: Simd>(
@@ -205,28 +248,44 @@ impl WeightFormat {
         for (column, width) in pieces(0..columns, self.panel) {
             let to = panel(column, width);
             let staged = Matrix { start: staging.as_mut_ptr(), ..to };
-            self.stage::<V>(from.step(column, column_stride), width, staged);
+            self.stage::<V>(from.step(column, column_stride), [depth, width], staged);
             scale_columns::<V>(staged, depth * taps, scale.map(|scale| &scale[column..][..width]));
-            match self.order {
-                Order::Winograd { side: 4 } => transforms::weights::<V, 4>(staged, depth, to),
-                Order::Winograd { .. } => transforms::weights::<V, 6>(staged, depth, to),
-                Order::Taps | Order::Whole => (0..taps).for_each(|tap| {
-                    let from = Matrix { row: staged.row * taps as isize, ..staged.from(tap, 0) };
-                    copy_matrix::<V>(from, to.from(tap * depth, 0), [depth, to.row as usize]);
-                }),
-            }
+            self.arrange::<V>(staged, depth, to);
+        }
+    }
+
+    /// Moves the staged taps of some input channels to their rows in a panel.
+    unsafe fn arrange<V: Simd>(&self, staged: Matrix, channels: usize, to: Matrix) {
+        let [depth, down, across, _] = self.last_axes().0;
+        match self.order {
+            Order::Winograd { side: 4 } => transforms::weights::<V, 4>(staged, [channels, depth], to),
+            Order::Winograd { .. } => transforms::weights::<V, 6>(staged, [channels, depth], to),
+            Order::Taps | Order::Whole => (0..down * across).for_each(|tap| {
+                let from = Matrix { row: staged.row * (down * across) as isize, ..staged.from(tap, 0) };
+                copy_matrix::<V>(from, to.from(tap * depth, 0), [channels, to.row as usize]);
+            }),
         }
     }
 
     /// Gathers one panel with the taps innermost, which for ONNX's layout is a plain transpose.
-    unsafe fn stage<V: Simd>(&self, from: *mut f32, width: usize, to: Matrix) {
-        let ([depth, down, across, _], [depth_stride, down_stride, across_stride, column]) = self.last_axes();
+    unsafe fn stage<V: Simd>(&self, from: *mut f32, [depth, width]: [usize; 2], to: Matrix) {
+        let ([_, down, across, _], [depth_stride, down_stride, across_stride, column]) = self.last_axes();
         let taps = down * across;
         if depth_stride == taps as isize
             && (down == 1 || down_stride == across as isize)
             && across_stride == 1
         {
             return copy_padded::<V>(Matrix::new(from, [1, column]), to, [depth * taps, width]);
+        }
+        // The weights of a transposed convolution, or those flipped, are a transpose for each input channel.
+        if across_stride.abs() == 1 && down_stride == across_stride * across as isize && column != 1 {
+            let first = if across_stride < 0 { taps - 1 } else { 0 };
+            for channel in 0..depth {
+                let from = Matrix::new(from.step(channel, depth_stride).step(first, -1), [1, column]);
+                let to = Matrix { row: to.row * across_stride, ..to.from(channel * taps + first, 0) };
+                copy_padded::<V>(from, to, [taps, width]);
+            }
+            return;
         }
         for tap in 0..taps {
             let from = from.step(tap / across, down_stride).step(tap % across, across_stride);

@@ -2,16 +2,18 @@
 //!
 //! Two reductions find each channel's mean and variance where the image lies. What is left is elementwise.
 
+use std::collections::hash_map::Entry;
+
 use ir_core::{DType, OpId, Shape, TensorId};
 use ops::Function::{Add, Mul, Reciprocal, Sqrt, Sub};
-use ops::{Builder, Error, Norm, OpKind, Reduce, ReduceKind, View};
-use rustc_hash::FxHashSet;
+use ops::{Builder, Error, Norm, NormScale, OpKind, Reduce, ReduceKind, View};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Rewritten;
 
-/// The tensors that a convolution or a pool has laid out.
+/// The tensors that a convolution or a pool has laid out, and the statistics of those by their groups and norm.
 #[derive(Default)]
-pub(super) struct Images(FxHashSet<TensorId>);
+pub(super) struct Images(FxHashSet<TensorId>, FxHashMap<(TensorId, usize, Norm), [TensorId; 2]>);
 
 impl Images {
     pub(super) fn rewrite(&mut self, b: &mut Builder<'_>, op: OpId) -> Rewritten {
@@ -26,17 +28,31 @@ impl Images {
         let is_like_result =
             |x: &TensorId| self.0.contains(x) && graph[*x].shape().len() == graph[result].shape().len();
         match (node.op().kind(), node.inputs()) {
-            (&OpKind::Norm(Norm { axis: 2, centred: true, epsilon }), &[lines]) => {
+            (kind @ (&OpKind::Norm(norm) | &OpKind::NormScale(NormScale(norm))), &[lines]) => {
                 let x = reshaped_image(lines).unwrap_or(lines);
-                let (shape, image) = (graph[lines].shape().clone(), graph[x].ty());
-                let fits = self.0.contains(&x)
-                    && image.dtype == DType::F32
+                let (shape, image, epsilon) =
+                    (graph[lines].shape().clone(), graph[x].ty(), norm.epsilon.to_f64());
+                let fits = matches!(norm, Norm { axis: 2, centred: true, .. })
+                    && self.0.contains(&x)
                     && shape.len() == 3
                     && shape[0] == image.shape[0];
-                if !fits || shape.contains(&0) || !image.shape[1].is_multiple_of(shape[1]) {
+                if image.dtype != DType::F32 || shape.contains(&0) {
                     return Ok(None);
                 }
-                let normalised = normalise(b, x, shape[1], epsilon.to_f64())?;
+                let is_scale = matches!(kind, OpKind::NormScale(_));
+                if !fits || !image.shape[1].is_multiple_of(shape[1]) {
+                    return is_scale.then(|| scale_of_lines(b, lines, norm)).transpose();
+                }
+                let [mean, scale] = match self.1.entry((x, shape[1], norm)) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(slot) => *slot.insert(statistics(b, x, shape[1], epsilon)?),
+                };
+                if is_scale {
+                    let by_group = b.reshape(scale, [shape[0], shape[1], b.ty(x)?.shape[1] / shape[1]])?;
+                    return b.slice(by_group, 2, 0..1).map(Some);
+                }
+                let normalised =
+                    b.apply(Sub, &[x, mean]).and_then(|distance| b.apply(Mul, &[distance, scale]))?;
                 self.0.insert(normalised);
                 b.reshape(normalised, shape).map(Some)
             }
@@ -79,7 +95,8 @@ fn moments(
     Ok([mean, b.apply(average, &[term])?])
 }
 
-fn normalise(b: &mut Builder<'_>, x: TensorId, groups: usize, epsilon: f64) -> Result<TensorId, Error> {
+/// For each channel, what is subtracted and what the rest is multiplied by.
+fn statistics(b: &mut Builder<'_>, x: TensorId, groups: usize, epsilon: f64) -> Result<[TensorId; 2], Error> {
     let shape = b.ty(x)?.shape;
     let [mut mean, mut variance] = moments(b, x, (2..shape.len()).collect(), None)?;
     if groups < shape[1] {
@@ -92,8 +109,20 @@ fn normalise(b: &mut Builder<'_>, x: TensorId, groups: usize, epsilon: f64) -> R
         });
         [mean, variance] = [shared[0].clone()?, shared[1].clone()?];
     }
+    Ok([mean, inverse_spread(b, variance, epsilon)?])
+}
+
+fn inverse_spread(b: &mut Builder<'_>, variance: TensorId, epsilon: f64) -> Result<TensorId, Error> {
     let padded = b.with_scalar(Add, variance, epsilon)?;
-    let spread = b.apply(Sqrt, &[padded])?;
-    let factors = [b.apply(Sub, &[x, mean])?, b.apply(Reciprocal, &[spread])?];
-    b.apply(Mul, &factors)
+    b.apply(Sqrt, &[padded]).and_then(|spread| b.apply(Reciprocal, &[spread]))
+}
+
+fn scale_of_lines(b: &mut Builder<'_>, x: TensorId, norm: Norm) -> Result<TensorId, Error> {
+    let variance = if norm.centred {
+        moments(b, x, vec![norm.axis], None)?[1]
+    } else {
+        let squares = b.apply(Mul, &[x, x])?;
+        b.apply(Reduce { kind: ReduceKind::Mean, axes: vec![norm.axis] }, &[squares])?
+    };
+    inverse_spread(b, variance, norm.epsilon.to_f64())
 }

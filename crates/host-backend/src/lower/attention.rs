@@ -40,12 +40,21 @@ struct MaskUse {
 }
 
 pub(super) fn attention(host: &Host, operands: &mut Operands<'_, '_>, op: &Attention) -> Option<Kernel> {
+    spec(host, operands, op)?.0.build(&host.machine).ok()
+}
+
+/// Also gives the masks that the kernel is to read.
+pub(super) fn spec(
+    host: &Host,
+    operands: &mut Operands<'_, '_>,
+    op: &Attention,
+) -> Option<(kernels::Attention, Vec<Mask>)> {
     let q = operands.take(Value::Input(0))?.floats()?;
     let (k, v) = (operands.take_intact(Value::Input(1))?, operands.take_intact(Value::Input(2))?);
     let mut spec = kernels::Attention::new(q.view(), k.view(), v.view(), operands.output().view());
     let size = [&q, &k].map(|operand| operand.layout.shape()[operand.layout.shape().len() - 2]);
 
-    let (mut program, mut inputs) = (Program::new(), Vec::new());
+    let (mut program, mut inputs, mut masks) = (Program::new(), Vec::new(), Vec::new());
     let (raw, scale) = (program.input(0), program.constant(op.scale.to_f64() as f32));
     let mut score = program.binary(Binary::Mul, raw, scale);
     for (index, &mask) in op.masks.iter().enumerate() {
@@ -71,6 +80,7 @@ pub(super) fn attention(host: &Host, operands: &mut Operands<'_, '_>, op: &Atten
             }
         }
         inputs.push(operands.take_intact(value)?.view());
+        masks.push(mask);
         let input = program.input(inputs.len());
         score = match mask {
             Mask::Add => program.binary(Binary::Add, score, input),
@@ -82,7 +92,7 @@ pub(super) fn attention(host: &Host, operands: &mut Operands<'_, '_>, op: &Atten
         };
     }
     (spec.scores, spec.zero_hidden_rows) = (Epilogue::new(program, inputs), op.nan_to_zero);
-    spec.build(&host.machine).ok()
+    Some((spec, masks))
 }
 
 /// `None` if the mask differs between heads or examples, or hides nothing.

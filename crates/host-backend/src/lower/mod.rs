@@ -12,6 +12,7 @@ macro_rules! same_names {
 }
 
 mod attention;
+mod gradients;
 mod linear;
 mod operands;
 mod parts;
@@ -107,6 +108,10 @@ pub(crate) fn tuned(host: &Host, parts: &Parts<'_>, layouts: &Layouts) -> Option
                 OpKind::Reduce(reduce) => simple::reduce(host, &mut operands, anchor, reduce),
                 _ if parts.all().len() > 1 => None,
                 OpKind::Attention(op) => attention::attention(host, &mut operands, op),
+                OpKind::AttentionGradient(op) => gradients::attention(host, &mut operands, op),
+                OpKind::WeightGradient(op) => gradients::weights(host, &mut operands, op),
+                OpKind::Winners(op) => gradients::winners(host, &mut operands, op),
+                OpKind::Unpool(op) => gradients::unpool(host, &mut operands, op),
                 OpKind::Pool(pool) => simple::pool(host, &mut operands, pool),
                 OpKind::Gather(gather) => simple::gather(host, &mut operands, gather.axis),
                 OpKind::Resample(resample) => simple::resample(host, &mut operands, resample),

@@ -5,6 +5,7 @@
 mod budgets;
 mod control;
 mod generate;
+mod gradients;
 mod graphs;
 mod kernels;
 mod narrow;

@@ -3,10 +3,13 @@
 //! Keys are taken a block at a time. Each query keeps its largest score so far, the sum of its weights
 //! and its weighted values, and scales the last two down whenever the first grows.
 
+mod gradient;
 mod panels;
 mod single;
 
 use std::ops::Range;
+
+pub use gradient::AttentionGradient;
 
 use crate::error::{Result, ensure, require_strides};
 use crate::kernel::Outline;
@@ -72,7 +75,7 @@ impl Attention {
     /// # Errors
     /// If the shapes disagree, or [`Strides`](crate::Error::Strides) if `k` or `v` has no contiguous axis.
     pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let shape = self.shape()?;
+        let shape = self.shape(true)?;
         let outline =
             Outline::new(&self.output, [&self.q, &self.k, &self.v].into_iter().chain(&self.scores.inputs))?;
         let (queries, widths) = (shape.queries.len, shape.depth + shape.value_width);
@@ -88,7 +91,8 @@ impl Attention {
         })
     }
 
-    fn shape(&self) -> Result<Shape> {
+    /// With `singly`, a few queries are taken one at a time, so that a vector holds several keys.
+    fn shape(&self, singly: bool) -> Result<Shape> {
         let Self { q, k, v, output, .. } = self;
         let operands = [output, q, k, v];
         operands.iter().try_for_each(|view| view.check_floats("an operand of attention", 2))?;
@@ -121,7 +125,7 @@ impl Attention {
             batch.iter_mut().zip(view.strides).for_each(|(axis, stride)| axis.steps[slot] = stride * 4);
         }
         // The scores lie in scratch, which takes the output's slot while they are computed.
-        let columns = if queries <= FEW_QUERIES { &mut key_axis } else { &mut query_axis };
+        let columns = if singly && queries <= FEW_QUERIES { &mut key_axis } else { &mut query_axis };
         columns.steps[OUTPUT] = 4;
         Ok(Shape {
             scores: self.scores.compile(SCORES, columns)?,

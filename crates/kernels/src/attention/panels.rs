@@ -32,9 +32,9 @@ pub(super) struct Panels {
 }
 
 /// The state of each query of a panel.
-struct Queries {
+pub(super) struct Queries {
     max: [f32; MAX_PANEL],
-    sum: [f32; MAX_PANEL],
+    pub(super) sum: [f32; MAX_PANEL],
     first_key: [f32; MAX_PANEL],
     end_key: [f32; MAX_PANEL],
     /// The keys that some query sees, and those that all do.
@@ -43,7 +43,7 @@ struct Queries {
 }
 
 impl Queries {
-    fn new(shape: &Shape, queries: Range<usize>) -> Self {
+    pub(super) fn new(shape: &Shape, queries: Range<usize>) -> Self {
         let (mut first_key, mut end_key) = ([0.0; MAX_PANEL], [0.0; MAX_PANEL]);
         let (mut any, mut all) = (Range { start: shape.keys.len, end: 0 }, 0..shape.keys.len);
         for (lane, keys) in queries.map(|query| shape.visible(query)).enumerate() {
@@ -64,7 +64,7 @@ impl Queries {
     }
 
     /// Turns a block of scores into weights, and shrinks the values so far to match.
-    unsafe fn weigh<V: Simd>(
+    pub(super) unsafe fn weigh<V: Simd>(
         &mut self,
         scores: Matrix,
         keys: Range<usize>,
@@ -126,6 +126,45 @@ impl Queries {
     }
 }
 
+impl Shape {
+    /// Gives `apply` the site of some scores, from a key and a query on, which lie in scratch with a row for each key.
+    pub(super) fn at_scores(
+        &self,
+        head: &Cursor,
+        [key, query]: [usize; 2],
+        scores: Matrix,
+        apply: impl FnOnce(Site<'_>),
+    ) {
+        let mut key_axis = self.keys;
+        key_axis.steps[OUTPUT] = scores.row * 4;
+        let mut at = head.along(&self.queries, query).along(&self.keys, key);
+        at.0[OUTPUT] = scores.start.cast();
+        apply(Site::new(&at, &key_axis, &self.queries));
+    }
+
+    /// Scales and masks the products of some keys with a panel of transposed queries, which is as wide as `scores`.
+    pub(super) unsafe fn score<V: Simd>(
+        &self,
+        head: &Cursor,
+        queries: Range<usize>,
+        keys: Range<usize>,
+        panel: *mut f32,
+        scores: Matrix,
+    ) {
+        let product = Product::new(self.matrix(head, KEYS).from(keys.start, 0), panel, self.depth);
+        let (size, ahead) = ([keys.len(), scores.row as usize], &mut Lookahead::idle(panel));
+        self.at_scores(head, [keys.start, queries.start], scores, |site| {
+            if !self.scores.ignores_columns(&self.queries) {
+                product.sum::<V>(size, scores, false, ahead);
+                self.scores.run::<V>(scores, site, [keys.len(), queries.len()]);
+            } else {
+                // Nothing is read by query, so the padding can be computed along with the rest.
+                product.finish::<V>(size, &self.scores, site, ahead);
+            }
+        });
+    }
+}
+
 impl Panels {
     pub(super) fn new(shape: Shape, machine: &Machine) -> Self {
         let panel = machine.level.panel();
@@ -162,19 +201,7 @@ impl Panels {
     unsafe fn attend<V: Simd>(&self, panel: &mut Panel, head: &Cursor, keys: Range<usize>, scores: *mut f32) {
         let (shape, width) = (&self.shape, panel.q.row as usize);
         let (ahead, scores) = (&mut Lookahead::idle(scores), Matrix::dense(scores, width));
-        let mut key_axis = shape.keys;
-        key_axis.steps[OUTPUT] = width as isize * 4;
-        let mut at = head.along(&shape.queries, panel.first).along(&shape.keys, keys.start);
-        at.0[OUTPUT] = scores.start.cast();
-        let product = Product::new(shape.matrix(head, KEYS).from(keys.start, 0), panel.q.start, shape.depth);
-        let site = Site::new(&at, &key_axis, &shape.queries);
-        if !shape.scores.ignores_columns(&shape.queries) {
-            product.sum::<V>([keys.len(), width], scores, false, ahead);
-            shape.scores.run::<V>(scores, site, [keys.len(), panel.count]);
-        } else {
-            // Nothing is read by query, so the padding can be computed along with the rest.
-            product.finish::<V>([keys.len(), width], &shape.scores, site, ahead);
-        }
+        shape.score::<V>(head, panel.first..panel.first + panel.count, keys.clone(), panel.q.start, scores);
         let resumes = std::mem::replace(&mut panel.has_values, true);
         panel.queries.weigh::<V>(
             scores,

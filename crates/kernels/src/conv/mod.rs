@@ -1,10 +1,12 @@
 //! Convolution in two or three dimensions: what is asked for, and which method does it.
 
 mod direct;
+mod gradient;
 pub(crate) mod transforms;
 mod winograd;
 
 use direct::Direct;
+pub use gradient::WeightGradient;
 use winograd::{Plan, Winograd};
 
 use crate::channelwise::{Channelwise, WeightedSum};
@@ -58,7 +60,7 @@ pub struct Conv {
     /// `[M, C / groups, kH, kW]`, or `[C, M / groups, kH, kW]` if transposed, with any strides.
     /// Constant ones may hold `f16`, `bf16`, `u8` or `i8`, and stay so.
     pub weights: View,
-    /// Whether the kernel asks for the weights packed ahead, as it does by default.
+    /// Whether the kernel asks for the weights packed ahead, as it does by default. If not, it packs them in scratch.
     pub constant_weights: bool,
     /// Subtracted from integer weights: contiguous `f32` that broadcast to `[M]`. It rules out a prologue.
     pub weight_zeros: Option<View>,
@@ -124,20 +126,28 @@ impl Conv {
     pub fn build(&self, machine: &Machine) -> Result<Kernel> {
         let [input, weights, output] = [&self.input, &self.weights, &self.output].map(View::with_planes);
         let shape = self.shape([&input, &weights, &output])?;
+        if let Some(flipped) = self.flipped() {
+            return flipped.build(machine);
+        }
         let Shape { groups, depth, columns, taps, zeros, .. } = shape;
         let prologue = self.prologue.iter().flat_map(|prologue| [&prologue.scale, &prologue.shift]);
         let inputs = [&input, &weights].into_iter().chain(&self.weight_zeros).chain(prologue);
         let outline = Outline::new(&output, inputs.chain(&self.epilogue.inputs))?;
         let [elements, partners] =
             if self.transposed { [input.len(), columns] } else { [output.len(), depth] };
-        let is_packed = self.constant_weights;
+        // Weights that change are packed at the start of each run, if that takes little beside the images.
+        let room =
+            (input.len() + output.len()).saturating_mul(2 * size_of::<f32>()).min(machine.scratch_limit);
         let outline = |name, source, order| {
             let format = WeightFormat::new(machine, source, groups * columns, order);
             let outline = outline.doing(name, &[2, elements, partners, taps[0], taps[1]]);
-            (
-                if is_packed { outline.packing(format.clone()) } else { outline },
-                Supply { format, is_packed, zeros },
-            )
+            let is_repacked = matches!(order, Order::Winograd { .. }) || format.bytes() <= room / 2;
+            let outline = match (self.constant_weights, is_repacked) {
+                (true, _) => outline.packing(format.clone()),
+                (false, true) => outline.repacking(format.clone()),
+                (false, false) => outline,
+            };
+            (outline, Supply { format, is_packed: self.constant_weights || is_repacked, zeros })
         };
         let sliding = self.sliding(&input, &weights);
         let strips = Strips::new(sliding, shape.planes, shape.pixels)?;
@@ -163,8 +173,11 @@ impl Conv {
             false => vec![outer * columns as isize, inner, down, across, outer],
         };
         let source = View { dims: vec![groups, depth, taps[0], taps[1], columns], strides, ..weights };
-        let may_transform = is_packed && weights.element == Element::F32 && self.input.dims.len() == 4;
-        if let Some(plan) = may_transform.then(|| Plan::choose(&shape, &sliding, machine)).flatten() {
+        let (room, may_transform) = (
+            (!self.constant_weights).then_some(room),
+            weights.element == Element::F32 && self.input.dims.len() == 4,
+        );
+        if let Some(plan) = may_transform.then(|| Plan::choose(&shape, &sliding, room, machine)).flatten() {
             let outline = |name| outline(name, source, Order::Winograd { side: plan.side }).0;
             return Ok(match plan.side {
                 4 => outline("conv winograd 2x2").finish(
@@ -182,6 +195,25 @@ impl Conv {
         let (outline, supply) = outline("conv", source, Order::Taps);
         let tasks = Direct::new(shape, supply, strips, machine);
         Ok(outline.finish(machine, tasks.threads(), tasks))
+    }
+
+    /// A transposed convolution with no stride is a plain one by flipped weights, and so may use Winograd's method.
+    fn flipped(&self) -> Option<Self> {
+        let (&[_, _, 3, 3], true, 1, [1, 1]) =
+            (&self.weights.dims[..], self.transposed, self.groups, self.window.strides)
+        else {
+            return None;
+        };
+        let mut flipped = Self { transposed: false, ..self.clone() };
+        let Self { weights, window, .. } = &mut flipped;
+        weights.dims.swap(0, 1);
+        weights.strides.swap(0, 1);
+        for axis in 0..2 {
+            window.pads[axis] = window.dilations[axis].checked_mul(2)?.checked_sub(window.pads[axis])?;
+            weights.offset = weights.offset.checked_add_signed(2 * weights.strides[2 + axis])?;
+            weights.strides[2 + axis] *= -1;
+        }
+        Some(flipped)
     }
 
     fn sliding(&self, input: &View, weights: &View) -> Sliding {

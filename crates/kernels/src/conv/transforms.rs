@@ -71,13 +71,60 @@ fn taps<V: Simd, const N: usize>([a, b, c]: [V; 3]) -> [V; N] {
     ])
 }
 
-/// Turns a panel with nine rows for each input channel into one with a row per channel at each point.
+/// The transpose of [`output`], for four outputs.
+#[inline(always)]
+pub(super) fn output_transposed<V: Simd>([a, b, c, d]: [V; 4]) -> [V; 6] {
+    let (even_1, odd_1, even_2, odd_2) = (a.add(c), b.add(d), scaled(4.0, c, a), scaled(4.0, d, b));
+    [a, even_1.add(odd_1), even_1.sub(odd_1), scaled(2.0, odd_2, even_2), scaled(-2.0, odd_2, even_2), d]
+}
+
+/// The transpose of [`taps`], for six points.
+#[inline(always)]
+pub(super) fn taps_transposed<V: Simd>([a, b, c, d, e, f]: [V; 6]) -> [V; 3] {
+    let (even_1, even_2) = (b.add(c).mul(V::splat(-1.0 / 6.0)), d.add(e));
+    [
+        scaled(0.25, a, scaled(1.0 / 24.0, even_2, even_1)),
+        scaled(1.0 / 12.0, d.sub(e), c.sub(b).mul(V::splat(1.0 / 6.0))),
+        scaled(1.0 / 6.0, even_2, even_1).add(f),
+    ]
+}
+
+/// Applies a transform across a square and then down it. `read` and `write` take the line first.
+#[inline(always)]
+pub(super) fn both_ways<V: Simd, const FROM: usize, const TO: usize>(
+    read: impl Fn(usize, usize) -> V,
+    one_way: impl Fn([V; FROM]) -> [V; TO],
+    write: impl Fn(usize, usize, V),
+) {
+    let (mut lines, mut values) = ([[V::zero(); TO]; FROM], [V::zero(); FROM]);
+    for y in 0..FROM {
+        for x in 0..FROM {
+            values[x] = read(y, x);
+        }
+        lines[y] = one_way(values);
+    }
+    for x in 0..TO {
+        for y in 0..FROM {
+            values[y] = lines[y][x];
+        }
+        let column = one_way(values);
+        for y in 0..TO {
+            write(y, x, column[y]);
+        }
+    }
+}
+
+/// Turns nine rows for each of some input channels into a row for each at every point of a panel of this depth.
 ///
 /// # Safety
 /// Both are dense and valid for that, and have the same width, a whole number of vectors.
-pub(crate) unsafe fn weights<V: Simd, const N: usize>(from: Matrix, depth: usize, to: Matrix) {
+pub(crate) unsafe fn weights<V: Simd, const N: usize>(
+    from: Matrix,
+    [channels, depth]: [usize; 2],
+    to: Matrix,
+) {
     vectorised!(V, {
-        for channel in 0..depth {
+        for channel in 0..channels {
             for at in (0..to.row as usize).step_by(V::LANES) {
                 let mut columns = [[V::zero(); N]; 3];
                 for (x, column) in columns.iter_mut().enumerate() {

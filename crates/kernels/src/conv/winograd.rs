@@ -35,8 +35,13 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// The best plan, if it beats the direct method.
-    pub(super) fn choose(shape: &Shape, sliding: &Sliding, machine: &Machine) -> Option<Self> {
+    /// The best plan, if it beats the direct method. `room` limits the bytes of weights that go to scratch too.
+    pub(super) fn choose(
+        shape: &Shape,
+        sliding: &Sliding,
+        room: Option<usize>,
+        machine: &Machine,
+    ) -> Option<Self> {
         let dense =
             sliding.window.strides == [1, 1] && sliding.window.dilations == [1, 1] && !sliding.transposed;
         let wide = shape.groups == 1 && shape.channel_stride == 1 && shape.depth >= 8 && shape.columns > 0;
@@ -49,8 +54,13 @@ impl Plan {
         let direct = taps.saturating_mul(shape.depth * shape.columns.div_ceil(machine.level.lanes())) / 2;
         let plans =
             [4, 6].into_iter().flat_map(|side| [1, 2, 3].map(|tiles| Self::new(shape, side, tiles, machine)));
-        let fitting = plans
-            .filter(|plan| plan.threads * (plan.scratch() * 4).next_multiple_of(64) <= machine.scratch_limit);
+        let fitting = plans.filter(|plan| {
+            let floats =
+                plan.side * plan.side * shape.depth * shape.columns.next_multiple_of(machine.level.lanes());
+            let weights = room.map_or(0, |_| (floats * 4).next_multiple_of(64));
+            let scratch = weights + plan.threads * (plan.scratch() * 4).next_multiple_of(64);
+            scratch <= machine.scratch_limit && room.is_none_or(|room| weights <= room)
+        });
         fitting.min_by_key(|plan| plan.cost).filter(|plan| plan.cost < direct)
     }
 

@@ -4,10 +4,12 @@
 //! after row, with the last panel only as many vectors wide as it needs. A *tile* of six rows by one panel
 //! is summed in registers over the whole depth, so the output is written once and never read back.
 
+mod blocked;
 mod split;
 mod tile;
 pub(crate) mod vector;
 
+pub(crate) use blocked::{Blocks, pack_panels, panel_at};
 pub(crate) use split::{Size, Split};
 use tile::{Tiles, next_height};
 

@@ -1,9 +1,11 @@
 //! Batched matrix multiplication.
 
+mod blocked;
 mod packed;
 mod staged;
 mod streamed;
 
+use blocked::Blocked;
 use packed::Packed;
 use staged::Staged;
 use streamed::{ByColumns, ByDepth};
@@ -98,7 +100,9 @@ impl MatMul {
         let cycles = shape.size().cycles(machine);
         let threads = machine.threads_for(cycles);
         let tasks_per_product = machine.tasks_for(cycles).div_ceil(volume(&shape.batch).max(1));
-        Ok(if !few_rows {
+        Ok(if !few_rows && Blocked::pays(&shape, machine) {
+            outline("matmul blocked").finish(machine, threads, Blocked::new(shape, machine))
+        } else if !few_rows {
             outline("matmul staged").finish(machine, threads, Staged::new(shape, tasks_per_product, machine))
         } else if ByDepth::pays(&shape, threads) {
             outline("matmul streamed").finish(machine, threads, ByDepth::new(shape, threads))

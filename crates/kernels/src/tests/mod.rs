@@ -3,6 +3,7 @@
 mod attention;
 mod conv;
 mod elementwise;
+mod gradients;
 mod matmul;
 mod programs;
 mod refusals;
