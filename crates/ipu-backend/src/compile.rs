@@ -8,13 +8,14 @@ use topocons::TopoCons;
 use transforms::{Budget, Fitting, PassLog, Sharding};
 
 use crate::plan::Planner;
-use crate::{Error, Options, Overflow, Program, expand, lower, split};
+use crate::training::Course;
+use crate::{Error, Lesson, Options, Overflow, Program, expand, lower, split};
 
 /// How hard one attempt tries to save memory.
 #[derive(Clone, Copy)]
-struct Attempt {
+pub(crate) struct Attempt {
     /// The planner's price of a byte on a tile, in cycles.
-    thrift: f64,
+    pub(crate) thrift: f64,
     /// The arguments of a call may take this part of an IPU.
     argument_share: usize,
     /// The weights of a phase may take this part.
@@ -47,8 +48,7 @@ impl Program {
             (true, true) => &[true],
         };
 
-        let mut search = Search { options, log, least: None, allowed_cycles: None, overflow: None };
-        let mut program = search.run(&prepared, streaming)?;
+        let mut program = Search::new(options, None, log).run(&prepared, streaming)?;
         let port = |name: &str, tensor: TensorId| (name.to_owned(), graph[tensor].ty().clone());
         program.inputs = graph.inputs().iter().map(|&input| port(graph[input].name(), input)).collect();
         program.outputs = graph.outputs().iter().map(|output| port(&output.name, output.tensor)).collect();
@@ -57,8 +57,10 @@ impl Program {
 }
 
 /// Tries ever slower and smaller programs, until one fits the tiles and the budget.
-struct Search<'a> {
+pub(crate) struct Search<'a> {
     options: &'a Options,
+    /// What the program is to learn, if it trains.
+    lesson: Option<&'a Lesson>,
     log: &'a mut PassLog,
     /// The smallest so far that fits the tiles.
     least: Option<Program>,
@@ -68,16 +70,22 @@ struct Search<'a> {
     overflow: Option<Box<Overflow>>,
 }
 
-impl Search<'_> {
-    fn run(&mut self, graph: &Graph, streaming: &[bool]) -> Result<Program, Error> {
+impl<'a> Search<'a> {
+    pub(crate) fn new(options: &'a Options, lesson: Option<&'a Lesson>, log: &'a mut PassLog) -> Self {
+        Self { options, lesson, log, least: None, allowed_cycles: None, overflow: None }
+    }
+
+    pub(crate) fn run(&mut self, graph: &Graph, streaming: &[bool]) -> Result<Program, Error> {
         let mut is_done = false;
         for (&streams, attempt) in
             streaming.iter().flat_map(|streams| ATTEMPTS.map(|attempt| (streams, attempt)))
         {
             is_done = is_done || self.attempt(attempt, graph.clone(), Fitting::default(), streams)?;
         }
+        // Splitting the forward pass would save nothing, as the backward pass needs its results.
         if !is_done
             && self.options.budget != Budget::Whole
+            && self.lesson.is_none()
             && (self.least.is_some()
                 || self.overflow.as_ref().is_some_and(|overflow| !overflow.is_due_to_weights()))
         {
@@ -108,7 +116,11 @@ impl Search<'_> {
         fitting: Fitting,
         streams: bool,
     ) -> Result<bool, Error> {
-        let program = match attempt.compile(graph.try_into()?, self.options, streams, self.log) {
+        let compiled = match self.lesson {
+            Some(lesson) => attempt.compile_training(graph, lesson, self.options, self.log),
+            None => attempt.compile(graph.try_into()?, self.options, streams, None, self.log),
+        };
+        let program = match compiled {
             Err(Error::DoesNotFit(overflow)) => {
                 // One vertex says less than a whole tile of how far the model is from fitting.
                 let both = self.overflow.take().into_iter().chain([overflow]);
@@ -131,7 +143,7 @@ impl Search<'_> {
 }
 
 /// The graph of one micro-batch, with only ops that the tiles can share.
-fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph, Error> {
+pub(crate) fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph, Error> {
     let mut graph = graph.clone();
     graph.prune();
     let runs_graphs = |op: &Op| matches!(op.kind(), OpKind::Call(_) | OpKind::Control(_));
@@ -156,17 +168,20 @@ fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph,
 }
 
 impl Attempt {
-    fn compile(
+    pub(crate) fn compile(
         self,
         mut ir: Ir,
         options: &Options,
         streams: bool,
+        course: Option<&Course>,
         log: &mut PassLog,
     ) -> Result<Program, Error> {
         let (machine, mut constraints) = (&options.machine, TopoCons::new());
         let mut planner = Planner::new(machine, self.thrift);
         log.run("shard", || {
-            let sharding = self.sharding(&ir, options, streams, &mut planner)?;
+            // A graph that trains has its places already.
+            let attempt = Self { balances_cycles: self.balances_cycles && course.is_none(), ..self };
+            let sharding = attempt.sharding(&ir, options, streams, &mut planner)?;
             Ok::<_, Error>((
                 (),
                 format!("{} copies between IPUs", transforms::shard(&mut ir, &constraints, &sharding)?),
@@ -187,7 +202,7 @@ impl Attempt {
             })?;
         }
         let mut program = log.run("lower", || {
-            let (program, _) = lower::lower(&ir, &constraints, options, &mut planner)?;
+            let (program, _) = lower::lower(&ir, &constraints, options, course, &mut planner)?;
             let summary =
                 format!("{} distinct steps, {} codelets", program.steps.len(), program.codelets.len());
             Ok::<_, Error>((program, summary))
@@ -205,7 +220,7 @@ impl Attempt {
         Ok(program)
     }
 
-    fn sharding(
+    pub(crate) fn sharding(
         self,
         ir: &Ir,
         options: &Options,
@@ -233,7 +248,7 @@ fn cycles_by_op(ir: &Ir, options: &Options, planner: &mut Planner) -> Result<BTr
         .into_iter()
         .try_for_each(|op| ir.main_mut().set_placement(op, Placement::default()))?;
     let (program, sources) =
-        lower::lower(&ir, &TopoCons::new(), &Options::new(options.machine.clone()), planner)?;
+        lower::lower(&ir, &TopoCons::new(), &Options::new(options.machine.clone()), None, planner)?;
     let mut cycles = BTreeMap::<OpId, u64>::new();
     for (step, op) in program.steps.iter().zip(sources).filter_map(|(step, op)| Some((step, op?))) {
         *cycles.entry(op).or_default() += step.cycles.total();

@@ -103,7 +103,7 @@ impl Traffic {
 }
 
 impl Program {
-    /// An estimate of one run, with all its micro-batches. Time on the host's link is left out.
+    /// An estimate of one run, with all its micro-batches and any update. Time on the host's link is left out.
     pub fn cycles(&self) -> Cycles {
         let bodies: Vec<_> = (0..self.stages.len()).map(|stage| self.stage_cycles(stage)).collect();
         let handover = |stage: usize| self.stages[stage].handover.map(|step| self.steps[step].cycles);
@@ -118,7 +118,11 @@ impl Program {
             ];
             slowest.into_iter().flatten().sum()
         };
-        self.ticks().map(tick).sum()
+        let mut updates = vec![Cycles::default(); self.options.ipus];
+        for step in self.update_steps().map(|step| &self.steps[step]) {
+            updates[step.ipu] = updates[step.ipu] + step.cycles;
+        }
+        self.ticks().map(tick).chain(updates.into_iter().max_by_key(Cycles::total)).sum()
     }
 
     /// An estimate of a stage's body, for one micro-batch.

@@ -41,6 +41,7 @@ mod program;
 mod simulator;
 mod split;
 mod strided;
+mod training;
 
 pub use cycles::Cycles;
 pub use error::{Error, Overflow};
@@ -54,3 +55,4 @@ pub use program::{
 };
 pub use simulator::Simulator;
 pub use strided::Loop;
+pub use training::{Lesson, Trained, Update};

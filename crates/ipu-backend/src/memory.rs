@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use memplan::pack::{self, Buffer};
 
-use crate::{Contents, Error, Machine, Overflow, Place, Program, Step};
+use crate::{Contents, Error, Machine, Overflow, Place, Program, Step, Variable};
 
 const ALIGNMENT: usize = 8;
 /// The allowance for code: this part of a tile for codelets and stacks, and so much for each distinct step of its IPU.
@@ -92,8 +92,13 @@ impl Program {
     /// Packs each tile, and refuses the program if one overflows.
     pub(crate) fn allocate(&mut self) -> Result<(), Error> {
         let bodies = (0..self.stages.len()).flat_map(|stage| self.steps_of(stage));
-        let timeline: Vec<_> = bodies.chain(self.stages.iter().filter_map(|stage| stage.handover)).collect();
-        let mut lives = vec![Life::default(); self.variables.len()];
+        let timeline: Vec<_> = bodies
+            .chain(self.stages.iter().filter_map(|stage| stage.handover))
+            .chain(self.update_steps())
+            .collect();
+        let stays = |variable: &Variable| matches!(variable.contents, Contents::Weight(..) | Contents::Stash);
+        let life = |variable| Life { is_permanent: stays(variable), spans: Vec::new() };
+        let mut lives: Vec<_> = self.variables.iter().map(life).collect();
         (0..).zip(&timeline).for_each(|(now, &step)| note_uses(&self.steps[step], now, &mut lives));
 
         let machine = self.options.machine.clone();

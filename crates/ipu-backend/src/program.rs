@@ -8,7 +8,7 @@ use ops::Op;
 use smallvec::SmallVec;
 use transforms::Fitting;
 
-use crate::{Cycles, Grid, Loop, Options, Peak, TileUse};
+use crate::{Cycles, Grid, Loop, Options, Peak, TileUse, Update};
 
 /// What each tile of some IPUs holds, runs and sends.
 ///
@@ -20,6 +20,7 @@ pub struct Program {
     pub(crate) inputs: Vec<(String, TensorType)>,
     pub(crate) outputs: Vec<(String, TensorType)>,
     pub(crate) stages: Vec<Stage>,
+    pub(crate) update: Option<Update>,
     pub(crate) functions: Vec<Vec<usize>>,
     pub(crate) steps: Vec<Step>,
     pub(crate) variables: Vec<Variable>,
@@ -48,6 +49,14 @@ pub enum Action {
     Step(usize),
     /// Runs the steps of this function. Its addresses are fixed, so other steps copy its arguments and results.
     Call(usize),
+    /// Runs one of some steps, each of which writes or reads an entry of a [stash](Contents::Stash): for micro-batch
+    /// `b`, step `first + b % len`.
+    Ring {
+        /// The first of them.
+        first: usize,
+        /// How many there are.
+        len: usize,
+    },
 }
 
 /// A superstep: the tiles sync, exchange and compute. Any of its lists may be empty.
@@ -92,12 +101,14 @@ pub struct Variable {
 pub enum Contents {
     /// A step fills it from the host, with a micro-batch of the input of this number.
     Input(usize),
-    /// It is written once, before the first run, with the elements that lie so in this value.
+    /// It is written before the first run, with the elements that lie so in this value. Only training changes it.
     Weight(Data, Layout),
     /// A step fills it from remote memory, likewise.
     Streamed(Data, Layout),
     /// It is a tensor that vertices compute or messages bring.
     Tensor,
+    /// It is one entry of a ring, in which a tensor waits for a later stage of its micro-batch.
+    Stash,
     /// It is where the vertices of one step receive an operand, or their scratch.
     Buffer,
 }
@@ -276,12 +287,20 @@ impl Program {
 
     /// The steps that a stage's body runs, in order, with its calls followed. None if there is no such stage.
     pub fn steps_of(&self, stage: usize) -> impl Iterator<Item = usize> {
+        self.steps_for(stage, 0)
+    }
+
+    /// The same for any micro-batch.
+    pub(crate) fn steps_for(&self, stage: usize, batch: usize) -> impl Iterator<Item = usize> {
         let actions = self.stages.get(stage).into_iter().flat_map(|stage| &stage.body);
-        let steps = actions.flat_map(|action| match action {
-            Action::Step(step) => std::slice::from_ref(step),
-            Action::Call(function) => &self.functions[*function],
-        });
-        steps.copied()
+        actions.flat_map(move |action| {
+            let (one, many) = match *action {
+                Action::Step(step) => (Some(step), &[][..]),
+                Action::Ring { first, len } => (Some(first + batch % len), &[][..]),
+                Action::Call(function) => (None, &self.functions[function][..]),
+            };
+            one.into_iter().chain(many.iter().copied())
+        })
     }
 
     /// For each tick, the stages that have a micro-batch.

@@ -13,6 +13,9 @@ pub enum Error {
     /// Compiling for an IPU, or simulating one, was refused.
     #[error(transparent)]
     Ipu(#[from] ipu_backend::Error),
+    /// Training, or saving its results, was refused.
+    #[error(transparent)]
+    Train(#[from] crate::TrainError),
     /// This is not to be had on an IPU.
     #[error("{0} is only for the host, not for an IPU")]
     HostOnly(&'static str),

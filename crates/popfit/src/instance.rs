@@ -66,6 +66,20 @@ impl<'a> Instance<'a> {
         Ok(instance)
     }
 
+    pub(crate) fn arena(&self) -> &[u8] {
+        &self.arena
+    }
+
+    /// For a trainer, which also runs its update on them.
+    pub(crate) fn parts(&mut self) -> (&mut [u8], &Pool, Option<&mut Simulator>) {
+        (&mut self.arena, &self.pool, self.simulator.as_deref_mut())
+    }
+
+    /// Whether each input has a value.
+    pub(crate) fn inputs_set(&self) -> &[bool] {
+        &self.has_input
+    }
+
     /// Sets every state to zeros, as it is at first.
     pub fn reset_states(&mut self) {
         for (slot, has_input) in
@@ -122,7 +136,7 @@ impl<'a> Instance<'a> {
         self.write(name, value.bytes(), |ty| ty == value.ty(), || value.ty().to_string())
     }
 
-    fn write(
+    pub(crate) fn write(
         &mut self,
         name: &str,
         bytes: &[u8],

@@ -17,6 +17,7 @@
 //! A [`Compiled`] model holds the weights and can be shared between threads. Each [`Instance`] has an
 //! arena, which holds its inputs, outputs, intermediates and scratch, so a run allocates nothing.
 //!
+//! [`Model::trainer`] gives a [`Trainer`], which trains the weights in an arena of its own.
 //! [`Options::ipu`] compiles for a simulator of Graphcore's IPU instead, and the rest stays the same.
 
 #![forbid(unsafe_code)]
@@ -29,6 +30,7 @@ mod model;
 mod options;
 mod simulated;
 mod slot;
+mod train;
 
 pub use compiled::Compiled;
 pub use error::Error;
@@ -38,8 +40,9 @@ pub use ipu_backend as ipu;
 pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
 pub use kernels::Level as SimdLevel;
 pub use model::Model;
-pub use onnx_io::{DeclaredInput, Dim, Export};
+pub use onnx_io::{DeclaredInput, Dim, Export, Role};
 pub use ops::{Ir, Registry};
 pub use options::Options;
-pub use transforms::PassRecord;
+pub use train::{Batch, TensorStatus, TrainError, Trainer, Training, Treatment};
 pub use transforms::{Budget, Fitting, Move, MoveKind, Progress, Stretch, TradeOff};
+pub use transforms::{Loss, Optimizer, PassRecord};

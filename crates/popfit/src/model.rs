@@ -1,6 +1,7 @@
 //! A model before it is compiled.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use host_backend::{Executable, Plan, WeightCache};
 use ir_core::Data;
@@ -19,14 +20,14 @@ use crate::{Compiled, DeclaredInput, Error, Explanation, Export, Options};
 /// on its own reads them from the file.
 #[derive(Debug)]
 pub struct Model {
-    source: Source,
+    pub(crate) source: Source,
     inputs: Vec<DeclaredInput>,
     weights: WeightCache,
 }
 
-#[derive(Debug)]
-enum Source {
-    Onnx(Box<onnx_io::Model>),
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    Onnx(Arc<onnx_io::Model>),
     Built(Ir),
 }
 
@@ -57,7 +58,7 @@ impl Model {
     fn from_onnx(model: onnx_io::Model) -> Self {
         Self {
             inputs: model.inputs().to_vec(),
-            source: Source::Onnx(Box::new(model)),
+            source: Source::Onnx(Arc::new(model)),
             weights: WeightCache::default(),
         }
     }
@@ -177,7 +178,7 @@ impl Model {
         Ok(types)
     }
 
-    fn import(&self, options: &Options) -> Result<(Ir, Vec<(String, Data)>), Error> {
+    pub(crate) fn import(&self, options: &Options) -> Result<(Ir, Vec<(String, Data)>), Error> {
         let (ir, bound) = match &self.source {
             Source::Onnx(model) => {
                 let imported = model.import(&options.bindings, &options.registry)?;

@@ -23,18 +23,26 @@ pub(crate) struct Simulated {
 }
 
 impl Simulated {
-    /// A state's output has its input's bytes, so the host carries it from one run to the next.
     pub(crate) fn new(
         graph: &Graph,
         ipus: &ipu_backend::Options,
         options: &Options,
         log: &mut PassLog,
     ) -> Result<Self, Error> {
+        Self::of(ipus, options, |ipus| Program::compile(graph, ipus, log))
+    }
+
+    /// A state's output has its input's bytes, so the host carries it from one run to the next.
+    pub(crate) fn of(
+        ipus: &ipu_backend::Options,
+        options: &Options,
+        compile: impl FnOnce(&ipu_backend::Options) -> Result<Program, ipu_backend::Error>,
+    ) -> Result<Self, Error> {
         let mut ipus = ipus.clone();
         if options.budget != Budget::default() {
             ipus.budget = options.budget;
         }
-        let program = Program::compile(graph, &ipus, log)?;
+        let program = compile(&ipus)?;
         let slot = |(name, ty): &(String, TensorType), is_kept, is_state| {
             let (name, ty, layout) = (name.clone(), ty.clone(), Layout::dense(&ty.shape));
             Slot { name, ty, bytes: 0..0, layout, is_kept, is_state }

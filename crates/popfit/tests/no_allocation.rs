@@ -1,11 +1,11 @@
-//! A run allocates nothing on any thread, and every run is right.
+//! A run or a step of training allocates nothing on any thread, and every run is right.
 
 use std::alloc::System;
 
 use ir_core::TensorId;
 use ops::Attribute::{Int, Ints, Text};
 use ops::{Attribute, Builder, Ir, OpName, Registry, Request, Scalar};
-use popfit::{DType, Data, Model, Options, SimdLevel, TensorType};
+use popfit::{DType, Data, Loss, Model, Optimizer, Options, SimdLevel, TensorType, Training};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
@@ -118,8 +118,37 @@ fn run_samples() {
     }
 }
 
+/// A convolution, a norm, attention and a matmul, forwards and backwards.
+fn training_steps() {
+    let text = "layers (float[8, 8, 64] x) => (y)
+        <float[8, 8, 3] kernel = {...}, float[64] scale = {...}, float[512, 10] last = {...}>
+        { c = Conv<pads = [1, 1]>(x, kernel)  r = Relu(c)  n = LayerNormalization(r, scale)
+          t = Transpose<perm = [0, 2, 1]>(n)  s = MatMul(n, t)  p = Softmax(s)  a = MatMul(p, n)
+          f = Flatten(a)  y = MatMul(f, last) }";
+    let (model, x) = (
+        Model::from_bytes(onnx_text::parse(text).encode()).unwrap(),
+        wavy(&TensorType::new(DType::F32, [4096]), 0),
+    );
+    for (optimizer, batches) in [(Optimizer::adamw(), 1), (Optimizer::sgd(0.9), 2)] {
+        let training = Training::new(Loss::CrossEntropy, optimizer).accumulate(batches);
+        let mut trainer = model.trainer(&Options::default().threads(3), &training).unwrap();
+        let counter = Region::new(ALLOCATOR);
+        let losses = [0; 4].map(|_| {
+            let loss = trainer.step(1e-3, |batch| {
+                batch.input_mut::<i64>("labels")?.fill(3);
+                batch.set_input_bytes("x", x.bytes())
+            });
+            loss.unwrap()
+        });
+        let counted = counter.change();
+        assert_eq!((counted.allocations, counted.reallocations), (0, 0), "{optimizer:?}");
+        assert!(losses[3] < losses[0]);
+    }
+}
+
 fn main() {
     run_samples();
+    training_steps();
     let model = model();
     let values = |phase| {
         let types = model.input_types(&Options::default()).unwrap();

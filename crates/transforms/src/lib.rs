@@ -41,6 +41,7 @@ mod log;
 mod simplify;
 mod storage;
 mod target;
+mod training;
 mod weights;
 
 pub use autodiff::{autodiff, expose_gradients, gradient_inputs};
@@ -55,4 +56,5 @@ pub use log::{PassLog, PassRecord};
 pub use simplify::{Rewrites, simplify};
 pub use storage::{Home, Reservation, State, Storage, StorageOptions, Stretch};
 pub use target::{Layouts, Target};
+pub use training::{Backward, Loss, Objective, Optimizer, TrainingGraph};
 pub use weights::Weight;

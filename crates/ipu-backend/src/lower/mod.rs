@@ -3,7 +3,9 @@
 mod calls;
 mod compute;
 mod placing;
+mod stashes;
 mod tied;
+mod training;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +19,7 @@ use transforms::{Transfer, Weight};
 
 use crate::plan::Planner;
 use crate::strided::{Loop, Loops};
+use crate::training::Course;
 use crate::{Action, Codelet, Contents, Error, Machine, Options, Program, Recipients, Stage, Step, grid};
 use calls::Function;
 use values::{Form, Value, ValueId};
@@ -26,6 +29,7 @@ pub(crate) fn lower(
     ir: &Ir,
     constraints: &TopoCons,
     options: &Options,
+    course: Option<&Course>,
     planner: &mut Planner,
 ) -> Result<(Program, Vec<Option<OpId>>), Error> {
     let graph = ir.main();
@@ -34,6 +38,7 @@ pub(crate) fn lower(
     let mut lowering = Lowering {
         ir,
         constraints,
+        course,
         planner,
         program: Program::empty(options, stages.len().max(1)),
         stages: stages.into_iter().zip(0..).collect(),
@@ -41,6 +46,8 @@ pub(crate) fn lower(
         tensors: FxHashMap::default(),
         weights: FxHashMap::default(),
         functions: FxHashMap::default(),
+        rings: FxHashMap::default(),
+        sums: FxHashMap::default(),
         codelets: FxHashMap::default(),
         nests: Nests::default(),
         held: vec![0; options.ipus * options.machine.tiles],
@@ -51,6 +58,7 @@ pub(crate) fn lower(
     lowering.inputs();
     lowering.graph(graph)?;
     lowering.outputs()?;
+    lowering.program.update = course.map(|course| lowering.update(course)).transpose()?;
 
     let Lowering { mut program, nests, mut sources, .. } = lowering;
     program.nests = nests.list;
@@ -69,6 +77,7 @@ enum Body {
 struct Lowering<'a> {
     ir: &'a Ir,
     constraints: &'a TopoCons,
+    course: Option<&'a Course>,
     planner: &'a mut Planner,
     program: Program,
     /// The program's stage for each of the graph's. Empty without a pipeline.
@@ -78,6 +87,10 @@ struct Lowering<'a> {
     /// Each constant or parameter on each IPU that reads it.
     weights: FxHashMap<(TensorId, usize), ValueId>,
     functions: FxHashMap<GraphId, Function>,
+    /// The entries of each tensor's stash.
+    rings: FxHashMap<TensorId, Vec<ValueId>>,
+    /// For each parameter that is trained, the sum of its gradients.
+    sums: FxHashMap<TensorId, ValueId>,
     codelets: FxHashMap<Codelet, (u32, usize)>,
     nests: Nests,
     /// The bytes of weights and inputs on each tile so far.
@@ -172,7 +185,9 @@ impl Lowering<'_> {
 
     fn outputs(&mut self) -> Result<(), Error> {
         let graph = self.ir.main();
-        for (number, output) in graph.outputs().iter().enumerate() {
+        // Gradients stay on the tiles.
+        let returned = if self.course.is_some() { &graph.outputs()[..1] } else { graph.outputs() };
+        for (number, output) in returned.iter().enumerate() {
             let home = self.home(output.tensor);
             let value = self.value(graph, output.tensor, ipu_of(home))?;
             let message =
@@ -200,6 +215,7 @@ impl Lowering<'_> {
             if !matches!(graph[op].outputs(), &[result] if Weight::of(graph, result).is_some()) {
                 let results = self.op(graph, op)?;
                 self.tensors.extend(graph[op].outputs().iter().copied().zip(results));
+                graph[op].outputs().iter().try_for_each(|&output| self.add_up(output))?;
                 self.sources.resize(self.program.steps.len(), Some(op));
             }
         }
@@ -243,6 +259,9 @@ impl Lowering<'_> {
                 vec![self.join(names[0], &inputs, concat.axis, results[0].ty(), step.ipu)]
             }
             OpKind::Call(call) => self.call(step, call.callee(), &inputs, &names)?,
+            _ if Transfer::of(node.op()) == Some(Transfer::Restore) => {
+                vec![self.restore(step, graph, op, inputs[0])]
+            }
             _ if Transfer::of(node.op()).is_some() => vec![self.copy_in(step, inputs[0], names[0])],
             _ => {
                 let tie = self.tie(graph, op, &inputs);
@@ -281,7 +300,7 @@ impl Lowering<'_> {
         if self.reads_handover(value, stage - 1) {
             let (own_name, ipu) = (self[value].name.clone(), self[value].ipu);
             let (stashed, messages) = self.duplicate(value, &own_name, ipu);
-            self.add_step(Step { messages, ..Step::new("Stash", &own_name, ipu) });
+            self.add_step(Step { messages, ..Step::new("Hold", &own_name, ipu) });
             value = stashed;
         }
         let (copy, messages) = self.duplicate(value, name, step.ipu);
@@ -322,6 +341,7 @@ impl Program {
             inputs,
             outputs,
             stages,
+            update: None,
             functions,
             steps,
             variables,

@@ -4,6 +4,7 @@ mod codelets;
 mod ledger;
 mod products;
 mod tile;
+mod training;
 
 use std::fmt;
 use std::sync::Arc;
@@ -73,8 +74,9 @@ impl Simulator {
         }
         let mut host = Host { inputs, outputs: vec![Vec::new(); program.outputs.len()] };
         for (tick, stages) in program.ticks().enumerate() {
-            let bodies =
-                stages.clone().flat_map(|stage| program.steps_of(stage).map(move |step| (stage, step)));
+            let bodies = stages
+                .clone()
+                .flat_map(|stage| program.steps_for(stage, tick - stage).map(move |step| (stage, step)));
             let handovers = stages.filter_map(|stage| Some((stage, program.stages[stage].handover?)));
             for (stage, step) in bodies.chain(handovers) {
                 self.step(&program.steps[step], tick - stage, &mut host)?;

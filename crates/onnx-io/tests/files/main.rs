@@ -4,6 +4,7 @@ mod control;
 mod export;
 mod functions;
 mod limits;
+mod weights;
 
 use ir_core::{DType, Data, TensorType};
 use onnx_io::{Bindings, Imported, Model};

@@ -7,3 +7,4 @@ mod models;
 mod pack;
 mod page;
 mod schedule;
+mod train;

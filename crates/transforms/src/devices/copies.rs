@@ -30,14 +30,14 @@ pub(super) fn insert(ir: &mut Ir, constraints: &TopoCons, pipelined: bool) -> Re
                 continue;
             }
             let route = match pipelined {
-                true => sites.range(home + 1..=here).map(|(_, &placement)| placement).collect(),
-                false => vec![node.placement()],
+                true => route(&sites, home, here),
+                false => vec![(Transfer::Copy, node.placement())],
             };
             let mut latest = input;
-            for placement in route {
+            for (transfer, placement) in route {
                 latest = match copies.get(&(input, site(placement))) {
                     Some(&known) => known,
-                    None => copy(&mut builder, input, latest, placement)?,
+                    None => copy(&mut builder, transfer, input, latest, placement)?,
                 };
                 copies.insert((input, site(placement)), latest);
             }
@@ -48,8 +48,22 @@ pub(super) fn insert(ir: &mut Ir, constraints: &TopoCons, pipelined: bool) -> Re
     Ok(copies.len())
 }
 
+/// A tensor is handed from stage to stage until it reaches its reader's device, and then waits there.
+fn route(stages: &BTreeMap<u32, Placement>, home: u32, reader: u32) -> Vec<(Transfer, Placement)> {
+    let stops: Vec<_> = stages.range(home..=reader).map(|(_, &placement)| placement).collect();
+    let Some((&end, before)) = stops.split_last() else { return Vec::new() };
+    // From the stage just before, a plain copy is smaller than a ring.
+    let wait = before
+        .iter()
+        .position(|stop| stop.virtual_graph == end.virtual_graph)
+        .filter(|&at| at + 1 < before.len());
+    let hops = stops[1..=wait.unwrap_or(before.len())].iter().map(|&stop| (Transfer::Copy, stop));
+    hops.chain(wait.map(|_| (Transfer::Restore, end))).collect()
+}
+
 fn copy(
     builder: &mut TransformBuilder<'_>,
+    transfer: Transfer,
     original: TensorId,
     latest: TensorId,
     to: Placement,
@@ -57,5 +71,5 @@ fn copy(
     let stem = format!("{}_c{}", builder.ir().main()[original].name(), to.virtual_graph.unwrap_or(0));
     let name = builder.unique_name(&stem);
     builder.set_placement(to);
-    builder.op(Transfer::Copy, &[latest], name)
+    builder.op(transfer, &[latest], name)
 }

@@ -45,7 +45,8 @@ const PHASE: Level = |placement| &mut placement.execution_phase;
 /// none follows its inputs, or else its readers. Stages default to devices in a pipeline, and devices to stages.
 ///
 /// A tensor is copied once to each other device that reads it, as `<name>_c<device>`. In a pipeline it is handed
-/// through every stage on the way instead, so that it keeps step with its micro-batch.
+/// through every stage on the way instead, so that it keeps step with its micro-batch. Once it is on its reader's
+/// device it waits there, to be [restored](crate::Transfer::Restore).
 ///
 /// # Errors
 /// [`Error::Placement`] if an op is on a device that does not exist, a stage is on two devices, or an op needs one

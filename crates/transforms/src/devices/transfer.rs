@@ -10,6 +10,8 @@ use regions::Reads;
 pub enum Transfer {
     /// From another device, or from the stage before in a pipeline.
     Copy,
+    /// From an earlier stage on the same device, where it has waited in a stash.
+    Restore,
     /// A weight, from remote memory.
     Load,
 }
@@ -34,6 +36,7 @@ impl Operator for Transfer {
     fn name(&self) -> &str {
         match self {
             Self::Copy => "DeviceCopy",
+            Self::Restore => "Restore",
             Self::Load => "RemoteLoad",
         }
     }

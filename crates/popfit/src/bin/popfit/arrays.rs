@@ -44,7 +44,7 @@ pub(crate) fn read_all(path: &Path, limit: usize) -> Result<Vec<(String, Data)>>
     attempt().with_context(|| format!("cannot read {} as an .npz archive", path.display()))
 }
 
-fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
+pub(crate) fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
     let mut start = Vec::new();
     reader.by_ref().take(MAX_HEADER_BYTES as u64).read_to_end(&mut start)?;
     check_header(&start)?;

@@ -65,9 +65,7 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
             "runs": args.runs,
         });
         if args.profile {
-            let row = |&(step, seconds): &(&StepInfo, f64)| json!({ "node": step.node, "op": step.op, "method": step.method, "flops": step.flops, "seconds": seconds });
-            report["profile"] =
-                program.as_deref().map_or_else(|| profile.iter().map(row).collect(), ipu::profile_json);
+            report["profile"] = program.as_deref().map_or_else(|| profile_json(&profile), ipu::profile_json);
         }
         return Ok(ipu::with_figures(report, program.as_deref()).to_string());
     }
@@ -90,12 +88,17 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
 }
 
 /// Sorts the times, of which there must be some.
-fn median(times: &mut [f64]) -> f64 {
+pub(crate) fn median(times: &mut [f64]) -> f64 {
     times.sort_by(f64::total_cmp);
     f64::midpoint(times[(times.len() - 1) / 2], times[times.len() / 2])
 }
 
-fn profile_table(profile: &[(&StepInfo, f64)]) -> Result<String> {
+pub(crate) fn profile_json(profile: &[(&StepInfo, f64)]) -> serde_json::Value {
+    let row = |&(step, seconds): &(&StepInfo, f64)| json!({ "node": step.node, "op": step.op, "method": step.method, "flops": step.flops, "seconds": seconds });
+    profile.iter().map(row).collect()
+}
+
+pub(crate) fn profile_table(profile: &[(&StepInfo, f64)]) -> Result<String> {
     let total: f64 = profile.iter().map(|(_, seconds)| seconds).sum();
     let mut text = format!(
         "{:>5} {:>9} {:>6} {:>8}  {:<24} {:<20} {:<22} node\n",

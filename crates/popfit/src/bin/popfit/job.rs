@@ -36,7 +36,7 @@ pub(crate) struct ModelArgs {
     compact_weights: bool,
     /// Refuse a tensor or an array over this size, or an arena and weights that together are
     #[arg(long, value_name = "SIZE", default_value_t = Options::DEFAULT_MEMORY_LIMIT, value_parser = size)]
-    max_memory: usize,
+    pub(crate) max_memory: usize,
     /// How many threads to run on [default: the cores available]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -48,7 +48,7 @@ pub(crate) struct ModelArgs {
     pub(crate) json: bool,
     /// Print each pass's time and what it changed, on stderr
     #[arg(short, long)]
-    verbose: bool,
+    pub(crate) verbose: bool,
     #[command(flatten)]
     target: ipu::TargetArgs,
 }
@@ -98,7 +98,7 @@ fn named_size(text: &str) -> Result<(String, usize)> {
 pub(crate) struct Job {
     pub(crate) model: Model,
     pub(crate) options: Options,
-    values: Vec<(String, Data)>,
+    pub(crate) values: Vec<(String, Data)>,
     /// Each output with the input that it becomes.
     states: Vec<(String, String)>,
 }
@@ -152,6 +152,11 @@ impl ModelArgs {
         options = self.simd.into_iter().fold(options, Options::simd);
         options = self.target.ipu_options()?.into_iter().fold(options, Options::ipu);
         Ok(Job { model, options, values, states: self.state.clone() })
+    }
+
+    /// The size that `--dim` gives to a dimension.
+    pub(crate) fn size_of(&self, dimension: &str) -> Option<usize> {
+        self.dim.iter().find(|(name, _)| name == dimension).map(|&(_, size)| size)
     }
 
     /// What the model is called, for a title.

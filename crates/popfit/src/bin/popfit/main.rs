@@ -14,6 +14,7 @@ mod plan;
 mod run;
 mod schedule;
 mod text;
+mod train;
 
 use std::process::ExitCode;
 
@@ -31,6 +32,8 @@ enum Command {
     Bench(bench::Args),
     /// Writes the simplified graph as standard ONNX
     Export(export::Args),
+    /// Trains a model's weights, and writes it back with the new ones
+    Train(Box<train::Args>),
     /// Gives offsets to any list of buffers with lifetimes
     Pack(pack::Args),
     /// Orders the ops of any graph for the lowest peak of memory
@@ -43,11 +46,16 @@ fn main() -> ExitCode {
         Command::Plan(args) => plan::plan(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Export(args) => export::export(&args),
+        Command::Train(args) => train::train(&args),
         Command::Pack(args) => pack::pack(&args),
         Command::Schedule(args) => schedule::schedule(&args),
     };
     match report.and_then(|report| output::print(&report)) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<train::Interrupted>() => {
+            output::note(error);
+            ExitCode::from(train::Interrupted::STATUS)
+        }
         Err(error) => {
             output::note(format_args!("error: {error:#}{}", job::advice(&error)));
             ExitCode::FAILURE

@@ -61,7 +61,7 @@ pub(crate) fn progress_with_message(total: u64) -> Result<ProgressBar> {
     bar(total, "{wide_bar} {msg}")
 }
 
-fn bar(total: u64, template: &str) -> Result<ProgressBar> {
+pub(crate) fn bar(total: u64, template: &str) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template(template)?;
     Ok(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear))
 }

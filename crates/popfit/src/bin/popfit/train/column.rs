@@ -1,0 +1,133 @@
+//! One array of the data set, read an example at a time.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use npyz::{NpyHeader, Order};
+use ops::Scalar;
+use popfit::{DType, Data, Shape, TensorType};
+use zip::{CompressionMethod, ZipArchive};
+
+use crate::arrays;
+
+/// An array with examples along its first axis.
+pub(super) struct Column {
+    pub(super) name: String,
+    pub(super) ty: TensorType,
+    store: Store,
+}
+
+enum Store {
+    /// It lies in the archive as it would in memory, from this offset on, and so can be of any size.
+    File(File, u64),
+    /// It was compressed, or in another order.
+    Memory(Data),
+}
+
+/// Every array of an archive. Each is read through once, which compares its checksum. `limit` is the most
+/// bytes of one that is unpacked into memory.
+pub(super) fn open_all(path: &Path, limit: usize) -> Result<Vec<Column>> {
+    let attempt = || -> Result<_> {
+        let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
+        let mut columns = Vec::new();
+        for index in 0..archive.len() {
+            let name = archive.by_index(index)?.name()?.into_owned();
+            let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
+            let (ty, store) =
+                open(path, &mut archive, index, limit).with_context(|| format!("array {name:?}"))?;
+            columns.push(Column { name, ty, store });
+        }
+        Ok(columns)
+    };
+    attempt().with_context(|| format!("cannot read {} as an .npz archive", path.display()))
+}
+
+fn open(
+    path: &Path,
+    archive: &mut ZipArchive<BufReader<File>>,
+    index: usize,
+    limit: usize,
+) -> Result<(TensorType, Store)> {
+    let mut entry = archive.by_index(index)?;
+    let header = NpyHeader::from_reader(&mut entry)?;
+    let shape = header.shape().iter().map(|&len| usize::try_from(len)).collect::<Result<Shape, _>>()?;
+    let is_plain = entry.compression() == CompressionMethod::Stored && header.order() == Order::C;
+    if let (true, Some(dtype), Some(start)) = (is_plain, native_type(&header), entry.data_start()) {
+        let (ty, size) = (TensorType::new(dtype, shape), entry.size());
+        ty.check()?;
+        let bytes = io::copy(&mut BufReader::with_capacity(1 << 18, entry), &mut io::sink())?;
+        ensure!(bytes == ty.byte_len() as u64, "it is cut off or damaged");
+        return Ok((ty, Store::File(File::open(path)?, start + size - bytes)));
+    }
+    drop(entry);
+    let value = arrays::read(BufReader::new(archive.by_index(index)?), limit)?;
+    Ok((value.ty().clone(), Store::Memory(value)))
+}
+
+fn native_type(header: &NpyHeader) -> Option<DType> {
+    let npyz::DType::Plain(code) = header.dtype() else { return None };
+    Some(match &*code.to_string() {
+        "|i1" => DType::I8,
+        "<i2" => DType::I16,
+        "<i4" => DType::I32,
+        "<i8" => DType::I64,
+        "|u1" => DType::U8,
+        "<u2" => DType::U16,
+        "<u4" => DType::U32,
+        "<u8" => DType::U64,
+        "<f2" => DType::F16,
+        "<f4" => DType::F32,
+        "<f8" => DType::F64,
+        "|b1" => DType::Bool,
+        _ => return None,
+    })
+}
+
+impl Column {
+    pub(super) fn examples(&self) -> usize {
+        self.ty.shape.first().copied().unwrap_or(0)
+    }
+
+    /// The shape of so many examples.
+    pub(super) fn shape_of(&self, examples: usize) -> Shape {
+        [examples].into_iter().chain(self.ty.shape.iter().copied().skip(1)).collect()
+    }
+
+    pub(super) fn example_bytes(&self) -> usize {
+        self.ty.byte_len() / self.examples().max(1)
+    }
+
+    /// Fills `bytes` with examples from `first` on.
+    pub(super) fn read(&self, first: usize, bytes: &mut [u8]) -> Result<()> {
+        let start = first * self.example_bytes();
+        match &self.store {
+            Store::Memory(value) => bytes.copy_from_slice(&value.bytes()[start..start + bytes.len()]),
+            Store::File(file, offset) => {
+                let mut file = file;
+                let read =
+                    file.seek(SeekFrom::Start(offset + start as u64)).and_then(|_| file.read_exact(bytes));
+                read.with_context(|| format!("cannot read the array {:?} any more", self.name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses the first element of which `complaint` has something to say.
+    pub(super) fn check(&self, complaint: impl Fn(Scalar) -> Option<String>) -> Result<()> {
+        let (dtype, example_bytes) = (self.ty.dtype, self.example_bytes().max(1));
+        let (at_once, mut bytes) = (((1 << 18) / example_bytes).max(1), Vec::new());
+        for first in (0..self.examples()).step_by(at_once) {
+            bytes.resize(at_once.min(self.examples() - first) * self.example_bytes(), 0);
+            self.read(first, &mut bytes)?;
+            for (index, element) in Scalar::in_bytes(dtype, &bytes).enumerate() {
+                if let Some(complaint) = complaint(element) {
+                    let example = first + index * dtype.size() / example_bytes;
+                    bail!("example {example} of {:?} has {element}, {complaint}", self.name);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! `popfit train`
+
+mod args;
+mod column;
+mod feed;
+mod keeper;
+mod report;
+mod schedule;
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use popfit::{Batch, Dim, Trainer, Training};
+
+pub(crate) use args::Args;
+pub(crate) use keeper::Interrupted;
+
+use crate::job::Job;
+use crate::{output, page};
+use column::Column;
+use feed::{Feed, Order};
+use keeper::Keeper;
+use report::Record;
+
+const USUAL_BATCH: usize = 32;
+
+pub(crate) fn train(args: &Args) -> Result<String> {
+    let optimizer = args.optimizer()?;
+    let job = args.model.open(args.model.read_values()?)?;
+    check_destinations(args, &job)?;
+    let spinner = output::spinner("reading the data");
+    let columns = column::open_all(&args.data, args.model.max_memory)?;
+    drop(spinner);
+    let examples = match_up(&job, &columns)?;
+    let (batch, batches) = batching(args, &job, &columns, examples)?;
+
+    let (mut options, mut training) = (job.options, None);
+    for column in &columns {
+        if column.name == Batch::LABELS {
+            let loss = args.loss(column.ty.dtype.is_float());
+            training = Some(Training::new(loss, optimizer).label_shape(column.shape_of(batch)));
+        } else {
+            options = options.shape(&column.name, column.shape_of(batch));
+        }
+    }
+    let training = training.context("the data has no labels")?.accumulate(batches);
+    let training =
+        args.unfreeze.iter().fold(args.freeze.iter().fold(training, Training::freeze), Training::unfreeze);
+    let mut trainer = job.model.trainer(&options, &training)?;
+    trainer.check_model_path(&args.out)?;
+    let keeper =
+        args.checkpoint.as_deref().map(|path| Keeper::resume(path, args.checkpoint_every, &mut trainer));
+    let mut keeper = keeper.transpose()?;
+    let mut feed = Feed::new(&trainer, columns, job.values, Order::new(examples, args.shuffle), batch)?;
+    let steps = args.steps.unwrap_or(examples.div_ceil(batch.saturating_mul(batches)) as u64);
+    ensure!(
+        trainer.steps() <= steps,
+        "the checkpoint is at step {}, which is past {steps}; raise --steps",
+        trainer.steps()
+    );
+
+    args.model.report_passes(|| trainer.explain());
+    if let Some(path) = &args.html {
+        let page = page::render(&args.model.title(), &trainer.explain(), &[]);
+        output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;
+    }
+    if !args.model.json {
+        output::print(&report::selection(&trainer, args.model.verbose))?;
+        if trainer.steps() > 0 {
+            output::print(&format!("resuming after step {}", trainer.steps()))?;
+        }
+    }
+    report::mention_merged(&trainer);
+    let record = take_steps(args, steps, &mut trainer, &mut feed, keeper.as_mut());
+    let record = record.map_err(|error| keeper.iter().fold(error, |error, keeper| keeper.explain(error)))?;
+    trainer.save_model(&args.out)?;
+    report::finished(args, &trainer, record)
+}
+
+fn take_steps(
+    args: &Args,
+    steps: u64,
+    trainer: &mut Trainer,
+    feed: &mut Feed,
+    mut keeper: Option<&mut Keeper<'_>>,
+) -> Result<Record> {
+    // What an IPU's steps take is estimated, not timed.
+    let times_kernels = args.profile && trainer.explain().ipu.is_none();
+    let mut record = Record { resumed: trainer.steps(), ..Record::default() };
+    let bar = output::bar(steps, "{wide_bar} step {pos}/{len}, loss {msg}, {eta} left")?
+        .with_position(record.resumed);
+    bar.reset_eta();
+    for step in record.resumed..steps {
+        let (rate, start) = (args.lr * args.schedule.share(step, args.warmup, steps), Instant::now());
+        let loss = if times_kernels {
+            let (loss, times) = trainer.profile(rate, |batch| feed.fill(batch))?;
+            record.kernel_seconds.resize(times.len(), Vec::new());
+            record.kernel_seconds.iter_mut().zip(times).for_each(|(all, time)| all.push(time.as_secs_f64()));
+            loss
+        } else {
+            trainer.step(rate, |batch| feed.fill(batch))?
+        };
+        record.seconds.push(start.elapsed().as_secs_f64());
+        record.losses.push(loss);
+        if !bar.is_hidden() {
+            bar.set_message(format!("{loss:.4}"));
+            bar.inc(1);
+        }
+        keeper.iter_mut().try_for_each(|keeper| keeper.after_step(trainer, step + 1 == steps))?;
+    }
+    Ok(record)
+}
+
+/// Hours of training are not to be lost to a mistyped folder.
+fn check_destinations(args: &Args, job: &Job) -> Result<()> {
+    let real = |path: &Path| {
+        let in_folder =
+            || Some(std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?.join(path.file_name()?));
+        path.canonicalize().ok().or_else(in_folder)
+    };
+    let mut taken: Vec<_> = real(&args.data).into_iter().collect();
+    for path in [&args.out].into_iter().chain(&args.checkpoint).chain(&args.html) {
+        args.model.check_destination(job, Some(path))?;
+        let refusal = || format!("cannot write {}", path.display());
+        let path = real(path).context("its folder does not exist").with_context(refusal)?;
+        ensure!(!path.is_dir(), "{}: it is a folder", refusal());
+        if path.is_file() || !path.exists() {
+            ensure!(!taken.contains(&path), "{} is named twice; choose another file", path.display());
+            tempfile::tempfile_in(path.parent().unwrap_or(&path)).with_context(refusal)?;
+            taken.push(path);
+        }
+    }
+    Ok(())
+}
+
+/// Checks that the data has the arrays that the model takes, and says how many examples each has.
+fn match_up(job: &Job, columns: &[Column]) -> Result<usize> {
+    let names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
+    let inputs = job.model.inputs().iter().map(|input| &*input.name);
+    let inputs = inputs.filter(|name| job.values.iter().all(|(given, _)| given != name));
+    let needed: Vec<_> = inputs.chain([Batch::LABELS]).collect();
+    if names.len() != needed.len() || needed.iter().any(|name| !names.contains(name)) {
+        bail!("the data must have the arrays {needed:?}, but has {names:?}");
+    }
+    let first = &columns[0];
+    for column in columns {
+        let (own, theirs) = (column.examples(), first.examples());
+        ensure!(own > 0, "the array {:?} is {}, so it has no examples", column.name, column.ty);
+        ensure!(own == theirs, "{:?} has {theirs} examples, but {:?} has {own}", first.name, column.name);
+    }
+    Ok(first.examples())
+}
+
+/// How many examples the model takes at once, and how many such batches make a step.
+fn batching(args: &Args, job: &Job, columns: &[Column], examples: usize) -> Result<(usize, usize)> {
+    let is_fed = |name: &str| columns.iter().any(|column| column.name == name);
+    let fixed = job.model.inputs().iter().filter(|input| is_fed(&input.name)).find_map(|input| {
+        match input.dims.as_ref()?.first()? {
+            Dim::Fixed(len) => Some(*len),
+            Dim::Named(name) => args.model.size_of(name),
+            _ => None,
+        }
+    });
+    let wanted = args.batch.or(fixed).unwrap_or(USUAL_BATCH.min(examples));
+    let batch = fixed.unwrap_or(wanted);
+    ensure!(
+        batch > 0 && wanted.is_multiple_of(batch),
+        "the model takes batches of {batch}, so --batch must be a multiple of that, not {wanted}"
+    );
+    Ok((batch, (wanted / batch).saturating_mul(args.accumulate)))
+}

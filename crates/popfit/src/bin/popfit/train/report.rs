@@ -1,0 +1,107 @@
+//! What `popfit train` says.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use anyhow::Result;
+use popfit::{Explanation, StepInfo, TensorStatus, Trainer, Treatment};
+use serde_json::json;
+
+use super::Args;
+use crate::bench::{median, profile_json, profile_table};
+use crate::ipu;
+use crate::output::{self, plain, size};
+
+/// The most names in a line.
+const LISTED: usize = 6;
+
+/// What the steps of this run came to.
+#[derive(Default)]
+pub(super) struct Record {
+    /// How many steps the checkpoint had.
+    pub(super) resumed: u64,
+    pub(super) losses: Vec<f32>,
+    pub(super) seconds: Vec<f64>,
+    /// For each kernel, its time in each step.
+    pub(super) kernel_seconds: Vec<Vec<f64>>,
+}
+
+fn listed<'a>(tensors: impl IntoIterator<Item = &'a TensorStatus>, most: usize) -> String {
+    let names: Vec<_> = tensors.into_iter().map(|tensor| plain(&tensor.name)).collect();
+    match names.split_at_checked(most) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// Which tensors are trained, and why the others are not.
+pub(super) fn selection(trainer: &Trainer, is_whole: bool) -> String {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for tensor in trainer.tensors() {
+        groups
+            .entry((tensor.treatment != Treatment::Trained, tensor.treatment.to_string()))
+            .or_default()
+            .push(tensor);
+    }
+    let most = if is_whole { usize::MAX } else { LISTED };
+    let line = |((_, title), tensors): ((bool, String), Vec<&TensorStatus>)| {
+        let numbers: usize = tensors.iter().map(|tensor| tensor.ty.shape.element_count()).sum();
+        format!("{title:<10}{:>4} with {numbers} numbers: {}\n", tensors.len(), listed(tensors, most))
+    };
+    groups.into_iter().map(line).collect()
+}
+
+pub(super) fn mention_merged(trainer: &Trainer) {
+    let merged =
+        trainer.tensors().iter().filter(|tensor| tensor.is_merged && tensor.treatment != Treatment::Frozen);
+    let merged = listed(merged.filter(|tensor| tensor.ty.shape.element_count() > 1), LISTED);
+    if !merged.is_empty() {
+        output::note(format_args!(
+            "note: the exporter merged equal tensors, which will stay equal, into {merged}"
+        ));
+    }
+}
+
+pub(super) fn finished(args: &Args, trainer: &Trainer, mut record: Record) -> Result<String> {
+    let Explanation { steps, ipu: program, .. } = trainer.explain();
+    let profile: Vec<(&StepInfo, _)> =
+        steps.iter().zip(record.kernel_seconds.iter_mut().map(|times| median(times))).collect();
+    let seconds = (!record.seconds.is_empty()).then(|| median(&mut record.seconds));
+    if args.model.json {
+        let (trained, others): (Vec<_>, Vec<_>) =
+            trainer.tensors().iter().partition(|tensor| tensor.treatment == Treatment::Trained);
+        let others: BTreeMap<_, _> =
+            others.iter().map(|tensor| (&tensor.name, tensor.treatment.to_string())).collect();
+        let mut report = json!({
+            "losses": record.losses,
+            "resumed_steps": record.resumed,
+            "steps": trainer.steps(),
+            "median_seconds": seconds,
+            "arena_bytes": trainer.arena_bytes(),
+            "optimizer_bytes": trainer.optimizer_bytes(),
+            "trained": trained.iter().map(|tensor| &tensor.name).collect::<Vec<_>>(),
+            "not_trained": others,
+        });
+        if args.profile {
+            report["profile"] = program.as_deref().map_or_else(|| profile_json(&profile), ipu::profile_json);
+        }
+        report = ipu::with_figures(report, program.as_deref());
+        // Among the weights on the tiles are the optimiser's moments, which are given apart.
+        report["weight_bytes"] = trainer.weight_bytes().into();
+        return Ok(report.to_string());
+    }
+    let mut text = match &program {
+        Some(program) if args.profile => ipu::profile_table(program)?,
+        None if !profile.is_empty() => profile_table(&profile)?,
+        _ => String::new(),
+    };
+    if let (Some(first), Some(last), Some(seconds)) = (record.losses.first(), record.losses.last(), seconds) {
+        let (from, to, ms) = (record.resumed + 1, trainer.steps(), seconds * 1e3);
+        writeln!(text, "loss {first:.4} at step {from}, {last:.4} at step {to}; median step {ms:.3} ms")?;
+    }
+    let [arena, weights, optimizer] =
+        [trainer.arena_bytes(), trainer.weight_bytes(), trainer.optimizer_bytes()].map(size);
+    writeln!(text, "arena {arena}, weights {weights}, optimiser {optimizer}")?;
+    program.iter().try_for_each(|program| writeln!(text, "{}", ipu::footer(program)))?;
+    Ok(text + &format!("wrote {}", args.out.display()))
+}

@@ -1,0 +1,196 @@
+//! Checkpoints. `docs/training.md` gives the format, which every later version must go on reading.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::Path;
+
+use ir_core::{DType, Source as Origin, TensorType};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{TrainError, Trainer, files};
+use crate::Error;
+use crate::model::Source;
+
+const FORMAT: &str = "popfit-checkpoint";
+const VERSION: &str = "1";
+/// The limit that safetensors sets.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// What a checkpoint's header says, once it is known to suit a trainer.
+struct Contents {
+    steps: u64,
+    examples: u64,
+    /// Where in the file the tensors begin.
+    start: u64,
+    /// Where each of them goes in the trainer's memory, in the file's order.
+    places: Vec<Range<usize>>,
+}
+
+fn checksum_from(steps: u64, examples: u64) -> Xxh3 {
+    let mut hasher = Xxh3::new();
+    [steps, examples].iter().for_each(|count| hasher.update(&count.to_le_bytes()));
+    hasher
+}
+
+fn hex(hasher: &Xxh3) -> String {
+    format!("{:032x}", hasher.digest128())
+}
+
+fn stored_type(ty: &TensorType) -> Dtype {
+    if ty.dtype == DType::F64 { Dtype::F64 } else { Dtype::F32 }
+}
+
+impl Trainer {
+    /// Writes the trained weights, the optimiser's moments and the counts of steps and examples, as safetensors.
+    /// Whatever happens meanwhile, the file is the old one or the new one, whole.
+    ///
+    /// # Errors
+    /// If any of them is not finite. The old file then stays.
+    pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        self.check_sound()?;
+        let (entries, memory) = (self.entries(), self.learner.memory());
+        let (mut checksum, mut infos, mut end) = (checksum_from(self.steps, self.examples), Vec::new(), 0);
+        for (name, (ty, bytes)) in &entries {
+            checksum.update(&memory[bytes.clone()]);
+            let data_offsets = (end, end + bytes.len());
+            infos.push((
+                name.clone(),
+                TensorInfo { dtype: stored_type(ty), shape: ty.shape.to_vec(), data_offsets },
+            ));
+            end = data_offsets.1;
+        }
+        let metadata = [
+            ("format", FORMAT.into()),
+            ("version", VERSION.into()),
+            ("model", self.fingerprint().into()),
+            ("steps", self.steps.to_string()),
+            ("examples", self.examples.to_string()),
+            ("checksum", hex(&checksum)),
+        ];
+        files::replace(path.as_ref(), |file| {
+            let metadata = HashMap::from(metadata.map(|(key, value)| (key.to_owned(), value)));
+            let header = Metadata::new(Some(metadata), infos).map_err(io::Error::other)?;
+            // A `Value` sorts its keys, so the same state gives the same bytes.
+            let mut header = serde_json::to_value(header)?.to_string().into_bytes();
+            header.resize(header.len().next_multiple_of(8), b' ');
+            file.write_all(&(header.len() as u64).to_le_bytes())?;
+            file.write_all(&header)?;
+            entries.values().try_for_each(|(_, bytes)| file.write_all(&memory[bytes.clone()]))
+        })
+    }
+
+    /// Goes back, or on, to a checkpoint. With the same batches, the steps that follow are then the same bit for bit.
+    ///
+    /// # Errors
+    /// If the file is damaged, or is of another model, another optimiser or other trained tensors. Nothing has
+    /// changed then.
+    pub fn restore_checkpoint(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        let mut attempt = || -> io::Result<()> {
+            if !path.metadata()?.is_file() {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            let mut file = File::open(path)?;
+            let Contents { steps, examples, start, places } = self.verified(&mut file)?;
+            file.seek(SeekFrom::Start(start))?;
+            self.is_spoilt = true;
+            self.learner.instance.reset_states();
+            places
+                .into_iter()
+                .try_for_each(|bytes| file.read_exact(&mut self.learner.memory_mut()[bytes]))?;
+            (self.steps, self.examples, self.is_spoilt) = (steps, examples, false);
+            Ok(())
+        };
+        attempt().map_err(|why| TrainError::BadCheckpoint { path: path.into(), why: why.to_string() }.into())
+    }
+
+    /// Reads the whole file once, and keeps only its header.
+    fn verified(&self, file: &mut File) -> io::Result<Contents> {
+        let refuse = |why: &str| Err(io::Error::other(why));
+        let mut length = [0; 8];
+        let length = file.read_exact(&mut length).map_or(0, |()| u64::from_le_bytes(length));
+        let mut header = Vec::new();
+        file.take(if length <= MAX_HEADER_BYTES { length } else { 0 }).read_to_end(&mut header)?;
+        let Ok(header) = serde_json::from_slice::<Metadata>(&header) else {
+            return refuse("it is no safetensors file, or it is damaged");
+        };
+        let says =
+            |key: &str| header.metadata().as_ref().and_then(|all| all.get(key)).map_or("", |value| value);
+        if says("format") != FORMAT {
+            return refuse("it is not a checkpoint of popfit's");
+        }
+        if says("version") != VERSION {
+            return refuse(&format!(
+                "it has version {:?} of the format, and needs a newer popfit",
+                says("version")
+            ));
+        }
+        if says("model") != self.fingerprint() {
+            return refuse("it is a checkpoint of another model");
+        }
+
+        let (mut entries, mut places) = (self.entries(), Vec::new());
+        let advice = "use the optimiser and the frozen weights that it was made with";
+        for name in header.offset_keys() {
+            let suits = |(ty, _): &(&TensorType, _)| {
+                header
+                    .info(&name)
+                    .is_some_and(|info| info.dtype == stored_type(ty) && info.shape == ty.shape[..])
+            };
+            match entries.remove(&name).filter(suits) {
+                Some((_, bytes)) => places.push(bytes),
+                None => return refuse(&format!("it holds {name:?}, which has no place here; {advice}")),
+            }
+        }
+        if let Some(name) = entries.keys().next() {
+            return refuse(&format!("it lacks {name:?}; {advice}"));
+        }
+        // No run gets near these counts, and adding to them must not overflow.
+        let [steps, examples] =
+            ["steps", "examples"].map(|key| says(key).parse().ok().filter(|&count| count < 1 << 62));
+        if let (Some(steps), Some(examples)) = (steps, examples) {
+            let mut checksum = checksum_from(steps, examples);
+            if io::copy(file, &mut checksum)? == header.data_len() as u64
+                && hex(&checksum) == says("checksum")
+            {
+                return Ok(Contents { steps, examples, start: 8 + length, places });
+            }
+        }
+        refuse("it is cut off or damaged")
+    }
+
+    /// What a checkpoint holds, by name.
+    fn entries(&self) -> BTreeMap<String, (&TensorType, Range<usize>)> {
+        let kinds = || ["weight"].iter().chain(self.training.optimizer.moments());
+        let each = self.learner.learned.iter().flat_map(|own| {
+            kinds()
+                .zip(&own.kept)
+                .map(|(kind, bytes)| (format!("{kind}/{}", own.name), (&own.ty, bytes.clone())))
+        });
+        each.collect()
+    }
+
+    fn fingerprint(&self) -> &str {
+        self.fingerprint.get_or_init(|| {
+            let mut hasher = Xxh3::new();
+            match &self.source {
+                Source::Onnx(model) => model.visit_bytes(|bytes| hasher.update(bytes)),
+                // Only what a later version would build in the same way.
+                Source::Built(ir) => {
+                    for (_, tensor) in ir.graphs().flat_map(|graph| graph.tensors()) {
+                        if let Origin::Parameter(value) = tensor.source() {
+                            [tensor.name().as_bytes(), value.bytes()]
+                                .iter()
+                                .for_each(|bytes| hasher.update(bytes));
+                        }
+                    }
+                }
+            }
+            hex(&hasher)
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! From a model to a trainer.
+
+use std::collections::BTreeSet;
+
+use ir_core::Data;
+use transforms::PassLog;
+
+use super::batch::Port;
+use super::learner::Learner;
+use super::{Batch, TrainError, Trainer, Training, Treatment, selection};
+use crate::{Error, Model, Options};
+
+/// A weight is copied in so many elements at a time, so that the file's pages can go back as it is read.
+const CHUNK: usize = 1 << 18;
+
+impl Model {
+    /// Compiles the forward pass, the loss, the backward pass and the update, and loads the weights.
+    ///
+    /// The options give the shapes of one batch. A budget limits the arena, which leaves out the weights and what the
+    /// optimiser keeps.
+    pub fn trainer(&self, options: &Options, training: &Training) -> Result<Trainer, Error> {
+        let refuse = |why: &str| Err(TrainError::BadSettings(why.into()).into());
+        if !options.states.is_empty() || !options.kept.is_empty() {
+            return refuse("training carries no states and keeps no inputs: each batch gives every input");
+        }
+        if self.inputs_for(options).iter().any(|input| input.name == Batch::LABELS) {
+            return refuse("the model has an input called \"labels\"; export it without its loss");
+        }
+        let (mut tensors, mut log) = (selection::select(&self.source, training)?, PassLog::default());
+        let wanted = tensors.iter().filter(|tensor| tensor.treatment == Treatment::Trained);
+        let wanted: BTreeSet<_> = wanted.map(|tensor| tensor.name.clone()).collect();
+        let mut options = options.clone();
+        options.bindings = wanted.iter().fold(options.bindings, |bindings, name| bindings.parameter(name));
+        let graph = log.run("import", || {
+            let graph = transforms::inline_calls(&self.import(&options)?.0)?;
+            let summary = format!("{} ops", graph.nodes().count());
+            Ok::<_, Error>((graph, summary))
+        })?;
+        let (mut learner, initial) = match &options.ipu {
+            None => Learner::on_host(&graph, &wanted, &options, training, log)?,
+            Some(ipus) => Learner::on_ipus(&graph, &wanted, ipus, &options, training, log)?,
+        };
+
+        let mut reached = BTreeSet::new();
+        for (number, value) in initial.iter().enumerate() {
+            let (name, bytes) =
+                (learner.learned[number].name.clone(), learner.learned[number].kept[0].clone());
+            load(value, &mut learner.memory_mut()[bytes]);
+            if let Some(name) = reached.replace(name) {
+                return refuse(&format!("two parameters are called {name:?}"));
+            }
+        }
+        for tensor in
+            tensors.iter_mut().filter(|own| wanted.contains(&own.name) && !reached.contains(&own.name))
+        {
+            tensor.treatment = Treatment::Unreached;
+        }
+        let labels = graph.inputs().len();
+        let ports = learner.compiled.0.inputs[..=labels].iter().enumerate().map(|(number, slot)| Port {
+            name: if number == labels { Batch::LABELS } else { &slot.name }.into(),
+            slot: slot.clone(),
+        });
+        Ok(Trainer {
+            source: self.source.clone(),
+            fingerprint: Default::default(),
+            training: training.clone(),
+            tensors,
+            ports: ports.collect(),
+            learner,
+            steps: 0,
+            examples: 0,
+            is_spoilt: false,
+        })
+    }
+}
+
+fn load(value: &Data, bytes: &mut [u8]) {
+    let size = value.ty().dtype.size();
+    for (number, bytes) in bytes.chunks_mut(CHUNK * size).enumerate() {
+        if let Some(chunk) = value.flat_slice(number * CHUNK..number * CHUNK + bytes.len() / size) {
+            bytes.copy_from_slice(chunk.bytes());
+            chunk.evict();
+        }
+    }
+}

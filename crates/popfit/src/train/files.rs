@@ -1,0 +1,106 @@
+//! Writing the trained model, and replacing files so that a crash leaves the old one or the new.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use ir_core::{Data, TensorType};
+use onnx_io::Revision;
+use ops::Scalar;
+
+use super::trainer::is_finite;
+use super::{TrainError, Trainer};
+use crate::Error;
+use crate::model::Source;
+
+impl Trainer {
+    /// Writes the ONNX model that it was made from, with the trained weights and every other byte as it was.
+    ///
+    /// If the model has external data, all of that goes to one file beside it, named as `path` with `.data` added.
+    /// Each file appears whole or not at all.
+    ///
+    /// # Errors
+    /// If a weight is not finite, the model did not come from ONNX, or a file of that model would be replaced.
+    pub fn save_model(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        self.check_sound()?;
+        let mut narrowed = Vec::new();
+        for learned in &self.learner.learned {
+            let own = self.tensors.iter().find(|own| own.name == learned.name && own.ty != learned.ty);
+            let value = own.map(|own| narrow(&self.weight(&own.name)?, &own.ty)).transpose()?;
+            if value.as_ref().is_some_and(|value| !is_finite(value.ty().dtype, value.bytes())) {
+                return Err(
+                    TrainError::WeightNotFinite { step: self.steps, name: learned.name.clone() }.into()
+                );
+            }
+            narrowed.push(value);
+        }
+        let values = self.learner.learned.iter().zip(&narrowed).map(|(learned, narrowed)| {
+            (
+                &*learned.name,
+                narrowed.as_ref().map_or(&self.learner.memory()[learned.kept[0].clone()], Data::bytes),
+            )
+        });
+        let path = path.as_ref();
+        let revision = self.revision(path, values.collect())?;
+        if revision.has_data() {
+            replace(&path.with_added_extension("data"), |file| revision.write_data(file))?;
+        }
+        replace(path, |file| revision.write(file))
+    }
+
+    /// Refuses now what [`save_model`](Self::save_model) would refuse of this path and this model after training.
+    pub fn check_model_path(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        self.revision(path.as_ref(), Vec::new()).map(drop)
+    }
+
+    fn revision<'v>(&self, path: &Path, values: Vec<(&'v str, &'v [u8])>) -> Result<Revision<'v>, Error> {
+        let refuse =
+            |path: &Path, why: &str| TrainError::Write { path: path.into(), cause: io::Error::other(why) };
+        let Source::Onnx(model) = &self.source else {
+            return Err(refuse(path, "the model did not come from ONNX").into());
+        };
+        let data = path.with_added_extension("data");
+        let location = data.file_name().and_then(|name| name.to_str());
+        let revision = model.revised(values, location.unwrap_or_default())?;
+        if revision.has_data() && location.is_none() {
+            return Err(refuse(&data, "ONNX can only name a file in UTF-8").into());
+        }
+        for written in [path].into_iter().chain(revision.has_data().then_some(&*data)) {
+            let Ok(real) = written.canonicalize() else { continue };
+            let mut sources = model.path().into_iter().chain(model.data_files());
+            if sources.any(|source| source.canonicalize().is_ok_and(|source| source == real)) {
+                return Err(refuse(written, "it is a file of the model that is being trained").into());
+            }
+        }
+        Ok(revision)
+    }
+}
+
+fn narrow(value: &Data, ty: &TensorType) -> Result<Data, Error> {
+    Ok(Scalar::collect(ty.clone(), Scalar::elements(value))?)
+}
+
+/// The draft has a fixed name, so that those which are left by kills do not pile up.
+pub(super) fn replace(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Error> {
+    let attempt = || {
+        let existing = path.metadata().ok();
+        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+            return write(&mut File::options().write(true).open(path)?);
+        }
+        let real = path.canonicalize().unwrap_or_else(|_| path.into());
+        let draft = real.with_added_extension("partial");
+        let _ = fs::remove_file(&draft);
+        let mut file = BufWriter::new(File::create_new(&draft)?);
+        let finish = || {
+            existing.map(|existing| file.get_ref().set_permissions(existing.permissions())).transpose()?;
+            write(&mut file)?;
+            file.into_inner()?.sync_all()?;
+            fs::rename(&draft, &real)
+        };
+        finish().inspect_err(|_| drop(fs::remove_file(&draft)))
+    };
+    attempt().map_err(|cause| TrainError::Write { path: path.into(), cause }.into())
+}

@@ -1,0 +1,215 @@
+//! What runs batches and updates weights, on the host or on simulated IPUs.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use host_backend::{Executable, Plan};
+use ipu_backend::{Lesson, Program};
+use ir_core::{Data, TensorType};
+use kernels::{Pages, Pool};
+use ops::Graph;
+use transforms::{Backward, PassLog, TrainingGraph};
+
+use super::Training;
+use crate::compiled::Engine;
+use crate::instance::Memory;
+use crate::simulated::Simulated;
+use crate::{Compiled, Error, Instance, Options};
+
+#[derive(Debug)]
+pub(super) struct Learner {
+    pub(super) compiled: Compiled,
+    /// What runs a batch.
+    pub(super) instance: Instance<'static>,
+    update: Update,
+    pub(super) learned: Vec<Learned>,
+    pub(super) classes: Option<usize>,
+    pub(super) arena_bytes: usize,
+    pub(super) weight_bytes: usize,
+}
+
+/// Where a trained tensor lies in the learner's [memory](Learner::memory).
+#[derive(Debug)]
+pub(super) struct Learned {
+    pub(super) name: String,
+    pub(super) ty: TensorType,
+    /// Its value, and then each of its moments.
+    pub(super) kept: Vec<Range<usize>>,
+    /// The sum of its gradients. Empty unless batches are accumulated.
+    sum: Range<usize>,
+}
+
+/// What changes the weights.
+#[derive(Debug)]
+enum Update {
+    /// The run of a batch, which takes the rates as inputs of these names.
+    Within { rates: [String; 3] },
+    /// A plan of its own over the same memory, once the batches' gradients have been added up.
+    Apart { executable: Box<Executable>, rates: [Range<usize>; 3] },
+    /// The end of the IPUs' program. The host keeps a copy of what is learned, to save it from.
+    Tiles { copy: Pages, is_on_tiles: bool },
+}
+
+impl Learner {
+    /// Also gives the first value of each trained tensor, which is still to be loaded.
+    pub(super) fn on_host(
+        model: &Graph,
+        wanted: &BTreeSet<String>,
+        options: &Options,
+        training: &Training,
+        mut log: PassLog,
+    ) -> Result<(Self, Vec<Data>), Error> {
+        let backward = log.run("autodiff", || {
+            let backward = Backward::new(model, wanted, &training.objective)?;
+            let summary =
+                format!("{} ops, {} gradients", backward.graph().nodes().count(), backward.trained().len());
+            Ok::<_, Error>((backward, summary))
+        })?;
+        let plan = |step: TrainingGraph, log: &mut PassLog| -> Result<_, Error> {
+            let mut backend = host_backend::Options::new(options.machine()?);
+            (backend.storage.states, backend.budget) = (step.states, options.budget);
+            backend.watcher = options.watcher.clone();
+            let rates = step.rates.map(|rates| rates.map(|rate| step.graph[rate].name().to_owned()));
+            Ok((Plan::new(step.graph, &backend, log)?, rates.unwrap_or_default()))
+        };
+        let (optimizer, accumulates) = (&training.optimizer, training.objective.batches > 1);
+        let pool = Pool::new(options.machine()?.threads());
+        let (main, memory_bytes, update) = if accumulates {
+            let (main, _) = plan(TrainingGraph::accumulating(&backward, optimizer)?, &mut log)?;
+            let (update, rates) =
+                plan(TrainingGraph::updating(&backward, optimizer)?, &mut PassLog::default())?;
+            let slot = |name: String| update.inputs().iter().find(|slot| slot.name() == name);
+            let rates = rates.map(|name| slot(name).map_or(0..0, |slot| slot.bytes()));
+            let bytes = main.arena_bytes().max(update.arena_bytes());
+            (main, bytes, Update::Apart { executable: Box::new(Executable::new(update, &pool)?), rates })
+        } else {
+            let (main, rates) = plan(TrainingGraph::whole(&backward, optimizer)?, &mut log)?;
+            let bytes = main.arena_bytes();
+            (main, bytes, Update::Within { rates })
+        };
+        let total = memory_bytes.saturating_add(main.weight_bytes());
+        options.check_memory(total, || "the arena with the weights and the optimiser's state".into())?;
+
+        let states: Vec<_> =
+            main.inputs().iter().filter(|slot| slot.is_state()).map(|slot| slot.bytes()).collect();
+        let kept = 1 + optimizer.moments().len();
+        let each = states.chunks(kept + usize::from(accumulates)).zip(backward.trained());
+        let learned = each.map(|(bytes, (id, value))| Learned {
+            name: backward.graph()[*id].name().into(),
+            ty: value.ty().clone(),
+            kept: bytes[..kept].to_vec(),
+            sum: bytes.get(kept).cloned().unwrap_or_default(),
+        });
+        let initial: Vec<_> = backward.trained().iter().map(|(_, value)| value.clone()).collect();
+        let weight_bytes =
+            main.weight_bytes() + initial.iter().map(|value| value.bytes().len()).sum::<usize>();
+        let arena_bytes = memory_bytes - main.learned_bytes();
+        let compiled =
+            Compiled::new(Engine::Host(Box::new(Executable::new(main, &pool)?)), Vec::new(), 1, log);
+        let instance = Instance::new(&compiled, Memory::Owned(Pages::zeroed(memory_bytes)?))?;
+        let (learned, classes) = (learned.collect(), backward.classes());
+        Ok((Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes }, initial))
+    }
+
+    /// As [`on_host`](Self::on_host).
+    pub(super) fn on_ipus(
+        model: &Graph,
+        wanted: &BTreeSet<String>,
+        ipus: &ipu_backend::Options,
+        options: &Options,
+        training: &Training,
+        mut log: PassLog,
+    ) -> Result<(Self, Vec<Data>), Error> {
+        let lesson = Lesson::new(training.objective.clone(), training.optimizer, wanted.clone());
+        let simulated =
+            Simulated::of(ipus, options, |ipus| Program::compile_training(model, &lesson, ipus, &mut log))?;
+        let (mut learned, mut initial, mut end) = (Vec::new(), Vec::new(), 0);
+        for tensor in simulated.program.update().into_iter().flat_map(|update| &update.tensors) {
+            let ty = tensor.initial.ty();
+            let mut reserve = || {
+                end += ty.byte_len();
+                end - ty.byte_len()..end
+            };
+            let kept = (0..=training.optimizer.moments().len()).map(|_| reserve()).collect();
+            learned.push(Learned { name: tensor.name.clone(), ty: ty.clone(), kept, sum: reserve() });
+            initial.push(tensor.initial.clone());
+        }
+        let classes = simulated.program.update().and_then(|update| update.classes);
+        let compiled = Compiled::new(Engine::Ipu(simulated), Vec::new(), 1, log);
+        let update = Update::Tiles { copy: Pages::zeroed(end)?, is_on_tiles: false };
+        let (instance, arena_bytes) = (compiled.instance()?, compiled.explain().arena_bytes);
+        let mut learner = Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes: 0 };
+        learner.weight_bytes = learner.compiled.weight_bytes().saturating_sub(learner.optimizer_bytes());
+        Ok((learner, initial))
+    }
+
+    pub(super) fn optimizer_bytes(&self) -> usize {
+        let ranges = self.learned.iter().flat_map(|learned| learned.kept[1..].iter().chain([&learned.sum]));
+        ranges.map(Range::len).sum()
+    }
+
+    /// Where what is learned lies.
+    pub(super) fn memory(&self) -> &[u8] {
+        if let Update::Tiles { copy, .. } = &self.update { copy } else { self.instance.arena() }
+    }
+
+    pub(super) fn memory_mut(&mut self) -> &mut [u8] {
+        let Update::Tiles { copy, is_on_tiles } = &mut self.update else { return self.instance.parts().0 };
+        *is_on_tiles = false;
+        copy
+    }
+
+    /// Leaves nothing in the sums, even if the last step was given up.
+    pub(super) fn begin_step(&mut self) -> Result<(), Error> {
+        match (&mut self.update, self.instance.parts()) {
+            (Update::Tiles { copy, is_on_tiles }, (.., Some(simulator))) => {
+                if !std::mem::take(is_on_tiles) {
+                    for (tensor, learned) in self.learned.iter().enumerate() {
+                        for (part, bytes) in learned.kept.iter().chain([&learned.sum]).enumerate() {
+                            simulator.upload(tensor, part, &copy[bytes.clone()])?;
+                        }
+                    }
+                }
+            }
+            (_, (memory, ..)) => self.learned.iter().for_each(|learned| memory[learned.sum.clone()].fill(0)),
+        }
+        Ok(())
+    }
+
+    /// Runs the batch that has been set, and gives its loss.
+    pub(super) fn run_batch(
+        &mut self,
+        rates: [f32; 3],
+        run: &mut dyn FnMut(&mut Instance<'static>) -> Result<(), Error>,
+    ) -> Result<f32, Error> {
+        if let Update::Within { rates: names } = &self.update {
+            names.iter().zip(rates).try_for_each(|(name, rate)| self.instance.set_input(name, &[rate]))?;
+        }
+        run(&mut self.instance)?;
+        // A pipeline gives one for each micro-batch.
+        let losses = self.instance.output::<f32>("loss")?;
+        Ok(losses.iter().sum::<f32>() / losses.len() as f32)
+    }
+
+    pub(super) fn end_step(&mut self, rates: [f32; 3]) -> Result<(), Error> {
+        match (&mut self.update, self.instance.parts()) {
+            (Update::Apart { executable, rates: places }, (memory, pool, _)) => {
+                for (bytes, rate) in places.iter().zip(rates) {
+                    memory[bytes.clone()].copy_from_slice(&rate.to_ne_bytes());
+                }
+                executable.run(memory, pool)?;
+            }
+            (Update::Tiles { copy, is_on_tiles }, (.., Some(simulator))) => {
+                simulator.update(rates)?;
+                for (tensor, learned) in self.learned.iter().enumerate() {
+                    for (part, bytes) in learned.kept.iter().enumerate() {
+                        simulator.download(tensor, part, &mut copy[bytes.clone()])?;
+                    }
+                }
+                *is_on_tiles = true;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! Training a model's weights.
+
+mod batch;
+mod checkpoint;
+mod compile;
+mod files;
+mod learner;
+mod selection;
+mod settings;
+mod trainer;
+
+pub use batch::Batch;
+pub use selection::{TensorStatus, Treatment};
+pub use settings::Training;
+pub use trainer::Trainer;
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why training, or saving its results, was refused.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TrainError {
+    /// The settings contradict each other or the model.
+    #[error("{0}")]
+    BadSettings(String),
+    /// A label is no class of the model's.
+    #[error("the label {label} is not a class number from 0 to {}", classes - 1)]
+    BadLabel {
+        /// The label.
+        label: i64,
+        /// How many classes there are.
+        classes: usize,
+    },
+    /// A batch's loss is infinite or NaN.
+    #[error("the loss is {loss} at step {step}; lower the learning rate, or look for NaN in the data")]
+    LossNotFinite {
+        /// The step, counted from 1.
+        step: u64,
+        /// The loss.
+        loss: f32,
+    },
+    /// A weight or one of its moments is infinite or NaN, so nothing was saved.
+    #[error("{name:?} is not finite after step {step}; lower the learning rate, or look for NaN in the data")]
+    WeightNotFinite {
+        /// How many steps there have been.
+        step: u64,
+        /// The weight's name.
+        name: String,
+    },
+    /// An earlier step failed halfway.
+    #[error("a failed step has spoilt the weights; restore a checkpoint")]
+    Spoilt,
+    /// A file is no checkpoint of this training.
+    #[error("cannot resume from {}: {why}", path.display())]
+    BadCheckpoint {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        why: String,
+    },
+    /// A model or a checkpoint could not be written.
+    #[error("cannot write {}: {cause}", path.display())]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// What was in the way.
+        cause: io::Error,
+    },
+}

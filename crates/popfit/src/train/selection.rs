@@ -1,0 +1,91 @@
+//! Which tensors are trained.
+
+use std::fmt;
+
+use glob::Pattern;
+use ir_core::{Source as Origin, TensorType};
+
+use super::{TrainError, Training};
+use crate::model::Source;
+use crate::{Error, Role};
+
+/// What training does with a tensor of real numbers that the model has a value for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Treatment {
+    /// It is updated at each step.
+    Trained,
+    /// It is a weight that was [frozen](Training::freeze).
+    Frozen,
+    /// It is a weight that no gradient reaches from the first output.
+    Unreached,
+    /// It is no weight, but one of the exporter's constants.
+    Constant(Role),
+}
+
+impl fmt::Display for Treatment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Trained => f.write_str("trained"),
+            Self::Frozen => f.write_str("frozen"),
+            Self::Unreached => f.write_str("unreached"),
+            Self::Constant(role) => role.fmt(f),
+        }
+    }
+}
+
+/// A tensor of the model, and whether it is trained.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorStatus {
+    /// Its name.
+    pub name: String,
+    /// Its type in the model.
+    pub ty: TensorType,
+    /// What is done with it.
+    pub treatment: Treatment,
+    /// Whether it stands for several weights that were equal when the model was exported, and so stay equal.
+    pub is_merged: bool,
+}
+
+/// Every candidate. Which of them the loss reaches is not known yet.
+pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorStatus>, Error> {
+    let status = |name: &str, ty: &TensorType, role, is_merged| {
+        let treatment = if role == Role::Weight { Treatment::Trained } else { Treatment::Constant(role) };
+        TensorStatus { name: name.into(), ty: ty.clone(), treatment, is_merged }
+    };
+    let mut tensors: Vec<_> = match source {
+        Source::Onnx(model) => model
+            .initializers()?
+            .iter()
+            .map(|own| status(&own.name, &own.ty, own.role, own.is_merged))
+            .collect(),
+        Source::Built(ir) => (ir.graphs().flat_map(|graph| graph.tensors()))
+            .filter(|(_, tensor)| {
+                matches!(tensor.source(), Origin::Parameter(_)) && tensor.dtype().is_float()
+            })
+            .map(|(_, tensor)| status(tensor.name(), tensor.ty(), Role::Weight, false))
+            .collect(),
+    };
+    for (globs, treatment) in
+        [(&training.frozen, Treatment::Frozen), (&training.unfrozen, Treatment::Trained)]
+    {
+        for glob in globs {
+            // A name may hold brackets, and so be no glob or another one.
+            let pattern = Pattern::new(glob).ok();
+            let matches = |name: &str| name == glob || pattern.as_ref().is_some_and(|own| own.matches(name));
+            if !tensors.iter().any(|tensor| matches(&tensor.name)) {
+                let some: Vec<_> = tensors.iter().take(4).map(|tensor| &tensor.name).collect();
+                let why = format!("no weight matches {glob:?}; the model's first are {some:?}");
+                return Err(TrainError::BadSettings(why).into());
+            }
+            for tensor in tensors.iter_mut().filter(|tensor| matches(&tensor.name)) {
+                let is_forced = tensor.name == *glob && treatment == Treatment::Trained;
+                if is_forced || !matches!(tensor.treatment, Treatment::Constant(_)) {
+                    tensor.treatment = treatment;
+                }
+            }
+        }
+    }
+    Ok(tensors)
+}

@@ -1,0 +1,256 @@
+//! `popfit train`
+
+use std::io::{BufRead, BufReader, Cursor, Write};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use zip::CompressionMethod::{self, Deflated, Stored};
+
+use crate::desk::Desk;
+
+const EXAMPLES: usize = 50;
+const TRAIN: &str = "train model.onnx --data data.npz --out trained.onnx";
+
+/// An array's name, NumPy's code for its type, its shape and its bytes.
+type Array = (&'static str, &'static str, String, Vec<u8>);
+
+fn pixels() -> Vec<f32> {
+    (0..EXAMPLES * 64).map(|index| (index * index % 17) as f32).collect()
+}
+
+fn images(pixels: &[f32]) -> Array {
+    ("pixels", "<f4", format!("{}, 8, 8", pixels.len() / 64), bytemuck::cast_slice(pixels).into())
+}
+
+fn labels(count: usize) -> Array {
+    ("labels", "|u1", format!("{count},"), (0..count).map(|index| (index % 10) as u8).collect())
+}
+
+fn npz(arrays: &[Array], method: CompressionMethod) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, code, shape, bytes) in arrays {
+        let header = format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({shape})}}\n");
+        let options = zip::write::SimpleFileOptions::default().compression_method(method);
+        archive.start_file(format!("{name}.npy"), options).unwrap();
+        let length = (header.len() as u16).to_le_bytes();
+        archive.write_all(&[b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), bytes].concat()).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+fn desk() -> Desk {
+    let desk = Desk::new();
+    desk.write("data.npz", npz(&[images(&pixels()), labels(EXAMPLES)], Stored));
+    desk
+}
+
+fn losses(report: &Value) -> Vec<f64> {
+    report["losses"].as_array().unwrap().iter().map(|loss| loss.as_f64().unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_close(found: &Value, expected: &Value) {
+    let (found, expected) = (losses(found), losses(expected));
+    let is_close = |(found, expected): (&f64, &f64)| (found - expected).abs() < 1e-4 * expected;
+    assert!(
+        found.len() == expected.len() && found.iter().zip(&expected).all(is_close),
+        "{found:?} {expected:?}"
+    );
+}
+
+/// Starts training, and waits until it has said what it trains, by when it has resumed and handles signals.
+fn start(desk: &Desk, arguments: &str) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_popfit"));
+    command
+        .current_dir(desk.0.path())
+        .args(arguments.split(' '))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert!(line.starts_with("trained"), "{:?}", child.wait_with_output());
+    child
+}
+
+#[test]
+fn the_result_is_the_same_file_with_weights_that_have_the_last_loss() {
+    let desk = desk();
+    let report = desk.json(&format!("{TRAIN} --batch 50 --optimizer adamw --steps 21 --freeze hidden.*"));
+    assert!(losses(&report)[20] < 0.9 * losses(&report)[0]);
+    assert_eq!(report["trained"], json!(["output.weight", "output.bias"]));
+    assert_eq!(report["not_trained"], json!({ "hidden.weight": "frozen", "hidden.bias": "frozen" }));
+    assert_eq!(report["optimizer_bytes"], 2 * 4 * (128 * 10 + 10));
+
+    desk.json(&format!("{TRAIN} --batch 50 --optimizer adamw --steps 20 --freeze hidden.*"));
+    let (old, new) = (desk.read("model.onnx"), desk.read("trained.onnx"));
+    assert_eq!(old.len(), new.len());
+    assert!(old.iter().zip(&new).filter(|(old, new)| old != new).count() <= 4 * (128 * 10 + 10));
+    let again = desk.json("train trained.onnx --data data.npz --out again.onnx --batch 50");
+    assert_close(&again, &json!({ "losses": [losses(&report)[20]] }));
+}
+
+#[test]
+fn examples_wrap_round_and_a_shuffle_takes_each_once() {
+    let desk = desk();
+    let each = |flags: &str| losses(&desk.json(&format!("{TRAIN} --batch 1 --lr 0 --steps 100{flags}")));
+    let sorted = |losses: &[f64]| {
+        let mut losses = losses.to_vec();
+        losses.sort_by(f64::total_cmp);
+        losses
+    };
+    let (plain, shuffled) = (each(""), each(" --shuffle 1"));
+    assert_eq!(plain[..50], plain[50..]);
+    assert!(
+        shuffled[..50] != plain[..50] && shuffled[..50] != shuffled[50..] && shuffled != each(" --shuffle 2")
+    );
+    assert!(shuffled.chunks(50).all(|round| sorted(round) == sorted(&plain[..50])));
+}
+
+#[test]
+fn data_may_be_compressed_or_of_a_wider_type() {
+    let (desk, command) = (desk(), format!("{TRAIN} --batch 8 --shuffle 3"));
+    let expected = desk.json(&command);
+    assert_eq!(losses(&expected).len(), 7);
+    let doubles: Vec<_> = pixels().into_iter().map(f64::from).collect();
+    let wide = ("pixels", "<f8", format!("{EXAMPLES}, 8, 8"), bytemuck::cast_slice(&doubles).into());
+    for method in [Stored, Deflated] {
+        desk.write("data.npz", npz(&[labels(EXAMPLES), wide.clone()], method));
+        assert_eq!(desk.json(&command)["losses"], expected["losses"]);
+    }
+}
+
+#[test]
+fn a_fixed_batch_size_is_kept_or_accumulated() {
+    let desk = desk();
+    for (file, batch) in [("open.onnx", "batch"), ("fixed.onnx", "4")] {
+        let text = format!(
+            "flat (float[{batch}, 8, 8] pixels) => (y) <float[64, 10] w = {{...}}> {{ row = Flatten(pixels)  y = MatMul(row, w) }}"
+        );
+        desk.write(file, onnx_text::parse(&text).encode());
+    }
+    let train =
+        |rest: &str| format!("train --data data.npz --out trained.onnx --steps 6 --momentum 0.9 {rest}");
+    assert_close(&desk.json(&train("fixed.onnx")), &desk.json(&train("open.onnx --batch 4")));
+    let expected = desk.json(&train("open.onnx --batch 16"));
+    for rest in [
+        "fixed.onnx --batch 16",
+        "fixed.onnx --batch 8 --accumulate 2",
+        "open.onnx --dim batch=2 --accumulate 8",
+    ] {
+        assert_close(&desk.json(&train(rest)), &expected);
+    }
+    desk.refuses(&train("fixed.onnx --batch 6"), "batches of 4, so --batch must be a multiple");
+}
+
+#[test]
+fn the_rate_warms_up_and_decays() {
+    let desk = desk();
+    let run = |rest: &str| desk.json(&format!("{TRAIN} --batch 5 {rest}"));
+    for (schedule, shares) in [("linear", [0.5, 1.0, 1.0, 2.0 / 3.0]), ("cosine", [0.5, 1.0, 1.0, 0.75])] {
+        let mut by_hand = Vec::new();
+        for (steps, share) in (1..).zip(shares.into_iter().chain([0.0])) {
+            by_hand.extend(losses(&run(&format!(
+                "--checkpoint {schedule} --steps {steps} --lr {}",
+                0.01 * share
+            ))));
+        }
+        let scheduled = run(&format!("--steps 5 --lr 0.01 --warmup 2 --schedule {schedule}"));
+        assert_close(&scheduled, &json!({ "losses": by_hand }));
+    }
+}
+
+#[test]
+fn bad_data_and_destinations_are_refused_before_the_first_step() {
+    let desk = desk();
+    let (good, mut wrong) = (images(&pixels()), labels(EXAMPLES));
+    wrong.3[49] = 10;
+    let bytes = ("pixels", "|u1", format!("{EXAMPLES}, 8, 8"), vec![0; EXAMPLES * 64]);
+    let cases = [
+        (vec![good.clone(), wrong], "example 49 of \"labels\" has 10, but the model's classes are 0 to 9"),
+        (vec![good.clone(), labels(49)], "\"pixels\" has 50 examples, but \"labels\" has 49"),
+        (vec![good.clone()], "must have the arrays [\"pixels\", \"labels\"]"),
+        (vec![images(&[]), labels(0)], "no examples"),
+        (vec![bytes, labels(EXAMPLES)], "holds u8, but the model takes f32"),
+        (
+            vec![(good.0, good.1, format!("{EXAMPLES}, 64"), good.3.clone()), labels(EXAMPLES)],
+            "the shape [1,64]",
+        ),
+        (vec![(good.0, good.1, good.2.clone(), good.3[4..].into()), labels(EXAMPLES)], "cut off"),
+    ];
+    for (rest, cause) in [
+        ("--out model.onnx", "would replace what is being read"),
+        ("--out data.npz", "named twice"),
+        ("--out a --checkpoint ./a", "named twice"),
+        ("--out nowhere/a", "folder does not exist"),
+        ("--out a --checkpoint samples.npz", "no safetensors file"),
+        ("--out a --optimizer adamw --momentum 0.9", "--momentum is for"),
+    ] {
+        desk.refuses(&format!("train model.onnx --data data.npz {rest}"), cause);
+    }
+    for (arrays, cause) in cases {
+        desk.write("data.npz", npz(&arrays, Stored));
+        desk.refuses(&format!("{TRAIN} --batch 1 --steps 1 --checkpoint saved"), cause);
+    }
+    assert_eq!(std::fs::read_dir(desk.0.path()).unwrap().count(), 3);
+}
+
+#[test]
+fn a_loss_that_is_not_finite_leaves_the_last_good_checkpoint() {
+    let (desk, mut poisoned) = (desk(), pixels());
+    desk.json(&format!("{TRAIN} --batch 10 --steps 2 --checkpoint expected"));
+    poisoned[35 * 64] = f32::NAN;
+    desk.write("data.npz", npz(&[images(&poisoned), labels(EXAMPLES)], Stored));
+    let command = "train model.onnx --data data.npz --out never --batch 10 --checkpoint saved --checkpoint-every 2 --json";
+    desk.refuses(command, "at step 4");
+    desk.refuses(command, "saved still holds step 2");
+    assert!(desk.read("saved") == desk.read("expected") && !desk.0.path().join("never").exists());
+}
+
+#[test]
+fn a_run_that_is_killed_at_random_moments_ends_with_the_weights_of_an_unbroken_one() {
+    let (desk, mut random) = (desk(), fastrand::Rng::with_seed(0));
+    let command = format!(
+        "{TRAIN} --batch 3 --accumulate 2 --steps 300 --shuffle 5 --optimizer adamw --schedule cosine --threads 2"
+    );
+    desk.json(&format!("{command} --checkpoint unbroken"));
+    let expected = desk.read("trained.onnx");
+
+    // With a checkpoint at every step, many kills fall in the middle of writing one.
+    let (command, mut kills) = (format!("{command} --checkpoint saved --checkpoint-every 1"), 0);
+    loop {
+        let mut child = start(&desk, &command);
+        std::thread::sleep(Duration::from_micros(random.u64(..2_000 * (kills + 1))));
+        child.kill().unwrap();
+        if child.wait().unwrap().success() {
+            break;
+        }
+        kills += 1;
+    }
+    assert!(
+        kills > 0 && desk.read("trained.onnx") == expected && desk.read("saved") == desk.read("unbroken")
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_saves_a_checkpoint_after_the_step_in_hand() {
+    let desk = desk();
+    let child = start(&desk, &format!("{TRAIN} --momentum 0.9 --steps 1000000000 --checkpoint saved"));
+    assert!(
+        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
+    );
+    let stopped = child.wait_with_output().unwrap();
+    assert_eq!(stopped.status.code(), Some(130));
+    assert!(!desk.0.path().join("trained.onnx").exists());
+    let message = String::from_utf8(stopped.stderr).unwrap();
+    let steps: u64 = message.split([' ', ';']).find_map(|word| word.parse().ok()).unwrap();
+
+    let resumed = desk.json(&format!("{TRAIN} --momentum 0.9 --steps {} --checkpoint saved", steps + 2));
+    let unbroken = desk.json(&format!("{TRAIN} --momentum 0.9 --steps {}", steps + 2));
+    assert_eq!(
+        (&resumed["resumed_steps"], &losses(&resumed)[..]),
+        (&json!(steps), &losses(&unbroken)[steps as usize..])
+    );
+}

@@ -1,0 +1,44 @@
+//! Mistakes, each with its message.
+
+use super::*;
+
+#[test]
+fn settings_that_cannot_work_are_refused() {
+    let sgd = || classifying(Optimizer::sgd(0.0));
+    let cases = [
+        (sgd().freeze("*"), "no weight that may be trained"),
+        (sgd().freeze("layer.*"), "no weight matches \"layer.*\""),
+        (sgd().accumulate(0), "at least one batch"),
+        (sgd().label_shape([4, 3]), "class numbers must be [4], not [4,3]"),
+        (
+            Training::new(Loss::MeanSquaredError, Optimizer::adamw()).label_shape([4]),
+            "a batch of labels is [4]",
+        ),
+        (classifying(Optimizer::sgd(f64::NAN)), "the momentum"),
+        (classifying(Optimizer::adamw().weight_decay(-1.0)), "the weight decay"),
+        (classifying(Optimizer::adamw_with([0.9, 1.0], 1e-8)), "each beta"),
+    ];
+    for (training, cause) in cases {
+        assert_refused(model(SMALL).trainer(&batches_of(4), &training), cause);
+    }
+    assert_refused(model(SMALL).trainer(&batches_of(4).keep("x"), &sgd()), "keeps no inputs");
+    let counting = model(&SMALL.replace("y = Gemm<transB = 1>(hidden, v)", "y = ArgMax(hidden)"));
+    assert_refused(counting.trainer(&batches_of(4), &sgd()), "a loss needs real numbers");
+}
+
+#[test]
+fn a_bad_batch_changes_nothing() {
+    let training = classifying(Optimizer::adamw());
+    let mut trainer = small(&training);
+    assert_refused(trainer.step(0.1, |batch| batch.set_input("labels", &LABELS)), "\"x\" has no value");
+    assert_refused(
+        trainer.step(0.1, labelled(&[0, 1, 3, 0])),
+        "the label 3 is not a class number from 0 to 2",
+    );
+    assert_refused(trainer.step(0.1, labelled(&[0, 1, -1, 0])), "the label -1");
+    assert_refused(trainer.step(0.1, labelled(&[0, 1])), "not 2 elements");
+    assert_refused(trainer.step(0.1, |batch| batch.set_input("x", &X)), "\"labels\" has no value");
+    assert_refused(trainer.step(0.1, |batch| batch.set_input("b", &[0f32; 3])), "no input \"b\"");
+    assert_refused(trainer.step(-0.1, labelled(&LABELS)), "the learning rate");
+    assert_eq!(losses(&mut trainer, 2), losses(&mut small(&training), 2));
+}

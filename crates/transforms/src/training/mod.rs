@@ -1,0 +1,23 @@
+//! From a model to the graphs that train it.
+//!
+//! [`Backward`] adds a loss and its gradients. A [`TrainingGraph`] adds the update, with every trained tensor and
+//! the optimiser's moments as [states](crate::State). From there on it is an ordinary graph: planning its storage
+//! is what updates a weight in place once its last reader has run.
+
+mod backward;
+mod loss;
+mod optimizer;
+mod step;
+mod writer;
+
+pub use backward::Backward;
+pub use loss::{Loss, Objective};
+pub use optimizer::Optimizer;
+pub use step::TrainingGraph;
+
+use ir_core::DType;
+
+/// Half precision would round most updates away, so it is trained as `f32`.
+fn working_type(dtype: DType) -> DType {
+    if dtype == DType::F64 { DType::F64 } else { DType::F32 }
+}

@@ -1,0 +1,124 @@
+//! Optimisers, by PyTorch's formulas.
+
+use ir_core::TensorId;
+use ops::Function::{Add, Div, Mul, Sqrt, Sub};
+
+use super::writer::{Built, Writer};
+use crate::Error;
+
+/// How a gradient changes a weight. The formulas and the defaults are PyTorch's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Optimizer {
+    method: Method,
+    weight_decay: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Method {
+    Sgd { momentum: f64 },
+    AdamW { betas: [f64; 2], epsilon: f64 },
+}
+
+impl Optimizer {
+    /// AdamW's usual decay rates, of the gradient's mean and of its square's.
+    pub const BETAS: [f64; 2] = [0.9, 0.999];
+    /// AdamW's usual addition to its divisor.
+    pub const EPSILON: f64 = 1e-8;
+
+    /// Gradient descent with no weight decay. Unless the momentum is zero, it keeps one moment for each weight.
+    pub fn sgd(momentum: f64) -> Self {
+        Self { method: Method::Sgd { momentum }, weight_decay: 0.0 }
+    }
+
+    /// AdamW with a weight decay of 0.01. It keeps two moments for each weight.
+    pub fn adamw() -> Self {
+        Self::adamw_with(Self::BETAS, Self::EPSILON)
+    }
+
+    /// The same, with other [`BETAS`](Self::BETAS) and another [`EPSILON`](Self::EPSILON).
+    pub fn adamw_with(betas: [f64; 2], epsilon: f64) -> Self {
+        Self { method: Method::AdamW { betas, epsilon }, weight_decay: 0.01 }
+    }
+
+    /// Pulls each weight towards zero: through the gradient in SGD, and beside it in AdamW.
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay, ..self }
+    }
+
+    /// What it keeps for each weight, by PyTorch's names. Each starts as zeros.
+    pub fn moments(&self) -> &'static [&'static str] {
+        match self.method {
+            Method::Sgd { momentum: 0.0 } => &[],
+            Method::Sgd { .. } => &["momentum_buffer"],
+            Method::AdamW { .. } => &["exp_avg", "exp_avg_sq"],
+        }
+    }
+
+    /// The [rates](crate::TrainingGraph::rates) for an update that follows so many others.
+    pub fn rates(&self, learning_rate: f64, updates: u64) -> [f32; 3] {
+        match self.method {
+            Method::Sgd { .. } => [learning_rate, 1.0, 1.0],
+            Method::AdamW { betas, .. } => {
+                let [first, second] = betas.map(|beta| 1.0 - beta.powf(updates as f64 + 1.0));
+                [learning_rate / first, 1.0 - learning_rate * self.weight_decay, second.sqrt().recip()]
+            }
+        }
+        .map(|rate| rate as f32)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let within = |what: &str, value: f64, limit: f64| match (0.0..limit).contains(&value) {
+            true => Ok(()),
+            false => {
+                Err(Error::Training(format!("{what} must be at least 0 and below {limit}, not {value}")))
+            }
+        };
+        within("the weight decay", self.weight_decay, f64::INFINITY)?;
+        match self.method {
+            Method::Sgd { momentum } => within("the momentum", momentum, f64::INFINITY),
+            Method::AdamW { betas, epsilon } => {
+                betas.into_iter().try_for_each(|beta| within("each beta", beta, 1.0))?;
+                within("epsilon", epsilon, f64::INFINITY)
+            }
+        }
+    }
+
+    /// Gives the new weight, and makes `moments` the new moments.
+    pub(super) fn write(
+        &self,
+        w: &mut Writer<'_>,
+        weight: TensorId,
+        mut gradient: TensorId,
+        moments: &mut [TensorId],
+        rates: [TensorId; 3],
+    ) -> Built {
+        let [step, decay, correction] = rates.map(|rate| w.cast(rate, w.ty(weight).dtype));
+        let (start, direction) = match self.method {
+            Method::Sgd { momentum } => {
+                if self.weight_decay != 0.0 {
+                    gradient = w.scaled_plus(weight, self.weight_decay, gradient)?;
+                }
+                if let [velocity] = moments {
+                    *velocity = w.scaled_plus(*velocity, momentum, gradient)?;
+                    gradient = *velocity;
+                }
+                (weight, gradient)
+            }
+            Method::AdamW { betas, epsilon } => {
+                let square = w.op(Mul, &[gradient, gradient])?;
+                for ((moment, latest), beta) in moments.iter_mut().zip([gradient, square]).zip(betas) {
+                    let share = w.with_number(Mul, latest, 1.0 - beta)?;
+                    *moment = w.scaled_plus(*moment, beta, share)?;
+                }
+                let spread = w.op(Sqrt, &[moments[1]])?;
+                let spread = w.op(Mul, &[spread, correction?])?;
+                let spread = w.with_number(Add, spread, epsilon)?;
+                let start = if self.weight_decay == 0.0 { weight } else { w.op(Mul, &[weight, decay?])? };
+                (start, w.op(Div, &[moments[0], spread])?)
+            }
+        };
+        let change = w.op(Mul, &[direction, step?])?;
+        w.op(Sub, &[start, change])
+    }
+}
