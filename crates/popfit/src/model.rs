@@ -92,6 +92,11 @@ impl Model {
         }
     }
 
+    /// The further inputs that [`Options::gradients`] adds, each with its type: one for each output that is a float.
+    pub fn gradient_inputs(&self, options: &Options) -> Result<Vec<(String, ir_core::TensorType)>, Error> {
+        Ok(transforms::gradient_inputs(self.import_forward(options)?.0.main()))
+    }
+
     /// The files of external data that it reads.
     pub fn data_files(&self) -> Vec<&Path> {
         if let Source::Onnx(model) = &self.source { model.data_files().collect() } else { Vec::new() }
@@ -155,7 +160,9 @@ impl Model {
         State::check(ir.main(), &states(ir.main(), &bound, options)?)?;
         let declared = self.inputs_for(options);
         for (name, value) in inputs {
-            find("input", name, declared.iter().map(|input| &*input.name))?;
+            let added = ir.main().inputs().iter().map(|&input| ir.main()[input].name());
+            let added = added.filter(|&name| declared.iter().all(|input| input.name != name));
+            find("input", name, declared.iter().map(|input| &*input.name).chain(added))?;
             if bound.iter().any(|(own, compiled_in)| own == name && compiled_in != value) {
                 return Err(Error::InputBound(name.clone()));
             }
@@ -179,6 +186,18 @@ impl Model {
     }
 
     pub(crate) fn import(&self, options: &Options) -> Result<(Ir, Vec<(String, Data)>), Error> {
+        let (ir, bound) = self.import_forward(options)?;
+        if !options.gradients {
+            return Ok((ir, bound));
+        }
+        let mut graph = transforms::inline_calls(&ir)?;
+        transforms::simplify(&mut graph)?;
+        transforms::expose_gradients(&mut graph)?;
+        check_tensors(&graph, options)?;
+        Ok((Ir::try_from(graph).map_err(ops::Error::from)?, bound))
+    }
+
+    pub(crate) fn import_forward(&self, options: &Options) -> Result<(Ir, Vec<(String, Data)>), Error> {
         let (ir, bound) = match &self.source {
             Source::Onnx(model) => {
                 let imported = model.import(&options.bindings, &options.registry)?;

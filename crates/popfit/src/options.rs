@@ -21,6 +21,7 @@ pub struct Options {
     pub(crate) states: Vec<(String, String)>,
     pub(crate) budget: Budget,
     pub(crate) watcher: Watcher,
+    pub(crate) gradients: bool,
     compact_weights: bool,
     memory_limit: Option<usize>,
     pub(crate) ipu: Option<ipu_backend::Options>,
@@ -63,6 +64,13 @@ impl Options {
     pub fn state(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
         self.states.push((output.into(), input.into()));
         self
+    }
+
+    /// Also differentiates the model. It then takes an input `NAME.grad` for each output that is a float, and gives
+    /// an output `NAME.grad` for each input that is one. [`Model::gradient_inputs`](crate::Model::gradient_inputs)
+    /// lists the first.
+    pub fn gradients(self) -> Self {
+        Self { gradients: true, ..self }
     }
 
     /// Limits the arena. The model is rewritten to fit, or else refused.

@@ -32,7 +32,7 @@ impl Model {
         let mut options = options.clone();
         options.bindings = wanted.iter().fold(options.bindings, |bindings, name| bindings.parameter(name));
         let graph = log.run("import", || {
-            let graph = transforms::inline_calls(&self.import(&options)?.0)?;
+            let graph = transforms::inline_calls(&self.import_forward(&options)?.0)?;
             let summary = format!("{} ops", graph.nodes().count());
             Ok::<_, Error>((graph, summary))
         })?;

@@ -157,3 +157,21 @@ fn a_state_is_carried_from_step_to_step() {
         "decides a shape, so it cannot be a state",
     );
 }
+
+#[test]
+fn grad_takes_and_gives_gradients() {
+    let desk = Desk::new();
+    let model = "g (float a, float b, int64 n) => (y, z, n) { y = Mul(a, b)  z = Neg(a) }";
+    desk.write("product.onnx", onnx_text::parse(model).encode());
+    desk.write("n.npy", npy("<i8", "False", "()", 1i64.to_le_bytes()));
+    for value in [2f32, 3.0, 10.0] {
+        desk.write(&format!("{value}.npy"), npy("<f4", "False", "()", value.to_le_bytes()));
+    }
+    let run = "run product.onnx --grad --input a=2.npy --input b=3.npy --input n=n.npy";
+    for flags in ["--threads 1", "--reference"] {
+        // The gradient of `z` is not given, and so is zero.
+        let (stdout, _) = desk.popfit(&format!("{run} --input y.grad=10.npy {flags}"), 0);
+        assert!(stdout.contains("a.grad: f32[] = 30\nb.grad: f32[] = 20\n"), "{stdout}");
+        desk.refuses(&format!("{run} --input n.grad=10.npy {flags}"), "n.grad");
+    }
+}

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ops::Scalar;
-use popfit::{Budget, DType, Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel};
+use popfit::{
+    Budget, DType, Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel, TensorType,
+};
 
 use crate::{arrays, ipu, output};
 
@@ -27,6 +29,9 @@ pub(crate) struct ModelArgs {
     /// Keep output OUT in input IN's memory, so that it is IN at the next run. It starts as zeros unless given
     #[arg(long, value_name = "OUT=IN", value_parser = named_pair)]
     state: Vec<(String, String)>,
+    /// Also differentiate: take NAME.grad for each float output (zero if not given), and give it for each float input
+    #[arg(long)]
+    grad: bool,
     /// The most arena allowed, such as 1500000, 4MiB or 4MB; or min, the least within about twice the time; or
     /// whole, to split nothing
     #[arg(long, value_name = "SIZE", value_parser = budget)]
@@ -99,6 +104,8 @@ pub(crate) struct Job {
     pub(crate) model: Model,
     pub(crate) options: Options,
     pub(crate) values: Vec<(String, Data)>,
+    /// If it is differentiated, the gradients of its outputs that were given.
+    gradients: Option<Vec<(String, Data)>>,
     /// Each output with the input that it becomes.
     states: Vec<(String, String)>,
 }
@@ -126,6 +133,11 @@ impl ModelArgs {
             );
         }
         let model = Model::open(&self.model)?;
+        let is_own =
+            |name: &str| model.inputs().iter().chain(model.optional_inputs()).any(|input| input.name == name);
+        let is_gradient =
+            |(name, _): &mut (String, Data)| self.grad && name.ends_with(".grad") && !is_own(name);
+        let gradients = values.extract_if(.., is_gradient).collect();
         if let ([(name, _)], [input]) = (&mut values[..], model.inputs())
             && name == arrays::UNNAMED
         {
@@ -149,9 +161,16 @@ impl ModelArgs {
         options = self.budget.into_iter().fold(options, Options::budget);
         options = options.on_progress(output::search_progress());
         options = if self.compact_weights { options.compact_weights() } else { options };
+        options = if self.grad { options.gradients() } else { options };
         options = self.simd.into_iter().fold(options, Options::simd);
         options = self.target.ipu_options()?.into_iter().fold(options, Options::ipu);
-        Ok(Job { model, options, values, states: self.state.clone() })
+        Ok(Job {
+            model,
+            options,
+            values,
+            gradients: self.grad.then_some(gradients),
+            states: self.state.clone(),
+        })
     }
 
     /// The size that `--dim` gives to a dimension.
@@ -195,7 +214,7 @@ fn converted(value: &Data, input: &DeclaredInput) -> Result<Data> {
     if from == to || !is_default {
         return Ok(value.clone());
     }
-    let narrowed = Scalar::collect(popfit::TensorType::new(to, &value.ty().shape), Scalar::elements(value))?;
+    let narrowed = Scalar::collect(TensorType::new(to, &value.ty().shape), Scalar::elements(value))?;
     let is_lost = |(wide, narrow): &(Scalar, Scalar)| {
         if to.is_float() { wide.to_f64().is_finite() != narrow.to_f64().is_finite() } else { wide != narrow }
     };
@@ -225,15 +244,28 @@ impl Job {
             "no value was given for {}; add each to --inputs, or with --input",
             names.join(", ")
         );
-        let mut random = fastrand::Rng::with_seed(0);
-        for (input, ty) in lacking {
+        let (mut random, is_made_up) = (fastrand::Rng::with_seed(0), self.values.is_empty());
+        let mut made_up = |ty: TensorType| {
             let is_float = ty.dtype.is_float();
-            let elements = std::iter::repeat_with(|| {
-                if is_float { Scalar::Float(2.0 * random.f64() - 1.0) } else { random.bool().into() }
-            });
-            let value = Scalar::collect(ty, elements).with_context(|| format!("input {:?}", input.name))?;
+            let element =
+                || if is_float { Scalar::Float(2.0 * random.f64() - 1.0) } else { random.bool().into() };
+            Scalar::collect(ty, std::iter::repeat_with(element))
+        };
+        for (input, ty) in lacking {
+            let value = made_up(ty).with_context(|| format!("input {:?}", input.name))?;
             self.values.push((input.name.clone(), value));
         }
+        let Some(mut given) = self.gradients.take() else { return Ok(()) };
+        for (name, ty) in self.model.gradient_inputs(&self.options)? {
+            let value = match given.extract_if(.., |(own, _)| *own == name).next() {
+                Some((_, value)) => converted(&value, &DeclaredInput::fixed(&name, &ty))?,
+                None if is_made_up => made_up(ty)?,
+                None => Scalar::collect(ty, [])?,
+            };
+            self.values.push((name, value));
+        }
+        // Setting one that the model does not have says which it has.
+        self.values.extend(given);
         Ok(())
     }
 
