@@ -23,7 +23,10 @@ pub(crate) fn fuse(graph: &mut Graph, host: &Host, constraints: &TopoCons) -> Re
         |op: &&OpId| matches!(graph[**op].op().kind(), OpKind::Conv(_) | OpKind::MatMul(_) | OpKind::Norm(_));
     let anchors = order.iter().rev().filter(is_anchor).filter(|&&op| !constraints.has_constraint(op));
     let mut groups: Vec<_> = anchors.map(|&op| grouper.with_epilogue(op)).collect();
-    groups.iter_mut().for_each(|group| grouper.add_prologue(group));
+    for group in &mut groups {
+        grouper.add_side_branches(group);
+        grouper.add_prologue(group);
+    }
     replace(graph, host, groups)?;
 
     let (mut grouper, order) = Grouper::new(graph, host, constraints);
@@ -151,6 +154,29 @@ impl<'a> Grouper<'a> {
         [widening, group].concat()
     }
 
+    /// Takes in the functions that make the epilogue's other operands, where what they read is no larger than
+    /// what they make. An optimiser's moment is so updated as its gradient is computed.
+    fn add_side_branches(&mut self, group: &mut Vec<OpId>) {
+        let is_anchor = |&op: &OpId| !matches!(self.graph[op].op().kind(), OpKind::Function(_));
+        let Some(epilogue) = group.iter().position(is_anchor).map(|anchor| anchor + 1) else { return };
+        let last = group[group.len() - 1];
+        let feeders: Vec<_> = group[epilogue..].iter().flat_map(|&op| self.graph.predecessors(op)).collect();
+        for feeder in feeders {
+            if !self.can_join(feeder, last) || !self.stays_inside(feeder, group) {
+                continue;
+            }
+            let branch = self.private_chain(feeder);
+            let (parts, made) = (Parts::of_ops(self.graph, &branch), self.graph[self.result(feeder)].ty());
+            let read = parts.inputs().iter().map(|&input| self.graph[input].ty());
+            let read: usize = read.filter(|ty| ty.shape == made.shape).map(|ty| ty.byte_len()).sum();
+            let longer = [&group[..epilogue], &branch, &group[epilogue..]].concat();
+            if read <= made.byte_len() && longer.len() <= MAX_PARTS && self.runs(&longer) {
+                self.claim(&branch);
+                *group = longer;
+            }
+        }
+    }
+
     /// Takes in a batch norm and activation before a convolution, if its kernel can apply them as it reads.
     fn add_prologue(&mut self, group: &mut Vec<OpId>) {
         let anchor = group[0];
@@ -173,12 +199,18 @@ impl<'a> Grouper<'a> {
         }
     }
 
-    /// A function or a reduction, with as many as possible of the functions that only it needs.
     fn chain_ending_at(&mut self, last: OpId) -> Option<Vec<OpId>> {
         let is_free_reduction = self.is_reduction(last) && !self.claimed[last.index()];
         if !(self.is_free_function(last, last) || is_free_reduction) || !self.runs(&[last]) {
             return None;
         }
+        let group = self.private_chain(last);
+        self.claim(&group);
+        Some(group)
+    }
+
+    /// A function or a reduction, with as many as possible of the functions that only it needs.
+    fn private_chain(&self, last: OpId) -> Vec<OpId> {
         let sources = |op| self.graph.predecessors(op).map(|source| (self.position[source.index()], source));
         let mut group = vec![last];
         let mut candidates: BTreeSet<_> = sources(last).collect();
@@ -189,7 +221,6 @@ impl<'a> Grouper<'a> {
                 group = longer;
             }
         }
-        self.claim(&group);
-        Some(group)
+        group
     }
 }

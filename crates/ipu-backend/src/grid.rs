@@ -84,14 +84,6 @@ pub(crate) fn unravel(mut position: usize, shape: &Shape) -> Shape {
     index
 }
 
-pub(crate) fn shape_of(window: &[Range<usize>]) -> Shape {
-    window.iter().map(Range::len).collect()
-}
-
-pub(crate) fn whole(shape: &Shape) -> Window {
-    shape.iter().map(|&len| 0..len).collect()
-}
-
 /// Counts that cut a shape into at most `cells`, and into that many if its axes are long enough.
 pub(crate) fn even_counts(shape: &Shape, mut cells: usize) -> Shape {
     let mut factors = Vec::new();

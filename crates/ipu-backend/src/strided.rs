@@ -111,7 +111,7 @@ impl Strided {
 impl Indexed {
     /// The copy of a box, which is not empty, into row-major order.
     pub(crate) fn of_box(window: &[Range<usize>]) -> Self {
-        let dense = Layout::dense(crate::grid::shape_of(window));
+        let dense = Layout::dense(Shape::of_box(window));
         let each = |(range, &to): (&Range<usize>, &isize)| Loop { len: range.len(), from: 1, to };
         Self {
             first: window.iter().map(|range| range.start).collect(),

@@ -1,7 +1,7 @@
 //! Shapes, tensor types and orders of axes.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use smallvec::SmallVec;
 
@@ -15,6 +15,16 @@ pub const MAX_RANK: usize = 16;
 pub struct Shape(SmallVec<[usize; 5]>);
 
 impl Shape {
+    /// The shape of a box, which is one range of indices for each axis.
+    pub fn of_box(ranges: &[Range<usize>]) -> Self {
+        ranges.iter().map(Range::len).collect()
+    }
+
+    /// The box that holds every element.
+    pub fn whole_box(&self) -> Vec<Range<usize>> {
+        self.iter().map(|&len| 0..len).collect()
+    }
+
     /// The number of elements, or `usize::MAX` if there are more.
     pub fn element_count(&self) -> usize {
         self.iter().fold(1, |count, &len| count.saturating_mul(len))

@@ -101,7 +101,8 @@ impl Block {
             .partition(|name| weights.contains_key(name));
 
         let mut nodes: Vec<_> = nodes.into_iter().map(Some).collect();
-        let nodes = order.into_iter().filter_map(|node| nodes[node].take()).collect();
+        let mut nodes: Vec<_> = order.into_iter().filter_map(|node| nodes[node].take()).collect();
+        drop_unread_results(&mut nodes, &graph.output);
         let (name, inputs, outputs) = (graph.name, graph.input, graph.output);
         Ok(Self { name, inputs, outputs, weights, nodes, captures, used_weights })
     }
@@ -119,6 +120,18 @@ impl Block {
             tensors.extend(node.graphs.iter().flat_map(|(_, graph)| graph.tensors()));
         }
         tensors
+    }
+}
+
+/// A loop that stacks nothing may end at run time, so its last outputs are asked for only if they are read.
+fn drop_unread_results(nodes: &mut [Node], outputs: &[proto::ValueInfo]) {
+    if nodes.iter().all(|node| node.graphs.is_empty()) {
+        return;
+    }
+    let read = nodes.iter().flat_map(Node::reads).chain(outputs.iter().map(|output| &output.name));
+    let read: FxHashSet<_> = read.cloned().collect();
+    for node in nodes.iter_mut().filter(|node| !node.graphs.is_empty()) {
+        while node.proto.output.pop_if(|name| !read.contains(name)).is_some() {}
     }
 }
 

@@ -35,7 +35,7 @@ pub enum Error {
         limit: usize,
     },
     /// The model uses ops that the registry lacks. Each is listed once.
-    #[error("the model uses ops that are not supported: {}", list(.0))]
+    #[error("the model uses ops that are not supported: {}{}", list(.0), way_round(.0))]
     MissingOps(Vec<ops::OpName>),
     /// Inputs have dimensions with no size.
     #[error("the model needs sizes for {}", list(.0))]
@@ -59,6 +59,15 @@ pub enum Error {
 impl From<ir_core::Error> for Error {
     fn from(error: ir_core::Error) -> Self {
         Self::Op(error.into())
+    }
+}
+
+fn way_round(missing: &[ops::OpName]) -> &'static str {
+    if missing.iter().any(|op| op.domain().starts_with("com.microsoft")) {
+        "; ONNX Runtime's tools add such ops, so use the model from before its optimiser ran, \
+         and quantise with QuantFormat.QDQ"
+    } else {
+        ""
     }
 }
 

@@ -10,7 +10,7 @@ use prost::Message;
 
 use crate::contents::Contents;
 use crate::mapping::Mapping;
-use crate::{Bindings, Error, limits, proto};
+use crate::{Bindings, Error, limits, proto, tensors};
 
 /// The length of one axis of an input, as the model states it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -189,12 +189,10 @@ impl fmt::Debug for Model {
 
 /// What bytes that are no model seem to be.
 fn diagnose(bytes: &[u8]) -> &'static str {
-    match bytes.trim_ascii_start() {
+    let bytes = bytes.trim_ascii_start();
+    tensors::placeholder(bytes).unwrap_or(match bytes {
         [] => "it is empty",
-        text if text.starts_with(b"version https://git-lfs") => {
-            "it is a Git LFS pointer; `git lfs pull` fetches the model"
-        }
-        [b'<', ..] => "it looks like a web page; download the raw file",
+        [b'<', ..] => tensors::WEB_PAGE,
         [b'{', ..] => "it looks like JSON, such as a model's configuration or an error from a server",
         [0x1f, 0x8b, ..] => "it is compressed with gzip; unpack it first",
         [b'G', b'G', b'U', b'F', ..] => "it is a GGUF file",
@@ -202,5 +200,5 @@ fn diagnose(bytes: &[u8]) -> &'static str {
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "it is a TensorFlow Lite file",
         [b'P', b'K', 3, 4, ..] => "it is a zip archive, such as a PyTorch checkpoint or an .npz",
         _ => "it is cut off, damaged, or of another format",
-    }
+    })
 }

@@ -35,9 +35,14 @@ impl Files {
             let model_path = model_path.ok_or_else(|| {
                 ops::Error::Unsupported("external data for a model read from memory".into())
             })?;
-            let path = beside(model_path, Path::new(location))?
+            let naming_tensor = |error: Error| naming(tensor)(ops::Error::Invalid(error.to_string()));
+            let path = beside(model_path, Path::new(location))
+                .map_err(naming_tensor)?
                 .ok_or_else(|| refuse(&format!("is in {location:?}, which is outside the model's folder")))?;
-            let mapping = Mapping::open(&path)?;
+            let mapping = Mapping::open(&path).map_err(naming_tensor)?;
+            if let Some(what) = placeholder(mapping.as_ref()) {
+                return Err(refuse(&format!("is in {location:?}, but {what}")));
+            }
             external.insert(location.to_owned(), (path, mapping));
         }
         Ok(Self { model, external })
@@ -79,6 +84,17 @@ impl Files {
         }
     }
 }
+
+/// What a download left in a file's place, if it is not the file.
+pub(crate) fn placeholder(bytes: &[u8]) -> Option<&'static str> {
+    let begins = |start: &[u8]| bytes.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start));
+    if begins(b"version https://git-lfs") {
+        return Some("it is a Git LFS pointer; `git lfs pull` fetches the real file");
+    }
+    (begins(b"<!doctype html") || begins(b"<html")).then_some(WEB_PAGE)
+}
+
+pub(crate) const WEB_PAGE: &str = "it looks like a web page; download the raw file";
 
 /// Where a file that a model names really is, unless that is outside the model's folder.
 ///

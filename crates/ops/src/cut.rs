@@ -5,7 +5,7 @@ use std::ops::Range;
 use ir_core::{Shape, TensorType};
 use regions::Reads;
 
-use crate::{Op, Signature};
+use crate::{Op, ReduceKind, Signature};
 
 /// An op that computes a box of another's output.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -17,20 +17,29 @@ pub struct Piece {
     pub inputs: Vec<Vec<Range<usize>>>,
 }
 
+/// The axes that an op runs along to make each element of its result. Given a part of them it gives a partial
+/// result of the whole shape.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Terms {
+    /// One axis of each input.
+    pub axes: Vec<usize>,
+    /// What makes the result of the partial ones. Means must be weighted by their lengths.
+    pub merge: ReduceKind,
+}
+
+impl Terms {
+    /// Terms that are added up.
+    pub fn summed(axes: impl Into<Vec<usize>>) -> Self {
+        Self { axes: axes.into(), merge: ReduceKind::Sum }
+    }
+}
+
 impl Piece {
     /// The types of its inputs, given the whole op's signature.
     pub fn input_types(&self, whole: &Signature<'_>) -> Vec<TensorType> {
         let boxes = whole.inputs().iter().zip(&self.inputs);
-        boxes.map(|(ty, taken)| TensorType::new(ty.dtype, shape_of(taken))).collect()
+        boxes.map(|(ty, taken)| TensorType::new(ty.dtype, Shape::of_box(taken))).collect()
     }
-}
-
-pub(crate) fn whole(shape: &Shape) -> Vec<Range<usize>> {
-    shape.iter().map(|&len| 0..len).collect()
-}
-
-pub(crate) fn shape_of(window: &[Range<usize>]) -> Shape {
-    window.iter().map(Range::len).collect()
 }
 
 /// What a run covers of the `len` indices from `start`, counted from there.
@@ -61,9 +70,9 @@ impl Op {
             return None;
         }
         let unchanged = |inputs| Piece { op: self.clone().with_in_place(None), inputs };
-        let shape = shape_of(window);
+        let shape = Shape::of_box(window);
         if shape == result.shape {
-            return Some(unchanged(signature.inputs().iter().map(|ty| whole(&ty.shape)).collect()));
+            return Some(unchanged(signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect()));
         }
         let piece =
             self.piece(signature, window).or_else(|| self.boxes_read(signature, window).map(unchanged))?;

@@ -15,7 +15,7 @@ use crate::family::{
     GatherElements, GridSample, MatMul, Norm, NormScale, Pad, Pool, Reduce, Resample, RoiPool,
     SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient, Winners,
 };
-use crate::{Backward, Error, Evaluator, Piece, Signature, maps};
+use crate::{Backward, Error, Evaluator, Piece, Signature, Terms, maps};
 
 /// What an op computes, and what passes may ask about it. Implement it to add an op of your own.
 ///
@@ -61,6 +61,11 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
     /// The op that computes a box of its one output, where [`reads`](Self::reads) does not tell: where the
     /// piece needs other attributes, say. [`Op::cut`] checks the box first, and the piece's type afterwards.
     fn piece(&self, _signature: &Signature<'_>, _window: &[Range<usize>]) -> Option<Piece> {
+        None
+    }
+
+    /// How it can be cut into ops of its own kind that each give a partial result.
+    fn terms(&self, _signature: &Signature<'_>) -> Option<Terms> {
         None
     }
 

@@ -80,6 +80,11 @@ impl<'a> Instance<'a> {
         &self.has_input
     }
 
+    /// Forgets that the first so many inputs were set.
+    pub(crate) fn unset_inputs(&mut self, count: usize) {
+        self.has_input[..count].fill(false);
+    }
+
     /// Sets every state to zeros, as it is at first.
     pub fn reset_states(&mut self) {
         for (slot, has_input) in

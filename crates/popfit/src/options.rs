@@ -27,6 +27,7 @@ pub struct Options {
     pub(crate) ipu: Option<ipu_backend::Options>,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
+    cache_bytes: Option<usize>,
 }
 
 impl Options {
@@ -113,6 +114,13 @@ impl Options {
         Self { simd: Some(level), ..self }
     }
 
+    /// Plans for a second-level cache of this size for each core, instead of this processor's. With the threads
+    /// and the instruction set, that fixes the plan, and so the size of the arena, on any machine. Sizes below
+    /// 16 KiB or above 64 MiB count as those.
+    pub fn cache_bytes(self, bytes: usize) -> Self {
+        Self { cache_bytes: Some(bytes.clamp(16 << 10, 64 << 20)), ..self }
+    }
+
     /// Imports ops by these definitions, which may include your own.
     pub fn registry(self, registry: Registry) -> Self {
         Self { registry, ..self }
@@ -127,6 +135,7 @@ impl Options {
         let threads =
             self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
         let machine = Machine::detect().with_threads(threads.clamp(1, Pool::MAX_THREADS));
+        let machine = self.cache_bytes.into_iter().fold(machine, Machine::with_cache_bytes);
         let machine = if self.compact_weights { machine.with_scratch_limit(0) } else { machine };
         Ok(machine.with_level(self.simd.unwrap_or_else(SimdLevel::detect))?)
     }

@@ -3,14 +3,17 @@
 use ir_core::{DType, OpId, TensorId};
 use ops::Function::{self, Cast};
 use ops::{Builder, Graph, OpKind, View};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use transforms::Weight;
 
 use super::Rewritten;
 
-/// For some tensors of half precision, the same values in `f32`, perhaps before they were rounded.
-#[derive(Default)]
-pub(super) struct Widening(FxHashMap<TensorId, TensorId>);
+pub(super) struct Widening {
+    /// For some tensors of half precision, the same values in `f32`, perhaps before they were rounded.
+    wide: FxHashMap<TensorId, TensorId>,
+    /// Those that every reader must see rounded, since one of them does: `x - floor(x)` needs one `x`.
+    rounded: FxHashSet<TensorId>,
+}
 
 fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
@@ -25,6 +28,19 @@ fn is_smooth(function: Function) -> bool {
     )
 }
 
+/// Whether each element of the result is one of the inputs', but for its sign.
+fn only_selects(kind: &OpKind) -> bool {
+    use Function::*;
+    matches!(
+        kind,
+        OpKind::View(_)
+            | OpKind::Gather(_)
+            | OpKind::Pad(_)
+            | OpKind::Concat(_)
+            | OpKind::Function(Select | Max | Min | Relu | Neg | Abs)
+    )
+}
+
 /// Whether a tensor holds a softmax or a norm, which no cast makes overflow.
 fn is_normalised(graph: &Graph, tensor: TensorId) -> bool {
     graph[tensor]
@@ -33,20 +49,38 @@ fn is_normalised(graph: &Graph, tensor: TensorId) -> bool {
 }
 
 impl Widening {
+    pub(super) fn new(graph: &Graph) -> Self {
+        let mut rounded = FxHashSet::default();
+        for node in graph.topological_order().into_iter().rev().map(|op| &graph[op]) {
+            let sees_rounded = match node.op().kind() {
+                OpKind::Function(Cast(dtype)) => !dtype.is_float(),
+                OpKind::Function(function) if !is_smooth(*function) => true,
+                OpKind::TopK(_) | OpKind::Control(_) => true,
+                kind => only_selects(kind) && node.outputs().iter().any(|output| rounded.contains(output)),
+            };
+            if sees_rounded {
+                rounded.extend(node.inputs().iter().filter(|&&input| is_half(graph[input].dtype())));
+            }
+        }
+        Self { wide: FxHashMap::default(), rounded }
+    }
+
     pub(super) fn rewrite(&mut self, b: &mut Builder<'_>, op: OpId) -> Rewritten {
         let graph = b.graph();
         let (node, result) = (&graph[op], graph[op].outputs()[0]);
         let (payload, inputs, dtype) =
             (node.op().clone().with_in_place(None), node.inputs().to_vec(), graph[result].dtype());
-        let is_wide = |input: &TensorId| self.0.contains_key(input);
+        let is_wide = |input: &TensorId| self.wide.contains_key(input);
         let widens = match (payload.kind(), &inputs[..]) {
             // A model that goes up to `f32` wants the precision, unless it has only just come down.
-            (OpKind::Function(Cast(DType::F32)), [x]) => return Ok(self.0.get(x).copied()),
+            (OpKind::Function(Cast(DType::F32)), [x]) => return Ok(self.wide.get(x).copied()),
             (OpKind::Function(Cast(_)), &[x]) if is_half(dtype) => {
-                if graph[x].dtype().size() == 1 || (graph[x].dtype() == DType::F32 && is_normalised(graph, x))
-                {
+                let may_stay_wide = graph[x].dtype() == DType::F32
+                    && is_normalised(graph, x)
+                    && !self.rounded.contains(&result);
+                if graph[x].dtype().size() == 1 || may_stay_wide {
                     let wide = b.insert(Cast(DType::F32), &[x])?;
-                    self.0.insert(result, b.graph()[wide].outputs()[0]);
+                    self.wide.insert(result, b.graph()[wide].outputs()[0]);
                 }
                 false
             }
@@ -75,7 +109,7 @@ impl Widening {
         if !widens {
             return Ok(None);
         }
-        let widened = |input: TensorId| match self.0.get(&input) {
+        let widened = |input: TensorId| match self.wide.get(&input) {
             Some(&wide) => Ok(wide),
             None if b.graph()[input].dtype() == dtype => b.apply(Cast(DType::F32), &[input]),
             None => Ok(input),
@@ -83,7 +117,7 @@ impl Widening {
         let inputs = inputs.into_iter().map(widened).collect::<Result<Vec<_>, _>>()?;
         let wide = b.apply(payload, &inputs)?;
         let narrow = b.apply(Cast(dtype), &[wide])?;
-        self.0.extend(is_half(dtype).then_some((narrow, wide)));
+        self.wide.extend((is_half(dtype) && !self.rounded.contains(&result)).then_some((narrow, wide)));
         Ok(Some(narrow))
     }
 }

@@ -40,7 +40,7 @@ pub(crate) const MAX_OPERANDS: usize = 16;
 
 #[derive(Debug)]
 pub(crate) enum Action {
-    Kernel(Kernel),
+    Kernel(Box<Kernel>),
     Plain(Evaluator),
     /// A branch or a loop.
     Bodies(Arc<Bodies>),

@@ -99,6 +99,8 @@ impl<'a, 'g> Operands<'a, 'g> {
             let Form::Weight { source, .. } = *form else { return None };
             *form = Form::Packed { source, format: Box::new(format.clone()), scale: self.scale.take() };
         }
-        self.scale.is_none().then_some(Lowered { action: Action::Kernel(kernel), arguments: self.arguments })
+        self.scale
+            .is_none()
+            .then_some(Lowered { action: Action::Kernel(kernel.into()), arguments: self.arguments })
     }
 }

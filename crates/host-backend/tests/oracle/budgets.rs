@@ -3,7 +3,10 @@
 use fastrand::Rng;
 use host_backend::{Error, Options, Plan};
 use ir_core::{DType, Permutation, TensorId};
-use ops::{Attention, Concat, Conv, Function, Graph, MatMul, Norm, Pad, Pool, PoolKind, View, Window};
+use ops::{
+    Attention, Concat, Conv, Function, Graph, MatMul, Norm, Pad, Pool, PoolKind, Reduce, ReduceKind, View,
+    Window,
+};
 use transforms::{Budget, MoveKind};
 
 use crate::generate::Draft;
@@ -168,4 +171,18 @@ fn transformers_keep_their_values_within_any_budget() {
         tensors
     });
     assert!(moves.iter().any(|one| matches!(one.kind, MoveKind::Serialised { .. }) && one.nodes.len() > 2));
+}
+
+#[test]
+fn a_reduction_takes_its_input_in_parts() {
+    let moves = moves_for(10, |d| {
+        let shape = [d.random.usize(20..40), 2];
+        let (x, weights) = (d.typed_input(DType::F32, &shape), d.weight(&[2, 48]));
+        let wide = d.op(MatMul, &[x, weights]);
+        let kind = d.pick(&[ReduceKind::Mean, ReduceKind::Max, ReduceKind::Min, ReduceKind::Sum]);
+        let reduced = d.op(Reduce { kind, axes: vec![0, 1] }, &[wide]);
+        let one = d.number(1.0);
+        vec![d.op(Function::Add, &[reduced, one])]
+    });
+    assert!(moves.iter().filter(|one| matches!(one.kind, MoveKind::Serialised { .. })).count() >= 5);
 }

@@ -101,6 +101,23 @@ fn half_precision_models_have_no_plain_step() {
 }
 
 #[test]
+fn a_value_that_one_reader_sees_rounded_is_so_for_all() {
+    for dtype in &NARROW[..2] {
+        let mut d = Draft::new(Rng::with_seed(0));
+        let x = d.typed_input(*dtype, &[64, 64]);
+        let factor = Scalar::collect(TensorType::new(*dtype, []), [Scalar::Float(997.0)]).unwrap();
+        let factor = d.graph.add_constant("factor", factor);
+        let large = d.op(Mul, &[x, factor]);
+        let flat = d.op(View::Reshape([4096].into()), &[large]);
+        let floor = d.op(Floor, &[flat]);
+        let floor = d.op(View::Reshape([64, 64].into()), &[floor]);
+        let fraction = d.op(Sub, &[large, floor]);
+        let sign = d.op(Sign, &[fraction]);
+        d.check(&[sign]);
+    }
+}
+
+#[test]
 fn integer_arithmetic_and_casts_are_exact_and_not_plain() {
     const TYPES: [DType; 7] =
         [DType::U8, DType::I8, DType::U16, DType::I16, DType::I32, DType::U32, DType::I64];

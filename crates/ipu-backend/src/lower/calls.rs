@@ -74,7 +74,7 @@ impl Lowering<'_> {
         // A result may be a view of a parameter that no step reads, which must be filled all the same.
         let results: Vec<_> = graph.outputs().iter().map(|output| self.tensors[&output.tensor]).collect();
         for &result in &results {
-            self.blocks(result, &crate::grid::whole(&self[result].ty.shape));
+            self.blocks(result, &self[result].ty.shape.whole_box());
         }
         (self.body, self.held, self.calls) = (caller, held, 1);
 

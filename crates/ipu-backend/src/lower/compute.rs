@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Lowering;
 use super::tied::Tie;
 use super::values::{Form, ValueId};
-use crate::grid::{self, Grid, Window};
+use crate::grid::{Grid, Window};
 use crate::plan::{Holding, Task};
 use crate::{
     Block, Codelet, Contents, Error, Message, Overflow, Peak, Place, Recipients, Share, Step, Variable,
@@ -162,7 +162,7 @@ impl Lowering<'_> {
         let size = self[value].ty.dtype.size();
         let buffer = self.add_buffer(format!("{} (received)", self[value].name), size, Vec::new());
         for (window, readers) in groups {
-            let (blocks, shape): (_, Shape) = (self.blocks(value, window), grid::shape_of(window));
+            let (blocks, shape): (_, Shape) = (self.blocks(value, window), Shape::of_box(window));
             let (bytes, nest, mut places) =
                 (shape.element_count() * size, self.nests.dense(shape.element_count()), Vec::new());
             for reader in readers {

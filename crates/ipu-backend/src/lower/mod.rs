@@ -20,7 +20,7 @@ use transforms::{Transfer, Weight};
 use crate::plan::Planner;
 use crate::strided::{Loop, Loops};
 use crate::training::Course;
-use crate::{Action, Codelet, Contents, Error, Machine, Options, Program, Recipients, Stage, Step, grid};
+use crate::{Action, Codelet, Contents, Error, Machine, Options, Program, Recipients, Stage, Step};
 use calls::Function;
 use values::{Form, Value, ValueId};
 
@@ -191,7 +191,7 @@ impl Lowering<'_> {
             let home = self.home(output.tensor);
             let value = self.value(graph, output.tensor, ipu_of(home))?;
             let message =
-                self.message(value, &grid::whole(graph[output.tensor].shape()), Recipients::Output(number));
+                self.message(value, &graph[output.tensor].shape().whole_box(), Recipients::Output(number));
             self.body = Body::Stage(self.stage_of(home));
             let step = self.continue_step(Step::new("Output", &output.name, ipu_of(home)));
             self.program.steps[step].messages.push(message);
@@ -319,7 +319,7 @@ impl Lowering<'_> {
         };
         let places = self.program.steps[step].messages.iter().flat_map(|message| message.places());
         let arrivals: BTreeSet<_> = places.map(|place| place.variable).collect();
-        self.blocks(value, &grid::whole(&self[value].ty.shape))
+        self.blocks(value, &self[value].ty.shape.whole_box())
             .iter()
             .any(|block| arrivals.contains(&block.place.variable))
     }

@@ -17,7 +17,7 @@ impl Lowering<'_> {
         let share = |(window, &tile): (Window, &u32)| Share {
             tile,
             address: 0,
-            bytes: grid::shape_of(&window).element_count() * dtype.size(),
+            bytes: Shape::of_box(&window).element_count() * dtype.size(),
         };
         let shares = grid.windows().zip(&grid.tiles).map(share).collect();
         let (name, element_bytes) = (name.into(), dtype.size());

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::values::{Form, ValueId};
 use super::{Body, Lowering, ipu_of};
 use crate::training::{Course, Part};
-use crate::{Contents, Error, Recipients, Step, Trained, Update, grid};
+use crate::{Contents, Error, Recipients, Step, Trained, Update};
 
 impl Lowering<'_> {
     /// The variable that a value, which is no view, lies in. If it has no tiles yet, it gets some.
@@ -124,7 +124,7 @@ impl Lowering<'_> {
         let tensors = holders.into_iter().zip(trained).map(|(parts, (parameter, initial))| {
             let parts = parts.into_iter().map(|copies| Part {
                 variables: copies.iter().map(|&copy| self.variable_of(copy)).collect(),
-                download: self.message(copies[0], &grid::whole(&initial.ty().shape), Recipients::Output(0)),
+                download: self.message(copies[0], &initial.ty().shape.whole_box(), Recipients::Output(0)),
             });
             Trained { name: main[*parameter].name().into(), initial: initial.clone(), parts: parts.collect() }
         });

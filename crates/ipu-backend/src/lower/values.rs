@@ -166,7 +166,7 @@ impl Lowering<'_> {
 
     /// The message that brings a box of a value to some recipients.
     pub(super) fn message(&mut self, id: ValueId, window: &Window, to: Recipients) -> Message {
-        let bytes = grid::shape_of(window).element_count() * self[id].ty.dtype.size();
+        let bytes = Shape::of_box(window).element_count() * self[id].ty.dtype.size();
         Message { bytes, blocks: self.blocks(id, window), to }
     }
 

@@ -197,7 +197,7 @@ impl Planner {
 
 /// Whether the op has a piece for every one of so many parts of an axis.
 fn can_cut(task: &Task<'_>, axis: usize, count: usize) -> bool {
-    let mut window = grid::whole(&task.shape);
+    let mut window = task.shape.whole_box();
     count == 1
         || (0..count).all(|number| {
             window[axis] = grid::part(task.shape[axis], count, number);

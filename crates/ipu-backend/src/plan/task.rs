@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use ir_core::{DType, MAX_RANK, Shape, TensorType};
-use ops::{Op, OpKind, Reduce, ReduceKind, Signature};
+use ops::{Op, OpKind, Reduce, ReduceKind, Signature, Terms};
 use regions::Reads;
 
-use crate::grid::{self, Window};
+use crate::grid::Window;
 use crate::{Codelet, Work};
 
 /// An op with its types. Its work is a box: the [depth](Depth) first, and then the axes of its output.
@@ -29,22 +29,10 @@ pub(crate) struct Depth {
 
 impl Depth {
     fn of(op: &Op, signature: &Signature<'_>) -> Option<Self> {
-        let (inputs, [result]) = (signature.inputs(), signature.outputs()) else { return None };
-        let rank = |input: usize| inputs[input].shape.len();
+        let [result] = signature.outputs() else { return None };
         let wide = if matches!(result.dtype, DType::F16 | DType::BF16) { DType::F32 } else { result.dtype };
         let (axes, dtype, merge) = match op.kind() {
             _ if result.shape.len() == MAX_RANK => return None,
-            OpKind::MatMul(_) => (vec![rank(0) - 1, rank(1) - 2], wide, ReduceKind::Sum),
-            OpKind::Conv(conv) if conv.groups == 1 => {
-                (vec![1, usize::from(conv.transposed.is_none())], wide, ReduceKind::Sum)
-            }
-            OpKind::Reduce(Reduce { kind, axes }) => {
-                use ReduceKind::{Max, Mean, Min, Product, Sum};
-                let merges =
-                    matches!(kind, Sum | Product | Max | Min) || (*kind == Mean && result.dtype.is_float());
-                let longest = axes.iter().max_by_key(|&&axis| inputs[0].shape[axis]).filter(|_| merges)?;
-                (vec![*longest], result.dtype, *kind)
-            }
             // All but one of the parts are zero, so adding them as integers keeps every bit.
             OpKind::Gather(gather) => {
                 let unsigned = [DType::U8, DType::U16, DType::U32, DType::U64];
@@ -54,7 +42,11 @@ impl Depth {
                     ReduceKind::Sum,
                 )
             }
-            _ => return None,
+            kind => {
+                let Terms { axes, merge } = op.terms(signature)?;
+                let is_product = matches!(kind, OpKind::MatMul(_) | OpKind::Conv(_));
+                (axes, if is_product { wide } else { result.dtype }, merge)
+            }
         };
         Some(Self { axes, dtype, merge })
     }
@@ -116,12 +108,12 @@ impl<'a> Task<'a> {
                 (
                     Work::Op(piece.op),
                     piece.inputs,
-                    vec![TensorType::new(result.dtype, grid::shape_of(&window[1..]))],
+                    vec![TensorType::new(result.dtype, Shape::of_box(&window[1..]))],
                 )
             }
             _ => (
                 Work::Op(self.op.clone()),
-                inputs.iter().map(|ty| grid::whole(&ty.shape)).collect(),
+                inputs.iter().map(|ty| ty.shape.whole_box()).collect(),
                 outputs.to_vec(),
             ),
         };
@@ -133,7 +125,7 @@ impl<'a> Task<'a> {
             }
         }
         let inputs =
-            inputs.iter().zip(&boxes).map(|(ty, taken)| TensorType::new(ty.dtype, grid::shape_of(taken)));
+            inputs.iter().zip(&boxes).map(|(ty, taken)| TensorType::new(ty.dtype, Shape::of_box(taken)));
         Some((Codelet { work, inputs: inputs.collect(), outputs }, boxes))
     }
 }

@@ -1,6 +1,7 @@
 //! From a decoded model to a graph with fixed shapes.
 
 mod scope;
+mod setbacks;
 mod survey;
 
 use std::sync::Arc;
@@ -44,6 +45,7 @@ impl Model {
                         inputs.iter().map(|name| Some((name.clone(), bindings.value_of(name)?.clone())));
                     let values: Option<Vec<_>> = values.collect();
                     bound.extend(values.ok_or(Error::NeedsValues { node, inputs })?);
+                    frame.context.setbacks.forget();
                 }
                 result => return result.map(|()| Imported { ir, bound }),
             }

@@ -7,6 +7,7 @@ use ir_core::{Placement, TensorId};
 use ops::{Attribute, Builder, Error, Graph, Registry, Request, Subgraph};
 use rustc_hash::FxHashMap;
 
+use super::setbacks::Setbacks;
 use crate::block::{Block, Node};
 use crate::contents::{Callee, Contents, Function, Opsets};
 use crate::{limits, proto, tensors};
@@ -19,18 +20,19 @@ pub(super) struct Context {
     registry: Registry,
     nodes: AtomicUsize,
     computed_bytes: AtomicUsize,
+    pub(super) setbacks: Setbacks,
 }
 
 impl Context {
     pub(super) fn new(contents: Arc<Contents>, registry: Registry) -> Self {
-        Self { contents, registry, nodes: 0.into(), computed_bytes: 0.into() }
+        Self { contents, registry, nodes: 0.into(), computed_bytes: 0.into(), setbacks: Setbacks::default() }
     }
 }
 
 /// What a node inherits from the functions and the nodes around it.
 #[derive(Clone)]
 pub(super) struct Frame {
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
     opsets: Opsets,
     /// The attributes of the innermost function.
     arguments: Arc<Attributes>,
@@ -253,7 +255,8 @@ impl<'a> Scope<'a> {
         Ok(Subgraph::new(captured, block.outputs.len(), move |graph, inputs, captured| {
             let inputs = subgraph_inputs(&block, graph, inputs)?;
             let captured = names.iter().map(|name| &**name).zip(captured.iter().copied().map(Some));
-            Scope::new(&frame, &block, graph, inputs.into_iter().chain(captured)).build()
+            let scope = Scope::new(&frame, &block, graph, inputs.into_iter().chain(captured));
+            frame.context.setbacks.attempt(&block, || scope.build())
         }))
     }
 }

@@ -135,6 +135,42 @@ fn bad_loops_are_named() {
 }
 
 #[test]
+fn a_stack_that_nothing_reads_lets_a_loop_end_on_data() {
+    let text = doubling("float[1, 1] x", "y, all", "many, yes, x").replacen("(y, all)", "(y)", 1);
+    assert_eq!(run(&import(&text), &[&[3.0]]), [[24.0]]);
+}
+
+#[test]
+fn floats_that_a_condition_depends_on_are_not_compiled_in() {
+    let model = parse(&doubling("float x", "y, all", "many, yes, x"));
+    let refusal = import_with(&model, &Bindings::default().value("x", Data::scalar(3f32))).unwrap_err();
+    assert!(refusal.contains("depends on data"), "{refusal}");
+}
+
+#[test]
+fn a_branch_that_would_fail_does_no_harm_until_it_is_taken() {
+    let imported = import(
+        "g (bool p, float x) => (y) <float[2] table = {1, 2}, int64 far = {5}> {
+            y = If(p) <then_branch = a () => (s) { s = Gather(table, far) }, else_branch = b () => (x) {}>
+        }",
+    );
+    assert_eq!(run(&imported, &[&[0.0], &[3.0]]), [[3.0]]);
+    assert!(ops::evaluate(&imported.ir, &[flag(true), Data::scalar(3f32)]).is_err());
+}
+
+#[test]
+fn a_fault_deep_in_loops_is_named_before_any_limit_is_reached() {
+    let nested = (0..22).rev().fold("w22 = MatMul(v22, v22)".to_owned(), |inner, level| {
+        let next = level + 1;
+        format!("w{level} = Loop(n, \"\", v{level}) <body = b (i{level}, go{level}, v{next}) => (go{level}, w{next}) {{ {inner} }}>")
+    });
+    refuses(
+        &format!("g (float[2, 3] v0) => (w0) <int64 n = {{2}}> {{ {nested} }}"),
+        "the MatMul that makes \"w22\"",
+    );
+}
+
+#[test]
 fn a_scan_takes_any_axis_either_way() {
     let imported = import(
         "g (float[2, 3] x) => (last, sums) <float[2] zero = {0, 0}> {

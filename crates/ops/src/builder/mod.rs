@@ -147,9 +147,10 @@ impl<'g> Builder<'g> {
             OpKind::View(_) | OpKind::Gather(_) => true,
             _ => signature.inputs().iter().copied().all(is_small),
         };
-        (worthwhile && signature.outputs().iter().all(is_small))
-            .then(|| evaluate_op(&**op, &constants))
-            .transpose()
+        // What fails is left to run time, since it may be in a branch that is never taken.
+        Ok((worthwhile && signature.outputs().iter().all(is_small))
+            .then(|| evaluate_op(&**op, &constants).ok())
+            .flatten())
     }
 
     fn infer(&self, op: &Op, inputs: &[TensorId]) -> Result<Signature<'_>, Error> {

@@ -7,12 +7,12 @@ use ndarray::{Axis, Zip, indices};
 use regions::{Reads, RegionMap};
 
 use super::window::{self, Window, five, overlaps, three};
-use crate::cut::{Piece, whole};
+use crate::cut::Piece;
 use crate::error::{invalid, require};
 use crate::maps;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_float};
-use crate::{Backward, Error, Evaluator, Operator, Signature, View, WeightGradient, array, array_mut};
+use crate::{Backward, Error, Evaluator, Operator, Signature, Terms, View, WeightGradient, array, array_mut};
 
 /// Convolves `[batch, channels, ..]` with weights `[output channels, channels / groups, ..]`.
 ///
@@ -183,7 +183,7 @@ impl Operator for Conv {
     fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
         let [source, weights] = [0, 1].map(|input| &signature.inputs()[input].shape);
         let result = &signature.outputs()[0].shape;
-        let (mut op, mut taken, mut filters) = (self.clone(), whole(source), whole(weights));
+        let (mut op, mut taken, mut filters) = (self.clone(), source.whole_box(), weights.whole_box());
         // The channels are some whole groups, or a part of one.
         let (inputs, outputs, channels) = (source[1] / self.groups, result[1] / self.groups, &window[1]);
         let groups = channels.start / outputs..channels.end.div_ceil(outputs);
@@ -206,6 +206,10 @@ impl Operator for Conv {
             }
         }
         Some(Piece { op: op.into(), inputs: vec![taken, filters] })
+    }
+
+    fn terms(&self, _signature: &Signature<'_>) -> Option<Terms> {
+        (self.groups == 1).then(|| Terms::summed([1, usize::from(self.transposed.is_none())]))
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

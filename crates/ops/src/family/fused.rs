@@ -4,11 +4,11 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use ir_core::{Data, OpId, Source, TensorId, TensorType};
+use ir_core::{Data, OpId, Shape, Source, TensorId, TensorType};
 use regions::RegionMap;
 use rustc_hash::FxHashMap;
 
-use crate::cut::{Piece, shape_of};
+use crate::cut::Piece;
 use crate::error::{invalid, require};
 use crate::interpreter::Interpreter;
 use crate::{Error, Evaluator, Graph, InPlace, OpKind, Operator, Signature, maps};
@@ -154,7 +154,8 @@ impl Operator for Fused {
             parts.push((node, piece.op));
         }
         let mut body = Graph::new("fused");
-        let ty = |tensor: TensorId| TensorType::new(self.body[tensor].ty().dtype, shape_of(&boxes[&tensor]));
+        let ty =
+            |tensor: TensorId| TensorType::new(self.body[tensor].ty().dtype, Shape::of_box(&boxes[&tensor]));
         let mut copies = FxHashMap::default();
         for &input in self.body.inputs() {
             copies.insert(input, body.add_input("", ty(input)).ok()?);

@@ -8,7 +8,9 @@ use crate::backward::Built;
 use crate::error::require;
 use crate::rules::{broadcast, exactly, joined, matrices, same_dtype, stretched};
 use crate::scalar::{Number, with_number};
-use crate::{Backward, Builder, Error, Evaluator, OpKind, Operator, Signature, View, array, array_mut, maps};
+use crate::{
+    Backward, Builder, Error, Evaluator, OpKind, Operator, Signature, Terms, View, array, array_mut, maps,
+};
 
 /// `[.., M, K]` times `[.., K, N]` gives `[.., M, N]`. The leading axes broadcast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +43,10 @@ impl Operator for MatMul {
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
         let depth_axis = signature.inputs()[input].shape.len() - 1 - input;
         Some(maps::broadcasting(signature, input, axis, &[depth_axis]))
+    }
+
+    fn terms(&self, signature: &Signature<'_>) -> Option<Terms> {
+        Some(Terms::summed([0, 1].map(|input| signature.inputs()[input].shape.len() - 1 - input)))
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

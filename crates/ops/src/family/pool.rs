@@ -9,7 +9,7 @@ use regions::Reads;
 
 use super::function::extreme;
 use super::window::{self, Window, overlaps, three};
-use crate::cut::{Piece, whole};
+use crate::cut::Piece;
 use crate::error::require;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_number};
@@ -168,7 +168,7 @@ impl Operator for Pool {
 
     fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
         let (source, result) = (&signature.inputs()[0].shape, &signature.outputs()[0].shape);
-        let (mut op, mut taken) = (self.clone(), whole(source));
+        let (mut op, mut taken) = (self.clone(), source.whole_box());
         taken[..2].clone_from_slice(&window[..2]);
         for axis in (2..source.len()).filter(|&axis| window[axis].len() < result[axis]) {
             (taken[axis], op.windows[axis - 2]) = self.windows[axis - 2].cut(&window[axis], source[axis]);

@@ -6,7 +6,7 @@ use regions::Reads;
 use super::Function;
 use crate::error::{invalid, require};
 use crate::rules::{exactly, has_axis};
-use crate::{Backward, Builder, Error, Evaluator, Operator, Scalar, Signature, maps};
+use crate::{Backward, Builder, Error, Evaluator, Operator, Scalar, Signature, Terms, maps};
 
 /// How a reduction combines elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +25,16 @@ pub enum ReduceKind {
 }
 
 impl ReduceKind {
+    /// What takes one more element into the running result.
+    pub fn function(self) -> Function {
+        match self {
+            Self::Sum | Self::Mean => Function::Add,
+            Self::Product => Function::Mul,
+            Self::Max => Function::Max,
+            Self::Min => Function::Min,
+        }
+    }
+
     /// The running result before any element.
     pub(crate) fn start(self, dtype: DType) -> Scalar {
         let bits = 8 * dtype.size();
@@ -47,12 +57,7 @@ impl ReduceKind {
 
     fn over(self, dtype: DType, mut elements: impl ExactSizeIterator<Item = Scalar>) -> Option<Scalar> {
         let count = Scalar::Int(elements.len() as i128);
-        let step = match self {
-            Self::Sum | Self::Mean => Function::Add,
-            Self::Product => Function::Mul,
-            Self::Max => Function::Max,
-            Self::Min => Function::Min,
-        };
+        let step = self.function();
         let total =
             elements.try_fold(self.start(dtype), |total, element| step.at([total, element, element]))?;
         if self == Self::Mean { Function::Div.at([total, count, count]) } else { Some(total) }
@@ -153,6 +158,14 @@ impl Operator for Reduce {
 
     fn is_identity(&self, signature: &Signature<'_>) -> bool {
         *signature.inputs()[0] == signature.outputs()[0]
+    }
+
+    fn terms(&self, signature: &Signature<'_>) -> Option<Terms> {
+        let input = signature.inputs()[0];
+        // Of equally long axes the outermost is taken, since its parts lie together.
+        let longest = self.axes.iter().rev().max_by_key(|&&axis| input.shape[axis])?;
+        let is_rounded = self.kind == ReduceKind::Mean && !input.dtype.is_float();
+        (!is_rounded).then(|| Terms { axes: vec![*longest], merge: self.kind })
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

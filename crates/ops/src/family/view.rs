@@ -5,7 +5,7 @@ use std::ops::Range;
 use ir_core::{AxisSlice, Layout, Permutation, Shape, TensorType};
 use regions::{Region, RegionMap};
 
-use crate::cut::{Piece, shape_of};
+use crate::cut::Piece;
 use crate::error::{invalid, require};
 use crate::rules::{check_distinct, exactly};
 use crate::{Backward, Error, Evaluator, InPlace, Operator, Signature, maps};
@@ -174,7 +174,7 @@ impl Operator for View {
             Self::Expand(_) => {
                 let aligned = source.iter().zip(&window[window.len() - source.len()..]);
                 let taken = aligned.map(|(&len, run)| if len == 1 { 0..1 } else { run.clone() });
-                (Self::Expand(shape_of(window)), taken.collect())
+                (Self::Expand(Shape::of_box(window)), taken.collect())
             }
             Self::Slice(slices) => {
                 let cut = |(slice, run): (&AxisSlice, &Range<usize>)| {
@@ -189,7 +189,7 @@ impl Operator for View {
             // If the least box holds other elements too, the piece's type gives that away.
             Self::Reshape(shape) => {
                 let elements = Region::from_box(shape, window).ok()?.reshaped(source).ok()?;
-                (Self::Reshape(shape_of(window)), elements.bounding_box()?)
+                (Self::Reshape(Shape::of_box(window)), elements.bounding_box()?)
             }
         };
         Some(Piece { op: op.into(), inputs: vec![taken] })

@@ -7,11 +7,11 @@ use ndarray::{Axis, Zip, indices};
 use regions::Reads;
 
 use super::window::{self, Window, overlaps, three};
-use crate::cut::{Piece, whole};
+use crate::cut::Piece;
 use crate::error::require;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_float};
-use crate::{Error, Evaluator, Operator, Signature, array, array_mut};
+use crate::{Error, Evaluator, Operator, Signature, Terms, array, array_mut};
 
 /// From the input `[batch, channels, ..]` of a [`Conv`](super::Conv) and the gradient `[batch, outputs, ..]` of
 /// its result, the gradient `[outputs, channels / groups, ..]` of its weights.
@@ -101,10 +101,14 @@ impl Operator for WeightGradient {
         if groups.len() > 1 && (groups.len() * per_group, result[1]) != (outputs.len(), members.len()) {
             return None;
         }
-        let mut inputs: Vec<_> = signature.inputs().iter().map(|ty| whole(&ty.shape)).collect();
+        let mut inputs: Vec<_> = signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect();
         inputs[0][1] = groups.start * result[1] + members.start..(groups.end - 1) * result[1] + members.end;
         inputs[1][1] = outputs.clone();
         Some(Piece { op: Self { groups: groups.len(), ..self.clone() }.into(), inputs })
+    }
+
+    fn terms(&self, _signature: &Signature<'_>) -> Option<Terms> {
+        Some(Terms::summed([0, 0]))
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

@@ -43,6 +43,11 @@ impl OpName {
     pub fn onnx(name: &str) -> Self {
         Self::new("", name, Self::NEWEST_ONNX)
     }
+
+    /// Its domain, which is empty for ONNX's own.
+    pub fn domain(&self) -> &str {
+        &self.domain
+    }
 }
 
 impl fmt::Display for OpName {

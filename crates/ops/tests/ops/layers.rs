@@ -61,6 +61,12 @@ fn gates_come_in_onnx_s_order() {
     let coupled =
         [linear(3), ("input_forget", Int(1)), ("clip", Float(2.0)), ("activation_alpha", Floats(vec![0.25]))];
     assert_eq!(values(&outputs("LSTM", 14, &lstm, &coupled, 3).unwrap()[2]), [0.5 + 0.5 * 2.0]);
+    let with_length = |len: i32| [&lstm[..4], &[Data::vector(vec![len])], &lstm[5..]].concat();
+    let empty = outputs("LSTM", 14, &with_length(0), &[], 3).unwrap();
+    assert_eq!([values(&empty[1]), values(&empty[2])], [[0.0]; 2]);
+    for len in [-1, 2] {
+        refused("LSTM", 14, &with_length(len), &[], "out of range");
+    }
     refused("LSTM", 14, &start(3), &[], "\"W\"");
     refused("GRU", 14, &start(3), &[("activations", Texts(vec!["Cos".into(); 2]))], "\"Cos\"");
 }

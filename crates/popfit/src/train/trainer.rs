@@ -89,6 +89,7 @@ impl Trainer {
         let (rates, batches) = (self.begin(learning_rate)?, self.training.objective.batches);
         let mut total = 0.0;
         for _ in 0..batches {
+            self.learner.instance.unset_inputs(self.ports.len());
             let mut batch = Batch { instance: &mut self.learner.instance, ports: &self.ports };
             fill(&mut batch)?;
             self.check_batch()?;

@@ -39,7 +39,10 @@ fn with_external_data() -> Desk {
 #[test]
 fn external_data_may_be_packed_unaligned_or_a_whole_file() {
     let desk = with_external_data();
-    for input in ["--input x=x.npy", "--input x.npy", "--inputs x.npy"] {
+    desk.write("n=1.npy", integers(&[1, 2]));
+    for input in
+        ["--input x=x.npy", "--input x.npy", "--inputs x.npy", "--input n=1.npy", "--input x=n=1.npy"]
+    {
         desk.prints(&format!("run external.onnx {input}"), "y: i32[2] = 12 26");
     }
     desk.refuses("run external.onnx --out bias", "would replace what is being read");
@@ -87,10 +90,18 @@ fn each_bad_file_is_named_and_leaves_the_output_as_it_was() {
         ),
         (external("./bias", "absent"), "absent: No such file"),
         (external("\"1\", \"length\"", "\"2\", \"length\""), "but \"both\" has only 9"),
+        (external("./bias", "absent"), "tensor \"bias\""),
+        (external("./bias", "pointer"), "it is a Git LFS pointer"),
+        (
+            "<opset_import: [\"com.microsoft\": 1]> g (int32[2] x) => (y) { y = com.microsoft.QGemm(x) }"
+                .into(),
+            "QuantFormat.QDQ",
+        ),
         (external("./bias", "../bias"), "outside the model's folder"),
         (in_loop.into(), "Loop node \"y\": Gather node \"element\": index 2 is out of range"),
         (enormous.into(), "tensor \"e\" needs 8000000000000 bytes, and the limit is 68719476736; "),
     ];
+    desk.write("pointer", "version https://git-lfs.github.com/spec/v1");
     desk.write("out.npz", "precious");
     desk.write("x.npy", npy("<i4", "False", "(2,)", [0; 8]));
     for (text, cause) in cases {

@@ -171,7 +171,7 @@ fn grad_takes_and_gives_gradients() {
     for flags in ["--threads 1", "--reference"] {
         // The gradient of `z` is not given, and so is zero.
         let (stdout, _) = desk.popfit(&format!("{run} --input y.grad=10.npy {flags}"), 0);
-        assert!(stdout.contains("a.grad: f32[] = 30\nb.grad: f32[] = 20\n"), "{stdout}");
+        assert!(stdout.contains("a.grad: f32[] = 30.0000\nb.grad: f32[] = 20.0000\n"), "{stdout}");
         desk.refuses(&format!("{run} --input n.grad=10.npy {flags}"), "n.grad");
     }
 }

@@ -2,14 +2,8 @@
 
 use std::ops::Range;
 
-use ir_core::Shape;
-
 /// One range for each axis.
 pub(super) type Block = Vec<Range<usize>>;
-
-pub(super) fn whole(shape: &Shape) -> Block {
-    shape.iter().map(|&len| 0..len).collect()
-}
 
 pub(super) fn count(block: &Block) -> usize {
     block.iter().map(Range::len).product()

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use ir_core::{OpId, TensorId};
-use ops::{OpKind, Piece, ReduceKind, Signature};
+use ops::{Graph, OpKind, Piece, ReduceKind, Signature, Terms};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::{self, Block};
@@ -21,7 +21,7 @@ const MAX_STRANDS: usize = 4;
 pub(super) enum Direction {
     /// An axis of its result. The pieces are joined.
     Axis(usize),
-    /// The terms of its sums. The pieces are added.
+    /// Its [`Terms`]. The pieces are merged, mostly by adding.
     Terms,
 }
 
@@ -45,17 +45,13 @@ impl Seed {
     }
 }
 
-/// For each input of an op that adds up terms, the axis that they lie along.
-pub(super) fn term_axes(signature: &Signature<'_>, kind: &OpKind) -> Option<Vec<usize>> {
-    let rank = |input: usize| signature.inputs()[input].shape.len();
-    let axes = match kind {
-        OpKind::MatMul(_) => vec![rank(0) - 1, rank(1) - 2],
-        OpKind::Conv(conv) if conv.groups == 1 => vec![1, usize::from(conv.transposed.is_none())],
-        OpKind::Reduce(reduce) if reduce.kind == ReduceKind::Sum => vec![*reduce.axes.first()?],
-        _ => return None,
-    };
+/// The terms of an op that may be worked out in parts.
+pub(super) fn terms_of(graph: &Graph, op: OpId) -> Option<Terms> {
+    let signature = Signature::of(graph, op).ok()?;
+    let terms = graph[op].op().terms(&signature)?;
     // Rounding each partial sum to half precision would lose what the whole sum keeps.
-    (signature.outputs()[0].dtype.size() >= 4).then_some(axes)
+    let is_exact = matches!(terms.merge, ReduceKind::Max | ReduceKind::Min);
+    (is_exact || signature.outputs()[0].dtype.size() >= 4).then_some(terms)
 }
 
 /// The part of a tensor that moves along with the pieces.
@@ -125,7 +121,7 @@ impl<'s> Chain<'s> {
         let rest = match seed.direction {
             Direction::Axis(axis) => {
                 let result = *sketch.graph[*unit.ops.last()?].outputs().first()?;
-                let whole = block::whole(sketch.graph[result].shape());
+                let whole = sketch.graph[result].shape().whole_box();
                 let blocks =
                     (0..chain.pieces).map(|piece| Some(block::with_range(&whole, axis, seed.range(piece))));
                 chain.need(result, blocks.collect(), seed.unit)?;
@@ -160,12 +156,12 @@ impl<'s> Chain<'s> {
 
     fn add_sum(&mut self, op: OpId) -> Option<()> {
         let (graph, node) = (&self.sketch.graph, &self.sketch.graph[op]);
-        let axes = term_axes(&Signature::of(graph, op).ok()?, node.op().kind())?;
+        let axes = terms_of(graph, op)?.axes;
         let result = node.outputs()[0];
-        let whole = block::whole(graph[result].shape());
+        let whole = graph[result].shape().whole_box();
         let turn = |piece| {
             let terms = |(&input, &axis): (&TensorId, &usize)| {
-                block::with_range(&block::whole(graph[input].shape()), axis, self.seed.range(piece))
+                block::with_range(&graph[input].shape().whole_box(), axis, self.seed.range(piece))
             };
             let inputs = node.inputs().iter().zip(&axes).map(terms).collect();
             Turn { carried: None, made: Some((whole.clone(), Piece { op: node.op().clone(), inputs })) }
@@ -268,7 +264,7 @@ impl<'s> Chain<'s> {
     /// Widens a strand until its pieces make all of the tensor, in order along one axis, which it gives.
     fn cover(&mut self, strand: usize) -> Option<usize> {
         let Strand { tensor, needed, .. } = &mut self.strands[strand];
-        let whole = block::whole(self.sketch.graph[*tensor].shape());
+        let whole = self.sketch.graph[*tensor].shape().whole_box();
         let axis = block::differing_axis(needed[0].as_ref()?, &whole)?;
         let mut covered = 0..0;
         for (piece, block) in needed.iter_mut().enumerate() {

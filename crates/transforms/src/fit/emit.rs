@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use ir_core::{AxisSlice, Data, OpId, TensorId, TensorType};
-use ops::{Builder, Concat, Function, Graph, OpKind, View};
+use ops::{Builder, Concat, Function, Graph, OpKind, ReduceKind, View};
 use rustc_hash::FxHashMap;
 
 use super::block::{self, Block};
-use super::chain::{Chain, Direction, Job};
+use super::chain::{Chain, Direction, Job, terms_of};
 use super::sketch::Sketch;
 use crate::Error;
 
@@ -73,9 +73,14 @@ pub(super) fn leading_addends(chain: &Chain<'_>) -> Vec<(OpId, TensorId)> {
         let fits = graph[node.outputs()[0]].ty() == sum.ty() && sketch.made(addend) < Some(chain.first);
         fits.then_some((port.op, addend))
     };
-    let start =
-        (chain.seed.direction == Direction::Terms).then(|| (unit.lead, graph[unit.lead].outputs()[0]));
+    let is_sum = chain.seed.direction == Direction::Terms && merge_of(chain).function() == Function::Add;
+    let start = is_sum.then(|| (unit.lead, graph[unit.lead].outputs()[0]));
     std::iter::successors(start, next).skip(1).collect()
+}
+
+fn merge_of(chain: &Chain<'_>) -> ReduceKind {
+    let lead = chain.sketch.units[chain.seed.unit].lead;
+    terms_of(&chain.sketch.graph, lead).map_or(ReduceKind::Sum, |terms| terms.merge)
 }
 
 struct Writer {
@@ -169,7 +174,7 @@ impl<'w, 'c> Pieces<'w, 'c> {
             self.kept[job.strand] = Some(self.copy(job, tail)?);
         }
         match (job.joined, made) {
-            (Some(Direction::Terms), Some(partial)) => self.accumulate(job, partial)?,
+            (Some(Direction::Terms), Some(partial)) => self.accumulate(job, partial, piece)?,
             (Some(_), Some(part)) => self.parts[job.strand].push(part),
             _ => {}
         }
@@ -191,17 +196,22 @@ impl<'w, 'c> Pieces<'w, 'c> {
         }
     }
 
-    fn accumulate(&mut self, job: &Job, partial: TensorId) -> Result<(), Error> {
+    fn accumulate(&mut self, job: &Job, mut partial: TensorId, piece: usize) -> Result<(), Error> {
         let addends = match self.parts[job.strand].pop() {
             Some(so_far) => vec![so_far],
             None => {
                 leading_addends(self.chain).iter().map(|&(_, addend)| self.writer.present(addend)).collect()
             }
         };
+        let (seed, merge) = (self.chain.seed, merge_of(self.chain));
         let mut builder = self.builder(job)?;
+        if merge == ReduceKind::Mean {
+            let share = builder.scalar_like(seed.range(piece).len() as f64 / seed.len as f64, partial)?;
+            partial = builder.apply(Function::Mul, &[partial, share])?;
+        }
         let sum = addends
             .into_iter()
-            .try_fold(partial, |sum, addend| builder.apply(Function::Add, &[sum, addend]))?;
+            .try_fold(partial, |sum, addend| builder.apply(merge.function(), &[sum, addend]))?;
         self.parts[job.strand].push(sum);
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Ladder {
             // One long skip connection may be all that is in the way, so the first move is tried alone.
             let most_moves = if last.moves.is_empty() { 1 } else { usize::MAX };
             let mut next = last.clone();
-            next.lower_to(target, most_moves, reach.most_cycles, clock)?;
+            next.lower_to(target, most_moves, reach, clock)?;
             let added = next.moves.len() - last.moves.len();
             targets.next_if(|_| added < most_moves);
             if added > 0 {

@@ -2,10 +2,8 @@
 
 use std::cmp::Reverse;
 
-use ops::Signature;
-
 use super::Clock;
-use super::chain::{Chain, Direction, Seed, term_axes};
+use super::chain::{Chain, Direction, Seed, terms_of};
 use super::estimate::{Estimate, SAMPLED_PIECES};
 use super::sketch::Sketch;
 
@@ -134,9 +132,8 @@ fn seeds(sketch: &Sketch, unit: usize, reach: &Reach) -> impl Iterator<Item = Se
     let (graph, own) = (&sketch.graph, &sketch.units[unit]);
     let result = own.ops.last().and_then(|&op| graph[op].outputs().first());
     let lens = result.into_iter().flat_map(|&result| graph[result].shape().iter().copied());
-    let terms = Signature::of(graph, own.lead).ok().and_then(|signature| {
-        Some(signature.inputs()[0].shape[term_axes(&signature, graph[own.lead].op().kind())?[0]])
-    });
+    let terms =
+        terms_of(graph, own.lead).map(|terms| graph[graph[own.lead].inputs()[0]].shape()[terms.axes[0]]);
     let directions = (0..).map(Direction::Axis).zip(lens).chain(terms.map(|len| (Direction::Terms, len)));
     directions.flat_map(move |(direction, len)| {
         let rounded = |step: usize| if step > GRAIN { step.next_multiple_of(GRAIN) } else { step };

@@ -6,6 +6,7 @@ use ir_core::{OpId, TensorId};
 use ops::Builder;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::menu::Reach;
 use super::sketch::{Sketch, Unit, rearranges};
 use super::{Clock, Move, MoveKind};
 use crate::Error;
@@ -16,6 +17,8 @@ const MAX_OPS: usize = 48;
 const SMALL_SOURCE: usize = 3;
 /// Over so many units the wait pays even if making the tensor again needs much memory, since that can be split.
 const LONG_WAIT: usize = 12;
+/// What looking for one move counts as, of the [work](Reach::work) that a search may do.
+const WORK_PER_LOOK: usize = 100;
 
 /// How to do without one tensor for a while.
 struct Remake {
@@ -48,11 +51,11 @@ impl Recomputed {
         &mut self,
         target: usize,
         most_moves: usize,
-        most_cycles: u64,
+        reach: &Reach,
         clock: &dyn Clock,
     ) -> Result<(), Error> {
         let (mut hopeless, enough) = (FxHashSet::default(), self.moves.len().saturating_add(most_moves));
-        for _ in 0..2 * self.sketch.units.len().min(2000) {
+        for _ in 0..(2 * self.sketch.units.len()).min(reach.work / WORK_PER_LOOK) {
             let sketch = &self.sketch;
             let is_open =
                 |&unit: &usize| sketch.during[unit] > target && !hopeless.contains(&sketch.units[unit].lead);
@@ -64,7 +67,7 @@ impl Recomputed {
                 sketch.graph.tensors().filter_map(|(tensor, _)| Remake::new(sketch, tensor, peak, clock));
             let price = |remake: &Remake| remake.cycles as f64 / remake.saved as f64;
             let affordable =
-                remakes.filter(|remake| self.cycles.saturating_add(remake.cycles) <= most_cycles);
+                remakes.filter(|remake| self.cycles.saturating_add(remake.cycles) <= reach.most_cycles);
             match affordable.min_by(|a, b| price(a).total_cmp(&price(b))) {
                 Some(remake) => self.apply(&remake)?,
                 None => _ = hopeless.insert(sketch.units[peak].lead),

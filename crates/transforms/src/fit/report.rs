@@ -84,7 +84,7 @@ impl fmt::Display for MoveKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Split { pieces, axis } => write!(f, "split into {pieces} along axis {axis}"),
-            Self::Serialised { pieces } => write!(f, "summed in {pieces} parts"),
+            Self::Serialised { pieces } => write!(f, "reduced in {pieces} parts"),
             Self::Recomputed { tensor } => write!(f, "run again for {tensor:?}"),
         }
     }

@@ -17,6 +17,8 @@ const MIN_BUDGET_TIME: f64 = 0.8;
 const MOST_TIME: f64 = 8.0;
 /// Sizes within one part in this many count as alike.
 const ALIKE: usize = 32;
+/// How often a search that has missed its budget tries for a little less than its least.
+const MOST_DESCENTS: usize = 6;
 
 const FEW_PIECES: &[usize] = &[2, 4, 8, 16];
 const ANY_PIECES: &[usize] = &[2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64];
@@ -44,8 +46,8 @@ pub(super) struct Search<'a, P: Planner> {
 }
 
 impl<'a, P: Planner> Search<'a, P> {
-    /// Plans a graph with the splits that cost no time. Every compilation does this, so it looks only at short
-    /// chains near the peak, and plans just one choice of them.
+    /// Plans a graph with the rewrites that cost no time. Every compilation does this, so it looks only at short
+    /// chains near the peak and at tensors that one function makes, and plans just one choice of them.
     pub(super) fn at_full_speed(
         mut graph: ops::Graph,
         planner: &'a P,
@@ -67,7 +69,8 @@ impl<'a, P: Planner> Search<'a, P> {
                 most_cycles,
                 work: 10_000,
             };
-            let mut ladder = Ladder::new(&search.sketch, &reach, &[], planner)?;
+            let targets = Vec::from_iter(search.sketch.holds_cheap_tensors().then_some(bytes / 2));
+            let mut ladder = Ladder::new(&search.sketch, &reach, &targets, planner)?;
             search.pursue(&mut ladder, Aim::Cycles(most_cycles), 1)?;
         }
         Ok(search)
@@ -83,16 +86,29 @@ impl<'a, P: Planner> Search<'a, P> {
     pub(super) fn within(&mut self, bytes: usize) -> Result<(), P::Error> {
         self.enough = bytes;
         if !self.is_done() {
-            let targets = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
-            let mut ladder = self.ladder(bytes / 2, MOST_TIME, &targets)?;
-            self.pursue(&mut ladder, Aim::Bytes(bytes), 12)?;
+            self.aim_at(bytes)?;
         }
         for time in [MIN_BUDGET_TIME, MOST_TIME] {
             if !self.is_done() {
                 self.least_within(time)?;
             }
         }
+        // A refusal names the least size, so asking for a little less than that should fail too.
+        for _ in 0..MOST_DESCENTS {
+            let least = self.best.bytes;
+            if self.is_done()
+                || self.aim_at(least - least.div_ceil(4 * ALIKE)).map(|()| self.best.bytes)? == least
+            {
+                break;
+            }
+        }
         Ok(())
+    }
+
+    fn aim_at(&mut self, bytes: usize) -> Result<(), P::Error> {
+        let targets = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
+        let mut ladder = self.ladder(bytes / 2, MOST_TIME, &targets)?;
+        self.pursue(&mut ladder, Aim::Bytes(bytes), 12)
     }
 
     /// Gives the ladder that it searched.
@@ -147,7 +163,8 @@ impl<'a, P: Planner> Search<'a, P> {
 
     fn pursue(&mut self, ladder: &mut Ladder, aim: Aim, most_plans: usize) -> Result<(), P::Error> {
         let (mut tried, mut packing_loss) = (Vec::new(), 0);
-        while tried.len() < most_plans && !self.is_done() {
+        let wanted = if let Aim::Bytes(bytes) = aim { bytes } else { 0 };
+        while tried.len() < most_plans && !self.is_done() && self.best.bytes > wanted {
             let limit = |ladder: &Ladder| match aim {
                 Aim::Bytes(bytes) => bytes.saturating_sub(packing_loss),
                 Aim::Cycles(cycles) => ladder.lowest_limit(cycles).saturating_mul(ALIKE + 1) / ALIKE,
@@ -163,8 +180,10 @@ impl<'a, P: Planner> Search<'a, P> {
             {
                 packing_loss = budget - peak + bytes.saturating_sub(budget).max(budget / ALIKE);
             }
-            let is_smaller =
-                matches!(aim, Aim::Cycles(_)) && bytes < self.best.bytes - self.best.bytes / ALIKE;
+            let is_smaller = match aim {
+                Aim::Bytes(wanted) => bytes <= wanted,
+                Aim::Cycles(_) => bytes < self.best.bytes - self.best.bytes / ALIKE,
+            };
             if is_smaller || bytes <= self.enough {
                 self.fitting.moves =
                     report::moves(ladder.recomputed(&choice), &choice.segments, self.whole_cycles);

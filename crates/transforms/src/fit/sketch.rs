@@ -161,6 +161,19 @@ impl Sketch {
         (self.unit_of, self.last_needed, self.between, self.during) = (unit_of, last_needed, between, during);
     }
 
+    /// Whether a good part of the peak is results of elementwise steps that only wait, as in training.
+    pub(super) fn holds_cheap_tensors(&self) -> bool {
+        let Some((peak, &bytes)) = self.during.iter().enumerate().max_by_key(|&(_, bytes)| bytes) else {
+            return false;
+        };
+        let leads = self.units[..peak].iter().map(|unit| &self.graph[unit.lead]);
+        let results = leads
+            .filter(|node| matches!(node.op().kind(), OpKind::Function(_)))
+            .map(|node| node.outputs()[0]);
+        let waiting = results.filter(|&result| self.last_needed(result) > Some(peak + 1));
+        waiting.map(|result| self.bytes(result)).sum::<usize>() > bytes / 8
+    }
+
     /// Ops from this number on were added since the lifetimes were worked out.
     pub(super) fn op_bound(&self) -> usize {
         self.unit_of.len()

@@ -58,7 +58,8 @@ pub(super) fn fold(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let values = weights.iter().map(Weight::value).collect::<Result<Vec<_>, _>>()?;
     let value = match node.op().kind() {
         OpKind::View(View::Reshape(_)) => values[0].reinterpreted(result.clone())?,
-        _ => ops::evaluate_op(&**node.op(), &values)?.remove(0),
+        // What fails is left to run time, since it may be in a branch that is never taken.
+        _ => some!(ops::evaluate_op(&**node.op(), &values).ok()).remove(0),
     };
     Ok(Some(b.constant(value)))
 }

@@ -48,21 +48,36 @@ pub(super) fn choose(
     constraints: &mut TopoCons,
     reasons: &mut Reasons,
 ) -> Result<(), Error> {
-    let requested = wishes.requests.iter().map(|&(op, input)| (op, Some(input)));
-    let turns: Vec<_> = requested.chain(graph.topological_order().into_iter().map(|op| (op, None))).collect();
+    let order = graph.topological_order();
+    let requested = wishes.requests.iter().map(|&(op, input)| (op, Turn::Requested(input)));
+    // A state that is not updated in place must be copied, which costs more than any other missed overwrite.
+    let updating = order.iter().filter(|_| !wishes.states.is_empty()).map(|&op| (op, Turn::Update));
+    let turns: Vec<_> = requested.chain(updating).chain(order.iter().map(|&op| (op, Turn::Any))).collect();
     let is_fenced = [0, 1].map(|kind| graph.nodes().any(|(op, _)| when(graph, op)[kind].is_some()));
     let mut chooser =
         Chooser { is_fenced, editor: AliasesMut::new(graph)?, target, wishes, homes, constraints };
-    for (op, only) in turns {
-        for input in
-            chooser.candidates(op)?.into_iter().filter(|&input| only.is_none_or(|only| only == input))
-        {
+    for (op, turn) in turns {
+        let mut inputs = chooser.candidates(op)?;
+        inputs.retain(|&input| match turn {
+            Turn::Requested(only) => input == only,
+            Turn::Update => chooser.is_in_state(chooser.editor.graph()[op].inputs()[input]),
+            Turn::Any => true,
+        });
+        for input in inputs {
             let Err(refusal) = chooser.try_overwrite(op, input)? else { break };
             let node = &chooser.editor.graph()[op];
             reasons.give(node.outputs()[0], Reason::Spared(node.inputs()[input], refusal));
         }
     }
     Ok(())
+}
+
+/// Which of its inputs an op may overwrite when its turn comes.
+#[derive(Clone, Copy)]
+enum Turn {
+    Requested(usize),
+    Update,
+    Any,
 }
 
 struct Chooser<'a> {

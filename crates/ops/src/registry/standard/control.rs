@@ -32,8 +32,15 @@ fn lone(b: &mut Builder<'_>, tensor: TensorId, dtype: DType, what: &str) -> Resu
     b.reshape(tensor, [])
 }
 
+/// Floats that a condition depends on are data, however few they are, and so are never compiled in.
 fn is_true(b: &Builder<'_>, condition: TensorId) -> Result<bool, Error> {
-    Ok(b.known(condition, "its condition")?.bytes() != [0])
+    let mut known = b.known(condition, "its condition");
+    if let Err(Error::NotConstant { inputs, .. }) = &mut known
+        && inputs.iter().any(|&input| b.graph()[input].dtype().is_float())
+    {
+        inputs.clear();
+    }
+    Ok(known?.bytes() != [0])
 }
 
 /// Whether giving values to some graph inputs would get past this error.
@@ -141,30 +148,30 @@ impl<'a> Loop<'a> {
 
     fn build(&self, b: &mut Builder<'_>) -> Built {
         let most = self.most_trips(b);
-        let mut may_stop_early = true;
-        let mut rolled = Err(invalid!("it may stop early"));
-        if let Ok(Some(trips)) = most {
-            may_stop_early = false;
-            rolled = b.repeat(Some(trips), &self.carried, self.body.captured(), |b, trip| {
-                let (condition, results) = self.trip(b, trip)?;
-                may_stop_early = trips > 1 && is_true(b, condition) != Ok(true);
-                require!(!may_stop_early, "it may stop early");
-                Ok(results)
-            });
-        }
-        if may_stop_early && self.stacked == 0 {
-            (rolled, may_stop_early) = (self.open_ended(b), false);
-        }
-        match (rolled, most) {
-            (Err(error), _) if needs_binding(&error) => Err(error),
-            (Err(_), Ok(most)) if may_stop_early => self.unrolled(b, most, true),
-            // Where it cannot be unrolled at all, why it had to be is the better message.
-            (Err(first), Ok(most)) => self.unrolled(b, most, false).map_err(|second| {
-                if matches!(second, Error::At { .. }) || needs_binding(&second) { second } else { first }
-            }),
-            (Err(_), Err(unknown)) if may_stop_early || needs_binding(&unknown) => Err(unknown),
-            (rolled, _) => rolled,
-        }
+        let counted = if let Ok(Some(trips)) = most { self.counted(b, trips) } else { None };
+        let rolled = counted.or_else(|| (self.stacked == 0).then(|| self.open_ended(b)));
+        let first = match rolled {
+            // Only following the trips can tell how much it stacks.
+            None => return self.unrolled(b, most?, true),
+            Some(Err(error)) if !needs_binding(&error) => error,
+            Some(outcome) => return outcome,
+        };
+        let is_in_body = |error: &Error| matches!(error, Error::At { .. });
+        // Where it cannot be unrolled at all, why it had to be is the better message.
+        most.and_then(|most| self.unrolled(b, most, false))
+            .map_err(|second| if is_in_body(&second) || needs_binding(&second) { second } else { first })
+    }
+
+    /// `None` if its condition may end it sooner.
+    fn counted(&self, b: &mut Builder<'_>, trips: usize) -> Option<Built> {
+        let mut may_stop_early = false;
+        let rolled = b.repeat(Some(trips), &self.carried, self.body.captured(), |b, trip| {
+            let (condition, results) = self.trip(b, trip)?;
+            may_stop_early = trips > 1 && is_true(b, condition) != Ok(true);
+            require!(!may_stop_early, "it may stop early");
+            Ok(results)
+        });
+        (!may_stop_early).then_some(rolled)
     }
 
     /// The limit becomes a part of the condition.

@@ -32,6 +32,8 @@ mod stateful;
 mod steps;
 mod taps;
 
+use std::sync::LazyLock;
+
 use ir_core::TensorId;
 
 pub use elementwise::onnx_dtype;
@@ -71,6 +73,9 @@ pub(super) fn register(registry: &mut Registry) {
     stateful::register(registry);
     taps::register(registry);
 }
+
+/// For definitions in terms of other standard ops.
+static STANDARD: LazyLock<Registry> = LazyLock::new(Registry::default);
 
 impl Registry {
     /// Defines a standard op that has one output.

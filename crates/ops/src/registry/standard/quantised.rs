@@ -186,7 +186,7 @@ impl Product {
         for name in ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"] {
             conv = node.attribute(name).into_iter().fold(conv, |conv, value| conv.with(name, value.clone()));
         }
-        Ok(Registry::default().build(b, &conv)?[0])
+        Ok(super::STANDARD.build(b, &conv)?[0])
     }
 
     /// The sums are exact up to 2^24, and beyond that far nearer than the result can tell.

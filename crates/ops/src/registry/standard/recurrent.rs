@@ -77,7 +77,6 @@ struct Direction<'a> {
     clip: f64,
     is_reversed: bool,
     activations: &'a [Activation],
-    registry: &'a Registry,
 }
 
 impl Direction<'_> {
@@ -97,7 +96,7 @@ impl Direction<'_> {
                     .fold(Request::new(OpName::onnx(name), [x]), |request, (name, value)| {
                         request.with(name, Attribute::Float(value as f32))
                     });
-                Ok(self.registry.build(b, &request)?[0])
+                Ok(super::STANDARD.build(b, &request)?[0])
             }
         }
     }
@@ -270,6 +269,12 @@ fn within_lengths(
 ) -> Result<TensorId, Error> {
     let lengths = b.reshape(b.shaped(lengths, "sequence_lens", &[batch])?, [batch, 1])?;
     let (lengths, places) = (b.convert(lengths, DType::I64)?, b.counting([steps, 1, 1], 1)?);
+    // Looking each length up refuses those out of range. A negative one must not count from the end.
+    let (zero, possible) = (b.scalar_like(0.0, lengths)?, b.counting([steps + 1], 1)?);
+    let choice =
+        [b.apply(Less, &[lengths, zero])?, b.with_scalar(Sub, lengths, steps as f64 + 1.0)?, lengths];
+    let indices = b.apply(Select, &choice)?;
+    let lengths = b.apply(Gather { axis: 0 }, &[possible, indices])?;
     b.apply(Less, &[places, lengths])
 }
 
@@ -291,7 +296,7 @@ fn recurrent(b: &mut Builder<'_>, node: &Request, cell: Cell) -> Result<Vec<Tens
         require!(sizes(&[stated], "hidden_size")? == [hidden], "\"hidden_size\" is {stated}, not {hidden}");
     }
     let (columns, count) = (gates.saturating_mul(hidden), reversals.len());
-    let (activations, registry) = (activations(node, defaults, count)?, Registry::default());
+    let activations = activations(node, defaults, count)?;
     let clip = node.float("clip", f32::INFINITY)?;
     require!(clip >= 0.0, "\"clip\" is {clip}");
     let active = node.optional_input(4).map(|lens| within_lengths(b, lens, [steps, batch])).transpose()?;
@@ -326,7 +331,6 @@ fn recurrent(b: &mut Builder<'_>, node: &Request, cell: Cell) -> Result<Vec<Tens
             clip,
             is_reversed,
             activations: &activations[index * defaults.len()..],
-            registry: &registry,
         };
         let initial = |(state, name): (usize, &str)| {
             let start = match node.optional_input(5 + state) {
@@ -341,7 +345,14 @@ fn recurrent(b: &mut Builder<'_>, node: &Request, cell: Cell) -> Result<Vec<Tens
             (0..state_count).zip(["initial_h", "initial_c"]).map(initial).collect::<Result<_, _>>()?;
         let projected = product_plus(b, x, projection, bias)?;
         let run = if steps <= MAX_UNROLLED { Direction::unrolled } else { Direction::looped };
-        let results = run(&direction, b, projected, active, states)?;
+        let mut results = run(&direction, b, projected, active, states)?;
+        if let Some(active) = active.filter(|_| steps > 0) {
+            // An example of no steps has no last state. ONNX leaves it open, and ONNX Runtime gives zeros.
+            let has_steps = b.slice(active, 0, 0..1)?;
+            for state in &mut results[..state_count] {
+                *state = b.only_where(has_steps, *state, 0.0)?;
+            }
+        }
         outputs[0].push(b.reshape(results[state_count], [steps, 1, batch, hidden])?);
         outputs[1..].iter_mut().zip(results).for_each(|(output, state)| output.push(state));
     }

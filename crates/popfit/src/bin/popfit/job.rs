@@ -48,6 +48,9 @@ pub(crate) struct ModelArgs {
     /// Force an instruction set: avx512, avx2, neon or portable [default: the best available]
     #[arg(long, value_name = "LEVEL")]
     simd: Option<SimdLevel>,
+    /// Plan for a second-level cache of this size for each core [default: this processor's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    cache_bytes: Option<usize>,
     /// Print one JSON object instead of text
     #[arg(long)]
     pub(crate) json: bool,
@@ -74,8 +77,11 @@ fn size(text: &str) -> Result<usize> {
         .try_into()?)
 }
 
+/// Names and paths may both hold `=`, so the cut is where a file follows.
 fn named_file(text: &str) -> Result<(String, PathBuf)> {
-    let (name, path) = text.split_once('=').unwrap_or((arrays::UNNAMED, text));
+    let cuts = text.match_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
+    let readings: Vec<_> = cuts.chain([(arrays::UNNAMED, text)]).collect();
+    let &(name, path) = readings.iter().find(|(_, path)| Path::new(path).exists()).unwrap_or(&readings[0]);
     Ok((name.into(), path.into()))
 }
 
@@ -163,6 +169,7 @@ impl ModelArgs {
         options = if self.compact_weights { options.compact_weights() } else { options };
         options = if self.grad { options.gradients() } else { options };
         options = self.simd.into_iter().fold(options, Options::simd);
+        options = self.cache_bytes.into_iter().fold(options, Options::cache_bytes);
         options = self.target.ipu_options()?.into_iter().fold(options, Options::ipu);
         Ok(Job {
             model,
@@ -205,12 +212,12 @@ impl ModelArgs {
 }
 
 /// NumPy makes `float64` and `int64` unless told otherwise, so those are narrowed to what the model takes.
-/// It has no `bf16`, so `float32` serves for that too.
+/// So is `float32`, for half precision.
 fn converted(value: &Data, input: &DeclaredInput) -> Result<Data> {
     let (from, to) = (value.ty().dtype, input.dtype);
     let is_default = (from == DType::F64 && to.is_float())
         || (from == DType::I64 && to.is_integer())
-        || (from, to) == (DType::F32, DType::BF16);
+        || matches!((from, to), (DType::F32, DType::F16 | DType::BF16));
     if from == to || !is_default {
         return Ok(value.clone());
     }
