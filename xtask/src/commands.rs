@@ -1,7 +1,7 @@
 //! Running other programs.
 
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -24,4 +24,27 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
     ensure!(status.success(), "{command:?} failed");
     Ok(())
+}
+
+/// What a command prints. What it says on stderr is shown only if it fails.
+pub(crate) fn read(command: &mut Command) -> Result<String> {
+    let output =
+        command.stdin(Stdio::null()).output().with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8(output.stdout)?.trim().into())
+}
+
+/// Where Cargo builds.
+pub(crate) fn target() -> Result<PathBuf> {
+    Ok(cargo_metadata::MetadataCommand::new().no_deps().exec()?.target_directory.into())
+}
+
+/// Builds the `popfit` command, optimised, and gives its path.
+pub(crate) fn build_popfit() -> Result<PathBuf> {
+    run(cargo().args(["build", "--release", "--locked"]))?;
+    Ok(target()?.join("release/popfit"))
 }

@@ -4,27 +4,24 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::commands::{cargo, command, run};
+use crate::commands::{build_popfit, run};
+use crate::python::Python;
 
 pub(crate) fn compare(work: &Path) -> Result<()> {
-    let work = std::path::absolute(work)?;
-    let [venv, zoo, shapes] = ["venv", "zoo", "shapes"].map(|name| work.join(name));
-    let python = || command(venv.join("bin/python"));
-    run(cargo().args(["build", "--release", "--package", "popfit"]))?;
-    if !venv.exists() {
-        run(command("python3").args(["-m", "venv"]).arg(&venv))?;
-    }
-    run(python().args(["-m", "pip", "install", "--quiet", "--requirement", "benches/requirements.txt"]))?;
-    run(python().arg("benches/zoo.py").arg(&zoo))?;
-    run(python().arg("benches/shapes.py").args([&zoo, &shapes]))?;
+    let python = Python::prepare(work, build_popfit()?)?;
+    let (zoo, shapes) = (python.zoo()?, python.folder("shapes"));
+    run(python.script("shapes").args([&zoo, &shapes]))?;
 
     // This reports figures and does not judge them, but a wrong value fails it.
-    println!("\nThe arena beside a conventional planner's:");
-    run(python().arg("benches/memory.py").arg(&zoo).args(["--mean", "inf"]))?;
-    run(python().arg("benches/check.py").arg(&shapes))?;
-    for (cases, threads) in [(&zoo, "1"), (&zoo, "2"), (&shapes, "2")] {
-        println!("\npopfit / ONNX Runtime:");
-        run(python().arg("benches/versus.py").arg(cases).args(["--threads", threads, "--mean", "inf"]))?;
+    for budget in [&[][..], &["--budget", "half"], &["--budget", "min"]] {
+        println!("\nThe arena beside a conventional planner's {}", budget.join(" "));
+        run(python.script("memory").arg(&zoo).args(budget).args(["--mean", "inf"]))?;
     }
-    Ok(())
+    run(python.script("check").arg(&shapes))?;
+    for (cases, threads) in [(&zoo, "1"), (&zoo, "2"), (&shapes, "2")] {
+        println!("\npopfit / ONNX Runtime");
+        run(python.script("versus").arg(cases).args(["--threads", threads, "--mean", "inf"]))?;
+    }
+    println!("\npopfit / PyTorch");
+    run(python.script("training").args(["--time", "inf", "--memory", "inf"]))
 }

@@ -2,15 +2,17 @@
 
 mod commands;
 mod compare;
+mod gate;
 mod kernels;
 mod layers;
+mod python;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 
-use commands::{cargo, run};
+use commands::{cargo, read, run};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -20,6 +22,28 @@ enum Task {
         /// The layers to test, such as `regions` [default: all]
         layers: Vec<String>,
     },
+    /// Runs the benchmarks of every layer
+    Bench {
+        /// The layers to measure [default: all]
+        layers: Vec<String>,
+        /// Passed on to criterion, such as a filter or --quick
+        #[arg(last = true)]
+        arguments: Vec<String>,
+    },
+    /// Holds the exact figures against benches/baseline.json, and the times against another revision's
+    Gate {
+        /// Only the exact figures that need no download
+        #[arg(long, conflicts_with_all = ["against", "work"])]
+        quick: bool,
+        /// Write the figures into the baseline
+        #[arg(long)]
+        bless: bool,
+        #[command(flatten)]
+        args: gate::Args,
+    },
+    /// All that a release must pass: the tests, the check of the API, and the gate. It needs Python 3.11,
+    /// cargo-semver-checks and the network
+    Release(gate::Args),
     /// Runs the kernels' tests under AddressSanitizer
     Sanitize,
     /// Runs the kernels' tests for 64-bit ARM, under qemu
@@ -34,7 +58,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Measures popfit beside ONNX Runtime. It needs Python 3.11, GNU time and the network
+    /// Measures popfit beside ONNX Runtime and PyTorch. It needs Python 3.11, GNU time and the network
     Compare {
         /// Where the Python environment and the models are made and kept
         #[arg(long, value_name = "DIR", default_value = "target/compare")]
@@ -44,7 +68,11 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Test { layers } => test(&layers),
+        Task::Test { layers } => for_layers(&["test"], &layers, &[]),
+        Task::Bench { layers, arguments } => for_layers(&["bench", "--bench", "*"], &layers, &arguments),
+        Task::Gate { quick: true, bless, .. } => gate::quick(bless),
+        Task::Gate { args, bless, .. } => gate::whole(&args, bless),
+        Task::Release(args) => release(&args),
         Task::Sanitize => kernels::sanitize(),
         Task::Neon { toolchain } => kernels::neon(toolchain.as_deref()),
         Task::Fuzz { arguments } => run(cargo().args(["run", "--package", "fuzz", "--"]).args(arguments)),
@@ -52,16 +80,29 @@ fn main() -> Result<()> {
     }
 }
 
-fn test(chosen: &[String]) -> Result<()> {
+/// Runs one of Cargo's commands on the chosen layers, or on the whole workspace.
+fn for_layers(words: &[&str], chosen: &[String], passed_on: &[String]) -> Result<()> {
     let workspace = layers::Workspace::read()?;
     workspace.check()?;
     let mut command = cargo();
-    command.arg("test");
+    command.args(words);
     if chosen.is_empty() {
         command.arg("--workspace");
     }
     for layer in chosen {
         command.args(["--package", workspace.package_of(layer)?]);
     }
-    run(&mut command)
+    run(command.arg("--").args(passed_on))
+}
+
+fn release(args: &gate::Args) -> Result<()> {
+    read(cargo().args(["semver-checks", "--version"]))
+        .context("install it first: `cargo install --locked cargo-semver-checks`")?;
+    for_layers(&["test"], &[], &[])?;
+    // No release may break a program, whatever its version number would allow.
+    let last = gate::last_release().unwrap_or_else(|| args.revision());
+    run(cargo().args(["semver-checks", "--workspace", "--release-type", "minor", "--baseline-rev", &last]))?;
+    gate::whole(args, false)?;
+    println!("\nReady to release.");
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Small ONNX files from text, for tests and the fuzzer. It shares no code with the importer, and writes
+//! Small ONNX files from text, for tests, benchmarks and the fuzzer. It shares no code with the importer, and writes
 //! whatever it is told to, however wrong.
 //!
 //! The syntax is ONNX's own, with three liberties. The header may be left out. `{...}` gives a tensor seeded
@@ -14,11 +14,13 @@
 #![allow(missing_docs, reason = "the fields are those of ONNX's messages")]
 
 mod encode;
+mod networks;
 mod parse;
 mod values;
 
 use ops::Scalar;
 
+pub use networks::networks;
 pub use parse::parse;
 pub use values::{difference, seeded};
 

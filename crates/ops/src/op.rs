@@ -64,9 +64,9 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
         None
     }
 
-    /// How it can be cut into ops of its own kind that each give a partial result.
-    fn terms(&self, _signature: &Signature<'_>) -> Option<Terms> {
-        None
+    /// The ways in which it can be cut into ops like itself that each give a partial result, best first.
+    fn terms(&self, _signature: &Signature<'_>) -> Vec<Terms> {
+        Vec::new()
     }
 
     /// The axis of the first output that an axis of an input becomes, if each index along it stays apart

@@ -20,6 +20,8 @@ pub struct Explanation {
     pub arena_bytes: usize,
     /// The memory that the weights take.
     pub weight_bytes: usize,
+    /// What it was planned for: the size of the arena depends on it. `None` for an IPU.
+    pub machine: Option<kernels::Machine>,
     /// The bytes that are needed at each moment.
     pub live_bytes: Vec<usize>,
     /// The most bytes that are needed at one moment. The arena exceeds it only by the gaps between buffers.
@@ -116,6 +118,7 @@ impl Explanation {
         Self {
             arena_bytes: plan.arena_bytes(),
             weight_bytes: plan.weight_bytes(),
+            machine: Some(plan.machine().clone()),
             live_bytes: plan.live_bytes().to_vec(),
             peak_live_bytes,
             peak_moment,

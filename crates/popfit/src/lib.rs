@@ -38,7 +38,7 @@ pub use explain::{BufferInfo, Explanation, StepInfo, TensorInfo};
 pub use instance::{InputMut, Instance};
 pub use ipu_backend as ipu;
 pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
-pub use kernels::Level as SimdLevel;
+pub use kernels::{Level as SimdLevel, Machine};
 pub use model::Model;
 pub use onnx_io::{DeclaredInput, Dim, Export, Role};
 pub use ops::{Ir, Registry};
@@ -46,3 +46,12 @@ pub use options::Options;
 pub use train::{Batch, TensorStatus, TrainError, Trainer, Training, Treatment};
 pub use transforms::{Budget, Fitting, Move, MoveKind, Progress, Stretch, TradeOff};
 pub use transforms::{Loss, Optimizer, PassRecord};
+
+/// The manual's Rust examples, which the tests compile.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/training.md")]
+    struct Training;
+}

@@ -186,3 +186,30 @@ fn a_reduction_takes_its_input_in_parts() {
     });
     assert!(moves.iter().filter(|one| matches!(one.kind, MoveKind::Serialised { .. })).count() >= 5);
 }
+
+#[test]
+fn a_batch_is_divided_with_the_gradients_that_sum_over_it() {
+    let moves = moves_for(6, |d| {
+        let is_image = d.random.bool();
+        let batch = d.pick(&[2, 4, 6]);
+        let x = d.typed_input(DType::F32, &if is_image { vec![batch, 2, 9, 6] } else { vec![batch, 7, 8] });
+        let mut y = if is_image { image_layer(d, x, &[x]) } else { transformer_layer(d, x) };
+        y = if is_image { same_size(d, y, 3) } else { linear(d, y, 5) };
+        if d.random.u8(..3) == 0 {
+            // Every part needs this mean, so all before it stays whole.
+            let mean = d.op(Reduce { kind: ReduceKind::Mean, axes: vec![0] }, &[y]);
+            y = d.op(Function::Sub, &[y, mean]);
+        }
+        let is_weight =
+            |tensor: &ir_core::Tensor| tensor.constant().is_some() && tensor.shape().element_count() > 1;
+        let weights: Vec<_> =
+            d.graph.tensors().filter(|(_, tensor)| is_weight(tensor)).map(|(id, _)| id).collect();
+        let seed = d.op(Function::Tanh, &[y]);
+        let gradients = transforms::autodiff(&mut d.graph, &[(y, seed)], &weights).unwrap();
+        for (number, gradient) in gradients.into_iter().flatten().enumerate() {
+            d.graph.add_output(format!("gradient {number}"), gradient).unwrap();
+        }
+        vec![y]
+    });
+    assert!(moves.iter().any(|one| matches!(one.kind, MoveKind::Batched { .. })));
+}

@@ -208,8 +208,11 @@ impl Operator for Conv {
         Some(Piece { op: op.into(), inputs: vec![taken, filters] })
     }
 
-    fn terms(&self, _signature: &Signature<'_>) -> Option<Terms> {
-        (self.groups == 1).then(|| Terms::summed([1, usize::from(self.transposed.is_none())]))
+    fn terms(&self, _signature: &Signature<'_>) -> Vec<Terms> {
+        (self.groups == 1)
+            .then(|| Terms::summed([1, usize::from(self.transposed.is_none())]))
+            .into_iter()
+            .collect()
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

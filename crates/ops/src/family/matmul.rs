@@ -45,8 +45,8 @@ impl Operator for MatMul {
         Some(maps::broadcasting(signature, input, axis, &[depth_axis]))
     }
 
-    fn terms(&self, signature: &Signature<'_>) -> Option<Terms> {
-        Some(Terms::summed([0, 1].map(|input| signature.inputs()[input].shape.len() - 1 - input)))
+    fn terms(&self, signature: &Signature<'_>) -> Vec<Terms> {
+        vec![Terms::summed([0, 1].map(|input| signature.inputs()[input].shape.len() - 1 - input))]
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

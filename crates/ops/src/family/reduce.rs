@@ -160,12 +160,12 @@ impl Operator for Reduce {
         *signature.inputs()[0] == signature.outputs()[0]
     }
 
-    fn terms(&self, signature: &Signature<'_>) -> Option<Terms> {
-        let input = signature.inputs()[0];
-        // Of equally long axes the outermost is taken, since its parts lie together.
-        let longest = self.axes.iter().rev().max_by_key(|&&axis| input.shape[axis])?;
-        let is_rounded = self.kind == ReduceKind::Mean && !input.dtype.is_float();
-        (!is_rounded).then(|| Terms { axes: vec![*longest], merge: self.kind })
+    fn terms(&self, signature: &Signature<'_>) -> Vec<Terms> {
+        let (input, mut axes) = (signature.inputs()[0], self.axes.clone());
+        // A mean of integers is rounded, so it cannot be made of others.
+        axes.retain(|_| self.kind != ReduceKind::Mean || input.dtype.is_float());
+        axes.sort_by_key(|&axis| std::cmp::Reverse(input.shape[axis]));
+        axes.into_iter().map(|axis| Terms { axes: vec![axis], merge: self.kind }).collect()
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

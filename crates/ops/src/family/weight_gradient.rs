@@ -107,8 +107,8 @@ impl Operator for WeightGradient {
         Some(Piece { op: Self { groups: groups.len(), ..self.clone() }.into(), inputs })
     }
 
-    fn terms(&self, _signature: &Signature<'_>) -> Option<Terms> {
-        Some(Terms::summed([0, 0]))
+    fn terms(&self, _signature: &Signature<'_>) -> Vec<Terms> {
+        vec![Terms::summed([0, 0])]
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

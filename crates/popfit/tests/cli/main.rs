@@ -3,8 +3,10 @@
 mod desk;
 mod faults;
 mod files;
+mod ipu;
 mod models;
 mod pack;
 mod page;
 mod schedule;
+mod shell;
 mod train;

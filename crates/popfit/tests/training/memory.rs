@@ -53,15 +53,20 @@ fn frozen_layers_save_no_activations() {
 fn a_budget_limits_the_arena_alone_and_keeps_the_losses() {
     let (options, training) = (batches_of(256), classifying(Optimizer::sgd(0.9)));
     let inputs: Vec<_> = (0..256 * WIDTH).map(|index| (index as f32).sin() / 64.0).collect();
-    let labels: Vec<_> = (0..256).map(|index| index % WIDTH as i64).collect();
+    // Each part of a divided batch has its own number of labels that count.
+    let label = |index: i64| if index < 100 && index % 3 > 0 { Loss::IGNORED } else { index % WIDTH as i64 };
+    let labels: Vec<_> = (0..256).map(label).collect();
     let run = |options: &Options| {
         let mut trainer = deep().trainer(options, &training).unwrap();
         let mut fill =
             |batch: &mut Batch<'_>| batch.set_input("h0", &inputs).and(batch.set_input("labels", &labels));
-        ([0; 3].map(|_| trainer.step(1e-9, &mut fill).unwrap()), trainer.arena_bytes())
+        let loss = trainer.step(1e-3, &mut fill).unwrap();
+        ([weight(&trainer, "w11"), vec![loss]].concat(), trainer.arena_bytes())
     };
     let (expected, whole) = run(&options);
-    let (found, fitted) = run(&options.budget(Budget::Bytes(whole / 4 * 3)));
-    assert!(fitted <= whole / 4 * 3);
-    assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-2));
+    for budget in [whole / 4 * 3, whole / 2] {
+        let (found, fitted) = run(&options.clone().budget(Budget::Bytes(budget)));
+        assert!(fitted <= budget);
+        assert!(found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() < 1e-2));
+    }
 }

@@ -19,6 +19,10 @@ pub(super) fn meet(a: &Block, b: &Block) -> bool {
     a.iter().zip(b).all(|(a, b)| a.start < b.end && b.start < a.end)
 }
 
+pub(super) fn contains(outer: &Block, inner: &Block) -> bool {
+    outer.iter().zip(inner).all(|(outer, inner)| outer.start <= inner.start && inner.end <= outer.end)
+}
+
 pub(super) fn hull(a: &Block, b: &Block) -> Block {
     a.iter().zip(b).map(|(a, b)| a.start.min(b.start)..a.end.max(b.end)).collect()
 }

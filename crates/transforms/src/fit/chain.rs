@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use ir_core::{OpId, TensorId};
-use ops::{Graph, OpKind, Piece, ReduceKind, Signature, Terms};
+use ops::{OpKind, Piece, Signature};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::{self, Block};
@@ -21,7 +21,7 @@ const MAX_STRANDS: usize = 4;
 pub(super) enum Direction {
     /// An axis of its result. The pieces are joined.
     Axis(usize),
-    /// Its [`Terms`]. The pieces are merged, mostly by adding.
+    /// Its [`Terms`](ops::Terms). The pieces are merged, mostly by adding.
     Terms,
 }
 
@@ -43,15 +43,6 @@ impl Seed {
     pub(super) fn range(&self, piece: usize) -> Range<usize> {
         piece * self.step..((piece + 1) * self.step).min(self.len)
     }
-}
-
-/// The terms of an op that may be worked out in parts.
-pub(super) fn terms_of(graph: &Graph, op: OpId) -> Option<Terms> {
-    let signature = Signature::of(graph, op).ok()?;
-    let terms = graph[op].op().terms(&signature)?;
-    // Rounding each partial sum to half precision would lose what the whole sum keeps.
-    let is_exact = matches!(terms.merge, ReduceKind::Max | ReduceKind::Min);
-    (is_exact || signature.outputs()[0].dtype.size() >= 4).then_some(terms)
 }
 
 /// The part of a tensor that moves along with the pieces.
@@ -156,7 +147,7 @@ impl<'s> Chain<'s> {
 
     fn add_sum(&mut self, op: OpId) -> Option<()> {
         let (graph, node) = (&self.sketch.graph, &self.sketch.graph[op]);
-        let axes = terms_of(graph, op)?.axes;
+        let axes = super::terms::of(graph, op).into_iter().next()?.axes;
         let result = node.outputs()[0];
         let whole = graph[result].shape().whole_box();
         let turn = |piece| {

@@ -10,8 +10,9 @@ use ops::{Builder, Concat, Function, Graph, OpKind, ReduceKind, View};
 use rustc_hash::FxHashMap;
 
 use super::block::{self, Block};
-use super::chain::{Chain, Direction, Job, terms_of};
+use super::chain::{Chain, Direction, Job};
 use super::sketch::Sketch;
+use super::terms;
 use crate::Error;
 
 /// The priority of the first step. Every whole number below it is an `f32`.
@@ -80,7 +81,7 @@ pub(super) fn leading_addends(chain: &Chain<'_>) -> Vec<(OpId, TensorId)> {
 
 fn merge_of(chain: &Chain<'_>) -> ReduceKind {
     let lead = chain.sketch.units[chain.seed.unit].lead;
-    terms_of(&chain.sketch.graph, lead).map_or(ReduceKind::Sum, |terms| terms.merge)
+    terms::of(&chain.sketch.graph, lead).first().map_or(ReduceKind::Sum, |terms| terms.merge)
 }
 
 struct Writer {
@@ -196,7 +197,7 @@ impl<'w, 'c> Pieces<'w, 'c> {
         }
     }
 
-    fn accumulate(&mut self, job: &Job, mut partial: TensorId, piece: usize) -> Result<(), Error> {
+    fn accumulate(&mut self, job: &Job, partial: TensorId, piece: usize) -> Result<(), Error> {
         let addends = match self.parts[job.strand].pop() {
             Some(so_far) => vec![so_far],
             None => {
@@ -204,14 +205,8 @@ impl<'w, 'c> Pieces<'w, 'c> {
             }
         };
         let (seed, merge) = (self.chain.seed, merge_of(self.chain));
-        let mut builder = self.builder(job)?;
-        if merge == ReduceKind::Mean {
-            let share = builder.scalar_like(seed.range(piece).len() as f64 / seed.len as f64, partial)?;
-            partial = builder.apply(Function::Mul, &[partial, share])?;
-        }
-        let sum = addends
-            .into_iter()
-            .try_fold(partial, |sum, addend| builder.apply(merge.function(), &[sum, addend]))?;
+        let share = seed.range(piece).len() as f64 / seed.len as f64;
+        let sum = terms::merge(&mut self.builder(job)?, merge, share, partial, addends)?;
         self.parts[job.strand].push(sum);
         Ok(())
     }

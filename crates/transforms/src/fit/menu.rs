@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::Clock;
-use super::chain::{Chain, Direction, Seed, terms_of};
+use super::chain::{Chain, Direction, Seed};
 use super::estimate::{Estimate, SAMPLED_PIECES};
 use super::sketch::Sketch;
 
@@ -34,15 +34,19 @@ pub(super) struct Segment {
     pub(super) cycles: u64,
 }
 
-/// The segments, by their last unit.
 #[derive(Debug)]
-pub(super) struct Menu(Vec<Vec<Segment>>);
+pub(super) struct Menu {
+    /// By their last unit.
+    segments: Vec<Vec<Segment>>,
+    /// How much of its allowance it took.
+    pub(super) work: usize,
+}
 
 impl Menu {
     pub(super) fn new(sketch: &Sketch, reach: &Reach, clock: &dyn Clock) -> Self {
         let whole = |(last, &peak)| vec![Segment { first: last, last, seed: None, peak, cycles: 0 }];
         let mut menu: Vec<_> = sketch.during.iter().enumerate().map(whole).collect();
-        let highest = sketch.during.iter().copied().max().unwrap_or(0);
+        let highest = sketch.highest();
         // Each possible end of a chain, with the nearest unit that gives a reason for one.
         let mut ends: Vec<_> = (0..sketch.units.len())
             .filter(|&last| sketch.between[last + 1] < highest)
@@ -79,19 +83,19 @@ impl Menu {
                 break;
             }
         }
-        Self(menu)
+        Self { segments: menu, work: reach.work - work }
     }
 
     /// The segments that cover every unit in the least time, with none above the limit.
     pub(super) fn cheapest(&self, limit: usize) -> Option<Vec<Segment>> {
         let mut best: Vec<Option<(u64, Option<&Segment>)>> = vec![Some((0, None))];
-        for segments in &self.0 {
+        for segments in &self.segments {
             let fitting = segments.iter().filter(|segment| segment.peak <= limit);
             let totals =
                 fitting.filter_map(|segment| Some((best[segment.first]?.0 + segment.cycles, Some(segment))));
             best.push(totals.min_by_key(|&(cycles, _)| cycles));
         }
-        let last = best[self.0.len()]?.1;
+        let last = best[self.segments.len()]?.1;
         let backwards = std::iter::successors(last, |segment| best[segment.first]?.1);
         let mut choice: Vec<_> = backwards.copied().collect();
         choice.reverse();
@@ -100,7 +104,7 @@ impl Menu {
 
     /// The lowest limit that can be met in so much added time.
     pub(super) fn lowest_limit(&self, cycles: u64) -> usize {
-        let mut peaks: Vec<_> = self.0.iter().flatten().map(|segment| segment.peak).collect();
+        let mut peaks: Vec<_> = self.segments.iter().flatten().map(|segment| segment.peak).collect();
         peaks.sort_unstable();
         peaks.dedup();
         let is_too_low =
@@ -114,12 +118,12 @@ impl Menu {
         let alike =
             |segment: &&mut Segment| (segment.first, direction(segment)) == (tried.first, direction(tried));
         let error = peak.saturating_sub(tried.peak);
-        self.0[tried.last].iter_mut().filter(alike).for_each(|segment| segment.peak += error);
+        self.segments[tried.last].iter_mut().filter(alike).for_each(|segment| segment.peak += error);
     }
 
     /// Drops a chain whose later pieces turned out not to be possible.
     pub(super) fn strike(&mut self, tried: &Segment) {
-        self.0[tried.last].retain(|segment| segment.seed != tried.seed || segment.first > tried.first);
+        self.segments[tried.last].retain(|segment| segment.seed != tried.seed || segment.first > tried.first);
     }
 }
 
@@ -132,8 +136,9 @@ fn seeds(sketch: &Sketch, unit: usize, reach: &Reach) -> impl Iterator<Item = Se
     let (graph, own) = (&sketch.graph, &sketch.units[unit]);
     let result = own.ops.last().and_then(|&op| graph[op].outputs().first());
     let lens = result.into_iter().flat_map(|&result| graph[result].shape().iter().copied());
-    let terms =
-        terms_of(graph, own.lead).map(|terms| graph[graph[own.lead].inputs()[0]].shape()[terms.axes[0]]);
+    let terms = super::terms::of(graph, own.lead)
+        .first()
+        .map(|terms| graph[graph[own.lead].inputs()[0]].shape()[terms.axes[0]]);
     let directions = (0..).map(Direction::Axis).zip(lens).chain(terms.map(|len| (Direction::Terms, len)));
     directions.flat_map(move |(direction, len)| {
         let rounded = |step: usize| if step > GRAIN { step.next_multiple_of(GRAIN) } else { step };

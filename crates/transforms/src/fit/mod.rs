@@ -9,6 +9,7 @@
 //! The *menu* lists *segments*: each a chain, or one unit left whole, with its estimated peak and time. The
 //! *ladder* has a menu for each version of the graph that recomputes more than the last.
 
+mod batch;
 mod block;
 mod chain;
 mod emit;
@@ -19,6 +20,8 @@ mod recompute;
 mod report;
 mod search;
 mod sketch;
+mod strategy;
+mod terms;
 mod watcher;
 
 use ir_core::TensorId;
@@ -119,12 +122,12 @@ pub fn fit<P: Planner>(
         let fitting = Fitting::none(planned.bytes);
         return Ok((planned, fitting));
     }
-    let mut search = Search::at_full_speed(graph, planner, watcher)?;
-    match budget {
-        Budget::FullSpeed | Budget::Whole => {}
-        Budget::Bytes(bytes) => search.within(bytes)?,
-        Budget::Min => _ = search.least()?,
-    }
+    let search = Search::at_full_speed(graph, planner, watcher)?;
+    let search = match budget {
+        Budget::FullSpeed | Budget::Whole => search,
+        Budget::Bytes(bytes) => strategy::within(search, bytes)?,
+        Budget::Min => strategy::least(search)?,
+    };
     let (planned, fitting) = search.finish();
     match budget {
         Budget::Bytes(bytes) if planned.bytes > bytes => Err(report::over_budget(bytes, &planned).into()),
@@ -138,5 +141,5 @@ pub fn trade_offs<P: Planner>(
     planner: &P,
     watcher: &Watcher,
 ) -> Result<Vec<TradeOff>, P::Error> {
-    Search::at_full_speed(graph, planner, watcher)?.trade_offs()
+    strategy::trade_offs(Search::at_full_speed(graph, planner, watcher)?)
 }

@@ -17,8 +17,8 @@ const MAX_OPS: usize = 48;
 const SMALL_SOURCE: usize = 3;
 /// Over so many units the wait pays even if making the tensor again needs much memory, since that can be split.
 const LONG_WAIT: usize = 12;
-/// What looking for one move counts as, of the [work](Reach::work) that a search may do.
-const WORK_PER_LOOK: usize = 100;
+/// Each look for a move goes over all tensors. So many of them count as one of a search's [work](Reach::work).
+const TENSORS_PER_WORK: usize = 150;
 
 /// How to do without one tensor for a while.
 struct Remake {
@@ -38,11 +38,13 @@ pub(super) struct Recomputed {
     pub(super) cycles: u64,
     /// Each with its time in cycles.
     pub(super) moves: Vec<(Move, u64)>,
+    /// How often a move has been looked for.
+    looks: usize,
 }
 
 impl Recomputed {
     pub(super) fn none(sketch: Sketch) -> Self {
-        Self { sketch, cycles: 0, moves: Vec::new() }
+        Self { sketch, cycles: 0, moves: Vec::new(), looks: 0 }
     }
 
     /// Lowers every unit to `target` as far as that can be done, the highest first, and always by the move
@@ -55,7 +57,9 @@ impl Recomputed {
         clock: &dyn Clock,
     ) -> Result<(), Error> {
         let (mut hopeless, enough) = (FxHashSet::default(), self.moves.len().saturating_add(most_moves));
-        for _ in 0..(2 * self.sketch.units.len()).min(reach.work / WORK_PER_LOOK) {
+        let most_looks = reach.work * TENSORS_PER_WORK / self.sketch.graph.tensor_bound().max(1);
+        for _ in 0..most_looks.saturating_sub(self.looks).min(2 * self.sketch.units.len()) {
+            self.looks += 1;
             let sketch = &self.sketch;
             let is_open =
                 |&unit: &usize| sketch.during[unit] > target && !hopeless.contains(&sketch.units[unit].lead);

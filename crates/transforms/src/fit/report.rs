@@ -52,6 +52,11 @@ pub enum MoveKind {
         /// How many pieces.
         pieces: usize,
     },
+    /// The steps run on one part of the batch after another, and sums over the batch are added up.
+    Batched {
+        /// How many parts.
+        parts: usize,
+    },
     /// The steps run a second time, so that a tensor need not be held until it is next needed.
     Recomputed {
         /// Its name.
@@ -85,6 +90,7 @@ impl fmt::Display for MoveKind {
         match self {
             Self::Split { pieces, axis } => write!(f, "split into {pieces} along axis {axis}"),
             Self::Serialised { pieces } => write!(f, "reduced in {pieces} parts"),
+            Self::Batched { parts } => write!(f, "run on {parts} parts of the batch in turn"),
             Self::Recomputed { tensor } => write!(f, "run again for {tensor:?}"),
         }
     }

@@ -1,24 +1,28 @@
 //! Choosing rewrites, planning them, and learning from the plan.
 
+use ir_core::TensorId;
+
 use super::chain::Chain;
 use super::emit::{self, Origins, Rewritten};
-use super::ladder::{Choice, Ladder};
+use super::ladder::{Ceiling, Choice, Ladder};
 use super::menu::Reach;
 use super::sketch::Sketch;
-use super::{Fitting, Planned, Planner, TradeOff, Watcher, report};
+use super::{Fitting, Move, MoveKind, Planned, Planner, TradeOff, Watcher, batch, report};
 
 /// A plan below this many bytes is left whole unless there is a budget.
 const WORTH_SPLITTING: usize = 1 << 18;
 /// The share of the time that splitting may add and still count as free. Caches give back about as much.
 const FREE_TIME: f64 = 0.02;
 /// The share that [`Budget::Min`](super::Budget::Min) may add. It leaves room for errors in the estimate.
-const MIN_BUDGET_TIME: f64 = 0.8;
+pub(super) const MIN_BUDGET_TIME: f64 = 0.8;
 /// The most that any budget may add.
-const MOST_TIME: f64 = 8.0;
+pub(super) const MOST_TIME: f64 = 8.0;
 /// Sizes within one part in this many count as alike.
 const ALIKE: usize = 32;
-/// How often a search that has missed its budget tries for a little less than its least.
-const MOST_DESCENTS: usize = 6;
+/// The most parts that a batch is divided into, and the most steps that this may come to.
+const MOST_PARTS: usize = 16;
+const MOST_DIVIDED_STEPS: usize = 2500;
+const WORK_PER_STEP: usize = 300;
 
 const FEW_PIECES: &[usize] = &[2, 4, 8, 16];
 const ANY_PIECES: &[usize] = &[2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64];
@@ -38,11 +42,16 @@ pub(super) struct Search<'a, P: Planner> {
     planner: &'a P,
     watcher: &'a Watcher,
     sketch: Sketch,
+    /// The time of the graph with no rewrite at all.
     whole_cycles: u64,
+    /// How the batch was divided before the sketch was made, if it was.
+    division: Option<Move>,
     best: Planned<P::Details>,
     fitting: Fitting,
     /// A plan of this size ends the search.
     enough: usize,
+    /// About how much work its latest look for a plan took.
+    pub(super) latest_work: usize,
 }
 
 impl<'a, P: Planner> Search<'a, P> {
@@ -58,8 +67,17 @@ impl<'a, P: Planner> Search<'a, P> {
         let (sketch, bytes) = (Sketch::new(graph, &best, planner.storage_options()), best.bytes);
         let cycles = (0..sketch.units.len()).map(|unit| sketch.cycles(unit, planner));
         let whole_cycles = cycles.fold(1, u64::saturating_add);
-        let mut search =
-            Self { planner, watcher, sketch, whole_cycles, best, fitting: Fitting::none(bytes), enough: 0 };
+        let mut search = Self {
+            planner,
+            watcher,
+            sketch,
+            whole_cycles,
+            division: None,
+            best,
+            fitting: Fitting::none(bytes),
+            enough: 0,
+            latest_work: 0,
+        };
         if bytes >= WORTH_SPLITTING {
             let most_cycles = search.share_of_time(FREE_TIME);
             let reach = Reach {
@@ -70,7 +88,7 @@ impl<'a, P: Planner> Search<'a, P> {
                 work: 10_000,
             };
             let targets = Vec::from_iter(search.sketch.holds_cheap_tensors().then_some(bytes / 2));
-            let mut ladder = Ladder::new(&search.sketch, &reach, &targets, planner)?;
+            let mut ladder = Ladder::new(&search.sketch, &reach, &targets, Ceiling::Lowest, planner)?;
             search.pursue(&mut ladder, Aim::Cycles(most_cycles), 1)?;
         }
         Ok(search)
@@ -81,84 +99,131 @@ impl<'a, P: Planner> Search<'a, P> {
         (self.best, self.fitting)
     }
 
-    /// Failing the budget itself, this repeats searches that do not depend on it. So any size that one
-    /// search has reported will be met when it is asked for.
-    pub(super) fn within(&mut self, bytes: usize) -> Result<(), P::Error> {
+    /// A search of its own, for the same graph run on so many parts of its batch in turn.
+    pub(super) fn divided(&self, parts: usize) -> Result<Option<Self>, P::Error> {
+        let (graph, nodes) = batch::divide(&self.sketch.graph, &self.batch().1, parts)?;
+        if nodes.is_empty() {
+            return Ok(None);
+        }
+        let Some(mut search) = optional(Self::at_full_speed(graph, self.planner, self.watcher))? else {
+            return Ok(None);
+        };
+        let ratio = search.whole_cycles as f64 / self.whole_cycles as f64;
+        let division = Move { kind: MoveKind::Batched { parts }, nodes, extra_time: (ratio - 1.0).max(0.0) };
+        search.fitting.moves.insert(0, division.clone());
+        search.fitting.whole_bytes = self.fitting.whole_bytes;
+        search.fitting.plans += self.fitting.plans;
+        Ok(Some(Self {
+            whole_cycles: self.whole_cycles,
+            division: Some(division),
+            enough: self.enough,
+            ..search
+        }))
+    }
+
+    /// The numbers of equal parts that the batch can be divided into, ascending.
+    pub(super) fn part_counts(&self) -> Vec<usize> {
+        // Constraints name ops, which dividing replaces.
+        let is_free = self.planner.storage_options().constraints.iter().next().is_none();
+        let len = if is_free { self.batch().0 } else { 0 };
+        let most = len.min(MOST_PARTS).min((MOST_DIVIDED_STEPS / self.sketch.units.len().max(1)).max(2));
+        (2..=most).filter(|&parts| len.is_multiple_of(parts)).collect()
+    }
+
+    fn batch(&self) -> (usize, Vec<TensorId>) {
+        batch::batch_of(&self.sketch.graph, |input| self.sketch.fates[input.index()].is_state)
+    }
+
+    pub(super) fn parts(&self) -> usize {
+        if let Some(Move { kind: MoveKind::Batched { parts }, .. }) = self.division { parts } else { 1 }
+    }
+
+    /// The size of the best plan so far.
+    pub(super) fn bytes(&self) -> usize {
+        self.best.bytes
+    }
+
+    pub(super) fn extra_time(&self) -> f64 {
+        self.fitting.extra_time()
+    }
+
+    pub(super) fn trade_off(&self) -> TradeOff {
+        TradeOff { bytes: self.bytes(), extra_time: self.extra_time() }
+    }
+
+    pub(super) fn stop_at(&mut self, bytes: usize) {
         self.enough = bytes;
-        if !self.is_done() {
-            self.aim_at(bytes)?;
-        }
-        for time in [MIN_BUDGET_TIME, MOST_TIME] {
-            if !self.is_done() {
-                self.least_within(time)?;
-            }
-        }
-        // A refusal names the least size, so asking for a little less than that should fail too.
-        for _ in 0..MOST_DESCENTS {
-            let least = self.best.bytes;
-            if self.is_done()
-                || self.aim_at(least - least.div_ceil(4 * ALIKE)).map(|()| self.best.bytes)? == least
-            {
-                break;
-            }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.best.bytes <= self.enough
+    }
+
+    /// Looks for the quickest plan within a size. One that misses it is not kept, and a size far below the
+    /// inputs or the outputs is not tried.
+    pub(super) fn aim_at(&mut self, bytes: usize) -> Result<(), P::Error> {
+        let ends = [self.sketch.between.first(), self.sketch.between.last()];
+        if !self.is_done() && ends.into_iter().flatten().all(|&held| held / 2 <= bytes) {
+            let targets = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
+            let mut ladder = self.ladder(bytes / 2, Ceiling::Bytes(bytes), MOST_TIME, &targets)?;
+            self.pursue(&mut ladder, Aim::Bytes(bytes), 12)?;
         }
         Ok(())
     }
 
-    fn aim_at(&mut self, bytes: usize) -> Result<(), P::Error> {
-        let targets = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
-        let mut ladder = self.ladder(bytes / 2, MOST_TIME, &targets)?;
-        self.pursue(&mut ladder, Aim::Bytes(bytes), 12)
+    /// Looks for the smallest plan that adds at most this share of the time.
+    pub(super) fn least_within(&mut self, time: f64) -> Result<(), P::Error> {
+        if self.is_done() { Ok(()) } else { self.descend(time, Ceiling::Lowest).map(drop) }
     }
 
-    /// Gives the ladder that it searched.
-    pub(super) fn least(&mut self) -> Result<Ladder, P::Error> {
-        self.least_within(MIN_BUDGET_TIME)
-    }
-
-    /// Real plans from the one at full speed down to the least, each smaller and slower than the one before.
+    /// The best plan so far, the least, and some between them.
     pub(super) fn trade_offs(mut self) -> Result<Vec<TradeOff>, P::Error> {
         const POINTS: i32 = 8;
-        let point = |bytes, fitting: &Fitting| TradeOff { bytes, extra_time: fitting.extra_time() };
-        let fastest = point(self.best.bytes, &self.fitting);
-        let mut ladder = self.least()?;
-        let mut points = vec![fastest, point(self.best.bytes, &self.fitting)];
+        let fastest = self.trade_off();
+        let mut ladder = self.descend(MIN_BUDGET_TIME, Ceiling::None)?;
+        let mut points = vec![fastest, self.trade_off()];
         let ratio = (self.best.bytes as f64 / fastest.bytes as f64).powf(1.0 / f64::from(POINTS));
         for limit in (1..POINTS).map(|step| (fastest.bytes as f64 * ratio.powi(step)) as usize) {
             if let Some((planned, choice)) = self.attempt(&mut ladder, |_| limit, &mut Vec::new())? {
-                points.push(TradeOff {
-                    bytes: planned.bytes,
-                    extra_time: choice.cycles as f64 / self.whole_cycles as f64,
-                });
+                let extra_time = self.dividing_time() + choice.cycles as f64 / self.whole_cycles as f64;
+                points.push(TradeOff { bytes: planned.bytes, extra_time });
             }
         }
         self.finish();
-        points.sort_by(|a, b| a.extra_time.total_cmp(&b.extra_time).then(a.bytes.cmp(&b.bytes)));
-        points.dedup_by(|slower, kept| slower.bytes >= kept.bytes);
         Ok(points)
     }
 
-    fn is_done(&self) -> bool {
-        self.best.bytes <= self.enough
+    fn dividing_time(&self) -> f64 {
+        self.division.as_ref().map_or(0.0, |division| division.extra_time)
     }
 
+    /// What is left of a share of the time.
     fn share_of_time(&self, share: f64) -> u64 {
-        (self.whole_cycles as f64 * share) as u64
+        (self.whole_cycles as f64 * (share - self.dividing_time())) as u64
     }
 
-    fn least_within(&mut self, time: f64) -> Result<Ladder, P::Error> {
+    fn descend(&mut self, time: f64, ceiling: Ceiling) -> Result<Ladder, P::Error> {
         let targets =
-            [0.7, 0.5, 0.35, 0.25, 0.15].map(|share| (self.fitting.whole_bytes as f64 * share) as usize);
-        let mut ladder = self.ladder(0, time, &targets)?;
+            [0.7, 0.5, 0.35, 0.25, 0.15].map(|share| (self.sketch.highest() as f64 * share) as usize);
+        let mut ladder = self.ladder(0, ceiling, time, &targets)?;
         self.pursue(&mut ladder, Aim::Cycles(self.share_of_time(time)), 6)?;
         Ok(ladder)
     }
 
-    fn ladder(&self, floor: usize, time: f64, targets: &[usize]) -> Result<Ladder, P::Error> {
+    fn ladder(
+        &mut self,
+        floor: usize,
+        ceiling: Ceiling,
+        time: f64,
+        targets: &[usize],
+    ) -> Result<Ladder, P::Error> {
         let most_cycles = self.share_of_time(time);
         let reach = Reach { most_units: 48, piece_counts: ANY_PIECES, floor, most_cycles, work: 100_000 };
         self.watcher.tell(self.fitting.plans, self.best.bytes, false);
-        Ok(Ladder::new(&self.sketch, &reach, targets, self.planner)?)
+        let ladder = Ladder::new(&self.sketch, &reach, targets, ceiling, self.planner)?;
+        // Recomputing and planning take a time that grows with the graph.
+        self.latest_work = ladder.work() + WORK_PER_STEP * self.sketch.units.len();
+        Ok(ladder)
     }
 
     fn pursue(&mut self, ladder: &mut Ladder, aim: Aim, most_plans: usize) -> Result<(), P::Error> {
@@ -185,8 +250,8 @@ impl<'a, P: Planner> Search<'a, P> {
                 Aim::Cycles(_) => bytes < self.best.bytes - self.best.bytes / ALIKE,
             };
             if is_smaller || bytes <= self.enough {
-                self.fitting.moves =
-                    report::moves(ladder.recomputed(&choice), &choice.segments, self.whole_cycles);
+                let moves = report::moves(ladder.recomputed(&choice), &choice.segments, self.whole_cycles);
+                self.fitting.moves = self.division.iter().cloned().chain(moves).collect();
                 self.best = planned;
             }
         }
@@ -216,10 +281,8 @@ impl<'a, P: Planner> Search<'a, P> {
         };
         tried.push(choice.clone());
         let plan = |Rewritten { graph, origins }| Ok((self.planner.plan(graph)?, origins));
-        let (planned, origins) = match rewritten.map_err(P::Error::from).and_then(plan) {
-            Ok(both) => both,
-            // There is a sound plan already, so a rewrite that fails refuses no model. Tests should hear of it.
-            Err(error) => return if cfg!(debug_assertions) { Err(error) } else { Ok(None) },
+        let Some((planned, origins)) = optional(rewritten.map_err(P::Error::from).and_then(plan))? else {
+            return Ok(None);
         };
         let peaks = measured_peaks(&ladder.recomputed(&choice).sketch, &planned, &origins);
         choice
@@ -230,6 +293,11 @@ impl<'a, P: Planner> Search<'a, P> {
         self.watcher.tell(self.fitting.plans, self.best.bytes.min(planned.bytes), false);
         Ok(Some((planned, choice)))
     }
+}
+
+/// There is a sound plan already, so a rewrite that fails refuses no model. Tests should hear of it.
+fn optional<T, E>(outcome: Result<T, E>) -> Result<Option<T>, E> {
+    if cfg!(debug_assertions) { outcome.map(Some) } else { Ok(outcome.ok()) }
 }
 
 /// The most bytes that a plan has alive during each segment, by its first unit.

@@ -161,6 +161,15 @@ impl Sketch {
         (self.unit_of, self.last_needed, self.between, self.during) = (unit_of, last_needed, between, during);
     }
 
+    pub(super) fn highest(&self) -> usize {
+        self.during.iter().copied().max().unwrap_or(0)
+    }
+
+    /// A bound on what splitting can reach: a chain ends somewhere, and what is alive there is whole.
+    pub(super) fn lowest_with_chains_of(&self, most_units: usize) -> usize {
+        self.between.windows(most_units).filter_map(|ends| ends.iter().copied().min()).max().unwrap_or(0)
+    }
+
     /// Whether a good part of the peak is results of elementwise steps that only wait, as in training.
     pub(super) fn holds_cheap_tensors(&self) -> bool {
         let Some((peak, &bytes)) = self.during.iter().enumerate().max_by_key(|&(_, bytes)| bytes) else {

@@ -1,5 +1,6 @@
 //! `popfit bench`
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Instant;
 
@@ -13,6 +14,7 @@ use crate::output::{self, plain, size};
 
 /// Runs that are not timed, since they meet cold caches and untouched pages.
 const WARM_UP: u64 = 2;
+const SLOWEST_LISTED: usize = 8;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -110,6 +112,24 @@ pub(crate) fn profile_table(profile: &[(&StepInfo, f64)]) -> Result<String> {
         writeln!(
             text,
             "{number:>5} {ms:>9.3} {share:>5.1}% {speed:>8.1}  {op:<24} {method:<20} {result:<22} {}",
+            plain(node)
+        )?;
+    }
+    // A node that was split has many steps, none of which shows what it takes.
+    let mut nodes = BTreeMap::<_, (f64, usize)>::new();
+    for (step, seconds) in profile {
+        let (time, steps) = nodes.entry(&step.node).or_default();
+        (*time, *steps) = (*time + seconds, *steps + 1);
+    }
+    let mut nodes = Vec::from_iter(nodes);
+    nodes.sort_by(|(_, (a, _)), (_, (b, _))| b.total_cmp(a));
+    writeln!(text, "\n{:>5} {:>9} {:>6}  the slowest nodes", "steps", "ms", "share")?;
+    for (node, (seconds, steps)) in nodes.into_iter().take(SLOWEST_LISTED) {
+        writeln!(
+            text,
+            "{steps:>5} {:>9.3} {:>5.1}%  {}",
+            seconds * 1e3,
+            100.0 * seconds / total,
             plain(node)
         )?;
     }

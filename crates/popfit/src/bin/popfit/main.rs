@@ -18,26 +18,62 @@ mod train;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-/// Compiles an ONNX model into one arena of known size, and runs it.
+/// Compiles an ONNX model into one arena of known size, and runs or trains it.
 #[derive(Parser)]
-#[command(name = "popfit", version)]
+#[command(name = "popfit", version, after_help = examples(&[RUN[0], PLAN[1], TRAIN[0], "help run"]))]
 enum Command {
     /// Runs a model and prints a summary of each output
+    #[command(after_help = examples(RUN))]
     Run(run::Args),
     /// Compiles a model and explains its memory
+    #[command(after_help = examples(PLAN))]
     Plan(plan::Args),
     /// Times warm runs of a model
+    #[command(after_help = examples(&["bench model.onnx --dim batch=1 --threads 1 --profile"]))]
     Bench(bench::Args),
     /// Writes the simplified graph as standard ONNX
+    #[command(after_help = examples(&["export model.onnx --dim batch=1 --out simple.onnx"]))]
     Export(export::Args),
     /// Trains a model's weights, and writes it back with the new ones
+    #[command(after_help = examples(TRAIN))]
     Train(Box<train::Args>),
     /// Gives offsets to any list of buffers with lifetimes
+    #[command(after_help = examples(&["pack buffers.csv --capacity 1MiB --out packed.csv"]))]
     Pack(pack::Args),
     /// Orders the ops of any graph for the lowest peak of memory
+    #[command(after_help = examples(&["schedule graph.json --json"]))]
     Schedule(schedule::Args),
+    /// Prints a script that lets a shell complete these commands and options
+    #[command(after_help = examples(&["completions bash > ~/.local/share/bash-completion/completions/popfit"]))]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+const RUN: &[&str] =
+    &["run model.onnx --inputs in.npz --out out.npz", "run model.onnx --dim batch=1 --budget 4MiB"];
+const PLAN: &[&str] = &[
+    "plan model.onnx --dim batch=1 --html plan.html",
+    "plan model.onnx --dim batch=1 --budget min",
+    "plan model.onnx --dim batch=1 --target ipu-mk2",
+];
+const TRAIN: &[&str] = &[
+    "train model.onnx --data data.npz --out trained.onnx",
+    "train model.onnx --data data.npz --out trained.onnx --optimizer adamw --steps 500 --checkpoint run.safetensors",
+];
+
+fn examples(commands: &[&str]) -> String {
+    commands.iter().fold("Examples:".into(), |text, command| format!("{text}\n  popfit {command}"))
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<String> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "popfit", &mut script);
+    Ok(String::from_utf8(script)?)
 }
 
 fn main() -> ExitCode {
@@ -49,6 +85,7 @@ fn main() -> ExitCode {
         Command::Train(args) => train::train(&args),
         Command::Pack(args) => pack::pack(&args),
         Command::Schedule(args) => schedule::schedule(&args),
+        Command::Completions { shell } => completions(shell),
     };
     match report.and_then(|report| output::print(&report)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -59,6 +96,22 @@ fn main() -> ExitCode {
         Err(error) => {
             output::note(format_args!("error: {error:#}{}", job::advice(&error)));
             ExitCode::FAILURE
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        for command in Command::command().get_subcommands() {
+            let examples = command.get_after_help().unwrap().to_string();
+            for example in examples.lines().skip(1) {
+                let words = example.split_whitespace().take_while(|&word| word != ">");
+                assert!(Command::try_parse_from(words).is_ok(), "{example}");
+            }
         }
     }
 }

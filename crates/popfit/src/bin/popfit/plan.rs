@@ -83,6 +83,9 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
     for (title, bytes) in totals {
         writeln!(text, "{title:<8}{:>12}  ({bytes} bytes)", size(bytes))?;
     }
+    if let Some(machine) = &plan.machine {
+        writeln!(text, "planned for --threads {} --simd {}", machine.threads(), machine.level())?;
+    }
     writeln!(
         text,
         "\nThe peak is {} {}:",
@@ -136,6 +139,7 @@ fn move_as_json(one: &Move) -> serde_json::Value {
     let mut entry = match &one.kind {
         MoveKind::Split { pieces, axis } => json!({ "kind": "split", "pieces": pieces, "axis": axis }),
         MoveKind::Serialised { pieces } => json!({ "kind": "serialised", "pieces": pieces }),
+        MoveKind::Batched { parts } => json!({ "kind": "batched", "pieces": parts }),
         MoveKind::Recomputed { tensor } => json!({ "kind": "recomputed", "tensor": tensor }),
         other => json!({ "kind": other.to_string() }),
     };
@@ -154,6 +158,8 @@ fn as_json(plan: &Explanation, live: &[&BufferInfo]) -> String {
         "peak_live_bytes": plan.peak_live_bytes,
         "peak_node": plan.peak_moment.checked_sub(1).and_then(|step| Some(&plan.steps.get(step)?.node)),
         "live_at_peak": live.collect::<Vec<_>>(),
+        "threads": plan.machine.as_ref().map(|machine| machine.threads()),
+        "simd": plan.machine.as_ref().map(|machine| machine.level().to_string()),
         "steps": plan.steps.len(),
         "whole_arena_bytes": plan.fitting.whole_bytes,
         "estimated_extra_time": plan.fitting.extra_time(),

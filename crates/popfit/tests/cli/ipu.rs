@@ -1,10 +1,5 @@
 //! `--target` with an IPU.
 
-#![cfg(feature = "cli")]
-
-#[path = "cli/desk.rs"]
-mod desk;
-
 use serde_json::Value;
 
 use crate::desk::Desk;

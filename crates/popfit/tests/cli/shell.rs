@@ -1,0 +1,38 @@
+//! What a shell expects of any command.
+
+use std::process::{Command, Stdio};
+
+use crate::desk::Desk;
+
+#[test]
+fn it_tells_its_version_and_completes_its_options() {
+    let desk = Desk::new();
+    assert_eq!(desk.popfit("--version", 0).0.trim(), concat!("popfit ", env!("CARGO_PKG_VERSION")));
+    for shell in ["bash", "Zsh", "fish"] {
+        assert!(desk.popfit(&format!("completions {shell}"), 0).0.contains("checkpoint-every"));
+    }
+}
+
+#[test]
+fn no_color_overrules_a_wish_for_colour() {
+    let is_styled = |no_color: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_popfit"));
+        let help =
+            command.arg("--help").env("CLICOLOR_FORCE", "1").env("NO_COLOR", no_color).output().unwrap();
+        help.stdout.contains(&0x1b)
+    };
+    assert_eq!(["", "1"].map(is_styled), [true, false]);
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let desk = Desk::new();
+    for arguments in ["--help", "completions bash", "plan model.onnx --dim batch=1"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_popfit"));
+        command.current_dir(desk.0.path()).args(arguments.split(' ')).stdout(writer).stderr(Stdio::piped());
+        let output = command.output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{arguments}: {output:?}");
+    }
+}

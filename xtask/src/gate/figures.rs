@@ -1,0 +1,108 @@
+//! Figures that are the same on every machine, held against `benches/baseline.json`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::workload::{Kind, Workload};
+use crate::commands::{root, run};
+use crate::python::Python;
+
+type Figures = BTreeMap<String, u64>;
+
+const BASELINE: &str = "benches/baseline.json";
+/// A machine that every processor can stand in for.
+const MACHINE: &str = "--threads 2 --simd portable --cache-bytes 512KiB";
+/// The one figure of which more is better.
+const PASSED: &str = "conformance: passed";
+
+/// What is measured of each kind: a title, a command, and the key in its report.
+fn questions(kind: Kind) -> Vec<(&'static str, String, &'static str)> {
+    let plan = |title, options: &str, key| (title, format!("plan {MACHINE} {options}"), key);
+    let arenas = [plan("arena", "", "arena_bytes"), plan("least arena", "--budget min", "arena_bytes")];
+    match kind {
+        Kind::Case => arenas.into(),
+        Kind::Network => {
+            let others = [
+                plan("arena with gradients", "--grad", "arena_bytes"),
+                plan("fullest tile", "--target ipu-mk2 --tiles 64", "max_tile_bytes"),
+            ];
+            [arenas, others].concat()
+        }
+        Kind::Packing => vec![("height", "pack".into(), "height")],
+        Kind::Scheduling => vec![("peak", "schedule".into(), "peak_bytes")],
+    }
+}
+
+pub(super) fn measure(popfit: &Path, workloads: &[Workload]) -> Result<Figures> {
+    let mut figures = Figures::new();
+    for workload in workloads {
+        for (title, words, key) in questions(workload.kind) {
+            let (name, figure) =
+                (format!("{}: {title}", workload.name), workload.report(popfit, &words)?[key].as_u64());
+            figures.insert(name, figure.with_context(|| format!("`popfit {words}` gave no {key}"))?);
+        }
+    }
+    Ok(figures)
+}
+
+/// How ONNX's own operator tests come out.
+pub(super) fn conformance(python: &Python) -> Result<Figures> {
+    let cases = python.folder("conformance");
+    if !cases.exists() {
+        run(python.script("conformance").arg(&cases))?;
+    }
+    // Its exit status is its own verdict, which the baseline takes the place of.
+    let output = python.script("check").arg(&cases).output()?;
+    let text = String::from_utf8(output.stdout)?;
+    let words: Vec<_> = text.lines().last().unwrap_or_default().split([' ', ',']).collect();
+    let count = |verdict: &str| {
+        let number = words.windows(2).find(|pair| pair[1] == verdict).and_then(|pair| pair[0].parse().ok());
+        let complaint = || format!("benches/check.py failed: {}", String::from_utf8_lossy(&output.stderr));
+        Ok((format!("conformance: {verdict}"), number.with_context(complaint)?))
+    };
+    ["passed", "wrong", "crashed"].into_iter().map(count).collect()
+}
+
+/// With `bless`, the figures go into the baseline instead.
+pub(super) fn hold(measured: Figures, bless: bool) -> Result<()> {
+    let path = root().join(BASELINE);
+    let mut baseline: Figures = serde_json::from_slice(&fs::read(&path)?).context(BASELINE)?;
+    let worse = worse(&measured, &baseline);
+    for (name, figure) in &measured {
+        let old = baseline.get(name).filter(|&old| old != figure);
+        println!("{name:<36}{figure:>12}{}", old.map_or(String::new(), |old| format!(", was {old}")));
+    }
+    if bless {
+        baseline.extend(measured);
+        return Ok(fs::write(path, serde_json::to_string_pretty(&baseline)? + "\n")?);
+    }
+    ensure!(worse.is_empty(), "worse than {BASELINE}, or not in it: {}", worse.join("; "));
+    println!("None of {} figures is worse than {BASELINE}.", measured.len());
+    Ok(())
+}
+
+fn worse(measured: &Figures, baseline: &Figures) -> Vec<String> {
+    let holds = |name: &str, new: &u64| {
+        baseline.get(name).is_some_and(|old| if name == PASSED { new >= old } else { new <= old })
+    };
+    measured.iter().filter(|(name, new)| !holds(name, new)).map(|(name, _)| name.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_may_only_get_better_and_must_have_a_baseline() {
+        let figures =
+            |list: &[(&str, u64)]| list.iter().map(|&(name, figure)| (name.to_owned(), figure)).collect();
+        let baseline = figures(&[("a: arena", 100), (PASSED, 10), ("not measured", 1)]);
+        assert_eq!(worse(&figures(&[("a: arena", 100), (PASSED, 10)]), &baseline), [""; 0]);
+        assert_eq!(worse(&figures(&[("a: arena", 99), (PASSED, 11)]), &baseline), [""; 0]);
+        assert_eq!(worse(&figures(&[("a: arena", 101), (PASSED, 9)]), &baseline), ["a: arena", PASSED]);
+        assert_eq!(worse(&figures(&[("b: arena", 1)]), &baseline), ["b: arena"]);
+    }
+}
