@@ -1,14 +1,15 @@
 //! Putting one file through everything, and judging the outcome.
 
-use ir_core::Data;
+use ir_core::{DType, Data};
 use onnx_io::Bindings;
-use ops::{OpKind, Registry, Signature};
+use ops::{OpKind, Registry, Scalar, Signature};
 use popfit::{Budget, Model, Options, SimdLevel};
 
 /// Small, so that a file which asks for much is still quick to try.
 const MEMORY_LIMIT: usize = 16 << 20;
 /// A graph with more work or more elements than this is compiled, but not run.
 const MAX_WORK: u64 = 200_000;
+const NUDGES: u64 = 16;
 
 #[derive(Debug)]
 pub(crate) enum Verdict {
@@ -58,6 +59,7 @@ fn attempt(bytes: Vec<u8>) -> Result<(), Verdict> {
         Options::default().memory_limit(MEMORY_LIMIT).threads(1).simd(levels[choice % levels.len()]);
     let options = if choice.is_multiple_of(5) { options.budget(Budget::Min) } else { options };
     let is_quick = work(imported.ir.main()) <= MAX_WORK && inputs.len() == imported.ir.main().inputs().len();
+    let precision = coarsest_precision(imported.ir.main());
     let model = Model::from_ir(imported.ir);
     let compiled = model.compile(&options).map_err(refused)?;
     if !is_quick {
@@ -74,20 +76,36 @@ fn attempt(bytes: Vec<u8>) -> Result<(), Verdict> {
     let expected = expected.map_err(refused)?;
     ran.map_err(fault("only the compiled model fails"))?;
     let found = expected.iter().map(|(name, _)| instance.output_data(name)).collect::<Result<Vec<_>, _>>();
-    compare("compiled", &expected, &found.map_err(fault("an output is missing"))?)?;
+    // Where a last bit of the inputs changes the interpreter's own answer, so may the order of rounding.
+    let is_sensitive = |output: usize| {
+        (0..NUDGES).any(|seed| {
+            let nudged: Vec<_> =
+                inputs.iter().map(|(name, value)| (name.clone(), nudged(value, precision, seed))).collect();
+            let again = model.evaluate(&options, &nudged);
+            again.is_ok_and(|again| onnx_text::difference(&again[output].1, &expected[output].1).is_some())
+        })
+    };
+    compare("compiled", &expected, &found.map_err(fault("an output is missing"))?, &is_sensitive)?;
 
     let mut exported = Vec::new();
     model.export(&options).map_err(refused)?.write(&mut exported).map_err(refused)?;
     let again = Model::from_bytes(exported).and_then(|again| again.evaluate(&options, &inputs));
     let (_, found): (Vec<_>, Vec<_>) = again.map_err(fault("the export does not run"))?.into_iter().unzip();
-    compare("exported", &expected, &found)
+    compare("exported", &expected, &found, &is_sensitive)
 }
 
-fn compare(stage: &str, expected: &[(String, Data)], found: &[Data]) -> Result<(), Verdict> {
-    for ((name, expected), found) in expected.iter().zip(found) {
+fn compare(
+    stage: &str,
+    expected: &[(String, Data)],
+    found: &[Data],
+    is_sensitive: &dyn Fn(usize) -> bool,
+) -> Result<(), Verdict> {
+    for (output, ((name, expected), found)) in expected.iter().zip(found).enumerate() {
         // Past the range of ordinary numbers, the order of rounding decides the result.
-        let is_tame = ops::Scalar::elements(expected).all(|element| element.to_f64().abs() < 1e4);
-        if let Some(difference) = onnx_text::difference(found, expected).filter(|_| is_tame) {
+        let is_tame = Scalar::elements(expected).all(|element| element.to_f64().abs() < 1e4);
+        if let Some(difference) =
+            onnx_text::difference(found, expected).filter(|_| is_tame && !is_sensitive(output))
+        {
             return Err(Verdict::Fault(format!(
                 "{stage}, {name:?} of type {} differs: {difference}",
                 expected.ty()
@@ -95,6 +113,26 @@ fn compare(stage: &str, expected: &[(String, Data)], found: &[Data]) -> Result<(
         }
     }
     Ok(())
+}
+
+/// The gap from 1 to the next number, in the narrowest type of float that a graph has.
+fn coarsest_precision(graph: &ops::Graph) -> f64 {
+    let gap = |dtype| match dtype {
+        DType::BF16 => ir_core::bf16::EPSILON.into(),
+        DType::F16 => ir_core::f16::EPSILON.into(),
+        _ => f32::EPSILON.into(),
+    };
+    graph.tensors().map(|(_, tensor)| gap(tensor.dtype())).fold(0.0, f64::max)
+}
+
+/// Each float moved up or down by this share of itself, or left.
+fn nudged(value: &Data, share: f64, seed: u64) -> Data {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let nudge = |element| match element {
+        Scalar::Float(number) => Scalar::Float(number * (1.0 + share * f64::from(random.i8(-1..=1)))),
+        whole => whole,
+    };
+    Scalar::collect(value.ty().clone(), Scalar::elements(value).map(nudge)).unwrap_or_else(|_| value.clone())
 }
 
 fn work(graph: &ops::Graph) -> u64 {

@@ -233,6 +233,6 @@ impl Executable {
         });
         let inputs: SmallVec<[_; MAX_OPERANDS]> = inputs.collect();
         let mut outputs: SmallVec<[_; MAX_OPERANDS]> = binding.outputs.iter().map(write).collect();
-        evaluator.run(Operands { inputs: &inputs, outputs: &mut outputs, scratch: write(&binding.scratch) })
+        evaluator.run(Operands::new(&inputs, &mut outputs, write(&binding.scratch)))
     }
 }

@@ -144,6 +144,7 @@ impl<'a> Search<'a> {
 
 /// The graph of one micro-batch, with only ops that the tiles can share.
 pub(crate) fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph, Error> {
+    ops::verify_types(graph)?;
     let mut graph = graph.clone();
     graph.prune();
     let runs_graphs = |op: &Op| matches!(op.kind(), OpKind::Call(_) | OpKind::Control(_));

@@ -19,6 +19,7 @@ pub enum Error {
     ControlFlow(String),
     /// The pipeline would never fill.
     #[error("a pipeline of {stages} stages needs at least as many micro-batches, not {micro_batches}")]
+    #[non_exhaustive]
     TooFewMicroBatches {
         /// The stages of the pipeline.
         stages: usize,
@@ -32,6 +33,7 @@ pub enum Error {
     #[error(
         "no plan keeps each tile's data within the budget of {budget} bytes; the least found is {least}, {peak}"
     )]
+    #[non_exhaustive]
     OverBudget {
         /// The bytes that were allowed.
         budget: usize,

@@ -49,10 +49,8 @@ pub use grid::Grid;
 pub use machine::Machine;
 pub use memory::{Peak, TileUse};
 pub use options::Options;
-pub use program::{
-    Action, Block, Codelet, Contents, Message, Place, Program, Recipients, Share, Stage, Step, Variable,
-    Vertex, Work,
-};
+pub use program::{Action, Contents, Program, Share, Stage, Step, Variable};
+use program::{Block, Codelet, Message, Place, Recipients, Vertex, Work};
 pub use simulator::Simulator;
-pub use strided::Loop;
+use strided::Loop;
 pub use training::{Lesson, Trained, Update};

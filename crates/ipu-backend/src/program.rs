@@ -70,11 +70,11 @@ pub struct Step {
     /// The IPU that does it, or that receives.
     pub ipu: usize,
     /// The variables that are filled from the host or from remote memory.
-    pub fills: Vec<usize>,
+    pub(crate) fills: Vec<usize>,
     /// What moves between tiles.
-    pub messages: Vec<Message>,
+    pub(crate) messages: Vec<Message>,
     /// What is computed, by at most one vertex on each tile.
-    pub vertices: Vec<Vertex>,
+    pub(crate) vertices: Vec<Vertex>,
     /// An estimate of how long it takes.
     pub cycles: Cycles,
 }
@@ -127,44 +127,40 @@ pub struct Share {
 
 /// One share of one variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Place {
+pub(crate) struct Place {
     /// The variable.
-    pub variable: u32,
+    pub(crate) variable: u32,
     /// Which of its shares.
-    pub share: u32,
+    pub(crate) share: u32,
 }
 
 /// Strided elements of one share, and where they belong in a message or an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Block {
+pub(crate) struct Block {
     /// The share.
-    pub place: Place,
+    pub(crate) place: Place,
     /// The position of the first element in it.
-    pub from: usize,
+    pub(crate) from: usize,
     /// Where that element belongs.
-    pub to: usize,
-    /// Which of the program's [nests](Program::nests) leads to the others.
-    pub nest: u32,
+    pub(crate) to: usize,
+    /// Which of the program's nests leads to the others.
+    pub(crate) nest: u32,
 }
 
 /// Elements that some tiles send once, and that every recipient gets whole.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Message {
+pub(crate) struct Message {
     /// Its length.
-    pub bytes: usize,
+    pub(crate) bytes: usize,
     /// Its parts, which cover it once.
-    pub blocks: Vec<Block>,
+    pub(crate) blocks: Vec<Block>,
     /// Who gets it.
-    pub to: Recipients,
+    pub(crate) to: Recipients,
 }
 
 /// Who gets a message.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Recipients {
+pub(crate) enum Recipients {
     /// It fills each of these shares.
     Tiles(Vec<Place>),
     /// The host, as a micro-batch of the output of this number.
@@ -173,34 +169,31 @@ pub enum Recipients {
 
 /// A codelet run on one tile, on that tile's memory.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Vertex {
+pub(crate) struct Vertex {
     /// The tile.
-    pub tile: u32,
+    pub(crate) tile: u32,
     /// The codelet.
-    pub codelet: u32,
+    pub(crate) codelet: u32,
     /// Where it reads each input. One that is empty is nowhere.
-    pub inputs: SmallVec<[Option<Block>; 2]>,
+    pub(crate) inputs: SmallVec<[Option<Block>; 2]>,
     /// The share that each output fills, and last that of the scratch, if the codelet needs any.
-    pub outputs: SmallVec<[Place; 2]>,
+    pub(crate) outputs: SmallVec<[Place; 2]>,
 }
 
 /// Code for operands of fixed types.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Codelet {
+pub(crate) struct Codelet {
     /// What it computes.
-    pub work: Work,
+    pub(crate) work: Work,
     /// The types of its inputs.
-    pub inputs: Vec<TensorType>,
+    pub(crate) inputs: Vec<TensorType>,
     /// The types of its outputs. Partial sums of half-precision products are `f32`.
-    pub outputs: Vec<TensorType>,
+    pub(crate) outputs: Vec<TensorType>,
 }
 
 /// What a codelet computes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Work {
+pub(crate) enum Work {
     /// An op.
     Op(Op),
     /// A [`Gather`](ops::Gather) from a part of its table. An index that lies in another part gives zeros.
@@ -248,16 +241,6 @@ impl Program {
     /// Its variables.
     pub fn variables(&self) -> &[Variable] {
         &self.variables
-    }
-
-    /// Its codelets.
-    pub fn codelets(&self) -> &[Codelet] {
-        &self.codelets
-    }
-
-    /// The loops of its [blocks](Block), outermost first.
-    pub fn nests(&self) -> &[Vec<Loop>] {
-        &self.nests
     }
 
     /// The memory that it needs on each tile.
@@ -319,6 +302,16 @@ impl Program {
 }
 
 impl Step {
+    /// The tiles that compute in it.
+    pub fn tiles(&self) -> impl ExactSizeIterator<Item = u32> {
+        self.vertices.iter().map(|vertex| vertex.tile)
+    }
+
+    /// The bytes that its tiles send. A message counts once, however many receive it.
+    pub fn sent_bytes(&self) -> usize {
+        self.messages.iter().map(|message| message.bytes).sum()
+    }
+
     /// How messages refer to it.
     pub(crate) fn describe(&self) -> String {
         format!("{} node {:?}", self.op, self.node)

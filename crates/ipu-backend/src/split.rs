@@ -51,7 +51,8 @@ impl Planner for Chip<'_> {
     fn plan(&self, details: Graph) -> Result<Planned<Graph>, Self::Error> {
         let mut graph = details.clone();
         let storage = Storage::plan(&mut graph, self, &self.options)?;
-        Ok(Planned { bytes: storage.peak_bytes(), graph, storage, lent: Vec::new(), details })
+        let bytes = storage.peak_bytes();
+        Ok(Planned::new(graph, storage, bytes, details))
     }
 
     fn storage_options(&self) -> &StorageOptions {

@@ -10,14 +10,13 @@ use smallvec::{SmallVec, smallvec};
 
 /// One loop of a strided copy. Its steps count elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Loop {
+pub(crate) struct Loop {
     /// How many turns it takes.
-    pub len: usize,
+    pub(crate) len: usize,
     /// The step in the source. Zero repeats an element.
-    pub from: usize,
+    pub(crate) from: usize,
     /// The step in the destination.
-    pub to: isize,
+    pub(crate) to: isize,
 }
 
 pub(crate) type Loops = SmallVec<[Loop; 4]>;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use ir_core::{Data, TensorId};
 use ops::{Graph, Ir};
 use topocons::TopoCons;
-use transforms::{Backward, Objective, Optimizer, PassLog, TrainingGraph};
+use transforms::{LossGraph, Objective, Optimizer, PassLog, TrainingGraph};
 
 use crate::compile::{Attempt, Search, prepare};
 use crate::plan::Planner;
@@ -69,7 +69,7 @@ pub(crate) struct Part {
 
 /// The graphs that lowering makes an [`Update`] from.
 pub(crate) struct Course {
-    pub(crate) backward: Backward,
+    pub(crate) backward: LossGraph,
     pub(crate) update: TrainingGraph,
 }
 
@@ -80,7 +80,7 @@ impl Program {
     /// only adds up gradients; [`Simulator::update`](crate::Simulator::update) applies them.
     ///
     /// # Errors
-    /// As for [`compile`](Self::compile) and [`Backward::new`]. Weights that are trained cannot be streamed.
+    /// As for [`compile`](Self::compile) and [`LossGraph::new`]. Weights that are trained cannot be streamed.
     pub fn compile_training(
         model: &Graph,
         lesson: &Lesson,
@@ -157,12 +157,14 @@ impl Attempt {
         objective.batches = objective.batches.saturating_mul(options.micro_batches);
         if let Some(shape) = objective.label_shape.as_mut().filter(|_| options.micro_batches > 1) {
             if !shape.first().is_some_and(|len| len.is_multiple_of(options.micro_batches)) {
-                let why = format!("the first axis of the labels, {shape}, does not divide");
-                return Err(transforms::Error::MicroBatch { count: options.micro_batches, why }.into());
+                let count = options.micro_batches;
+                return Err(Error::BadOptions(format!(
+                    "the labels, {shape}, cannot be cut into {count} micro-batches"
+                )));
             }
             shape[0] /= options.micro_batches;
         }
-        let backward = Backward::new(&forward, &lesson.parameters, &objective)?;
+        let backward = LossGraph::new(&forward, &lesson.parameters, &objective)?;
         Ok(Course { update: TrainingGraph::updating(&backward, &lesson.optimizer)?, backward })
     }
 }

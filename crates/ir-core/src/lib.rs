@@ -45,6 +45,7 @@ pub use id::{GraphId, OpId, TensorId};
 pub use ir::{Ir, Subgraphs};
 pub use layout::{AxisSlice, Layout};
 pub use node::{Node, Placement};
+#[doc(hidden)]
 pub use ranking::Ranking;
 pub use shape::{MAX_RANK, Permutation, Shape, TensorType};
 pub use tensor::{Port, Source, Tensor};

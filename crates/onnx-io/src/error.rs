@@ -9,6 +9,7 @@ use std::path::PathBuf;
 pub enum Error {
     /// The model, or a file of its weights, could not be opened.
     #[error("cannot read {}: {cause}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file.
         path: PathBuf,
@@ -17,6 +18,7 @@ pub enum Error {
     },
     /// The bytes are not an ONNX model.
     #[error("{origin} is not an ONNX model: {reason}")]
+    #[non_exhaustive]
     NotOnnx {
         /// The file, or other source.
         origin: String,
@@ -28,6 +30,7 @@ pub enum Error {
     Malformed(String),
     /// The model is past one of the limits on its size.
     #[error("the model has over {limit} {what}, which is the limit")]
+    #[non_exhaustive]
     TooLarge {
         /// What it has too many of.
         what: &'static str,
@@ -45,6 +48,7 @@ pub enum Error {
     BadBinding(String),
     /// Small inputs decide a shape, so their values are needed before the first run.
     #[error("{node} takes a shape from the input {}, whose value is needed to compile", list(inputs))]
+    #[non_exhaustive]
     NeedsValues {
         /// The node.
         node: String,

@@ -53,8 +53,11 @@ pub struct Initializer {
     pub ty: TensorType,
     /// What it seems to be for.
     pub role: Role,
-    /// Whether Identity nodes give it other names, as PyTorch's older exporter does for weights that are equal.
+    /// Whether it seems to stand for several tensors that were equal, such as the scales of fresh layer norms.
+    /// PyTorch's exporters merge those.
     pub is_merged: bool,
+    /// An earlier weight that it is the exact transpose of, as when an exporter has folded a tied embedding.
+    pub transpose_of: Option<String>,
 }
 
 impl Model {
@@ -64,16 +67,44 @@ impl Model {
         let is_float = |tensor: &&proto::Tensor| {
             ops::onnx_dtype(tensor.data_type.into()).is_ok_and(ir_core::DType::is_float)
         };
-        let describe = |tensor: &proto::Tensor| {
-            let value = tensors::value(tensor, &contents.files)?;
-            let role = wiring.role(&tensor.name, &value);
+        let mut matrices = FxHashMap::<_, Vec<(&str, Data)>>::default();
+        let mut all = Vec::new();
+        for tensor in contents.main.initializers().filter(is_float) {
+            let (name, value) = (&*tensor.name, tensors::value(tensor, &contents.files)?);
+            let (role, is_merged) = (wiring.role(name, &value), wiring.is_merged(name, &value));
+            let mut transpose_of = None;
+            if let (Role::Weight, &[rows, columns]) = (role, &value.ty().shape[..]) {
+                // Only one that has the same first number can be its transpose.
+                let first = Scalar::elements(&value).next().filter(|_| Scalar::uniform(&value).is_none());
+                let mut earlier = matrices.get(&(first, columns, rows)).into_iter().flatten();
+                transpose_of =
+                    earlier.find(|(_, other)| is_transpose(&value, other)).map(|&(name, _)| name.into());
+                if first.is_some() {
+                    matrices.entry((first, rows, columns)).or_default().push((name, value.clone()));
+                }
+            }
             value.evict();
-            let readers = wiring.readers((0, &tensor.name));
-            let is_merged = readers.len() > 1 && readers.iter().any(|read| read.op() == "Identity");
-            Ok(Initializer { name: tensor.name.clone(), ty: value.ty().clone(), role, is_merged })
-        };
-        contents.main.initializers().filter(is_float).map(describe).collect()
+            all.push(Initializer {
+                name: name.into(),
+                ty: value.ty().clone(),
+                role,
+                is_merged,
+                transpose_of,
+            });
+        }
+        Ok(all)
     }
+}
+
+fn is_transpose(matrix: &Data, other: &Data) -> bool {
+    let (size, [rows, columns]) = (matrix.ty().dtype.size(), [0, 1].map(|axis| matrix.ty().shape[axis]));
+    let is_mirrored = |(index, element): (usize, &[u8])| {
+        other.bytes()[(index % columns * rows + index / columns) * size..].starts_with(element)
+    };
+    let is_same =
+        matrix.ty().dtype == other.ty().dtype && matrix.bytes().chunks(size).enumerate().all(is_mirrored);
+    other.evict();
+    is_same
 }
 
 /// A tensor's name, within the main graph (0) or a function. Subgraphs share the names around them.
@@ -197,6 +228,14 @@ impl<'a> Wiring<'a> {
         }
     }
 
+    /// One exporter leaves Identity nodes. After the other, only a value that is the same throughout gives it away.
+    fn is_merged(&self, name: &'a str, value: &Data) -> bool {
+        let (readers, uses) = (self.readers((0, name)), self.uses(name));
+        let is_learned = |read: &Read<'a>| self.constant_role(read, value).is_none();
+        (readers.len() > 1 && readers.iter().any(|read| read.op() == "Identity"))
+            || (uses.len() > 1 && uses.iter().any(is_learned) && Scalar::uniform(value).is_some())
+    }
+
     fn is_bias(&self, read: &Read<'a>) -> bool {
         read.op() == "Add" && (0..2).any(|side| self.producers.get(&read.operand(side)) == Some(&"MatMul"))
     }
@@ -211,6 +250,9 @@ impl<'a> Wiring<'a> {
             ("Sub", 1) if self.feeds(read, "Div") => Role::Statistic,
             ("Attention", 3) | ("Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "Equal", _) => {
                 Role::Mask
+            }
+            ("RNN" | "GRU" | "LSTM", 5 | 6) if Scalar::elements(value).all(|first| first.to_f64() == 0.0) => {
+                Role::Setting
             }
             // Group norm is exported as a bare instance norm between reshapes, with its own weights afterwards.
             ("InstanceNormalization", 1..)

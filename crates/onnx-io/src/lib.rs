@@ -1,7 +1,7 @@
 //! ONNX files in and out. A file is mapped, and weights stay where they lie in it.
 //!
 //! [`Model::open`] only decodes. [`Model::import`] fixes the shapes and builds a graph, and can be
-//! called again for other shapes. [`Export`] writes a graph as standard ONNX, and a [`Revision`] the
+//! called again for other shapes. [`Export`] writes a graph as standard ONNX, and a [`RevisedModel`] the
 //! model's own file with new weights.
 //!
 //! ```
@@ -37,4 +37,4 @@ pub use export::Export;
 pub use import::Imported;
 pub use initializers::{Initializer, Role};
 pub use model::{DeclaredInput, Dim, Model};
-pub use revision::Revision;
+pub use revision::RevisedModel;

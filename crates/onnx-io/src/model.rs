@@ -167,6 +167,7 @@ impl Model {
     }
 
     /// Shows `visit` all of its own bytes, and then those of each of its [`data_files`](Self::data_files).
+    #[doc(hidden)]
     pub fn visit_bytes(&self, mut visit: impl FnMut(&[u8])) {
         let files = &self.contents.files;
         let external = files.external_mappings().map(|mapping| (mapping.as_ref(), Some(mapping)));

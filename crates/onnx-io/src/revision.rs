@@ -82,13 +82,13 @@ fn field<'v>(number: u32, contents: Vec<Piece<'v>>) -> impl Iterator<Item = Piec
 
 /// A model's file with new values for some initializers, ready to be written. Every other byte is kept, except
 /// that tensors with external data now name one new file.
-pub struct Revision<'v> {
+pub struct RevisedModel<'v> {
     model: Vec<Piece<'v>>,
     data: Vec<Piece<'v>>,
     mapping: Option<Mapping>,
 }
 
-impl Revision<'_> {
+impl RevisedModel<'_> {
     /// Whether the model has external data, which [`write_data`](Self::write_data) writes.
     pub fn has_data(&self) -> bool {
         !self.data.is_empty()
@@ -113,9 +113,9 @@ impl Revision<'_> {
     }
 }
 
-impl std::fmt::Debug for Revision<'_> {
+impl std::fmt::Debug for RevisedModel<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Revision").field("has_data", &self.has_data()).finish_non_exhaustive()
+        f.debug_struct("RevisedModel").field("has_data", &self.has_data()).finish_non_exhaustive()
     }
 }
 
@@ -129,7 +129,7 @@ impl Model {
         &self,
         values: impl IntoIterator<Item = (&'v str, &'v [u8])>,
         location: &str,
-    ) -> Result<Revision<'v>, Error> {
+    ) -> Result<RevisedModel<'v>, Error> {
         let values: Vec<_> = values.into_iter().collect();
         if let Some((name, _)) =
             values.iter().find(|(name, _)| !self.contents.main.weights.contains_key(*name))
@@ -149,7 +149,7 @@ impl Model {
         mapping.iter().for_each(|mapping| mapping.evict(mapping.as_ref()));
         let model = model.unwrap_or_else(|| vec![Piece::Bytes(self.bytes.clone())]);
         limits::check(length(&model), MAX_FILE_BYTES.max(self.bytes.len()), "bytes in one file")?;
-        Ok(Revision { model, data: reviser.data, mapping })
+        Ok(RevisedModel { model, data: reviser.data, mapping })
     }
 }
 

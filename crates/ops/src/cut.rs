@@ -20,6 +20,7 @@ pub struct Piece {
 /// The axes that an op runs along to make each element of its result. Given a part of them it gives a partial
 /// result of the whole shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Terms {
     /// One axis of each input.
     pub axes: Vec<usize>,
@@ -28,9 +29,13 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Terms that are added up.
-    pub fn summed(axes: impl Into<Vec<usize>>) -> Self {
-        Self { axes: axes.into(), merge: ReduceKind::Sum }
+    /// Terms along these axes.
+    pub fn new(axes: impl Into<Vec<usize>>, merge: ReduceKind) -> Self {
+        Self { axes: axes.into(), merge }
+    }
+
+    pub(crate) fn summed(axes: impl Into<Vec<usize>>) -> Self {
+        Self::new(axes, ReduceKind::Sum)
     }
 }
 

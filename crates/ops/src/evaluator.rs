@@ -10,6 +10,7 @@ use crate::{Error, Signature};
 
 /// The memory that one evaluation works in. Each tensor is dense and in row-major order.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Operands<'a, 'b> {
     /// The bytes of each input, aligned for its elements.
     pub inputs: &'a [&'b [u8]],
@@ -17,6 +18,13 @@ pub struct Operands<'a, 'b> {
     pub outputs: &'a mut [&'b mut [u8]],
     /// Working space, aligned to eight bytes. It may hold anything at first.
     pub scratch: &'a mut [u8],
+}
+
+impl<'a, 'b> Operands<'a, 'b> {
+    /// [`Evaluator::run`] checks their sizes.
+    pub fn new(inputs: &'a [&'b [u8]], outputs: &'a mut [&'b mut [u8]], scratch: &'a mut [u8]) -> Self {
+        Self { inputs, outputs, scratch }
+    }
 }
 
 type Body = dyn Fn(Operands<'_, '_>) -> Result<(), Error> + Send + Sync;

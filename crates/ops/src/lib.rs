@@ -53,7 +53,7 @@ pub use outline::OutlineKey;
 pub use registry::{Attribute, OpName, Registry, Request, Subgraph, onnx_dtype};
 pub use scalar::Scalar;
 pub use signature::Signature;
-pub use verify::verify;
+pub use verify::{verify, verify_types};
 
 /// A graph of these ops.
 pub type Graph = ir_core::Graph<Op>;

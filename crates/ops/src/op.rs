@@ -21,6 +21,9 @@ use crate::{Backward, Error, Evaluator, Piece, Signature, Terms, maps};
 ///
 /// An op is a pure function of its inputs: passes remove it if it is unused, and merge equal ones. Two custom
 /// ops of one type are equal if they print alike, so the `Debug` form must show every attribute.
+///
+/// An implementation may trust its signature, and the inputs, axes and boxes that it is asked about. So callers go
+/// through [`Op`]'s own methods, such as [`Op::cut`] and [`Op::checked_region_map`], which check those first.
 pub trait Operator: Any + fmt::Debug + Send + Sync {
     /// A short name, such as `Conv`.
     fn name(&self) -> &str;
@@ -139,7 +142,7 @@ impl Hash for Custom {
 
 macro_rules! op_kinds {
     ($($family:ident),*) => {
-        /// Each family of ops, for passes to match on.
+        /// Each family of ops, for passes to match on. A family's attributes are fixed: what needs more becomes a new one.
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum OpKind {
@@ -150,9 +153,11 @@ macro_rules! op_kinds {
 
         impl OpKind {
             /// The name of every family but the custom one.
+            #[doc(hidden)]
             pub const FAMILIES: &[&str] = &[$(stringify!($family)),*];
 
             /// The name of its variant.
+            #[doc(hidden)]
             pub fn family(&self) -> &'static str {
                 match self {
                     $(Self::$family(_) => stringify!($family),)*
@@ -249,6 +254,23 @@ impl Op {
             InPlace::ByReference => matches!(self.kind, OpKind::Call(_)),
         });
         modes
+    }
+
+    /// Its operator's [rule](Operator::reads), or `None` if there is no such input or axis.
+    pub fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
+        let exists = axis < signature.inputs().get(input)?.shape.len() && !signature.outputs().is_empty();
+        exists.then(|| (**self).reads(signature, input, axis))?
+    }
+
+    /// Those of its operator's [terms](Operator::terms) that name equally long axes, one of each input.
+    pub fn terms(&self, signature: &Signature<'_>) -> Vec<Terms> {
+        let (inputs, mut all) = (signature.inputs(), (**self).terms(signature));
+        all.retain(|Terms { axes, .. }| {
+            let lens: Vec<_> = inputs.iter().zip(axes).map(|(ty, &axis)| ty.shape.get(axis)).collect();
+            (axes.len(), signature.outputs().len()) == (inputs.len(), 1)
+                && lens.first().is_some_and(|first| first.is_some() && lens.iter().all(|len| len == first))
+        });
+        all
     }
 
     /// Its [region map](Operator::region_map), with "everything" spelled out.

@@ -1,4 +1,4 @@
-//! The check that tests run after every pass.
+//! Checking graphs that came from elsewhere, or out of a pass.
 
 use ir_core::OpId;
 
@@ -17,14 +17,29 @@ pub fn verify(ir: &Ir) -> Result<(), Error> {
     Ok(())
 }
 
-fn verify_op(ir: &Ir, graph: &Graph, op: OpId) -> Result<(), Error> {
-    let (node, signature) = (&graph[op], Signature::of(graph, op)?);
-    let outputs: Vec<_> = node.outputs().iter().map(|&output| graph[output].ty().clone()).collect();
+/// Checks that each tensor in use has a value, and that each op's outputs have the types that it infers. A
+/// [`Builder`](crate::Builder) keeps that so, but a graph's own edits know no op. Passes begin with this.
+pub fn verify_types(graph: &Graph) -> Result<(), Error> {
+    graph.verify()?;
+    graph.nodes().try_for_each(|(op, node)| {
+        typed_signature(graph, op).map(drop).map_err(|error| error.at(describe(graph, node)))
+    })
+}
+
+fn typed_signature(graph: &Graph, op: OpId) -> Result<Signature<'_>, Error> {
+    let (signature, outputs) =
+        (Signature::of(graph, op)?, graph[op].outputs().iter().map(|&output| graph[output].ty()));
     require!(
-        outputs == signature.outputs(),
-        "it gives {:?}, but its outputs are {outputs:?}",
-        signature.outputs()
+        outputs.clone().eq(signature.outputs()),
+        "it gives {:?}, but its outputs are {:?}",
+        signature.outputs(),
+        outputs.collect::<Vec<_>>()
     );
+    Ok(signature)
+}
+
+fn verify_op(ir: &Ir, graph: &Graph, op: OpId) -> Result<(), Error> {
+    let (node, signature) = (&graph[op], typed_signature(graph, op)?);
     if let Some(mode) = node.op().in_place() {
         require!(node.op().in_place_modes(&signature).contains(&mode), "it cannot run in place as {mode:?}");
     }

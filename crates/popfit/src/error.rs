@@ -21,6 +21,7 @@ pub enum Error {
     HostOnly(&'static str),
     /// The model has no input or output of this name.
     #[error("the model has no {kind} {name:?}; it has {known:?}")]
+    #[non_exhaustive]
     NoSuchTensor {
         /// `input` or `output`.
         kind: &'static str,
@@ -31,6 +32,7 @@ pub enum Error {
     },
     /// An input or output was used with the wrong element type, length or shape.
     #[error("{name:?} is {ty}, not {given}")]
+    #[non_exhaustive]
     WrongType {
         /// Its name.
         name: String,
@@ -41,6 +43,7 @@ pub enum Error {
     },
     /// The model needs more than [`Options::memory_limit`](crate::Options::memory_limit) allows.
     #[error("{what} needs {bytes} bytes, and the limit is {limit}")]
+    #[non_exhaustive]
     OverLimit {
         /// A tensor, or the whole.
         what: String,
@@ -66,6 +69,17 @@ pub enum Error {
     /// Outputs were read before a run, or after an input was written over them.
     #[error("there are no outputs: they last from the end of a run until an input is next written")]
     NoOutputs,
+}
+
+impl Error {
+    /// If a budget could not be met, the least that can: for the arena, or for a tile of an IPU.
+    pub fn least_budget(&self) -> Option<usize> {
+        match self {
+            Self::Backend(host_backend::Error::Graph(transforms::Error::OverBudget { least, .. }))
+            | Self::Ipu(ipu_backend::Error::OverBudget { least, .. }) => Some(*least),
+            _ => None,
+        }
+    }
 }
 
 macro_rules! through_backend {

@@ -105,14 +105,15 @@ impl<'a> Instance<'a> {
         if !self.model.states().map(place).eq(next.states().map(place)) {
             return Err(Error::OtherStates);
         }
-        if matches!(self.arena, Memory::Owned(_)) && self.arena.len() < compiled.arena_bytes() {
-            let mut larger = Pages::zeroed(compiled.arena_bytes())?;
+        let is_short = matches!(self.arena, Memory::Owned(_)) && self.arena.len() < compiled.arena_bytes();
+        let larger = is_short.then(|| Pages::zeroed(compiled.arena_bytes())).transpose()?;
+        let threads;
+        (threads, self.simulator) = prepare(&next, larger.as_deref().unwrap_or(&self.arena))?;
+        if let Some(mut larger) = larger {
             next.states()
                 .for_each(|slot| larger[slot.bytes.clone()].copy_from_slice(&self.arena[slot.bytes.clone()]));
             self.arena = Memory::Owned(larger);
         }
-        let threads;
-        (threads, self.simulator) = prepare(&next, &self.arena)?;
         if threads > self.pool.threads() {
             self.pool = Pool::new(threads);
         }

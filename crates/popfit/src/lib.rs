@@ -35,17 +35,19 @@ mod train;
 pub use compiled::Compiled;
 pub use error::Error;
 pub use explain::{BufferInfo, Explanation, StepInfo, TensorInfo};
+pub use host_backend::Error as BackendError;
 pub use instance::{InputMut, Instance};
 pub use ipu_backend as ipu;
 pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
 pub use kernels::{Level as SimdLevel, Machine};
 pub use model::Model;
-pub use onnx_io::{DeclaredInput, Dim, Export, Role};
+pub use onnx_io::{DeclaredInput, Dim, Error as ImportError, Export, Role};
 pub use ops::{Ir, Registry};
 pub use options::Options;
 pub use train::{Batch, TensorStatus, TrainError, Trainer, Training, Treatment};
 pub use transforms::{Budget, Fitting, Move, MoveKind, Progress, Stretch, TradeOff};
 pub use transforms::{Loss, Optimizer, PassRecord};
+pub use {ndarray, ops, transforms};
 
 /// The manual's Rust examples, which the tests compile.
 #[cfg(doctest)]

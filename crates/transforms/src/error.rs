@@ -15,6 +15,7 @@ pub enum Error {
     Unrunnable(String),
     /// An output cannot be kept in an input's memory.
     #[error("output {output:?} cannot be kept as a state in {input:?}: {why}")]
+    #[non_exhaustive]
     BadState {
         /// The output's name.
         output: String,
@@ -28,6 +29,7 @@ pub enum Error {
         "no plan fits the budget of {budget} bytes; the least found is {least}, and what is alive at its peak is {}",
         listed(obstacles)
     )]
+    #[non_exhaustive]
     OverBudget {
         /// The bytes that were allowed.
         budget: usize,
@@ -41,6 +43,7 @@ pub enum Error {
     Placement(String),
     /// The graph cannot be run as micro-batches.
     #[error("the model cannot be cut into {count} micro-batches: {why}")]
+    #[non_exhaustive]
     MicroBatch {
         /// How many were asked for.
         count: usize,

@@ -56,5 +56,5 @@ pub use log::{PassLog, PassRecord};
 pub use simplify::{Rewrites, simplify};
 pub use storage::{Home, Reservation, State, Storage, StorageOptions, Stretch};
 pub use target::{Layouts, Target};
-pub use training::{Backward, Loss, Objective, Optimizer, TrainingGraph};
+pub use training::{Loss, LossGraph, Objective, Optimizer, Rates, TrainingGraph};
 pub use weights::Weight;

@@ -40,6 +40,7 @@ impl PassLog {
 
     /// As [`run`](Self::run), for a pass that also gives the log of passes within it. They follow its own
     /// record, whose time leaves theirs out.
+    #[doc(hidden)]
     pub fn run_nested<T, E>(
         &mut self,
         name: &'static str,

@@ -9,6 +9,7 @@ const MAX_VIEWS: usize = 16;
 /// A constant or a parameter, seen through any views. It takes no room in an arena: a back end reads it
 /// where it lies, or packs it once.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Weight<'g> {
     /// The constant or parameter.
     pub root: TensorId,

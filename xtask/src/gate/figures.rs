@@ -66,11 +66,13 @@ pub(super) fn conformance(python: &Python) -> Result<Figures> {
     ["passed", "wrong", "crashed"].into_iter().map(count).collect()
 }
 
-/// With `bless`, the figures go into the baseline instead.
-pub(super) fn hold(measured: Figures, bless: bool) -> Result<()> {
+/// With `bless`, the figures go into the baseline instead. If they are to be `all`, one that is missing is worse.
+pub(super) fn hold(measured: Figures, all: bool, bless: bool) -> Result<()> {
     let path = root().join(BASELINE);
     let mut baseline: Figures = serde_json::from_slice(&fs::read(&path)?).context(BASELINE)?;
-    let worse = worse(&measured, &baseline);
+    let mut worse = worse(&measured, &baseline);
+    worse
+        .extend(baseline.extract_if(.., |name, _| all && !measured.contains_key(name)).map(|(name, _)| name));
     for (name, figure) in &measured {
         let old = baseline.get(name).filter(|&old| old != figure);
         println!("{name:<36}{figure:>12}{}", old.map_or(String::new(), |old| format!(", was {old}")));
@@ -79,7 +81,7 @@ pub(super) fn hold(measured: Figures, bless: bool) -> Result<()> {
         baseline.extend(measured);
         return Ok(fs::write(path, serde_json::to_string_pretty(&baseline)? + "\n")?);
     }
-    ensure!(worse.is_empty(), "worse than {BASELINE}, or not in it: {}", worse.join("; "));
+    ensure!(worse.is_empty(), "worse than {BASELINE}, or not in both: {}", worse.join("; "));
     println!("None of {} figures is worse than {BASELINE}.", measured.len());
     Ok(())
 }

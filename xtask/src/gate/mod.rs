@@ -39,7 +39,7 @@ pub(crate) fn quick(bless: bool) -> Result<()> {
     run(cargo().args(["build", "--workspace", "--bins", "--tests", "--locked"]))?;
     let programs = target()?.join("debug");
     let workloads = Workload::generated(&programs, &target()?.join("gate"))?;
-    figures::hold(figures::measure(&programs.join("popfit"), &workloads)?, bless)
+    figures::hold(figures::measure(&programs.join("popfit"), &workloads)?, false, bless)
 }
 
 /// Every exact figure, and the times beside another revision's.
@@ -50,7 +50,7 @@ pub(crate) fn whole(args: &Args, bless: bool) -> Result<()> {
     workloads.extend(Workload::cases(&python.zoo()?)?);
     let mut measured = figures::measure(&popfit, &workloads)?;
     measured.extend(figures::conformance(&python)?);
-    let exact = figures::hold(measured, bless);
+    let exact = figures::hold(measured, true, bless);
 
     // Both are reported, whichever fails.
     let timed = times::hold(&popfit, &build_revision(&args.revision())?, &workloads);

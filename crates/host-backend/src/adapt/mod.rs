@@ -16,6 +16,7 @@ type Rewritten = Result<Option<TensorId>, ops::Error>;
 
 /// Leaves alone any op that must run before or after another.
 pub(crate) fn adapt(graph: &mut Graph, constraints: &TopoCons) -> Result<(), Error> {
+    ops::verify_types(graph)?;
     let mut widening = precision::Widening::new(graph);
     // The casts that hid a pattern are now gone. Simplifying could remove a constrained op, though.
     if sweep(graph, constraints, |b, op| widening.rewrite(b, op))? && constraints.iter().next().is_none() {

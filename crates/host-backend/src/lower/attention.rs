@@ -91,7 +91,8 @@ pub(super) fn spec(
             _ => return None,
         };
     }
-    (spec.scores, spec.zero_hidden_rows) = (Epilogue::new(program, inputs), op.nan_to_zero);
+    // With no keys there is no weight to be NaN, and the sum of no values is zero.
+    (spec.scores, spec.zero_hidden_rows) = (Epilogue::new(program, inputs), op.nan_to_zero || size[1] == 0);
     Some((spec, masks))
 }
 

@@ -91,8 +91,9 @@ impl Planner for Passes<'_> {
             Ok::<_, Error>((arena, summary))
         })?;
         let learned = options.states.iter().filter(|state| state.is_learned).map(|state| state.input);
-        let lent = loans.into_iter().map(|(buffer, _)| buffer).chain(learned).collect();
-        Ok(Planned { graph, storage, bytes: arena.own_bytes, lent, details: Details { steps, arena, log } })
+        let mut planned = Planned::new(graph, storage, arena.own_bytes, Details { steps, arena, log });
+        planned.lent.extend(loans.into_iter().map(|(buffer, _)| buffer).chain(learned));
+        Ok(planned)
     }
 
     fn storage_options(&self) -> &StorageOptions {

@@ -191,7 +191,7 @@ fn a_reduction_takes_its_input_in_parts() {
 fn a_batch_is_divided_with_the_gradients_that_sum_over_it() {
     let moves = moves_for(6, |d| {
         let is_image = d.random.bool();
-        let batch = d.pick(&[2, 4, 6]);
+        let batch = d.pick(&[2, 5, 6]);
         let x = d.typed_input(DType::F32, &if is_image { vec![batch, 2, 9, 6] } else { vec![batch, 7, 8] });
         let mut y = if is_image { image_layer(d, x, &[x]) } else { transformer_layer(d, x) };
         y = if is_image { same_size(d, y, 3) } else { linear(d, y, 5) };

@@ -257,3 +257,11 @@ fn every_function_that_a_program_has() {
         }
     });
 }
+
+#[test]
+fn attention_over_no_keys_is_zero() {
+    let mut d = Draft::new(fastrand::Rng::with_seed(0));
+    let inputs = [[2, 4, 8], [2, 0, 8], [2, 0, 3]].map(|shape| d.typed_input(DType::F32, &shape));
+    let attended = d.op(Attention { scale: 1.0.into(), masks: Vec::new(), nan_to_zero: false }, &inputs);
+    d.check(&[attended]);
+}

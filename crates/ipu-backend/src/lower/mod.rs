@@ -224,7 +224,7 @@ impl Lowering<'_> {
 
     /// A tensor, as an op on this IPU finds it.
     fn value(&mut self, graph: &Graph, tensor: TensorId, ipu: usize) -> Result<ValueId, Error> {
-        let Some(Weight { root, data, views }) = Weight::of(graph, tensor) else {
+        let Some(Weight { root, data, views, .. }) = Weight::of(graph, tensor) else {
             return Ok(*self
                 .tensors
                 .get(&tensor)

@@ -85,7 +85,7 @@ impl Lowering<'_> {
             holders.push(parts);
         }
         let mut rates = Vec::new();
-        for &rate in course.update.rates.iter().flatten() {
+        for &rate in &course.update.rates {
             let (name, ty) = (graph[rate].name(), graph[rate].ty());
             let value = self.add_value(name, ty, 0, Form::Unplaced(zero_contents(ty)?, None));
             inputs.insert(rate, value);

@@ -52,7 +52,7 @@ impl Tile {
         let mut written = self.split(program, &vertex.outputs);
         let (outputs, scratch) = written.split_at_mut(codelet.outputs.len());
         let scratch = scratch.first_mut().map_or(&mut [][..], |bytes| bytes);
-        prepared.run(&codelet.inputs, Operands { inputs: &inputs, outputs, scratch })
+        prepared.run(&codelet.inputs, Operands::new(&inputs, outputs, scratch))
     }
 
     /// The bytes of some shares that do not overlap.

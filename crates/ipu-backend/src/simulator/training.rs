@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ir_core::Layout;
+use transforms::Rates;
 
 use super::{Host, Simulator};
 use crate::training::Part;
@@ -11,10 +12,10 @@ use crate::{Error, Program};
 impl Simulator {
     /// Updates the weights by the gradients that the runs since the last update have added up. It takes
     /// [`Optimizer::rates`](transforms::Optimizer::rates).
-    pub fn update(&mut self, rates: [f32; 3]) -> Result<(), Error> {
+    pub fn update(&mut self, rates: Rates) -> Result<(), Error> {
         let program = Arc::clone(&self.program);
         let update = program.update().ok_or_else(|| Error::BadInputs("the program does not train".into()))?;
-        for (&variable, rate) in update.rates.iter().zip(rates) {
+        for (&variable, rate) in update.rates.iter().zip(&*rates) {
             self.fill(variable, &rate.to_ne_bytes(), &Layout::dense([]));
         }
         let mut host = Host { inputs: &[], outputs: Vec::new() };

@@ -192,6 +192,7 @@ impl<O> Graph<O> {
     }
 
     /// Takes away a constant's value and leaves the tensor pending, as when a back end has a copy of its own.
+    #[doc(hidden)]
     pub fn take_constant(&mut self, id: TensorId) -> Option<Data> {
         let value = self.tensor(id).ok()?.constant()?.clone();
         self.tensor_mut(id).source = Source::Pending;

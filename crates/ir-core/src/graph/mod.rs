@@ -2,6 +2,7 @@
 
 mod edit;
 mod history;
+mod nested;
 
 use std::ops::Index;
 
@@ -131,6 +132,7 @@ impl<O> Graph<O> {
 
     /// A number that rises along every data edge, to sort a few ops without ordering them all.
     /// Any edit may change it.
+    #[doc(hidden)]
     pub fn rank(&self, op: OpId) -> i128 {
         self.ranking.rank(op)
     }

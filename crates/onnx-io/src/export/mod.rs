@@ -39,7 +39,7 @@ impl Export {
     /// # Errors
     /// If the graph has a call or a custom op, or its inputs' and outputs' names clash.
     pub fn new(graph: &Graph) -> Result<Self, Error> {
-        graph.verify()?;
+        ops::verify_types(graph)?;
         let mut writer = Writer::default();
         let graph = writer.main_graph(graph)?;
         Ok(Self { graph, opset: writer.opset, weights: writer.weights })

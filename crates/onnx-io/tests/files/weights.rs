@@ -3,7 +3,7 @@
 use std::fs;
 
 use ir_core::Data;
-use onnx_io::{Bindings, Model, Revision, Role};
+use onnx_io::{Bindings, Model, RevisedModel, Role};
 use onnx_text::Values;
 
 use super::run;
@@ -17,7 +17,12 @@ fn roles(weights: &str, nodes: &str, functions: &str) -> Vec<Role> {
 #[test]
 fn constants_are_told_from_weights_by_their_readers_and_values() {
     use Role::*;
-    let cases: [(&str, &str, &[Role]); 14] = [
+    let cases: [(&str, &str, &[Role]); 15] = [
+        (
+            "float[1, 2, 2] a = {...}, float[1, 1, 2] h = {0, 0}",
+            "y = RNN(x, a, a, \"\", \"\", h)",
+            &[Weight, Setting],
+        ),
         ("float[2] a = {1, 1}, float[2] b = {0, 0}", "m = Mul(x, a)  y = Add(m, b)", &[Weight, Weight]),
         ("float[2, 2] a = {1, 0, 0, 1}", "t = Transpose(a)  y = MatMul(x, t)", &[Weight]),
         ("float[2, 1] a = {...}, float[1] b = {3}", "m = MatMul(x, a)  y = Add(b, m)", &[Weight, Weight]),
@@ -51,11 +56,24 @@ fn constants_are_told_from_weights_by_their_readers_and_values() {
     );
 }
 
+#[test]
+fn what_an_exporter_merged_or_untied_is_found() {
+    let text = "test (float[2, 2] x) => (y)
+        <float[2] ones = {1, 1}, float[2] tied = {1, 2}, float[2, 3] a = {1, 2, 3, 4, 5, 6},
+         float[3, 2] b = {1, 2, 3, 4, 5, 6}, float[3, 2] c = {1, 4, 2, 5, 3, 6}> {
+        m = Mul(x, ones)  n = Mul(m, ones)  o = Add(n, tied)  p = Add(o, tied)
+        q = MatMul(p, a)  r = MatMul(q, b)  s = MatMul(q, c)  y = Add(r, s)
+    }";
+    let found = Model::from_bytes(onnx_text::parse(text).encode()).unwrap().initializers().unwrap();
+    let found: Vec<_> = found.iter().map(|own| (own.is_merged, own.transpose_of.as_deref())).collect();
+    assert_eq!(found, [(true, None), (false, None), (false, None), (false, None), (false, Some("a"))]);
+}
+
 fn field(number: u8, contents: &[u8]) -> Vec<u8> {
     [&[number << 3 | 2, contents.len().try_into().unwrap()], contents].concat()
 }
 
-fn written(revision: &Revision<'_>) -> Vec<u8> {
+fn written(revision: &RevisedModel<'_>) -> Vec<u8> {
     let mut bytes = Vec::new();
     revision.write(&mut bytes).unwrap();
     bytes

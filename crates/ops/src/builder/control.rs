@@ -100,7 +100,7 @@ impl Builder<'_> {
         captures: &Captures,
         build: &mut Fill<'_>,
     ) -> Result<Graph, Error> {
-        let mut graph = Graph::new(&self.label);
+        let mut graph = Graph::nested_in(self.graph.id(), &self.label);
         let own = own.iter().map(|(name, ty)| graph.add_input(name, ty.clone()));
         let own = own.collect::<Result<Vec<_>, _>>()?;
         let captured = captures.iter().map(|(outer, value)| match (&self.graph[*outer], value) {
@@ -122,7 +122,7 @@ impl Builder<'_> {
             graph.add_output(position.to_string(), output)?;
         }
         graph.prune();
-        Ok(graph)
+        Ok(graph.standing_alone())
     }
 
     /// The graph inputs that would make all these tensors known, if any would.

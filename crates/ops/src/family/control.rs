@@ -126,6 +126,7 @@ impl Control {
     }
 
     /// Takes the value from every constant of a graph and of the bodies in it, as when a back end has its own copies.
+    #[doc(hidden)]
     pub fn release_constants(graph: &mut Graph) {
         for tensor in graph.tensors_since(0) {
             graph.take_constant(tensor);

@@ -11,6 +11,7 @@ impl Registry {
     }
 
     /// A Markdown table of the ops: for each, the first version that it is defined for, and what is refused.
+    #[doc(hidden)]
     pub fn to_markdown(&self) -> String {
         let mut versions = BTreeMap::new();
         for op in self.definitions.keys() {

@@ -57,3 +57,28 @@ fn the_verifier_finds_an_output_of_the_wrong_type() {
         "the Neg that makes \"y\": it gives [f32[2]], but its outputs are [f32[3]]"
     );
 }
+
+#[test]
+fn a_body_refuses_the_ids_of_the_graphs_around_it() {
+    let mut graph = ops::Graph::new("outer");
+    let x = graph.add_input("x", ir_core::TensorType::new(ir_core::DType::I64, [])).unwrap();
+    let mut b = ops::Builder::new(&mut graph);
+    let negated = |b: &mut ops::Builder<'_>, x| b.apply_all(ops::Function::Neg, &[x]);
+    assert!(b.repeat(Some(2), &[x], &[], |b, trip| negated(b, trip.carried[0])).is_ok());
+    assert!(b.repeat(Some(2), &[x], &[], |b, _| negated(b, x)).is_err());
+    let nested = b.repeat(Some(2), &[x], &[], |b, outer| {
+        b.repeat(Some(2), outer.carried, &[], |b, _| negated(b, outer.carried[0]))
+    });
+    assert!(nested.is_err());
+}
+
+#[test]
+fn an_op_is_not_asked_about_axes_that_it_lacks() {
+    let ty = ir_core::TensorType::new(ir_core::DType::F32, [2, 2]);
+    let (op, signature) =
+        (ops::Op::from(ops::MatMul), ops::Signature::infer(&ops::MatMul, [&ty, &ty]).unwrap());
+    assert_eq!(
+        [(0, 0), (5, 0), (0, 2)].map(|(input, axis)| op.reads(&signature, input, axis).is_some()),
+        [true, false, false]
+    );
+}

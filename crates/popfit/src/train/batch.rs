@@ -1,6 +1,6 @@
 //! The inputs of one batch, where they lie in the arena.
 
-use ir_core::Element;
+use ir_core::{Data, Element};
 
 use crate::compiled::find;
 use crate::slot::Slot;
@@ -34,6 +34,12 @@ impl<'t> Batch<'t> {
     pub fn set_input_bytes(&mut self, name: &str, bytes: &[u8]) -> Result<(), Error> {
         let (port, given) = (self.port(name)?, || format!("{} bytes", bytes.len()));
         self.instance.write(&port.slot.name, bytes, |ty| ty.byte_len() == bytes.len(), given)
+    }
+
+    /// The same, from a value of the input's type and shape.
+    pub fn set_input_data(&mut self, name: &str, value: &Data) -> Result<(), Error> {
+        let port = self.port(name)?;
+        self.instance.set_input_data(&port.slot.name, value)
     }
 
     /// An input where it lies, to fill with no copy. It holds rubbish at first, so fill all of it.

@@ -52,6 +52,7 @@ impl Trainer {
     /// If any of them is not finite. The old file then stays.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         self.check_sound()?;
+        self.check_not_source(path.as_ref())?;
         let (entries, memory) = (self.entries(), self.learner.memory());
         let (mut checksum, mut infos, mut end) = (checksum_from(self.steps, self.examples), Vec::new(), 0);
         for (name, (ty, bytes)) in &entries {

@@ -23,6 +23,9 @@ impl Model {
         if !options.states.is_empty() || !options.kept.is_empty() {
             return refuse("training carries no states and keeps no inputs: each batch gives every input");
         }
+        if options.gradients {
+            return refuse("training takes no gradients of the outputs, and gives none of the inputs");
+        }
         if self.inputs_for(options).iter().any(|input| input.name == Batch::LABELS) {
             return refuse("the model has an input called \"labels\"; export it without its loss");
         }

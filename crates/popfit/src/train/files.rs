@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use ir_core::{Data, TensorType};
-use onnx_io::Revision;
+use onnx_io::RevisedModel;
 use ops::Scalar;
 
 use super::trainer::is_finite;
@@ -53,7 +53,7 @@ impl Trainer {
         self.revision(path.as_ref(), Vec::new()).map(drop)
     }
 
-    fn revision<'v>(&self, path: &Path, values: Vec<(&'v str, &'v [u8])>) -> Result<Revision<'v>, Error> {
+    fn revision<'v>(&self, path: &Path, values: Vec<(&'v str, &'v [u8])>) -> Result<RevisedModel<'v>, Error> {
         let refuse =
             |path: &Path, why: &str| TrainError::Write { path: path.into(), cause: io::Error::other(why) };
         let Source::Onnx(model) = &self.source else {
@@ -65,14 +65,21 @@ impl Trainer {
         if revision.has_data() && location.is_none() {
             return Err(refuse(&data, "ONNX can only name a file in UTF-8").into());
         }
-        for written in [path].into_iter().chain(revision.has_data().then_some(&*data)) {
-            let Ok(real) = written.canonicalize() else { continue };
-            let mut sources = model.path().into_iter().chain(model.data_files());
-            if sources.any(|source| source.canonicalize().is_ok_and(|source| source == real)) {
-                return Err(refuse(written, "it is a file of the model that is being trained").into());
-            }
-        }
+        [path]
+            .into_iter()
+            .chain(revision.has_data().then_some(&*data))
+            .try_for_each(|path| self.check_not_source(path))?;
         Ok(revision)
+    }
+
+    pub(super) fn check_not_source(&self, path: &Path) -> Result<(), TrainError> {
+        let (Source::Onnx(model), Ok(real)) = (&self.source, path.canonicalize()) else { return Ok(()) };
+        let mut sources = model.path().into_iter().chain(model.data_files());
+        if sources.any(|source| source.canonicalize().is_ok_and(|source| source == real)) {
+            let cause = io::Error::other("it is a file of the model that is being trained");
+            return Err(TrainError::Write { path: path.into(), cause });
+        }
+        Ok(())
     }
 }
 

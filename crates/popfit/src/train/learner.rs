@@ -8,7 +8,7 @@ use ipu_backend::{Lesson, Program};
 use ir_core::{Data, TensorType};
 use kernels::{Pages, Pool};
 use ops::Graph;
-use transforms::{Backward, PassLog, TrainingGraph};
+use transforms::{LossGraph, PassLog, Rates, TrainingGraph};
 
 use super::Training;
 use crate::compiled::Engine;
@@ -43,9 +43,9 @@ pub(super) struct Learned {
 #[derive(Debug)]
 enum Update {
     /// The run of a batch, which takes the rates as inputs of these names.
-    Within { rates: [String; 3] },
+    Within { rates: Vec<String> },
     /// A plan of its own over the same memory, once the batches' gradients have been added up.
-    Apart { executable: Box<Executable>, rates: [Range<usize>; 3] },
+    Apart { executable: Box<Executable>, rates: Vec<Range<usize>> },
     /// The end of the IPUs' program. The host keeps a copy of what is learned, to save it from.
     Tiles { copy: Pages, is_on_tiles: bool },
 }
@@ -60,7 +60,7 @@ impl Learner {
         mut log: PassLog,
     ) -> Result<(Self, Vec<Data>), Error> {
         let backward = log.run("autodiff", || {
-            let backward = Backward::new(model, wanted, &training.objective)?;
+            let backward = LossGraph::new(model, wanted, &training.objective)?;
             let summary =
                 format!("{} ops, {} gradients", backward.graph().nodes().count(), backward.trained().len());
             Ok::<_, Error>((backward, summary))
@@ -69,8 +69,8 @@ impl Learner {
             let mut backend = host_backend::Options::new(options.machine()?);
             (backend.storage.states, backend.budget) = (step.states, options.budget);
             backend.watcher = options.watcher.clone();
-            let rates = step.rates.map(|rates| rates.map(|rate| step.graph[rate].name().to_owned()));
-            Ok((Plan::new(step.graph, &backend, log)?, rates.unwrap_or_default()))
+            let rates: Vec<_> = step.rates.iter().map(|&rate| step.graph[rate].name().to_owned()).collect();
+            Ok((Plan::new(step.graph, &backend, log)?, rates))
         };
         let (optimizer, accumulates) = (&training.optimizer, training.objective.batches > 1);
         let pool = Pool::new(options.machine()?.threads());
@@ -79,7 +79,7 @@ impl Learner {
             let (update, rates) =
                 plan(TrainingGraph::updating(&backward, optimizer)?, &mut PassLog::default())?;
             let slot = |name: String| update.inputs().iter().find(|slot| slot.name() == name);
-            let rates = rates.map(|name| slot(name).map_or(0..0, |slot| slot.bytes()));
+            let rates = rates.into_iter().map(|name| slot(name).map_or(0..0, |slot| slot.bytes())).collect();
             let bytes = main.arena_bytes().max(update.arena_bytes());
             (main, bytes, Update::Apart { executable: Box::new(Executable::new(update, &pool)?), rates })
         } else {
@@ -134,6 +134,10 @@ impl Learner {
             learned.push(Learned { name: tensor.name.clone(), ty: ty.clone(), kept, sum: reserve() });
             initial.push(tensor.initial.clone());
         }
+        let tiles = simulated.program.tiles().iter().map(|tile| tile.data_bytes);
+        options.check_memory(tiles.fold(end, usize::saturating_add), || {
+            "training on the simulated tiles".into()
+        })?;
         let classes = simulated.program.update().and_then(|update| update.classes);
         let compiled = Compiled::new(Engine::Ipu(simulated), Vec::new(), 1, log);
         let update = Update::Tiles { copy: Pages::zeroed(end)?, is_on_tiles: false };
@@ -179,11 +183,14 @@ impl Learner {
     /// Runs the batch that has been set, and gives its loss.
     pub(super) fn run_batch(
         &mut self,
-        rates: [f32; 3],
+        rates: Rates,
         run: &mut dyn FnMut(&mut Instance<'static>) -> Result<(), Error>,
     ) -> Result<f32, Error> {
         if let Update::Within { rates: names } = &self.update {
-            names.iter().zip(rates).try_for_each(|(name, rate)| self.instance.set_input(name, &[rate]))?;
+            names
+                .iter()
+                .zip(rates.iter().copied())
+                .try_for_each(|(name, rate)| self.instance.set_input(name, &[rate]))?;
         }
         run(&mut self.instance)?;
         // A pipeline gives one for each micro-batch.
@@ -191,10 +198,10 @@ impl Learner {
         Ok(losses.iter().sum::<f32>() / losses.len() as f32)
     }
 
-    pub(super) fn end_step(&mut self, rates: [f32; 3]) -> Result<(), Error> {
+    pub(super) fn end_step(&mut self, rates: Rates) -> Result<(), Error> {
         match (&mut self.update, self.instance.parts()) {
             (Update::Apart { executable, rates: places }, (memory, pool, _)) => {
-                for (bytes, rate) in places.iter().zip(rates) {
+                for (bytes, rate) in places.iter().zip(rates.iter().copied()) {
                     memory[bytes.clone()].copy_from_slice(&rate.to_ne_bytes());
                 }
                 executable.run(memory, pool)?;

@@ -26,6 +26,7 @@ pub enum TrainError {
     BadSettings(String),
     /// A label is no class of the model's.
     #[error("the label {label} is not a class number from 0 to {}", classes - 1)]
+    #[non_exhaustive]
     BadLabel {
         /// The label.
         label: i64,
@@ -34,6 +35,7 @@ pub enum TrainError {
     },
     /// A batch's loss is infinite or NaN.
     #[error("the loss is {loss} at step {step}; lower the learning rate, or look for NaN in the data")]
+    #[non_exhaustive]
     LossNotFinite {
         /// The step, counted from 1.
         step: u64,
@@ -42,6 +44,7 @@ pub enum TrainError {
     },
     /// A weight or one of its moments is infinite or NaN, so nothing was saved.
     #[error("{name:?} is not finite after step {step}; lower the learning rate, or look for NaN in the data")]
+    #[non_exhaustive]
     WeightNotFinite {
         /// How many steps there have been.
         step: u64,
@@ -53,6 +56,7 @@ pub enum TrainError {
     Spoilt,
     /// A file is no checkpoint of this training.
     #[error("cannot resume from {}: {why}", path.display())]
+    #[non_exhaustive]
     BadCheckpoint {
         /// The file.
         path: PathBuf,
@@ -61,6 +65,7 @@ pub enum TrainError {
     },
     /// A model or a checkpoint could not be written.
     #[error("cannot write {}: {cause}", path.display())]
+    #[non_exhaustive]
     Write {
         /// The file.
         path: PathBuf,

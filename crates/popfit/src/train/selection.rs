@@ -46,19 +46,24 @@ pub struct TensorStatus {
     pub treatment: Treatment,
     /// Whether it stands for several weights that were equal when the model was exported, and so stay equal.
     pub is_merged: bool,
+    /// Another weight that it is the transpose of. If they were tied before the export, they no longer are.
+    pub transpose_of: Option<String>,
 }
 
 /// Every candidate. Which of them the loss reaches is not known yet.
 pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorStatus>, Error> {
     let status = |name: &str, ty: &TensorType, role, is_merged| {
         let treatment = if role == Role::Weight { Treatment::Trained } else { Treatment::Constant(role) };
-        TensorStatus { name: name.into(), ty: ty.clone(), treatment, is_merged }
+        TensorStatus { name: name.into(), ty: ty.clone(), treatment, is_merged, transpose_of: None }
     };
     let mut tensors: Vec<_> = match source {
         Source::Onnx(model) => model
             .initializers()?
             .iter()
-            .map(|own| status(&own.name, &own.ty, own.role, own.is_merged))
+            .map(|own| TensorStatus {
+                transpose_of: own.transpose_of.clone(),
+                ..status(&own.name, &own.ty, own.role, own.is_merged)
+            })
             .collect(),
         Source::Built(ir) => (ir.graphs().flat_map(|graph| graph.tensors()))
             .filter(|(_, tensor)| {

@@ -34,6 +34,12 @@ impl Training {
         self
     }
 
+    /// Says which axis of the first output the classes lie along. That is needed if axis 1 is as long as the last.
+    pub fn class_axis(mut self, axis: usize) -> Self {
+        self.objective.class_axis = Some(axis);
+        self
+    }
+
     /// Leaves the weights whose names match a glob, such as `encoder.*`, as they are.
     pub fn freeze(mut self, glob: impl Into<String>) -> Self {
         self.frozen.push(glob.into());

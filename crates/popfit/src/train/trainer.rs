@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use ir_core::{DType, Data, TensorType};
+use transforms::Rates;
 
 use super::batch::Port;
 use super::learner::{Learned, Learner};
@@ -108,7 +109,7 @@ impl Trainer {
         Ok((total / batches as f64) as f32)
     }
 
-    fn begin(&mut self, learning_rate: f64) -> Result<[f32; 3], Error> {
+    fn begin(&mut self, learning_rate: f64) -> Result<Rates, Error> {
         self.check_unspoilt()?;
         if !(0.0..f64::INFINITY).contains(&learning_rate) {
             let why = format!("the learning rate must be finite and at least 0, not {learning_rate}");

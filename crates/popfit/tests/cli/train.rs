@@ -197,6 +197,17 @@ fn bad_data_and_destinations_are_refused_before_the_first_step() {
 }
 
 #[test]
+fn other_arrays_are_left_unread_and_a_shape_sets_the_batch() {
+    let desk = desk();
+    let expected = desk.json(&format!("{TRAIN} --batch 5 --steps 2"));
+    let words = ("words", "<U1", "1,".to_owned(), vec![0; 4]);
+    desk.write("data.npz", npz(&[words, images(&pixels()), labels(EXAMPLES)], Stored));
+    let (stdout, stderr) = desk.popfit(&format!("{TRAIN} --shape pixels=5x8x8 --steps 2 --json"), 0);
+    assert!(stderr.contains("[\"words\"] are not used"), "{stderr}");
+    assert_eq!(losses(&serde_json::from_str(&stdout).unwrap()), losses(&expected));
+}
+
+#[test]
 fn a_loss_that_is_not_finite_leaves_the_last_good_checkpoint() {
     let (desk, mut poisoned) = (desk(), pixels());
     desk.json(&format!("{TRAIN} --batch 10 --steps 2 --checkpoint expected"));

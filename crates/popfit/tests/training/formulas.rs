@@ -149,3 +149,26 @@ fn half_precision_gathers_updates_that_it_could_not_hold() {
     instance.set_input("x", &[popfit::f16::ONE]).and_then(|()| instance.run()).unwrap();
     assert_eq!(instance.output::<popfit::f16>("y").unwrap(), [popfit::f16::from_f32(1.01)]);
 }
+
+#[test]
+fn a_batch_in_which_no_label_counts_adds_nothing() {
+    let mut trainer = small(&classifying(Optimizer::sgd(0.0)));
+    let before = weight(&trainer, "w");
+    assert_eq!(trainer.step(0.1, labelled(&[Loss::IGNORED; 4])).unwrap(), 0.0);
+    assert_eq!(weight(&trainer, "w"), before);
+}
+
+#[test]
+fn a_class_axis_that_the_shapes_leave_open_must_be_named() {
+    let square = model("g (float[1, 2, 2] x) => (y) <float[2, 2] w = {0.5, 2, 0.5, 2}> { y = Add(x, w) }");
+    let training = || classifying(Optimizer::sgd(0.0));
+    assert_refused(square.trainer(&Options::default(), &training()), "name the class axis");
+    assert_refused(square.trainer(&Options::default(), &training().class_axis(3)), "along axis 3");
+    let loss = |axis| {
+        let mut trainer = square.trainer(&Options::default(), &training().class_axis(axis)).unwrap();
+        trainer
+            .step(0.0, |batch| batch.set_input("x", &[0f32; 4]).and(batch.set_input("labels", &[0i64; 2])))
+            .unwrap()
+    };
+    assert_close(&[1, 2].map(loss), &[2f32.ln(), 1.5f32.exp().ln_1p()]);
+}

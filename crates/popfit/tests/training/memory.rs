@@ -64,7 +64,8 @@ fn a_budget_limits_the_arena_alone_and_keeps_the_losses() {
         ([weight(&trainer, "w11"), vec![loss]].concat(), trainer.arena_bytes())
     };
     let (expected, whole) = run(&options);
-    for budget in [whole / 4 * 3, whole / 2] {
+    let refusal = deep().trainer(&options.clone().budget(Budget::Bytes(1)), &training).unwrap_err();
+    for budget in [refusal.least_budget().unwrap(), whole / 4 * 3, whole / 2] {
         let (found, fitted) = run(&options.clone().budget(Budget::Bytes(budget)));
         assert!(fitted <= budget);
         assert!(found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() < 1e-2));

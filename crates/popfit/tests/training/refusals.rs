@@ -12,7 +12,7 @@ fn settings_that_cannot_work_are_refused() {
         (sgd().label_shape([4, 3]), "class numbers must be [4], not [4,3]"),
         (
             Training::new(Loss::MeanSquaredError, Optimizer::adamw()).label_shape([4]),
-            "a batch of labels is [4]",
+            "labels must be too, not [4]",
         ),
         (classifying(Optimizer::sgd(f64::NAN)), "the momentum"),
         (classifying(Optimizer::adamw().weight_decay(-1.0)), "the weight decay"),
@@ -22,6 +22,7 @@ fn settings_that_cannot_work_are_refused() {
         assert_refused(model(SMALL).trainer(&batches_of(4), &training), cause);
     }
     assert_refused(model(SMALL).trainer(&batches_of(4).keep("x"), &sgd()), "keeps no inputs");
+    assert_refused(model(SMALL).trainer(&batches_of(4).gradients(), &sgd()), "takes no gradients");
     let counting = model(&SMALL.replace("y = Gemm<transB = 1>(hidden, v)", "y = ArgMax(hidden)"));
     assert_refused(counting.trainer(&batches_of(4), &sgd()), "a loss needs real numbers");
 }

@@ -79,6 +79,7 @@ impl RegionMap {
     }
 
     /// The length of its description, which the cost of an image follows.
+    #[doc(hidden)]
     pub fn link_count(&self) -> usize {
         self.chains.iter().map(|chain| chain.links().len()).sum()
     }

@@ -39,6 +39,7 @@ pub fn autodiff(
     seeds: &[(TensorId, TensorId)],
     wanted: &[TensorId],
 ) -> Result<Vec<Option<TensorId>>, Error> {
+    ops::verify_types(graph)?;
     let (order, mut sums) = (graph.topological_order(), Gradients::new(graph, wanted)?);
     propagate(graph, &order, seeds, &mut sums)?;
     let mut builder = Builder::new(graph);

@@ -19,6 +19,7 @@ type Part = Option<usize>;
 /// # Errors
 /// [`Error::MicroBatch`] if a first axis does not divide, or some op or constant does not treat the shares so.
 pub fn micro_batch(graph: &Graph, count: usize) -> Result<Graph, Error> {
+    ops::verify_types(graph)?;
     if count == 1 {
         return Ok(graph.clone());
     }

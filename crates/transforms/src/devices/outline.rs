@@ -20,6 +20,7 @@ use crate::{Error, TransformBuilder};
 ///
 /// A constraint within a run goes into the subgraph, and any other to the call.
 pub fn outline(ir: &mut Ir, constraints: &mut TopoCons, argument_bytes: usize) -> Result<usize, Error> {
+    ops::verify_types(ir.main())?;
     let order = order::by_placement(ir.main(), constraints);
     let mut search = Search::new(ir.main(), &order, argument_bytes)?;
     let repeats: Vec<_> = std::iter::from_fn(|| search.take_best()).collect();

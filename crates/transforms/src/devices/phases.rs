@@ -16,6 +16,7 @@ use crate::{Error, TransformBuilder, Weight};
 /// Unless the ops have phases, they are cut into phases with about equal weights, of at most `phase_bytes`
 /// where no one op reads more. A weight that is broadcast stays on the device, as loading it would enlarge it.
 pub fn stream_weights(ir: &mut Ir, constraints: &mut TopoCons, phase_bytes: usize) -> Result<usize, Error> {
+    ops::verify_types(ir.main())?;
     let order = order::by_placement(ir.main(), constraints);
     if order.iter().all(|&op| ir.main()[op].placement().execution_phase.is_none()) {
         assign(ir.main_mut(), &order, phase_bytes)?;

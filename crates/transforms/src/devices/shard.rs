@@ -52,6 +52,7 @@ const PHASE: Level = |placement| &mut placement.execution_phase;
 /// [`Error::Placement`] if an op is on a device that does not exist, a stage is on two devices, or an op needs one
 /// of a later stage or phase. The graph is then unchanged.
 pub fn shard(ir: &mut Ir, constraints: &TopoCons, sharding: &Sharding) -> Result<usize, Error> {
+    ops::verify_types(ir.main())?;
     let graph = ir.main();
     let order = order::by_flow(graph, constraints);
     let placements = order.iter().map(|&op| (op, graph[op].placement())).collect();

@@ -3,11 +3,14 @@
 //! A chain ends in one sum. A step of training has one for each weight, and holds its activations from the first op
 //! to the last, so it is divided here instead, before any chain is looked for.
 
+use std::ops::Range;
+
 use ir_core::{AxisSlice, OpId, TensorId};
 use ops::{Builder, Concat, Graph, Piece, ReduceKind, Signature, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::{self, Block};
+use super::sketch::Sketch;
 use super::terms;
 use crate::Error;
 
@@ -25,26 +28,27 @@ enum Joining {
     Merged(ReduceKind),
 }
 
-/// The inputs whose first axis is taken for the batch: those where it is as long as in the first.
-pub(super) fn batch_of(graph: &Graph, is_state: impl Fn(TensorId) -> bool) -> (usize, Vec<TensorId>) {
-    let inputs = graph.inputs().iter().copied().filter(|&input| !is_state(input));
+/// The length of the batch, and the inputs whose first axis is taken for it: those where it is as long as in the first.
+pub(super) fn batch_of(sketch: &Sketch) -> (usize, Vec<TensorId>) {
+    let graph = &sketch.graph;
+    let inputs = graph.inputs().iter().copied().filter(|input| !sketch.fates[input.index()].is_state);
     let mut inputs: Vec<_> = inputs.filter(|&input| !graph[input].shape().is_empty()).collect();
     let len = inputs.first().map_or(0, |&first| graph[first].shape()[0]);
     inputs.retain(|&input| graph[input].shape()[0] == len);
     (len, inputs)
 }
 
-/// The graph with the ops that keep examples apart run for each of `parts` equal parts of these inputs in turn.
+/// The graph with the ops that keep examples apart run for each of so many parts of these inputs in turn.
 /// Also gives the names of those ops.
-pub(super) fn divide(
-    graph: &Graph,
-    inputs: &[TensorId],
-    parts: usize,
-) -> Result<(Graph, Vec<String>), Error> {
-    let (order, mut divider) =
-        (graph.topological_order(), Divider { graph, parts, axes: FxHashMap::default() });
+pub(super) fn divide(sketch: &Sketch, parts: usize) -> Result<(Graph, Vec<String>), Error> {
+    let (graph, (len, inputs)) = (&sketch.graph, batch_of(sketch));
+    let (mut divider, order) =
+        (Divider { graph, len, parts, axes: FxHashMap::default() }, graph.topological_order());
     divider.axes.extend(inputs.iter().map(|&input| (input, 0)));
-    let mut divisions: Vec<_> = order.iter().filter_map(|&op| Some((op, divider.divide(op)?))).collect();
+    let updates_state =
+        |op: OpId| graph[op].outputs().iter().any(|output| sketch.fates[output.index()].is_state);
+    let free = order.iter().filter(|&&op| !updates_state(op));
+    let mut divisions: Vec<_> = free.filter_map(|&op| Some((op, divider.divide(op)?))).collect();
     let early = divider.needed_whole(&divisions);
     divisions.retain(|(op, _)| !early.contains(op));
 
@@ -70,7 +74,8 @@ pub(super) fn divide(
             let mut value = b.apply(pieces[part].op.clone(), &operands)?;
             let values = made.entry(whole).or_default();
             if let Joining::Merged(merge) = *result {
-                value = terms::merge(&mut b, merge, 1.0 / parts as f64, value, values.pop())?;
+                let share = divider.examples(part).len() as f64 / len as f64;
+                value = terms::merge(&mut b, merge, share, value, values.pop())?;
             }
             values.push(value);
             if value.index() >= first_new {
@@ -99,16 +104,22 @@ pub(super) fn divide(
 
 struct Divider<'a> {
     graph: &'a Graph,
+    /// The examples in the batch.
+    len: usize,
     parts: usize,
     /// The axis that the examples lie along, in each tensor that keeps them apart.
     axes: FxHashMap<TensorId, usize>,
 }
 
 impl Divider<'_> {
+    fn examples(&self, part: usize) -> Range<usize> {
+        part * self.len / self.parts..(part + 1) * self.len / self.parts
+    }
+
     fn share(&self, tensor: TensorId, axis: usize, part: usize) -> Block {
         let shape = self.graph[tensor].shape();
-        let len = shape[axis] / self.parts;
-        block::with_range(&shape.whole_box(), axis, part * len..(part + 1) * len)
+        let (each, examples) = (shape[axis] / self.len, self.examples(part));
+        block::with_range(&shape.whole_box(), axis, examples.start * each..examples.end * each)
     }
 
     fn window(&self, tensor: TensorId, part: usize) -> Block {
@@ -131,7 +142,7 @@ impl Divider<'_> {
             pieces.collect::<Option<Vec<_>>>()
         };
         let divides =
-            |tensor: TensorId, axis: usize| self.graph[tensor].shape()[axis].is_multiple_of(self.parts);
+            |tensor: TensorId, axis: usize| self.graph[tensor].shape()[axis].is_multiple_of(self.len);
 
         for axis in (0..self.graph[result].shape().len()).filter(|&axis| divides(result, axis)) {
             if let Some(pieces) =

@@ -11,6 +11,7 @@ const FULL_MENUS: usize = 3;
 /// No menu can cover a sketch of more units, so only its highest peaks are looked at.
 const LONG: usize = 1000;
 
+#[derive(Default)]
 pub(super) struct Ladder(Vec<(Recomputed, Menu)>);
 
 /// The most bytes that a choice may be wanted for.

@@ -33,6 +33,7 @@ pub use watcher::{Progress, Watcher};
 
 use crate::{Error, Reservation, Storage, StorageOptions};
 use search::Search;
+use watcher::Tally;
 
 /// How much memory a plan may take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -51,6 +52,7 @@ pub enum Budget {
 
 /// A back end's plan for a graph.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Planned<T> {
     /// The graph as it runs.
     pub graph: Graph,
@@ -65,6 +67,11 @@ pub struct Planned<T> {
 }
 
 impl<T> Planned<T> {
+    /// A plan of so many bytes, with nothing lent.
+    pub fn new(graph: Graph, storage: Storage, bytes: usize, details: T) -> Self {
+        Self { graph, storage, bytes, lent: Vec::new(), details }
+    }
+
     fn own_reservations(&self) -> impl Iterator<Item = &Reservation> {
         let lent: FxHashSet<_> = self.lent.iter().copied().collect();
         self.storage
@@ -122,11 +129,12 @@ pub fn fit<P: Planner>(
         let fitting = Fitting::none(planned.bytes);
         return Ok((planned, fitting));
     }
-    let search = Search::at_full_speed(graph, planner, watcher)?;
+    let tally = Tally::new(watcher);
+    let search = Search::at_full_speed(graph, planner, &tally)?;
     let search = match budget {
         Budget::FullSpeed | Budget::Whole => search,
-        Budget::Bytes(bytes) => strategy::within(search, bytes)?,
-        Budget::Min => strategy::least(search)?,
+        Budget::Bytes(bytes) => strategy::within(search, bytes),
+        Budget::Min => strategy::least(search),
     };
     let (planned, fitting) = search.finish();
     match budget {
@@ -141,5 +149,6 @@ pub fn trade_offs<P: Planner>(
     planner: &P,
     watcher: &Watcher,
 ) -> Result<Vec<TradeOff>, P::Error> {
-    strategy::trade_offs(Search::at_full_speed(graph, planner, watcher)?)
+    let tally = Tally::new(watcher);
+    Ok(strategy::trade_offs(Search::at_full_speed(graph, planner, &tally)?))
 }

@@ -17,8 +17,8 @@ const MAX_OPS: usize = 48;
 const SMALL_SOURCE: usize = 3;
 /// Over so many units the wait pays even if making the tensor again needs much memory, since that can be split.
 const LONG_WAIT: usize = 12;
-/// Each look for a move goes over all tensors. So many of them count as one of a search's [work](Reach::work).
-const TENSORS_PER_WORK: usize = 150;
+/// So many visits to a tensor count as one of a search's [work](Reach::work).
+const VISITS_PER_WORK: usize = 200;
 
 /// How to do without one tensor for a while.
 struct Remake {
@@ -38,13 +38,13 @@ pub(super) struct Recomputed {
     pub(super) cycles: u64,
     /// Each with its time in cycles.
     pub(super) moves: Vec<(Move, u64)>,
-    /// How often a move has been looked for.
-    looks: usize,
+    /// How many tensors have been looked at in search of moves.
+    visits: usize,
 }
 
 impl Recomputed {
     pub(super) fn none(sketch: Sketch) -> Self {
-        Self { sketch, cycles: 0, moves: Vec::new(), looks: 0 }
+        Self { sketch, cycles: 0, moves: Vec::new(), visits: 0 }
     }
 
     /// Lowers every unit to `target` as far as that can be done, the highest first, and always by the move
@@ -57,9 +57,11 @@ impl Recomputed {
         clock: &dyn Clock,
     ) -> Result<(), Error> {
         let (mut hopeless, enough) = (FxHashSet::default(), self.moves.len().saturating_add(most_moves));
-        let most_looks = reach.work * TENSORS_PER_WORK / self.sketch.graph.tensor_bound().max(1);
-        for _ in 0..most_looks.saturating_sub(self.looks).min(2 * self.sketch.units.len()) {
-            self.looks += 1;
+        for _ in 0..2 * self.sketch.units.len() {
+            if self.visits > reach.work * VISITS_PER_WORK {
+                break;
+            }
+            self.visits += self.sketch.graph.tensor_bound();
             let sketch = &self.sketch;
             let is_open =
                 |&unit: &usize| sketch.during[unit] > target && !hopeless.contains(&sketch.units[unit].lead);
@@ -67,11 +69,14 @@ impl Recomputed {
             else {
                 break;
             };
-            let remakes =
-                sketch.graph.tensors().filter_map(|(tensor, _)| Remake::new(sketch, tensor, peak, clock));
+            let remakes = sketch
+                .graph
+                .tensors()
+                .filter_map(|(tensor, _)| Remake::new(sketch, tensor, peak, clock, &mut self.visits));
             let price = |remake: &Remake| remake.cycles as f64 / remake.saved as f64;
+            let spent = self.cycles;
             let affordable =
-                remakes.filter(|remake| self.cycles.saturating_add(remake.cycles) <= reach.most_cycles);
+                remakes.filter(|remake| spent.saturating_add(remake.cycles) <= reach.most_cycles);
             match affordable.min_by(|a, b| price(a).total_cmp(&price(b))) {
                 Some(remake) => self.apply(&remake)?,
                 None => _ = hopeless.insert(sketch.units[peak].lead),
@@ -148,7 +153,13 @@ fn views_of(sketch: &Sketch, tensor: TensorId, before: usize) -> Vec<TensorId> {
 
 impl Remake {
     /// How to do without a tensor during the unit `peak`, if it only waits there and that would help.
-    fn new(sketch: &Sketch, tensor: TensorId, peak: usize, clock: &dyn Clock) -> Option<Self> {
+    fn new(
+        sketch: &Sketch,
+        tensor: TensorId,
+        peak: usize,
+        clock: &dyn Clock,
+        visits: &mut usize,
+    ) -> Option<Self> {
         let (graph, bytes) = (&sketch.graph, sketch.bytes(tensor));
         let waits = sketch.made(tensor)? < peak
             && (peak + 1..sketch.units.len()).contains(&sketch.last_needed(tensor)?);
@@ -163,6 +174,7 @@ impl Remake {
         let mut remake = Self { tensor, needed, ops: BTreeSet::new(), saved: bytes, cycles: 0 };
         let (mut pending, mut seen, mut working) = (views, FxHashSet::default(), 0);
         while let Some(source) = pending.pop() {
+            *visits += 1;
             let (own, unit) = (sketch.bytes(source), sketch.made(source));
             let is_there = !aliases.contains(&source) && sketch.last_needed(source) >= Some(needed);
             if is_there || !seen.insert(source) {

@@ -22,6 +22,8 @@ pub struct Fitting {
     pub moves: Vec<Move>,
     /// How many plans were made.
     pub plans: usize,
+    /// How many more were given up, because a rewrite or the planner failed.
+    pub failed_plans: usize,
 }
 
 /// One rewrite.
@@ -76,7 +78,7 @@ pub struct TradeOff {
 
 impl Fitting {
     pub(super) fn none(whole_bytes: usize) -> Self {
-        Self { whole_bytes, moves: Vec::new(), plans: 1 }
+        Self { whole_bytes, moves: Vec::new(), plans: 1, failed_plans: 0 }
     }
 
     /// The time that the moves are estimated to add, as a share of the whole graph's.

@@ -1,13 +1,12 @@
 //! Choosing rewrites, planning them, and learning from the plan.
 
-use ir_core::TensorId;
-
 use super::chain::Chain;
 use super::emit::{self, Origins, Rewritten};
 use super::ladder::{Ceiling, Choice, Ladder};
 use super::menu::Reach;
 use super::sketch::Sketch;
-use super::{Fitting, Move, MoveKind, Planned, Planner, TradeOff, Watcher, batch, report};
+use super::watcher::Tally;
+use super::{Fitting, Move, MoveKind, Planned, Planner, TradeOff, batch, report};
 
 /// A plan below this many bytes is left whole unless there is a budget.
 const WORTH_SPLITTING: usize = 1 << 18;
@@ -19,8 +18,7 @@ pub(super) const MIN_BUDGET_TIME: f64 = 0.8;
 pub(super) const MOST_TIME: f64 = 8.0;
 /// Sizes within one part in this many count as alike.
 const ALIKE: usize = 32;
-/// The most parts that a batch is divided into, and the most steps that this may come to.
-const MOST_PARTS: usize = 16;
+/// The most steps that dividing a batch may come to.
 const MOST_DIVIDED_STEPS: usize = 2500;
 const WORK_PER_STEP: usize = 300;
 
@@ -40,7 +38,7 @@ type Attempt<P> = (Planned<<P as Planner>::Details>, Choice);
 
 pub(super) struct Search<'a, P: Planner> {
     planner: &'a P,
-    watcher: &'a Watcher,
+    tally: &'a Tally<'a>,
     sketch: Sketch,
     /// The time of the graph with no rewrite at all.
     whole_cycles: u64,
@@ -60,16 +58,17 @@ impl<'a, P: Planner> Search<'a, P> {
     pub(super) fn at_full_speed(
         mut graph: ops::Graph,
         planner: &'a P,
-        watcher: &'a Watcher,
+        tally: &'a Tally<'a>,
     ) -> Result<Self, P::Error> {
         graph.prune();
         let best = planner.plan(graph.clone())?;
+        tally.count(best.bytes);
         let (sketch, bytes) = (Sketch::new(graph, &best, planner.storage_options()), best.bytes);
         let cycles = (0..sketch.units.len()).map(|unit| sketch.cycles(unit, planner));
         let whole_cycles = cycles.fold(1, u64::saturating_add);
         let mut search = Self {
             planner,
-            watcher,
+            tally,
             sketch,
             whole_cycles,
             division: None,
@@ -88,50 +87,50 @@ impl<'a, P: Planner> Search<'a, P> {
                 work: 10_000,
             };
             let targets = Vec::from_iter(search.sketch.holds_cheap_tensors().then_some(bytes / 2));
-            let mut ladder = Ladder::new(&search.sketch, &reach, &targets, Ceiling::Lowest, planner)?;
-            search.pursue(&mut ladder, Aim::Cycles(most_cycles), 1)?;
+            let ladder =
+                tally.unless_failed(Ladder::new(&search.sketch, &reach, &targets, Ceiling::Lowest, planner));
+            search.pursue(&mut ladder.unwrap_or_default(), Aim::Cycles(most_cycles), 1);
         }
         Ok(search)
     }
 
     pub(super) fn finish(self) -> (Planned<P::Details>, Fitting) {
-        self.watcher.tell(self.fitting.plans, self.best.bytes, true);
-        (self.best, self.fitting)
+        self.tally.tell(true);
+        let (plans, failed_plans) = (self.tally.plans.get(), self.tally.failures.get());
+        (self.best, Fitting { plans, failed_plans, ..self.fitting })
     }
 
     /// A search of its own, for the same graph run on so many parts of its batch in turn.
-    pub(super) fn divided(&self, parts: usize) -> Result<Option<Self>, P::Error> {
-        let (graph, nodes) = batch::divide(&self.sketch.graph, &self.batch().1, parts)?;
-        if nodes.is_empty() {
-            return Ok(None);
-        }
-        let Some(mut search) = optional(Self::at_full_speed(graph, self.planner, self.watcher))? else {
-            return Ok(None);
-        };
+    pub(super) fn divided(&self, parts: usize) -> Option<Self> {
+        let (graph, nodes) = self.tally.unless_failed(batch::divide(&self.sketch, parts))?;
+        (!nodes.is_empty()).then_some(())?;
+        let mut search = self.tally.unless_failed(Self::at_full_speed(graph, self.planner, self.tally))?;
         let ratio = search.whole_cycles as f64 / self.whole_cycles as f64;
         let division = Move { kind: MoveKind::Batched { parts }, nodes, extra_time: (ratio - 1.0).max(0.0) };
         search.fitting.moves.insert(0, division.clone());
         search.fitting.whole_bytes = self.fitting.whole_bytes;
-        search.fitting.plans += self.fitting.plans;
-        Ok(Some(Self {
+        Some(Self {
             whole_cycles: self.whole_cycles,
             division: Some(division),
             enough: self.enough,
             ..search
-        }))
+        })
     }
 
-    /// The numbers of equal parts that the batch can be divided into, ascending.
+    /// Some numbers of parts that the batch can be divided into, ascending.
     pub(super) fn part_counts(&self) -> Vec<usize> {
         // Constraints name ops, which dividing replaces.
-        let is_free = self.planner.storage_options().constraints.iter().next().is_none();
-        let len = if is_free { self.batch().0 } else { 0 };
-        let most = len.min(MOST_PARTS).min((MOST_DIVIDED_STEPS / self.sketch.units.len().max(1)).max(2));
-        (2..=most).filter(|&parts| len.is_multiple_of(parts)).collect()
-    }
-
-    fn batch(&self) -> (usize, Vec<TensorId>) {
-        batch::batch_of(&self.sketch.graph, |input| self.sketch.fates[input.index()].is_state)
+        let len = if self.planner.storage_options().constraints.is_empty() {
+            batch::batch_of(&self.sketch).0
+        } else {
+            0
+        };
+        let most = (MOST_DIVIDED_STEPS / self.sketch.units.len().max(1)).max(2);
+        let wanted = FEW_PIECES.iter().filter(|&&parts| parts <= most && len > 1);
+        // Fewer parts do as well if the largest is the same.
+        let mut counts: Vec<_> = wanted.map(|&parts| len.div_ceil(len.div_ceil(parts))).collect();
+        counts.dedup();
+        counts
     }
 
     pub(super) fn parts(&self) -> usize {
@@ -161,36 +160,37 @@ impl<'a, P: Planner> Search<'a, P> {
 
     /// Looks for the quickest plan within a size. One that misses it is not kept, and a size far below the
     /// inputs or the outputs is not tried.
-    pub(super) fn aim_at(&mut self, bytes: usize) -> Result<(), P::Error> {
+    pub(super) fn aim_at(&mut self, bytes: usize) {
         let ends = [self.sketch.between.first(), self.sketch.between.last()];
         if !self.is_done() && ends.into_iter().flatten().all(|&held| held / 2 <= bytes) {
             let targets = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
-            let mut ladder = self.ladder(bytes / 2, Ceiling::Bytes(bytes), MOST_TIME, &targets)?;
-            self.pursue(&mut ladder, Aim::Bytes(bytes), 12)?;
+            let mut ladder = self.ladder(bytes / 2, Ceiling::Bytes(bytes), MOST_TIME, &targets);
+            self.pursue(&mut ladder, Aim::Bytes(bytes), 12);
         }
-        Ok(())
     }
 
     /// Looks for the smallest plan that adds at most this share of the time.
-    pub(super) fn least_within(&mut self, time: f64) -> Result<(), P::Error> {
-        if self.is_done() { Ok(()) } else { self.descend(time, Ceiling::Lowest).map(drop) }
+    pub(super) fn least_within(&mut self, time: f64) {
+        if !self.is_done() {
+            self.descend(time, Ceiling::Lowest);
+        }
     }
 
     /// The best plan so far, the least, and some between them.
-    pub(super) fn trade_offs(mut self) -> Result<Vec<TradeOff>, P::Error> {
+    pub(super) fn trade_offs(mut self) -> Vec<TradeOff> {
         const POINTS: i32 = 8;
         let fastest = self.trade_off();
-        let mut ladder = self.descend(MIN_BUDGET_TIME, Ceiling::None)?;
+        let mut ladder = self.descend(MIN_BUDGET_TIME, Ceiling::None);
         let mut points = vec![fastest, self.trade_off()];
         let ratio = (self.best.bytes as f64 / fastest.bytes as f64).powf(1.0 / f64::from(POINTS));
         for limit in (1..POINTS).map(|step| (fastest.bytes as f64 * ratio.powi(step)) as usize) {
-            if let Some((planned, choice)) = self.attempt(&mut ladder, |_| limit, &mut Vec::new())? {
+            if let Some((planned, choice)) = self.attempt(&mut ladder, |_| limit, &mut Vec::new()) {
                 let extra_time = self.dividing_time() + choice.cycles as f64 / self.whole_cycles as f64;
                 points.push(TradeOff { bytes: planned.bytes, extra_time });
             }
         }
         self.finish();
-        Ok(points)
+        points
     }
 
     fn dividing_time(&self) -> f64 {
@@ -202,31 +202,28 @@ impl<'a, P: Planner> Search<'a, P> {
         (self.whole_cycles as f64 * (share - self.dividing_time())) as u64
     }
 
-    fn descend(&mut self, time: f64, ceiling: Ceiling) -> Result<Ladder, P::Error> {
+    fn descend(&mut self, time: f64, ceiling: Ceiling) -> Ladder {
         let targets =
             [0.7, 0.5, 0.35, 0.25, 0.15].map(|share| (self.sketch.highest() as f64 * share) as usize);
-        let mut ladder = self.ladder(0, ceiling, time, &targets)?;
-        self.pursue(&mut ladder, Aim::Cycles(self.share_of_time(time)), 6)?;
-        Ok(ladder)
+        let mut ladder = self.ladder(0, ceiling, time, &targets);
+        self.pursue(&mut ladder, Aim::Cycles(self.share_of_time(time)), 6);
+        ladder
     }
 
-    fn ladder(
-        &mut self,
-        floor: usize,
-        ceiling: Ceiling,
-        time: f64,
-        targets: &[usize],
-    ) -> Result<Ladder, P::Error> {
+    fn ladder(&mut self, floor: usize, ceiling: Ceiling, time: f64, targets: &[usize]) -> Ladder {
         let most_cycles = self.share_of_time(time);
         let reach = Reach { most_units: 48, piece_counts: ANY_PIECES, floor, most_cycles, work: 100_000 };
-        self.watcher.tell(self.fitting.plans, self.best.bytes, false);
-        let ladder = Ladder::new(&self.sketch, &reach, targets, ceiling, self.planner)?;
+        self.tally.tell(false);
+        let ladder = self
+            .tally
+            .unless_failed(Ladder::new(&self.sketch, &reach, targets, ceiling, self.planner))
+            .unwrap_or_default();
         // Recomputing and planning take a time that grows with the graph.
         self.latest_work = ladder.work() + WORK_PER_STEP * self.sketch.units.len();
-        Ok(ladder)
+        ladder
     }
 
-    fn pursue(&mut self, ladder: &mut Ladder, aim: Aim, most_plans: usize) -> Result<(), P::Error> {
+    fn pursue(&mut self, ladder: &mut Ladder, aim: Aim, most_plans: usize) {
         let (mut tried, mut packing_loss) = (Vec::new(), 0);
         let wanted = if let Aim::Bytes(bytes) = aim { bytes } else { 0 };
         while tried.len() < most_plans && !self.is_done() && self.best.bytes > wanted {
@@ -237,7 +234,7 @@ impl<'a, P: Planner> Search<'a, P> {
             if limit(ladder) >= self.best.bytes {
                 break;
             }
-            let Some((planned, choice)) = self.attempt(ladder, limit, &mut tried)? else { break };
+            let Some((planned, choice)) = self.attempt(ladder, limit, &mut tried) else { break };
             let (bytes, peak) = (planned.bytes, planned.peak_bytes());
             // Gaps between buffers are the fault of no one segment, so all must leave room for them.
             if let Aim::Bytes(budget) = aim
@@ -255,7 +252,6 @@ impl<'a, P: Planner> Search<'a, P> {
                 self.best = planned;
             }
         }
-        Ok(())
     }
 
     /// Plans the cheapest choice within a limit, unless it was `tried` before, and corrects its estimates.
@@ -264,13 +260,10 @@ impl<'a, P: Planner> Search<'a, P> {
         ladder: &mut Ladder,
         limit: impl Fn(&Ladder) -> usize,
         tried: &mut Vec<Choice>,
-    ) -> Result<Option<Attempt<P>>, P::Error> {
+    ) -> Option<Attempt<P>> {
         let (choice, rewritten) = loop {
             let choice = ladder.cheapest(limit(ladder));
-            let Some(choice) = choice.filter(|choice| !tried.iter().any(|old| old.rewrites_like(choice)))
-            else {
-                return Ok(None);
-            };
+            let choice = choice.filter(|choice| !tried.iter().any(|old| old.rewrites_like(choice)))?;
             let sketch = &ladder.recomputed(&choice).sketch;
             let chains = choice.segments.iter().filter(|segment| segment.seed.is_some());
             let chains = chains.map(|segment| Chain::of(sketch, segment).ok_or(*segment));
@@ -281,23 +274,16 @@ impl<'a, P: Planner> Search<'a, P> {
         };
         tried.push(choice.clone());
         let plan = |Rewritten { graph, origins }| Ok((self.planner.plan(graph)?, origins));
-        let Some((planned, origins)) = optional(rewritten.map_err(P::Error::from).and_then(plan))? else {
-            return Ok(None);
-        };
+        let (planned, origins) =
+            self.tally.unless_failed(rewritten.map_err(P::Error::from).and_then(plan))?;
         let peaks = measured_peaks(&ladder.recomputed(&choice).sketch, &planned, &origins);
         choice
             .segments
             .iter()
             .for_each(|segment| ladder.menu(&choice).correct(segment, peaks[segment.first]));
-        self.fitting.plans += 1;
-        self.watcher.tell(self.fitting.plans, self.best.bytes.min(planned.bytes), false);
-        Ok(Some((planned, choice)))
+        self.tally.count(planned.bytes);
+        Some((planned, choice))
     }
-}
-
-/// There is a sound plan already, so a rewrite that fails refuses no model. Tests should hear of it.
-fn optional<T, E>(outcome: Result<T, E>) -> Result<Option<T>, E> {
-    if cfg!(debug_assertions) { outcome.map(Some) } else { Ok(outcome.ok()) }
 }
 
 /// The most bytes that a plan has alive during each segment, by its first unit.

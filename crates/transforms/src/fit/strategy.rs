@@ -6,99 +6,95 @@ use super::{Planner, TradeOff};
 /// A plan that adds no more than this share of the time is not worth bettering.
 const CHEAP_TIME: f64 = 0.08;
 /// The most that dividing the batch may add in a search for the least size. The rest is left to other moves.
-const DIVIDING_TIME: f64 = 0.3;
+const DIVIDING_TIME: f64 = 0.4;
 /// How often a search that has missed its budget tries for less than its least, and for how much work in all.
 const MOST_ROUNDS: usize = 7;
 const MOST_WORK: usize = 1_000_000;
 
-type Searched<'a, P> = Result<Search<'a, P>, <P as Planner>::Error>;
-
 /// Failing the budget itself, this repeats searches that do not depend on it. So any size that one
 /// search has reported will be met when it is asked for.
-pub(super) fn within<P: Planner>(mut search: Search<'_, P>, bytes: usize) -> Searched<'_, P> {
+pub(super) fn within<P: Planner>(mut search: Search<'_, P>, bytes: usize) -> Search<'_, P> {
     search.stop_at(bytes);
     if search.is_done() {
-        return Ok(search);
+        return search;
     }
     // Dividing is quick to try, and often enough by itself.
-    let counts = search.part_counts();
-    let fewest =
-        counts.partition_point(|&parts| search.bytes() / parts > bytes).min(counts.len().saturating_sub(1));
-    let mut divided = None;
-    for &parts in counts.iter().skip(fewest).take(2) {
-        if !divided.as_ref().is_some_and(Search::is_done) {
-            divided = search.divided(parts)?.filter(|divided| divided.bytes() < search.bytes());
-        }
-    }
+    let mut divided = least_divided(&search, bytes);
     if let Some(divided) = divided.take_if(|divided| divided.is_done() && divided.extra_time() <= CHEAP_TIME)
     {
-        return Ok(divided);
+        return divided;
     }
     if divided.as_ref().is_none_or(|divided| divided.bytes() / 2 <= bytes) {
-        search.aim_at(bytes)?;
+        search.aim_at(bytes);
     }
-    if let Some(mut divided) =
-        divided.filter(|own| !search.is_done() || own.extra_time() < search.extra_time())
-    {
-        divided.aim_at(bytes)?;
-        if divided.is_done() && (!search.is_done() || divided.extra_time() < search.extra_time()) {
-            return Ok(divided);
+    let is_quicker = |own: &Search<'_, P>| !search.is_done() || own.extra_time() < search.extra_time();
+    if let Some(mut divided) = divided.filter(is_quicker) {
+        divided.aim_at(bytes);
+        if divided.is_done() && is_quicker(&divided) {
+            return divided;
         }
     }
-    if search.is_done() { Ok(search) } else { least_at_any_price(search) }
+    if search.is_done() { search } else { least_at_any_price(search) }
 }
 
-fn least_at_any_price<P: Planner>(search: Search<'_, P>) -> Searched<'_, P> {
-    let mut search = least(search)?;
+fn least_at_any_price<P: Planner>(search: Search<'_, P>) -> Search<'_, P> {
+    let finest = most_divided(&search, MOST_TIME);
+    let mut search = least(search);
+    if let Some(mut finest) = finest.filter(|finest| !search.is_done() && finest.parts() > search.parts()) {
+        finest.least_within(MOST_TIME);
+        if finest.bytes() < search.bytes() {
+            search = finest;
+        }
+    }
     let mut work = search.latest_work;
     for round in 0..MOST_ROUNDS {
-        if work + search.latest_work > MOST_WORK {
-            break;
-        }
         let least = search.bytes();
-        // A refusal names the least size, so asking for a little less than that should fail too.
-        if round == 0 {
-            search.least_within(MOST_TIME)?
-        } else {
-            search.aim_at(least - least.div_ceil(128))?
+        match round {
+            _ if work + search.latest_work > MOST_WORK => break,
+            0 => search.least_within(MOST_TIME),
+            // A refusal names the least size, so asking for a little less than that should fail too.
+            _ => search.aim_at(least - least.div_ceil(128)),
         }
         work += search.latest_work;
         if round > 0 && search.bytes() == least {
             break;
         }
     }
-    Ok(search)
+    search
 }
 
-pub(super) fn least<P: Planner>(search: Search<'_, P>) -> Searched<'_, P> {
-    let mut search = most_divided(&search)?.unwrap_or(search);
-    search.least_within(MIN_BUDGET_TIME)?;
-    Ok(search)
+pub(super) fn least<P: Planner>(search: Search<'_, P>) -> Search<'_, P> {
+    let mut search = most_divided(&search, DIVIDING_TIME).unwrap_or(search);
+    search.least_within(MIN_BUDGET_TIME);
+    search
 }
 
 /// Real plans from the one at full speed down to the least, each smaller and slower than the one before.
-pub(super) fn trade_offs<P: Planner>(mut search: Search<'_, P>) -> Result<Vec<TradeOff>, P::Error> {
+pub(super) fn trade_offs<P: Planner>(mut search: Search<'_, P>) -> Vec<TradeOff> {
     let mut points = Vec::new();
-    if let Some(mut divided) = most_divided(&search)? {
-        for parts in search.part_counts().into_iter().filter(|&parts| parts < divided.parts()) {
-            points.extend(search.divided(parts)?.as_ref().map(Search::trade_off));
-        }
-        points.push(search.trade_off());
-        std::mem::swap(&mut search, &mut divided);
+    if let Some(divided) = most_divided(&search, DIVIDING_TIME) {
+        let coarser = search.part_counts().into_iter().filter(|&parts| parts < divided.parts());
+        points.extend(coarser.filter_map(|parts| Some(search.divided(parts)?.trade_off())));
+        points.push(std::mem::replace(&mut search, divided).trade_off());
     }
-    points.extend(search.trade_offs()?);
+    points.extend(search.trade_offs());
     points.sort_by(|a, b| a.extra_time.total_cmp(&b.extra_time).then(a.bytes.cmp(&b.bytes)));
     points.dedup_by(|slower, kept| slower.bytes >= kept.bytes);
-    Ok(points)
+    points
 }
 
-/// The search with the most parts that take little time, if that makes its plan smaller.
-fn most_divided<'a, P: Planner>(search: &Search<'a, P>) -> Result<Option<Search<'a, P>>, P::Error> {
-    for parts in search.part_counts().into_iter().rev() {
-        match search.divided(parts)? {
-            Some(divided) if divided.extra_time() > DIVIDING_TIME => {}
-            divided => return Ok(divided.filter(|divided| divided.bytes() < search.bytes())),
-        }
-    }
-    Ok(None)
+/// The search with about the fewest parts that could fit, if that makes its plan smaller.
+fn least_divided<'a, P: Planner>(search: &Search<'a, P>, bytes: usize) -> Option<Search<'a, P>> {
+    let counts = search.part_counts();
+    let fewest =
+        counts.partition_point(|&parts| search.bytes() / parts > bytes).min(counts.len().checked_sub(1)?);
+    let first = search.divided(counts[fewest]).filter(|first| first.bytes() < search.bytes())?;
+    let next = counts.get(fewest + 1).filter(|_| !first.is_done()).and_then(|&parts| search.divided(parts));
+    Some(next.filter(|next| next.bytes() < first.bytes()).unwrap_or(first))
+}
+
+/// The search with the most parts that add at most this share of the time, if that makes its plan smaller.
+fn most_divided<'a, P: Planner>(search: &Search<'a, P>, time: f64) -> Option<Search<'a, P>> {
+    let mut divided = search.part_counts().into_iter().rev().filter_map(|parts| search.divided(parts));
+    divided.find(|divided| divided.extra_time() <= time && divided.bytes() < search.bytes())
 }

@@ -1,5 +1,6 @@
 //! Telling a caller how a long search is going.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -24,9 +25,37 @@ impl Watcher {
     pub fn new(report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(report)))
     }
+}
 
-    pub(super) fn tell(&self, plans: usize, bytes: usize, is_done: bool) {
-        self.0.iter().for_each(|report| report(Progress { plans, bytes, is_done }));
+/// What all the searches for one graph have done.
+pub(super) struct Tally<'a> {
+    watcher: &'a Watcher,
+    pub(super) plans: Cell<usize>,
+    pub(super) failures: Cell<usize>,
+    least: Cell<usize>,
+}
+
+impl<'a> Tally<'a> {
+    pub(super) fn new(watcher: &'a Watcher) -> Self {
+        Self { watcher, plans: 0.into(), failures: 0.into(), least: usize::MAX.into() }
+    }
+
+    pub(super) fn count(&self, plan_bytes: usize) {
+        self.least.update(|least| least.min(plan_bytes));
+        self.plans.update(|plans| plans + 1);
+        if self.plans.get() > 1 {
+            self.tell(false);
+        }
+    }
+
+    /// There is a sound plan already, so a rewrite that fails refuses no model.
+    pub(super) fn unless_failed<T, E>(&self, outcome: Result<T, E>) -> Option<T> {
+        outcome.inspect_err(|_| self.failures.update(|failures| failures + 1)).ok()
+    }
+
+    pub(super) fn tell(&self, is_done: bool) {
+        let progress = Progress { plans: self.plans.get(), bytes: self.least.get(), is_done };
+        self.watcher.0.iter().for_each(|report| report(progress));
     }
 }
 

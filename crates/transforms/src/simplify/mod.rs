@@ -97,6 +97,7 @@ impl fmt::Display for Rewrites {
 /// The bodies of branches and loops are treated alike. Values change by rounding at most. Parameters are never
 /// folded or merged.
 pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
+    ops::verify_types(graph)?;
     let mut rewrites = Rewrites::default();
     simplify_into(graph, &mut rewrites, &mut { MAX_FOLDED_BYTES })?;
     Ok(rewrites)

@@ -85,7 +85,7 @@ impl Storage {
     ///
     /// An overwrite that the graph already asks for is tried first, and dropped if it is not safe.
     pub fn plan(graph: &mut Graph, target: &dyn Target, options: &StorageOptions) -> Result<Self, Error> {
-        graph.verify()?;
+        ops::verify_types(graph)?;
         // An op that an earlier pass replaced would otherwise lose its constraints without a word.
         for constraint in
             options.constraints.iter().filter(|constraint| constraint.before.graph() == graph.id())

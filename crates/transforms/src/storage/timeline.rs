@@ -27,7 +27,8 @@ impl Stretch {
     /// The same, `offset` bytes further on.
     #[must_use]
     pub fn shifted(&self, offset: usize) -> Self {
-        Self { bytes: self.bytes.start + offset..self.bytes.end + offset, moments: self.moments.clone() }
+        let bytes = self.bytes.start.saturating_add(offset)..self.bytes.end.saturating_add(offset);
+        Self { bytes, moments: self.moments.clone() }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{Error, autodiff, simplify};
 /// ```
 /// use ir_core::{DType, Data, TensorType};
 /// use ops::{Builder, Function, Graph, Ir};
-/// use transforms::{Backward, Loss, Objective};
+/// use transforms::{LossGraph, Loss, Objective};
 ///
 /// let mut model = Graph::new("line");
 /// let x = model.add_input("x", TensorType::new(DType::F32, [1]))?;
@@ -24,7 +24,7 @@ use crate::{Error, autodiff, simplify};
 /// let y = Builder::new(&mut model).apply(Function::Mul, &[x, slope])?;
 /// model.add_output("y", y)?;
 ///
-/// let backward = Backward::new(&model, &["slope".into()].into(), &Objective::new(Loss::MeanSquaredError))?;
+/// let backward = LossGraph::new(&model, &["slope".into()].into(), &Objective::new(Loss::MeanSquaredError))?;
 /// let mut ir = Ir::new("backward");
 /// *ir.main_mut() = backward.graph().clone();
 /// let [x, label, loss, gradient] = [3.0f32, 5.0, 1.0, 6.0].map(|number| Data::vector(vec![number]));
@@ -32,13 +32,13 @@ use crate::{Error, autodiff, simplify};
 /// # Ok::<(), transforms::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Backward {
+pub struct LossGraph {
     graph: Graph,
     trained: Vec<(TensorId, Data)>,
     classes: Option<usize>,
 }
 
-impl Backward {
+impl LossGraph {
     /// Differentiates a loss on the first output of a model that has no calls, with respect to the parameters
     /// of these names. The others cost no gradient and no saved activation. Neither do those that the loss does not depend on.
     ///
@@ -47,6 +47,7 @@ impl Backward {
     /// # Errors
     /// If the output does not suit the loss, an op on the way has no gradient, or nothing is left to train.
     pub fn new(model: &Graph, parameters: &BTreeSet<String>, objective: &Objective) -> Result<Self, Error> {
+        ops::verify_types(model)?;
         let refuse = |why: &str| Error::Training(why.into());
         let output = model.outputs().first().ok_or_else(|| refuse("the model has no output"))?;
         if objective.batches == 0 {

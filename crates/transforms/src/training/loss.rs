@@ -14,8 +14,8 @@ use crate::Error;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Loss {
-    /// Takes logits, and an `i64` class number for each line of them. The classes are along axis 1, or along the
-    /// last axis if only that suits the labels' shape. If the output is a softmax over them, its logits are taken.
+    /// Takes logits, and an `i64` class number for each line of them. The classes are along axis 1 or along the
+    /// last, whichever suits the labels' shape. If the output is a softmax over them, its logits are taken.
     CrossEntropy,
     /// Takes an `f32` target for each element of the output, or an `f64` if the output is that.
     MeanSquaredError,
@@ -34,6 +34,8 @@ pub struct Objective {
     pub loss: Loss,
     /// The shape of one batch's labels, if it is not the usual one. Axes of length one are free.
     pub label_shape: Option<Shape>,
+    /// The axis of the output that the classes lie along, where the labels' shape does not tell.
+    pub class_axis: Option<usize>,
     /// The gradients of so many batches will be added up, so each is divided by this.
     pub batches: usize,
 }
@@ -53,7 +55,7 @@ fn is_alike(a: &[usize], b: &[usize]) -> bool {
 impl Objective {
     /// A loss with the usual labels, and one batch for each update.
     pub fn new(loss: Loss) -> Self {
-        Self { loss, label_shape: None, batches: 1 }
+        Self { loss, label_shape: None, class_axis: None, batches: 1 }
     }
 
     /// Also gives the tensor that the loss is taken on.
@@ -72,7 +74,9 @@ impl Objective {
         let (mut scored, working) = (output, working_type(ty.dtype));
         let terms = match (self.loss, &self.label_shape) {
             (Loss::MeanSquaredError, Some(given)) if !is_alike(given, &ty.shape) => {
-                return refuse(&format!("but a batch of labels is {given}"));
+                return refuse(&format!(
+                    "but for the mean squared error a batch of labels must be too, not {given}"
+                ));
             }
             (Loss::MeanSquaredError, _) => {
                 let wide = w.cast(output, working)?;
@@ -85,15 +89,32 @@ impl Objective {
                 let without = |axis: usize| -> Shape {
                     (0..ty.shape.len()).filter(|&other| other != axis).map(|other| ty.shape[other]).collect()
                 };
-                let (usual, given) = (without(1), given.clone().unwrap_or_else(|| without(1)));
-                let axis = match [1, ty.shape.len() - 1]
-                    .into_iter()
-                    .find(|&axis| is_alike(&given, &without(axis)))
-                {
-                    Some(axis) if ty.shape[axis] > 1 => axis,
-                    Some(_) => return refuse("but cross-entropy needs at least two classes"),
-                    None => {
+                let mut axes = self.class_axis.map_or(vec![1, ty.shape.len() - 1], |axis| vec![axis]);
+                if !(1..ty.shape.len()).contains(&axes[0]) {
+                    return refuse(&format!("so its classes cannot lie along axis {}", axes[0]));
+                }
+                let usual = without(axes[0]);
+                axes.dedup();
+                axes.retain(|&axis| {
+                    given.as_ref().map_or(usual == without(axis), |given| is_alike(given, &without(axis)))
+                });
+                let (given, suits_labels) =
+                    (given.clone().unwrap_or_else(|| usual.clone()), !axes.is_empty());
+                axes.retain(|&axis| ty.shape[axis] > 1);
+                let axis = match axes[..] {
+                    [axis] => axis,
+                    [] if suits_labels => {
+                        return refuse(
+                            "but cross-entropy needs at least two classes; use the mean squared error",
+                        );
+                    }
+                    [] => {
                         return refuse(&format!("so a batch of class numbers must be {usual}, not {given}"));
+                    }
+                    _ => {
+                        return refuse(&format!(
+                            "so its classes may lie along either of the axes {axes:?}; name the class axis"
+                        ));
                     }
                 };
                 scored = w.input_of(output, Softmax { axis, log: false }).unwrap_or(output);
@@ -138,7 +159,8 @@ impl Objective {
         let least = w.number_like(0.0, numbers)?;
         let is_counted = w.op(LessOrEqual, &[least, numbers])?;
         let weights = w.cast(is_counted, dtype)?;
-        let count = w.total(weights)?;
+        // A batch in which no label counts adds nothing.
+        let count = w.total(weights).and_then(|count| w.with_number(Max, count, 1.0))?;
 
         let logs = w.op(Softmax { axis, log: true }, &[logits])?;
         let indices = w.with_number(Max, labels, 0.0)?;

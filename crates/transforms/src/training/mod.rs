@@ -1,6 +1,6 @@
 //! From a model to the graphs that train it.
 //!
-//! [`Backward`] adds a loss and its gradients. A [`TrainingGraph`] adds the update, with every trained tensor and
+//! [`LossGraph`] adds a loss and its gradients. A [`TrainingGraph`] adds the update, with every trained tensor and
 //! the optimiser's moments as [states](crate::State). From there on it is an ordinary graph: planning its storage
 //! is what updates a weight in place once its last reader has run.
 
@@ -10,9 +10,9 @@ mod optimizer;
 mod step;
 mod writer;
 
-pub use backward::Backward;
+pub use backward::LossGraph;
 pub use loss::{Loss, Objective};
-pub use optimizer::Optimizer;
+pub use optimizer::{Optimizer, Rates};
 pub use step::TrainingGraph;
 
 use ir_core::DType;

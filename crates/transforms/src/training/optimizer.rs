@@ -20,6 +20,18 @@ enum Method {
     AdamW { betas: [f64; 2], epsilon: f64 },
 }
 
+/// The numbers that change from one update to the next, such as the step size.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rates([f32; 3]);
+
+impl std::ops::Deref for Rates {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        &self.0
+    }
+}
+
 impl Optimizer {
     /// AdamW's usual decay rates, of the gradient's mean and of its square's.
     pub const BETAS: [f64; 2] = [0.9, 0.999];
@@ -56,15 +68,15 @@ impl Optimizer {
     }
 
     /// The [rates](crate::TrainingGraph::rates) for an update that follows so many others.
-    pub fn rates(&self, learning_rate: f64, updates: u64) -> [f32; 3] {
-        match self.method {
+    pub fn rates(&self, learning_rate: f64, updates: u64) -> Rates {
+        let rates = match self.method {
             Method::Sgd { .. } => [learning_rate, 1.0, 1.0],
             Method::AdamW { betas, .. } => {
                 let [first, second] = betas.map(|beta| 1.0 - beta.powf(updates as f64 + 1.0));
                 [learning_rate / first, 1.0 - learning_rate * self.weight_decay, second.sqrt().recip()]
             }
-        }
-        .map(|rate| rate as f32)
+        };
+        Rates(rates.map(|rate| rate as f32))
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {

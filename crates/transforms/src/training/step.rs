@@ -5,7 +5,7 @@ use ops::{Function, Graph, Ir};
 
 use super::backward::copy_inputs;
 use super::writer::{Writer, with_writer};
-use super::{Backward, Optimizer};
+use super::{LossGraph, Optimizer};
 use crate::inline::splice;
 use crate::{Error, State, simplify};
 
@@ -13,13 +13,13 @@ use crate::{Error, State, simplify};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TrainingGraph {
-    /// If it takes a batch, its first inputs and its first output are those of [`Backward::graph`].
+    /// If it takes a batch, its first inputs and its first output are those of [`LossGraph::graph`].
     pub graph: Graph,
     /// For each trained tensor in turn: itself, its [moments](Optimizer::moments), and, if batches are
     /// accumulated, the sum of its gradients.
     pub states: Vec<State>,
-    /// The inputs that take [`Optimizer::rates`], if it updates the weights.
-    pub rates: Option<[TensorId; 3]>,
+    /// The inputs that take [`Optimizer::rates`]. None unless it updates the weights.
+    pub rates: Vec<TensorId>,
 }
 
 /// The latest value of each state of one trained tensor.
@@ -45,22 +45,22 @@ enum Part {
 
 impl TrainingGraph {
     /// Takes a batch, and updates the weights by its gradients.
-    pub fn whole(backward: &Backward, optimizer: &Optimizer) -> Result<Self, Error> {
+    pub fn whole(backward: &LossGraph, optimizer: &Optimizer) -> Result<Self, Error> {
         Self::new(backward, optimizer, Part::Both)
     }
 
     /// Takes a batch, and adds its gradients to the sums.
-    pub fn accumulating(backward: &Backward, optimizer: &Optimizer) -> Result<Self, Error> {
+    pub fn accumulating(backward: &LossGraph, optimizer: &Optimizer) -> Result<Self, Error> {
         Self::new(backward, optimizer, Part::Accumulate)
     }
 
     /// Updates the weights by the sums, which the caller then sets to zero. It has the same states as
     /// [`accumulating`](Self::accumulating).
-    pub fn updating(backward: &Backward, optimizer: &Optimizer) -> Result<Self, Error> {
+    pub fn updating(backward: &LossGraph, optimizer: &Optimizer) -> Result<Self, Error> {
         Self::new(backward, optimizer, Part::Update)
     }
 
-    fn new(backward: &Backward, optimizer: &Optimizer, part: Part) -> Result<Self, Error> {
+    fn new(backward: &LossGraph, optimizer: &Optimizer, part: Part) -> Result<Self, Error> {
         optimizer.check()?;
         let (source, mut ir) = (backward.graph(), Ir::new(backward.graph().name()));
         let inputs = (part != Part::Update).then(|| copy_inputs(source, ir.main_mut())).transpose()?;
@@ -111,7 +111,7 @@ impl TrainingGraph {
             states.push(State::new(name, holder).learned());
         }
         simplify(&mut graph)?;
-        Ok(Self { graph, states, rates })
+        Ok(Self { graph, states, rates: rates.into_iter().flatten().collect() })
     }
 }
 

@@ -22,7 +22,8 @@ impl Planner for ToyPlanner {
 
     fn plan(&self, mut graph: Graph) -> Result<Planned<()>, Error> {
         let storage = Storage::plan(&mut graph, &Toy, &self.0)?;
-        Ok(Planned { bytes: storage.peak_bytes(), graph, storage, lent: Vec::new(), details: () })
+        let bytes = storage.peak_bytes();
+        Ok(Planned::new(graph, storage, bytes, ()))
     }
 
     fn storage_options(&self) -> &StorageOptions {

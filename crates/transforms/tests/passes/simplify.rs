@@ -260,3 +260,18 @@ fn integer_sums_that_become_floats_are_made_as_floats() {
     check(&format!("{sums}; y = Cast p to=1"), "Cast Cast Cast MatMul");
     check(&format!("{sums}; y = Neg p"), "Cast Cast Cast MatMul Cast Neg");
 }
+
+#[test]
+fn passes_refuse_a_graph_that_was_edited_into_nonsense() {
+    let ty = ir_core::TensorType::new(ir_core::DType::F32, [2]);
+    let [mut untyped, mut pending] = ["untyped", "pending"].map(ops::Graph::new);
+    let op = untyped.add_op(ops::View::Copy.into(), &[], [("y", ty.clone())]).unwrap();
+    untyped.add_output("y", untyped[op].outputs()[0]).unwrap();
+    let later = pending.add_pending("y", ty).unwrap();
+    pending.add_output("y", later).unwrap();
+    for mut graph in [untyped, pending] {
+        let objective = transforms::Objective::new(transforms::Loss::MeanSquaredError);
+        assert!(transforms::LossGraph::new(&graph, &Default::default(), &objective).is_err());
+        assert!(transforms::micro_batch(&graph, 2).is_err() && transforms::simplify(&mut graph).is_err());
+    }
+}

@@ -34,8 +34,7 @@ pub(crate) fn read_all(path: &Path, limit: usize) -> Result<Vec<(String, Data)>>
         let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
         let entries = (0..archive.len()).map(|index| {
             let entry = archive.by_index(index)?;
-            let name = entry.name()?;
-            let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
+            let name = name_of(&entry.name()?);
             let value = read(BufReader::new(entry), limit).with_context(|| format!("array {name:?}"))?;
             Ok((name, value))
         });
@@ -44,10 +43,12 @@ pub(crate) fn read_all(path: &Path, limit: usize) -> Result<Vec<(String, Data)>>
     attempt().with_context(|| format!("cannot read {} as an .npz archive", path.display()))
 }
 
+pub(crate) fn name_of(entry: &str) -> String {
+    entry.strip_suffix(".npy").unwrap_or(entry).into()
+}
+
 pub(crate) fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
-    let mut start = Vec::new();
-    reader.by_ref().take(MAX_HEADER_BYTES as u64).read_to_end(&mut start)?;
-    check_header(&start)?;
+    let start = checked_start(&mut reader)?;
     let mut reader = start.chain(reader);
     let file = NpyFile::new(&mut reader)?;
     let is_fortran = file.order() == Order::Fortran;
@@ -85,7 +86,9 @@ pub(crate) fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
 }
 
 /// The header's parser takes exponential time over nested brackets, which an array of numbers never has.
-fn check_header(start: &[u8]) -> Result<()> {
+pub(crate) fn checked_start(reader: impl Read) -> Result<Vec<u8>> {
+    let mut start = Vec::new();
+    reader.take(MAX_HEADER_BYTES as u64).read_to_end(&mut start)?;
     let (len, rest) = match start.strip_prefix(b"\x93NUMPY") {
         Some(&[1, _, low, high, ref rest @ ..]) => (u16::from_le_bytes([low, high]).into(), rest),
         Some(&[_, _, a, b, c, d, ref rest @ ..]) => (u32::from_le_bytes([a, b, c, d]), rest),
@@ -96,7 +99,7 @@ fn check_header(start: &[u8]) -> Result<()> {
         header.iter().filter(|byte| b"([{".contains(byte)).count() <= 2,
         "it does not hold plain numbers"
     );
-    Ok(())
+    Ok(start)
 }
 
 fn elements<T: Element + Deserialize>(file: NpyFile<impl Read>, shape: Shape) -> Result<Data> {

@@ -185,6 +185,11 @@ impl ModelArgs {
         self.dim.iter().find(|(name, _)| name == dimension).map(|&(_, size)| size)
     }
 
+    /// The shape that `--shape` gives to an input.
+    pub(crate) fn shape_of(&self, input: &str) -> Option<&Shape> {
+        self.shape.iter().find(|(name, _)| name == input).map(|(_, shape)| shape)
+    }
+
     /// What the model is called, for a title.
     pub(crate) fn title(&self) -> String {
         self.model.file_name().unwrap_or_default().to_string_lossy().into()

@@ -45,6 +45,7 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()
             draft.as_file().set_permissions(existing.permissions())?;
         }
         write(draft.as_file_mut())?;
+        draft.as_file().sync_all()?;
         draft.persist(path).map_err(|refused| refused.error)?;
         Ok(())
     };

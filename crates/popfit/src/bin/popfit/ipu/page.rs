@@ -4,16 +4,12 @@ use popfit::ipu::Program;
 use serde_json::{Value, json};
 
 use super::report;
-use crate::page::{STYLE, embedded};
+use crate::page::framed;
 
 pub(crate) fn render(title: &str, program: &Program) -> String {
-    let style = [STYLE, include_str!("page.css")].concat();
-    format!(
-        include_str!("page.html"),
-        style = style,
-        data = embedded(&data(title, program)),
-        script = include_str!("page.js")
-    )
+    let (style, body, script) =
+        (include_str!("page.css"), include_str!("page.html"), include_str!("page.js"));
+    framed("IPU plan", style, body, &data(title, program), script)
 }
 
 fn data(title: &str, program: &Program) -> Value {

@@ -152,7 +152,7 @@ pub(super) fn timeline(program: &Program) -> impl Iterator<Item = (usize, &Step)
 }
 
 pub(crate) fn profile_json(program: &Program) -> Value {
-    let row = |(stage, step): (usize, &Step)| json!({ "node": step.node, "op": step.op, "ipu": step.ipu, "stage": stage, "tiles": step.vertices.len(), "estimated_cycles": cycles_json(step.cycles) });
+    let row = |(stage, step): (usize, &Step)| json!({ "node": step.node, "op": step.op, "ipu": step.ipu, "stage": stage, "tiles": step.tiles().len(), "estimated_cycles": cycles_json(step.cycles) });
     timeline(program).map(row).collect()
 }
 
@@ -164,12 +164,11 @@ pub(crate) fn profile_table(program: &Program) -> Result<String> {
         "step", "IPU", "tiles", "compute", "sync", "exchange", "op"
     )?;
     for (number, (_, step)) in (1..).zip(timeline(program)) {
-        let (Step { ipu, op, node, vertices, .. }, Cycles { compute, sync, exchange, .. }) =
-            (step, step.cycles);
+        let (Step { ipu, op, node, .. }, Cycles { compute, sync, exchange, .. }) = (step, step.cycles);
         writeln!(
             text,
             "{number:>5} {ipu:>4} {:>6} {compute:>9} {sync:>5} {exchange:>9}  {op:<24} {}",
-            vertices.len(),
+            step.tiles().len(),
             plain(node)
         )?;
     }

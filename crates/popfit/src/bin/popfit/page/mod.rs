@@ -3,7 +3,6 @@
 use popfit::{Explanation, Stretch, TradeOff};
 use serde_json::{Value, json};
 
-pub(crate) const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = concat!(
     include_str!("plan.js"),
     include_str!("chart.js"),
@@ -12,13 +11,22 @@ const SCRIPT: &str = concat!(
 );
 
 pub(crate) fn render(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
-    let data = embedded(&data(title, plan, trade_offs));
-    format!(include_str!("page.html"), style = STYLE, data = data, script = SCRIPT)
+    framed("Memory plan", "", include_str!("page.html"), &data(title, plan, trade_offs), SCRIPT)
 }
 
-/// JSON has `<` only in strings, and without one no name can end the element that holds the data.
-pub(crate) fn embedded(data: &Value) -> String {
-    data.to_string().replace('<', "\\u003c")
+/// A whole page. `style` is added to the common one.
+pub(crate) fn framed(heading: &str, style: &str, body: &str, data: &Value, script: &str) -> String {
+    let style = [include_str!("page.css"), style].concat();
+    // JSON has `<` only in strings, and without one no name can end the element that holds the data.
+    let data = data.to_string().replace('<', "\\u003c");
+    format!(
+        include_str!("frame.html"),
+        heading = heading,
+        style = style,
+        body = body,
+        data = data,
+        script = script
+    )
 }
 
 fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> Value {

@@ -48,6 +48,9 @@ pub(crate) struct Args {
     /// The loss on the first output [default: mse if the labels are floats, or else cross-entropy]
     #[arg(long, help_heading = "Training")]
     loss: Option<LossName>,
+    /// The axis of the first output that the classes lie along [default: 1 or the last, whichever suits the labels]
+    #[arg(long, value_name = "AXIS", help_heading = "Training")]
+    pub(super) class_axis: Option<usize>,
     /// Leave the weights whose names match as they are
     #[arg(long, value_name = "GLOB", help_heading = "Training")]
     pub(super) freeze: Vec<String>,

@@ -10,7 +10,7 @@ use ops::Scalar;
 use popfit::{DType, Data, Shape, TensorType};
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::arrays;
+use crate::{arrays, output};
 
 /// An array with examples along its first axis.
 pub(super) struct Column {
@@ -26,22 +26,34 @@ enum Store {
     Memory(Data),
 }
 
-/// Every array of an archive. Each is read through once, which compares its checksum. `limit` is the most
+/// The arrays of these names. Each is read through once, which compares its checksum. `limit` is the most
 /// bytes of one that is unpacked into memory.
-pub(super) fn open_all(path: &Path, limit: usize) -> Result<Vec<Column>> {
-    let attempt = || -> Result<_> {
+pub(super) fn open_all(path: &Path, needed: &[&str], limit: usize) -> Result<Vec<Column>> {
+    let unreadable =
+        || format!("cannot read {} as an .npz archive, which numpy.savez writes", path.display());
+    let list = || -> Result<_> {
         let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
-        let mut columns = Vec::new();
-        for index in 0..archive.len() {
-            let name = archive.by_index(index)?.name()?.into_owned();
-            let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
-            let (ty, store) =
-                open(path, &mut archive, index, limit).with_context(|| format!("array {name:?}"))?;
-            columns.push(Column { name, ty, store });
-        }
-        Ok(columns)
+        let archive_len = archive.len();
+        let name = |index| Ok(arrays::name_of(&archive.by_index_raw(index)?.name()?));
+        let names = (0..archive_len).map(name).collect::<Result<Vec<_>>>()?;
+        Ok((archive, names))
     };
-    attempt().with_context(|| format!("cannot read {} as an .npz archive", path.display()))
+    let (mut archive, names) = list().with_context(unreadable)?;
+    let indices = needed.iter().map(|needed| names.iter().position(|name| name == needed));
+    let indices = indices.collect::<Option<Vec<_>>>();
+    let indices =
+        indices.with_context(|| format!("the data must have the arrays {needed:?}, but has {names:?}"))?;
+    let unused: Vec<_> = names.iter().filter(|name| !needed.contains(&name.as_str())).collect();
+    if !unused.is_empty() {
+        output::note(format_args!("note: the arrays {unused:?} are not used"));
+    }
+    let column = |index: usize| {
+        let name = names[index].clone();
+        let (ty, store) =
+            open(path, &mut archive, index, limit).with_context(|| format!("array {name:?}"))?;
+        Ok(Column { name, ty, store })
+    };
+    indices.into_iter().map(column).collect::<Result<_>>().with_context(unreadable)
 }
 
 fn open(
@@ -50,6 +62,7 @@ fn open(
     index: usize,
     limit: usize,
 ) -> Result<(TensorType, Store)> {
+    arrays::checked_start(archive.by_index(index)?)?;
     let mut entry = archive.by_index(index)?;
     let header = NpyHeader::from_reader(&mut entry)?;
     let shape = header.shape().iter().map(|&len| usize::try_from(len)).collect::<Result<Shape, _>>()?;

@@ -11,7 +11,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use popfit::{Batch, Dim, Trainer, Training};
 
 pub(crate) use args::Args;
@@ -31,9 +31,9 @@ pub(crate) fn train(args: &Args) -> Result<String> {
     let job = args.model.open(args.model.read_values()?)?;
     check_destinations(args, &job)?;
     let spinner = output::spinner("reading the data");
-    let columns = column::open_all(&args.data, args.model.max_memory)?;
+    let columns = column::open_all(&args.data, &needed_arrays(&job), args.model.max_memory)?;
     drop(spinner);
-    let examples = match_up(&job, &columns)?;
+    let examples = count_examples(&columns)?;
     let (batch, batches) = batching(args, &job, &columns, examples)?;
 
     let (mut options, mut training) = (job.options, None);
@@ -46,9 +46,10 @@ pub(crate) fn train(args: &Args) -> Result<String> {
         }
     }
     let training = training.context("the data has no labels")?.accumulate(batches);
+    let training = args.class_axis.into_iter().fold(training, Training::class_axis);
     let training =
         args.unfreeze.iter().fold(args.freeze.iter().fold(training, Training::freeze), Training::unfreeze);
-    let mut trainer = job.model.trainer(&options, &training)?;
+    let mut trainer = job.model.trainer(&options, &training).map_err(advised)?;
     trainer.check_model_path(&args.out)?;
     let keeper =
         args.checkpoint.as_deref().map(|path| Keeper::resume(path, args.checkpoint_every, &mut trainer));
@@ -72,11 +73,22 @@ pub(crate) fn train(args: &Args) -> Result<String> {
             output::print(&format!("resuming after step {}", trainer.steps()))?;
         }
     }
-    report::mention_merged(&trainer);
+    report::mention_exporter(&trainer);
     let record = take_steps(args, steps, &mut trainer, &mut feed, keeper.as_mut());
     let record = record.map_err(|error| keeper.iter().fold(error, |error, keeper| keeper.explain(error)))?;
     trainer.save_model(&args.out)?;
     report::finished(args, &trainer, record)
+}
+
+fn advised(error: popfit::Error) -> anyhow::Error {
+    let message = error.to_string();
+    let advice = match () {
+        () if error.least_budget().is_some() => "; a smaller --batch with --accumulate needs less",
+        () if message.ends_with("name the class axis") => " with --class-axis",
+        () if message.contains("mean squared error") => "; --loss chooses the loss",
+        () => return error.into(),
+    };
+    anyhow::anyhow!("{message}{advice}")
 }
 
 fn take_steps(
@@ -100,7 +112,7 @@ fn take_steps(
             record.kernel_seconds.iter_mut().zip(times).for_each(|(all, time)| all.push(time.as_secs_f64()));
             loss
         } else {
-            trainer.step(rate, |batch| feed.fill(batch))?
+            trainer.step(rate, |batch| feed.fill(batch)).map_err(|error| naming_step(error, step))?
         };
         record.seconds.push(start.elapsed().as_secs_f64());
         record.losses.push(loss);
@@ -111,6 +123,14 @@ fn take_steps(
         keeper.iter_mut().try_for_each(|keeper| keeper.after_step(trainer, step + 1 == steps))?;
     }
     Ok(record)
+}
+
+/// An op that refuses a value knows nothing of steps.
+fn naming_step(error: anyhow::Error, step: u64) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(popfit::Error::Train(_)) => error,
+        _ => error.context(format!("step {}", step + 1)),
+    }
 }
 
 /// Hours of training are not to be lost to a mistyped folder.
@@ -135,15 +155,12 @@ fn check_destinations(args: &Args, job: &Job) -> Result<()> {
     Ok(())
 }
 
-/// Checks that the data has the arrays that the model takes, and says how many examples each has.
-fn match_up(job: &Job, columns: &[Column]) -> Result<usize> {
-    let names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
+fn needed_arrays(job: &Job) -> Vec<&str> {
     let inputs = job.model.inputs().iter().map(|input| &*input.name);
-    let inputs = inputs.filter(|name| job.values.iter().all(|(given, _)| given != name));
-    let needed: Vec<_> = inputs.chain([Batch::LABELS]).collect();
-    if names.len() != needed.len() || needed.iter().any(|name| !names.contains(name)) {
-        bail!("the data must have the arrays {needed:?}, but has {names:?}");
-    }
+    inputs.filter(|name| job.values.iter().all(|(given, _)| given != name)).chain([Batch::LABELS]).collect()
+}
+
+fn count_examples(columns: &[Column]) -> Result<usize> {
     let first = &columns[0];
     for column in columns {
         let (own, theirs) = (column.examples(), first.examples());
@@ -157,11 +174,12 @@ fn match_up(job: &Job, columns: &[Column]) -> Result<usize> {
 fn batching(args: &Args, job: &Job, columns: &[Column], examples: usize) -> Result<(usize, usize)> {
     let is_fed = |name: &str| columns.iter().any(|column| column.name == name);
     let fixed = job.model.inputs().iter().filter(|input| is_fed(&input.name)).find_map(|input| {
-        match input.dims.as_ref()?.first()? {
-            Dim::Fixed(len) => Some(*len),
-            Dim::Named(name) => args.model.size_of(name),
+        let declared = match input.dims.as_ref().and_then(|dims| dims.first()) {
+            Some(Dim::Fixed(len)) => Some(*len),
+            Some(Dim::Named(name)) => args.model.size_of(name),
             _ => None,
-        }
+        };
+        declared.or_else(|| args.model.shape_of(&input.name)?.first().copied())
     });
     let wanted = args.batch.or(fixed).unwrap_or(USUAL_BATCH.min(examples));
     let batch = fixed.unwrap_or(wanted);

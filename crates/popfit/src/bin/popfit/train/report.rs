@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::Result;
-use popfit::{Explanation, StepInfo, TensorStatus, Trainer, Treatment};
+use popfit::{Explanation, Role, StepInfo, TensorStatus, Trainer, Treatment};
 use serde_json::json;
 
 use super::Args;
@@ -51,14 +51,31 @@ pub(super) fn selection(trainer: &Trainer, is_whole: bool) -> String {
     groups.into_iter().map(line).collect()
 }
 
-pub(super) fn mention_merged(trainer: &Trainer) {
-    let merged =
-        trainer.tensors().iter().filter(|tensor| tensor.is_merged && tensor.treatment != Treatment::Frozen);
-    let merged = listed(merged.filter(|tensor| tensor.ty.shape.element_count() > 1), LISTED);
-    if !merged.is_empty() {
+/// Says where the exported model will not train as its source would.
+pub(super) fn mention_exporter(trainer: &Trainer) {
+    let merged = |is_wanted: fn(Treatment) -> bool| {
+        let merged =
+            trainer.tensors().iter().filter(|tensor| tensor.is_merged && is_wanted(tensor.treatment));
+        Some(listed(merged.filter(|tensor| tensor.ty.shape.element_count() > 1), LISTED))
+            .filter(|names| !names.is_empty())
+    };
+    if let Some(names) = merged(|treatment| treatment == Treatment::Trained) {
         output::note(format_args!(
-            "note: the exporter merged equal tensors, which will stay equal, into {merged}"
+            "note: the exporter merged equal tensors, which will stay equal, into {names}"
         ));
+    }
+    if let Some(names) = merged(|treatment| treatment == Treatment::Constant(Role::Statistic)) {
+        output::note(format_args!(
+            "note: the exporter merged weights with equal statistics, so they are not trained: {names}"
+        ));
+    }
+    for tensor in trainer.tensors().iter().filter(|tensor| tensor.treatment == Treatment::Trained) {
+        if let Some(other) = &tensor.transpose_of {
+            output::note(format_args!(
+                "note: {:?} is the transpose of {other:?}, but is trained apart; to keep them tied, export without folding constants",
+                tensor.name
+            ));
+        }
     }
 }
 
@@ -67,12 +84,14 @@ pub(super) fn finished(args: &Args, trainer: &Trainer, mut record: Record) -> Re
     let profile: Vec<(&StepInfo, _)> =
         steps.iter().zip(record.kernel_seconds.iter_mut().map(|times| median(times))).collect();
     let seconds = (!record.seconds.is_empty()).then(|| median(&mut record.seconds));
+    let loss = if trainer.classes().is_some() { "cross-entropy" } else { "mse" };
     if args.model.json {
         let (trained, others): (Vec<_>, Vec<_>) =
             trainer.tensors().iter().partition(|tensor| tensor.treatment == Treatment::Trained);
         let others: BTreeMap<_, _> =
             others.iter().map(|tensor| (&tensor.name, tensor.treatment.to_string())).collect();
         let mut report = json!({
+            "loss": loss,
             "losses": record.losses,
             "resumed_steps": record.resumed,
             "steps": trainer.steps(),
@@ -97,7 +116,7 @@ pub(super) fn finished(args: &Args, trainer: &Trainer, mut record: Record) -> Re
     };
     if let (Some(first), Some(last), Some(seconds)) = (record.losses.first(), record.losses.last(), seconds) {
         let (from, to, ms) = (record.resumed + 1, trainer.steps(), seconds * 1e3);
-        writeln!(text, "loss {first:.4} at step {from}, {last:.4} at step {to}; median step {ms:.3} ms")?;
+        writeln!(text, "{loss} {first:.4} at step {from}, {last:.4} at step {to}; median step {ms:.3} ms")?;
     }
     let [arena, weights, optimizer] =
         [trainer.arena_bytes(), trainer.weight_bytes(), trainer.optimizer_bytes()].map(size);
