@@ -141,7 +141,7 @@ fn encoder() -> Model {
 }
 
 fn recurrent() -> Model {
-    let ([steps, width, hidden], mut d) = ([100, 64, 128], Draft::default());
+    let ([steps, width, hidden], mut d) = ([48, 64, 128], Draft::default());
     let [input, recurrence] = [width, hidden].map(|len| d.weight(&[1, 4 * hidden, len]));
     let states = d.node("LSTM", &["x", &input, &recurrence]);
     let logits = d.linear(&states, [hidden, 10]);

@@ -148,6 +148,15 @@ fn floats_that_a_condition_depends_on_are_not_compiled_in() {
 }
 
 #[test]
+fn a_float_may_give_a_loop_its_count_and_so_its_condition() {
+    let text = "g (float len) => (all) {
+        n = Cast<to = 7>(len)  starts = Cast<to = 9>(len)  all = Loop(n, starts) <body = b (i, go) => (go, i) {}>
+    }";
+    let imported = import_with(&parse(text), &Bindings::default().value("len", Data::scalar(3f32))).unwrap();
+    assert_eq!(run(&imported, &[]), [[0.0, 1.0, 2.0]]);
+}
+
+#[test]
 fn a_branch_that_would_fail_does_no_harm_until_it_is_taken() {
     let imported = import(
         "g (bool p, float x) => (y) <float[2] table = {1, 2}, int64 far = {5}> {

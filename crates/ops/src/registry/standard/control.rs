@@ -139,10 +139,13 @@ impl<'a> Loop<'a> {
 
     /// The most trips that it makes, if it has a limit or never starts.
     fn most_trips(&self, b: &Builder<'_>) -> Result<Option<usize>, Error> {
-        if !is_true(b, self.condition)? {
+        let starts = is_true(b, self.condition);
+        if starts == Ok(false) {
             return Ok(Some(0));
         }
+        // The limit is asked for first, since the condition often follows from the same inputs.
         let limit = self.limit.map(|limit| b.known(limit, "its trip count")).transpose()?;
+        starts?;
         Ok(limit.as_ref().and_then(Scalar::uniform).map(|limit| limit.to_int().try_into().unwrap_or(0)))
     }
 
