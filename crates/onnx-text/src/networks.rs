@@ -4,7 +4,7 @@ use crate::{Model, parse};
 
 /// Each has one input, `x`, with a fixed shape, and seeded weights. Its graph's name says what it is.
 pub fn networks() -> Vec<Model> {
-    vec![residual(), inverted(), unet(), encoder(), recurrent()]
+    vec![residual(), inverted(), skipping(), encoder(), recurrent()]
 }
 
 /// A graph's text, while it is being written.
@@ -96,7 +96,7 @@ fn inverted() -> Model {
     d.finish("inverted", &[1, 3, 224, 224], &logits)
 }
 
-fn unet() -> Model {
+fn skipping() -> Model {
     let (mut d, mut skips) = (Draft::default(), Vec::new());
     let mut x = d.conv("x", [3, 16], 3, 1, 1);
     for channels in [16, 32] {
@@ -110,7 +110,7 @@ fn unet() -> Model {
         x = d.conv(&both, [2 * channels, channels], 3, 1, 1);
     }
     let mask = d.conv(&x, [16, 1], 1, 1, 1);
-    d.finish("unet", &[1, 3, 128, 128], &mask)
+    d.finish("skipping", &[1, 3, 128, 128], &mask)
 }
 
 fn encoder() -> Model {
