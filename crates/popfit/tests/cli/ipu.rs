@@ -40,7 +40,7 @@ fn plan_and_bench_agree_on_the_tiles_and_cycles() {
 
     let bench = desk.json(&format!("bench model.onnx --dim batch=4 --runs 1 --profile {TINY}"));
     let steps = bench["profile"].as_array().unwrap();
-    let cycles = steps.iter().flat_map(|step| step["estimated_cycles"].as_object().unwrap().values());
+    let cycles = steps.iter().flat_map(|step| step["estimated_cycles_by_kind"].as_object().unwrap().values());
     assert_eq!(cycles.filter_map(Value::as_u64).sum::<u64>(), number("estimated_cycles"));
     assert_eq!(steps.len() as u64, number("distinct_steps"));
 }

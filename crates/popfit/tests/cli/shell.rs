@@ -36,3 +36,20 @@ fn a_closed_pipe_is_no_error() {
         assert!(output.status.success() && output.stderr.is_empty(), "{arguments}: {output:?}");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_goes_down_a_pipe_is_the_same_file() {
+    let desk = Desk::new();
+    for arguments in ["run model.onnx --inputs samples.npz", "export model.onnx --dim batch=1"] {
+        desk.popfit(&format!("{arguments} --out file"), 0);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_popfit"));
+        let piped = command
+            .current_dir(desk.0.path())
+            .args(arguments.split(' '))
+            .args(["--out", "/dev/stdout"])
+            .output()
+            .unwrap();
+        assert!(piped.status.success() && piped.stdout == desk.read("file"), "{arguments}");
+    }
+}

@@ -108,7 +108,7 @@ fn elements<T: Element + Deserialize>(file: NpyFile<impl Read>, shape: Shape) ->
 
 pub(crate) fn write_npz(path: &Path, arrays: &[(String, Data)]) -> Result<()> {
     output::write_file(path, |file| {
-        let mut archive = ZipWriter::new(BufWriter::new(file));
+        let mut archive = ZipWriter::new_stream(BufWriter::new(file));
         for (name, value) in arrays {
             let is_large = value.bytes().len() > i32::MAX as usize;
             let options = SimpleFileOptions::default()

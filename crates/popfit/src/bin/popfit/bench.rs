@@ -96,7 +96,7 @@ pub(crate) fn median(times: &mut [f64]) -> f64 {
 }
 
 pub(crate) fn profile_json(profile: &[(&StepInfo, f64)]) -> serde_json::Value {
-    let row = |&(step, seconds): &(&StepInfo, f64)| json!({ "node": step.node, "op": step.op, "method": step.method, "flops": step.flops, "seconds": seconds });
+    let row = |&(step, seconds): &(&StepInfo, f64)| json!({ "node": step.node, "op": step.op, "kernel": step.method, "flops": step.flops, "seconds": seconds });
     profile.iter().map(row).collect()
 }
 

@@ -39,14 +39,14 @@ pub(crate) struct ModelArgs {
     /// Keep every weight at its own size, though 3 x 3 convolutions are faster with larger ones
     #[arg(long)]
     compact_weights: bool,
-    /// Refuse a tensor or an array over this size, or an arena and weights that together are
-    #[arg(long, value_name = "SIZE", default_value_t = Options::DEFAULT_MEMORY_LIMIT, value_parser = size)]
+    /// Refuse a tensor or an array over this size, or an arena and weights that together are [default: 64GiB]
+    #[arg(long, value_name = "SIZE", default_value_t = Options::DEFAULT_MEMORY_LIMIT, hide_default_value = true, value_parser = size)]
     pub(crate) max_memory: usize,
     /// How many threads to run on [default: the cores available]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// Force an instruction set: avx512, avx2, neon or portable [default: the best available]
-    #[arg(long, value_name = "LEVEL")]
+    #[arg(long, value_name = "LEVEL", value_hint = clap::ValueHint::Other)]
     simd: Option<SimdLevel>,
     /// Plan for a second-level cache of this size for each core [default: this processor's]
     #[arg(long, value_name = "SIZE", value_parser = size)]

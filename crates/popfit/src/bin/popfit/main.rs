@@ -38,6 +38,7 @@ enum Command {
     Export(export::Args),
     /// Trains a model's weights, and writes it back with the new ones
     #[command(after_help = examples(TRAIN))]
+    #[command(mut_args(|arg| if ["state", "grad", "phases"].contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg }))]
     Train(Box<train::Args>),
     /// Gives offsets to any list of buffers with lifetimes
     #[command(after_help = examples(&["pack buffers.csv --capacity 1MiB --out packed.csv"]))]

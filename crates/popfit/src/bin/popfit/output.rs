@@ -5,14 +5,28 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use popfit::Progress;
 
+/// A report would spoil a file that was written to stdout, so it then goes to stderr.
+static STDOUT_HAS_A_FILE: AtomicBool = AtomicBool::new(false);
+
+/// Notes that a file is being written to this pipe or device.
+pub(crate) fn mind_stdout(path: &Path) {
+    let is_stdout = ["/dev/stdout", "/dev/fd/1"].map(Path::new).contains(&path);
+    STDOUT_HAS_A_FILE.fetch_or(is_stdout, Ordering::Relaxed);
+}
+
 /// Writes to stdout. A reader that has seen enough and gone is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
+    if STDOUT_HAS_A_FILE.load(Ordering::Relaxed) {
+        note(text.trim_end());
+        return Ok(());
+    }
     match writeln!(io::stdout().lock(), "{}", text.trim_end()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to the standard output"),
@@ -30,6 +44,7 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()
     let attempt = || -> Result<()> {
         let existing = path.metadata().ok();
         if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+            mind_stdout(path);
             return write(&mut File::options().write(true).open(path)?);
         }
         let path = &if existing.is_some() { path.canonicalize()? } else { path.to_owned() };

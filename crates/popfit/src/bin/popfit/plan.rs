@@ -35,7 +35,8 @@ pub(crate) fn plan(args: &Args) -> Result<String> {
             output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;
         }
         return if args.model.json {
-            Ok(json!(ipu::figures(program)).to_string())
+            let rewrites: Vec<_> = plan.fitting.moves.iter().map(move_as_json).collect();
+            Ok(ipu::with_figures(json!({ "rewrites": rewrites }), Some(program)).to_string())
         } else {
             ipu::plan_text(program)
         };
@@ -138,19 +139,25 @@ fn rewrites(plan: &Explanation) -> Result<String> {
 fn move_as_json(one: &Move) -> serde_json::Value {
     let mut entry = match &one.kind {
         MoveKind::Split { pieces, axis } => json!({ "kind": "split", "pieces": pieces, "axis": axis }),
-        MoveKind::Serialised { pieces } => json!({ "kind": "serialised", "pieces": pieces }),
-        MoveKind::Batched { parts } => json!({ "kind": "batched", "pieces": parts }),
-        MoveKind::Recomputed { tensor } => json!({ "kind": "recomputed", "tensor": tensor }),
+        MoveKind::Serialised { pieces } => json!({ "kind": "serialize", "pieces": pieces }),
+        MoveKind::Batched { parts } => json!({ "kind": "batch", "pieces": parts }),
+        MoveKind::Recomputed { tensor } => json!({ "kind": "recompute", "tensor": tensor }),
         other => json!({ "kind": other.to_string() }),
     };
-    (entry["nodes"], entry["estimated_extra_time"]) = (json!(one.nodes), json!(one.extra_time));
+    (entry["nodes"], entry["estimated_extra_time_ratio"]) = (json!(one.nodes), json!(one.extra_time));
     entry
 }
 
 fn as_json(plan: &Explanation, live: &[&BufferInfo]) -> String {
     let live = live.iter().map(|buffer| {
         let tensor = content(buffer, plan.peak_moment);
-        json!({ "name": tensor.map(|tensor| &tensor.name), "type": tensor.map(|tensor| tensor.ty.to_string()), "bytes": buffer.held_at(plan.peak_moment), "origin": origin(buffer, plan.peak_moment) })
+        json!({
+            "name": tensor.map(|tensor| &tensor.name),
+            "dtype": tensor.map(|tensor| tensor.ty.dtype.to_string()),
+            "shape": tensor.map(|tensor| &tensor.ty.shape[..]),
+            "bytes": buffer.held_at(plan.peak_moment),
+            "note": origin(buffer, plan.peak_moment),
+        })
     });
     let report = json!({
         "arena_bytes": plan.arena_bytes,
@@ -162,7 +169,7 @@ fn as_json(plan: &Explanation, live: &[&BufferInfo]) -> String {
         "simd": plan.machine.as_ref().map(|machine| machine.level().to_string()),
         "steps": plan.steps.len(),
         "whole_arena_bytes": plan.fitting.whole_bytes,
-        "estimated_extra_time": plan.fitting.extra_time(),
+        "estimated_extra_time_ratio": plan.fitting.extra_time(),
         "rewrites": plan.fitting.moves.iter().map(move_as_json).collect::<Vec<_>>(),
     });
     report.to_string()

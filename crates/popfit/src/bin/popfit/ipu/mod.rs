@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use popfit::ipu::{Error, Machine, Options};
 
 pub(crate) use page::render;
-pub(crate) use report::{figures, footer, plan_text, profile_json, profile_table, with_figures};
+pub(crate) use report::{footer, plan_text, profile_json, profile_table, with_figures};
 
 const HEADING: &str = "Options for an IPU";
 

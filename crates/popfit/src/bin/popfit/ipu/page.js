@@ -154,14 +154,14 @@ function* schedule() {
       let start = clocks.get(body[0]?.ipu) ?? now;
       for (const step of body) {
         yield { step, batch, start };
-        start += total(step.estimated_cycles);
+        start += total(step.estimated_cycles_by_kind);
       }
       clocks.set(body[0]?.ipu, start);
     }
     const start = (now = Math.max(now, ...clocks.values()));
     for (const { handover: step, batch } of active.filter(({ handover }) => handover)) {
       yield { step, batch, start };
-      now = Math.max(now, start + total(step.estimated_cycles));
+      now = Math.max(now, start + total(step.estimated_cycles_by_kind));
     }
   }
 }
@@ -185,7 +185,7 @@ function drawTimeline() {
   const lanes = Array.from({ length: plan.ipus }, () => PHASES.map(() => new Float32Array(width)));
   for (let { step, start } of runs) {
     PHASES.forEach(([phase], number) => {
-      const [left, right] = [x(start), Math.min(x((start += step.estimated_cycles[phase])), width)];
+      const [left, right] = [x(start), Math.min(x((start += step.estimated_cycles_by_kind[phase])), width)];
       for (let at = Math.floor(left); at < right; at++) {
         lanes[step.ipu][number][at] += Math.min(right, at + 1) - Math.max(left, at);
       }
@@ -210,11 +210,11 @@ function drawTimeline() {
 
 function describeStep(x, y) {
   const [cycle, ipu] = [shown.from + (x - LABEL_WIDTH) * cyclesPerPixel(), Math.floor(y / LANE_HEIGHT)];
-  const covers = ({ step, start }) => step.ipu === ipu && start <= cycle && cycle < start + total(step.estimated_cycles);
+  const covers = ({ step, start }) => step.ipu === ipu && start <= cycle && cycle < start + total(step.estimated_cycles_by_kind);
   const { step, batch } = (x >= LABEL_WIDTH && runs.find(covers)) || {};
   return step && [
     `${step.op} ${step.node}`,
-    PHASES.map(([phase]) => `${exact(step.estimated_cycles[phase])} ${phase}`).join(", "),
+    PHASES.map(([phase]) => `${exact(step.estimated_cycles_by_kind[phase])} ${phase}`).join(", "),
     `${exact(step.tiles)} tiles compute, for micro-batch ${batch}`,
   ];
 }

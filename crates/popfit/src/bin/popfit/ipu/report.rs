@@ -152,7 +152,7 @@ pub(super) fn timeline(program: &Program) -> impl Iterator<Item = (usize, &Step)
 }
 
 pub(crate) fn profile_json(program: &Program) -> Value {
-    let row = |(stage, step): (usize, &Step)| json!({ "node": step.node, "op": step.op, "ipu": step.ipu, "stage": stage, "tiles": step.tiles().len(), "estimated_cycles": cycles_json(step.cycles) });
+    let row = |(stage, step): (usize, &Step)| json!({ "node": step.node, "op": step.op, "ipu": step.ipu, "stage": stage, "tiles": step.tiles().len(), "estimated_cycles_by_kind": cycles_json(step.cycles) });
     timeline(program).map(row).collect()
 }
 

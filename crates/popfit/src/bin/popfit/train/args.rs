@@ -82,7 +82,7 @@ pub(crate) struct Args {
     /// What the rate does from then on
     #[arg(long, default_value = "constant", help_heading = "Optimiser")]
     pub(super) schedule: Schedule,
-    /// [default: 0 for sgd, 0.01 for adamw]
+    /// How strongly each weight is pulled towards zero [default: 0 for sgd, 0.01 for adamw]
     #[arg(long, value_name = "X", value_parser = amount, help_heading = "Optimiser")]
     weight_decay: Option<f64>,
     /// For sgd [default: 0]

@@ -30,6 +30,7 @@ pub(crate) fn train(args: &Args) -> Result<String> {
     let optimizer = args.optimizer()?;
     let job = args.model.open(args.model.read_values()?)?;
     check_destinations(args, &job)?;
+    output::mind_stdout(&args.out);
     let spinner = output::spinner("reading the data");
     let columns = column::open_all(&args.data, &needed_arrays(&job), args.model.max_memory)?;
     drop(spinner);
