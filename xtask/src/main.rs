@@ -75,7 +75,9 @@ fn main() -> Result<()> {
         Task::Release(args) => release(&args),
         Task::Sanitize => kernels::sanitize(),
         Task::Neon { toolchain } => kernels::neon(toolchain.as_deref()),
-        Task::Fuzz { arguments } => run(cargo().args(["run", "--package", "fuzz", "--"]).args(arguments)),
+        Task::Fuzz { arguments } => {
+            run(cargo().args(["run", "--package", "fuzz", "--example", "fuzz", "--"]).args(arguments))
+        }
         Task::Compare { work } => compare::compare(&work),
     }
 }
