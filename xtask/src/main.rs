@@ -1,18 +1,20 @@
 //! The repository's own commands.
 
+mod api;
 mod commands;
 mod compare;
 mod gate;
 mod kernels;
 mod layers;
 mod python;
+mod revision;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 
-use commands::{cargo, read, run};
+use commands::{cargo, run};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -98,12 +100,9 @@ fn for_layers(words: &[&str], chosen: &[String], passed_on: &[String]) -> Result
 }
 
 fn release(args: &gate::Args) -> Result<()> {
-    read(cargo().args(["semver-checks", "--version"]))
-        .context("install it first: `cargo install --locked cargo-semver-checks`")?;
+    api::require_tool()?;
     for_layers(&["test"], &[], &[])?;
-    // No release may break a program, whatever its version number would allow.
-    let last = gate::last_release().unwrap_or_else(|| args.revision());
-    run(cargo().args(["semver-checks", "--workspace", "--release-type", "minor", "--baseline-rev", &last]))?;
+    api::hold(&revision::last_release().unwrap_or_else(|| args.revision()))?;
     gate::whole(args, false)?;
     println!("\nReady to release.");
     Ok(())

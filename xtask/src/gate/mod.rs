@@ -10,8 +10,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::commands::{build_popfit, cargo, command, read, root, run, target};
+use crate::commands::{build_popfit, cargo, run, target};
 use crate::python::Python;
+use crate::revision;
 use workload::Workload;
 
 #[derive(clap::Args)]
@@ -26,12 +27,8 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn revision(&self) -> String {
-        self.against.clone().or_else(last_release).unwrap_or("HEAD".into())
+        self.against.clone().or_else(revision::last_release).unwrap_or("HEAD".into())
     }
-}
-
-pub(crate) fn last_release() -> Option<String> {
-    read(command("git").args(["describe", "--tags", "--abbrev=0", "--match", "v[0-9]*"])).ok()
 }
 
 /// The exact figures that need no download. It uses the build that the tests do.
@@ -53,35 +50,11 @@ pub(crate) fn whole(args: &Args, bless: bool) -> Result<()> {
     let exact = figures::hold(measured, true, bless);
 
     // Both are reported, whichever fails.
-    let timed = times::hold(&popfit, &build_revision(&args.revision())?, &workloads);
+    let old = revision::build(&args.revision())?;
+    println!("\nTimes over those of {}", args.revision());
+    let timed = times::hold(&popfit, &old, &workloads);
     let failures: Vec<_> =
         [exact, timed].into_iter().filter_map(|verdict| Some(verdict.err()?.to_string())).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
-}
-
-/// The `popfit` command of a revision, which is built once.
-fn build_revision(revision: &str) -> Result<PathBuf> {
-    let commit = read(command("git").args(["rev-parse", "--verify", &format!("{revision}^{{commit}}")]))?;
-    let (checkout, kept) = (target()?.join("gate/checkout"), target()?.join(format!("gate/popfit-{commit}")));
-    if !kept.exists() {
-        if !checkout.exists() {
-            run(command("git")
-                .args(["clone", "--quiet", "--shared", "--no-checkout"])
-                .args([root(), &checkout]))?;
-        }
-        run(command("git")
-            .current_dir(&checkout)
-            .args(["checkout", "--quiet", "--force", "--detach", &commit]))?;
-        run(cargo().current_dir(&checkout).args([
-            "build",
-            "--release",
-            "--locked",
-            "--target-dir",
-            "target",
-        ]))?;
-        std::fs::copy(checkout.join("target/release/popfit"), &kept)?;
-    }
-    println!("\nTimes over those of {revision} ({commit})");
-    Ok(kept)
 }
