@@ -33,18 +33,19 @@ pub(crate) fn adapt(graph: &mut Graph, constraints: &TopoCons) -> Result<(), Err
 /// A scatter into one number, as the gradient of an embedding is, fills its result first. Otherwise the number
 /// would be written out in full as a weight.
 fn start_in_arena(b: &mut Builder<'_>, op: OpId) -> Rewritten {
-    let (node, mut inputs) = (b.graph()[op].op().clone(), b.graph()[op].inputs().to_vec());
+    let node = &b.graph()[op];
     let repeats = |tensor| {
         Weight::of(b.graph(), tensor)
             .and_then(|weight| weight.layout())
             .is_some_and(|layout| layout.repeats())
     };
-    if !matches!(node.kind(), OpKind::Scatter(_) | OpKind::Dynamic(_)) || !repeats(inputs[0]) {
+    if !matches!(node.op().kind(), OpKind::Scatter(_) | OpKind::Dynamic(_)) || !repeats(node.inputs()[0]) {
         return Ok(None);
     }
+    let (payload, mut inputs) = (node.op().clone(), node.inputs().to_vec());
     let copy = b.insert(View::Copy, &inputs[..1])?;
     inputs[0] = b.graph()[copy].outputs()[0];
-    b.apply(node, &inputs).map(Some)
+    b.apply(payload, &inputs).map(Some)
 }
 
 /// Offers each op with one output to a rule, in order, and says whether any was replaced.

@@ -116,10 +116,15 @@ impl Divider<'_> {
         part * self.len / self.parts..(part + 1) * self.len / self.parts
     }
 
+    /// What a part has of an axis of this length, along which the examples lie.
+    fn indices(&self, len: usize, part: usize) -> Range<usize> {
+        let (each, examples) = (len / self.len, self.examples(part));
+        examples.start * each..examples.end * each
+    }
+
     fn share(&self, tensor: TensorId, axis: usize, part: usize) -> Block {
         let shape = self.graph[tensor].shape();
-        let (each, examples) = (shape[axis] / self.len, self.examples(part));
-        block::with_range(&shape.whole_box(), axis, examples.start * each..examples.end * each)
+        block::with_range(&shape.whole_box(), axis, self.indices(shape[axis], part))
     }
 
     fn window(&self, tensor: TensorId, part: usize) -> Block {
@@ -155,14 +160,7 @@ impl Divider<'_> {
         let mut sums =
             terms::of(self.graph, op).into_iter().filter(|terms| divides(node.inputs()[0], terms.axes[0]));
         sums.find_map(|terms| {
-            let piece = |part| {
-                let inputs = node
-                    .inputs()
-                    .iter()
-                    .zip(&terms.axes)
-                    .map(|(&input, &axis)| self.share(input, axis, part));
-                Some(Piece { op: node.op().clone().with_in_place(None), inputs: inputs.collect() })
-            };
+            let piece = |part| Some(terms::piece(self.graph, op, &terms, |len| self.indices(len, part)));
             Some(Division { pieces: all_parts(&piece)?, result: Joining::Merged(terms.merge) })
         })
     }

@@ -147,15 +147,12 @@ impl<'s> Chain<'s> {
 
     fn add_sum(&mut self, op: OpId) -> Option<()> {
         let (graph, node) = (&self.sketch.graph, &self.sketch.graph[op]);
-        let axes = super::terms::of(graph, op).into_iter().next()?.axes;
+        let terms = super::terms::of(graph, op).into_iter().next()?;
         let result = node.outputs()[0];
         let whole = graph[result].shape().whole_box();
         let turn = |piece| {
-            let terms = |(&input, &axis): (&TensorId, &usize)| {
-                block::with_range(&graph[input].shape().whole_box(), axis, self.seed.range(piece))
-            };
-            let inputs = node.inputs().iter().zip(&axes).map(terms).collect();
-            Turn { carried: None, made: Some((whole.clone(), Piece { op: node.op().clone(), inputs })) }
+            let partial = super::terms::piece(graph, op, &terms, |_| self.seed.range(piece));
+            Turn { carried: None, made: Some((whole.clone(), partial)) }
         };
         let turns = (0..self.pieces).map(turn).collect();
         let strand = self.need(result, vec![Some(whole); self.pieces], self.seed.unit)?;

@@ -65,8 +65,10 @@ impl Ladder {
             targets.next_if(|_| added < most_moves);
             let is_enough =
                 matches!(ceiling, Ceiling::Bytes(bytes) if next.sketch.highest() < bytes - bytes / 8);
-            // One with no new move still knows how much work is left.
-            versions.truncate(versions.len() - usize::from(added == 0));
+            // One with no new move takes the last one's place, since it knows how much work is left.
+            if added == 0 {
+                versions.pop();
+            }
             versions.push(next);
             if is_enough {
                 break;

@@ -1,7 +1,11 @@
 //! Sums, and the like, that are worked out a part at a time.
 
+use std::ops::Range;
+
 use ir_core::{OpId, TensorId};
-use ops::{Builder, Function, Graph, ReduceKind, Signature, Terms};
+use ops::{Builder, Function, Graph, Piece, ReduceKind, Signature, Terms};
+
+use super::block;
 
 /// The ways in which an op may be so worked out, best first.
 pub(super) fn of(graph: &Graph, op: OpId) -> Vec<Terms> {
@@ -12,6 +16,16 @@ pub(super) fn of(graph: &Graph, op: OpId) -> Vec<Terms> {
         matches!(terms.merge, ReduceKind::Max | ReduceKind::Min) || signature.outputs()[0].dtype.size() >= 4
     });
     all
+}
+
+/// An op over just some of its terms. `taken` picks them, given how many there are.
+pub(super) fn piece(graph: &Graph, op: OpId, terms: &Terms, taken: impl Fn(usize) -> Range<usize>) -> Piece {
+    let part = |(&input, &axis): (&TensorId, &usize)| {
+        let shape = graph[input].shape();
+        block::with_range(&shape.whole_box(), axis, taken(shape[axis]))
+    };
+    let inputs = graph[op].inputs().iter().zip(&terms.axes).map(part).collect();
+    Piece { op: graph[op].op().clone().with_in_place(None), inputs }
 }
 
 /// Merges the result for one `share` of the terms with what there is already.
