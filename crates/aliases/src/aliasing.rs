@@ -51,7 +51,7 @@ pub trait Aliasing {
         input: usize,
     ) -> Result<Region, regions::Error> {
         let _ = outputs;
-        Ok(Region::full(&inputs[input].shape))
+        Ok(Region::full(&inputs.get(input).ok_or(regions::Error::NoSuchInput(input))?.shape))
     }
 
     /// The elements of one input whose old values are lost once it has run.
@@ -62,6 +62,6 @@ pub trait Aliasing {
         input: usize,
     ) -> Result<Region, regions::Error> {
         let _ = outputs;
-        Ok(Region::empty(&inputs[input].shape))
+        Ok(Region::empty(&inputs.get(input).ok_or(regions::Error::NoSuchInput(input))?.shape))
     }
 }

@@ -14,6 +14,7 @@ pub enum Error {
     Region(#[from] regions::Error),
     /// An op failed to describe itself, or gave a map or region that does not suit its tensors.
     #[error("the op that makes {outputs:?} describes its memory wrongly: {cause}")]
+    #[non_exhaustive]
     BadDescription {
         /// The names of the op's outputs.
         outputs: Vec<String>,

@@ -51,6 +51,7 @@ pub enum Action {
     Call(usize),
     /// Runs one of some steps, each of which writes or reads an entry of a [stash](Contents::Stash): for micro-batch
     /// `b`, step `first + b % len`.
+    #[non_exhaustive]
     Ring {
         /// The first of them.
         first: usize,
@@ -305,11 +306,6 @@ impl Step {
     /// The tiles that compute in it.
     pub fn tiles(&self) -> impl ExactSizeIterator<Item = u32> {
         self.vertices.iter().map(|vertex| vertex.tile)
-    }
-
-    /// The bytes that its tiles send. A message counts once, however many receive it.
-    pub fn sent_bytes(&self) -> usize {
-        self.messages.iter().map(|message| message.bytes).sum()
     }
 
     /// How messages refer to it.

@@ -47,10 +47,10 @@ impl<O> Ir<O> {
 
     /// The graph with this id.
     pub fn graph(&self, id: GraphId) -> Result<&Graph<O>, Error> {
-        self.graphs.get(id.index()).ok_or(Error::NoSuchGraph(id))
+        self.graphs.get(id.index()).filter(|graph| graph.id() == id).ok_or(Error::NoSuchGraph(id))
     }
 
-    /// The graph with this id, to edit.
+    /// The graph with this id, to edit. Replacing it by one with another id makes the IR invalid.
     pub fn graph_mut(&mut self, id: GraphId) -> Result<&mut Graph<O>, Error> {
         self.graphs.get_mut(id.index()).ok_or(Error::NoSuchGraph(id))
     }
@@ -64,6 +64,8 @@ impl<O> Ir<O> {
 impl<O: Subgraphs> Ir<O> {
     /// Every graph, each after all that it runs. Refuses recursion, and calls of graphs that do not exist.
     pub fn callees_first(&self) -> Result<Vec<GraphId>, Error> {
+        // A graph from elsewhere may have been assigned to a slot.
+        (0..self.graphs.len() as u32).try_for_each(|slot| self.graph(GraphId(slot)).map(drop))?;
         let mut callers = DiGraph::<GraphId, ()>::new();
         let slots: Vec<_> = self.graphs().map(|graph| callers.add_node(graph.id())).collect();
         for (graph, &caller) in self.graphs().zip(&slots) {

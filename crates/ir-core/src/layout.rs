@@ -203,7 +203,7 @@ impl Layout {
                     break;
                 }
                 *index = 0;
-                next = next.wrapping_add_signed(-stride.wrapping_mul(len as isize));
+                next = next.wrapping_add_signed(stride.wrapping_mul(len as isize).wrapping_neg());
             }
             position
         })

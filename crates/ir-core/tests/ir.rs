@@ -90,3 +90,12 @@ fn no_name_passes_for_syntax_in_dot() {
     let outside_quotes: String = dot.split('"').step_by(2).collect();
     assert_eq!((outside_quotes.matches("->").count(), outside_quotes.matches("label").count()), (4, 4 + 5));
 }
+
+#[test]
+fn a_graph_in_another_ones_slot_is_refused() {
+    let mut ir = Ir::<Call>::new("main");
+    let id = ir.add_graph("callee").id();
+    *ir.graph_mut(id).unwrap() = Graph::new("stranger");
+    assert_eq!(ir.verify(), Err(Error::NoSuchGraph(id)));
+    assert!(ir.graph(id).is_err());
+}

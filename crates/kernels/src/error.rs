@@ -12,6 +12,7 @@ pub enum Error {
     Invalid(String),
     /// A program has more inputs or live values than the interpreter holds.
     #[error("the program needs more than {limit} {what}")]
+    #[non_exhaustive]
     ProgramTooLarge {
         /// What there are too many of.
         what: &'static str,
@@ -23,6 +24,7 @@ pub enum Error {
     WindowTooLarge([usize; 2]),
     /// A kernel was run with the wrong number of inputs.
     #[error("the kernel takes {expected} inputs, not {given}")]
+    #[non_exhaustive]
     InputCount {
         /// How many it takes.
         expected: usize,
@@ -31,6 +33,7 @@ pub enum Error {
     },
     /// A buffer ends before the last element of its view.
     #[error("{what} has {given} bytes but needs {needed}")]
+    #[non_exhaustive]
     ShortBuffer {
         /// The buffer's role.
         what: &'static str,
@@ -41,6 +44,7 @@ pub enum Error {
     },
     /// The SIMD level is unknown, or this processor lacks it.
     #[error("the SIMD level `{name}` is not available here; choose from {available}")]
+    #[non_exhaustive]
     Level {
         /// The level that was asked for.
         name: String,

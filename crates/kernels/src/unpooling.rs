@@ -106,6 +106,7 @@ impl<const BACK: bool> Pixels<BACK> {
     /// `operands` are by slot.
     fn new(pool: &Winners, operands: &[&View], machine: &Machine) -> Result<Self> {
         let Winners { size, window: Window { strides, dilations, pads, .. }, .. } = *pool;
+        pool.window.check(size)?;
         let (input, _) = pool.input.float_axes::<4>("a pool's input")?;
         let (windows, _) = pool.output.as_floats().float_axes::<4>("a pool's winners")?;
         ensure!(input[..2] == windows[..2], "cannot pool {input:?} into {windows:?}");

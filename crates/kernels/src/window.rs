@@ -11,6 +11,8 @@ use crate::nest::{Axis, Cursor, Cut, simplified};
 
 /// The slot of the image that windows slide over.
 pub(crate) const IMAGE: usize = 1;
+/// Sizes and pads are below this, so that their products cannot overflow.
+const LIMIT: usize = 1 << 20;
 
 /// How a window slides over an image, down and then across.
 ///
@@ -32,6 +34,18 @@ impl Window {
     /// Describes a window.
     pub fn new(strides: [usize; 2], dilations: [usize; 2], pads: [usize; 2]) -> Self {
         Self { strides, dilations, pads, across_planes: [1, 1, 0] }
+    }
+
+    pub(crate) fn check(&self, taps: [usize; 2]) -> Result<()> {
+        let Self { strides, dilations, pads, across_planes: [stride, dilation, pad] } = *self;
+        let (sizes, pads) =
+            ([strides, dilations, taps, [stride, dilation]].concat(), [pads[0], pads[1], pad]);
+        ensure!(
+            sizes.iter().all(|n| (1..LIMIT).contains(n)),
+            "a window's sizes must be 1 to {LIMIT}: {sizes:?}"
+        );
+        ensure!(pads.iter().all(|&n| n < LIMIT), "a window's pads must be below {LIMIT}: {pads:?}");
+        Ok(())
     }
 }
 
@@ -77,15 +91,9 @@ impl Sliding {
     }
 
     fn check(&self) -> Result<()> {
-        const LIMIT: usize = 1 << 20;
-        let Window { strides, dilations, pads, .. } = self.window;
-        let sizes = [strides, dilations, self.taps].concat();
-        ensure!(
-            sizes.iter().all(|n| (1..LIMIT).contains(n)),
-            "a window's sizes must be 1 to {LIMIT}: {sizes:?}"
-        );
-        let all_pads = [pads, self.end_pads.unwrap_or_default()].concat();
-        ensure!(all_pads.iter().all(|&n| n < LIMIT), "a window's pads must be below {LIMIT}: {all_pads:?}");
+        self.window.check(self.taps)?;
+        let end_pads = self.end_pads.unwrap_or_default();
+        ensure!(end_pads.iter().all(|&n| n < LIMIT), "a window's pads must be below {LIMIT}: {end_pads:?}");
         Ok(())
     }
 }

@@ -222,6 +222,10 @@ fn placement_and_dynamic_ops_come_from_their_attributes() {
         imported.ir.to_string().contains("DynamicZero<axes [0], sizes [1], no overlap>(%x, %i) @ device 3")
     );
     assert_eq!(on_one_two(&imported), Data::vector(vec![1f32, 0.0]));
+
+    model.graph.as_mut().unwrap().node[0].attribute[3].i = Some(-1);
+    let refusal = import(&model, Bindings::default()).unwrap_err().to_string();
+    assert!(refusal.contains("__ipu_number must be an integer from 0"), "{refusal}");
 }
 
 #[test]

@@ -33,7 +33,7 @@ impl Aliasing for Op {
     }
 
     fn uses(&self, inputs: &[&TensorType], _: &[&TensorType], input: usize) -> Result<Region, Error> {
-        let shape = &inputs[input].shape;
+        let shape = &inputs.get(input).ok_or(Error::NoSuchInput(input))?.shape;
         Ok(match (self.in_place(), self.kind()) {
             // A pad in place still reads the value that it pads with.
             (Some(InPlace::View), OpKind::Pad(_)) if input == 1 => Region::full(shape),
@@ -47,13 +47,12 @@ impl Aliasing for Op {
     }
 
     fn modifies(&self, inputs: &[&TensorType], _: &[&TensorType], input: usize) -> Result<Region, Error> {
+        let shape = &inputs.get(input).ok_or(Error::NoSuchInput(input))?.shape;
         let modified = match (self.in_place(), self.kind()) {
-            (Some(InPlace::Overwrite(overwritten)), _) if overwritten == input => {
-                Some(Region::full(&inputs[input].shape))
-            }
+            (Some(InPlace::Overwrite(overwritten)), _) if overwritten == input => Some(Region::full(shape)),
             (Some(InPlace::ByReference), OpKind::Call(call)) => call.modified().get(input).cloned(),
             _ => None,
         };
-        Ok(modified.unwrap_or_else(|| Region::empty(&inputs[input].shape)))
+        Ok(modified.unwrap_or_else(|| Region::empty(shape)))
     }
 }

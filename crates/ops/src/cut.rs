@@ -9,6 +9,7 @@ use crate::{Op, ReduceKind, Signature};
 
 /// An op that computes a box of another's output.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Piece {
     /// What to run.
     pub op: Op,
@@ -40,6 +41,11 @@ impl Terms {
 }
 
 impl Piece {
+    /// An op on these boxes of another's inputs.
+    pub fn new(op: impl Into<Op>, inputs: Vec<Vec<Range<usize>>>) -> Self {
+        Self { op: op.into(), inputs }
+    }
+
     /// The types of its inputs, given the whole op's signature.
     pub fn input_types(&self, whole: &Signature<'_>) -> Vec<TensorType> {
         let boxes = whole.inputs().iter().zip(&self.inputs);

@@ -33,6 +33,7 @@ pub enum Error {
     },
     /// Another error, with the node where it arose.
     #[error("{node}: {cause}")]
+    #[non_exhaustive]
     At {
         /// The node, as people would know it.
         node: String,

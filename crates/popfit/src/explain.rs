@@ -146,6 +146,6 @@ impl Explanation {
 impl BufferInfo {
     /// How many bytes it needs at a moment.
     pub fn held_at(&self, moment: usize) -> usize {
-        self.held.iter().find(|held| held.moments.contains(&moment)).map_or(0, |held| held.bytes.len())
+        Stretch::held_at(&self.held, moment)
     }
 }

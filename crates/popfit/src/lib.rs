@@ -31,6 +31,9 @@ mod options;
 mod simulated;
 mod slot;
 mod train;
+// The command line shares this. It is no part of the API.
+#[doc(hidden)]
+pub mod whole_file;
 
 pub use compiled::Compiled;
 pub use error::Error;

@@ -32,6 +32,9 @@ pub enum Error {
     /// The rule for this input axis does not suit the shapes.
     #[error("input axis {0} cannot be read as {1:?}: {2}")]
     BadReads(usize, Reads, &'static str),
+    /// An op was asked about an input that it lacks.
+    #[error("there is no input {0}")]
+    NoSuchInput(usize),
     /// The stripe's period is zero or overflows.
     #[error("{0:?} has no usable period")]
     BadStripe(Stripe),

@@ -33,6 +33,7 @@ pub enum Error {
     OutputOverwritten(TensorId),
     /// A [`Problem`] has no op of this number.
     #[error("there is no op {op}: the problem has {count}, numbered from 0")]
+    #[non_exhaustive]
     OutOfRange {
         /// The number that was given.
         op: usize,

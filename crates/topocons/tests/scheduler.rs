@@ -289,8 +289,8 @@ fn bad_problems_are_refused_by_cause() {
     assert_eq!(Problem::new(usize::MAX), Err(Error::TooManyOps(usize::MAX)));
     let mut problem = Problem::new(3).unwrap();
     let untouched = problem.clone();
-    let missing = Err(Error::OutOfRange { op: 3, count: 3 });
-    assert_eq!(problem.add_edge(0, 3), missing);
+    let missing = problem.add_edge(0, 3);
+    assert!(matches!(missing, Err(Error::OutOfRange { op: 3, count: 3, .. })));
     assert_eq!(problem.add_tie(3, 0), missing);
     assert_eq!(problem.add_buffer(1, [0, 3], Lifetime::TEMPORARY), missing);
     assert_eq!(problem.add_buffer(u64::MAX, [0], Lifetime::TEMPORARY), Err(Error::TooManyBytes));

@@ -53,6 +53,21 @@ pub enum Error {
     /// The model, its loss and its optimiser do not go together.
     #[error("cannot train: {0}")]
     Training(String),
+    /// The loss does not suit the model's first output, or the labels.
+    #[error("cannot train: {0}")]
+    Loss(String),
+    /// The labels would suit classes along more than one axis of the logits.
+    #[error(
+        "cannot train: the classes of the first output, {output:?}, may lie along either of the axes {axes:?}; \
+         name the class axis"
+    )]
+    #[non_exhaustive]
+    ClassAxis {
+        /// The output's name.
+        output: String,
+        /// The axes.
+        axes: Vec<usize>,
+    },
     /// Another tensor has this name.
     #[error("the name {0:?} is taken")]
     NameTaken(String),

@@ -32,7 +32,7 @@ impl<'g> Weight<'g> {
                 Source::Op(port) if views.len() < MAX_VIEWS => match graph[port.op].op().kind() {
                     OpKind::View(view) if *view != View::Copy => {
                         views.push(view);
-                        root = graph[port.op].inputs()[0];
+                        root = *graph[port.op].inputs().first()?;
                     }
                     _ => return None,
                 },

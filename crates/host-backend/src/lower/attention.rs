@@ -91,8 +91,7 @@ pub(super) fn spec(
             _ => return None,
         };
     }
-    // With no keys there is no weight to be NaN, and the sum of no values is zero.
-    (spec.scores, spec.zero_hidden_rows) = (Epilogue::new(program, inputs), op.nan_to_zero || size[1] == 0);
+    (spec.scores, spec.zero_hidden_rows) = (Epilogue::new(program, inputs), op.nan_to_zero);
     Some((spec, masks))
 }
 

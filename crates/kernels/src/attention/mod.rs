@@ -42,7 +42,7 @@ pub struct Attention {
     pub output: View,
     /// What is done to the raw scores, of shape `[.., queries, keys]`: scaling and masks.
     pub scores: Epilogue,
-    /// Whether a query whose weights would be NaN, as when it sees no key, gives zeros.
+    /// Whether a query whose weights would be NaN, as when every key is hidden from it, gives zeros.
     pub zero_hidden_rows: bool,
     /// For each query, the keys that it sees. The others count as having the score minus infinity and
     /// mostly cost nothing, so a mask that says no more than this can be left out.
@@ -136,7 +136,8 @@ impl Attention {
             value_width,
             strides: operands.map(View::matrix_strides),
             visible: self.visible.clone(),
-            zero_hidden_rows: self.zero_hidden_rows,
+            // With no keys there is no weight to be NaN, and the sum of no values is zero.
+            zero_hidden_rows: self.zero_hidden_rows || keys == 0,
         })
     }
 }

@@ -44,7 +44,7 @@ fn attention_matches_plain_loops() {
                 let value: f64 = weights.iter().map(|&(key, weight)| weight * v.get(&at(key, column))).sum();
                 expected.insert(
                     at(query, column),
-                    if sum == 0.0 && spec.zero_hidden_rows { 0.0 } else { value / sum },
+                    if sum == 0.0 && (spec.zero_hidden_rows || keys == 0) { 0.0 } else { value / sum },
                 );
             }
         }
@@ -76,5 +76,15 @@ fn masks_of_minus_infinity_and_the_lowest_float_differ() {
                     [index[0] % 3]
             },
         );
+    });
+}
+
+#[test]
+fn attention_over_no_keys_is_zero() {
+    for_cases(8, |case| {
+        let queries = case.pick(&[1, 9]);
+        let [q, k, v, output] = [queries, 0, 0, queries].map(|rows| case.array(&[rows, 5], Some(1)));
+        let spec = Attention::new(q.view.clone(), k.view.clone(), v.view.clone(), output.view.clone());
+        case.run(spec.build(&case.machine), &[&q, &k, &v], &output, None).assert_is(&spec, 0.0, |_| 0.0);
     });
 }

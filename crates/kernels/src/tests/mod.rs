@@ -27,9 +27,13 @@ struct Case<'a> {
     pool: &'a Pool,
 }
 
+/// Every level that runs here, or only the one that `POPFIT_SIMD` names.
 fn machines() -> impl Iterator<Item = Machine> {
-    let levels = Level::available().into_iter().chain([Level::Emulated512]);
-    levels.map(|level| Machine::detect().with_level(level).unwrap())
+    let levels = match std::env::var("POPFIT_SIMD") {
+        Ok(name) => vec![name.parse().unwrap()],
+        Err(_) => [Level::available(), vec![Level::Emulated512]].concat(),
+    };
+    levels.into_iter().map(|level| Machine::detect().with_level(level).unwrap())
 }
 
 /// Runs a property on this many cases at each level.

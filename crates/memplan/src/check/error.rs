@@ -42,6 +42,7 @@ pub enum Fault {
     /// It is declared to overwrite this read, but does not have its place.
     NotInPlaceOf(ValueId),
     /// It is needed, but some of its bytes have been written since it was made.
+    #[non_exhaustive]
     Overwritten {
         /// A step that wrote them.
         step: usize,

@@ -72,6 +72,15 @@ impl Frame {
                 ("__pipeline_stage", Some(stage), _) => *placement = placement.with_pipeline_stage(stage),
                 ("__execution_phase", Some(phase), _) => *placement = placement.with_execution_phase(phase),
                 ("__schedule_priority", _, Attribute::Float(given)) => inner.priority = given,
+                (name @ ("__ipu_number" | "__pipeline_stage" | "__execution_phase"), None, _) => {
+                    return Err(Error::Invalid(format!(
+                        "its {name} must be an integer from 0 to {}",
+                        u32::MAX
+                    )));
+                }
+                ("__schedule_priority", ..) => {
+                    return Err(Error::Invalid("its __schedule_priority must be a float".into()));
+                }
                 (name, _, value) => attributes.push((name.to_owned(), value)),
             }
         }

@@ -51,7 +51,7 @@ impl Setbacks {
 /// The tensors that an error names mean nothing in the graph of a later attempt.
 fn without_tensors(error: &Error) -> Error {
     match error {
-        Error::At { node, cause } => without_tensors(cause).at(node),
+        Error::At { node, cause, .. } => without_tensors(cause).at(node),
         Error::NotConstant { what, .. } => Error::NotConstant { what: what.clone(), inputs: Vec::new() },
         other => other.clone(),
     }

@@ -87,7 +87,7 @@ impl Control {
         let (mut depth, mut flops, mut is_bounded) = (1, 0, !matches!(flow, Flow::While { .. }));
         for body in &bodies {
             require!(body.id() == GraphId::MAIN, "a body must stand alone");
-            body.verify()?;
+            crate::verify_types(body)?;
             // An empty trip takes some time too.
             let mut work: u64 = 1;
             for (op, node) in body.nodes() {

@@ -149,7 +149,7 @@ impl Operator for Conv {
             }
             // What was added to the end of the output may make room for further positions.
             let all = b.apply(Self { transposed: None, ..self.clone() }, &[gradient, weights])?;
-            b.apply(View::Slice(shape.iter().map(|&len| (0..len).into()).collect()), &[all])
+            b.apply(View::window(&shape.whole_box()), &[all])
         })?;
         let operands = if self.transposed.is_some() { [gradient, x] } else { [x, gradient] };
         b.give(1, |b| {

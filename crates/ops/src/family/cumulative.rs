@@ -1,13 +1,17 @@
 //! Running totals along an axis.
 
+use std::ops::{Add, Mul};
+
 use ir_core::{DType, TensorId, TensorType};
+use ndarray::Axis;
 use regions::Reads;
 
 use super::Function;
 use crate::backward::Built;
 use crate::error::require;
 use crate::rules::{around, exactly, has_axis, same_float};
-use crate::{Backward, Builder, Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
+use crate::scalar::{Number, with_float, with_number};
+use crate::{Backward, Builder, Error, Evaluator, InPlace, Operator, Signature, array_mut, maps};
 
 /// What a running total is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,20 +25,10 @@ pub enum CumulativeKind {
     LogSumExp,
 }
 
-impl CumulativeKind {
-    fn step(self, total: Scalar, next: Scalar) -> Scalar {
-        let function = match self {
-            Self::Sum => Function::Add,
-            Self::Product => Function::Mul,
-            Self::LogSumExp => {
-                let (a, b) = (total.to_f64(), next.to_f64());
-                // Equal infinities have no difference.
-                let gap = if a == b { 0.0 } else { (a - b).abs() };
-                return Scalar::Float(a.max(b) + (-gap).exp().ln_1p());
-            }
-        };
-        function.at([total, next, next]).unwrap_or(total)
-    }
+fn log_add_exp(a: f64, b: f64) -> f64 {
+    // Equal infinities have no difference.
+    let gap = if a == b { 0.0 } else { (a - b).abs() };
+    a.max(b) + (-gap).exp().ln_1p()
 }
 
 /// Each element combined with all those before it along an axis.
@@ -70,19 +64,12 @@ impl Operator for Cumulative {
     }
 
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
-        let (kind, dtype) = (self.kind, signature.inputs()[0].dtype);
-        let (outer, len, inner) = around(&signature.inputs()[0].shape, self.axis);
-        let evaluator = Evaluator::new(signature, move |io| {
-            for first in (0..outer * inner).map(|line| line / inner * len * inner + line % inner) {
-                let mut total = Scalar::read(dtype, io.outputs[0], first);
-                for position in (1..len).map(|index| first + index * inner) {
-                    total = kind.step(total, Scalar::read(dtype, io.outputs[0], position));
-                    total.write(dtype, io.outputs[0], position);
-                }
-            }
-            Ok(())
-        });
-        Ok(evaluator.updating(0).bytewise())
+        let dtype = signature.inputs()[0].dtype;
+        Ok(match self.kind {
+            CumulativeKind::Sum => with_number!(dtype, T => self.running::<T>(signature, Add::add)),
+            CumulativeKind::Product => with_number!(dtype, T => self.running::<T>(signature, Mul::mul)),
+            CumulativeKind::LogSumExp => with_float!(dtype, T => self.running::<T>(signature, log_add_exp)),
+        })
     }
 
     fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
@@ -114,6 +101,26 @@ impl Operator for Cumulative {
 }
 
 impl Cumulative {
+    fn running<T: Number>(
+        self,
+        signature: &Signature<'_>,
+        step: impl Fn(T::Wide, T::Wide) -> T::Wide + Send + Sync + 'static,
+    ) -> Evaluator {
+        let shape = around(&signature.inputs()[0].shape, self.axis);
+        let evaluator = Evaluator::new(signature, move |io| {
+            for mut line in array_mut::<T, _>(io.outputs[0], shape)?.lanes_mut(Axis(1)) {
+                let mut elements = line.iter_mut();
+                let Some(mut total) = elements.next().map(|first| first.widen()) else { continue };
+                for element in elements {
+                    total = step(total, element.widen());
+                    *element = T::narrow(total);
+                }
+            }
+            Ok(())
+        });
+        evaluator.updating(0)
+    }
+
     /// Each element combined with all those after it.
     fn backwards(self, b: &mut Builder<'_>, x: TensorId) -> Built {
         let reversed = b.reversed(x, self.axis)?;

@@ -29,6 +29,7 @@ macro_rules! functions {
 
         impl Function {
             /// The name of every function.
+            #[doc(hidden)]
             pub const NAMES: &[&str] = &[$(stringify!($name),)* "Cast", "BitCast"];
 
             fn declaration(self) -> (&'static str, usize, Rule) {

@@ -47,6 +47,7 @@ impl Fused {
             result = body[copy].outputs().first().copied();
         }
         body.add_output("", result.ok_or_else(|| invalid!("a fused op needs a result"))?)?;
+        crate::verify_types(&body)?;
         let name = body.nodes().map(|(_, node)| node.op().name()).collect::<Vec<_>>().join("+");
         Ok((Self { body: Arc::new(body), name }, inputs))
     }

@@ -36,6 +36,11 @@ impl View {
         Ok(Self::Slice(slices))
     }
 
+    /// The slice that takes a box: one range for each axis.
+    pub fn window(ranges: &[Range<usize>]) -> Self {
+        Self::Slice(ranges.iter().cloned().map(AxisSlice::from).collect())
+    }
+
     /// The slices that cut one axis of a tensor of this shape into parts of these lengths.
     pub fn split(shape: &Shape, axis: usize, lens: &[usize]) -> Result<Vec<Self>, Error> {
         let total = lens.iter().try_fold(0usize, |total, &len| total.checked_add(len));

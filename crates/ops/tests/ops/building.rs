@@ -82,3 +82,18 @@ fn an_op_is_not_asked_about_axes_that_it_lacks() {
         [true, false, false]
     );
 }
+
+#[test]
+fn a_body_with_wrong_types_and_an_input_that_is_not_there_are_refused() {
+    let (mut graph, ty) = (Graph::new("test"), |len| TensorType::new(DType::F32, [len]));
+    let x = graph.add_input("x", ty(4)).unwrap();
+    let op = graph.add_op(Function::Relu.into(), &[x], [("y", ty(8))]).unwrap();
+    graph.add_output("y", graph[op].outputs()[0]).unwrap();
+    let refusals = [
+        ops::Fused::new(&graph, &[op]).unwrap_err(),
+        ops::Control::new(ops::Flow::If, vec![graph.clone(), graph.clone()]).unwrap_err(),
+    ];
+    assert!(refusals.iter().all(|why| why.to_string().contains("but its outputs are")), "{refusals:?}");
+    let used = aliases::Aliasing::uses(graph[op].op(), &[&ty(4)], &[], 1);
+    assert_eq!(used, Err(regions::Error::NoSuchInput(1)));
+}

@@ -12,8 +12,8 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{TrainError, Trainer, files};
-use crate::Error;
 use crate::model::Source;
+use crate::{Error, whole_file};
 
 const FORMAT: &str = "popfit-checkpoint";
 const VERSION: &str = "1";
@@ -72,6 +72,8 @@ impl Trainer {
             ("examples", self.examples.to_string()),
             ("checksum", hex(&checksum)),
         ];
+        // A draft that stays costs only room.
+        let _ = whole_file::remove_drafts(path.as_ref());
         files::replace(path.as_ref(), |file| {
             let metadata = HashMap::from(metadata.map(|(key, value)| (key.to_owned(), value)));
             let header = Metadata::new(Some(metadata), infos).map_err(io::Error::other)?;

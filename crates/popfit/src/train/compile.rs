@@ -7,6 +7,7 @@ use transforms::PassLog;
 
 use super::batch::Port;
 use super::learner::Learner;
+use super::trainer::is_finite;
 use super::{Batch, TrainError, Trainer, Training, Treatment, selection};
 use crate::{Error, Model, Options};
 
@@ -40,15 +41,20 @@ impl Model {
             Ok::<_, Error>((graph, summary))
         })?;
         let (mut learner, initial) = match &options.ipu {
-            None => Learner::on_host(&graph, &wanted, &options, training, log)?,
-            Some(ipus) => Learner::on_ipus(&graph, &wanted, ipus, &options, training, log)?,
-        };
+            None => Learner::on_host(&graph, &wanted, &options, training, log),
+            Some(ipus) => Learner::on_ipus(&graph, &wanted, ipus, &options, training, log),
+        }
+        .map_err(alike_on_all_targets)?;
 
         let mut reached = BTreeSet::new();
         for (number, value) in initial.iter().enumerate() {
             let (name, bytes) =
                 (learner.learned[number].name.clone(), learner.learned[number].kept[0].clone());
-            load(value, &mut learner.memory_mut()[bytes]);
+            let bytes = &mut learner.memory_mut()[bytes];
+            load(value, bytes);
+            if !is_finite(value.ty().dtype, bytes) {
+                return refuse(&format!("{name:?} is not finite, so it cannot be trained; freeze it"));
+            }
             if let Some(name) = reached.replace(name) {
                 return refuse(&format!("two parameters are called {name:?}"));
             }
@@ -74,6 +80,20 @@ impl Model {
             examples: 0,
             is_spoilt: false,
         })
+    }
+}
+
+fn alike_on_all_targets(error: Error) -> Error {
+    let (Error::Backend(host_backend::Error::Graph(cause)) | Error::Ipu(ipu_backend::Error::Graph(cause))) =
+        &error
+    else {
+        return error;
+    };
+    match cause {
+        transforms::Error::Training(_) => TrainError::BadSettings(cause.to_string()).into(),
+        transforms::Error::Loss(_) => TrainError::BadLoss(cause.to_string()).into(),
+        transforms::Error::ClassAxis { .. } => TrainError::UnknownClassAxis(cause.to_string()).into(),
+        _ => error,
     }
 }
 

@@ -1,6 +1,5 @@
-//! Writing the trained model, and replacing files so that a crash leaves the old one or the new.
+//! Writing the trained model.
 
-use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
@@ -10,8 +9,8 @@ use ops::Scalar;
 
 use super::trainer::is_finite;
 use super::{TrainError, Trainer};
-use crate::Error;
 use crate::model::Source;
+use crate::{Error, whole_file};
 
 impl Trainer {
     /// Writes the ONNX model that it was made from, with the trained weights and every other byte as it was.
@@ -42,10 +41,16 @@ impl Trainer {
         });
         let path = path.as_ref();
         let revision = self.revision(path, values.collect())?;
-        if revision.has_data() {
-            replace(&path.with_added_extension("data"), |file| revision.write_data(file))?;
-        }
-        replace(path, |file| revision.write(file))
+        // Both are written before either takes its name, or a failure would pair new data with an old model.
+        replace(path, |file| {
+            revision.write(file)?;
+            file.flush()?;
+            if revision.has_data() {
+                let data = path.with_added_extension("data");
+                replace(&data, |file| revision.write_data(file)).map_err(io::Error::other)?;
+            }
+            Ok(())
+        })
     }
 
     /// Refuses now what [`save_model`](Self::save_model) would refuse of this path and this model after training.
@@ -87,27 +92,14 @@ fn narrow(value: &Data, ty: &TensorType) -> Result<Data, Error> {
     Ok(Scalar::collect(ty.clone(), Scalar::elements(value))?)
 }
 
-/// The draft has a fixed name, so that those which are left by kills do not pile up.
 pub(super) fn replace(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Error> {
-    let attempt = || {
-        let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-            return write(&mut File::options().write(true).open(path)?);
-        }
-        let real = path.canonicalize().unwrap_or_else(|_| path.into());
-        let draft = real.with_added_extension("partial");
-        let _ = fs::remove_file(&draft);
-        let mut file = BufWriter::new(File::create_new(&draft)?);
-        let finish = || {
-            existing.map(|existing| file.get_ref().set_permissions(existing.permissions())).transpose()?;
-            write(&mut file)?;
-            file.into_inner()?.sync_all()?;
-            fs::rename(&draft, &real)
-        };
-        finish().inspect_err(|_| drop(fs::remove_file(&draft)))
-    };
-    attempt().map_err(|cause| TrainError::Write { path: path.into(), cause }.into())
+    let written = whole_file::write(path, |file| {
+        let mut file = BufWriter::new(file);
+        write(&mut file)?;
+        file.flush()
+    });
+    written.map_err(|cause| TrainError::Write { path: path.into(), cause }.into())
 }

@@ -24,6 +24,12 @@ pub enum TrainError {
     /// The settings contradict each other or the model.
     #[error("{0}")]
     BadSettings(String),
+    /// The loss does not suit the model's first output, or the labels.
+    #[error("{0}")]
+    BadLoss(String),
+    /// The classes may lie along more than one axis, so [`Training::class_axis`] must say which.
+    #[error("{0}")]
+    UnknownClassAxis(String),
     /// A label is no class of the model's.
     #[error("the label {label} is not a class number from 0 to {}", classes - 1)]
     #[non_exhaustive]

@@ -41,13 +41,16 @@ fn a_closed_pipe_is_no_error() {
 #[test]
 fn a_file_that_goes_down_a_pipe_is_the_same_file() {
     let desk = Desk::new();
-    for arguments in ["run model.onnx --inputs samples.npz", "export model.onnx --dim batch=1"] {
+    std::os::unix::fs::symlink("/dev/stdout", desk.0.path().join("link")).unwrap();
+    for (arguments, out) in
+        [("run model.onnx --inputs samples.npz", "/dev/stdout"), ("export model.onnx --dim batch=1", "link")]
+    {
         desk.popfit(&format!("{arguments} --out file"), 0);
         let mut command = Command::new(env!("CARGO_BIN_EXE_popfit"));
         let piped = command
             .current_dir(desk.0.path())
             .args(arguments.split(' '))
-            .args(["--out", "/dev/stdout"])
+            .args(["--out", out])
             .output()
             .unwrap();
         assert!(piped.status.success() && piped.stdout == desk.read("file"), "{arguments}");

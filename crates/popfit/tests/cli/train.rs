@@ -220,6 +220,31 @@ fn a_loss_that_is_not_finite_leaves_the_last_good_checkpoint() {
 }
 
 #[test]
+fn a_resumed_run_with_another_batch_takes_the_rest_of_the_data() {
+    let desk = desk();
+    desk.json(&format!("{TRAIN} --batch 2 --steps 10 --checkpoint saved"));
+    assert_eq!(losses(&desk.json(&format!("{TRAIN} --batch 10 --checkpoint saved"))).len(), 3);
+    assert_eq!(losses(&desk.json(&format!("{TRAIN} --batch 10 --checkpoint saved"))).len(), 0);
+}
+
+#[cfg(unix)]
+#[test]
+fn the_model_is_written_though_the_last_checkpoint_does_not_fit() {
+    let (desk, command) = (desk(), format!("{TRAIN} --optimizer adamw --steps 2"));
+    desk.json(&command.replace("trained", "expected"));
+    // The model takes 39 kB, and the checkpoint three times that. The limit counts 512 or 1,024 bytes.
+    let limited = format!("trap '' XFSZ; ulimit -f 100; exec \"$0\" {command} --checkpoint saved");
+    let mut shell = Command::new("sh");
+    let output = shell
+        .current_dir(desk.0.path())
+        .args(["-c", &limited, env!("CARGO_BIN_EXE_popfit")])
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("but not the last checkpoint"), "{output:?}");
+    assert!(output.status.code() == Some(1) && desk.read("trained.onnx") == desk.read("expected.onnx"));
+}
+
+#[test]
 fn a_run_that_is_killed_at_random_moments_ends_with_the_weights_of_an_unbroken_one() {
     let (desk, mut random) = (desk(), fastrand::Rng::with_seed(0));
     let command = format!(
@@ -242,6 +267,9 @@ fn a_run_that_is_killed_at_random_moments_ends_with_the_weights_of_an_unbroken_o
     assert!(
         kills > 0 && desk.read("trained.onnx") == expected && desk.read("saved") == desk.read("unbroken")
     );
+    let names = std::fs::read_dir(desk.0.path()).unwrap().map(|entry| entry.unwrap().file_name());
+    // Only a kill while the model itself is written leaves a draft for good.
+    assert!(names.filter(|name| name.to_string_lossy().starts_with('.')).count() <= 2);
 }
 
 #[cfg(unix)]

@@ -53,6 +53,13 @@ fn classes_are_along_the_axis_that_the_labels_lack_and_a_softmax_is_seen_through
     let expected = losses(&mut small(&classifying(Optimizer::adamw())), 3);
     let endings = [
         ("y = Softmax(z)", vec![4]),
+        (
+            "to = Constant<value_ints = [4, 3, 1, 1]>()  r = Reshape(z, to)  p = Softmax<axis = 1>(r)  y = Flatten(p)",
+            vec![4],
+        ),
+        ("t = Transpose(z)  p = Softmax<axis = 0>(t)  y = Transpose(p)", vec![4]),
+        ("wide = Cast<to = 11>(z)  p = Softmax(wide)  y = Cast<to = 1>(p)", vec![4]),
+        ("both = Concat<axis = 0>(z, z)  p = Softmax(both)  y, rest = Split<num_outputs = 2>(p)", vec![4]),
         ("y = Identity(z)", vec![4, 1]),
         ("to = Constant<value_ints = [2, 2, 3]>()  y = Reshape(z, to)", vec![2, 2]),
         (

@@ -43,3 +43,20 @@ fn a_bad_batch_changes_nothing() {
     assert_refused(trainer.step(-0.1, labelled(&LABELS)), "the learning rate");
     assert_eq!(losses(&mut trainer, 2), losses(&mut small(&training), 2));
 }
+
+#[test]
+fn a_weight_that_is_not_finite_must_be_frozen() {
+    let (banning, training) =
+        (model(&SMALL.replace("-0.2, 0.3}", "-0.2, -inf}")), classifying(Optimizer::adamw()));
+    assert_refused(banning.trainer(&batches_of(4), &training), "\"b\" is not finite");
+    assert!(losses(&mut banning.trainer(&batches_of(4), &training.freeze("b")).unwrap(), 2)[1].is_finite());
+}
+
+#[test]
+fn an_unsuited_loss_is_the_same_error_on_every_target() {
+    let training = Training::new(Loss::MeanSquaredError, Optimizer::adamw()).label_shape([4]);
+    for options in [batches_of(4), batches_of(4).ipu(popfit::ipu::Options::new(popfit::ipu::Machine::MK2))] {
+        let refusal = model(SMALL).trainer(&options, &training).unwrap_err();
+        assert!(matches!(refusal, Error::Train(popfit::TrainError::BadLoss(_))), "{refusal:?}");
+    }
+}

@@ -33,7 +33,7 @@ use crate::Error;
 ///
 /// # Errors
 /// If a seed's two tensors differ in type, or if an op on the way has no gradient, which it then names.
-/// The graph is then as it was, but for ops that nothing uses.
+/// The graph then computes what it did, but may have results that nothing uses.
 pub fn autodiff(
     graph: &mut Graph,
     seeds: &[(TensorId, TensorId)],
@@ -50,8 +50,15 @@ pub fn autodiff(
 /// that is one. They come after the others, and in their order.
 ///
 /// # Errors
-/// As for [`autodiff`], or if one of those names is taken.
+/// As for [`autodiff`], or if one of those names is taken. The graph is then as it was.
 pub fn expose_gradients(graph: &mut Graph) -> Result<(), Error> {
+    let mut exposed = graph.clone();
+    add_gradients(&mut exposed)?;
+    *graph = exposed;
+    Ok(())
+}
+
+fn add_gradients(graph: &mut Graph) -> Result<(), Error> {
     let mut wanted = graph.inputs().to_vec();
     wanted.retain(|&input| graph[input].dtype().is_float());
     let mut outputs: Vec<_> = graph.outputs().iter().map(|output| output.tensor).collect();

@@ -93,8 +93,8 @@ impl Cutter<'_> {
     fn cut(&self, op: OpId, part: Part) -> Option<(Piece, Vec<Part>)> {
         let (node, signature) = (&self.graph[op], Signature::of(self.graph, op).ok()?);
         let Some(axis) = part else {
-            let inputs = signature.inputs().iter().map(|ty| self.window(&ty.shape, None, 0)).collect();
-            return Some((Piece { op: node.op().clone(), inputs }, vec![None; node.inputs().len()]));
+            let inputs = signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect();
+            return Some((Piece::new(node.op().clone(), inputs), vec![None; node.inputs().len()]));
         };
         let shape = &signature.outputs().first()?.shape;
         let piece = |batch| node.op().cut(&signature, &self.window(shape, Some(axis), batch));
@@ -135,7 +135,7 @@ impl Cutter<'_> {
                     .with_priority(node.priority());
                 let mut inputs = Vec::new();
                 for ((&input, &read), taken) in node.inputs().iter().zip(reads).zip(&piece.inputs) {
-                    inputs.push(builder.apply(slicing(taken), &[made[&(input, read)]])?);
+                    inputs.push(builder.apply(View::window(taken), &[made[&(input, read)]])?);
                 }
                 let copy = builder.insert(piece.op.clone(), &inputs)?;
                 for (&old, new) in node.outputs().iter().zip(cut[copy].outputs().to_vec()) {
@@ -159,7 +159,7 @@ impl Cutter<'_> {
             (Source::Parameter(value), None) => cut.add_parameter(tensor.name(), value.clone()),
             (Source::Constant(value), Some(_)) => {
                 let share = |batch| {
-                    let view = slicing(&self.window(tensor.shape(), part, batch));
+                    let view = View::window(&self.window(tensor.shape(), part, batch));
                     evaluate_op(&view, std::slice::from_ref(value)).map(|mut shares| shares.remove(0))
                 };
                 let first = share(0)?;
@@ -172,8 +172,4 @@ impl Cutter<'_> {
             _ => return Ok(None),
         }))
     }
-}
-
-fn slicing(window: &[Range<usize>]) -> View {
-    View::Slice(window.iter().cloned().map(Into::into).collect())
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ir_core::{AxisSlice, OpId, TensorId};
+use ir_core::{OpId, TensorId};
 use ops::{Builder, Concat, Graph, Piece, ReduceKind, Signature, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -67,8 +67,7 @@ pub(super) fn divide(sketch: &Sketch, parts: usize) -> Result<(Graph, Vec<String
                     Some(values) => (values[part], block::relative(taken, &divider.window(input, part))),
                     None => (input, taken.clone()),
                 };
-                operands
-                    .push(b.apply(View::Slice(taken.into_iter().map(AxisSlice::from).collect()), &[source])?);
+                operands.push(b.apply(View::window(&taken), &[source])?);
             }
             let (whole, first_new) = (graph[*op].outputs()[0], b.graph().tensor_bound());
             let mut value = b.apply(pieces[part].op.clone(), &operands)?;

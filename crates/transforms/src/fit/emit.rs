@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ir_core::{AxisSlice, Data, OpId, TensorId, TensorType};
+use ir_core::{Data, OpId, TensorId, TensorType};
 use ops::{Builder, Concat, Function, Graph, OpKind, ReduceKind, View};
 use rustc_hash::FxHashMap;
 
@@ -245,8 +245,7 @@ impl<'w, 'c> Pieces<'w, 'c> {
         if let Some(&slice) = self.slices.get(&key) {
             return Ok(slice);
         }
-        let slices = key.1.iter().cloned().map(AxisSlice::from).collect();
-        let slice = self.builder(job)?.apply(View::Slice(slices), &[tensor])?;
+        let slice = self.builder(job)?.apply(View::window(&key.1), &[tensor])?;
         self.slices.insert(key, slice);
         Ok(slice)
     }

@@ -43,6 +43,7 @@ pub struct Move {
 #[non_exhaustive]
 pub enum MoveKind {
     /// The steps run a piece at a time, each giving a part of the last one's result.
+    #[non_exhaustive]
     Split {
         /// How many pieces.
         pieces: usize,
@@ -50,16 +51,19 @@ pub enum MoveKind {
         axis: usize,
     },
     /// The steps run a piece at a time, each giving some terms of the last one's sums.
+    #[non_exhaustive]
     Serialised {
         /// How many pieces.
         pieces: usize,
     },
     /// The steps run on one part of the batch after another, and sums over the batch are added up.
+    #[non_exhaustive]
     Batched {
         /// How many parts.
         parts: usize,
     },
     /// The steps run a second time, so that a tensor need not be held until it is next needed.
+    #[non_exhaustive]
     Recomputed {
         /// Its name.
         tensor: String,

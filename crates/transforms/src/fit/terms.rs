@@ -25,7 +25,7 @@ pub(super) fn piece(graph: &Graph, op: OpId, terms: &Terms, taken: impl Fn(usize
         block::with_range(&shape.whole_box(), axis, taken(shape[axis]))
     };
     let inputs = graph[op].inputs().iter().zip(&terms.axes).map(part).collect();
-    Piece { op: graph[op].op().clone().with_in_place(None), inputs }
+    Piece::new(graph[op].op().clone().with_in_place(None), inputs)
 }
 
 /// Merges the result for one `share` of the terms with what there is already.

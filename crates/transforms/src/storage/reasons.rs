@@ -74,7 +74,7 @@ impl Reasons {
                         "that is a small part of a buffer, all of which would stay alive".into()
                     }
                 };
-                format!("it cannot overwrite {:?}: {why}", graph[input].name())
+                format!("it cannot overwrite {:?}: {why}", graph.tensor(input).ok()?.name())
             }
             None if matches!(node.op().kind(), OpKind::Function(_)) => {
                 "its op has no input of its type to overwrite".into()

@@ -30,6 +30,11 @@ impl Stretch {
         let bytes = self.bytes.start.saturating_add(offset)..self.bytes.end.saturating_add(offset);
         Self { bytes, moments: self.moments.clone() }
     }
+
+    /// How many bytes a buffer that holds these in turn needs at a moment.
+    pub fn held_at(stretches: &[Self], moment: usize) -> usize {
+        stretches.iter().find(|held| held.moments.contains(&moment)).map_or(0, |held| held.bytes.len())
+    }
 }
 
 /// A buffer or a step's scratch, which a packer must find a place for.
@@ -82,7 +87,7 @@ impl Reservation {
     }
 
     pub(crate) fn held_at(&self, moment: usize) -> usize {
-        self.held.iter().find(|stretch| stretch.moments.contains(&moment)).map_or(0, |held| held.bytes.len())
+        Stretch::held_at(&self.held, moment)
     }
 }
 

@@ -6,6 +6,7 @@ use ir_core::{DType, Shape, TensorId, TensorType};
 use ops::Function::{Div, Equal, Exp, LessOrEqual, Max, Mul, Neg, Select, Sub};
 use ops::{GatherElements, Scalar, Softmax};
 
+use super::logits::logits;
 use super::working_type;
 use super::writer::Writer;
 use crate::Error;
@@ -15,7 +16,8 @@ use crate::Error;
 #[non_exhaustive]
 pub enum Loss {
     /// Takes logits, and an `i64` class number for each line of them. The classes are along axis 1 or along the
-    /// last, whichever suits the labels' shape. If the output is a softmax over them, its logits are taken.
+    /// last, whichever suits the labels' shape. If the output is a softmax over them, or a view or a cast of one,
+    /// its logits are taken.
     CrossEntropy,
     /// Takes an `f32` target for each element of the output, or an `f64` if the output is that.
     MeanSquaredError,
@@ -66,7 +68,7 @@ impl Objective {
         output: TensorId,
     ) -> Result<(TensorId, Terms), Error> {
         let ty = w.ty(output);
-        let refuse = |why: &str| Err(Error::Training(format!("the first output, {name:?}, is {ty}, {why}")));
+        let refuse = |why: &str| Err(Error::Loss(format!("the first output, {name:?}, is {ty}, {why}")));
         if !ty.dtype.is_float() || ty.shape.element_count() == 0 {
             return refuse("but a loss needs real numbers");
         }
@@ -111,13 +113,9 @@ impl Objective {
                     [] => {
                         return refuse(&format!("so a batch of class numbers must be {usual}, not {given}"));
                     }
-                    _ => {
-                        return refuse(&format!(
-                            "so its classes may lie along either of the axes {axes:?}; name the class axis"
-                        ));
-                    }
+                    _ => return Err(Error::ClassAxis { output: name.into(), axes }),
                 };
-                scored = w.input_of(output, Softmax { axis, log: false }).unwrap_or(output);
+                scored = logits(w, output, axis)?;
                 let logits = w.cast(scored, working)?;
                 self.cross_entropy(w, logits, axis, given)?
             }

@@ -5,6 +5,7 @@
 //! is what updates a weight in place once its last reader has run.
 
 mod backward;
+mod logits;
 mod loss;
 mod optimizer;
 mod step;

@@ -1,7 +1,7 @@
 //! Writing formulas out as ops.
 
 use ir_core::{DType, Data, Placement, Shape, TensorId, TensorType};
-use ops::{Function, Ir, Op, Reduce, ReduceKind, Scalar, View};
+use ops::{Function, Graph, Ir, Op, Reduce, ReduceKind, Scalar, View};
 
 use crate::{Error, TransformBuilder};
 
@@ -32,13 +32,11 @@ pub(super) fn with_writer<T>(
 
 impl Writer<'_> {
     pub(super) fn ty(&self, tensor: TensorId) -> TensorType {
-        self.builder.ir().main()[tensor].ty().clone()
+        self.graph()[tensor].ty().clone()
     }
 
-    /// What a tensor is made from, if this op makes it.
-    pub(super) fn input_of(&self, tensor: TensorId, op: impl Into<Op>) -> Option<TensorId> {
-        let node = &self.builder.ir().main()[self.builder.producer(tensor)?];
-        (*node.op() == op.into()).then(|| node.inputs()[0])
+    pub(super) fn graph(&self) -> &Graph {
+        self.builder.ir().main()
     }
 
     fn name(&mut self, what: &str) -> String {

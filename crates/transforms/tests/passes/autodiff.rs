@@ -373,3 +373,12 @@ fn random_graphs() {
         check(&parse_as(DType::F64, &text), &mut seeded);
     }
 }
+
+#[test]
+fn a_taken_name_leaves_the_graph_as_it_was() {
+    let mut graph = ops::Graph::new("test");
+    let x = graph.add_input("b.grad", TensorType::new(DType::F32, [2])).unwrap();
+    ["a", "b"].into_iter().for_each(|name| graph.add_output(name, x).unwrap());
+    assert!(matches!(transforms::expose_gradients(&mut graph), Err(transforms::Error::NameTaken(_))));
+    assert_eq!(graph.inputs(), [x]);
+}

@@ -86,13 +86,13 @@ fn a_single_row_is_summed_in_parts() {
         80,
     )
     .unwrap();
-    assert!(matches!(kinds(&fitting)[..], [MoveKind::Serialised { pieces: 4..=8 }]), "{fitting:?}");
+    assert!(matches!(kinds(&fitting)[..], [MoveKind::Serialised { pieces: 4..=8, .. }]), "{fitting:?}");
 }
 
 #[test]
 fn a_result_grows_into_the_place_of_its_input() {
     let (fitting, _) = fitted("x = input 64,8; w = weight 8,8; y = MatMul x w", 512 + 64).unwrap();
-    assert_eq!(kinds(&fitting), [&MoveKind::Split { pieces: 8, axis: 0 }]);
+    assert!(matches!(kinds(&fitting)[..], [MoveKind::Split { pieces: 8, axis: 0, .. }]), "{fitting:?}");
 }
 
 #[test]
@@ -101,7 +101,10 @@ fn a_cheap_tensor_is_made_again_rather_than_held_across_the_peak() {
     let text = "x = input 2,1; e = Expand x [2,64]; skip = Sin e; s = ReduceSum skip [1]; f = Expand s [2,96]
         a = Softmax f axis=1; b = Softmax a axis=0; c = Softmax b axis=1; r = ReduceMax c [1]; y = Mul skip r";
     let (fitting, _) = fitted(text, 200).unwrap();
-    assert_eq!(kinds(&fitting), [&MoveKind::Recomputed { tensor: "skip".into() }]);
+    assert!(
+        matches!(kinds(&fitting)[..], [MoveKind::Recomputed { tensor, .. }] if tensor == "skip"),
+        "{fitting:?}"
+    );
 }
 
 #[test]

@@ -163,7 +163,6 @@ impl WeightGradient {
     }
 
     fn shape(&self) -> Result<Shape> {
-        const LIMIT: usize = 1 << 20;
         let ranks = [&self.input, &self.gradient, &self.output].map(|view| view.dims.len());
         ensure!(
             ranks == [4; 3] || ranks == [5; 3],
@@ -179,16 +178,10 @@ impl WeightGradient {
             divides && [input[0], output[0]] == gradient[..2],
             "{input:?} and {gradient:?} in {groups} groups have no weights of {output:?}"
         );
+        self.window.check([1, 1])?;
         let Window { strides, dilations, pads, across_planes } = self.window;
         let windows =
             [across_planes, [strides[0], dilations[0], pads[0]], [strides[1], dilations[1], pads[1]]];
-        let is_sound = |&[stride, dilation, pad]: &[usize; 3]| {
-            stride.min(dilation) > 0 && stride.max(dilation).max(pad) < LIMIT
-        };
-        ensure!(
-            windows.iter().all(is_sound),
-            "a window's strides and dilations must be 1 to {LIMIT}, and its pads no more"
-        );
         let channels_last = self.input.is_unit(1);
         require_strides(
             channels_last || input[1] <= super::FEW_CHANNELS,

@@ -15,7 +15,7 @@ pub(crate) struct Args {
     model: ModelArgs,
     /// The file to write
     #[arg(long, value_name = "FILE.onnx")]
-    out: PathBuf,
+    pub(crate) out: PathBuf,
     /// Put the weights in FILE.onnx.data, as is always done over 2 GB
     #[arg(long)]
     external_data: bool,

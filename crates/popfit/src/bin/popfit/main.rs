@@ -16,6 +16,7 @@ mod schedule;
 mod text;
 mod train;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -55,6 +56,19 @@ enum Command {
     },
 }
 
+impl Command {
+    fn destinations(&self) -> Vec<&PathBuf> {
+        match self {
+            Self::Run(args) => Vec::from_iter(&args.out),
+            Self::Plan(args) => Vec::from_iter(&args.html),
+            Self::Export(args) => vec![&args.out],
+            Self::Train(args) => args.destinations(),
+            Self::Pack(args) => vec![&args.out],
+            Self::Bench(_) | Self::Schedule(_) | Self::Completions { .. } => Vec::new(),
+        }
+    }
+}
+
 const RUN: &[&str] =
     &["run model.onnx --inputs in.npz --out out.npz", "run model.onnx --dim batch=1 --budget 4MiB"];
 const PLAN: &[&str] = &[
@@ -78,17 +92,19 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<String> {
 }
 
 fn main() -> ExitCode {
-    let report = match Command::parse() {
+    let command = Command::parse();
+    let console = output::Console::beside(&command.destinations());
+    let report = match command {
         Command::Run(args) => run::run(&args),
         Command::Plan(args) => plan::plan(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Export(args) => export::export(&args),
-        Command::Train(args) => train::train(&args),
+        Command::Train(args) => train::train(&args, console),
         Command::Pack(args) => pack::pack(&args),
         Command::Schedule(args) => schedule::schedule(&args),
         Command::Completions { shell } => completions(shell),
     };
-    match report.and_then(|report| output::print(&report)) {
+    match report.and_then(|report| console.print(&report)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<train::Interrupted>() => {
             output::note(error);

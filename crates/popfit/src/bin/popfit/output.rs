@@ -3,34 +3,53 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use popfit::Progress;
+use popfit::{Progress, whole_file};
 
-/// A report would spoil a file that was written to stdout, so it then goes to stderr.
-static STDOUT_HAS_A_FILE: AtomicBool = AtomicBool::new(false);
-
-/// Notes that a file is being written to this pipe or device.
-pub(crate) fn mind_stdout(path: &Path) {
-    let is_stdout = ["/dev/stdout", "/dev/fd/1"].map(Path::new).contains(&path);
-    STDOUT_HAS_A_FILE.fetch_or(is_stdout, Ordering::Relaxed);
+/// Where a command's report goes.
+#[derive(Clone, Copy)]
+pub(crate) enum Console {
+    Stdout,
+    Stderr,
 }
 
-/// Writes to stdout. A reader that has seen enough and gone is no error.
-pub(crate) fn print(text: &str) -> Result<()> {
-    if STDOUT_HAS_A_FILE.load(Ordering::Relaxed) {
-        note(text.trim_end());
-        return Ok(());
+impl Console {
+    /// A report would spoil a file that is written to stdout, so it then goes to stderr.
+    pub(crate) fn beside(files: &[&PathBuf]) -> Self {
+        if files.iter().any(|file| is_stdout(file).unwrap_or(false)) { Self::Stderr } else { Self::Stdout }
     }
-    match writeln!(io::stdout().lock(), "{}", text.trim_end()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write to the standard output"),
+
+    /// A reader that has seen enough and gone is no error.
+    pub(crate) fn print(self, text: &str) -> Result<()> {
+        if let Self::Stderr = self {
+            note(text.trim_end());
+            return Ok(());
+        }
+        match writeln!(io::stdout().lock(), "{}", text.trim_end()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            written => written.context("cannot write to the standard output"),
+        }
     }
+}
+
+/// A terminal or `/dev/null` does not count, as it keeps no file.
+#[cfg(unix)]
+fn is_stdout(path: &Path) -> io::Result<bool> {
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::{FileTypeExt, MetadataExt};
+    let (file, stdout) =
+        (path.metadata()?, File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?);
+    Ok((file.dev(), file.ino()) == (stdout.dev(), stdout.ino()) && !file.file_type().is_char_device())
+}
+
+#[cfg(not(unix))]
+fn is_stdout(_path: &Path) -> io::Result<bool> {
+    Ok(false)
 }
 
 /// Writes a line to stderr, if there is one.
@@ -38,33 +57,9 @@ pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Writes a file that appears whole or not at all. One that exists keeps its permissions and the links
-/// to it, and a pipe or a device is written to, never replaced.
+/// Writes a file that appears whole or not at all.
 pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    let attempt = || -> Result<()> {
-        let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-            mind_stdout(path);
-            return write(&mut File::options().write(true).open(path)?);
-        }
-        let path = &if existing.is_some() { path.canonicalize()? } else { path.to_owned() };
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut draft =
-            builder.tempfile_in(path.parent().unwrap_or(path)).map_err(|error| match error.kind() {
-                ErrorKind::NotFound => io::Error::other("its folder does not exist"),
-                kind => kind.into(),
-            })?;
-        if let Some(existing) = existing {
-            draft.as_file().set_permissions(existing.permissions())?;
-        }
-        write(draft.as_file_mut())?;
-        draft.as_file().sync_all()?;
-        draft.persist(path).map_err(|refused| refused.error)?;
-        Ok(())
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
+    whole_file::write(path, write).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// A bar on stderr, if that is a terminal.

@@ -21,7 +21,7 @@ pub(crate) struct Args {
     model: ModelArgs,
     /// Also write a web page that shows where every buffer lies and why, and what smaller budgets would cost
     #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    pub(crate) html: Option<PathBuf>,
 }
 
 pub(crate) fn plan(args: &Args) -> Result<String> {
@@ -138,10 +138,10 @@ fn rewrites(plan: &Explanation) -> Result<String> {
 
 fn move_as_json(one: &Move) -> serde_json::Value {
     let mut entry = match &one.kind {
-        MoveKind::Split { pieces, axis } => json!({ "kind": "split", "pieces": pieces, "axis": axis }),
-        MoveKind::Serialised { pieces } => json!({ "kind": "serialize", "pieces": pieces }),
-        MoveKind::Batched { parts } => json!({ "kind": "batch", "pieces": parts }),
-        MoveKind::Recomputed { tensor } => json!({ "kind": "recompute", "tensor": tensor }),
+        MoveKind::Split { pieces, axis, .. } => json!({ "kind": "split", "pieces": pieces, "axis": axis }),
+        MoveKind::Serialised { pieces, .. } => json!({ "kind": "serialize", "pieces": pieces }),
+        MoveKind::Batched { parts, .. } => json!({ "kind": "batch", "pieces": parts }),
+        MoveKind::Recomputed { tensor, .. } => json!({ "kind": "recompute", "tensor": tensor }),
         other => json!({ "kind": other.to_string() }),
     };
     (entry["nodes"], entry["estimated_extra_time_ratio"]) = (json!(one.nodes), json!(one.extra_time));

@@ -23,7 +23,7 @@ pub(crate) struct Args {
     model: ModelArgs,
     /// Write the outputs to this file
     #[arg(long, value_name = "OUT.npz")]
-    out: Option<PathBuf>,
+    pub(crate) out: Option<PathBuf>,
     /// Use the slow, plain interpreter instead of compiling
     #[arg(long)]
     reference: bool,

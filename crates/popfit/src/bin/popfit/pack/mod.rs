@@ -23,7 +23,7 @@ pub(crate) struct Args {
     file: PathBuf,
     /// Where to write the same rows with their offsets
     #[arg(long, value_name = "FILE.csv")]
-    out: PathBuf,
+    pub(crate) out: PathBuf,
     /// Stop at the first packing this low, and fail if none is found: 1500000, 4MiB, 4MB [default: find
     /// the lowest]
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]

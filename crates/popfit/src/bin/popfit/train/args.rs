@@ -113,6 +113,10 @@ fn betas(text: &str) -> Result<[f64; 2]> {
 }
 
 impl Args {
+    pub(crate) fn destinations(&self) -> Vec<&PathBuf> {
+        [&self.out].into_iter().chain(&self.checkpoint).chain(&self.html).collect()
+    }
+
     pub(super) fn loss(&self, has_float_labels: bool) -> Loss {
         match self.loss {
             Some(LossName::Mse) => Loss::MeanSquaredError,

@@ -44,17 +44,24 @@ impl<'a> Keeper<'a> {
         Ok(Self { path, every, saved, since: Instant::now(), must_stop })
     }
 
-    pub(super) fn after_step(&mut self, trainer: &Trainer, is_last: bool) -> Result<()> {
+    pub(super) fn between_steps(&mut self, trainer: &Trainer) -> Result<()> {
         let must_stop = self.must_stop.load(Ordering::Relaxed);
         let is_due = match self.every {
             Some(every) => trainer.steps().is_multiple_of(every as u64),
             None => self.since.elapsed() >= INTERVAL,
         };
-        if is_due || is_last || must_stop {
+        if is_due || must_stop {
+            self.save(trainer)?;
+        }
+        if must_stop { Err(Interrupted(trainer.steps()).into()) } else { Ok(()) }
+    }
+
+    pub(super) fn save(&mut self, trainer: &Trainer) -> Result<()> {
+        if self.saved != Some(trainer.steps()) {
             trainer.save_checkpoint(self.path)?;
             (self.saved, self.since) = (Some(trainer.steps()), Instant::now());
         }
-        if must_stop && !is_last { Err(Interrupted(trainer.steps()).into()) } else { Ok(()) }
+        Ok(())
     }
 
     /// Says what is left after a failure.

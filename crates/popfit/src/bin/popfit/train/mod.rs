@@ -12,13 +12,14 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use popfit::{Batch, Dim, Trainer, Training};
+use popfit::{Batch, Dim, TrainError, Trainer, Training};
 
 pub(crate) use args::Args;
 pub(crate) use keeper::Interrupted;
 
 use crate::job::Job;
-use crate::{output, page};
+use crate::output::{self, Console};
+use crate::page;
 use column::Column;
 use feed::{Feed, Order};
 use keeper::Keeper;
@@ -26,11 +27,10 @@ use report::Record;
 
 const USUAL_BATCH: usize = 32;
 
-pub(crate) fn train(args: &Args) -> Result<String> {
+pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
     let optimizer = args.optimizer()?;
     let job = args.model.open(args.model.read_values()?)?;
     check_destinations(args, &job)?;
-    output::mind_stdout(&args.out);
     let spinner = output::spinner("reading the data");
     let columns = column::open_all(&args.data, &needed_arrays(&job), args.model.max_memory)?;
     drop(spinner);
@@ -56,7 +56,8 @@ pub(crate) fn train(args: &Args) -> Result<String> {
         args.checkpoint.as_deref().map(|path| Keeper::resume(path, args.checkpoint_every, &mut trainer));
     let mut keeper = keeper.transpose()?;
     let mut feed = Feed::new(&trainer, columns, job.values, Order::new(examples, args.shuffle), batch)?;
-    let steps = args.steps.unwrap_or(examples.div_ceil(batch.saturating_mul(batches)) as u64);
+    let unseen = (examples as u64).saturating_sub(trainer.examples());
+    let steps = args.steps.unwrap_or(trainer.steps() + unseen.div_ceil(batch.saturating_mul(batches) as u64));
     ensure!(
         trainer.steps() <= steps,
         "the checkpoint is at step {}, which is past {steps}; raise --steps",
@@ -69,27 +70,29 @@ pub(crate) fn train(args: &Args) -> Result<String> {
         output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;
     }
     if !args.model.json {
-        output::print(&report::selection(&trainer, args.model.verbose))?;
+        console.print(&report::selection(&trainer, args.model.verbose))?;
         if trainer.steps() > 0 {
-            output::print(&format!("resuming after step {}", trainer.steps()))?;
+            console.print(&format!("resuming after step {}", trainer.steps()))?;
         }
     }
     report::mention_exporter(&trainer);
     let record = take_steps(args, steps, &mut trainer, &mut feed, keeper.as_mut());
     let record = record.map_err(|error| keeper.iter().fold(error, |error, keeper| keeper.explain(error)))?;
+    // Either file is worth having without the other.
+    let kept = keeper.as_mut().map_or(Ok(()), |keeper| keeper.save(&trainer));
     trainer.save_model(&args.out)?;
+    kept.with_context(|| format!("{} was written, but not the last checkpoint", args.out.display()))?;
     report::finished(args, &trainer, record)
 }
 
 fn advised(error: popfit::Error) -> anyhow::Error {
-    let message = error.to_string();
-    let advice = match () {
-        () if error.least_budget().is_some() => "; a smaller --batch with --accumulate needs less",
-        () if message.ends_with("name the class axis") => " with --class-axis",
-        () if message.contains("mean squared error") => "; --loss chooses the loss",
-        () => return error.into(),
+    let advice = match &error {
+        _ if error.least_budget().is_some() => "; a smaller --batch with --accumulate needs less",
+        popfit::Error::Train(TrainError::UnknownClassAxis(_)) => " with --class-axis",
+        popfit::Error::Train(TrainError::BadLoss(_)) => "; --loss chooses the loss",
+        _ => return error.into(),
     };
-    anyhow::anyhow!("{message}{advice}")
+    anyhow::anyhow!("{error}{advice}")
 }
 
 fn take_steps(
@@ -121,7 +124,9 @@ fn take_steps(
             bar.set_message(format!("{loss:.4}"));
             bar.inc(1);
         }
-        keeper.iter_mut().try_for_each(|keeper| keeper.after_step(trainer, step + 1 == steps))?;
+        if let Some(keeper) = keeper.as_mut().filter(|_| step + 1 < steps) {
+            keeper.between_steps(trainer)?;
+        }
     }
     Ok(record)
 }
@@ -142,7 +147,8 @@ fn check_destinations(args: &Args, job: &Job) -> Result<()> {
         path.canonicalize().ok().or_else(in_folder)
     };
     let mut taken: Vec<_> = real(&args.data).into_iter().collect();
-    for path in [&args.out].into_iter().chain(&args.checkpoint).chain(&args.html) {
+    let weights = (!job.model.data_files().is_empty()).then(|| args.out.with_added_extension("data"));
+    for path in args.destinations().into_iter().chain(&weights) {
         args.model.check_destination(job, Some(path))?;
         let refusal = || format!("cannot write {}", path.display());
         let path = real(path).context("its folder does not exist").with_context(refusal)?;
