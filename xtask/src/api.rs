@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::commands::{cargo, read, root, run, target};
-use crate::revision;
+use crate::{revision, signatures};
 
 pub(crate) fn require_tool() -> Result<()> {
     let version = read(cargo().args(["semver-checks", "--version"]));
@@ -27,7 +27,10 @@ pub(crate) fn hold(released: &str) -> Result<()> {
         // No release may break a program, whatever its version number would allow.
         check.args(["semver-checks", "--release-type", "minor"]);
         check.arg("--baseline-rustdoc").arg(old.join(&name)).arg("--current-rustdoc").arg(new.join(&name));
-        broken.extend(run(&mut check).is_err().then_some(name));
+        let is_sound = run(&mut check).is_ok();
+        let changed = signatures::changed(&old.join(&name), &new.join(&name))?;
+        changed.iter().for_each(|item| println!("{item} is gone, or has another type"));
+        broken.extend((!is_sound || !changed.is_empty()).then_some(name));
     }
     ensure!(broken.is_empty(), "a program written against {released} could break: {broken:?}");
     Ok(())
@@ -35,7 +38,7 @@ pub(crate) fn hold(released: &str) -> Result<()> {
 
 /// A folder with the JSON of each published library of a workspace.
 fn describe(workspace: &Path, name: &str) -> Result<PathBuf> {
-    let (build, folder) = (target()?.join("api/build"), target()?.join("api").join(name));
+    let (build, folder) = (target()?.join(format!("api/build-{name}")), target()?.join("api").join(name));
     for stale in [&build.join("doc"), &folder].into_iter().filter(|stale| stale.exists()) {
         fs::remove_dir_all(stale)?;
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::commands::{cargo, command, run};
+use crate::commands::{cargo, command, root, run};
 
 const ARM: &str = "aarch64-unknown-linux-gnu";
 
@@ -45,4 +45,14 @@ pub(crate) fn neon(toolchain: Option<&Path>) -> Result<()> {
             "this needs `rustup target add {ARM}`, and Debian's gcc-aarch64-linux-gnu and qemu-user-static"
         )
     })
+}
+
+pub(crate) fn avx512(linux: &Path) -> Result<()> {
+    let mut cargo = cargo();
+    cargo.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", root().join("xtask/bochs.sh"));
+    cargo.env("LINUX", std::path::absolute(linux)?).env("POPFIT_SIMD", "avx512");
+    run(cargo.args(["test", "--package", "popfit-kernels", "--lib", "--release"])).context(
+        "this needs Debian's bochs, bochs-term, bochsbios, vgabios, busybox-static, cpio, isolinux, \
+         syslinux-common and xorriso",
+    )
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use cargo_metadata::DependencyKind;
 
 /// Each layer, lowest first, with the layers right below it. What is below those is allowed too.
 const LAYERS: &[(&str, &[&str])] = &[
@@ -14,14 +15,16 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("transforms", &["ops"]),
     ("memplan", &[]),
     ("kernels", &[]),
-    ("onnx-text", &["ops"]),
-    ("onnx-io", &["onnx-text"]),
+    ("onnx-io", &["ops"]),
     ("host-backend", &["transforms", "memplan", "kernels"]),
     ("ipu-backend", &["transforms", "memplan"]),
     ("popfit", &["host-backend", "ipu-backend", "onnx-io"]),
 ];
 
-/// The workspace's packages, each with those of them that it, its tests or its benchmarks use.
+/// Not published, so only tests and benchmarks may use it.
+const TEST_SUPPORT: &str = "popfit-onnx-text";
+
+/// The workspace's packages, each with the layers that it, its tests or its benchmarks use.
 pub(crate) struct Workspace(BTreeMap<String, Vec<String>>);
 
 impl Workspace {
@@ -30,6 +33,8 @@ impl Workspace {
         let published = metadata.packages.into_iter().filter(|package| package.publish.is_none());
         let uses = published.map(|package| {
             let local = package.dependencies.into_iter().filter(|dependency| dependency.path.is_some());
+            let local =
+                local.filter(|used| used.name != TEST_SUPPORT || used.kind != DependencyKind::Development);
             (package.name.to_string(), local.map(|dependency| dependency.name).collect())
         });
         Ok(Self(uses.collect()))
@@ -83,6 +88,7 @@ mod tests {
             Err("regions depends on ops, which is not below it".into())
         );
         assert!(verdict("popfit-kernels", "popfit-ir-core").is_err());
+        assert!(verdict("popfit-onnx-io", TEST_SUPPORT).is_err());
         assert!(verdict("popfit-unlisted", "popfit-ir-core").is_err());
     }
 }

@@ -8,6 +8,7 @@ mod kernels;
 mod layers;
 mod python;
 mod revision;
+mod signatures;
 
 use std::path::PathBuf;
 
@@ -43,7 +44,7 @@ enum Task {
         #[command(flatten)]
         args: gate::Args,
     },
-    /// All that a release must pass: the tests, the check of the API, and the gate. It needs Python 3.11,
+    /// All that a release must pass: the tests, packaging, the check of the API, and the gate. It needs Python 3.11,
     /// cargo-semver-checks and the network
     Release(gate::Args),
     /// Runs the kernels' tests under AddressSanitizer
@@ -53,6 +54,12 @@ enum Task {
         /// A Rust installation that has that target, if this one cannot get it
         #[arg(long, value_name = "DIR")]
         toolchain: Option<PathBuf>,
+    },
+    /// Runs the kernels' tests for AVX-512 under Bochs, where the processor lacks it
+    Avx512 {
+        /// A Linux kernel for the emulated machine, such as Debian's /boot/vmlinuz-*
+        #[arg(long, value_name = "FILE")]
+        linux: PathBuf,
     },
     /// Feeds the importer and the compiler with changed models, for 20 minutes unless told otherwise
     #[command(disable_help_flag = true)]
@@ -73,10 +80,11 @@ fn main() -> Result<()> {
         Task::Test { layers } => for_layers(&["test"], &layers, &[]),
         Task::Bench { layers, arguments } => for_layers(&["bench", "--bench", "*"], &layers, &arguments),
         Task::Gate { quick: true, bless, .. } => gate::quick(bless),
-        Task::Gate { args, bless, .. } => gate::whole(&args, bless),
+        Task::Gate { args, bless, .. } => gate::whole(&args, &args.revision("HEAD")?, bless),
         Task::Release(args) => release(&args),
         Task::Sanitize => kernels::sanitize(),
         Task::Neon { toolchain } => kernels::neon(toolchain.as_deref()),
+        Task::Avx512 { linux } => kernels::avx512(&linux),
         Task::Fuzz { arguments } => {
             run(cargo().args(["run", "--package", "fuzz", "--example", "fuzz", "--"]).args(arguments))
         }
@@ -101,9 +109,16 @@ fn for_layers(words: &[&str], chosen: &[String], passed_on: &[String]) -> Result
 
 fn release(args: &gate::Args) -> Result<()> {
     api::require_tool()?;
+    // A commit that already has its tag is not to be compared with itself.
+    let is_dirty = revision::has_uncommitted_changes()?;
+    let against = args.revision(if is_dirty { "HEAD" } else { "HEAD^" })?;
     for_layers(&["test"], &[], &[])?;
-    api::hold(&revision::last_release().unwrap_or_else(|| args.revision()))?;
-    gate::whole(args, false)?;
-    println!("\nReady to release.");
+    run(cargo().args(["package", "--workspace", "--locked", "--no-verify", "--allow-dirty", "--quiet"]))?;
+    api::hold(&against)?;
+    gate::whole(args, &against, false)?;
+    println!(
+        "\n{}",
+        if is_dirty { "All passed, but with changes that are not committed." } else { "Ready to release." }
+    );
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Figures that are the same on every machine, held against `benches/baseline.json`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -51,9 +51,8 @@ pub(super) fn measure(popfit: &Path, workloads: &[Workload]) -> Result<Figures> 
 /// How ONNX's own operator tests come out.
 pub(super) fn conformance(python: &Python) -> Result<Figures> {
     let cases = python.folder("conformance");
-    if !cases.exists() {
-        run(python.script("conformance").arg(&cases))?;
-    }
+    // They are quick to write, and those from last time may be another version's, or only some.
+    run(python.script("conformance").arg(&cases))?;
     // Its exit status is its own verdict, which the baseline takes the place of.
     let output = python.script("check").arg(&cases).output()?;
     let text = String::from_utf8(output.stdout)?;
@@ -66,10 +65,21 @@ pub(super) fn conformance(python: &Python) -> Result<Figures> {
     ["passed", "wrong", "crashed"].into_iter().map(count).collect()
 }
 
+fn baseline(checkout: &Path) -> Result<Figures> {
+    let path = checkout.join(BASELINE);
+    let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    serde_json::from_slice(&text).context(BASELINE)
+}
+
+/// The names of the workloads that a checkout's baseline has.
+pub(super) fn workloads_of(checkout: &Path) -> Result<BTreeSet<String>> {
+    Ok(baseline(checkout)?.keys().filter_map(|name| Some(name.split_once(": ")?.0.into())).collect())
+}
+
 /// With `bless`, the figures go into the baseline instead. If they are to be `all`, one that is missing is worse.
 pub(super) fn hold(measured: Figures, all: bool, bless: bool) -> Result<()> {
     let path = root().join(BASELINE);
-    let mut baseline: Figures = serde_json::from_slice(&fs::read(&path)?).context(BASELINE)?;
+    let mut baseline = baseline(root())?;
     let mut worse = worse(&measured, &baseline);
     worse
         .extend(baseline.extract_if(.., |name, _| all && !measured.contains_key(name)).map(|(name, _)| name));

@@ -26,8 +26,12 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn revision(&self) -> String {
-        self.against.clone().or_else(revision::last_release).unwrap_or("HEAD".into())
+    /// What to compare with. A release is looked for in the history of `tip`.
+    pub(crate) fn revision(&self, tip: &str) -> Result<String> {
+        match &self.against {
+            Some(revision) => Ok(revision.clone()),
+            None => Ok(revision::last_release(tip)?.unwrap_or("HEAD".into())),
+        }
     }
 }
 
@@ -39,19 +43,28 @@ pub(crate) fn quick(bless: bool) -> Result<()> {
     figures::hold(figures::measure(&programs.join("popfit"), &workloads)?, false, bless)
 }
 
-/// Every exact figure, and the times beside another revision's.
-pub(crate) fn whole(args: &Args, bless: bool) -> Result<()> {
+/// The real models' values, every exact figure, and the times beside another revision's.
+pub(crate) fn whole(args: &Args, against: &str, bless: bool) -> Result<()> {
+    let checkout = revision::check_out(against)?;
     let popfit = build_popfit()?;
     let python = Python::prepare(&args.work, popfit.clone())?;
     let mut workloads = Workload::generated(&target()?.join("release"), &target()?.join("gate"))?;
-    workloads.extend(Workload::cases(&python.zoo()?)?);
+    let zoo = python.zoo()?;
+    for flags in ["--flags=", "--flags=--budget min"] {
+        run(python.script("check").arg(&zoo).arg(flags))?;
+    }
+    workloads.extend(Workload::cases(&zoo)?);
     let mut measured = figures::measure(&popfit, &workloads)?;
     measured.extend(figures::conformance(&python)?);
     let exact = figures::hold(measured, true, bless);
 
     // Both are reported, whichever fails.
-    let old = revision::build(&args.revision())?;
-    println!("\nTimes over those of {}", args.revision());
+    let (old, known) = (revision::build(&checkout)?, figures::workloads_of(&checkout)?);
+    workloads.retain(|workload| known.contains(&workload.name));
+    println!(
+        "\nTimes over those of {against}, for the {} workloads that its baseline has too",
+        workloads.len()
+    );
     let timed = times::hold(&popfit, &old, &workloads);
     let failures: Vec<_> =
         [exact, timed].into_iter().filter_map(|verdict| Some(verdict.err()?.to_string())).collect();

@@ -40,10 +40,7 @@ pub(super) fn hold(new: &Path, old: &Path, workloads: &[Workload]) -> Result<()>
     let mut slower = Vec::new();
     for workload in workloads {
         // This also brings the files into memory.
-        if let Err(error) = time(old, workload) {
-            println!("{}: not timed, since the other revision cannot run it: {error}", workload.name);
-            continue;
-        }
+        time(old, workload)?;
         for best in race(|side| time([new, old][side], workload))? {
             let (name, Best(_, [new, old])) = (format!("{}: {}", workload.name, best.0.title), &best);
             println!("{name:<36}{:>6.2}  ({:.2} ms / {:.2} ms)", new / old, new * 1e3, old * 1e3);

@@ -1,0 +1,124 @@
+//! What cargo-semver-checks does not compare: the types of parameters, results and fields, and the items that one
+//! crate re-exports from another.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+/// The public items of a crate that are not the same in a later version. Each is given as rustdoc's JSON.
+pub(crate) fn changed(old: &Path, new: &Path) -> Result<Vec<String>> {
+    let read = |path: &Path| -> Result<Value> {
+        Ok(serde_json::from_slice(
+            &fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
+        )?)
+    };
+    Ok(compare(&read(old)?, &read(new)?))
+}
+
+fn compare(old: &Value, new: &Value) -> Vec<String> {
+    let [old, new] = [old, new].map(|doc| {
+        let mut listing = Listing { doc, items: BTreeSet::new() };
+        listing.add(&doc["root"], "", None);
+        listing.items
+    });
+    old.difference(&new).map(|(path, _)| path.clone()).collect()
+}
+
+struct Listing<'a> {
+    doc: &'a Value,
+    /// Each path with its type.
+    items: BTreeSet<(String, String)>,
+}
+
+impl Listing<'_> {
+    /// Adds an item, under its own name or the one that it is exported as, and all that is in it.
+    fn add(&mut self, id: &Value, parent: &str, exported_as: Option<&str>) {
+        let item = &self.doc["index"][id.to_string()];
+        let Some((kind, inner)) = item["inner"].as_object().and_then(|inner| inner.iter().next()) else {
+            return;
+        };
+        let is_public = item["visibility"] == "public" || item["visibility"] == "default";
+        let is_hidden = item["attrs"].to_string().contains("doc(hidden)");
+        if !is_public || is_hidden || !inner["trait"].is_null() {
+            return;
+        }
+        let name = exported_as.or(item["name"].as_str());
+        let path =
+            name.map_or(parent.into(), |name| format!("{parent}::{name}").trim_start_matches(':').to_owned());
+        let ty = match &**kind {
+            "use" if self.doc["index"][inner["id"].to_string()]["crate_id"] == 0 => {
+                return self.add(&inner["id"], parent, inner["name"].as_str());
+            }
+            "use" => {
+                let path = format!("{parent}::{}", inner["name"].as_str().unwrap_or_default());
+                self.items.insert((path, self.portable(&json!({ "id": inner["id"] })).to_string()));
+                return;
+            }
+            "function" => {
+                let inputs = inner["sig"]["inputs"].as_array().into_iter().flatten().map(|input| &input[1]);
+                json!([Vec::from_iter(inputs), inner["sig"]["output"], inner["generics"]])
+            }
+            "struct_field" => inner.clone(),
+            _ => inner["type"].clone(),
+        };
+        self.items.insert((path.clone(), self.portable(&ty).to_string()));
+        for list in
+            ["/items", "/impls", "/variants", "/kind/plain/fields", "/kind/struct/fields", "/kind/tuple"]
+        {
+            for member in inner.pointer(list).and_then(Value::as_array).into_iter().flatten() {
+                self.add(member, &path, None);
+            }
+        }
+    }
+
+    /// A type that names others by their crate and their own name, so that moving them between modules is no change.
+    fn portable(&self, ty: &Value) -> Value {
+        match ty {
+            Value::Array(parts) => parts.iter().map(|part| self.portable(part)).collect(),
+            Value::Object(parts) if parts.contains_key("id") => {
+                let path = self.doc["paths"][ty["id"].to_string()]["path"].as_array();
+                json!([path.map(|path| [path.first(), path.last()]), self.portable(&ty["args"])])
+            }
+            // The name of an `impl Trait` parameter is its bounds as they were written.
+            Value::Object(parts) if ty["kind"]["type"]["is_synthetic"] == true => {
+                self.portable(&parts["kind"])
+            }
+            Value::Object(parts) => {
+                parts.iter().map(|(key, part)| (key.clone(), self.portable(part))).collect()
+            }
+            _ => ty.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A crate that exports `fn size(parameter: Shape) -> result` and some of another crate's items.
+    fn described(parameter: &str, result: &str, re_exported: &[u32]) -> Value {
+        let public = |name: Option<&str>, inner| json!({ "crate_id": 0, "name": name, "visibility": "public", "inner": inner });
+        let sig = json!({ "inputs": [[parameter, { "resolved_path": { "id": 9 } }]], "output": { "primitive": result } });
+        json!({
+            "root": 0,
+            "index": {
+                "0": public(Some("top"), json!({ "module": { "items": ([&[1], re_exported].concat()) } })),
+                "1": public(Some("size"), json!({ "function": { "sig": sig } })),
+                "2": public(None, json!({ "use": { "name": "Shape", "id": 9 } })),
+            },
+            "paths": { "9": { "path": ["lower", "shape", "Shape"] } },
+        })
+    }
+
+    #[test]
+    fn another_type_or_a_lost_export_is_a_change_and_another_parameter_name_is_not() {
+        let old = described("shape", "usize", &[2]);
+        assert_eq!(compare(&old, &described("of", "usize", &[2])), [""; 0]);
+        assert_eq!(compare(&old, &described("shape", "u64", &[2])), ["top::size"]);
+        assert_eq!(compare(&old, &described("shape", "usize", &[])), ["top::Shape"]);
+        assert_eq!(compare(&described("shape", "usize", &[]), &old), [""; 0]);
+    }
+}
