@@ -1,4 +1,4 @@
-"""Trains the digit classifier in this folder, and writes model.onnx and samples.npz beside this file.
+"""Trains the digit classifier in this folder, and writes model.onnx, samples.npz and inverted.npz beside this file.
 
 Needs scikit-learn and onnx. The data is scikit-learn's copy of "Optical Recognition of Handwritten
 Digits" by E. Alpaydin and C. Kaynak (UCI Machine Learning Repository, CC BY 4.0): 8x8 images whose
@@ -57,6 +57,8 @@ def main() -> None:
     onnx.save(as_onnx(net), folder / "model.onnx")
     first_of_each = [list(unseen_labels).index(digit) for digit in range(10)]
     np.savez(folder / "samples.npz", pixels=unseen[first_of_each].reshape(10, 8, 8).astype(np.float32))
+    inverted = (BRIGHTEST - unseen).reshape(-1, 8, 8).astype(np.float32)
+    np.savez_compressed(folder / "inverted.npz", pixels=inverted, labels=unseen_labels.astype(np.uint8))
 
 
 if __name__ == "__main__":
