@@ -60,6 +60,16 @@ fn classes_are_along_the_axis_that_the_labels_lack_and_a_softmax_is_seen_through
         ("t = Transpose(z)  p = Softmax<axis = 0>(t)  y = Transpose(p)", vec![4]),
         ("wide = Cast<to = 11>(z)  p = Softmax(wide)  y = Cast<to = 1>(p)", vec![4]),
         ("both = Concat<axis = 0>(z, z)  p = Softmax(both)  y, rest = Split<num_outputs = 2>(p)", vec![4]),
+        (
+            "both = Concat<axis = 0>(z, z)  p = Softmax(both)  rows = Constant<value_ints = [0, 5, 2, 7]>()  y = Gather(p, rows)",
+            vec![4],
+        ),
+        ("p = Softmax(z)  to = Constant<value_ints = [1, 4, 3]>()  y = Expand(p, to)", vec![1, 4]),
+        (
+            "p = Softmax(z)  to = Constant<value_ints = [2, 6]>()  r = Reshape(p, to)  half = Cast<to = 10>(r)
+             back = Constant<value_ints = [4, 3]>()  y = Reshape(half, back)",
+            vec![4],
+        ),
         ("y = Identity(z)", vec![4, 1]),
         ("to = Constant<value_ints = [2, 2, 3]>()  y = Reshape(z, to)", vec![2, 2]),
         (

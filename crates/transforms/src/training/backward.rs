@@ -64,6 +64,11 @@ impl LossGraph {
             }
         }
         let result = splice(ir.main_mut(), model, inputs, None, &mut weights)?.0[0];
+        // The loss looks at how the model ends, which must not depend on whether the caller has simplified it.
+        ir.main_mut().add_output("result", result)?;
+        simplify(ir.main_mut())?;
+        let result = ir.main().outputs()[0].tensor;
+        ir.main_mut().clear_outputs();
         let placement = ir.main()[result].producer().map(|op| ir.main()[op].placement()).unwrap_or_default();
         let (result, terms) = with_writer(&mut ir, placement, |w| objective.write(w, &output.name, result))?;
 

@@ -16,7 +16,7 @@ use crate::Error;
 #[non_exhaustive]
 pub enum Loss {
     /// Takes logits, and an `i64` class number for each line of them. The classes are along axis 1 or along the
-    /// last, whichever suits the labels' shape. If the output is a softmax over them, or a view or a cast of one,
+    /// last, whichever suits the labels' shape. If the output is a softmax over them, or a view, a gather or a cast of one,
     /// its logits are taken.
     CrossEntropy,
     /// Takes an `f32` target for each element of the output, or an `f64` if the output is that.
@@ -73,7 +73,7 @@ impl Objective {
             return refuse("but a loss needs real numbers");
         }
         w.subject = "loss".into();
-        let (mut scored, working) = (output, working_type(ty.dtype));
+        let mut scored = output;
         let terms = match (self.loss, &self.label_shape) {
             (Loss::MeanSquaredError, Some(given)) if !is_alike(given, &ty.shape) => {
                 return refuse(&format!(
@@ -81,7 +81,7 @@ impl Objective {
                 ));
             }
             (Loss::MeanSquaredError, _) => {
-                let wide = w.cast(output, working)?;
+                let wide = w.cast(output, working_type(ty.dtype))?;
                 self.squared_error(w, wide)?
             }
             (Loss::CrossEntropy, _) if ty.shape.len() < 2 => {
@@ -116,11 +116,11 @@ impl Objective {
                     _ => return Err(Error::ClassAxis { output: name.into(), axes }),
                 };
                 scored = logits(w, output, axis)?;
-                let logits = w.cast(scored, working)?;
+                let logits = w.cast(scored, working_type(w.ty(scored).dtype))?;
                 self.cross_entropy(w, logits, axis, given)?
             }
         };
-        let (loss, gradient) = (w.cast(terms.loss, DType::F32)?, w.cast(terms.gradient, ty.dtype)?);
+        let (loss, gradient) = (w.cast(terms.loss, DType::F32)?, w.cast(terms.gradient, w.ty(scored).dtype)?);
         Ok((scored, Terms { loss, gradient, ..terms }))
     }
 
