@@ -1,5 +1,5 @@
-//! What cargo-semver-checks does not compare: the types of parameters, results and fields, and the items that one
-//! crate re-exports from another.
+//! What cargo-semver-checks does not compare: the types of parameters, results and fields, implemented traits,
+//! and the items that one crate re-exports from another.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -42,7 +42,8 @@ impl Listing<'_> {
         };
         let is_public = item["visibility"] == "public" || item["visibility"] == "default";
         let is_hidden = item["attrs"].to_string().contains("doc(hidden)");
-        if !is_public || is_hidden || !inner["trait"].is_null() {
+        let is_implied = inner["is_synthetic"] == true || !inner["blanket_impl"].is_null();
+        if !is_public || is_hidden || is_implied || self.names_private_item(&inner["trait"]) {
             return;
         }
         let name = exported_as.or(item["name"].as_str());
@@ -62,6 +63,7 @@ impl Listing<'_> {
                 json!([Vec::from_iter(inputs), inner["sig"]["output"], inner["generics"]])
             }
             "struct_field" => inner.clone(),
+            "impl" => inner["trait"].clone(),
             _ => inner["type"].clone(),
         };
         self.items.insert((path.clone(), self.portable(&ty).to_string()));
@@ -69,9 +71,25 @@ impl Listing<'_> {
             ["/items", "/impls", "/variants", "/kind/plain/fields", "/kind/struct/fields", "/kind/tuple"]
         {
             for member in inner.pointer(list).and_then(Value::as_array).into_iter().flatten() {
-                self.add(member, &path, None);
+                // The trait itself fixes the methods of its implementations.
+                if inner["trait"].is_null()
+                    || self.doc["index"][member.to_string()]["inner"]["function"].is_null()
+                {
+                    self.add(member, &path, None);
+                }
             }
         }
+    }
+
+    fn names_private_item(&self, ty: &Value) -> bool {
+        let item = &self.doc["index"][ty["id"].to_string()];
+        let mut parts = ty
+            .as_array()
+            .into_iter()
+            .flatten()
+            .chain(ty.as_object().into_iter().flat_map(|parts| parts.values()));
+        (item["crate_id"] == 0 && item["visibility"] != "public")
+            || parts.any(|part| self.names_private_item(part))
     }
 
     /// A type that names others by their crate and their own name, so that moving them between modules is no change.
