@@ -46,8 +46,8 @@ impl Trainer {
             revision.write(file)?;
             file.flush()?;
             if revision.has_data() {
-                let data = path.with_added_extension("data");
-                replace(&data, |file| revision.write_data(file)).map_err(io::Error::other)?;
+                replace(&whole_file::external_data(path)?, |file| revision.write_data(file))
+                    .map_err(io::Error::other)?;
             }
             Ok(())
         })
@@ -64,16 +64,17 @@ impl Trainer {
         let Source::Onnx(model) = &self.source else {
             return Err(refuse(path, "the model did not come from ONNX").into());
         };
-        let data = path.with_added_extension("data");
-        let location = data.file_name().and_then(|name| name.to_str());
-        let revision = model.revised(values, location.unwrap_or_default())?;
-        if revision.has_data() && location.is_none() {
-            return Err(refuse(&data, "ONNX can only name a file in UTF-8").into());
+        let data = whole_file::external_data(path);
+        let location = data.as_ref().ok().and_then(|data| data.file_name()?.to_str());
+        let (revision, is_named) = (model.revised(values, location.unwrap_or_default())?, location.is_some());
+        self.check_not_source(path)?;
+        if revision.has_data() {
+            let data = data.map_err(|cause| TrainError::Write { path: path.into(), cause })?;
+            if !is_named {
+                return Err(refuse(&data, "ONNX can only name a file in UTF-8").into());
+            }
+            self.check_not_source(&data)?;
         }
-        [path]
-            .into_iter()
-            .chain(revision.has_data().then_some(&*data))
-            .try_for_each(|path| self.check_not_source(path))?;
         Ok(revision)
     }
 

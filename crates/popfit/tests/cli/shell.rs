@@ -56,3 +56,19 @@ fn a_file_that_goes_down_a_pipe_is_the_same_file() {
         assert!(piped.status.success() && piped.stdout == desk.read("file"), "{arguments}");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_link_that_leads_nowhere_yet_gets_its_file_and_the_weights_lie_beside_that() {
+    let desk = Desk::new();
+    let path = |name: &str| desk.0.path().join(name);
+    std::fs::create_dir(path("kept")).unwrap();
+    std::os::unix::fs::symlink("kept/first.onnx", path("latest.onnx")).unwrap();
+    desk.popfit("export model.onnx --dim batch=10 --external-data --out latest.onnx", 0);
+    assert!(path("latest.onnx").is_symlink() && path("kept/first.onnx.data").is_file());
+    assert!(desk.popfit("run kept/first.onnx --inputs samples.npz", 0).0.contains("0 1 2 3 4 5 6 7 8 9"));
+
+    std::fs::set_permissions(path("latest.onnx"), std::os::unix::fs::PermissionsExt::from_mode(0o444))
+        .unwrap();
+    desk.refuses("export model.onnx --dim batch=1 --out latest.onnx", "it is read-only");
+}

@@ -183,6 +183,7 @@ fn bad_data_and_destinations_are_refused_before_the_first_step() {
         ("--out model.onnx", "would replace what is being read"),
         ("--out data.npz", "named twice"),
         ("--out a --checkpoint ./a", "named twice"),
+        ("--out nowhere/", "it names a folder"),
         ("--out nowhere/a", "folder does not exist"),
         ("--out a --checkpoint samples.npz", "no safetensors file"),
         ("--out a --optimizer adamw --momentum 0.9", "--momentum is for"),
@@ -224,7 +225,8 @@ fn a_resumed_run_with_another_batch_takes_the_rest_of_the_data() {
     let desk = desk();
     desk.json(&format!("{TRAIN} --batch 2 --steps 10 --checkpoint saved"));
     assert_eq!(losses(&desk.json(&format!("{TRAIN} --batch 10 --checkpoint saved"))).len(), 3);
-    assert_eq!(losses(&desk.json(&format!("{TRAIN} --batch 10 --checkpoint saved"))).len(), 0);
+    assert!(desk.popfit(&format!("{TRAIN} --checkpoint saved"), 0).1.contains("no step is taken"));
+    assert!(desk.popfit("run trained.onnx --inputs data.npz", 0).1.contains("\"labels\" is not used"));
 }
 
 #[cfg(unix)]

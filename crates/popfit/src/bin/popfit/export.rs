@@ -3,7 +3,8 @@
 use std::io::BufWriter;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use popfit::whole_file;
 use serde_json::json;
 
 use crate::job::ModelArgs;
@@ -28,11 +29,11 @@ pub(crate) fn export(args: &Args) -> Result<String> {
     let export = job.model.export(&job.options)?;
 
     let data_path =
-        (args.external_data || !export.fits_one_file()).then(|| args.out.with_added_extension("data"));
+        (args.external_data || !export.fits_one_file()).then(|| whole_file::external_data(&args.out));
+    let data_path = data_path.transpose().with_context(|| output::cannot_write(&args.out))?;
     args.model.check_destination(&job, data_path.as_deref())?;
     output::write_file(&args.out, |model| {
         let Some(path) = &data_path else { return Ok(export.write(&mut BufWriter::new(model))?) };
-        ensure!(model.metadata()?.is_file(), "its weights need a file beside it");
         let location = path.file_name().and_then(|name| name.to_str()).context("its name is not Unicode")?;
         // Both files are complete before either takes its name.
         output::write_file(path, |data| {

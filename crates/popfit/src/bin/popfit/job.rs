@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ops::Scalar;
 use popfit::{
-    Budget, DType, Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel, TensorType,
+    Batch, Budget, DType, Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel,
+    TensorType,
 };
 
 use crate::{arrays, ipu, output};
@@ -148,6 +149,12 @@ impl ModelArgs {
             && name == arrays::UNNAMED
         {
             name.clone_from(&input.name);
+        }
+        // A file of training data will do as inputs.
+        if values.len() > 1 && !is_own(Batch::LABELS) {
+            for (name, _) in values.extract_if(.., |(name, _)| name == Batch::LABELS) {
+                output::note(format_args!("note: the array {name:?} is not used"));
+            }
         }
         let mut options = Options::default().memory_limit(self.max_memory);
         for (name, value) in &mut values {

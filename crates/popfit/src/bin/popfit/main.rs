@@ -77,8 +77,9 @@ const PLAN: &[&str] = &[
     "plan model.onnx --dim batch=1 --target ipu-mk2",
 ];
 const TRAIN: &[&str] = &[
-    "train model.onnx --data data.npz --out trained.onnx",
-    "train model.onnx --data data.npz --out trained.onnx --optimizer adamw --steps 500 --checkpoint run.safetensors",
+    "train model.onnx --data data.npz --out new.onnx",
+    "train model.onnx --data data.npz --out new.onnx --optimizer adamw",
+    "train model.onnx --data data.npz --out new.onnx --checkpoint run.ckpt",
 ];
 
 fn examples(commands: &[&str]) -> String {

@@ -59,7 +59,11 @@ pub(crate) fn note(line: impl Display) {
 
 /// Writes a file that appears whole or not at all.
 pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    whole_file::write(path, write).with_context(|| format!("cannot write {}", path.display()))
+    whole_file::write(path, write).with_context(|| cannot_write(path))
+}
+
+pub(crate) fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 /// A bar on stderr, if that is a terminal.

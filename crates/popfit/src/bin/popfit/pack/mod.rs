@@ -19,10 +19,10 @@ use crate::text;
 pub(crate) struct Args {
     /// The buffers, in MiniMalloc's format: columns id, lower, upper and size, and optionally alignment,
     /// offset, hint and gaps
-    #[arg(value_name = "FILE.csv")]
+    #[arg(value_name = "IN.csv")]
     file: PathBuf,
     /// Where to write the same rows with their offsets
-    #[arg(long, value_name = "FILE.csv")]
+    #[arg(long, value_name = "OUT.csv")]
     pub(crate) out: PathBuf,
     /// Stop at the first packing this low, and fail if none is found: 1500000, 4MiB, 4MB [default: find
     /// the lowest]

@@ -39,7 +39,7 @@ pub(crate) struct Args {
     /// Batches in a step, which updates by the mean of their gradients
     #[arg(long, value_name = "K", default_value_t = 1, value_parser = count(), help_heading = "Training")]
     pub(super) accumulate: usize,
-    /// Steps in all, with those of the checkpoint [default: once through the data]
+    /// Steps in all, with those of the checkpoint [default: to the end of the first time through the data]
     #[arg(long, value_name = "N", help_heading = "Training")]
     pub(super) steps: Option<u64>,
     /// Take the examples in another order each time through

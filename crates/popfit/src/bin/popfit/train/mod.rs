@@ -8,11 +8,10 @@ mod report;
 mod schedule;
 
 use std::io::Write;
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use popfit::{Batch, Dim, TrainError, Trainer, Training};
+use popfit::{Batch, Dim, TrainError, Trainer, Training, whole_file};
 
 pub(crate) use args::Args;
 pub(crate) use keeper::Interrupted;
@@ -74,6 +73,12 @@ pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
         if trainer.steps() > 0 {
             console.print(&format!("resuming after step {}", trainer.steps()))?;
         }
+    }
+    if args.steps.is_none() && unseen == 0 {
+        let seen = trainer.examples();
+        output::note(format_args!(
+            "note: the checkpoint has seen {seen} examples, so no step is taken; --steps goes on"
+        ));
     }
     report::mention_exporter(&trainer);
     let record = take_steps(args, steps, &mut trainer, &mut feed, keeper.as_mut());
@@ -141,22 +146,13 @@ fn naming_step(error: anyhow::Error, step: u64) -> anyhow::Error {
 
 /// Hours of training are not to be lost to a mistyped folder.
 fn check_destinations(args: &Args, job: &Job) -> Result<()> {
-    let real = |path: &Path| {
-        let in_folder =
-            || Some(std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?.join(path.file_name()?));
-        path.canonicalize().ok().or_else(in_folder)
-    };
-    let mut taken: Vec<_> = real(&args.data).into_iter().collect();
-    let weights = (!job.model.data_files().is_empty()).then(|| args.out.with_added_extension("data"));
+    let mut taken = Vec::from_iter(args.data.canonicalize().ok());
+    let weights = whole_file::external_data(&args.out).ok().filter(|_| !job.model.data_files().is_empty());
     for path in args.destinations().into_iter().chain(&weights) {
         args.model.check_destination(job, Some(path))?;
-        let refusal = || format!("cannot write {}", path.display());
-        let path = real(path).context("its folder does not exist").with_context(refusal)?;
-        ensure!(!path.is_dir(), "{}: it is a folder", refusal());
-        if path.is_file() || !path.exists() {
-            ensure!(!taken.contains(&path), "{} is named twice; choose another file", path.display());
-            tempfile::tempfile_in(path.parent().unwrap_or(&path)).with_context(refusal)?;
-            taken.push(path);
+        if let Some(file) = whole_file::check(path).with_context(|| output::cannot_write(path))? {
+            ensure!(!taken.contains(&file), "{} is named twice; choose another file", file.display());
+            taken.push(file);
         }
     }
     Ok(())
