@@ -16,6 +16,7 @@ import memory_baseline
 import versus
 
 THREADS = ["--threads", "2"]
+ROUNDS = 6  # with two, a plan timed beside itself on a shared machine can be off by a third
 
 
 def baseline(case: Path) -> dict:
@@ -31,9 +32,9 @@ def budget_flags(budget: str | None, base: dict) -> list[str]:
 
 
 def slowdown(case: Path, flags: list[str]) -> float:
-    """The best of two rounds with the flags, over the best of two without."""
+    """The best round with the flags, over the best without."""
     bench = ["bench", case / "model.onnx", "--inputs", case / "inputs.npz", "--runs", "5", *THREADS]
-    rounds = [[versus.measured([*bench, *own])["median_seconds"] for own in (flags, [])] for _ in range(2)]
+    rounds = [[versus.measured([*bench, *own])["median_seconds"] for own in (flags, [])] for _ in range(ROUNDS)]
     fitted, free = map(min, zip(*rounds))
     return fitted / free
 
