@@ -96,6 +96,7 @@ fn bad_input_gets_one_message_that_names_it() {
     desk.refuses("run samples.npz", "zip archive");
     desk.refuses("run model.onnx", "the dimension \"batch\"; give them with --dim");
     desk.refuses("run model.onnx --dim batch=1 --dim batch=2", "two sizes");
+    desk.refuses("run model.onnx --dim batch=1 --budget 100", "; more --threads tend to need more");
     desk.refuses("run model.onnx --dim batch=1 --out ./model.onnx", "would replace what is being read");
     desk.refuses("run model.onnx --inputs cut.npz", "cut.npz");
     desk.refuses(

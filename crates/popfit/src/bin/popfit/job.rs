@@ -328,6 +328,9 @@ pub(crate) fn advice(error: &anyhow::Error) -> &'static str {
         Some(popfit::Error::Backend(host_backend::Error::Kernel(kernels::Error::OutOfMemory(_)))) => {
             "; `popfit plan` shows what needs them"
         }
+        Some(popfit::Error::Backend(host_backend::Error::Graph(transforms::Error::OverBudget {
+            ..
+        }))) => "; more --threads tend to need more",
         Some(popfit::Error::OverLimit { .. }) => "; --max-memory sets the limit",
         Some(popfit::Error::Ipu(error)) => ipu::advice(error),
         _ => "",
