@@ -65,7 +65,7 @@ fn main() {
             let graph = build(family, ops);
             // As much memory is in use at both sizes, or only the larger would pay for fresh pages.
             let batch = BatchSize::NumIterations(100_000 / ops as u64);
-            group.bench_function(id("build"), |b| b.iter_batched(|| (), |()| build(family, ops), batch));
+            group.bench_function(id("builder"), |b| b.iter_batched(|| (), |()| build(family, ops), batch));
             group.bench_function(id("simplify"), |b| {
                 b.iter_batched_ref(|| graph.clone(), |graph| simplify(graph).unwrap(), batch)
             });
