@@ -14,7 +14,9 @@ pub struct Bindings {
     dims: BTreeMap<String, usize>,
     shapes: Vec<(String, Shape)>,
     values: BTreeMap<String, Data>,
+    varying: BTreeSet<String>,
     pub(crate) parameters: BTreeSet<String>,
+    pub(crate) has_statistics: bool,
 }
 
 impl Bindings {
@@ -38,14 +40,31 @@ impl Bindings {
         self
     }
 
+    /// Says that an input changes from run to run, as a state does. Its [value](Self::value) is then not compiled in
+    /// just to place a slice of fixed length.
+    pub fn varying(mut self, input: impl Into<String>) -> Self {
+        self.varying.insert(input.into());
+        self
+    }
+
     /// Makes an initializer of the main graph a parameter, which nothing folds or merges, instead of a constant.
     pub fn parameter(mut self, initializer: impl Into<String>) -> Self {
         self.parameters.insert(initializer.into());
         self
     }
 
+    /// Gives the graph further outputs, with the statistics of each batch norm in training mode.
+    /// [`Imported::statistics`](crate::Imported::statistics) lists them.
+    pub fn batch_statistics(self) -> Self {
+        Self { has_statistics: true, ..self }
+    }
+
     pub(crate) fn value_of(&self, input: &str) -> Option<&Data> {
         self.values.get(input)
+    }
+
+    pub(crate) fn varies(&self, input: &str) -> bool {
+        self.varying.contains(input)
     }
 
     pub(crate) fn names(&self, input: &str) -> bool {

@@ -31,6 +31,7 @@ pub(crate) struct Node {
 impl Node {
     fn new(mut proto: proto::Node, depth: usize) -> Result<Self, Error> {
         let graphs = proto.attribute.extract_if(.., |attribute| attribute.g.is_some());
+        let graphs = graphs.filter(|attribute| !ops::Attribute::is_private(&attribute.name));
         let graphs = graphs.filter_map(|attribute| Some((attribute.name, attribute.g?)));
         let graphs = graphs.map(|(name, graph)| Ok((name, Arc::new(Block::new(*graph, depth + 1)?))));
         Ok(Self { graphs: graphs.collect::<Result<_, Error>>()?, proto })
@@ -44,6 +45,19 @@ impl Node {
                 format!("the {} that makes {output:?}", op_type.escape_debug())
             }
             _ => format!("{} node {name:?}", op_type.escape_debug()),
+        }
+    }
+
+    /// How many of its outputs are asked for even if nothing reads them.
+    fn least_outputs(&self) -> usize {
+        let outputs = &self.proto.output;
+        let has_running = || outputs.iter().take(3).skip(1).any(|name| !name.is_empty());
+        match self.graphs[..] {
+            // The saved mean and variance have no agreed values. The running ones tell that it trains.
+            [] if self.proto.is_batch_norm() && has_running() => 3,
+            [] => outputs.len(),
+            // A loop that stacks nothing may end at run time.
+            _ => 0,
         }
     }
 
@@ -123,15 +137,15 @@ impl Block {
     }
 }
 
-/// A loop that stacks nothing may end at run time, so its last outputs are asked for only if they are read.
 fn drop_unread_results(nodes: &mut [Node], outputs: &[proto::ValueInfo]) {
-    if nodes.iter().all(|node| node.graphs.is_empty()) {
+    if nodes.iter().all(|node| node.proto.output.len() <= node.least_outputs()) {
         return;
     }
     let read = nodes.iter().flat_map(Node::reads).chain(outputs.iter().map(|output| &output.name));
     let read: FxHashSet<_> = read.cloned().collect();
-    for node in nodes.iter_mut().filter(|node| !node.graphs.is_empty()) {
-        while node.proto.output.pop_if(|name| !read.contains(name)).is_some() {}
+    for node in nodes {
+        let (least, outputs) = (node.least_outputs(), &mut node.proto.output);
+        while outputs.len() > least && outputs.pop_if(|name| !read.contains(name)).is_some() {}
     }
 }
 

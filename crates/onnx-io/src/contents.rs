@@ -44,8 +44,14 @@ fn domain(name: &str) -> &str {
 }
 
 impl Opsets {
+    /// Of a domain that is listed twice, the highest version binds.
     fn new(listed: &[proto::OperatorSet]) -> Self {
-        Self(Arc::new(listed.iter().rev().map(|set| (domain(&set.domain).into(), set.version)).collect()))
+        let mut versions = BTreeMap::new();
+        for set in listed {
+            let version = versions.entry(domain(&set.domain).into()).or_insert(set.version);
+            *version = set.version.max(*version);
+        }
+        Self(Arc::new(versions))
     }
 }
 

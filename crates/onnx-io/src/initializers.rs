@@ -156,7 +156,7 @@ impl<'a> Read<'a> {
 }
 
 #[derive(Default)]
-struct Wiring<'a> {
+pub(crate) struct Wiring<'a> {
     readers: FxHashMap<Name<'a>, Vec<Read<'a>>>,
     producers: FxHashMap<Name<'a>, &'a str>,
     /// By domain and name, each overload's scope and body.
@@ -164,7 +164,7 @@ struct Wiring<'a> {
 }
 
 impl<'a> Wiring<'a> {
-    fn new(contents: &'a Contents) -> Self {
+    pub(crate) fn new(contents: &'a Contents) -> Self {
         let (mut wiring, mut pending) = (Self::default(), vec![(0, &contents.main)]);
         for (scope, ([domain, name, _], function)) in (1..).zip(&contents.functions) {
             wiring.functions.entry([domain, name]).or_default().push((scope, &function.body));
@@ -208,6 +208,11 @@ impl<'a> Wiring<'a> {
             }
         }
         uses
+    }
+
+    /// Each node that computes with an initializer, and which of its inputs that is.
+    pub(crate) fn computing_readers(&self, name: &'a str) -> impl Iterator<Item = (&'a proto::Node, usize)> {
+        self.uses(name).into_iter().map(|read| (read.node, read.input))
     }
 
     fn role(&self, name: &'a str, value: &Data) -> Role {

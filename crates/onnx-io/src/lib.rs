@@ -21,6 +21,7 @@ mod contents;
 mod error;
 mod export;
 mod import;
+mod inference;
 mod initializers;
 mod limits;
 mod mapping;
@@ -30,11 +31,13 @@ mod revision;
 mod tensors;
 #[cfg(test)]
 mod tests;
+mod text;
 
 pub use bindings::Bindings;
 pub use error::Error;
 pub use export::Export;
 pub use import::Imported;
+pub use import::statistics::{RunningStatistic, StatisticUpdate};
 pub use initializers::{Initializer, Role};
 pub use model::{DeclaredInput, Dim, Model};
 pub use revision::RevisedModel;

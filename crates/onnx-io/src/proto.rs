@@ -4,6 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct Model {
     #[prost(int64, tag = "1")]
     pub ir_version: i64,
@@ -31,6 +32,7 @@ pub(crate) struct GraphOutline {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct Function {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -53,6 +55,7 @@ pub(crate) struct Function {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct OperatorSet {
     #[prost(string, tag = "1")]
     pub domain: String,
@@ -61,6 +64,7 @@ pub(crate) struct OperatorSet {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub node: Vec<Node>,
@@ -83,6 +87,7 @@ pub(crate) struct SparseTensor {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct Node {
     #[prost(string, repeated, tag = "1")]
     pub input: Vec<String>,
@@ -100,7 +105,14 @@ pub(crate) struct Node {
     pub overload: String,
 }
 
+impl Node {
+    pub(crate) fn is_batch_norm(&self) -> bool {
+        self.op_type == "BatchNormalization" && matches!(&*self.domain, "" | "ai.onnx")
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -139,6 +151,7 @@ impl Attribute {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     pub dims: Vec<i64>,
@@ -169,6 +182,7 @@ impl Tensor {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct Entry {
     #[prost(string, tag = "1")]
     pub key: String,
@@ -177,6 +191,7 @@ pub(crate) struct Entry {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -211,6 +226,7 @@ pub(crate) struct Shape {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
 pub(crate) struct Dimension {
     #[prost(int64, optional, tag = "1")]
     pub value: Option<i64>,

@@ -13,9 +13,10 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 use rustc_hash::FxHashMap;
 
 use crate::export::file::{ALIGNMENT, MAX_FILE_BYTES, heading};
+use crate::inference::InferenceMode;
 use crate::mapping::Mapping;
 use crate::tensors::{self, Files};
-use crate::{Error, Model, limits, proto};
+use crate::{Error, Model, RunningStatistic, limits, proto, text};
 
 /// The fields of a tensor that may hold real numbers, and the one that says where else they are.
 const FLOAT_DATA: u32 = 4;
@@ -130,7 +131,25 @@ impl Model {
         values: impl IntoIterator<Item = (&'v str, &'v [u8])>,
         location: &str,
     ) -> Result<RevisedModel<'v>, Error> {
-        let values: Vec<_> = values.into_iter().collect();
+        self.revised_for_inference(values, &[], location)
+    }
+
+    /// As [`revised`](Self::revised), with new values for the model's [statistics](crate::Imported::statistics) too.
+    /// If there are any, its batch norms are put into inference mode.
+    pub fn revised_for_inference<'v>(
+        &self,
+        values: impl IntoIterator<Item = (&'v str, &'v [u8])>,
+        statistics: &[(&'v RunningStatistic, &'v [u8])],
+        location: &str,
+    ) -> Result<RevisedModel<'v>, Error> {
+        let mut values: Vec<_> = values.into_iter().collect();
+        for &(RunningStatistic { name, initial, readers, .. }, value) in statistics {
+            if value.len() != initial.bytes().len() {
+                return Err(Error::BadBinding(format!("{name:?} does not take {} bytes", value.len())));
+            }
+            values.extend(readers.is_empty().then_some((&**name, value)));
+        }
+        let inference = (!statistics.is_empty()).then(|| InferenceMode::new(self.bytes.clone(), statistics));
         if let Some((name, _)) =
             values.iter().find(|(name, _)| !self.contents.main.weights.contains_key(*name))
         {
@@ -139,6 +158,7 @@ impl Model {
         let mapping = self.contents.files.model.clone();
         let mut reviser = Reviser {
             values: values.into_iter().collect(),
+            inference: inference.transpose().map_err(damaged)?,
             location,
             origin: self.path().zip(mapping.clone()),
             files: FxHashMap::default(),
@@ -154,14 +174,14 @@ impl Model {
 }
 
 /// One field of an encoded message.
-struct Field {
-    number: u32,
-    whole: Bytes,
+pub(crate) struct Field {
+    pub(crate) number: u32,
+    pub(crate) whole: Bytes,
     /// What follows its length, if it has one.
-    contents: Option<Bytes>,
+    pub(crate) contents: Option<Bytes>,
 }
 
-fn fields(mut message: Bytes) -> Result<Vec<Field>, prost::DecodeError> {
+pub(crate) fn fields(mut message: Bytes) -> Result<Vec<Field>, prost::DecodeError> {
     let mut fields = Vec::new();
     while message.has_remaining() {
         let mut whole = message.clone();
@@ -184,6 +204,7 @@ fn damaged(error: prost::DecodeError) -> Error {
 
 struct Reviser<'a, 'v> {
     values: FxHashMap<&'v str, &'v [u8]>,
+    inference: Option<InferenceMode<'v>>,
     location: &'a str,
     origin: Option<(&'a Path, Mapping)>,
     /// By location. A tensor that nothing reads is kept too, and may be in a file that was not mapped before.
@@ -204,9 +225,16 @@ impl<'v> Reviser<'_, 'v> {
             end += whole.len();
             let Some((inner, contents)) = kind.of_field(number).zip(contents) else { continue };
             let depth = depth + usize::from(inner == Kind::Graph { is_main: false });
-            if let Some(revised) = self.message(inner, contents, depth)? {
+            let nodes = self.inference.as_ref().filter(|_| inner == Kind::Node);
+            let nodes =
+                nodes.map(|mode| mode.nodes_for(contents.clone(), kind == Kind::Graph { is_main: true }));
+            let revised: Vec<_> = match nodes.transpose().map_err(damaged)?.flatten() {
+                Some(nodes) => nodes.into_iter().map(|node| vec![Piece::Bytes(node.into())]).collect(),
+                None => self.message(inner, contents, depth)?.into_iter().collect(),
+            };
+            if !revised.is_empty() {
                 pieces.push(Piece::Bytes(bytes.slice(kept_from..end - whole.len())));
-                pieces.extend(field(number, revised));
+                pieces.extend(revised.into_iter().flat_map(|message| field(number, message)));
                 kept_from = end;
             }
         }
@@ -265,8 +293,11 @@ impl<'v> Reviser<'_, 'v> {
         self.data.extend([Piece::Value(&[0; ALIGNMENT][..start - self.data_bytes]), piece]);
         self.data_bytes = start + len;
 
-        let place =
-            [("location", self.location.into()), ("offset", start.to_string()), ("length", len.to_string())];
+        let place = [
+            ("location", text::from_bytes(self.location.as_bytes())),
+            ("offset", start.to_string()),
+            ("length", len.to_string()),
+        ];
         // A checksum is that of the whole of the old file.
         let is_kept =
             |entry: &&proto::Entry| entry.key != "checksum" && place.iter().all(|(key, _)| entry.key != *key);

@@ -8,7 +8,7 @@ use ir_core::{DType, Data, Shape, TensorType};
 use ops::Scalar;
 
 use crate::mapping::Mapping;
-use crate::{Error, proto};
+use crate::{Error, proto, text};
 
 #[cfg(target_endian = "big")]
 compile_error!("ONNX's weights are little-endian, and are used where they lie");
@@ -36,7 +36,7 @@ impl Files {
                 ops::Error::Unsupported("external data for a model read from memory".into())
             })?;
             let naming_tensor = |error: Error| naming(tensor)(ops::Error::Invalid(error.to_string()));
-            let path = beside(model_path, Path::new(location))
+            let path = beside(model_path, &text::to_path(location))
                 .map_err(naming_tensor)?
                 .ok_or_else(|| refuse(&format!("is in {location:?}, which is outside the model's folder")))?;
             let mapping = Mapping::open(&path).map_err(naming_tensor)?;

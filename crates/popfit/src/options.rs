@@ -63,7 +63,9 @@ impl Options {
     /// Keeps an output in an input's memory, so that it is that input at the next run: a recurrent state, or
     /// a cache of keys and values. It starts as zeros. A scatter or a dynamic update writes only what it changes.
     pub fn state(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
-        self.states.push((output.into(), input.into()));
+        let input = input.into();
+        self.bindings = self.bindings.varying(&input);
+        self.states.push((output.into(), input));
         self
     }
 

@@ -1,7 +1,7 @@
 //! Elementwise functions, and the types that arithmetic is written in.
 
 use ir_core::{DType, TensorType};
-use ops::{Function, OpKind, Operator, Reduce, Scalar};
+use ops::{Function, OpKind, Operator, Reduce, ReduceKind, RoiKind, RoiPool, Scalar};
 
 use super::writer::{Name, Value, Writer, int, text, type_number};
 
@@ -9,7 +9,7 @@ use super::writer::{Name, Value, Writer, int, text, type_number};
 const BIT_CAST_OPSET: u32 = 26;
 
 /// The type that a number is worked on in. ONNX gives few ops the narrow ones, and runtimes fewer still.
-fn working(dtype: DType) -> DType {
+pub(super) fn working(dtype: DType) -> DType {
     match dtype {
         DType::Bool | DType::I8 | DType::I16 | DType::U8 | DType::U16 => DType::I32,
         DType::U32 => DType::I64,
@@ -39,7 +39,7 @@ impl Writer {
                 let nothing = Scalar::collect(TensorType::new(dtype, [0]), []).ok()?;
                 let start = ops::evaluate_op(&Reduce { kind, axes: vec![0] }, &[nothing]).ok()?;
                 let start = self.number(result.dtype, Scalar::uniform(start.first()?)?);
-                return Some(self.with_list("Expand", &start, &result.shape, &[]));
+                return Some(self.expand(&start, result.dtype, &result.shape));
             }
             OpKind::Function(Not | And | Or | Xor) => (0..2, true),
             OpKind::Function(Equal | Less | LessOrEqual | IsNan) => (0..0, true),
@@ -55,15 +55,37 @@ impl Writer {
                     DType::F64
                 }
             }
+            // ONNX Runtime has it in no other type.
+            OpKind::RoiPool(RoiPool { kind: RoiKind::Rounded, .. }) if dtype.is_float() => DType::F32,
+            OpKind::Reduce(Reduce { kind: ReduceKind::Mean, .. }) if dtype == DType::U64 => DType::F64,
+            // ONNX Runtime lacks these in `u64`. They give the same bits in `i64`, if the order is kept apart.
+            OpKind::Function(Function::Select | Function::Pow)
+            | OpKind::Cumulative(_)
+            | OpKind::Reduce(_)
+            | OpKind::TopK(_)
+                if dtype == DType::U64 =>
+            {
+                DType::I64
+            }
             // A sum of squares overflows half precision.
             OpKind::Norm(_) if dtype == DType::F16 => DType::F32,
             _ => working(dtype),
+        };
+        // With the top bit flipped, unsigned numbers are in the order of signed ones.
+        let is_flipped = dtype == DType::U64
+            && matches!(
+                kind,
+                OpKind::TopK(_) | OpKind::Reduce(Reduce { kind: ReduceKind::Max | ReduceKind::Min, .. })
+            );
+        let flipped = |writer: &mut Self, x: Name| {
+            if is_flipped { writer.with_number("BitwiseXor", &x, DType::I64, i64::MIN) } else { x }
         };
         let widen = |(position, input): (usize, &Value)| {
             let from = input.ty.dtype;
             let to =
                 if from == DType::Bool && keeps_flags.contains(&position) { from } else { working(from) };
-            Value { name: self.cast(&input.name, from, to), ty: TensorType::new(to, &input.ty.shape) }
+            let name = self.cast(&input.name, from, to);
+            Value { name: flipped(self, name), ty: TensorType::new(to, &input.ty.shape) }
         };
         let inputs: Vec<_> = inputs.iter().enumerate().map(widen).collect();
         let wide =
@@ -72,6 +94,7 @@ impl Writer {
             OpKind::Function(function) => self.function(*function, &inputs)?,
             layer => self.layer(layer, &inputs, &wide)?,
         };
+        let name = if result.dtype == dtype { flipped(self, name) } else { name };
         Some(self.cast(&name, wide.dtype, result.dtype))
     }
 
@@ -79,6 +102,11 @@ impl Writer {
         use Function as F;
         let names: Vec<_> = inputs.iter().map(|input| &input.name).collect();
         let (x, dtype) = (names[0], inputs[0].ty.dtype);
+        if let Some(name) =
+            (dtype == DType::F64).then(|| self.double_function(function, &inputs[0])).flatten()
+        {
+            return Some(name);
+        }
         Some(match function {
             F::Neg if dtype == DType::U64 => {
                 let zero = self.number(dtype, 0.0);

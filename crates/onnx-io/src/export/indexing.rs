@@ -3,6 +3,7 @@
 use ir_core::{AxisSlice, DType, Permutation, TensorType};
 use ops::{Dynamic, DynamicKind, Function, OpKind, Scatter, View};
 
+use super::elementwise::working;
 use super::writer::{Name, Value, Writer, axis, int, ints, text};
 
 impl Writer {
@@ -19,7 +20,7 @@ impl Writer {
             OpKind::View(View::Reshape(shape)) => self.reshape(x, shape),
             OpKind::View(View::Transpose(order)) => self.transpose(x, order),
             OpKind::View(View::Slice(slices)) => self.slice(x, slices.iter().copied().enumerate()),
-            OpKind::View(View::Expand(shape)) => self.with_list("Expand", x, shape, &[]),
+            OpKind::View(View::Expand(shape)) => self.expand(x, result.dtype, shape),
             OpKind::Concat(concat) => {
                 let parts: Vec<_> = inputs.iter().map(|part| &part.name).collect();
                 self.node_with("Concat", &parts, [axis(concat.axis)])
@@ -28,7 +29,12 @@ impl Writer {
                 let (before, after): (Vec<_>, Vec<_>) = pad.margins.iter().copied().unzip();
                 let margins = self.list(before.into_iter().chain(after).map(|len| len as i64));
                 let value = self.reshaped(&inputs[1], &[]);
-                self.node("Pad", &[x, &margins, &value])
+                // ONNX Runtime's lacks 16-bit integers.
+                let dtype = result.dtype;
+                let wide = if dtype.is_integer() && dtype.size() == 2 { DType::I32 } else { dtype };
+                let [x, value] = [x, &value].map(|operand| self.cast(operand, dtype, wide));
+                let padded = self.node("Pad", &[&x, &margins, &value]);
+                self.cast(&padded, wide, dtype)
             }
             OpKind::Gather(gather) => {
                 let indices = self.indices(&inputs[1]);
@@ -37,6 +43,19 @@ impl Writer {
             OpKind::GatherElements(gather) => {
                 let indices = self.indices(&inputs[1]);
                 self.node_with("GatherElements", &[x, &indices], [axis(gather.axis)])
+            }
+            // ONNX Runtime combines in few of the narrow types.
+            OpKind::Scatter(
+                scatter @ (Scatter::Slices { combine: Some(_), .. }
+                | Scatter::Elements { combine: Some(_), .. }),
+            ) => {
+                let (dtype, mut inputs) = (result.dtype, inputs.to_vec());
+                let wide = if dtype == DType::F16 { DType::F32 } else { working(dtype) };
+                for input in inputs.iter_mut().step_by(2) {
+                    (input.name, input.ty.dtype) = (self.cast(&input.name, dtype, wide), wide);
+                }
+                let combined = self.scatter(scatter, &inputs)?;
+                self.cast(&combined, wide, dtype)
             }
             OpKind::Scatter(scatter) => self.scatter(scatter, inputs)?,
             OpKind::Dynamic(dynamic) => self.dynamic(dynamic, inputs, result)?,
@@ -150,6 +169,12 @@ impl Writer {
             (inputs[0].name.clone(), inputs[0].ty.shape.clone(), Vec::new());
         for (position, (&along, &size)) in op.axes.iter().zip(&op.sizes).enumerate() {
             let start = self.slice(&starts, [(0, (position..position + 1).into())]);
+            // A negative start is out of range, but `Gather` would count it from the end.
+            let (is_negative, beyond) = (
+                self.with_number("Less", &start, DType::I64, 0.0),
+                self.number(DType::I64, shape[along] as f64),
+            );
+            let start = self.node("Where", &[&is_negative, &beyond, &start]);
             let (indices, whole) = (self.run_from(&start, size), window.clone());
             shape[along] = size;
             if position + 1 < op.axes.len() || matches!(op.kind, DynamicKind::Slice | DynamicKind::Add) {
@@ -168,7 +193,7 @@ impl Writer {
             )?,
             DynamicKind::Zero => {
                 let zero = self.number(result.dtype, 0.0);
-                self.with_list("Expand", &zero, &shape, &[])
+                self.expand(&zero, result.dtype, &shape)
             }
             _ => return None,
         };

@@ -2,16 +2,13 @@
 
 use ir_core::{DType, Data, Permutation, TensorType};
 use ops::{
-    Attention, Beyond, Conv, Cumulative, CumulativeKind, GridSample, Interpolation, Mask, Norm, OpKind, Pool,
-    PoolKind, ReduceKind, Resample, RoiKind, RoiPool, Scalar, TopK, Window,
+    Attention, Beyond, Cumulative, CumulativeKind, GridSample, Interpolation, Mask, Norm, OpKind, ReduceKind,
+    Resample, RoiKind, RoiPool, Scalar, TopK,
 };
 
 use super::indexing::only;
 use super::writer::{Name, Value, Writer, axis, float, int, ints, text};
 use crate::proto;
-
-/// The operator set from which a pool drops a last position that starts beyond its input.
-const DROPPING_OPSET: u32 = 22;
 
 impl Writer {
     pub(super) fn layer(&mut self, kind: &OpKind, inputs: &[Value], result: &TensorType) -> Option<Name> {
@@ -49,7 +46,7 @@ impl Writer {
                 outputs[1].clone()
             }
             OpKind::Attention(op) => self.attention(op, inputs)?,
-            OpKind::Conv(op) => self.conv(op, &names),
+            OpKind::Conv(op) => self.conv(op, inputs, result)?,
             OpKind::Cumulative(op) => self.cumulative(op, &inputs[0])?,
             OpKind::GridSample(op) => self.node_with("GridSample", &names, sampling(op)?),
             OpKind::Norm(op) => self.norm(op, &inputs[0]),
@@ -84,43 +81,6 @@ impl Writer {
             weights = self.node("Where", &[&is_nan, &zero, &weights]);
         }
         Some(self.node("MatMul", &[&weights, &inputs[2].name]))
-    }
-
-    fn conv(&mut self, op: &Conv, inputs: &[&Name]) -> Name {
-        let group = int("group", op.groups as i64);
-        let Some(added) = &op.transposed else {
-            return self.node_with("Conv", inputs, [&sliding(&op.windows)[..], &[group]].concat());
-        };
-        // `output_padding` must be under the stride, so what is added undoes cropping first, and the rest is zeros.
-        let (mut windows, mut zeros) = (op.windows.clone(), vec![0; op.windows.len() + 4]);
-        for (window, &added) in windows.iter_mut().zip(added.iter()) {
-            zeros.push(added.saturating_sub(window.after) as i64);
-            window.after = window.after.saturating_sub(added);
-        }
-        let spread = self.node_with("ConvTranspose", inputs, [&sliding(&windows)[..], &[group]].concat());
-        if zeros.iter().all(|&len| len == 0) {
-            return spread;
-        }
-        let margins = self.list(zeros);
-        self.node("Pad", &[&spread, &margins])
-    }
-
-    fn pool(&mut self, op: &Pool, Value { name: x, ty }: &Value, result: &TensorType) -> Option<Name> {
-        let drops_last = |(axis, window): (usize, &Window)| {
-            let travel = (window.before + ty.shape[axis] + window.after).saturating_sub(window.extent());
-            result.shape[axis] <= travel.div_ceil(window.stride)
-        };
-        if op.overhang && (2..).zip(&op.windows).any(drops_last) {
-            self.opset = self.opset.max(DROPPING_OPSET);
-        }
-        let mut attributes = [&sliding(&op.windows)[..], &[int("ceil_mode", op.overhang.into())]].concat();
-        match op.kind {
-            PoolKind::Max => return Some(self.node_with("MaxPool", &[x], attributes)),
-            PoolKind::Average => {}
-            PoolKind::AverageWithPadding => attributes.push(int("count_include_pad", 1)),
-            _ => return None,
-        }
-        Some(self.node_with("AveragePool", &[x], attributes))
     }
 
     fn norm(&mut self, op: &Norm, x: &Value) -> Name {
@@ -217,16 +177,6 @@ impl Writer {
             _ => return None,
         })
     }
-}
-
-fn sliding(windows: &[Window]) -> [proto::Attribute; 4] {
-    let each = |field: fn(&Window) -> usize| windows.iter().map(field);
-    [
-        ints("kernel_shape", each(|window| window.size)),
-        ints("strides", each(|window| window.stride)),
-        ints("dilations", each(|window| window.dilation)),
-        ints("pads", each(|window| window.before).chain(each(|window| window.after))),
-    ]
 }
 
 fn sampling(op: &GridSample) -> Option<[proto::Attribute; 3]> {

@@ -1,9 +1,11 @@
 //! From a graph to a file of standard ONNX.
 
+mod doubles;
 mod elementwise;
 pub(crate) mod file;
 mod indexing;
 mod layers;
+mod windows;
 mod writer;
 
 use ir_core::Data;
@@ -11,6 +13,7 @@ use ops::Graph;
 
 use crate::{Error, proto};
 use writer::Writer;
+pub(crate) use writer::type_number;
 
 /// A graph as standard ONNX, ready to be written. Its weights are still where they were.
 ///

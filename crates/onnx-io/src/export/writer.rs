@@ -130,6 +130,10 @@ impl Writer {
             }
             kind => {
                 let [result] = results else { return Err(no_way_out()) };
+                // Runtimes refuse many ops on empty tensors.
+                if result.shape.contains(&0) {
+                    return Ok(vec![self.constant(Scalar::collect((*result).clone(), [])?)]);
+                }
                 let name =
                     self.rearranging(kind, inputs, result).or_else(|| self.arithmetic(kind, inputs, result));
                 Ok(vec![name.ok_or_else(no_way_out)?])
@@ -236,6 +240,14 @@ impl Writer {
         self.node_with(op, &[x, &list], attributes)
     }
 
+    /// `x` broadcast to a shape. ONNX Runtime's `Expand` lacks `bf16`.
+    pub(super) fn expand(&mut self, x: &Name, dtype: DType, shape: &[usize]) -> Name {
+        let wide = if dtype == DType::BF16 { DType::F32 } else { dtype };
+        let x = self.cast(x, dtype, wide);
+        let expanded = self.with_list("Expand", &x, shape, &[]);
+        self.cast(&expanded, wide, dtype)
+    }
+
     /// A node whose last input is a number.
     pub(super) fn with_number(
         &mut self,
@@ -283,7 +295,7 @@ impl Writer {
     }
 }
 
-pub(super) fn type_number(dtype: DType) -> i32 {
+pub(crate) fn type_number(dtype: DType) -> i32 {
     (1..=16).find(|&number| ops::onnx_dtype(number.into()) == Ok(dtype)).unwrap_or_default()
 }
 

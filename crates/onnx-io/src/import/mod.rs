@@ -2,6 +2,7 @@
 
 mod scope;
 mod setbacks;
+pub(crate) mod statistics;
 mod survey;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use ops::{Graph, Ir, Registry};
 use crate::contents::Contents;
 use crate::{Bindings, DeclaredInput, Error, Model, proto, tensors};
 use scope::{Context, Frame, Scope};
+use statistics::RunningStatistic;
 
 /// A model as a graph with fixed shapes.
 #[derive(Clone, Debug)]
@@ -21,6 +23,8 @@ pub struct Imported {
     pub ir: Ir,
     /// Inputs that decide shapes, with the values that were compiled in.
     pub bound: Vec<(String, Data)>,
+    /// What training must keep up to date. Empty unless the bindings [ask](Bindings::batch_statistics).
+    pub statistics: Vec<RunningStatistic>,
 }
 
 impl Model {
@@ -30,7 +34,16 @@ impl Model {
         let inputs = self.inputs_for(bindings);
         let types = bindings.resolve(&inputs)?;
         let parameters = self.parameters(bindings)?;
-        let frame = Frame::new(Context::new(Arc::clone(&self.contents), registry.clone()));
+        let start = |has_run_time_offsets| {
+            Frame::new(Context::new(
+                Arc::clone(&self.contents),
+                registry.clone(),
+                bindings,
+                has_run_time_offsets,
+            ))
+        };
+        // A slice whose offset is compiled in may also be cut short by the end of its axis, so that is tried first.
+        let mut frame = start(false);
 
         // Which inputs decide shapes shows only while building, so start again once they are constants.
         let mut bound = Vec::new();
@@ -39,15 +52,26 @@ impl Model {
             let add =
                 |(name, value): &(_, Data)| (*name, Some(ir.main_mut().add_parameter(*name, value.clone())));
             let given = parameters.iter().map(add).collect();
-            match self.build(ir.main_mut(), &frame, given, &inputs, &types, &bound) {
-                Err(Error::NeedsValues { node, inputs }) => {
-                    let values =
-                        inputs.iter().map(|name| Some((name.clone(), bindings.value_of(name)?.clone())));
-                    let values: Option<Vec<_>> = values.collect();
-                    bound.extend(values.ok_or(Error::NeedsValues { node, inputs })?);
+            let error = match self.build(ir.main_mut(), &frame, given, &inputs, &types, &bound) {
+                Ok(statistics) => return Ok(Imported { ir, bound, statistics }),
+                Err(error) => error,
+            };
+            let has_other_way = frame.context.may_gain_by_run_time_offsets();
+            let value = |name: &String| {
+                let value = bindings.value_of(name).filter(|_| !has_other_way || !bindings.varies(name))?;
+                Some((name.clone(), value.clone()))
+            };
+            let values: Option<Vec<_>> = match &error {
+                Error::NeedsValues { inputs, .. } => inputs.iter().map(value).collect(),
+                _ => None,
+            };
+            match values {
+                Some(values) => {
+                    bound.extend(values);
                     frame.context.setbacks.forget();
                 }
-                result => return result.map(|()| Imported { ir, bound }),
+                None if has_other_way => frame = start(true),
+                None => return Err(error),
             }
         }
     }
@@ -69,7 +93,7 @@ impl Model {
         inputs: &'a [DeclaredInput],
         types: &[TensorType],
         bound: &[(String, Data)],
-    ) -> Result<(), Error> {
+    ) -> Result<Vec<RunningStatistic>, Error> {
         let main = &self.contents.main;
         for (input, ty) in inputs.iter().zip(types) {
             let tensor = match bound.iter().find(|(name, _)| *name == input.name) {
@@ -81,6 +105,7 @@ impl Model {
             given.push((&*input.name, Some(tensor)));
         }
         let built = Scope::new(frame, main, graph, given).build();
+        let batch_norms = frame.context.take_batch_norms();
         frame.check_limits()?;
         let results = built.map_err(|error| match (&error, error.cause()) {
             (ops::Error::At { node, .. }, ops::Error::NotConstant { inputs, .. }) if !inputs.is_empty() => {
@@ -96,8 +121,9 @@ impl Model {
                 added => added?,
             }
         }
+        let statistics = statistics::expose(&self.contents, graph, &batch_norms)?;
         graph.prune();
-        Ok(())
+        Ok(statistics)
     }
 }
 

@@ -1,16 +1,17 @@
 //! Adding the nodes of a graph or a function, with the names that they see.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use ir_core::{Placement, TensorId};
 use ops::{Attribute, Builder, Error, Graph, Registry, Request, Subgraph};
 use rustc_hash::FxHashMap;
 
 use super::setbacks::Setbacks;
+use super::statistics::{Application, Site};
 use crate::block::{Block, Node};
 use crate::contents::{Callee, Contents, Function, Opsets};
-use crate::{limits, proto, tensors};
+use crate::{Bindings, limits, proto, tensors};
 
 type Attributes = Vec<(String, Attribute)>;
 
@@ -21,11 +22,62 @@ pub(super) struct Context {
     nodes: AtomicUsize,
     computed_bytes: AtomicUsize,
     pub(super) setbacks: Setbacks,
+    /// See [`Request::with_run_time_offsets`].
+    has_run_time_offsets: bool,
+    /// Whether a node has asked for the value of an input, or of a loop's counter.
+    needed_value: AtomicBool,
+    /// Those in training mode, if they are asked for.
+    batch_norms: Option<Mutex<Vec<Application>>>,
 }
 
 impl Context {
-    pub(super) fn new(contents: Arc<Contents>, registry: Registry) -> Self {
-        Self { contents, registry, nodes: 0.into(), computed_bytes: 0.into(), setbacks: Setbacks::default() }
+    pub(super) fn new(
+        contents: Arc<Contents>,
+        registry: Registry,
+        bindings: &Bindings,
+        has_run_time_offsets: bool,
+    ) -> Self {
+        let (nodes, computed_bytes, setbacks, needed_value) = Default::default();
+        let batch_norms = bindings.has_statistics.then(Mutex::default);
+        Self {
+            contents,
+            registry,
+            nodes,
+            computed_bytes,
+            setbacks,
+            has_run_time_offsets,
+            needed_value,
+            batch_norms,
+        }
+    }
+
+    pub(super) fn take_batch_norms(&self) -> Vec<Application> {
+        let all = self.batch_norms.as_ref().map(|all| all.lock().unwrap_or_else(PoisonError::into_inner));
+        all.map(|mut all| std::mem::take(&mut *all)).unwrap_or_default()
+    }
+
+    fn build(
+        &self,
+        b: &mut Builder<'_>,
+        node: (&Node, Site),
+        request: Request,
+    ) -> Result<Vec<TensorId>, Error> {
+        let request = request.with_run_time_offsets(self.has_run_time_offsets);
+        let outputs = self.registry.build(b, &request).inspect_err(|error| {
+            if matches!(error, Error::NotConstant { inputs, .. } if !inputs.is_empty()) {
+                self.needed_value.store(true, Ordering::Relaxed);
+            }
+        })?;
+        if let Some(all) = &self.batch_norms {
+            let found = Application::of(b, &self.registry, node, &request, &outputs)?;
+            all.lock().unwrap_or_else(PoisonError::into_inner).extend(found);
+        }
+        Ok(outputs)
+    }
+
+    /// Whether an import that failed might work with offsets taken at run time.
+    pub(super) fn may_gain_by_run_time_offsets(&self) -> bool {
+        !self.has_run_time_offsets && self.needed_value.load(Ordering::Relaxed)
     }
 }
 
@@ -37,6 +89,7 @@ pub(super) struct Frame {
     /// The attributes of the innermost function.
     arguments: Arc<Attributes>,
     depth: usize,
+    site: Site,
     placement: Placement,
     priority: f32,
 }
@@ -48,6 +101,7 @@ impl Frame {
             context: Arc::new(context),
             arguments: Arc::default(),
             depth: 0,
+            site: Site::Main,
             placement: Placement::default(),
             priority: 0.0,
         }
@@ -64,7 +118,11 @@ impl Frame {
     fn enter(&self, node: &proto::Node) -> Result<(Self, Attributes), Error> {
         let (mut inner, mut attributes) = (Self { depth: self.depth + 1, ..self.clone() }, Vec::new());
         for attribute in &node.attribute {
-            let Some(value) = self.value(attribute)? else { continue };
+            let value = match self.value(attribute) {
+                Ok(Some(value)) => value,
+                Err(error) if !Attribute::is_private(&attribute.name) => return Err(error),
+                _ => continue,
+            };
             let number = if let Attribute::Int(number) = value { u32::try_from(number).ok() } else { None };
             let placement = &mut inner.placement;
             match (&*attribute.name, number, value) {
@@ -184,7 +242,7 @@ impl<'a> Scope<'a> {
                         .with_label(label)
                         .with_placement(inner.placement)
                         .with_priority(inner.priority);
-                    let outputs = context.registry.build(&mut builder, &request)?;
+                    let outputs = context.build(&mut builder, (node, self.frame.site), request)?;
                     // A subgraph's nodes were counted as they were built.
                     if node.graphs.is_empty() {
                         context.nodes.fetch_add((self.graph.op_bound() - first_op).max(1), Ordering::Relaxed);
@@ -239,7 +297,8 @@ impl<'a> Scope<'a> {
         for (name, value) in &arguments {
             let mut known =
                 function.parameters.iter().chain(function.defaults.iter().map(|default| &default.name));
-            if !known.any(|known| known == name) || matches!(value, Attribute::Graph(_)) {
+            let is_known = known.any(|known| known == name) || Attribute::is_private(name);
+            if !is_known || matches!(value, Attribute::Graph(_)) {
                 return Err(Error::Unsupported(format!("attribute {name:?}")));
             }
         }
@@ -247,7 +306,8 @@ impl<'a> Scope<'a> {
         for default in &function.defaults {
             arguments.extend(frame.value(default)?.map(|value| (default.name.clone(), value)));
         }
-        let frame = Frame { opsets: function.opsets.clone(), arguments: Arc::new(arguments), ..frame };
+        let site = if frame.site == Site::Main { Site::Function } else { frame.site };
+        let frame = Frame { opsets: function.opsets.clone(), arguments: Arc::new(arguments), site, ..frame };
         let given = body.inputs.iter().map(|input| &*input.name).zip(inputs.iter().copied());
         Scope::new(&frame, body, self.graph, given).build()
     }
@@ -260,7 +320,7 @@ impl<'a> Scope<'a> {
                 captured.push(tensor);
             }
         }
-        let block = Arc::clone(block);
+        let (block, frame) = (Arc::clone(block), Frame { site: Site::Subgraph, ..frame });
         Ok(Subgraph::new(captured, block.outputs.len(), move |graph, inputs, captured| {
             let inputs = subgraph_inputs(&block, graph, inputs)?;
             let captured = names.iter().map(|name| &**name).zip(captured.iter().copied().map(Some));

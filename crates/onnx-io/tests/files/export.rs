@@ -168,3 +168,111 @@ fn what_onnx_cannot_say_is_refused() {
     ir.main_mut().add_input("y", TensorType::new(DType::F32, [])).unwrap();
     assert!(Export::new(ir.main()).unwrap_err().to_string().contains("a name of its own, unlike \"y\""));
 }
+
+/// The name of each op, with the types of its first and last inputs, that a model has once it is exported and read back.
+fn exported_ops(text: &str) -> BTreeSet<String> {
+    let before = import(text);
+    let after = round_trip(before.ir.main());
+    assert_alike(&before.ir, &after.ir);
+    let graph = after.ir.main();
+    let last_type = |inputs: &[ir_core::TensorId]| graph[inputs[inputs.len() - 1]].dtype();
+    let each = graph.nodes().flat_map(|(_, node)| {
+        [graph[node.inputs()[0]].dtype(), last_type(node.inputs())]
+            .map(|dtype| format!("{} {dtype}", node.op().name()))
+    });
+    each.collect()
+}
+
+#[test]
+fn no_op_is_written_in_a_type_that_onnx_runtime_lacks() {
+    let cases = [
+        ("uint8[1, 2, 5] x, uint8[3, 2, 2] w", "ConvInteger<pads = [1, 2]>(x, w)", "Conv f64"),
+        (
+            "double[2, 4, 5, 6] x, double[6, 2, 2, 3] w",
+            "Conv<group = 2, strides = [2, 1], dilations = [1, 2], pads = [1, 0, 2, 1]>(x, w)",
+            "Conv f64",
+        ),
+        (
+            "double[2, 4, 3, 4] x, double[4, 3, 2, 3] w",
+            "ConvTranspose<group = 2, strides = [2, 3], dilations = [2, 1], pads = [1, 0, 0, 1], output_padding = [1, 2]>(x, w)",
+            "ConvTranspose f64",
+        ),
+        (
+            "double[1, 2, 5, 4] x",
+            "AveragePool<kernel_shape = [2, 3], pads = [1, 1, 0, 1]>(x)",
+            "AveragePool f64",
+        ),
+        (
+            "double[1, 2, 6] x",
+            "AveragePool<kernel_shape = [3], strides = [2], pads = [1, 1], ceil_mode = 1, count_include_pad = 1>(x)",
+            "AveragePool f64",
+        ),
+        ("float[1, 2, 6] x", "MaxPool<kernel_shape = [2], dilations = [3], pads = [2, 2]>(x)", "MaxPool f32"),
+        ("bfloat16[1, 2] x", "Tile(x, two)", "Expand bf16"),
+        ("int16[1, 2] x", "Pad(x, two, \"\", last)", "Pad i16"),
+        ("bool[2] p, uint64[2] x", "Where(p, x, x)", "Select u64"),
+        ("uint64[4] x", "ReduceSum(x)", "ReduceSum u64"),
+        ("uint64[4] x", "ArgMax(x)", "TopK u64"),
+        (
+            "float16[4] x, int64[4] at",
+            "ScatterElements<reduction = \"add\">(x, at, x)",
+            "ScatterElements f16",
+        ),
+    ];
+    for (inputs, node, lacking) in cases {
+        let text =
+            format!("g ({inputs}) => (y) <int64[2] two = {{2, 2}}, int64[1] last = {{1}}> {{ y = {node} }}");
+        let ops = exported_ops(&text);
+        assert!(!ops.contains(lacking), "{ops:?}");
+    }
+}
+
+#[test]
+fn the_order_of_unsigned_numbers_is_kept() {
+    let after = round_trip(
+        import("g (uint64[3] x) => (a, b, c) { a = ReduceMax(x)  b = ReduceMin(x)  c = ArgMax(x) }")
+            .ir
+            .main(),
+    );
+    assert_eq!(run(&after, &[&[5.0, 1e19, 2.0]]), [[1e19], [2.0], [1.0]]);
+}
+
+#[test]
+fn functions_that_onnx_runtime_lacks_in_double_precision_keep_it() {
+    let sizes = [
+        0.0,
+        1e-200,
+        1e-9,
+        0.3,
+        0.999_999,
+        1.0,
+        1.000_001,
+        2.5,
+        5.9,
+        30.0,
+        710.0,
+        1e200,
+        f64::INFINITY,
+        f64::NAN,
+    ];
+    let x = [sizes, sizes.map(|size| -size)].concat();
+    let names = ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Erf", "Gelu"];
+    for name in names.into_iter().chain(["Gelu<approximate = \"tanh\">"]) {
+        let before = import(&format!("g (double[{}] x) => (y) {{ y = {name}(x) }}", x.len()));
+        let after = round_trip(before.ir.main());
+        let [old, new] = [&before, &after].map(|imported| imported.ir.main());
+        let is_kept = |(_, node): (_, &ir_core::Node<ops::Op>)| {
+            old.nodes().any(|(_, own)| own.op() == node.op()) && new[node.inputs()[0]].dtype() == DType::F64
+        };
+        assert!(!new.nodes().any(is_kept), "{name}");
+        let [expected, found] = [&before, &after].map(|imported| run(imported, &[&x]).remove(0));
+        for ((x, expected), found) in x.iter().zip(expected).zip(found) {
+            // GELU is a sum, which cancels far below zero.
+            let slack = 1e-14 * if name.starts_with("Gelu") { x.abs() } else { expected.abs() };
+            let is_near = found == expected
+                || (found - expected).abs() <= slack
+                || (found.is_nan() && expected.is_nan());
+            assert!(is_near, "{name}({x}) is {found}, not {expected}");
+        }
+    }
+}

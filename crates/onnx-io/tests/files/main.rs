@@ -4,6 +4,8 @@ mod control;
 mod export;
 mod functions;
 mod limits;
+mod slices;
+mod tolerance;
 mod weights;
 
 use ir_core::{DType, Data, TensorType};

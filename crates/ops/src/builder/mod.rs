@@ -2,6 +2,7 @@
 
 mod control;
 mod known;
+mod linear;
 mod shorthand;
 
 use ir_core::{Data, OpId, Placement, TensorId, TensorType};

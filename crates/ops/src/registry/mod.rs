@@ -61,7 +61,8 @@ impl fmt::Display for OpName {
 
 /// Definitions that turn a named op with attributes into ops of a graph.
 ///
-/// The default has ONNX's standard ops and PopART's dynamic ones (domain `ai.graphcore`).
+/// The default has ONNX's standard ops, those that ONNX Runtime keeps beside them, and PopART's dynamic ones (domain
+/// `ai.graphcore`).
 #[derive(Clone)]
 pub struct Registry {
     definitions: BTreeMap<OpName, Definition>,
@@ -101,7 +102,7 @@ impl Registry {
     ///
     /// # Errors
     /// Besides the definition's own, [`Error::Unsupported`] for any attribute or input that it did not
-    /// look at and any output that it did not give. Nothing is ever ignored.
+    /// look at and any output that it did not give. Only [private](Attribute::is_private) attributes are ignored.
     pub fn build(&self, builder: &mut Builder<'_>, request: &Request) -> Result<Vec<TensorId>, Error> {
         let definition =
             self.find(request.op()).ok_or_else(|| Error::Unsupported(request.op().to_string()))?;

@@ -29,6 +29,13 @@ pub enum Attribute {
     Graph(Subgraph),
 }
 
+impl Attribute {
+    /// Whether the name is of those that ONNX leaves to tools, for their own notes. They need not be understood.
+    pub fn is_private(name: &str) -> bool {
+        name.starts_with("__")
+    }
+}
+
 /// One use of a named op: its inputs, its attributes, and how many outputs are wanted.
 ///
 /// It notes which of them a definition looks at, so that the [`Registry`](crate::Registry) can refuse the rest.
@@ -38,13 +45,14 @@ pub struct Request {
     inputs: Vec<(Option<TensorId>, Cell<bool>)>,
     attributes: Vec<(String, Attribute, Cell<bool>)>,
     outputs: usize,
+    pub(super) has_run_time_offsets: bool,
 }
 
 impl Request {
     /// A use with no attributes and one output. An optional input that is left out is `None`.
     pub fn new<T: Into<Option<TensorId>>>(op: OpName, inputs: impl IntoIterator<Item = T>) -> Self {
         let inputs = inputs.into_iter().map(|input| (input.into(), Cell::new(false))).collect();
-        Self { op, inputs, attributes: Vec::new(), outputs: 1 }
+        Self { op, inputs, attributes: Vec::new(), outputs: 1, has_run_time_offsets: false }
     }
 
     /// Adds an attribute.
@@ -56,6 +64,12 @@ impl Request {
     /// Asks for this many outputs.
     pub fn with_outputs(self, outputs: usize) -> Self {
         Self { outputs, ..self }
+    }
+
+    /// Lets a slice of fixed length take its offset at run time, even where [binding](Error::NotConstant) inputs would
+    /// make that a constant.
+    pub fn with_run_time_offsets(self, has_run_time_offsets: bool) -> Self {
+        Self { has_run_time_offsets, ..self }
     }
 
     /// Which op it is.
@@ -213,7 +227,7 @@ impl Request {
         let attribute = self
             .attributes
             .iter()
-            .find(|(.., read)| !read.get())
+            .find(|(name, _, read)| !read.get() && !Attribute::is_private(name))
             .map(|(name, ..)| format!("attribute {name:?}"));
         let input = self
             .inputs

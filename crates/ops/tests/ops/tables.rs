@@ -105,7 +105,7 @@ macro_rules! tables {
     )*};
 }
 
-tables!(arithmetic, images, indexing, sequences);
+tables!(arithmetic, images, indexing, nonstandard, sequences);
 
 #[test]
 fn a_long_fourier_transform_is_the_sum_that_defines_it() {

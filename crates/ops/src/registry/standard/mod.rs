@@ -27,10 +27,12 @@ mod scatters;
 mod selecting;
 mod sequences;
 mod serialised;
+mod slicing;
 mod sliding;
 mod stateful;
 mod steps;
 mod taps;
+mod withdrawn;
 
 use std::sync::LazyLock;
 
@@ -69,9 +71,11 @@ pub(super) fn register(registry: &mut Registry) {
     scatters::register(registry);
     selecting::register(registry);
     sequences::register(registry);
+    slicing::register(registry);
     sliding::register(registry);
     stateful::register(registry);
     taps::register(registry);
+    withdrawn::register(registry);
 }
 
 /// For definitions in terms of other standard ops.

@@ -5,14 +5,14 @@ use ir_core::{DType, Shape, TensorId};
 use super::reductions::norm;
 use super::steps::{along, working_type};
 use super::{axis, listed_axes, node_axis, onnx_dtype, required, sizes};
-use crate::Function::{Add, Cast, Div, Equal, Exp, Log, Mul, Pow, Reciprocal, Select, Sqrt, Sub};
+use crate::Function::{Add, Div, Equal, Exp, Log, Mul, Pow, Reciprocal, Select, Sqrt, Sub};
 use crate::error::require;
 use crate::rules::{joined, same_float, stretched};
 use crate::{Builder, Error, Norm, OpName, Pool, PoolKind, ReduceKind, Registry, Request, Softmax, Window};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.register(OpName::new("", "BatchNormalization", 7), batch_norm);
-    registry.refuses(&["BatchNormalization"], "the saved mean and variance of opsets before 14");
+    registry.refuses(&["BatchNormalization"], "reading the saved mean and variance of opsets before 14");
     registry.define("InstanceNormalization", 6, |b, node| group_norm(b, node, None));
     registry.define("GroupNormalization", 18, |b, node| {
         node.attribute("stash_type"); // Statistics are always kept in `f32` or wider.
@@ -26,15 +26,20 @@ pub(super) fn register(registry: &mut Registry) {
         .define("LpNormalization", 1, |b, node| b.widened(node.input(0)?, |b, x| unit_length(b, node, x)));
     registry.define("LRN", 1, |b, node| b.widened(node.input(0)?, |b, x| local_response(b, node, x)));
     registry.define("MeanVarianceNormalization", 9, |b, node| {
-        b.widened(node.input(0)?, |b, x| standardised(b, node, x))
+        let listed = Some(node.ints("axes")?.unwrap_or(vec![0, 2, 3])).filter(|listed| !listed.is_empty());
+        let (mut axes, epsilon) =
+            (listed_axes(listed, b.shape_of(node.input(0)?)?.len())?, node.float("epsilon", 1e-9)?);
+        axes.sort_unstable();
+        b.widened(node.input(0)?, |b, x| standardised(b, x, axes, Some(epsilon)))
     });
-    registry.register(OpName::new("", "LayerNormalization", 17), layer_norm);
-    registry.define("RMSNormalization", 23, |b, node| {
-        node.attribute("stash_type"); // Statistics are always kept in `f32` or wider.
-        let (normalised, _) = normalised(b, node, false)?;
-        let normalised = b.apply(Cast(b.ty(node.input(1)?)?.dtype), &[normalised])?;
-        scaled_and_shifted(b, normalised, node.input(1)?, None)
-    });
+    // ONNX Runtime has the first before opset 17, and the last under a name of its own.
+    for (name, since, centred) in [
+        ("LayerNormalization", 1, true),
+        ("RMSNormalization", 23, false),
+        ("SimplifiedLayerNormalization", 1, false),
+    ] {
+        registry.register(OpName::new("", name, since), move |b, node| layer_norm(b, node, centred));
+    }
     for (name, log) in [("Softmax", false), ("LogSoftmax", true)] {
         registry.define(name, 1, move |b, node| {
             let x = node.input(0)?;
@@ -61,14 +66,6 @@ pub(super) fn over_trailing_axes(
     b.reshape(result, shape)
 }
 
-/// The input normalised over its trailing axes, and the first of them.
-fn normalised(b: &mut Builder<'_>, node: &Request, centred: bool) -> Result<(TensorId, usize), Error> {
-    let x = node.input(0)?;
-    let axis = axis(node.int("axis")?.unwrap_or(-1), b.ty(x)?.shape.len())?;
-    let norm = Norm { axis, centred, epsilon: node.float("epsilon", 1e-5)?.into() };
-    Ok((over_trailing_axes(b, x, axis, |b, lines| b.apply(norm, &[lines]))?, axis))
-}
-
 fn scaled_and_shifted(
     b: &mut Builder<'_>,
     x: TensorId,
@@ -82,17 +79,35 @@ fn scaled_and_shifted(
     })
 }
 
-fn layer_norm(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
-    let stash = node.int("stash_type")?.map_or(Ok(DType::F32), onnx_dtype)?;
-    let (normalised, axis) = normalised(b, node, true)?;
-    let result = scaled_and_shifted(b, normalised, node.input(1)?, node.optional_input(2))?;
+/// The result, which has the scale's type; if it is `centred`, the mean; and one over the spread.
+fn layer_norm(b: &mut Builder<'_>, node: &Request, centred: bool) -> Result<Vec<TensorId>, Error> {
+    // Statistics are computed in `f32` or wider, so this is only the type that they are given in.
+    let stash = node.int("stash_type")?;
+    let (x, scale, axis) = (node.input(0)?, node.input(1)?, node_axis(b, node, -1)?);
+    let (own, given) = (same_float(&[&b.ty(x)?])?, same_float(&[&b.ty(scale)?])?);
+    let norm = Norm { axis, centred, epsilon: node.float("epsilon", 1e-5)?.into() };
+    let wide = b.convert(x, if given.size() > own.size() { given } else { own })?;
+    let normalised = over_trailing_axes(b, wide, axis, |b, lines| b.apply(norm, &[lines]))?;
+    let (normalised, bias) =
+        (b.convert(normalised, given)?, centred.then(|| node.optional_input(2)).flatten());
+    let mut outputs = vec![scaled_and_shifted(b, normalised, scale, bias)?];
     if node.outputs() == 1 {
-        return Ok(vec![result]);
+        return Ok(outputs);
     }
-    let x = b.apply(Cast(stash), &[node.input(0)?])?;
-    let [mean, _, variance] = moments(b, x, (axis..b.shape_of(x)?.len()).collect())?;
+    let (stash, axes) = (stash.map_or(Ok(DType::F32), onnx_dtype)?, axis..b.shape_of(x)?.len());
+    let x = b.convert(x, working_type(own))?;
+    let variance = if centred {
+        let [mean, _, variance] = moments(b, x, axes.collect())?;
+        outputs.push(b.convert(mean, stash)?);
+        variance
+    } else {
+        let squares = b.apply(Mul, &[x, x])?;
+        b.reduce(ReduceKind::Mean, squares, axes)?
+    };
     let spread = spread(b, node, variance)?;
-    Ok(vec![result, mean, b.apply(Reciprocal, &[spread])?])
+    let inverse = b.apply(Reciprocal, &[spread])?;
+    outputs.push(b.convert(inverse, stash)?);
+    Ok(outputs)
 }
 
 fn spread(b: &mut Builder<'_>, node: &Request, variance: TensorId) -> Result<TensorId, Error> {
@@ -108,7 +123,7 @@ fn moments(b: &mut Builder<'_>, x: TensorId, axes: Vec<usize>) -> Result<[Tensor
     Ok([mean, deviation, b.reduce(ReduceKind::Mean, squares, axes)?])
 }
 
-/// `x * factor + offset`, where outside training both fold to one constant per channel.
+/// Outside training it is `x * factor + offset`, where both fold to one constant per channel.
 fn batch_norm(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
     let momentum = node.float("momentum", 0.9)?;
     let training = if node.version() < 14 { node.outputs() > 1 } else { node.flag("training_mode", false)? };
@@ -123,24 +138,29 @@ fn batch_norm(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Erro
         let shaped = b.reshape(node.input(index)?, &shape)?;
         b.convert(shaped, working)
     };
-    let (scale, bias, mut mean, mut variance) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
+    let (scale, bias, mean, variance) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
     let x = b.convert(node.input(0)?, working)?;
-    let mut outputs = Vec::new();
+    let (mut outputs, mut own) = (Vec::new(), None);
     if training {
-        let [own_mean, _, own_variance] = moments(b, x, (0..ty.shape.len()).filter(is_pooled).collect())?;
+        let [own_mean, deviation, own_variance] =
+            moments(b, x, (0..ty.shape.len()).filter(is_pooled).collect())?;
         for (index, running, own) in [(3, mean, own_mean), (4, variance, own_variance)] {
             let shares = [b.affine(running, momentum, 0.0)?, b.affine(own, 1.0 - momentum, 0.0)?];
             let (updated, given) = (b.apply(Add, &shares)?, b.ty(node.input(index)?)?);
             let updated = b.reshape(updated, given.shape)?;
             outputs.push(b.convert(updated, given.dtype)?);
         }
-        (mean, variance) = (own_mean, own_variance);
+        own = Some((deviation, own_variance));
     }
-    let spread = spread(b, node, variance)?;
+    let spread = spread(b, node, own.map_or(variance, |(_, variance)| variance))?;
     let factor = b.apply(Div, &[scale, spread])?;
-    let moved = b.apply(Mul, &[mean, factor])?;
-    let offset = b.apply(Sub, &[bias, moved])?;
-    let result = scaled_and_shifted(b, x, factor, Some(offset))?;
+    let result = if let Some((deviation, _)) = own {
+        scaled_and_shifted(b, deviation, factor, Some(bias))?
+    } else {
+        let moved = b.apply(Mul, &[mean, factor])?;
+        let offset = b.apply(Sub, &[bias, moved])?;
+        scaled_and_shifted(b, x, factor, Some(offset))?
+    };
     outputs.insert(0, b.convert(result, ty.dtype)?);
     Ok(outputs)
 }
@@ -177,13 +197,17 @@ fn unit_length(b: &mut Builder<'_>, node: &Request, x: TensorId) -> Result<Tenso
     b.apply(Div, &[x, divisor])
 }
 
-fn standardised(b: &mut Builder<'_>, node: &Request, x: TensorId) -> Result<TensorId, Error> {
-    let listed = Some(node.ints("axes")?.unwrap_or(vec![0, 2, 3])).filter(|listed| !listed.is_empty());
-    let mut axes = listed_axes(listed, b.shape_of(x)?.len())?;
-    axes.sort_unstable();
+/// `x` less its mean, and over its spread if there is an `epsilon` to add to that.
+pub(super) fn standardised(
+    b: &mut Builder<'_>,
+    x: TensorId,
+    axes: Vec<usize>,
+    epsilon: Option<f64>,
+) -> Result<TensorId, Error> {
     let [_, deviation, variance] = moments(b, x, axes)?;
+    let Some(epsilon) = epsilon else { return Ok(deviation) };
     let spread = b.apply(Sqrt, &[variance])?;
-    let divisor = b.affine(spread, 1.0, node.float("epsilon", 1e-9)?)?;
+    let divisor = b.affine(spread, 1.0, epsilon)?;
     b.apply(Div, &[deviation, divisor])
 }
 

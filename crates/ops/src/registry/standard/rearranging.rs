@@ -1,6 +1,6 @@
 //! Ops that move elements without changing them.
 
-use ir_core::{AxisSlice, Permutation, Shape, TensorId};
+use ir_core::{Permutation, Shape, TensorId};
 
 use super::{axes, axis, moved_list, required, sizes, unsupported_value};
 use crate::error::{invalid, require};
@@ -38,7 +38,6 @@ pub(super) fn register(registry: &mut Registry) {
         let target = sizes(&required(node.known_ints(b, 1, "shape")?, "shape")?, "shape")?;
         b.expand(node.input(0)?, broadcast(&b.ty(node.input(0)?)?.shape, &target)?)
     });
-    registry.define("Slice", 1, slice);
     registry.register(OpName::new("", "Split", 2), split);
     registry.define("Concat", 4, |b, node| {
         let axis = axis(required(node.int("axis")?, "axis")?, b.ty(node.input(0)?)?.shape.len())?;
@@ -109,42 +108,6 @@ fn reshape(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
         return Err(unfit());
     }
     b.reshape(node.input(0)?, shape)
-}
-
-fn slice(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-    let shape = b.ty(node.input(0)?)?.shape;
-    let starts = required(moved_list(b, node, "starts", 10, 1)?, "starts")?;
-    let ends = required(moved_list(b, node, "ends", 10, 2)?, "ends")?;
-    let listed = moved_list(b, node, "axes", 10, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    let steps = node.known_ints(b, 4, "steps")?.unwrap_or_else(|| vec![1; starts.len()]);
-    require!(
-        [&ends, &listed, &steps].iter().all(|list| list.len() == starts.len()),
-        "its starts, ends, axes and steps differ in number"
-    );
-    require!(!steps.contains(&0), "a step is zero");
-    let cuts = axes(&listed, shape.len())?.into_iter().enumerate();
-    let cuts = cuts
-        .map(|(index, axis)| (axis, clamped_slice(starts[index], ends[index], steps[index], shape[axis])));
-    b.apply(View::slice(&shape, cuts)?, &[node.input(0)?])
-}
-
-/// The indices from `start` towards `end`, where both may count from the end or lie far outside.
-fn clamped_slice(start: i64, end: i64, step: i64, len: usize) -> AxisSlice {
-    let (len, step) = (len as i128, i128::from(step));
-    let from_start = |bound: i64| if bound < 0 { i128::from(bound) + len } else { bound.into() };
-    let (start, distance) = if step > 0 {
-        let start = from_start(start).clamp(0, len);
-        (start, from_start(end).clamp(0, len) - start)
-    } else {
-        let start = from_start(start).max(0).min(len - 1);
-        (start, start - from_start(end).clamp(-1, len - 1))
-    };
-    match (distance.max(0) as u128).div_ceil(step.unsigned_abs()) as usize {
-        0 => (0..0).into(),
-        count => {
-            AxisSlice { start: start as usize, step: if count == 1 { 1 } else { step as isize }, len: count }
-        }
-    }
 }
 
 fn split(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {

@@ -7,28 +7,32 @@ use super::steps::along;
 use super::taps::places_of_largest;
 use super::{required, sizes, unsupported_value};
 use crate::error::require;
-use crate::{Builder, Conv, Error, Function, OpName, Operator, Pool, PoolKind, Registry, Request, Window};
+use crate::{
+    Builder, Conv, Error, Function, OpName, Operator, Pool, PoolKind, Registry, Request, View, Window,
+};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Conv", 1, |b, node| conv(b, node, false));
     registry.define("ConvTranspose", 1, |b, node| conv(b, node, true));
     registry.register(OpName::new("", "MaxPool", 1), |b, node| {
-        let (x, pool, column_major) =
-            (node.input(0)?, pool(b, node, PoolKind::Max)?, node.flag("storage_order", false)?);
-        let largest = b.apply(pool.clone(), &[x])?;
-        if node.outputs() < 2 {
-            return Ok(vec![largest]);
-        }
-        Ok(vec![largest, places_of_largest(b, x, pool.windows, &b.shape_of(largest)?, column_major)?])
+        let column_major = node.flag("storage_order", false)?;
+        pooled(b, node, PoolKind::Max, |b, x, pool| {
+            let largest = b.apply(pool.clone(), &[x])?;
+            if node.outputs() < 2 {
+                return Ok(vec![largest]);
+            }
+            Ok(vec![largest, places_of_largest(b, x, pool.windows, &b.shape_of(largest)?, column_major)?])
+        })
     });
-    registry.define("AveragePool", 1, |b, node| {
+    registry.register(OpName::new("", "AveragePool", 1), |b, node| {
         let counts_padding = node.flag("count_include_pad", false)?;
         let kind = if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average };
-        b.apply(pool(b, node, kind)?, &node.inputs()?)
+        pooled(b, node, kind, |b, x, pool| b.apply_all(pool, &[x]))
     });
-    registry.define("LpPool", 2, |b, node| {
-        let pool = pool(b, node, PoolKind::AverageWithPadding)?;
-        norm_by(b, node.input(0)?, node.int("p")?.unwrap_or(2), |b, powers| window_sums(b, powers, pool))
+    registry.register(OpName::new("", "LpPool", 2), |b, node| {
+        pooled(b, node, PoolKind::AverageWithPadding, |b, x, pool| {
+            Ok(vec![norm_by(b, x, node.int("p")?.unwrap_or(2), |b, powers| window_sums(b, powers, pool))?])
+        })
     });
     registry.refuses(&["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"], "over 3 spatial axes");
 }
@@ -73,8 +77,18 @@ fn list(node: &Request, name: &str, len: usize, default: usize) -> Result<Vec<us
     Ok(values)
 }
 
-/// The windows, with the padding that `pads` states.
+/// The windows of an op that has no `auto_pad`.
 pub(super) fn windows(node: &Request, kernel: &[usize], input: &Shape) -> Result<Vec<Window>, Error> {
+    padded_windows(node, kernel, input, Padding::Stated)
+}
+
+/// The windows, with the padding that `pads` states if that is what counts.
+fn padded_windows(
+    node: &Request,
+    kernel: &[usize],
+    input: &Shape,
+    padding: Padding,
+) -> Result<Vec<Window>, Error> {
     let rank = kernel.len();
     require!(input.len() == rank + 2, "a window of {kernel:?} does not suit the shape {input}");
     let (strides, dilations, pads) = (
@@ -82,10 +96,7 @@ pub(super) fn windows(node: &Request, kernel: &[usize], input: &Shape) -> Result
         list(node, "dilations", rank, 1)?,
         list(node, "pads", 2 * rank, 0)?,
     );
-    require!(
-        Padding::of(node)? == Padding::Stated || pads.iter().all(|&pad| pad == 0),
-        "it has both \"pads\" and \"auto_pad\""
-    );
+    let pads = if padding == Padding::Stated { pads } else { vec![0; 2 * rank] };
     let window = |axis: usize| {
         let window = Window {
             size: kernel[axis],
@@ -101,7 +112,8 @@ pub(super) fn windows(node: &Request, kernel: &[usize], input: &Shape) -> Result
 
 /// The windows of an op that slides over its input.
 fn forward_windows(node: &Request, kernel: &[usize], input: &Shape) -> Result<Vec<Window>, Error> {
-    let (mut windows, padding) = (windows(node, kernel, input)?, Padding::of(node)?);
+    let padding = Padding::of(node)?;
+    let mut windows = padded_windows(node, kernel, input, padding)?;
     for (window, &len) in windows.iter_mut().zip(&input[2..]).filter(|_| padding.is_same()) {
         let covered = len.div_ceil(window.stride).saturating_sub(1) * window.stride + window.extent();
         padding.share(covered.saturating_sub(len), window);
@@ -115,7 +127,8 @@ fn transposed_windows(
     kernel: &[usize],
     input: &Shape,
 ) -> Result<(Vec<Window>, Shape), Error> {
-    let (mut windows, padding) = (windows(node, kernel, input)?, Padding::of(node)?);
+    let padding = Padding::of(node)?;
+    let mut windows = padded_windows(node, kernel, input, padding)?;
     let mut added = list(node, "output_padding", kernel.len(), 0)?;
     let targets = match node.ints("output_shape")?.filter(|shape| !shape.is_empty()) {
         Some(shape) => {
@@ -160,6 +173,14 @@ fn conv(b: &mut Builder<'_>, node: &Request, transposed: bool) -> Result<TensorI
     } else {
         (forward_windows(node, kernel, &input)?, None)
     };
+    // In ONNX Runtime a pool follows `auto_pad` alone, but a convolution with both is refused.
+    let stated = list(node, "pads", 2 * windows.len(), 0)?;
+    let found = [|own: &Window| own.before, |own: &Window| own.after].map(|side| windows.iter().map(side));
+    let found: Vec<_> = found.into_iter().flatten().collect();
+    require!(
+        Padding::of(node)? == Padding::Stated || stated == found || stated.iter().all(|&pad| pad == 0),
+        "its \"pads\" are {stated:?}, but its \"auto_pad\" gives {found:?}"
+    );
     let groups = sizes(&[node.int("group")?.unwrap_or(1)], "group")?[0];
     let result = b.apply(Conv { windows, groups, transposed }, &[node.input(0)?, node.input(1)?])?;
     add_bias(b, result, node.optional_input(2))
@@ -177,12 +198,43 @@ pub(super) fn add_bias(
     b.apply(Function::Add, &[result, bias])
 }
 
-fn pool(b: &Builder<'_>, node: &Request, kind: PoolKind) -> Result<Pool, Error> {
+/// What `apply` makes of the node's input and its pool.
+///
+/// A window may be wider than its padded axis, as in ONNX Runtime. By less than a stride, it has one position there,
+/// and by less than two it has none.
+fn pooled(
+    b: &mut Builder<'_>,
+    node: &Request,
+    kind: PoolKind,
+    apply: impl FnOnce(&mut Builder<'_>, TensorId, Pool) -> Result<Vec<TensorId>, Error>,
+) -> Result<Vec<TensorId>, Error> {
+    let (x, shape) = (node.input(0)?, b.shape_of(node.input(0)?)?);
     let kernel = sizes(&required(node.ints("kernel_shape")?, "kernel_shape")?, "kernel_shape")?;
-    let windows = forward_windows(node, &kernel, &b.ty(node.input(0)?)?.shape)?;
+    let mut windows = forward_windows(node, &kernel, &shape)?;
     // With automatic padding, ONNX's formulas give one size however they round.
-    let overhang = node.flag("ceil_mode", false)? && Padding::of(node)? == Padding::Stated;
-    Ok(Pool { kind, windows, overhang })
+    let rounds_up = node.flag("ceil_mode", false)?;
+    let overhang = rounds_up && Padding::of(node)? == Padding::Stated;
+    // ONNX Runtime's older mean divides by the whole of such a window.
+    let counts_excess = kind == PoolKind::AverageWithPadding && node.version() < 19 && !rounds_up;
+    let mut emptied = Vec::new();
+    for (axis, window) in (2..).zip(&mut windows).filter(|&(axis, _)| shape[axis] > 0) {
+        let padded = window.before + shape[axis] + window.after;
+        let excess = window.extent().saturating_sub(padded);
+        if excess == 0 || excess >= 2 * window.stride {
+            continue;
+        }
+        emptied.extend((excess >= window.stride).then_some((axis, (0..0).into())));
+        if counts_excess {
+            window.after += excess;
+        } else {
+            (window.size, window.stride) = (padded.div_ceil(window.dilation), padded);
+        }
+    }
+    let results = apply(b, x, Pool { kind, windows, overhang })?;
+    results
+        .into_iter()
+        .map(|result| b.apply(View::slice(&b.shape_of(result)?, emptied.clone())?, &[result]))
+        .collect()
 }
 
 /// The sum under each window: its mean, with any overhang as more padding, times its size.
