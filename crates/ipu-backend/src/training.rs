@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use ir_core::{Data, TensorId};
+use ir_core::{Data, Output, TensorId};
 use ops::{Graph, Ir};
 use topocons::TopoCons;
 use transforms::{LossGraph, Objective, Optimizer, PassLog, TrainingGraph};
@@ -73,11 +73,18 @@ pub(crate) struct Course {
     pub(crate) update: TrainingGraph,
 }
 
+impl Course {
+    /// The outputs of the backward graph that go to the host. The gradients stay on the tiles.
+    pub(crate) fn returned<'g>(&self, graph: &'g Graph) -> impl Iterator<Item = &'g Output> + use<'g> {
+        graph.outputs()[..1].iter().chain(&graph.outputs()[1 + self.backward.trained().len()..])
+    }
+}
+
 impl Program {
     /// Compiles the training of a model whose calls have been [inlined](transforms::inline_calls).
     ///
-    /// The program's inputs are the model's and then the labels. Its output is the loss of each micro-batch. A run
-    /// only adds up gradients; [`Simulator::update`](crate::Simulator::update) applies them.
+    /// The program's inputs are the model's and then the labels. Its outputs are the loss of each micro-batch, and
+    /// those that the objective reports. A run only adds up gradients; [`Simulator::update`](crate::Simulator::update) applies them.
     ///
     /// # Errors
     /// As for [`compile`](Self::compile) and [`LossGraph::new`]. Weights that are trained cannot be streamed.
@@ -93,10 +100,12 @@ impl Program {
                 "training keeps its weights on the tiles, so it takes no phases".into(),
             ));
         }
-        let mut model = model.clone();
-        if let Some(first) = model.outputs().first().cloned() {
-            model.clear_outputs();
-            model.add_output(first.name, first.tensor)?;
+        let (outputs, mut model) = (model.outputs(), model.clone());
+        let reported =
+            outputs.iter().skip(1).filter(|output| lesson.objective.reported.contains(&output.name));
+        model.clear_outputs();
+        for output in outputs.iter().take(1).chain(reported) {
+            model.add_output(&output.name, output.tensor)?;
         }
         transforms::simplify(&mut model)?;
         let prepared = prepare(&model, options, log)?;
@@ -134,7 +143,7 @@ impl Attempt {
             (name.to_owned(), ty)
         };
         let inputs = graph.inputs().iter().map(|&input| whole(graph[input].name(), input)).collect();
-        let outputs = vec![whole("loss", graph.outputs()[0].tensor)];
+        let outputs = course.returned(&graph).map(|output| whole(&output.name, output.tensor)).collect();
         Ok(Program {
             inputs,
             outputs,

@@ -232,7 +232,7 @@ impl Model {
     }
 }
 
-fn check_tensors(graph: &Graph, options: &Options) -> Result<(), Error> {
+pub(crate) fn check_tensors(graph: &Graph, options: &Options) -> Result<(), Error> {
     for (_, tensor) in graph.tensors() {
         options.check_memory(tensor.ty().byte_len(), || format!("tensor {:?}", tensor.name()))?;
     }

@@ -185,9 +185,10 @@ impl Lowering<'_> {
 
     fn outputs(&mut self) -> Result<(), Error> {
         let graph = self.ir.main();
-        // Gradients stay on the tiles.
-        let returned = if self.course.is_some() { &graph.outputs()[..1] } else { graph.outputs() };
-        for (number, output) in returned.iter().enumerate() {
+        let returned: Vec<_> = self
+            .course
+            .map_or_else(|| graph.outputs().iter().collect(), |course| course.returned(graph).collect());
+        for (number, output) in returned.into_iter().enumerate() {
             let home = self.home(output.tensor);
             let value = self.value(graph, output.tensor, ipu_of(home))?;
             let message =

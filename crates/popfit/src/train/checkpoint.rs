@@ -26,8 +26,14 @@ struct Contents {
     examples: u64,
     /// Where in the file the tensors begin.
     start: u64,
-    /// Where each of them goes in the trainer's memory, in the file's order.
-    places: Vec<Range<usize>>,
+    /// Where each of them goes, in the file's order.
+    places: Vec<Place>,
+}
+
+/// Where the trainer has a tensor.
+enum Place {
+    Learner(Range<usize>),
+    Statistics(Range<usize>),
 }
 
 fn checksum_from(steps: u64, examples: u64) -> Xxh3 {
@@ -45,7 +51,8 @@ fn stored_type(ty: &TensorType) -> Dtype {
 }
 
 impl Trainer {
-    /// Writes the trained weights, the optimiser's moments and the counts of steps and examples, as safetensors.
+    /// Writes the trained weights, the optimiser's moments, any running statistics, and the counts of steps and
+    /// examples, as safetensors.
     /// Whatever happens meanwhile, the file is the old one or the new one, whole.
     ///
     /// # Errors
@@ -53,11 +60,15 @@ impl Trainer {
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         self.check_sound()?;
         self.check_not_source(path.as_ref())?;
-        let (entries, memory) = (self.entries(), self.learner.memory());
+        let entries = self.entries();
+        let contents = |place: &Place| match place {
+            Place::Learner(bytes) => &self.learner.memory()[bytes.clone()],
+            Place::Statistics(bytes) => &self.statistics.memory[bytes.clone()],
+        };
         let (mut checksum, mut infos, mut end) = (checksum_from(self.steps, self.examples), Vec::new(), 0);
-        for (name, (ty, bytes)) in &entries {
-            checksum.update(&memory[bytes.clone()]);
-            let data_offsets = (end, end + bytes.len());
+        for (name, (ty, place)) in &entries {
+            checksum.update(contents(place));
+            let data_offsets = (end, end + ty.byte_len());
             infos.push((
                 name.clone(),
                 TensorInfo { dtype: stored_type(ty), shape: ty.shape.to_vec(), data_offsets },
@@ -82,7 +93,7 @@ impl Trainer {
             header.resize(header.len().next_multiple_of(8), b' ');
             file.write_all(&(header.len() as u64).to_le_bytes())?;
             file.write_all(&header)?;
-            entries.values().try_for_each(|(_, bytes)| file.write_all(&memory[bytes.clone()]))
+            entries.values().try_for_each(|(_, place)| file.write_all(contents(place)))
         })
     }
 
@@ -102,9 +113,13 @@ impl Trainer {
             file.seek(SeekFrom::Start(start))?;
             self.is_spoilt = true;
             self.learner.instance.reset_states();
-            places
-                .into_iter()
-                .try_for_each(|bytes| file.read_exact(&mut self.learner.memory_mut()[bytes]))?;
+            self.statistics.reset();
+            for place in places {
+                file.read_exact(match place {
+                    Place::Learner(bytes) => &mut self.learner.memory_mut()[bytes],
+                    Place::Statistics(bytes) => &mut self.statistics.memory[bytes],
+                })?;
+            }
             (self.steps, self.examples, self.is_spoilt) = (steps, examples, false);
             Ok(())
         };
@@ -145,9 +160,13 @@ impl Trainer {
                     .is_some_and(|info| info.dtype == stored_type(ty) && info.shape == ty.shape[..])
             };
             match entries.remove(&name).filter(suits) {
-                Some((_, bytes)) => places.push(bytes),
+                Some((_, place)) => places.push(place),
                 None => return refuse(&format!("it holds {name:?}, which has no place here; {advice}")),
             }
+        }
+        // A checkpoint from before statistics were kept has none, and resumes from the model's.
+        if places.iter().all(|place| matches!(place, Place::Learner(_))) {
+            entries.retain(|_, (_, place)| matches!(place, Place::Learner(_)));
         }
         if let Some(name) = entries.keys().next() {
             return refuse(&format!("it lacks {name:?}; {advice}"));
@@ -167,14 +186,17 @@ impl Trainer {
     }
 
     /// What a checkpoint holds, by name.
-    fn entries(&self) -> BTreeMap<String, (&TensorType, Range<usize>)> {
+    fn entries(&self) -> BTreeMap<String, (&TensorType, Place)> {
         let kinds = || ["weight"].iter().chain(self.training.optimizer.moments());
         let each = self.learner.learned.iter().flat_map(|own| {
-            kinds()
-                .zip(&own.kept)
-                .map(|(kind, bytes)| (format!("{kind}/{}", own.name), (&own.ty, bytes.clone())))
+            kinds().zip(&own.kept).map(|(kind, bytes)| {
+                (format!("{kind}/{}", own.name), (&own.ty, Place::Learner(bytes.clone())))
+            })
         });
-        each.collect()
+        let statistics = self.statistics.all.iter().map(|own| {
+            (format!("statistic/{}", own.source.name), (&own.ty, Place::Statistics(own.bytes.clone())))
+        });
+        each.chain(statistics).collect()
     }
 
     fn fingerprint(&self) -> &str {

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 
 use ir_core::Data;
+use ops::Graph;
 use transforms::PassLog;
 
 use super::batch::Port;
 use super::learner::Learner;
+use super::statistics::Statistics;
 use super::trainer::is_finite;
 use super::{Batch, TrainError, Trainer, Training, Treatment, selection};
+use crate::model::{Source, check_tensors};
 use crate::{Error, Model, Options};
 
 /// A weight is copied in so many elements at a time, so that the file's pages can go back as it is read.
@@ -35,11 +38,13 @@ impl Model {
         let wanted: BTreeSet<_> = wanted.map(|tensor| tensor.name.clone()).collect();
         let mut options = options.clone();
         options.bindings = wanted.iter().fold(options.bindings, |bindings, name| bindings.parameter(name));
-        let graph = log.run("import", || {
-            let graph = transforms::inline_calls(&self.import_forward(&options)?.0)?;
+        let (graph, statistics) = log.run("import", || {
+            let (graph, statistics) = self.import_for_training(&options)?;
             let summary = format!("{} ops", graph.nodes().count());
-            Ok::<_, Error>((graph, summary))
+            Ok::<_, Error>(((graph, statistics), summary))
         })?;
+        let training = &mut training.clone();
+        training.objective.reported = statistics.outputs().cloned().collect();
         let (mut learner, initial) = match &options.ipu {
             None => Learner::on_host(&graph, &wanted, &options, training, log),
             Some(ipus) => Learner::on_ipus(&graph, &wanted, ipus, &options, training, log),
@@ -76,10 +81,20 @@ impl Model {
             tensors,
             ports: ports.collect(),
             learner,
+            statistics,
             steps: 0,
             examples: 0,
             is_spoilt: false,
         })
+    }
+
+    fn import_for_training(&self, options: &Options) -> Result<(Graph, Statistics), Error> {
+        let Source::Onnx(model) = &self.source else {
+            return Ok((transforms::inline_calls(&self.import_forward(options)?.0)?, Statistics::default()));
+        };
+        let imported = model.import(&options.bindings.clone().batch_statistics(), &options.registry)?;
+        check_tensors(imported.ir.main(), options)?;
+        Ok((transforms::inline_calls(&imported.ir)?, Statistics::new(imported.statistics)))
     }
 }
 

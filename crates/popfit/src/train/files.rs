@@ -4,16 +4,18 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use ir_core::{Data, TensorType};
-use onnx_io::RevisedModel;
+use onnx_io::{RevisedModel, RunningStatistic};
 use ops::Scalar;
 
+use super::statistics::Statistic;
 use super::trainer::is_finite;
 use super::{TrainError, Trainer};
 use crate::model::Source;
 use crate::{Error, whole_file};
 
 impl Trainer {
-    /// Writes the ONNX model that it was made from, with the trained weights and every other byte as it was.
+    /// Writes the ONNX model that it was made from, with the trained weights and every other byte as it was. A batch
+    /// norm in training mode gets its running statistics, and is put into inference mode.
     ///
     /// If the model has external data, all of that goes to one file beside it, named as `path` with `.data` added.
     /// Each file appears whole or not at all.
@@ -39,8 +41,19 @@ impl Trainer {
                 narrowed.as_ref().map_or(&self.learner.memory()[learned.kept[0].clone()], Data::bytes),
             )
         });
+        let mut running = Vec::new();
+        for (Statistic { source, ty, .. }, bytes) in self.statistics.values() {
+            let value = Scalar::collect(source.initial.ty().clone(), Scalar::in_bytes(ty.dtype, bytes))?;
+            if !is_finite(value.ty().dtype, value.bytes()) {
+                return Err(
+                    TrainError::WeightNotFinite { step: self.steps, name: source.name.clone() }.into()
+                );
+            }
+            running.push((source, value));
+        }
+        let running: Vec<_> = running.iter().map(|(source, value)| (*source, value.bytes())).collect();
         let path = path.as_ref();
-        let revision = self.revision(path, values.collect())?;
+        let revision = self.revision(path, values.collect(), &running)?;
         // Both are written before either takes its name, or a failure would pair new data with an old model.
         replace(path, |file| {
             revision.write(file)?;
@@ -55,10 +68,15 @@ impl Trainer {
 
     /// Refuses now what [`save_model`](Self::save_model) would refuse of this path and this model after training.
     pub fn check_model_path(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        self.revision(path.as_ref(), Vec::new()).map(drop)
+        self.revision(path.as_ref(), Vec::new(), &[]).map(drop)
     }
 
-    fn revision<'v>(&self, path: &Path, values: Vec<(&'v str, &'v [u8])>) -> Result<RevisedModel<'v>, Error> {
+    fn revision<'v>(
+        &self,
+        path: &Path,
+        values: Vec<(&'v str, &'v [u8])>,
+        statistics: &[(&'v RunningStatistic, &'v [u8])],
+    ) -> Result<RevisedModel<'v>, Error> {
         let refuse =
             |path: &Path, why: &str| TrainError::Write { path: path.into(), cause: io::Error::other(why) };
         let Source::Onnx(model) = &self.source else {
@@ -66,7 +84,10 @@ impl Trainer {
         };
         let data = whole_file::external_data(path);
         let location = data.as_ref().ok().and_then(|data| data.file_name()?.to_str());
-        let (revision, is_named) = (model.revised(values, location.unwrap_or_default())?, location.is_some());
+        let (revision, is_named) = (
+            model.revised_for_inference(values, statistics, location.unwrap_or_default())?,
+            location.is_some(),
+        );
         self.check_not_source(path)?;
         if revision.has_data() {
             let data = data.map_err(|cause| TrainError::Write { path: path.into(), cause })?;

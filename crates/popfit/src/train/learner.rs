@@ -104,8 +104,9 @@ impl Learner {
         let weight_bytes =
             main.weight_bytes() + initial.iter().map(|value| value.bytes().len()).sum::<usize>();
         let arena_bytes = memory_bytes - main.learned_bytes();
-        let compiled =
-            Compiled::new(Engine::Host(Box::new(Executable::new(main, &pool)?)), Vec::new(), 1, log);
+        let (engine, outputs) =
+            (Engine::Host(Box::new(Executable::new(main, &pool)?)), 1 + training.objective.reported.len());
+        let compiled = Compiled::new(engine, Vec::new(), outputs, log);
         let instance = Instance::new(&compiled, Memory::Owned(Pages::zeroed(memory_bytes)?))?;
         let (learned, classes) = (learned.collect(), backward.classes());
         Ok((Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes }, initial))
@@ -139,7 +140,8 @@ impl Learner {
             "training on the simulated tiles".into()
         })?;
         let classes = simulated.program.update().and_then(|update| update.classes);
-        let compiled = Compiled::new(Engine::Ipu(simulated), Vec::new(), 1, log);
+        let compiled =
+            Compiled::new(Engine::Ipu(simulated), Vec::new(), 1 + training.objective.reported.len(), log);
         let update = Update::Tiles { copy: Pages::zeroed(end)?, is_on_tiles: false };
         let (instance, arena_bytes) = (compiled.instance()?, compiled.explain().arena_bytes);
         let mut learner = Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes: 0 };

@@ -7,6 +7,7 @@ mod files;
 mod learner;
 mod selection;
 mod settings;
+mod statistics;
 mod trainer;
 
 pub use batch::Batch;

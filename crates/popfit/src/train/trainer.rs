@@ -8,6 +8,7 @@ use transforms::Rates;
 
 use super::batch::Port;
 use super::learner::{Learned, Learner};
+use super::statistics::Statistics;
 use super::{Batch, TensorStatus, TrainError, Training};
 use crate::compiled::{Engine, find};
 use crate::model::Source;
@@ -47,6 +48,7 @@ pub struct Trainer {
     pub(super) tensors: Vec<TensorStatus>,
     pub(super) ports: Vec<Port>,
     pub(super) learner: Learner,
+    pub(super) statistics: Statistics,
     pub(super) steps: u64,
     pub(super) examples: u64,
     pub(super) is_spoilt: bool,
@@ -100,9 +102,11 @@ impl Trainer {
             if !loss.is_finite() {
                 return Err(Error::from(TrainError::LossNotFinite { step: self.steps + 1, loss }).into());
             }
+            self.statistics.update(&self.learner.instance)?;
             (total, self.is_spoilt) = (total + f64::from(loss), false);
         }
         self.learner.end_step(rates).inspect_err(|_| self.is_spoilt = true)?;
+        self.statistics.end_step();
         let examples = self.labels().ty.shape.first().map_or(1, |&len| len as u64);
         self.steps += 1;
         self.examples += examples * batches as u64;
@@ -116,6 +120,7 @@ impl Trainer {
             return Err(TrainError::BadSettings(why).into());
         }
         self.learner.begin_step()?;
+        self.statistics.begin_step();
         Ok(self.training.optimizer.rates(learning_rate, self.steps))
     }
 
@@ -148,8 +153,10 @@ impl Trainer {
                 .iter()
                 .all(|bytes| is_finite(learned.ty.dtype, &self.learner.memory()[bytes.clone()]))
         };
-        match self.learner.learned.iter().find(|learned| !is_sound(learned)) {
-            Some(bad) => Err(TrainError::WeightNotFinite { step: self.steps, name: bad.name.clone() }.into()),
+        let weights = self.learner.learned.iter().filter(|learned| !is_sound(learned)).map(|bad| &bad.name);
+        let statistics = self.statistics.values().filter(|(own, bytes)| !is_finite(own.ty.dtype, bytes));
+        match weights.chain(statistics.map(|(bad, _)| &bad.source.name)).next() {
+            Some(name) => Err(TrainError::WeightNotFinite { step: self.steps, name: name.clone() }.into()),
             None => Ok(()),
         }
     }
@@ -169,9 +176,12 @@ impl Trainer {
         &self.tensors
     }
 
-    /// A copy of a trained tensor as it is now. One of half precision is kept, and given, as `f32`.
+    /// A copy of a trained tensor, or of a running statistic that training updates, as it is now. One of half precision is kept, and given, as `f32`.
     pub fn weight(&self, name: &str) -> Result<Data, Error> {
         self.check_unspoilt()?;
+        if let Some((own, bytes)) = self.statistics.values().find(|(own, _)| own.source.name == name) {
+            return Ok(Data::build(own.ty.clone(), |copy| copy.copy_from_slice(bytes))?);
+        }
         let learned = &self.learner.learned
             [find("trained tensor", name, self.learner.learned.iter().map(|own| &*own.name))?];
         let bytes = &self.learner.memory()[learned.kept[0].clone()];

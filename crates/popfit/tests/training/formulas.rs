@@ -70,6 +70,19 @@ fn classes_are_along_the_axis_that_the_labels_lack_and_a_softmax_is_seen_through
              back = Constant<value_ints = [4, 3]>()  y = Reshape(half, back)",
             vec![4],
         ),
+        (
+            "p = Softmax(z)  low = Constant<value_float = 1e-7>()  high = Constant<value_float = 0.9999999>()
+             y = Clip(p, low, high)",
+            vec![4],
+        ),
+        ("p = Softmax(z)  low = Constant<value_float = 1e-12>()  y = Clip(p, low)", vec![4]),
+        ("p = Softmax(z)  low = Constant<value_float = 1e-8>()  y = Add(low, p)", vec![4]),
+        ("p = Softmax(z)  low = Constant<value_float = 1e-7>()  c = Clip(p, low)  y = Log(c)", vec![4]),
+        ("p = Softmax(z)  y = Log(p)", vec![4]),
+        ("y = LogSoftmax(z)", vec![4]),
+        ("l = LogSoftmax(z)  y = Exp(l)", vec![4]),
+        ("e = Exp(z)  last = Constant<value_ints = [1]>()  s = ReduceSum(e, last)  y = Div(e, s)", vec![4]),
+        ("p = Softmax(z)  last = Constant<value_ints = [1]>()  s = ReduceSum(p, last)  y = Div(p, s)", vec![4]),
         ("y = Identity(z)", vec![4, 1]),
         ("to = Constant<value_ints = [2, 2, 3]>()  y = Reshape(z, to)", vec![2, 2]),
         (
@@ -78,9 +91,11 @@ fn classes_are_along_the_axis_that_the_labels_lack_and_a_softmax_is_seen_through
         ),
     ];
     for (ending, shape) in endings {
-        let text = SMALL.replace("y = Gemm", "z = Gemm").replace("v) }", &format!("v)  {ending} }}"));
         let training = classifying(Optimizer::adamw()).label_shape(&shape[..]);
-        assert_close(&losses(&mut model(&text).trainer(&batches_of(4), &training).unwrap(), 3), &expected);
+        assert_close(
+            &losses(&mut ending_in(ending).trainer(&batches_of(4), &training).unwrap(), 3),
+            &expected,
+        );
     }
 }
 

@@ -1,7 +1,9 @@
 //! Training through the library.
 
+mod batch_norms;
 mod checkpoints;
 mod formulas;
+mod half_precision;
 mod ipus;
 mod memory;
 mod refusals;
@@ -19,6 +21,11 @@ const LABELS: [i64; 4] = [0, 2, 1, 1];
 
 fn model(text: &str) -> Model {
     Model::from_bytes(onnx_text::parse(text).encode()).unwrap()
+}
+
+/// The small model, with further nodes that make `y` of its logits, `z`.
+fn ending_in(nodes: &str) -> Model {
+    model(&SMALL.replace("y = Gemm", "z = Gemm").replace("v) }", &format!("v)  {nodes} }}")))
 }
 
 fn batches_of(examples: usize) -> Options {

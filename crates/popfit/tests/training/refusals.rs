@@ -60,3 +60,41 @@ fn an_unsuited_loss_is_the_same_error_on_every_target() {
         assert!(matches!(refusal, Error::Train(popfit::TrainError::BadLoss(_))), "{refusal:?}");
     }
 }
+
+#[test]
+fn probabilities_are_never_taken_for_logits() {
+    let constants =
+        "c = Constant<value_float = 0.01>()  last = Constant<value_ints = [1]>()  p = Softmax(z)  n = Neg(z)";
+    let trainer = |ending: &str| {
+        ending_in(&format!("{constants}  {ending}"))
+            .trainer(&batches_of(4), &classifying(Optimizer::sgd(0.0)))
+    };
+    let probabilities = [
+        "y = Clip(p, c)",
+        "y = Div(p, c)",
+        "y = Mul(p, b)",
+        "y = Sqrt(p)",
+        "y = Sigmoid(z)",
+        "y = Softmax<axis = 0>(z)",
+        "q = Softmax(n)  y = Mean(p, q)",
+        "a = Abs(z)  s = ReduceSum(a, last)  y = Div(a, s)",
+        "s = ReduceLogSumExp(z, last)  l = Sub(z, s)  y = Exp(l)",
+        "m = ReduceMax<keepdims = 0>(x)  is = Less(m, c)
+         y = If(is) <then_branch = t () => (q) { q = Softmax(n) }, else_branch = e () => (r) { r = Identity(p) }>",
+    ];
+    for ending in probabilities {
+        assert_refused(trainer(ending), "holds probabilities");
+    }
+    for ending in ["l = Log(p)  y = Neg(l)", "l = LogSoftmax(z)  y = Mul(l, c)"] {
+        assert_refused(trainer(ending), "a multiple of the logarithms");
+    }
+    // Gates, caps and further layers make logits.
+    for ending in [
+        "y = Mul(p, n)",
+        "y = Gemm(p, v)",
+        "s = Sigmoid(z)  y = Mul(s, z)",
+        "q = Softmax(n)  m = Mean(p, q)  y = Log(m)",
+    ] {
+        assert!(losses(&mut trainer(ending).unwrap(), 1)[0] > 0.0, "{ending}");
+    }
+}

@@ -6,6 +6,7 @@ use ir_core::{Data, Placement, Source, TensorId, TensorType};
 use ops::{Builder, Function, Graph, Ir, Scalar};
 use rustc_hash::FxHashMap;
 
+use super::precision::widen_gradients;
 use super::writer::with_writer;
 use super::{Objective, working_type};
 use crate::inline::splice;
@@ -63,11 +64,18 @@ impl LossGraph {
                 trained.push((master, value));
             }
         }
-        let result = splice(ir.main_mut(), model, inputs, None, &mut weights)?.0[0];
+        let results = splice(ir.main_mut(), model, inputs, None, &mut weights)?.0;
         // The loss looks at how the model ends, which must not depend on whether the caller has simplified it.
-        ir.main_mut().add_output("result", result)?;
+        ir.main_mut().add_output("result", results[0])?;
+        for name in &objective.reported {
+            let position = model.outputs().iter().position(|output| output.name == *name);
+            ir.main_mut().add_output(
+                name,
+                results[position.ok_or_else(|| ir_core::Error::NoSuchOutput(name.clone()))?],
+            )?;
+        }
         simplify(ir.main_mut())?;
-        let result = ir.main().outputs()[0].tensor;
+        let (result, reported) = (ir.main().outputs()[0].tensor, ir.main().outputs()[1..].to_vec());
         ir.main_mut().clear_outputs();
         let placement = ir.main()[result].producer().map(|op| ir.main()[op].placement()).unwrap_or_default();
         let (result, terms) = with_writer(&mut ir, placement, |w| objective.write(w, &output.name, result))?;
@@ -77,11 +85,15 @@ impl LossGraph {
         for (name, tensor) in [("loss", terms.loss), ("result", result), ("seed", terms.gradient)] {
             forward.add_output(name, tensor)?;
         }
+        reported.iter().try_for_each(|output| forward.add_output(&output.name, output.tensor))?;
         simplify(&mut forward)?;
         let [loss, result, seed] = [0, 1, 2].map(|output| forward.outputs()[output].tensor);
-        let first_backward = forward.op_bound();
+        let (reported, first_backward) = (forward.outputs()[3..].to_vec(), forward.op_bound());
+        let narrow = Function::Cast(forward[result].dtype());
+        let narrow =
+            Builder::new(&mut forward).with_label("loss").with_placement(placement).apply(narrow, &[seed])?;
         let masters: Vec<_> = trained.iter().map(|&(master, _)| master).collect();
-        let gradients = autodiff(&mut forward, &[(result, seed)], &masters)?;
+        let gradients = autodiff(&mut forward, &[(result, narrow)], &masters)?;
         mirror_stages(&mut forward, first_backward)?;
 
         forward.clear_outputs();
@@ -95,12 +107,14 @@ impl LossGraph {
         if reached.is_empty() {
             return Err(refuse("the loss depends on no weight that may be trained"));
         }
+        reported.iter().try_for_each(|output| forward.add_output(&output.name, output.tensor))?;
+        widen_gradients(&mut forward, &[seed])?;
         simplify(&mut forward)?;
         Ok(Self { graph: forward, trained: reached, classes: terms.classes })
     }
 
-    /// Its inputs are the model's and then the labels. Its outputs are the loss, an `f32[1]`, and then the
-    /// gradient of each tensor that is [trained](Self::trained).
+    /// Its inputs are the model's and then the labels. Its outputs are the loss, an `f32[1]`, then the
+    /// gradient of each tensor that is [trained](Self::trained), and then those that are [reported](Objective::reported).
     pub fn graph(&self) -> &Graph {
         &self.graph
     }

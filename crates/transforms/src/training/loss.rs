@@ -7,6 +7,7 @@ use ops::Function::{Div, Equal, Exp, LessOrEqual, Max, Mul, Neg, Select, Sub};
 use ops::{GatherElements, Scalar, Softmax};
 
 use super::logits::logits;
+use super::probabilities::{Content, content};
 use super::working_type;
 use super::writer::Writer;
 use crate::Error;
@@ -16,8 +17,8 @@ use crate::Error;
 #[non_exhaustive]
 pub enum Loss {
     /// Takes logits, and an `i64` class number for each line of them. The classes are along axis 1 or along the
-    /// last, whichever suits the labels' shape. If the output is a softmax over them, or a view, a gather or a cast of one,
-    /// its logits are taken.
+    /// last, whichever suits the labels' shape. If the output is a softmax over them, its logits are taken, even
+    /// through views, gathers, casts and a clip that only keeps it from 0 and 1. Other probabilities are refused.
     CrossEntropy,
     /// Takes an `f32` target for each element of the output, or an `f64` if the output is that.
     MeanSquaredError,
@@ -40,12 +41,14 @@ pub struct Objective {
     pub class_axis: Option<usize>,
     /// The gradients of so many batches will be added up, so each is divided by this.
     pub batches: usize,
+    /// Other outputs of the model that each batch is to give, such as the statistics of a batch norm.
+    pub reported: Vec<String>,
 }
 
 /// What a loss adds to a graph.
 pub(super) struct Terms {
     pub(super) loss: TensorId,
-    /// With respect to the tensor that the loss is taken on.
+    /// With respect to the tensor that the loss is taken on. It is never of half precision.
     pub(super) gradient: TensorId,
     pub(super) classes: Option<usize>,
 }
@@ -57,7 +60,7 @@ fn is_alike(a: &[usize], b: &[usize]) -> bool {
 impl Objective {
     /// A loss with the usual labels, and one batch for each update.
     pub fn new(loss: Loss) -> Self {
-        Self { loss, label_shape: None, class_axis: None, batches: 1 }
+        Self { loss, label_shape: None, class_axis: None, batches: 1, reported: Vec::new() }
     }
 
     /// Also gives the tensor that the loss is taken on.
@@ -116,12 +119,27 @@ impl Objective {
                     _ => return Err(Error::ClassAxis { output: name.into(), axes }),
                 };
                 scored = logits(w, output, axis)?;
+                match content(w.graph(), output) {
+                    _ if scored != output => {}
+                    Content::Probabilities | Content::Chances => {
+                        return refuse(
+                            "and holds probabilities that are no plain softmax over the classes, but cross-entropy \
+                             needs logits; end the model at its logits, or with a Log",
+                        );
+                    }
+                    Content::ScaledLogarithms => {
+                        return refuse(
+                            "and holds a multiple of the logarithms of probabilities, but cross-entropy needs logits; \
+                             end the model before that factor",
+                        );
+                    }
+                    _ => {}
+                }
                 let logits = w.cast(scored, working_type(w.ty(scored).dtype))?;
                 self.cross_entropy(w, logits, axis, given)?
             }
         };
-        let (loss, gradient) = (w.cast(terms.loss, DType::F32)?, w.cast(terms.gradient, w.ty(scored).dtype)?);
-        Ok((scored, Terms { loss, gradient, ..terms }))
+        Ok((scored, Terms { loss: w.cast(terms.loss, DType::F32)?, ..terms }))
     }
 
     fn squared_error(&self, w: &mut Writer<'_>, output: TensorId) -> Result<Terms, Error> {

@@ -8,6 +8,8 @@ mod backward;
 mod logits;
 mod loss;
 mod optimizer;
+mod precision;
+mod probabilities;
 mod step;
 mod writer;
 

@@ -13,7 +13,7 @@ use crate::{Error, State, simplify};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TrainingGraph {
-    /// If it takes a batch, its first inputs and its first output are those of [`LossGraph::graph`].
+    /// If it takes a batch, its first inputs and outputs are those of [`LossGraph::graph`], less the gradients.
     pub graph: Graph,
     /// For each trained tensor in turn: itself, its [moments](Optimizer::moments), and, if batches are
     /// accumulated, the sum of its gradients.
@@ -82,6 +82,10 @@ impl TrainingGraph {
                 let weights = backward.trained().iter().zip(&kept).map(|((id, _), kept)| (*id, kept.weight));
                 let (mut results, ops) = splice(ir.main_mut(), source, inputs, None, &mut weights.collect())?;
                 ir.main_mut().add_output("loss", results.remove(0))?;
+                let reported = results.split_off(kept.len());
+                for (output, tensor) in source.outputs()[1 + kept.len()..].iter().zip(reported) {
+                    ir.main_mut().add_output(&output.name, tensor)?;
+                }
                 // In one memory, the model's own order for its forward pass would only keep gradients waiting.
                 for op in ops {
                     ir.main_mut().set_placement(op, Placement::default())?;
