@@ -30,6 +30,10 @@ impl Writer {
         let (x, dtype) = (&inputs.first()?.name, inputs[0].ty.dtype);
         let (keeps_flags, gives_flags) = match *kind {
             OpKind::Function(Cast(to)) => return Some(self.cast(x, dtype, to)),
+            // ONNX Runtime's `BitCast` lacks `bool`, whose byte is 0 or 1.
+            OpKind::Function(BitCast(to)) if [dtype, to].contains(&DType::Bool) => {
+                return Some(self.cast(x, dtype, to));
+            }
             OpKind::Function(BitCast(to)) => {
                 self.opset = self.opset.max(BIT_CAST_OPSET);
                 return Some(self.node_with("BitCast", &[x], [int("to", type_number(to).into())]));
@@ -67,8 +71,8 @@ impl Writer {
             {
                 DType::I64
             }
-            // A sum of squares overflows half precision.
-            OpKind::Norm(_) if dtype == DType::F16 => DType::F32,
+            // Half precision holds neither a sum of squares nor these ops' own numbers.
+            OpKind::Norm(_) | OpKind::Attention(_) | OpKind::Resample(_) if dtype == DType::F16 => DType::F32,
             _ => working(dtype),
         };
         // With the top bit flipped, unsigned numbers are in the order of signed ones.

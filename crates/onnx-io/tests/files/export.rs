@@ -212,6 +212,7 @@ fn no_op_is_written_in_a_type_that_onnx_runtime_lacks() {
         ("int16[1, 2] x", "Pad(x, two, \"\", last)", "Pad i16"),
         ("bool[2] p, uint64[2] x", "Where(p, x, x)", "Select u64"),
         ("uint64[4] x", "ReduceSum(x)", "ReduceSum u64"),
+        ("bool[4] x", "BitCast<to = 2>(x)", "BitCast bool"),
         ("uint64[4] x", "ArgMax(x)", "TopK u64"),
         (
             "float16[4] x, int64[4] at",

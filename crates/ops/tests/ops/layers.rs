@@ -72,6 +72,24 @@ fn gates_come_in_onnx_s_order() {
 }
 
 #[test]
+fn an_activations_numbers_are_not_rounded_to_half_precision() {
+    let half = |number: f32| Data::new([1, 1, 1], vec![ir_core::f16::from_f32(number)]).unwrap();
+    let [tiny, huge] = [2f32.powi(-27), 2f32.powi(17)];
+    for (name, alpha, beta) in [("Affine", tiny, 0.0), ("ScaledTanh", huge, tiny)] {
+        let attributes = [
+            ("activations", Texts(vec![name.into()])),
+            ("activation_alpha", Floats(vec![alpha])),
+            ("activation_beta", Floats(vec![beta])),
+        ];
+        let expected = if name == "Affine" { alpha * 1024.0 } else { 1.0 };
+        assert_eq!(
+            outputs("RNN", 14, &[half(1024.0), half(1.0), half(0.0)], &attributes, 2).unwrap()[1],
+            half(expected)
+        );
+    }
+}
+
+#[test]
 fn attention_sees_what_its_places_allow() {
     // All scores are equal, so each query gets the mean of the values that it sees.
     let zeros = |heads: usize, tokens: usize| floats([1, heads, tokens, 1], &vec![0.0; heads * tokens]);

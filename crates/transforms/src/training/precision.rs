@@ -54,10 +54,12 @@ pub(super) fn widen_gradients(graph: &mut Graph, seeds: &[TensorId]) -> Result<(
             results => wide.extend(node.outputs().iter().copied().zip(results?)),
         }
     }
-    for output in graph.outputs().to_vec() {
+    let outputs = graph.outputs().to_vec();
+    graph.clear_outputs();
+    for output in outputs {
         let tensor = *wide.get(&output.tensor).unwrap_or(&output.tensor);
         let tensor = widened(&mut Builder::new(graph), tensor)?;
-        graph.set_output(&output.name, tensor)?;
+        graph.add_output(output.name, tensor)?;
     }
     graph.prune();
     Ok(())

@@ -83,12 +83,12 @@ impl Direction<'_> {
     fn activate(&self, b: &mut Builder<'_>, index: usize, x: TensorId) -> Result<TensorId, Error> {
         let Activation(name, [alpha, beta]) = &self.activations[index];
         match name.as_str() {
-            "Affine" => b.affine(x, alpha.unwrap_or(1.0), beta.unwrap_or(0.0)),
-            "ScaledTanh" => {
+            "Affine" => b.widened(x, |b, x| b.affine(x, alpha.unwrap_or(1.0), beta.unwrap_or(0.0))),
+            "ScaledTanh" => b.widened(x, |b, x| {
                 let scaled = b.affine(x, beta.unwrap_or(1.0), 0.0)?;
                 let bounded = b.apply(Tanh, &[scaled])?;
                 b.affine(bounded, alpha.unwrap_or(1.0), 0.0)
-            }
+            }),
             _ => {
                 let given = [("alpha", alpha), ("beta", beta)].into_iter();
                 let request = given

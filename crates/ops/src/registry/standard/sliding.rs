@@ -237,15 +237,19 @@ fn pooled(
         .collect()
 }
 
-/// The sum under each window: its mean, with any overhang as more padding, times its size.
+/// The sum under each window: a convolution by ones, with any overhang as more padding.
 fn window_sums(b: &mut Builder<'_>, x: TensorId, mut pool: Pool) -> Result<TensorId, Error> {
     let ty = b.ty(x)?;
     let pooled = pool.infer(&[&ty])?.remove(0).shape;
+    if pooled.contains(&0) || ty.shape.contains(&0) {
+        return b.filled(ty.dtype, pooled, 0.0);
+    }
     for (axis, window) in (2..).zip(&mut pool.windows) {
         let covered = pooled[axis].saturating_sub(1) * window.stride + window.extent();
         window.after = covered.saturating_sub(window.before + ty.shape[axis]);
     }
-    let size = pool.windows.iter().map(|window| window.size as f64).product();
-    let means = b.apply(Pool { overhang: false, ..pool }, &[x])?;
-    b.affine(means, size, 0.0)
+    let shape: Shape =
+        [ty.shape[1], 1].into_iter().chain(pool.windows.iter().map(|window| window.size)).collect();
+    let ones = b.filled(ty.dtype, shape, 1.0)?;
+    b.apply(Conv { windows: pool.windows, groups: ty.shape[1], transposed: None }, &[x, ones])
 }
