@@ -3,13 +3,15 @@
 use smallvec::SmallVec;
 
 use super::PackError;
-use super::occupancy::Occupancy;
+use super::occupancy::{Occupancy, search_work};
 use super::problem::Problem;
 
 /// The obstacles that may be stepped over: so many at first, and so many more for each buffer. With
 /// none to spare a buffer goes on top of all, which keeps a crowded problem from taking quadratic time.
 const FIRST_STEPS: u64 = 1 << 19;
 const STEPS_PER_BUFFER: u64 = 64;
+/// The work that is done before a pass asks whether to go on. Most passes take less.
+const UNBROKEN_WORK: u64 = 30_000_000;
 
 /// Taken ranges that one piece of a buffer, `low..high`, has yet to pass.
 struct Obstacles<'a> {
@@ -22,6 +24,8 @@ pub(super) struct FirstFit<'a> {
     problem: &'a Problem,
     occupancy: Occupancy,
     offsets: Vec<i64>,
+    /// The end of the highest buffer so far.
+    top: i64,
     spare_steps: u64,
 }
 
@@ -31,6 +35,7 @@ impl<'a> FirstFit<'a> {
             problem,
             occupancy: Occupancy::new(problem.sections),
             offsets: vec![0; problem.items.len()],
+            top: 0,
             spare_steps: 0,
         }
     }
@@ -39,29 +44,41 @@ impl<'a> FirstFit<'a> {
         &self.offsets
     }
 
-    /// Places the pinned buffers and then the others, which `order` lists. Returns the work done.
-    pub(super) fn run(&mut self, order: &[usize]) -> Result<u64, PackError> {
+    /// Places the pinned buffers and then the others, which `order` lists. Returns whether it got through them.
+    ///
+    /// `spend` is told of all the work and of how many are placed. Now and then in a long pass it says whether to go
+    /// on. If not, the remaining buffers are stacked on top, so the offsets are always a packing.
+    pub(super) fn run(
+        &mut self,
+        order: &[usize],
+        mut spend: impl FnMut(u64, usize) -> bool,
+    ) -> Result<bool, PackError> {
         self.occupancy.clear();
-        self.spare_steps = FIRST_STEPS;
+        (self.spare_steps, self.top) = (FIRST_STEPS, 0);
         let mut work = 0;
         for (item, pin) in self.problem.items.iter().enumerate().filter_map(|(i, item)| Some((i, item.pin?)))
         {
             if self.lowest_free(item, pin, &mut work) != pin {
                 return Err(PackError::PinsCollide(self.pinned_under(item), item));
             }
-            self.place(item, pin);
+            self.place(item, pin, &mut work);
         }
-        for &item in order {
+        for (turn, &item) in order.iter().enumerate() {
+            if work >= UNBROKEN_WORK && !spend(std::mem::take(&mut work), turn) {
+                self.problem.stack(order[turn..].iter().copied(), self.top, &mut self.offsets);
+                return Ok(false);
+            }
             let offset = self.lowest_free(item, 0, &mut work);
-            self.place(item, offset);
+            self.place(item, offset, &mut work);
         }
-        Ok(work)
+        spend(work, order.len());
+        Ok(true)
     }
 
-    fn place(&mut self, item: usize, offset: i64) {
-        self.offsets[item] = offset;
+    fn place(&mut self, item: usize, offset: i64, work: &mut u64) {
+        (self.offsets[item], self.top) = (offset, self.top.max(offset + self.problem.items[item].size));
         for piece in self.problem.pieces_of(item) {
-            self.occupancy.take(piece.sections(), offset + piece.low, offset + piece.high);
+            self.occupancy.take(piece.sections(), offset + piece.low, offset + piece.high, work);
         }
     }
 
@@ -79,6 +96,7 @@ impl<'a> FirstFit<'a> {
             let before = offset;
             for list in &mut lists {
                 if list.ahead.first().is_some_and(|&(_, end)| end <= offset + list.low) {
+                    *work += search_work(list.ahead.len());
                     list.ahead =
                         &list.ahead[list.ahead.partition_point(|&(_, end)| end <= offset + list.low)..];
                 }

@@ -23,23 +23,31 @@ pub(super) struct Meter<'a> {
     pub progress: Progress,
     limit: u64,
     next_report: u64,
+    is_stopped: bool,
     watch: Watch<'a>,
 }
 
 impl<'a> Meter<'a> {
     pub(super) fn new(progress: Progress, limit: u64, watch: Watch<'a>) -> Self {
-        Self { progress, limit, next_report: 0, watch }
+        Self { progress, limit, next_report: 0, is_stopped: false, watch }
     }
 
     /// Counts `work`, and says whether more may be done.
     pub(super) fn spend(&mut self, work: u64) -> bool {
-        self.progress.work += work;
-        if (self.next_report..self.limit).contains(&self.progress.work) {
-            self.next_report = self.progress.work + REPORT_INTERVAL;
-            if (self.watch)(&self.progress).is_break() {
-                self.limit = 0;
-            }
+        if self.progress.work + work < self.limit {
+            return self.spend_past_limit(work);
         }
-        self.progress.work < self.limit
+        self.progress.work += work;
+        false
+    }
+
+    /// The same for work that only the caller can stop.
+    pub(super) fn spend_past_limit(&mut self, work: u64) -> bool {
+        self.progress.work += work;
+        if self.progress.work >= self.next_report && !self.is_stopped {
+            self.next_report = self.progress.work + REPORT_INTERVAL;
+            self.is_stopped = (self.watch)(&self.progress).is_break();
+        }
+        !self.is_stopped
     }
 }

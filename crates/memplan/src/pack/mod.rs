@@ -53,8 +53,8 @@ pub fn pack(buffers: &[Buffer], options: &Options) -> Result<Packing, PackError>
     pack_with(buffers, options, |_| ControlFlow::Continue(()))
 }
 
-/// Like [`pack`], but once there is a first packing it calls `watch` about every millisecond, or less
-/// often if there are many thousands of buffers. If that breaks, the best packing so far is the result.
+/// Like [`pack`], but once there is a first packing it calls `watch` about every millisecond, or a few
+/// dozen if there are many thousands of buffers. If that breaks, the best packing so far is the result.
 ///
 /// # Errors
 /// As for [`pack`].

@@ -8,10 +8,19 @@ use smallvec::SmallVec;
 #[derive(Clone, Default)]
 pub(super) struct Taken(SmallVec<[(i64, i64); 2]>);
 
+/// What a search of so many ranges costs beyond one of a short list, which stays in the cache.
+pub(super) fn search_work(len: usize) -> u64 {
+    const CACHED_LEVELS: u32 = 6;
+    const WORK_PER_LEVEL: u64 = 60;
+    WORK_PER_LEVEL * u64::from((len | 1).ilog2().saturating_sub(CACHED_LEVELS))
+}
+
 impl Taken {
     /// Returns whether any of the bytes were free.
-    fn insert(&mut self, low: i64, high: i64) -> bool {
+    fn insert(&mut self, low: i64, high: i64, work: &mut u64) -> bool {
         let first = self.0.partition_point(|&(_, end)| end < low);
+        // Ranges are moved about two to the nanosecond.
+        *work += search_work(self.0.len()) + (self.0.len() - first).saturating_sub(128) as u64 / 2;
         let touched = self.0[first..].iter().take_while(|&&(start, _)| start <= high).count();
         if touched == 0 {
             self.0.insert(first, (low, high));
@@ -46,14 +55,14 @@ impl Occupancy {
         self.throughout.iter_mut().chain(&mut self.starting).for_each(|taken| taken.0.clear());
     }
 
-    pub(super) fn take(&mut self, sections: Range<usize>, low: i64, high: i64) {
+    pub(super) fn take(&mut self, sections: Range<usize>, low: i64, high: i64, work: &mut u64) {
         // A node has all that its children have, so the climb ends where nothing is new.
         let mut node = self.leaves + sections.start;
-        while node > 0 && self.starting[node].insert(low, high) {
+        while node > 0 && self.starting[node].insert(low, high, work) {
             node /= 2;
         }
         tile(self.leaves, sections.start + 1..sections.end, |node| {
-            self.throughout[node].insert(low, high);
+            self.throughout[node].insert(low, high, work);
         });
     }
 

@@ -58,7 +58,7 @@ impl<'a> Orders<'a> {
             _ => self.changed(goal),
         };
         self.tried += 1;
-        meter.spend(self.first_fit.run(&order)?);
+        self.first_fit.run(&order, |work, _| meter.spend(work))?;
         let offsets = self.first_fit.offsets();
         let excess =
             (0..offsets.len()).map(|item| i128::from((offsets[item] + size(item) - goal).max(0))).sum();
@@ -68,6 +68,12 @@ impl<'a> Orders<'a> {
             offsets.clone_into(&mut self.offsets);
         }
         Ok(offsets)
+    }
+
+    /// Packs in the [first order](first_order). Returns the offsets.
+    pub(super) fn first(&mut self, meter: &mut Meter) -> Result<&[i64], PackError> {
+        self.first_fit.run(&first_order(self.problem), |work, _| meter.spend(work))?;
+        Ok(self.first_fit.offsets())
     }
 
     fn overshoots(&self, item: usize, goal: i64) -> bool {

@@ -14,10 +14,12 @@ pub(super) struct Standing {
     pub offsets: Vec<i64>,
     pub height: i64,
     pub lower_bound: i64,
+    /// Whether the first pass of first fit was given up.
+    pub is_crowded: bool,
 }
 
 impl Standing {
-    fn offer(&mut self, problem: &Problem, offsets: &[i64]) {
+    pub(super) fn offer(&mut self, problem: &Problem, offsets: &[i64]) {
         let height = problem.height(offsets);
         if height < self.height {
             self.height = height;
@@ -103,7 +105,10 @@ impl<'a> Portfolio<'a> {
         let (problem, goal) = (&self.part.problem, goal - goal % self.unit);
         self.turns += 1;
         match self.turns {
-            1 => sweep(problem, meter).into_iter().for_each(|offsets| best.offer(problem, &offsets)),
+            1 if best.is_crowded => best.offer(problem, self.orders.first(meter)?),
+            1 => sweep(problem, |work| meter.spend(work))
+                .into_iter()
+                .for_each(|offsets| best.offer(problem, &offsets)),
             2 | 3 => best.offer(problem, self.orders.next(goal, meter)?),
             4 => self.recruit(goal),
             _ => self.give_a_turn(best, goal, meter)?,

@@ -139,6 +139,14 @@ impl Problem {
         piece.bytes() + self.padding(piece.high) - self.padding(piece.low)
     }
 
+    /// Puts these items one above another, from `top` up. It is the quickest way to finish a packing.
+    pub(super) fn stack(&self, items: impl Iterator<Item = usize>, mut top: i64, offsets: &mut [i64]) {
+        for item in items {
+            offsets[item] = self.items[item].align(top);
+            top = offsets[item] + self.items[item].size;
+        }
+    }
+
     pub(super) fn height(&self, offsets: &[i64]) -> i64 {
         self.items.iter().zip(offsets).map(|(item, offset)| offset + item.size).max().unwrap_or(0)
     }

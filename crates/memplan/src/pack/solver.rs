@@ -9,7 +9,13 @@ use super::orders::first_order;
 use super::parts::{Part, split};
 use super::portfolio::{Portfolio, Standing};
 use super::problem::Problem;
+use super::sweep::sweep;
 use super::{Options, PackError, Packing, Progress};
+
+/// A part's first pass of first fit is given up once it has taken so much work, and so much more for each piece
+/// that it has placed. That happens only where thousands of buffers are live at once.
+const FIRST_WORK: u64 = 50_000_000;
+const FIRST_WORK_PER_PIECE: u64 = 4000;
 
 pub(super) fn solve(problem: &Problem, options: &Options, watch: Watch) -> Result<Packing, PackError> {
     let (parts, mut offsets) = split(problem);
@@ -20,9 +26,17 @@ pub(super) fn solve(problem: &Problem, options: &Options, watch: Watch) -> Resul
         parts.iter().map(|part| first_standing(part, &mut work)).collect::<Result<_, _>>()?;
     let known = || parts.iter().zip(&standings);
     let mut bound = known().map(|(part, best)| part.base + best.lower_bound).fold(settled_height, i64::max);
-    let mut highest: BinaryHeap<_> = known().map(|(part, best)| part.base + best.height).zip(0..).collect();
+    let height = known().map(|(part, best)| part.base + best.height).fold(settled_height, i64::max);
+    let progress = Progress { height: height as u64, lower_bound: bound as u64, work };
+    let mut meter = Meter::new(progress, options.work_limit, watch);
+    // A sweep does not slow down in a crowd, so it makes up for the pass that was given up, whatever the limit.
+    for (part, best) in parts.iter().zip(&mut standings).filter(|(_, best)| best.is_crowded) {
+        let swept = sweep(&part.problem, |work| meter.spend_past_limit(work));
+        swept.iter().for_each(|offsets| best.offer(&part.problem, offsets));
+    }
 
-    let mut meter = Meter::new(Progress { height: 0, lower_bound: 0, work }, options.work_limit, watch);
+    let heights = parts.iter().zip(&standings).map(|(part, best)| part.base + best.height);
+    let mut highest: BinaryHeap<_> = heights.zip(0..).collect();
     let mut portfolios = BTreeMap::new();
     let capacity = options.capacity.map_or(0, |capacity| capacity.min(i64::MAX as u64) as i64);
     loop {
@@ -51,14 +65,19 @@ pub(super) fn solve(problem: &Problem, options: &Options, watch: Watch) -> Resul
 }
 
 fn first_standing(part: &Part, work: &mut u64) -> Result<Standing, PackError> {
-    let problem = &part.problem;
+    let (problem, before) = (&part.problem, *work);
     let mut first_fit = FirstFit::new(problem);
-    *work += first_fit.run(&first_order(problem)).map_err(|error| match error {
+    let per_item = FIRST_WORK_PER_PIECE * problem.pieces.len() as u64 / problem.items.len() as u64;
+    let spend = |more, placed| {
+        *work += more;
+        *work - before < FIRST_WORK + per_item * placed as u64
+    };
+    let is_finished = first_fit.run(&first_order(problem), spend).map_err(|error| match error {
         PackError::PinsCollide(a, b) => {
             PackError::PinsCollide(part.items[a].min(part.items[b]), part.items[a].max(part.items[b]))
         }
         other => other,
     })?;
-    let offsets = first_fit.offsets().to_vec();
-    Ok(Standing { height: problem.height(&offsets), offsets, lower_bound: lower_bound(problem) })
+    let (offsets, lower_bound) = (first_fit.offsets().to_vec(), lower_bound(problem));
+    Ok(Standing { height: problem.height(&offsets), offsets, lower_bound, is_crowded: !is_finished })
 }

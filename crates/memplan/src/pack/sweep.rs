@@ -7,11 +7,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 
-use super::meter::Meter;
 use super::problem::Problem;
 
-/// The offsets, unless there are pins or the work runs out.
-pub(super) fn sweep(problem: &Problem, meter: &mut Meter) -> Option<Vec<i64>> {
+/// The offsets, unless there are pins. Once `spend` says to stop, the remaining buffers are stacked on top.
+pub(super) fn sweep(problem: &Problem, mut spend: impl FnMut(u64) -> bool) -> Option<Vec<i64>> {
     if problem.items.iter().any(|item| item.pin.is_some()) {
         return None;
     }
@@ -21,7 +20,11 @@ pub(super) fn sweep(problem: &Problem, meter: &mut Meter) -> Option<Vec<i64>> {
     // From the start of each free stretch to its end. No unplaced buffer fits in any.
     let mut free = BTreeMap::new();
     while let Some(Reverse((level, mut start, mut end))) = tops.pop() {
-        meter.spend(std::mem::take(&mut unplaced.work)).then_some(())?;
+        if !spend(std::mem::take(&mut unplaced.work)) {
+            let top = tops.iter().map(|&Reverse((top, ..))| top).fold(level, i64::max);
+            problem.stack(unplaced.remaining(), top, &mut offsets);
+            break;
+        }
         end = free.remove(&end).unwrap_or(end);
         if let Some((&earlier, _)) = free.range(..start).next_back().filter(|&(_, &until)| until == start) {
             free.remove(&earlier);
@@ -103,6 +106,11 @@ impl Unplaced {
             nodes[node] = nodes[2 * node].with(nodes[2 * node + 1]);
         }
         Self { work: 500 * items.len() as u64, items, nodes }
+    }
+
+    fn remaining(&self) -> impl Iterator<Item = usize> {
+        let leaves = self.nodes[self.nodes.len() / 2..].iter().zip(&self.items);
+        leaves.filter(|(leaf, _)| leaf.longest > 0).map(|(_, &item)| item)
     }
 
     fn take_longest(&mut self, stretch: Range<usize>) -> Option<usize> {

@@ -101,6 +101,52 @@ fn the_work_limit_and_the_caller_stop_the_search() {
     assert!(stopped.unwrap().height() <= seen[4].height);
 }
 
+/// Tens of thousands are live at once.
+fn long_lived() -> Vec<(Range<i64>, u64)> {
+    let mut random = Rng::with_seed(0);
+    let buffer = |_| {
+        let start = random.i64(0..40_000);
+        (start..start + random.i64(1..40_000), random.u64(1..1 << 20))
+    };
+    (0..40_000).map(buffer).collect()
+}
+
+#[track_caller]
+fn assert_disjoint(buffers: &[(Range<i64>, u64)], packing: &Packing) {
+    let events = buffers.iter().zip(packing.offsets()).flat_map(|((times, size), &offset)| {
+        [(times.start, true, offset, offset + size), (times.end, false, offset, offset + size)]
+    });
+    let (mut events, mut live) = (events.collect::<Vec<_>>(), std::collections::BTreeMap::new());
+    events.sort_unstable();
+    for (_, is_start, low, high) in events {
+        if is_start {
+            assert!(live.range(..high).next_back().is_none_or(|(_, &end)| end <= low));
+            live.insert(low, high);
+        } else {
+            live.remove(&low);
+        }
+    }
+}
+
+#[test]
+fn a_crowded_problem_can_be_stopped_at_any_moment() {
+    let specs = long_lived();
+    let buffers: Vec<_> = specs.iter().map(|(times, size)| Buffer::new(times.clone(), *size)).collect();
+    for stop_at in [0, 200_000_000, 600_000_000] {
+        let mut seen = vec![0];
+        let stopped = pack_with(&buffers, &Options::default(), |progress| {
+            seen.push(progress.work);
+            if progress.work < stop_at { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        let gaps: Vec<_> = seen.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        assert!(gaps[0] < 150_000_000 && gaps[1..].iter().all(|&gap| gap < 40_000_000), "{gaps:?}");
+        assert_disjoint(&specs, &stopped.unwrap());
+    }
+    let first = pack(&buffers, &Options::default().work_limit(0)).unwrap();
+    assert_disjoint(&specs, &first);
+    assert!(first.height() < first.lower_bound() / 100 * 102);
+}
+
 #[test]
 fn many_nested_buffers_need_no_search() {
     let buffers: Vec<_> =

@@ -26,7 +26,7 @@ pub(crate) struct Args {
     pub(crate) out: PathBuf,
     /// Stop at the first packing this low, and fail if none is found: 1500000, 4MiB, 4MB [default: find
     /// the lowest]
-    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text.trim()))]
     capacity: Option<u64>,
     /// Search for at most this long [default: a fixed amount of work, which takes several seconds and
     /// always gives the same result]
@@ -41,24 +41,25 @@ pub(crate) struct Args {
 }
 
 fn seconds(text: &str) -> Result<Duration> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let number = text.trim().strip_suffix(['s', 'S']).unwrap_or(text);
+    let seconds = number.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.context("expected a number of seconds, such as 10 or 0.5")
 }
 
 fn separator(text: &str) -> Result<u8> {
     match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
+        name if name.eq_ignore_ascii_case(b"tab") || name == b"\\t" => Ok(b'\t'),
         &[byte] => Ok(byte),
         _ => bail!("expected one ASCII character, or `tab`"),
     }
 }
 
 pub(crate) fn pack(args: &Args) -> Result<String> {
-    let text = text::read(&args.file)?;
+    let (start, text) = (Instant::now(), text::read(&args.file)?);
     let attempt = || -> Result<_> {
         let table = Table::parse(&text, args.separator)?;
         let packing =
-            search(&buffers::read(&table)?, args)?.map_err(|error| buffers::blame(&table, error))?;
+            search(&buffers::read(&table)?, args, start)?.map_err(|error| buffers::blame(&table, error))?;
         check_fit(&packing, args)?;
         Ok((table, packing))
     };
@@ -81,12 +82,12 @@ pub(crate) fn pack(args: &Args) -> Result<String> {
     Ok(report.to_string())
 }
 
-fn search(buffers: &[Buffer], args: &Args) -> Result<Result<Packing, PackError>> {
+fn search(buffers: &[Buffer], args: &Args, start: Instant) -> Result<Result<Packing, PackError>> {
     const TICKS: u64 = 1000;
     let work_limit = if args.seconds.is_some() { u64::MAX } else { Options::DEFAULT_WORK_LIMIT };
     let options =
         args.capacity.into_iter().fold(Options::default().work_limit(work_limit), Options::capacity);
-    let (bar, start) = (output::progress_with_message(TICKS)?, Instant::now());
+    let bar = output::progress_with_message(TICKS)?;
     Ok(pack_with(buffers, &options, |progress| {
         let spent = match args.seconds {
             Some(limit) => start.elapsed().div_duration_f64(limit),
