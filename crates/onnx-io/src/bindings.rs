@@ -77,13 +77,11 @@ impl Bindings {
         let mut sizes = self.dims.clone();
         let given =
             inputs.iter().map(|input| self.given_shape(input, &mut sizes)).collect::<Result<Vec<_>, _>>()?;
-        let mut unbound = Vec::new();
+        let (mut unbound, mut reported) = (Vec::new(), BTreeSet::new());
         let mut types = Vec::new();
         for (input, given) in inputs.iter().zip(given) {
             let mut missing = |what: String| {
-                if !unbound.contains(&what) {
-                    unbound.push(what);
-                }
+                unbound.push(what);
                 0
             };
             let shape = match (given, &input.dims) {
@@ -93,10 +91,14 @@ impl Bindings {
                     .zip(dims)
                     .map(|(axis, dim)| match dim {
                         Dim::Fixed(len) => *len,
-                        Dim::Named(name) => sizes
-                            .get(name)
-                            .copied()
-                            .unwrap_or_else(|| missing(format!("the dimension {name:?}"))),
+                        Dim::Named(name) => match sizes.get(name) {
+                            Some(&size) => size,
+                            // Exporters make up names such as `?` and `unk__12`, which say nothing without the input's.
+                            None if reported.insert(name) => {
+                                missing(format!("the dimension {name:?} of {:?}", input.name))
+                            }
+                            None => 0,
+                        },
                         Dim::Any => missing(format!("axis {axis} of {:?}", input.name)),
                     })
                     .collect(),

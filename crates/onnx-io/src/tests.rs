@@ -96,7 +96,7 @@ fn bad_bindings_are_named() {
     let model = model(vec![input("x", FLOAT, &["n", "", "3"])], vec![], &["y = Neg x"]);
     let refusal = |bindings| import(&model, bindings).unwrap_err();
     let new = Bindings::default;
-    assert_eq!(refusal(new()), "the model needs sizes for the dimension \"n\", axis 1 of \"x\"");
+    assert_eq!(refusal(new()), "the model needs sizes for the dimension \"n\" of \"x\", axis 1 of \"x\"");
     assert_eq!(refusal(new().shape("z", [1])), "the model has no input \"z\"; it has \"x\": f32[n,?,3]");
     assert_eq!(refusal(new().shape("x", [1, 1, 4])), "input \"x\": f32[n,?,3] was given the shape [1,1,4]");
     assert!(refusal(new().dim("m", 1)).starts_with("no input has a dimension \"m\""));

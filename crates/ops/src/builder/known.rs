@@ -25,10 +25,20 @@ impl Builder<'_> {
         let mut inputs: Vec<_> =
             leaves.into_iter().filter(|&leaf| graph[leaf].constant().is_none()).collect();
         if !inputs.is_empty() {
+            let mut what = what.to_owned();
+            let longest =
+                inputs.iter().map(|&input| &graph[input]).max_by_key(|input| input.shape().element_count());
             if !is_shape_arithmetic(graph, &ops, &inputs) {
                 inputs.clear();
+            } else if let Some(input) = longest.filter(|input| input.shape().element_count() > SHAPE_ELEMENTS)
+            {
+                let name = input.name();
+                what += &format!(
+                    " (from {name:?}, which is over the limit of {SHAPE_ELEMENTS} elements that are compiled in)"
+                );
+                inputs.clear();
             }
-            return Err(Error::NotConstant { what: what.into(), inputs });
+            return Err(Error::NotConstant { what, inputs });
         }
         let outputs = ops.iter().flat_map(|&op| graph[op].outputs());
         if outputs.fold(0, |sum: usize, &output| sum.saturating_add(graph[output].shape().element_count()))
@@ -73,9 +83,7 @@ fn ancestry(graph: &Graph, tensor: TensorId) -> (Vec<OpId>, Vec<TensorId>) {
 fn is_shape_arithmetic(graph: &Graph, ops: &[OpId], inputs: &[TensorId]) -> bool {
     let is_list = |&input: &TensorId| {
         let tensor = &graph[input];
-        matches!(tensor.source(), Source::Input)
-            && tensor.shape().len() <= 1
-            && tensor.shape().element_count() <= SHAPE_ELEMENTS
+        matches!(tensor.source(), Source::Input) && tensor.shape().len() <= 1
     };
     let is_arithmetic = |&op: &OpId| {
         matches!(

@@ -115,7 +115,7 @@ impl Operator for Pool {
         let taps = self.windows.iter().map(|window| window.size).collect::<Shape>().element_count();
         require!(
             taps <= MAX_EXCESS_TAPS.saturating_add(input.shape.element_count()),
-            "a window of {taps} elements is far larger than {input}"
+            "a window of {taps} elements is far larger than {input}; the limit is {MAX_EXCESS_TAPS} more than that has"
         );
         // The largest of small integers is exact in the `f64` that it is kept in.
         if self.kind != PoolKind::Max || input.dtype.size() == 8 {

@@ -47,7 +47,7 @@ impl Window {
         );
         require!(
             self.extent().max(stride).max(dilation).max(before).max(after) <= LARGEST,
-            "the window {self} is too large"
+            "the window {self} is too large; the limit is {LARGEST}"
         );
         Ok(())
     }

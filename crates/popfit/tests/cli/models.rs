@@ -94,7 +94,7 @@ fn bad_input_gets_one_message_that_names_it() {
     desk.refuses("plan empty.onnx", "empty.onnx is not an ONNX model: it is empty");
     desk.refuses("bench cut.onnx", "cut off");
     desk.refuses("run samples.npz", "zip archive");
-    desk.refuses("run model.onnx", "the dimension \"batch\"; give them with --dim");
+    desk.refuses("run model.onnx", "the dimension \"batch\" of \"pixels\"; give them with --dim");
     desk.refuses("run model.onnx --dim batch=1 --dim batch=2", "two sizes");
     desk.refuses("run model.onnx --dim batch=1 --budget 100", "; more --threads tend to need more");
     desk.refuses("run model.onnx --dim batch=1 --out ./model.onnx", "would replace what is being read");

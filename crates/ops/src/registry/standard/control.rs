@@ -61,7 +61,20 @@ fn choose(b: &mut Builder<'_>, node: &Request) -> Built {
         let (first, second) = captured.split_at(then.captured().len());
         if side { then.build(b, &[], first) } else { otherwise.build(b, &[], second) }
     });
-    branched.map_err(|error| if needs_binding(&unknown) && !needs_binding(&error) { unknown } else { error })
+    branched.map_err(|error| match (needs_binding(&unknown), needs_binding(&error)) {
+        (_, true) => error,
+        (true, _) => unknown,
+        _ => with_limit(error, &unknown),
+    })
+}
+
+/// Why it could not stay a branch or a loop, and the limit that kept it from being resolved at compile time instead.
+/// If that only depends on data, the first says it all.
+fn with_limit(error: Error, unresolved: &Error) -> Error {
+    match unresolved {
+        Error::NotConstant { .. } => error,
+        limit => invalid!("{error}; and {limit}"),
+    }
 }
 
 /// The trips of a loop, written out one after another.
@@ -83,7 +96,10 @@ impl Unrolled {
         captured: &[TensorId],
         build: impl FnOnce(&mut Builder<'_>, Trip<'_>) -> Built,
     ) -> Result<(), Error> {
-        require!(self.trips < MAX_UNROLLED, "it must be unrolled, but makes over {MAX_UNROLLED} trips");
+        require!(
+            self.trips < MAX_UNROLLED,
+            "it must be unrolled, but makes over {MAX_UNROLLED} trips, which is the limit"
+        );
         let number = b.constant(Data::scalar(self.trips as i64));
         let mut results = build(b, Trip { number, carried: &self.carried, captured })?;
         let stacked = results.split_off(self.carried.len());
@@ -160,9 +176,10 @@ impl<'a> Loop<'a> {
             Some(outcome) => return outcome,
         };
         let is_in_body = |error: &Error| matches!(error, Error::At { .. });
-        // Where it cannot be unrolled at all, why it had to be is the better message.
-        most.and_then(|most| self.unrolled(b, most, false))
-            .map_err(|second| if is_in_body(&second) || needs_binding(&second) { second } else { first })
+        most.and_then(|most| self.unrolled(b, most, false)).map_err(|second| match second {
+            _ if is_in_body(&second) || needs_binding(&second) => second,
+            _ => with_limit(first, &second),
+        })
     }
 
     /// `None` if its condition may end it sooner.
@@ -294,7 +311,7 @@ fn batched_scan(b: &mut Builder<'_>, node: &Request) -> Built {
     let [batch, longest, ..] = shapes[scan.carried][..] else {
         return Err(invalid!("what it scans needs a batch axis and a sequence axis"));
     };
-    require!(batch <= MAX_UNROLLED, "its batch has over {MAX_UNROLLED} examples");
+    require!(batch <= MAX_UNROLLED, "its batch has over {MAX_UNROLLED} examples, which is the limit");
     let lens = node.known_ints(b, 0, "sequence_lens")?.unwrap_or(vec![longest as i64; batch]);
     require!(
         lens.len() == batch && shapes.iter().all(|shape| shape.first() == Some(&batch)),

@@ -52,7 +52,7 @@ fn vectorize(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let (rows, gaps) = (leading.iter().product(), skips.min(len) + 1);
     require!(
         gaps.saturating_mul(starts.len().saturating_pow(2)) <= MAX_COMPARISONS,
-        "n-grams of up to {} tokens with up to {skips} skipped are too many to count",
+        "n-grams of up to {} tokens with up to {skips} skipped are too many to count; the limit is {MAX_COMPARISONS} comparisons",
         starts.len()
     );
     let tokens = b.convert(node.input(0)?, DType::I64)?;
