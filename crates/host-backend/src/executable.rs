@@ -50,6 +50,11 @@ impl Executable {
         &self.plan
     }
 
+    /// The weights that each run reads where they lay at first, such as in a mapped file.
+    pub fn borrowed_weights(&self) -> impl Iterator<Item = &[u8]> {
+        self.weights.unmoved().map(|data| data.bytes())
+    }
+
     /// Refuses memory that cannot serve as the arena. It must start at a multiple of 8; one of 64 is fastest.
     pub fn check_arena(&self, arena: &[u8]) -> Result<(), Error> {
         let (needed, given, address) = (self.plan.arena_bytes(), arena.len(), arena.as_ptr().addr());

@@ -58,6 +58,13 @@ pub enum Error {
     /// A node or a tensor was refused.
     #[error(transparent)]
     Op(#[from] ops::Error),
+    /// A file was written to or cut short after it was opened, so what was read from it cannot be trusted.
+    #[error("{} was changed while it was in use", path.display())]
+    #[non_exhaustive]
+    Changed {
+        /// The file.
+        path: PathBuf,
+    },
 }
 
 impl From<ir_core::Error> for Error {

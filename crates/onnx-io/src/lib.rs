@@ -39,5 +39,6 @@ pub use export::Export;
 pub use import::Imported;
 pub use import::statistics::{RunningStatistic, StatisticUpdate};
 pub use initializers::{Initializer, Role};
+pub use mapping::{FileWatch, MappedFiles};
 pub use model::{DeclaredInput, Dim, Model};
 pub use revision::RevisedModel;

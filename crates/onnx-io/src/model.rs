@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use ir_core::{DType, TensorType};
 use prost::Message;
+use rustc_hash::FxHashMap;
 
 use crate::contents::Contents;
 use crate::mapping::Mapping;
-use crate::{Bindings, Error, limits, proto, tensors};
+use crate::tensors::Files;
+use crate::{Bindings, Error, MappedFiles, limits, proto, tensors};
 
 /// The length of one axis of an input, as the model states it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +89,8 @@ pub struct Model {
     pub(crate) contents: Arc<Contents>,
     /// As it is encoded.
     pub(crate) bytes: Bytes,
+    /// By location, the files of external data that only a [revision](Self::revised) has needed.
+    pub(crate) unread_files: Mutex<FxHashMap<String, Files>>,
     path: Option<PathBuf>,
     inputs: Vec<DeclaredInput>,
     optional_inputs: Vec<DeclaredInput>,
@@ -95,12 +99,14 @@ pub struct Model {
 impl Model {
     /// Maps a file, and any files of weights that it names in its folder.
     ///
-    /// They must not be changed or cut short while this, or anything made from it, is alive.
-    /// Replacing or deleting them is safe.
+    /// Replacing or deleting them has no effect on the model. If one is written to or cut short, reading it is
+    /// still safe, but whatever needs it fails with [`Error::Changed`]. The weights of an imported graph lie in
+    /// the [`files`](Self::files), so check those before you trust what you compute from them.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let file = Mapping::open(path)?;
-        let model = Self::decode(file.bytes(), Some((path, file.clone())));
+        let model = MappedFiles::from_iter([file.clone()])
+            .read(|| Self::decode(file.bytes(), Some((path, file.clone()))));
         // Decoding touched a little of the file around each weight, and the system maps much more than that.
         file.evict(file.as_ref());
         model
@@ -141,6 +147,7 @@ impl Model {
                 .collect(),
             contents: Arc::new(contents),
             bytes,
+            unread_files: Mutex::default(),
             path,
         })
     }
@@ -174,6 +181,14 @@ impl Model {
         for (bytes, mapping) in [(&self.bytes[..], files.model.as_ref())].into_iter().chain(external) {
             Mapping::chunks(mapping, bytes).for_each(&mut visit);
         }
+    }
+
+    /// All that it has mapped: its own file, and those of external data.
+    pub fn files(&self) -> MappedFiles {
+        let (files, unread) =
+            (&self.contents.files, self.unread_files.lock().unwrap_or_else(PoisonError::into_inner));
+        let external = [files].into_iter().chain(unread.values()).flat_map(Files::external_mappings);
+        files.model.iter().chain(external).cloned().collect()
     }
 
     /// The files of external data that it has mapped.

@@ -5,6 +5,7 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::PoisonError;
 
 use bytes::{Buf, Bytes};
 use ir_core::{DType, TensorType};
@@ -16,7 +17,7 @@ use crate::export::file::{ALIGNMENT, MAX_FILE_BYTES, heading};
 use crate::inference::InferenceMode;
 use crate::mapping::Mapping;
 use crate::tensors::{self, Files};
-use crate::{Error, Model, RunningStatistic, limits, proto, text};
+use crate::{Error, MappedFiles, Model, RunningStatistic, limits, proto, text};
 
 /// The fields of a tensor that may hold real numbers, and the one that says where else they are.
 const FLOAT_DATA: u32 = 4;
@@ -106,11 +107,14 @@ impl RevisedModel<'_> {
     }
 
     fn write_pieces(&self, pieces: &[Piece<'_>], writer: &mut dyn Write) -> io::Result<()> {
-        for piece in pieces {
-            let mapping = if let Piece::External(_, own) = piece { own } else { &self.mapping };
-            Mapping::chunks(mapping.as_ref(), piece.bytes()).try_for_each(|chunk| writer.write_all(chunk))?;
-        }
-        writer.flush()
+        MappedFiles::holding(pieces.iter().map(Piece::bytes)).write(|| {
+            for piece in pieces {
+                let mapping = if let Piece::External(_, own) = piece { own } else { &self.mapping };
+                Mapping::chunks(mapping.as_ref(), piece.bytes())
+                    .try_for_each(|chunk| writer.write_all(chunk))?;
+            }
+            writer.flush()
+        })
     }
 }
 
@@ -156,16 +160,18 @@ impl Model {
             return Err(Error::BadBinding(format!("the model has no initializer {name:?}")));
         }
         let mapping = self.contents.files.model.clone();
+        let files = self.files();
         let mut reviser = Reviser {
             values: values.into_iter().collect(),
             inference: inference.transpose().map_err(damaged)?,
             location,
             origin: self.path().zip(mapping.clone()),
-            files: FxHashMap::default(),
+            files: &self.contents.files,
+            unread_files: &mut self.unread_files.lock().unwrap_or_else(PoisonError::into_inner),
             data: Vec::new(),
             data_bytes: 0,
         };
-        let model = reviser.message(Kind::Model, self.bytes.clone(), 0)?;
+        let model = files.read(|| reviser.message(Kind::Model, self.bytes.clone(), 0))?;
         mapping.iter().for_each(|mapping| mapping.evict(mapping.as_ref()));
         let model = model.unwrap_or_else(|| vec![Piece::Bytes(self.bytes.clone())]);
         limits::check(length(&model), MAX_FILE_BYTES.max(self.bytes.len()), "bytes in one file")?;
@@ -207,8 +213,9 @@ struct Reviser<'a, 'v> {
     inference: Option<InferenceMode<'v>>,
     location: &'a str,
     origin: Option<(&'a Path, Mapping)>,
+    files: &'a Files,
     /// By location. A tensor that nothing reads is kept too, and may be in a file that was not mapped before.
-    files: FxHashMap<String, Files>,
+    unread_files: &'a mut FxHashMap<String, Files>,
     data: Vec<Piece<'v>>,
     data_bytes: usize,
 }
@@ -281,10 +288,11 @@ impl<'v> Reviser<'_, 'v> {
             Some(value) => Piece::Value(value),
             None => {
                 let location = tensors::entry(tensor, "location").unwrap_or_default();
-                if !self.files.contains_key(location) {
-                    self.files.insert(location.into(), Files::map(&[tensor], self.origin.clone())?);
+                // To open a file again could give another one, which has since taken its name.
+                if self.files.holding(tensor).is_none() && !self.unread_files.contains_key(location) {
+                    self.unread_files.insert(location.into(), Files::map(&[tensor], self.origin.clone())?);
                 }
-                let files = &self.files[location];
+                let files = self.unread_files.get(location).unwrap_or(self.files);
                 let bytes = files.external_bytes(tensor, ty.map_or(usize::MAX, |ty| ty.byte_len()))?;
                 Piece::External(bytes, files.holding(tensor).cloned())
             }

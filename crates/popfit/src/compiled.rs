@@ -5,6 +5,7 @@ use std::sync::Arc;
 use host_backend::Executable;
 use ir_core::{Data, TensorType};
 use kernels::Pages;
+use onnx_io::MappedFiles;
 use transforms::PassLog;
 
 use crate::instance::Memory;
@@ -23,6 +24,8 @@ pub(crate) struct Shared {
     pub(crate) bound: Vec<(String, Data)>,
     pub(crate) inputs: Vec<Slot>,
     pub(crate) outputs: Vec<Slot>,
+    /// The mapped files that a run reads.
+    pub(crate) files: MappedFiles,
     log: PassLog,
 }
 
@@ -51,7 +54,11 @@ impl Compiled {
             Engine::Ipu(model) => (model.inputs.clone(), model.outputs.clone()),
         };
         outputs.truncate(output_count);
-        Self(Arc::new(Shared { engine, bound, inputs, outputs, log }))
+        let files = match &engine {
+            Engine::Host(executable) => MappedFiles::holding(executable.borrowed_weights()),
+            Engine::Ipu(model) => model.files.clone(),
+        };
+        Self(Arc::new(Shared { engine, bound, inputs, outputs, files, log }))
     }
 
     /// The memory that each instance needs: inputs, outputs, intermediates and scratch.

@@ -206,7 +206,8 @@ impl<'a> Instance<'a> {
     /// Computes the outputs. It allocates nothing.
     ///
     /// # Errors
-    /// If an input has no value, or an op refuses one, such as an index that is out of range.
+    /// If an input has no value, an op refuses one, such as an index that is out of range, or a file that the run
+    /// reads weights from has been [changed](crate::ImportError::Changed).
     pub fn run(&mut self) -> Result<(), Error> {
         self.run_watched(|| {})
     }
@@ -237,6 +238,7 @@ impl<'a> Instance<'a> {
                 model.run(simulator.as_mut().expect("it was prepared"), &mut self.arena)
             }
         };
+        let outcome = self.model.files.check().map_err(Error::from).and(outcome);
         self.has_outputs = outcome.is_ok();
         for (has_input, slot) in self.has_input.iter_mut().zip(&self.model.inputs) {
             *has_input = if slot.is_state { outcome.is_ok() } else { slot.is_kept };

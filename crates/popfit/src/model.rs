@@ -6,6 +6,7 @@ use std::sync::Arc;
 use host_backend::{Executable, Plan, WeightCache};
 use ir_core::Data;
 use kernels::Pool;
+use onnx_io::MappedFiles;
 use ops::{Graph, Ir};
 use transforms::{PassLog, State, TradeOff};
 
@@ -31,6 +32,28 @@ pub(crate) enum Source {
     Built(Ir),
 }
 
+impl Source {
+    /// The mapped files that its weights lie in.
+    pub(crate) fn files(&self) -> MappedFiles {
+        match self {
+            Self::Onnx(model) => model.files(),
+            Self::Built(ir) => MappedFiles::of_graphs(ir.graphs()),
+        }
+    }
+
+    /// The same, each replaced by a [copy](MappedFiles::snapshot). A step updates weights in place, so it could not
+    /// be taken back if a file turned out to have changed under it.
+    pub(crate) fn snapshot(&self) -> MappedFiles {
+        if let Self::Onnx(model) = self {
+            // This maps the files that only saving needs, and it is for saving to report one that is missing.
+            let _ = model.revised([], "");
+        }
+        let files = self.files();
+        files.snapshot();
+        files
+    }
+}
+
 /// A graph that is ready to be planned, with what its callers need to know beside it.
 struct Prepared {
     graph: Graph,
@@ -44,8 +67,8 @@ struct Prepared {
 impl Model {
     /// Maps an ONNX file, with any external data beside it.
     ///
-    /// The files must not be changed or cut short while this, or anything compiled from it, is alive.
-    /// Replacing or deleting them is safe.
+    /// Replacing or deleting the files has no effect on the model. If one is written to or cut short, whatever
+    /// still needs it fails with [`ImportError::Changed`](crate::ImportError::Changed); open the model again.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         Ok(Self::from_onnx(onnx_io::Model::open(path)?))
     }
@@ -104,13 +127,19 @@ impl Model {
 
     /// The simplified graph as standard ONNX, with the shapes that the options give.
     pub fn export(&self, options: &Options) -> Result<Export, Error> {
-        let mut graph = transforms::inline_calls(&self.import(options)?.0)?;
-        transforms::simplify(&mut graph)?;
-        Ok(Export::new(&graph)?)
+        self.source.files().read(|| {
+            let mut graph = transforms::inline_calls(&self.import(options)?.0)?;
+            transforms::simplify(&mut graph)?;
+            Ok(Export::new(&graph)?)
+        })
     }
 
     /// Plans the model and packs its weights.
     pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
+        self.source.files().read(|| self.compile_unchecked(options))
+    }
+
+    fn compile_unchecked(&self, options: &Options) -> Result<Compiled, Error> {
         let Prepared { graph, backend, bound, output_count, mut log } = self.prepared(options)?;
         if let Some(ipus) = &options.ipu {
             let model = Simulated::new(&graph, ipus, options, &mut log)?;
@@ -133,11 +162,13 @@ impl Model {
 
     /// Plans the model and says where its memory would go. It is quicker than compiling, as it packs no weights.
     pub fn explain(&self, options: &Options) -> Result<Explanation, Error> {
-        let Prepared { graph, backend, mut log, .. } = self.prepared(options)?;
-        if let Some(ipus) = &options.ipu {
-            return Ok(Explanation::simulated(&Simulated::new(&graph, ipus, options, &mut log)?, &log));
-        }
-        Ok(Explanation::new(&Plan::new(graph, &backend, &mut log)?, &log))
+        self.source.files().read(|| {
+            let Prepared { graph, backend, mut log, .. } = self.prepared(options)?;
+            if let Some(ipus) = &options.ipu {
+                return Ok(Explanation::simulated(&Simulated::new(&graph, ipus, options, &mut log)?, &log));
+            }
+            Ok(Explanation::new(&Plan::new(graph, &backend, &mut log)?, &log))
+        })
     }
 
     /// Some budgets that the model can meet, from full speed down to [`Budget::Min`](crate::Budget::Min), each
@@ -146,8 +177,10 @@ impl Model {
         if options.ipu.is_some() {
             return Err(Error::HostOnly("a list of trade-offs"));
         }
-        let Prepared { graph, backend, .. } = self.prepared(options)?;
-        Ok(Plan::trade_offs(graph, &backend)?)
+        self.source.files().read(|| {
+            let Prepared { graph, backend, .. } = self.prepared(options)?;
+            Ok(Plan::trade_offs(graph, &backend)?)
+        })
     }
 
     /// The outputs by name, from the slow and plain interpreter that every optimisation is tested against.
@@ -170,7 +203,9 @@ impl Model {
         let given = |name: &str| inputs.iter().find(|(own, _)| own == name).map(|(_, value)| value.clone());
         let names = ir.main().inputs().iter().map(|&input| ir.main()[input].name());
         let inputs = names.map(|name| given(name).ok_or_else(|| Error::InputNotSet(name.into())));
-        let outputs = ops::evaluate(&ir, &inputs.collect::<Result<Vec<_>, _>>()?)?;
+        let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+        let outputs: Vec<_> =
+            self.source.files().read(|| ops::evaluate(&ir, &inputs)?.into_iter().map(unmapped).collect())?;
         Ok(ir.main().outputs().iter().map(|output| output.name.clone()).zip(outputs).collect())
     }
 
@@ -230,6 +265,14 @@ impl Model {
         log.run("simplify", || transforms::simplify(&mut graph).map(|rewrites| ((), rewrites.to_string())))?;
         Ok(Prepared { graph, backend, bound, output_count, log })
     }
+}
+
+/// An output that is a weight would go on changing with its file.
+fn unmapped(value: Data) -> Result<Data, Error> {
+    if MappedFiles::holding([value.bytes()]).is_empty() {
+        return Ok(value);
+    }
+    Ok(Data::build(value.ty().clone(), |copy| copy.copy_from_slice(value.bytes()))?)
 }
 
 pub(crate) fn check_tensors(graph: &Graph, options: &Options) -> Result<(), Error> {

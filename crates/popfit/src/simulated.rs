@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ipu_backend::{Program, Simulator};
 use ir_core::{Data, Layout, TensorType};
+use onnx_io::MappedFiles;
 use ops::Graph;
 use transforms::{Budget, PassLog};
 
@@ -19,6 +20,8 @@ pub(crate) struct Simulated {
     pub(crate) inputs: Vec<Slot>,
     pub(crate) outputs: Vec<Slot>,
     pub(crate) arena_bytes: usize,
+    /// The files that the weights are loaded from.
+    pub(crate) files: MappedFiles,
     threads: usize,
 }
 
@@ -29,11 +32,12 @@ impl Simulated {
         options: &Options,
         log: &mut PassLog,
     ) -> Result<Self, Error> {
-        Self::of(ipus, options, |ipus| Program::compile(graph, ipus, log))
+        Self::of(graph, ipus, options, |ipus| Program::compile(graph, ipus, log))
     }
 
     /// A state's output has its input's bytes, so the host carries it from one run to the next.
     pub(crate) fn of(
+        graph: &Graph,
         ipus: &ipu_backend::Options,
         options: &Options,
         compile: impl FnOnce(&ipu_backend::Options) -> Result<Program, ipu_backend::Error>,
@@ -75,6 +79,7 @@ impl Simulated {
             inputs,
             outputs,
             arena_bytes,
+            files: MappedFiles::of_graphs([graph]),
             threads: options.machine()?.threads(),
         })
     }

@@ -94,6 +94,12 @@ impl Weights {
         Ok(Self { own, places })
     }
 
+    pub(crate) fn unmoved(&self) -> impl Iterator<Item = &Data> {
+        self.places
+            .iter()
+            .filter_map(|place| if let Place::Unmoved(data) = place { Some(data) } else { None })
+    }
+
     pub(crate) fn get(&self, number: usize) -> &[u8] {
         match &self.places[number] {
             Place::Own(range) => &self.own[range.clone()],

@@ -8,7 +8,7 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::Export;
 use super::writer::type_number;
-use crate::proto;
+use crate::{MappedFiles, proto};
 
 /// The largest message that Protocol Buffers can read.
 pub(crate) const MAX_FILE_BYTES: usize = i32::MAX as usize;
@@ -36,9 +36,10 @@ impl Export {
     /// Writes it as one file.
     ///
     /// # Errors
-    /// Besides the writer's own, if it does not [fit](Self::fits_one_file).
+    /// Besides the writer's own, if it does not [fit](Self::fits_one_file), or a file that its weights lie in has
+    /// changed. What was written must then be thrown away.
     pub fn write(&self, model: &mut dyn Write) -> io::Result<()> {
-        write_model(&self.pieces(|_| None), model)
+        self.files().write(|| write_model(&self.pieces(|_| None), model))
     }
 
     /// Writes its weights to `data`, which must end up beside the model under the name `location`.
@@ -63,8 +64,11 @@ impl Export {
                 .into()
             })
         });
-        write_model(&pieces, model)?;
-        write_pieces(&external, data)
+        self.files().write(|| write_model(&pieces, model).and_then(|()| write_pieces(&external, data)))
+    }
+
+    fn files(&self) -> MappedFiles {
+        MappedFiles::holding(self.weights.iter().map(|(_, value)| value.bytes()))
     }
 
     /// `place` says where a weight is, if that is not in the model.

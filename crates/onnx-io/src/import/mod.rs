@@ -30,6 +30,10 @@ pub struct Imported {
 impl Model {
     /// Builds the graph for these inputs, folding shape arithmetic and expanding functions as it goes.
     pub fn import(&self, bindings: &Bindings, registry: &Registry) -> Result<Imported, Error> {
+        self.files().read(|| self.import_unchecked(bindings, registry))
+    }
+
+    fn import_unchecked(&self, bindings: &Bindings, registry: &Registry) -> Result<Imported, Error> {
         survey::survey(&self.contents, registry)?;
         let inputs = self.inputs_for(bindings);
         let types = bindings.resolve(&inputs)?;

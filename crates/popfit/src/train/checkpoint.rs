@@ -7,13 +7,15 @@ use std::ops::Range;
 use std::path::Path;
 
 use ir_core::{DType, Source as Origin, TensorType};
+use onnx_io::FileWatch;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{TrainError, Trainer, files};
+use crate::Error;
 use crate::model::Source;
-use crate::{Error, whole_file};
+use crate::whole_file::Draft;
 
 const FORMAT: &str = "popfit-checkpoint";
 const VERSION: &str = "1";
@@ -56,10 +58,21 @@ impl Trainer {
     /// Whatever happens meanwhile, the file is the old one or the new one, whole.
     ///
     /// # Errors
-    /// If any of them is not finite. The old file then stays.
+    /// If any of them is not finite, or if there is an old file and training has
+    /// [diverged](Self::check_divergence). The old file then stays.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        if path.is_file() {
+            self.check_divergence()?;
+        }
+        files::commit(path, self.draft_checkpoint(path)?)
+    }
+
+    /// A checkpoint that is written, but has not yet replaced the file.
+    #[doc(hidden)]
+    pub fn draft_checkpoint(&self, path: &Path) -> Result<Draft, Error> {
         self.check_sound()?;
-        self.check_not_source(path.as_ref())?;
+        self.check_not_source(path)?;
         let entries = self.entries();
         let contents = |place: &Place| match place {
             Place::Learner(bytes) => &self.learner.memory()[bytes.clone()],
@@ -78,14 +91,12 @@ impl Trainer {
         let metadata = [
             ("format", FORMAT.into()),
             ("version", VERSION.into()),
-            ("model", self.fingerprint().into()),
+            ("model", self.fingerprint.clone()),
             ("steps", self.steps.to_string()),
             ("examples", self.examples.to_string()),
             ("checksum", hex(&checksum)),
         ];
-        // A draft that stays costs only room.
-        let _ = whole_file::remove_drafts(path.as_ref());
-        files::replace(path.as_ref(), |file| {
+        files::draft(path, |file| {
             let metadata = HashMap::from(metadata.map(|(key, value)| (key.to_owned(), value)));
             let header = Metadata::new(Some(metadata), infos).map_err(io::Error::other)?;
             // A `Value` sorts its keys, so the same state gives the same bytes.
@@ -101,7 +112,8 @@ impl Trainer {
     ///
     /// # Errors
     /// If the file is damaged, or is of another model, another optimiser or other trained tensors. Nothing has
-    /// changed then.
+    /// changed then. A file that is written to while it is being loaded leaves the trainer
+    /// [spoilt](TrainError::Spoilt).
     pub fn restore_checkpoint(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
         let mut attempt = || -> io::Result<()> {
@@ -109,6 +121,7 @@ impl Trainer {
                 return Err(io::Error::other("it is not a regular file"));
             }
             let mut file = File::open(path)?;
+            let watch = FileWatch::new(path, &file)?;
             let Contents { steps, examples, start, places } = self.verified(&mut file)?;
             file.seek(SeekFrom::Start(start))?;
             self.is_spoilt = true;
@@ -120,6 +133,8 @@ impl Trainer {
                     Place::Statistics(bytes) => &mut self.statistics.memory[bytes],
                 })?;
             }
+            watch.check().map_err(io::Error::other)?;
+            self.history = Default::default();
             (self.steps, self.examples, self.is_spoilt) = (steps, examples, false);
             Ok(())
         };
@@ -147,7 +162,7 @@ impl Trainer {
                 says("version")
             ));
         }
-        if says("model") != self.fingerprint() {
+        if says("model") != self.fingerprint {
             return refuse("it is a checkpoint of another model");
         }
 
@@ -198,24 +213,20 @@ impl Trainer {
         });
         each.chain(statistics).collect()
     }
+}
 
-    fn fingerprint(&self) -> &str {
-        self.fingerprint.get_or_init(|| {
-            let mut hasher = Xxh3::new();
-            match &self.source {
-                Source::Onnx(model) => model.visit_bytes(|bytes| hasher.update(bytes)),
-                // Only what a later version would build in the same way.
-                Source::Built(ir) => {
-                    for (_, tensor) in ir.graphs().flat_map(|graph| graph.tensors()) {
-                        if let Origin::Parameter(value) = tensor.source() {
-                            [tensor.name().as_bytes(), value.bytes()]
-                                .iter()
-                                .for_each(|bytes| hasher.update(bytes));
-                        }
-                    }
+pub(super) fn fingerprint(source: &Source) -> String {
+    let mut hasher = Xxh3::new();
+    match source {
+        Source::Onnx(model) => model.visit_bytes(|bytes| hasher.update(bytes)),
+        // Only what a later version would build in the same way.
+        Source::Built(ir) => {
+            for (_, tensor) in ir.graphs().flat_map(|graph| graph.tensors()) {
+                if let Origin::Parameter(value) = tensor.source() {
+                    [tensor.name().as_bytes(), value.bytes()].iter().for_each(|bytes| hasher.update(bytes));
                 }
             }
-            hex(&hasher)
-        })
+        }
     }
+    hex(&hasher)
 }

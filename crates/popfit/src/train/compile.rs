@@ -10,7 +10,7 @@ use super::batch::Port;
 use super::learner::Learner;
 use super::statistics::Statistics;
 use super::trainer::is_finite;
-use super::{Batch, TrainError, Trainer, Training, Treatment, selection};
+use super::{Batch, TrainError, Trainer, Training, Treatment, checkpoint, selection};
 use crate::model::{Source, check_tensors};
 use crate::{Error, Model, Options};
 
@@ -22,7 +22,14 @@ impl Model {
     ///
     /// The options give the shapes of one batch. A budget limits the arena, which leaves out the weights and what the
     /// optimiser keeps.
+    ///
+    /// From now on the model maps a temporary copy of each of its files, if there is ample room for one, so that
+    /// training does not depend on what becomes of them.
     pub fn trainer(&self, options: &Options, training: &Training) -> Result<Trainer, Error> {
+        self.source.snapshot().read(|| self.trainer_unchecked(options, training))
+    }
+
+    fn trainer_unchecked(&self, options: &Options, training: &Training) -> Result<Trainer, Error> {
         let refuse = |why: &str| Err(TrainError::BadSettings(why.into()).into());
         if !options.states.is_empty() || !options.kept.is_empty() {
             return refuse("training carries no states and keeps no inputs: each batch gives every input");
@@ -76,7 +83,8 @@ impl Model {
         });
         Ok(Trainer {
             source: self.source.clone(),
-            fingerprint: Default::default(),
+            files: self.source.files(),
+            fingerprint: checkpoint::fingerprint(&self.source),
             training: training.clone(),
             tensors,
             ports: ports.collect(),
@@ -85,6 +93,7 @@ impl Model {
             steps: 0,
             examples: 0,
             is_spoilt: false,
+            history: Default::default(),
         })
     }
 

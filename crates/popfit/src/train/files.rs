@@ -10,8 +10,9 @@ use ops::Scalar;
 use super::statistics::Statistic;
 use super::trainer::is_finite;
 use super::{TrainError, Trainer};
+use crate::Error;
 use crate::model::Source;
-use crate::{Error, whole_file};
+use crate::whole_file::{self, Draft};
 
 impl Trainer {
     /// Writes the ONNX model that it was made from, with the trained weights and every other byte as it was. A batch
@@ -55,15 +56,12 @@ impl Trainer {
         let path = path.as_ref();
         let revision = self.revision(path, values.collect(), &running)?;
         // Both are written before either takes its name, or a failure would pair new data with an old model.
-        replace(path, |file| {
-            revision.write(file)?;
-            file.flush()?;
-            if revision.has_data() {
-                replace(&whole_file::external_data(path)?, |file| revision.write_data(file))
-                    .map_err(io::Error::other)?;
-            }
-            Ok(())
-        })
+        let model = draft(path, |file| revision.write(file))?;
+        if revision.has_data() {
+            let path = whole_file::external_data(path).map_err(cannot_write(path))?;
+            commit(&path, draft(&path, |file| revision.write_data(file))?)?;
+        }
+        commit(path, model)
     }
 
     /// Refuses now what [`save_model`](Self::save_model) would refuse of this path and this model after training.
@@ -90,7 +88,7 @@ impl Trainer {
         );
         self.check_not_source(path)?;
         if revision.has_data() {
-            let data = data.map_err(|cause| TrainError::Write { path: path.into(), cause })?;
+            let data = data.map_err(cannot_write(path))?;
             if !is_named {
                 return Err(refuse(&data, "ONNX can only name a file in UTF-8").into());
             }
@@ -114,14 +112,28 @@ fn narrow(value: &Data, ty: &TensorType) -> Result<Data, Error> {
     Ok(Scalar::collect(ty.clone(), Scalar::elements(value))?)
 }
 
-pub(super) fn replace(
+fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    |cause| match cause.downcast::<onnx_io::Error>() {
+        Ok(unreadable) => unreadable.into(),
+        Err(cause) => TrainError::Write { path: path.into(), cause }.into(),
+    }
+}
+
+/// A draft that is complete and on the disk.
+pub(super) fn draft(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<(), Error> {
-    let written = whole_file::write(path, |file| {
-        let mut file = BufWriter::new(file);
+) -> Result<Draft, Error> {
+    let attempt = || {
+        let mut draft = Draft::new(path)?;
+        let mut file = BufWriter::new(draft.file());
         write(&mut file)?;
-        file.flush()
-    });
-    written.map_err(|cause| TrainError::Write { path: path.into(), cause }.into())
+        file.into_inner()?;
+        draft.sync().map(|()| draft)
+    };
+    attempt().map_err(cannot_write(path))
+}
+
+pub(super) fn commit(path: &Path, draft: Draft) -> Result<(), Error> {
+    draft.commit().map_err(cannot_write(path))
 }

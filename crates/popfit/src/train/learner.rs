@@ -122,8 +122,9 @@ impl Learner {
         mut log: PassLog,
     ) -> Result<(Self, Vec<Data>), Error> {
         let lesson = Lesson::new(training.objective.clone(), training.optimizer, wanted.clone());
-        let simulated =
-            Simulated::of(ipus, options, |ipus| Program::compile_training(model, &lesson, ipus, &mut log))?;
+        let simulated = Simulated::of(model, ipus, options, |ipus| {
+            Program::compile_training(model, &lesson, ipus, &mut log)
+        })?;
         let (mut learned, mut initial, mut end) = (Vec::new(), Vec::new(), 0);
         for tensor in simulated.program.update().into_iter().flat_map(|update| &update.tensors) {
             let ty = tensor.initial.ty();

@@ -3,6 +3,7 @@
 mod batch;
 mod checkpoint;
 mod compile;
+mod divergence;
 mod files;
 mod learner;
 mod selection;
@@ -78,5 +79,12 @@ pub enum TrainError {
         path: PathBuf,
         /// What was in the way.
         cause: io::Error,
+    },
+    /// The weights are still finite, but have run away, so they are not to replace a checkpoint.
+    #[error("training has diverged ({why}); lower the learning rate")]
+    #[non_exhaustive]
+    Diverged {
+        /// What shows it.
+        why: String,
     },
 }

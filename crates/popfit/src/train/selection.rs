@@ -75,17 +75,15 @@ pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorS
     for (globs, treatment) in
         [(&training.frozen, Treatment::Frozen), (&training.unfrozen, Treatment::Trained)]
     {
-        for glob in globs {
-            // A name may hold brackets, and so be no glob or another one.
-            let pattern = Pattern::new(glob).ok();
-            let matches = |name: &str| name == glob || pattern.as_ref().is_some_and(|own| own.matches(name));
+        for glob in globs.iter().flat_map(|list| listed(list, &tensors)).collect::<Vec<_>>() {
+            let matches = matcher(glob);
             if !tensors.iter().any(|tensor| matches(&tensor.name)) {
                 let some: Vec<_> = tensors.iter().take(4).map(|tensor| &tensor.name).collect();
                 let why = format!("no weight matches {glob:?}; the model's first are {some:?}");
                 return Err(TrainError::BadSettings(why).into());
             }
             for tensor in tensors.iter_mut().filter(|tensor| matches(&tensor.name)) {
-                let is_forced = tensor.name == *glob && treatment == Treatment::Trained;
+                let is_forced = tensor.name == glob && treatment == Treatment::Trained;
                 if is_forced || !matches!(tensor.treatment, Treatment::Constant(_)) {
                     tensor.treatment = treatment;
                 }
@@ -93,4 +91,20 @@ pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorS
         }
     }
     Ok(tensors)
+}
+
+/// A name may hold brackets, and so be no glob or another one.
+fn matcher(glob: &str) -> impl Fn(&str) -> bool {
+    let pattern = Pattern::new(glob).ok();
+    move |name| name == glob || pattern.as_ref().is_some_and(|own| own.matches(name))
+}
+
+/// Commas separate globs, unless the whole matches, since a name may hold one.
+fn listed<'a>(list: &'a str, tensors: &[TensorStatus]) -> Vec<&'a str> {
+    let matches = matcher(list);
+    if tensors.iter().any(|tensor| matches(&tensor.name)) {
+        vec![list]
+    } else {
+        list.split(',').map(str::trim).collect()
+    }
 }

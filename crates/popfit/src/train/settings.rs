@@ -40,7 +40,7 @@ impl Training {
         self
     }
 
-    /// Leaves the weights whose names match a glob, such as `encoder.*`, as they are.
+    /// Leaves the weights whose names match a glob, such as `encoder.*`, as they are. Commas separate several.
     pub fn freeze(mut self, glob: impl Into<String>) -> Self {
         self.frozen.push(glob.into());
         self

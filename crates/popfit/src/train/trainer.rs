@@ -1,12 +1,13 @@
 //! A model in training.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use ir_core::{DType, Data, TensorType};
+use onnx_io::MappedFiles;
 use transforms::Rates;
 
 use super::batch::Port;
+use super::divergence::History;
 use super::learner::{Learned, Learner};
 use super::statistics::Statistics;
 use super::{Batch, TensorStatus, TrainError, Training};
@@ -43,7 +44,9 @@ use crate::{Error, Explanation, Instance, Loss};
 #[derive(Debug)]
 pub struct Trainer {
     pub(super) source: Source,
-    pub(super) fingerprint: OnceLock<String>,
+    pub(super) files: MappedFiles,
+    /// The hash of the model as it was opened.
+    pub(super) fingerprint: String,
     pub(super) training: Training,
     pub(super) tensors: Vec<TensorStatus>,
     pub(super) ports: Vec<Port>,
@@ -52,6 +55,7 @@ pub struct Trainer {
     pub(super) steps: u64,
     pub(super) examples: u64,
     pub(super) is_spoilt: bool,
+    pub(super) history: History,
 }
 
 impl Trainer {
@@ -91,11 +95,12 @@ impl Trainer {
     ) -> Result<f32, E> {
         let (rates, batches) = (self.begin(learning_rate)?, self.training.objective.batches);
         let mut total = 0.0;
-        for _ in 0..batches {
+        for number in 0..batches {
             self.learner.instance.unset_inputs(self.ports.len());
             let mut batch = Batch { instance: &mut self.learner.instance, ports: &self.ports };
             fill(&mut batch)?;
             self.check_batch()?;
+            self.observe_batch(number == 0);
             // Until it has come out well.
             self.is_spoilt = true;
             let loss = self.learner.run_batch(rates, run)?;
@@ -108,6 +113,7 @@ impl Trainer {
         self.learner.end_step(rates).inspect_err(|_| self.is_spoilt = true)?;
         self.statistics.end_step();
         let examples = self.labels().ty.shape.first().map_or(1, |&len| len as u64);
+        self.history.add(total / batches as f64, examples * batches as u64);
         self.steps += 1;
         self.examples += examples * batches as u64;
         Ok((total / batches as f64) as f32)
@@ -119,12 +125,14 @@ impl Trainer {
             let why = format!("the learning rate must be finite and at least 0, not {learning_rate}");
             return Err(TrainError::BadSettings(why).into());
         }
+        // Even if no step reads them, there could be no model to save.
+        self.files.check()?;
         self.learner.begin_step()?;
         self.statistics.begin_step();
         Ok(self.training.optimizer.rates(learning_rate, self.steps))
     }
 
-    fn labels(&self) -> &Slot {
+    pub(super) fn labels(&self) -> &Slot {
         &self.ports[self.ports.len() - 1].slot
     }
 

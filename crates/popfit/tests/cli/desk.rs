@@ -1,7 +1,8 @@
 //! A place to run the command in.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use assert_cmd::cargo::cargo_bin_cmd;
 use serde_json::Value;
@@ -21,6 +22,30 @@ impl Desk {
             );
         }
         desk
+    }
+
+    pub(crate) fn path(&self, file: &str) -> PathBuf {
+        self.0.path().join(file)
+    }
+
+    /// The names in the folder, in order.
+    pub(crate) fn listing(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path()).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    pub(crate) fn model(&self, file: &str, text: &str) {
+        self.write(file, onnx_text::parse(text).encode());
+    }
+
+    /// A shell script, in which `$0` is the command.
+    pub(crate) fn shell(&self, script: &str) -> Command {
+        let mut shell = Command::new("sh");
+        shell.current_dir(self.0.path()).args(["-c", script, env!("CARGO_BIN_EXE_popfit")]);
+        shell
     }
 
     pub(crate) fn write(&self, file: &str, content: impl AsRef<[u8]>) {
@@ -46,6 +71,12 @@ impl Desk {
     #[track_caller]
     pub(crate) fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.popfit(&format!("{arguments} --json"), 0).0).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn prints(&self, arguments: &str, line: &str) {
+        let (stdout, _) = self.popfit(arguments, 0);
+        assert!(stdout.lines().any(|own| own == line), "{stdout}");
     }
 
     #[track_caller]

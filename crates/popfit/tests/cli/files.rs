@@ -5,18 +5,6 @@ use std::fs;
 use crate::desk::Desk;
 use crate::models::npy;
 
-impl Desk {
-    fn model(&self, file: &str, text: &str) {
-        self.write(file, onnx_text::parse(text).encode());
-    }
-
-    #[track_caller]
-    fn prints(&self, arguments: &str, line: &str) {
-        let (stdout, _) = self.popfit(arguments, 0);
-        assert!(stdout.lines().any(|own| own == line), "{stdout}");
-    }
-}
-
 fn integers(values: &[i64]) -> Vec<u8> {
     npy("<i8", "False", &format!("({},)", values.len()), values.iter().flat_map(|value| value.to_le_bytes()))
 }

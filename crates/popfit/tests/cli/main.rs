@@ -1,12 +1,19 @@
 //! The command line, as its users and their scripts see it.
 
+#[cfg(unix)]
+mod changed_files;
+mod checkpoints;
 mod desk;
 mod faults;
 mod files;
 mod ipu;
 mod models;
+mod names;
+mod options;
 mod pack;
 mod page;
 mod schedule;
 mod shell;
 mod train;
+#[cfg(unix)]
+mod writing;

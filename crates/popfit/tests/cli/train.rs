@@ -9,25 +9,25 @@ use zip::CompressionMethod::{self, Deflated, Stored};
 
 use crate::desk::Desk;
 
-const EXAMPLES: usize = 50;
-const TRAIN: &str = "train model.onnx --data data.npz --out trained.onnx";
+pub(crate) const EXAMPLES: usize = 50;
+pub(crate) const TRAIN: &str = "train model.onnx --data data.npz --out trained.onnx";
 
 /// An array's name, NumPy's code for its type, its shape and its bytes.
-type Array = (&'static str, &'static str, String, Vec<u8>);
+pub(crate) type Array = (&'static str, &'static str, String, Vec<u8>);
 
-fn pixels() -> Vec<f32> {
+pub(crate) fn pixels() -> Vec<f32> {
     (0..EXAMPLES * 64).map(|index| (index * index % 17) as f32).collect()
 }
 
-fn images(pixels: &[f32]) -> Array {
+pub(crate) fn images(pixels: &[f32]) -> Array {
     ("pixels", "<f4", format!("{}, 8, 8", pixels.len() / 64), bytemuck::cast_slice(pixels).into())
 }
 
-fn labels(count: usize) -> Array {
+pub(crate) fn labels(count: usize) -> Array {
     ("labels", "|u1", format!("{count},"), (0..count).map(|index| (index % 10) as u8).collect())
 }
 
-fn npz(arrays: &[Array], method: CompressionMethod) -> Vec<u8> {
+pub(crate) fn npz(arrays: &[Array], method: CompressionMethod) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (name, code, shape, bytes) in arrays {
         let header = format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({shape})}}\n");
@@ -39,13 +39,13 @@ fn npz(arrays: &[Array], method: CompressionMethod) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
-fn desk() -> Desk {
+pub(crate) fn desk() -> Desk {
     let desk = Desk::new();
     desk.write("data.npz", npz(&[images(&pixels()), labels(EXAMPLES)], Stored));
     desk
 }
 
-fn losses(report: &Value) -> Vec<f64> {
+pub(crate) fn losses(report: &Value) -> Vec<f64> {
     report["losses"].as_array().unwrap().iter().map(|loss| loss.as_f64().unwrap()).collect()
 }
 
@@ -60,14 +60,12 @@ fn assert_close(found: &Value, expected: &Value) {
 }
 
 /// Starts training, and waits until it has said what it trains, by when it has resumed and handles signals.
-fn start(desk: &Desk, arguments: &str) -> Child {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_popfit"));
-    command
-        .current_dir(desk.0.path())
-        .args(arguments.split(' '))
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
+pub(crate) fn start(desk: &Desk, arguments: &str) -> Child {
+    started(Command::new(env!("CARGO_BIN_EXE_popfit")).current_dir(desk.0.path()).args(arguments.split(' ')))
+}
+
+pub(crate) fn started(command: &mut Command) -> Child {
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut line = String::new();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert!(line.starts_with("trained"), "{:?}", child.wait_with_output());
@@ -270,28 +268,42 @@ fn a_run_that_is_killed_at_random_moments_ends_with_the_weights_of_an_unbroken_o
         kills > 0 && desk.read("trained.onnx") == expected && desk.read("saved") == desk.read("unbroken")
     );
     let names = std::fs::read_dir(desk.0.path()).unwrap().map(|entry| entry.unwrap().file_name());
-    // Only a kill while the model itself is written leaves a draft for good.
-    assert!(names.filter(|name| name.to_string_lossy().starts_with('.')).count() <= 2);
+    assert_eq!(names.filter(|name| name.to_string_lossy().starts_with('.')).count(), 0);
+}
+
+#[cfg(unix)]
+pub(crate) fn send(signal: &str, child: &Child) {
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -{signal} {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 #[cfg(unix)]
 #[test]
-fn ctrl_c_saves_a_checkpoint_after_the_step_in_hand() {
-    let desk = desk();
-    let child = start(&desk, &format!("{TRAIN} --momentum 0.9 --steps 1000000000 --checkpoint saved"));
-    assert!(
-        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
-    );
-    let stopped = child.wait_with_output().unwrap();
-    assert_eq!(stopped.status.code(), Some(130));
-    assert!(!desk.0.path().join("trained.onnx").exists());
-    let message = String::from_utf8(stopped.stderr).unwrap();
-    let steps: u64 = message.split([' ', ';']).find_map(|word| word.parse().ok()).unwrap();
+fn ctrl_c_sigterm_and_a_hang_up_save_a_checkpoint_after_the_step_in_hand() {
+    for signal in ["INT", "TERM"].into_iter().chain(cfg!(target_os = "linux").then_some("HUP")) {
+        let desk = desk();
+        // The tests themselves may run under `nohup`.
+        let mut command = Command::new("env");
+        command.current_dir(desk.0.path()).args(cfg!(target_os = "linux").then_some("--default-signal=HUP"));
+        let arguments = format!("{TRAIN} --momentum 0.9 --steps 1000000000 --checkpoint saved");
+        let child = started(command.arg(env!("CARGO_BIN_EXE_popfit")).args(arguments.split(' ')));
+        send(signal, &child);
+        let stopped = child.wait_with_output().unwrap();
+        assert_eq!(stopped.status.code(), Some(130), "{signal}");
+        assert!(!desk.0.path().join("trained.onnx").exists());
+        let message = String::from_utf8(stopped.stderr).unwrap();
+        let steps: u64 = message.split([' ', ';']).find_map(|word| word.parse().ok()).unwrap();
 
-    let resumed = desk.json(&format!("{TRAIN} --momentum 0.9 --steps {} --checkpoint saved", steps + 2));
-    let unbroken = desk.json(&format!("{TRAIN} --momentum 0.9 --steps {}", steps + 2));
-    assert_eq!(
-        (&resumed["resumed_steps"], &losses(&resumed)[..]),
-        (&json!(steps), &losses(&unbroken)[steps as usize..])
-    );
+        let resumed = desk.json(&format!("{TRAIN} --momentum 0.9 --steps {} --checkpoint saved", steps + 2));
+        let unbroken = desk.json(&format!("{TRAIN} --momentum 0.9 --steps {}", steps + 2));
+        assert_eq!(
+            (&resumed["resumed_steps"], &losses(&resumed)[..]),
+            (&json!(steps), &losses(&unbroken)[steps as usize..])
+        );
+    }
 }

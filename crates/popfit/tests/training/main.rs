@@ -2,6 +2,7 @@
 
 mod batch_norms;
 mod checkpoints;
+mod divergence;
 mod formulas;
 mod half_precision;
 mod ipus;

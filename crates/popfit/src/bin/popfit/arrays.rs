@@ -1,5 +1,6 @@
 //! NumPy's `.npy` and `.npz` files.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Write};
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use ir_core::Permutation;
 use npyz::{AutoSerialize, Deserialize, NpyFile, Order, TypeChar, WriterBuilder};
+use onnx_io::FileWatch;
 use popfit::{DType, Data, Element, Shape, TensorType, bf16, f16};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -18,11 +20,21 @@ pub(crate) const UNNAMED: &str = "arr_0";
 
 /// As much as NumPy itself will read.
 const MAX_HEADER_BYTES: usize = 10_000;
+const MAX_KEY_BYTES: usize = u16::MAX as usize - ".npy".len();
 
 /// `limit` is the most bytes that an array may claim, since a small archive can unpack to any size.
 pub(crate) fn read_npy(path: &Path, limit: usize) -> Result<Data> {
-    let attempt = || read(BufReader::new(File::open(path)?), limit);
-    attempt().with_context(|| format!("cannot read {} as an .npy array", path.display()))
+    read_file(path, |file| read(file, limit))
+        .with_context(|| format!("cannot read {} as an .npy array", path.display()))
+}
+
+/// Refuses a file that changes meanwhile. A pipe is expected to.
+fn read_file<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T>) -> Result<T> {
+    let file = File::open(path)?;
+    let watch = file.metadata()?.is_file().then(|| FileWatch::new(path, &file)).transpose()?;
+    let outcome = read(BufReader::new(file));
+    watch.iter().try_for_each(FileWatch::check)?;
+    outcome
 }
 
 /// The arrays of an `.npz` archive by name, or the one of an `.npy` file.
@@ -30,8 +42,8 @@ pub(crate) fn read_all(path: &Path, limit: usize) -> Result<Vec<(String, Data)>>
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
         return Ok(vec![(UNNAMED.into(), read_npy(path, limit)?)]);
     }
-    let attempt = || -> Result<_> {
-        let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
+    let attempt = |file| {
+        let mut archive = ZipArchive::new(file)?;
         let entries = (0..archive.len()).map(|index| {
             let entry = archive.by_index(index)?;
             let name = name_of(&entry.name()?);
@@ -40,11 +52,28 @@ pub(crate) fn read_all(path: &Path, limit: usize) -> Result<Vec<(String, Data)>>
         });
         entries.collect()
     };
-    attempt().with_context(|| format!("cannot read {} as an .npz archive", path.display()))
+    read_file(path, attempt).with_context(|| format!("cannot read {} as an .npz archive", path.display()))
 }
 
 pub(crate) fn name_of(entry: &str) -> String {
     entry.strip_suffix(".npy").unwrap_or(entry).into()
+}
+
+/// What an archive calls a tensor. That is its name, slashes and all, as exporters' names are full of them. But one
+/// that would lead a program that unpacks it to a parent folder, a drive or a server is percent-encoded, as is one
+/// that NumPy would cut off at a NUL.
+pub(crate) fn key_of(name: &str) -> String {
+    let is_separator = |c| c == '/' || c == '\\';
+    let has_root = match name.as_bytes() {
+        [b'\\', ..] | [b'/', b'/' | b'\\', ..] => true,
+        [drive, b':', b'/' | b'\\', ..] => drive.is_ascii_alphabetic(),
+        _ => false,
+    };
+    if !has_root && !name.contains('\0') && name.split(is_separator).all(|part| part.trim_end() != "..") {
+        return name.into();
+    }
+    let encoded = |c: char| if "%/\\:.\0".contains(c) { format!("%{:02X}", c as u8) } else { c.into() };
+    name.chars().map(encoded).collect()
 }
 
 pub(crate) fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
@@ -94,7 +123,9 @@ pub(crate) fn checked_start(reader: impl Read) -> Result<Vec<u8>> {
         Some(&[_, _, a, b, c, d, ref rest @ ..]) => (u32::from_le_bytes([a, b, c, d]), rest),
         _ => bail!("it does not begin as one does"),
     };
-    let header = rest.get(..len as usize).context("its header is cut off or too long")?;
+    let limit = MAX_HEADER_BYTES - (start.len() - rest.len());
+    ensure!(len as usize <= limit, "its header has {len} bytes, and the limit is {limit}");
+    let header = rest.get(..len as usize).context("its header is cut off")?;
     ensure!(
         header.iter().filter(|byte| b"([{".contains(byte)).count() <= 2,
         "it does not hold plain numbers"
@@ -109,12 +140,27 @@ fn elements<T: Element + Deserialize>(file: NpyFile<impl Read>, shape: Shape) ->
 pub(crate) fn write_npz(path: &Path, arrays: &[(String, Data)]) -> Result<()> {
     output::write_file(path, |file| {
         let mut archive = ZipWriter::new_stream(BufWriter::new(file));
+        let mut taken: BTreeSet<_> = arrays.iter().map(|(name, _)| name.clone()).collect();
         for (name, value) in arrays {
             let is_large = value.bytes().len() > i32::MAX as usize;
             let options = SimpleFileOptions::default()
                 .compression_method(CompressionMethod::Stored)
                 .large_file(is_large);
-            archive.start_file(format!("{name}.npy"), options)?;
+            let mut key = key_of(name);
+            if key != *name {
+                while !taken.insert(key.clone()) {
+                    key.push('_');
+                }
+                output::note(format_args!(
+                    "note: output {name:?} is stored as {key:?}, so that it is no path"
+                ));
+            }
+            ensure!(
+                key.len() <= MAX_KEY_BYTES,
+                "the name of output \"{name:.40}...\" has {} bytes, and an archive's limit is {MAX_KEY_BYTES}",
+                key.len()
+            );
+            archive.start_file(format!("{key}.npy"), options)?;
             write(BufWriter::new(&mut archive), value).with_context(|| format!("output {name:?}"))?;
         }
         Ok(archive.finish()?.flush()?)

@@ -37,7 +37,8 @@ pub(crate) fn export(args: &Args) -> Result<String> {
         let location = path.file_name().and_then(|name| name.to_str()).context("its name is not Unicode")?;
         // Both files are complete before either takes its name.
         output::write_file(path, |data| {
-            Ok(export.write_with_data(&mut BufWriter::new(model), location, &mut BufWriter::new(data))?)
+            export.write_with_data(&mut BufWriter::new(&mut *model), location, &mut BufWriter::new(data))?;
+            Ok(model.sync_all()?)
         })
     })?;
 

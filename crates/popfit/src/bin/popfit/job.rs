@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ops::Scalar;
 use popfit::{
-    Batch, Budget, DType, Data, DeclaredInput, Explanation, Instance, Model, Options, Shape, SimdLevel,
+    Batch, Budget, DType, Data, DeclaredInput, Dim, Explanation, Instance, Model, Options, Shape, SimdLevel,
     TensorType,
 };
 
+use crate::parse::{self, InputValue, List};
 use crate::{arrays, ipu, output};
 
 #[derive(clap::Args)]
@@ -18,39 +19,39 @@ pub(crate) struct ModelArgs {
     /// Input values by name, which also fix the shapes
     #[arg(long, value_name = "IN.npz")]
     inputs: Option<PathBuf>,
-    /// The value of one input. A model's only input needs no name
-    #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
-    input: Vec<(String, PathBuf)>,
+    /// The value of one input: a file, or numbers as in sr=16000 or ids=[1,2,3]. A model's only input needs no name
+    #[arg(long, value_name = "NAME=FILE.npy", value_parser = parse::inputs)]
+    input: Vec<List<InputValue>>,
     /// The shape of one input
-    #[arg(long, value_name = "NAME=1x128", value_parser = named_shape)]
-    shape: Vec<(String, Shape)>,
-    /// The size of a named dimension
-    #[arg(long, value_name = "NAME=SIZE", value_parser = named_size)]
-    dim: Vec<(String, usize)>,
+    #[arg(long, value_name = "NAME=1x128", value_parser = parse::shapes)]
+    shape: Vec<List<Shape>>,
+    /// The size of a named dimension, or of several, as in batch=1,seq=128
+    #[arg(long, value_name = "NAME=SIZE", value_parser = parse::dims)]
+    dim: Vec<List<usize>>,
     /// Keep output OUT in input IN's memory, so that it is IN at the next run. It starts as zeros unless given
-    #[arg(long, value_name = "OUT=IN", value_parser = named_pair)]
-    state: Vec<(String, String)>,
+    #[arg(long, value_name = "OUT=IN", value_parser = parse::states)]
+    state: Vec<List<String>>,
     /// Also differentiate: take NAME.grad for each float output (zero if not given), and give it for each float input
     #[arg(long)]
     grad: bool,
     /// The most arena allowed, such as 1500000, 4MiB or 4MB; or min, the least within about twice the time; or
     /// whole, to split nothing
-    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    #[arg(long, value_name = "SIZE", value_parser = parse::budget)]
     budget: Option<Budget>,
     /// Keep every weight at its own size, though 3 x 3 convolutions are faster with larger ones
     #[arg(long)]
     compact_weights: bool,
     /// Refuse a tensor or an array over this size, or an arena and weights that together are [default: 64GiB]
-    #[arg(long, value_name = "SIZE", default_value_t = Options::DEFAULT_MEMORY_LIMIT, hide_default_value = true, value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value_t = Options::DEFAULT_MEMORY_LIMIT, hide_default_value = true, value_parser = parse::size)]
     pub(crate) max_memory: usize,
     /// How many threads to run on [default: the cores available]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// Force an instruction set: avx512, avx2, neon or portable [default: the best available]
-    #[arg(long, value_name = "LEVEL", value_hint = clap::ValueHint::Other)]
+    #[arg(long, value_name = "LEVEL", value_hint = clap::ValueHint::Other, value_parser = parse::simd)]
     simd: Option<SimdLevel>,
     /// Plan for a second-level cache of this size for each core [default: this processor's]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     cache_bytes: Option<usize>,
     /// Print one JSON object instead of text
     #[arg(long)]
@@ -60,50 +61,6 @@ pub(crate) struct ModelArgs {
     pub(crate) verbose: bool,
     #[command(flatten)]
     target: ipu::TargetArgs,
-}
-
-fn budget(text: &str) -> Result<Budget> {
-    let expected = "expected a size such as 1500000, 4MiB or 4MB, or min, or whole";
-    match &*text.trim().to_lowercase() {
-        "min" => Ok(Budget::Min),
-        "whole" => Ok(Budget::Whole),
-        number if number.parse::<f64>().is_ok_and(|bytes| bytes.fract() != 0.0) => bail!("{expected}"),
-        _ => size(text).map(Budget::Bytes).context(expected),
-    }
-}
-
-fn size(text: &str) -> Result<usize> {
-    Ok(parse_size::parse_size(text.trim())
-        .context("expected a size such as 1500000, 4MiB or 4MB")?
-        .try_into()?)
-}
-
-/// Names and paths may both hold `=`, so the cut is where a file follows.
-fn named_file(text: &str) -> Result<(String, PathBuf)> {
-    let cuts = text.match_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
-    let readings: Vec<_> = cuts.chain([(arrays::UNNAMED, text)]).collect();
-    let &(name, path) = readings.iter().find(|(_, path)| Path::new(path).exists()).unwrap_or(&readings[0]);
-    Ok((name.into(), path.into()))
-}
-
-fn named_pair(text: &str) -> Result<(String, String)> {
-    text.split_once('=').map(|(output, input)| (output.into(), input.into())).context("expected OUT=IN")
-}
-
-fn named_shape(text: &str) -> Result<(String, Shape)> {
-    let (name, dims) = text.rsplit_once('=').context("expected NAME=1x128")?;
-    let dims = dims.trim().trim_matches(['[', ']', '(', ')']).split_terminator(['x', 'X', ',']);
-    Ok((
-        name.into(),
-        dims.map(|len| len.trim().parse().ok())
-            .collect::<Option<_>>()
-            .context("expected whole numbers, as in 1x128")?,
-    ))
-}
-
-fn named_size(text: &str) -> Result<(String, usize)> {
-    let (name, size) = text.rsplit_once('=').context("expected NAME=SIZE")?;
-    Ok((name.into(), size.trim().parse().context("expected a whole number")?))
 }
 
 /// A model with what the command line says of its inputs.
@@ -121,25 +78,37 @@ impl ModelArgs {
     pub(crate) fn read_values(&self) -> Result<Vec<(String, Data)>> {
         let mut values =
             self.inputs.as_deref().map_or(Ok(Vec::new()), |path| arrays::read_all(path, self.max_memory))?;
-        for (position, (name, path)) in self.input.iter().enumerate() {
+        for (position, (name, value)) in self.input.iter().flatten().enumerate() {
             ensure!(
-                self.input[..position].iter().all(|(other, _)| other != name),
+                self.input.iter().flatten().take(position).all(|(other, _)| other != name),
                 "--input gives {name:?} twice"
             );
             values.retain(|(other, _)| other != name);
-            values.push((name.clone(), arrays::read_npy(path, self.max_memory)?));
+            if let InputValue::File(path) = value {
+                values.push((name.clone(), arrays::read_npy(path, self.max_memory)?));
+            }
         }
         Ok(values)
     }
 
     pub(crate) fn open(&self, mut values: Vec<(String, Data)>) -> Result<Job> {
-        for (name, size) in &self.dim {
+        for (name, size) in self.dim.iter().flatten() {
             ensure!(
-                self.dim.iter().all(|(other, own)| other != name || own == size),
+                self.dim.iter().flatten().all(|(other, own)| other != name || own == size),
                 "--dim gives {name:?} two sizes"
             );
         }
         let model = Model::open(&self.model)?;
+        for input in model.inputs().iter().chain(model.optional_inputs()) {
+            if values.iter().all(|(name, _)| *name != input.name) {
+                let key = arrays::key_of(&input.name);
+                values
+                    .iter_mut()
+                    .filter(|(name, _)| *name == key)
+                    .for_each(|(name, _)| name.clone_from(&input.name));
+            }
+        }
+        values.extend(self.literal_values(&model)?);
         let is_own =
             |name: &str| model.inputs().iter().chain(model.optional_inputs()).any(|input| input.name == name);
         let is_gradient =
@@ -167,9 +136,14 @@ impl ModelArgs {
             }
             options = options.value(&*name, value.clone());
         }
-        options = self.shape.iter().fold(options, |options, (name, shape)| options.shape(name, shape));
-        options = self.dim.iter().fold(options, |options, (name, size)| options.dim(name, *size));
-        options = self.state.iter().fold(options, |options, (output, input)| options.state(output, input));
+        options =
+            self.shape.iter().flatten().fold(options, |options, (name, shape)| options.shape(name, shape));
+        options = self.dim.iter().flatten().fold(options, |options, (name, size)| options.dim(name, *size));
+        options = self
+            .state
+            .iter()
+            .flatten()
+            .fold(options, |options, (output, input)| options.state(output, input));
         options = self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()));
         options = self.budget.into_iter().fold(options, Options::budget);
         options = options.on_progress(output::search_progress());
@@ -183,18 +157,45 @@ impl ModelArgs {
             options,
             values,
             gradients: self.grad.then_some(gradients),
-            states: self.state.clone(),
+            states: self.state.concat(),
         })
+    }
+
+    /// The values that were typed out. Only the model says what type they are.
+    fn literal_values(&self, model: &Model) -> Result<Vec<(String, Data)>> {
+        let mut values = Vec::new();
+        for (name, value) in self.input.iter().flatten() {
+            let InputValue::Literal(literal) = value else { continue };
+            let input = match model.inputs() {
+                [only] if name == arrays::UNNAMED => Some(only),
+                inputs => inputs.iter().chain(model.optional_inputs()).find(|input| input.name == *name),
+            };
+            let Some(input) = input else {
+                values.push((name.clone(), literal.value(DType::F64, None)?));
+                continue;
+            };
+            let len = |dim: &Dim| match dim {
+                Dim::Fixed(len) => Some(*len),
+                Dim::Named(name) => self.size_of(name),
+                _ => None,
+            };
+            let given = self.shape_of(&input.name).map(|shape| shape.iter().copied().map(Some).collect());
+            let dims: Option<Vec<_>> = given.or_else(|| Some(input.dims.as_ref()?.iter().map(len).collect()));
+            let value =
+                literal.value(input.dtype, dims.as_deref()).with_context(|| format!("input {input}"))?;
+            values.push((name.clone(), value));
+        }
+        Ok(values)
     }
 
     /// The size that `--dim` gives to a dimension.
     pub(crate) fn size_of(&self, dimension: &str) -> Option<usize> {
-        self.dim.iter().find(|(name, _)| name == dimension).map(|&(_, size)| size)
+        self.dim.iter().flatten().find(|(name, _)| name == dimension).map(|&(_, size)| size)
     }
 
     /// The shape that `--shape` gives to an input.
     pub(crate) fn shape_of(&self, input: &str) -> Option<&Shape> {
-        self.shape.iter().find(|(name, _)| name == input).map(|(_, shape)| shape)
+        self.shape.iter().flatten().find(|(name, _)| name == input).map(|(_, shape)| shape)
     }
 
     /// What the model is called, for a title.
@@ -205,8 +206,8 @@ impl ModelArgs {
     /// Refuses a file to write that is the model or one of its inputs.
     pub(crate) fn check_destination(&self, job: &Job, destination: Option<&Path>) -> Result<()> {
         let Some(existing) = destination.and_then(|path| path.canonicalize().ok()) else { return Ok(()) };
-        let named =
-            [&self.model].into_iter().chain(&self.inputs).chain(self.input.iter().map(|(_, path)| path));
+        let files = self.input.iter().flatten().filter_map(|(_, value)| value.file());
+        let named = [&self.model].into_iter().chain(&self.inputs).chain(files);
         let mut sources = named.map(PathBuf::as_path).chain(job.model.data_files());
         match sources.find(|source| source.canonicalize().is_ok_and(|source| source == existing)) {
             Some(source) => {

@@ -7,12 +7,15 @@ mod bench;
 mod export;
 mod ipu;
 mod job;
+mod literal;
 mod output;
 mod pack;
 mod page;
+mod parse;
 mod plan;
 mod run;
 mod schedule;
+mod signals;
 mod text;
 mod train;
 
@@ -94,6 +97,7 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<String> {
 
 fn main() -> ExitCode {
     let command = Command::parse();
+    signals::survive_file_size_limit();
     let console = output::Console::beside(&command.destinations());
     let report = match command {
         Command::Run(args) => run::run(&args),

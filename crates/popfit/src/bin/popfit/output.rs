@@ -26,11 +26,12 @@ impl Console {
 
     /// A reader that has seen enough and gone is no error.
     pub(crate) fn print(self, text: &str) -> Result<()> {
+        let text = escaped(text.trim_end());
         if let Self::Stderr = self {
-            note(text.trim_end());
+            let _ = writeln!(io::stderr(), "{text}");
             return Ok(());
         }
-        match writeln!(io::stdout().lock(), "{}", text.trim_end()) {
+        match writeln!(io::stdout().lock(), "{text}") {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             written => written.context("cannot write to the standard output"),
         }
@@ -54,7 +55,7 @@ fn is_stdout(_path: &Path) -> io::Result<bool> {
 
 /// Writes a line to stderr, if there is one.
 pub(crate) fn note(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{}", plain(&line.to_string()));
 }
 
 /// Writes a file that appears whole or not at all.
@@ -121,5 +122,24 @@ pub(crate) fn size(bytes: usize) -> String {
 
 /// A name from a model, with nothing in it that a terminal would act on.
 pub(crate) fn plain(name: &str) -> String {
-    name.chars().flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] }).collect()
+    name.chars().flat_map(|c| if is_hidden(c) { c.escape_default().collect() } else { vec![c] }).collect()
+}
+
+/// A report that is safe to show, whatever names are in it. Its lines stay, and JSON keeps its meaning.
+pub(crate) fn escaped(report: &str) -> String {
+    let mut text = String::with_capacity(report.len());
+    for c in report.chars() {
+        if is_hidden(c) && !matches!(c, '\n' | '\t') {
+            text.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
+/// Whether it is invisible, or acts on the text around it, as U+202E does by turning that round.
+fn is_hidden(c: char) -> bool {
+    // Behind a letter, an accent is not escaped.
+    c.is_control() || !c.is_ascii() && format!("a{c}").escape_debug().count() > 2
 }

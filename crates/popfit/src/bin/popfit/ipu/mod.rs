@@ -9,6 +9,8 @@ use popfit::ipu::{Error, Machine, Options};
 pub(crate) use page::render;
 pub(crate) use report::{footer, plan_text, profile_json, profile_table, with_figures};
 
+use crate::parse::{self, Choice};
+
 const HEADING: &str = "Options for an IPU";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -22,7 +24,7 @@ enum Target {
 #[derive(clap::Args)]
 pub(crate) struct TargetArgs {
     /// What to compile for. IPUs are simulated, and their cycles are estimates [default: host]
-    #[arg(long)]
+    #[arg(long, value_parser = Choice::<Target>::new())]
     target: Option<Target>,
     #[command(flatten)]
     ipu: Option<IpuArgs>,
@@ -38,8 +40,8 @@ struct IpuArgs {
     #[arg(long, help_heading = HEADING, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     tiles: Option<u32>,
     /// The memory of each tile, such as 64KiB [default: the target's]
-    #[arg(long, help_heading = HEADING, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
-    tile_bytes: Option<u64>,
+    #[arg(long, help_heading = HEADING, value_name = "SIZE", value_parser = parse::size)]
+    tile_bytes: Option<usize>,
     /// Cut the inputs' first axis into N shares, which are pipelined [default: 1]
     #[arg(long, help_heading = HEADING, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     micro_batches: Option<u32>,
@@ -69,8 +71,7 @@ impl TargetArgs {
         let defaults = IpuArgs::default();
         let given = self.ipu.as_ref().unwrap_or(&defaults);
         machine.tiles = given.tiles.map_or(machine.tiles, |tiles| tiles as usize);
-        machine.tile_bytes =
-            given.tile_bytes.map_or(machine.tile_bytes, |bytes| bytes.try_into().unwrap_or(usize::MAX));
+        machine.tile_bytes = given.tile_bytes.unwrap_or(machine.tile_bytes);
         let mut options = Options::new(machine);
         options.ipus = given.ipus.unwrap_or(1) as usize;
         options.micro_batches = given.micro_batches.unwrap_or(1) as usize;

@@ -1,7 +1,6 @@
 // The tile map and the timeline. Names from the model enter the page only as text nodes.
 
 const byId = (id) => document.getElementById(id);
-const plan = JSON.parse(byId("data").textContent);
 const { figures } = plan;
 const fullest = figures.fullest_tile;
 const tilesPerIpu = plan.tiles.length / plan.ipus;

@@ -109,7 +109,7 @@ pub(crate) fn plan_text(program: &Program) -> Result<String> {
         writeln!(text, "{title:<26}{:>12}  ({bytes} bytes)", size(bytes))?;
     }
 
-    writeln!(text, "\nThe fullest is tile {} of IPU {}, at {}:", peak.tile, peak.ipu, peak.step)?;
+    writeln!(text, "\nThe fullest is tile {} of IPU {}, at {}:", peak.tile, peak.ipu, plain(&peak.step))?;
     let (listed, rest) = peak.variables.split_at(peak.variables.len().min(LISTED));
     for (name, bytes) in listed {
         writeln!(text, "{:>20}  {}", size(*bytes), plain(name))?;

@@ -3,6 +3,8 @@
 use popfit::{Explanation, Stretch, TradeOff};
 use serde_json::{Value, json};
 
+use crate::output;
+
 const SCRIPT: &str = concat!(
     include_str!("plan.js"),
     include_str!("chart.js"),
@@ -18,14 +20,14 @@ pub(crate) fn render(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -
 pub(crate) fn framed(heading: &str, style: &str, body: &str, data: &Value, script: &str) -> String {
     let style = [include_str!("page.css"), style].concat();
     // JSON has `<` only in strings, and without one no name can end the element that holds the data.
-    let data = data.to_string().replace('<', "\\u003c");
+    let data = output::escaped(&data.to_string()).replace('<', "\\u003c");
     format!(
         include_str!("frame.html"),
         heading = heading,
         style = style,
         body = body,
         data = data,
-        script = script
+        script = [include_str!("data.js"), script].concat()
     )
 }
 

@@ -1,14 +1,6 @@
 // The plan, and the words for its parts. Moment 0 is before the first step, step N runs at moment N,
 // and one more moment follows the last step.
 
-/** Spells out the characters that would be invisible, or would reorder the text around them. */
-function visible(text) {
-  return text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
-}
-
-const plan = JSON.parse(document.getElementById("data").textContent, (_, value) =>
-  typeof value === "string" ? visible(value) : value,
-);
 const momentCount = plan.liveBytes.length;
 const stepAt = (moment) => plan.steps[moment - 1];
 const contains = ([start, end], value) => start <= value && value < end;

@@ -8,6 +8,7 @@ use popfit::{Loss, Optimizer};
 
 use super::schedule::Schedule;
 use crate::job::ModelArgs;
+use crate::parse::{self, Choice};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum LossName {
@@ -46,12 +47,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SEED", help_heading = "Training")]
     pub(super) shuffle: Option<u64>,
     /// The loss on the first output [default: mse if the labels are floats, or else cross-entropy]
-    #[arg(long, help_heading = "Training")]
+    #[arg(long, value_parser = Choice::<LossName>::new(), help_heading = "Training")]
     loss: Option<LossName>,
     /// The axis of the first output that the classes lie along [default: 1 or the last, whichever suits the labels]
     #[arg(long, value_name = "AXIS", help_heading = "Training")]
     pub(super) class_axis: Option<usize>,
-    /// Leave the weights whose names match as they are
+    /// Leave the weights whose names match as they are. Commas separate several globs
     #[arg(long, value_name = "GLOB", help_heading = "Training")]
     pub(super) freeze: Vec<String>,
     /// Train these after all. A whole name also trains a tensor that is taken for a constant
@@ -71,7 +72,7 @@ pub(crate) struct Args {
     pub(super) profile: bool,
 
     /// How a gradient changes a weight
-    #[arg(long, default_value = "sgd", help_heading = "Optimiser")]
+    #[arg(long, default_value = "sgd", value_parser = Choice::<OptimizerName>::new(), help_heading = "Optimiser")]
     optimizer: OptimizerName,
     /// The learning rate
     #[arg(long, value_name = "RATE", default_value_t = 1e-3, value_parser = amount, help_heading = "Optimiser")]
@@ -80,7 +81,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Optimiser")]
     pub(super) warmup: u64,
     /// What the rate does from then on
-    #[arg(long, default_value = "constant", help_heading = "Optimiser")]
+    #[arg(long, default_value = "constant", value_parser = Choice::<Schedule>::new(), help_heading = "Optimiser")]
     pub(super) schedule: Schedule,
     /// How strongly each weight is pulled towards zero [default: 0 for sgd, 0.01 for adamw]
     #[arg(long, value_name = "X", value_parser = amount, help_heading = "Optimiser")]
@@ -107,8 +108,9 @@ fn amount(text: &str) -> Result<f64> {
 }
 
 fn betas(text: &str) -> Result<[f64; 2]> {
-    let (first, second) =
-        text.split_once(',').ok_or_else(|| anyhow::anyhow!("expected two, as in 0.9,0.999"))?;
+    let (first, second) = parse::unbracketed(text)
+        .split_once(',')
+        .ok_or_else(|| anyhow::anyhow!("expected two, as in 0.9,0.999"))?;
     Ok([amount(first)?, amount(second)?])
 }
 

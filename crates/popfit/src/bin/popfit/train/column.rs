@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{NpyHeader, Order};
+use onnx_io::FileWatch;
 use ops::Scalar;
 use popfit::{DType, Data, Shape, TensorType};
 use zip::{CompressionMethod, ZipArchive};
@@ -19,9 +21,15 @@ pub(super) struct Column {
     store: Store,
 }
 
+/// The file that the arrays are in. It is opened once, so it stays the same file whatever takes its name.
+struct Archive {
+    file: File,
+    watch: FileWatch,
+}
+
 enum Store {
     /// It lies in the archive as it would in memory, from this offset on, and so can be of any size.
-    File(File, u64),
+    File(Rc<Archive>, u64),
     /// It was compressed, or in another order.
     Memory(Data),
 }
@@ -32,32 +40,38 @@ pub(super) fn open_all(path: &Path, needed: &[&str], limit: usize) -> Result<Vec
     let unreadable =
         || format!("cannot read {} as an .npz archive, which numpy.savez writes", path.display());
     let list = || -> Result<_> {
-        let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
+        let file = File::open(path)?;
+        let source = Rc::new(Archive { watch: FileWatch::new(path, &file)?, file: file.try_clone()? });
+        let mut archive = ZipArchive::new(BufReader::new(file))?;
         let archive_len = archive.len();
         let name = |index| Ok(arrays::name_of(&archive.by_index_raw(index)?.name()?));
         let names = (0..archive_len).map(name).collect::<Result<Vec<_>>>()?;
-        Ok((archive, names))
+        Ok((source, archive, names))
     };
-    let (mut archive, names) = list().with_context(unreadable)?;
-    let indices = needed.iter().map(|needed| names.iter().position(|name| name == needed));
+    let (source, mut archive, names) = list().with_context(unreadable)?;
+    let is_for = |key: &str, input: &str| key == input || key == arrays::key_of(input);
+    let indices = needed.iter().map(|needed| names.iter().position(|name| is_for(name, needed)));
     let indices = indices.collect::<Option<Vec<_>>>();
     let indices =
         indices.with_context(|| format!("the data must have the arrays {needed:?}, but has {names:?}"))?;
-    let unused: Vec<_> = names.iter().filter(|name| !needed.contains(&name.as_str())).collect();
+    let unused: Vec<_> =
+        names.iter().filter(|name| !needed.iter().any(|needed| is_for(name, needed))).collect();
     if !unused.is_empty() {
         output::note(format_args!("note: the arrays {unused:?} are not used"));
     }
-    let column = |index: usize| {
-        let name = names[index].clone();
+    let column = |(index, name): (usize, &&str)| {
+        let name = name.to_string();
         let (ty, store) =
-            open(path, &mut archive, index, limit).with_context(|| format!("array {name:?}"))?;
+            open(&source, &mut archive, index, limit).with_context(|| format!("array {name:?}"))?;
         Ok(Column { name, ty, store })
     };
-    indices.into_iter().map(column).collect::<Result<_>>().with_context(unreadable)
+    let columns = indices.into_iter().zip(needed).map(column).collect::<Result<_>>();
+    source.watch.check()?;
+    columns.with_context(unreadable)
 }
 
 fn open(
-    path: &Path,
+    source: &Rc<Archive>,
     archive: &mut ZipArchive<BufReader<File>>,
     index: usize,
     limit: usize,
@@ -72,7 +86,7 @@ fn open(
         ty.check()?;
         let bytes = io::copy(&mut BufReader::with_capacity(1 << 18, entry), &mut io::sink())?;
         ensure!(bytes == ty.byte_len() as u64, "it is cut off or damaged");
-        return Ok((ty, Store::File(File::open(path)?, start + size - bytes)));
+        return Ok((ty, Store::File(Rc::clone(source), start + size - bytes)));
     }
     drop(entry);
     let value = arrays::read(BufReader::new(archive.by_index(index)?), limit)?;
@@ -117,14 +131,22 @@ impl Column {
         let start = first * self.example_bytes();
         match &self.store {
             Store::Memory(value) => bytes.copy_from_slice(&value.bytes()[start..start + bytes.len()]),
-            Store::File(file, offset) => {
-                let mut file = file;
+            Store::File(source, offset) => {
+                let mut file = &source.file;
                 let read =
                     file.seek(SeekFrom::Start(offset + start as u64)).and_then(|_| file.read_exact(bytes));
+                if read.is_err() {
+                    source.watch.check()?;
+                }
                 read.with_context(|| format!("cannot read the array {:?} any more", self.name))?;
             }
         }
         Ok(())
+    }
+
+    /// Succeeds if all that has been [read](Self::read) came from the file as it was opened.
+    pub(super) fn check_unchanged(&self) -> Result<()> {
+        if let Store::File(source, _) = &self.store { Ok(source.watch.check()?) } else { Ok(()) }
     }
 
     /// Refuses the first element of which `complaint` has something to say.
@@ -137,6 +159,7 @@ impl Column {
             for (index, element) in Scalar::in_bytes(dtype, &bytes).enumerate() {
                 if let Some(complaint) = complaint(element) {
                     let example = first + index * dtype.size() / example_bytes;
+                    self.check_unchanged()?;
                     bail!("example {example} of {:?} has {element}, {complaint}", self.name);
                 }
             }

@@ -92,7 +92,13 @@ impl Feed {
             }
             row += count;
         }
+        self.lanes.iter().try_for_each(|lane| lane.column.check_unchanged())?;
         self.position += self.batch as u64;
+        self.fill_again(batch)
+    }
+
+    /// Sets the batch that was read last.
+    pub(super) fn fill_again(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         for Lane { column, dtype, stored, converted } in &mut self.lanes {
             Scalar::fill(*dtype, converted, Scalar::in_bytes(column.ty.dtype, stored));
             batch

@@ -1,9 +1,9 @@
 //! `popfit train`
 
 mod args;
+mod checkpointer;
 mod column;
 mod feed;
-mod keeper;
 mod report;
 mod schedule;
 
@@ -14,14 +14,14 @@ use anyhow::{Context, Result, ensure};
 use popfit::{Batch, Dim, TrainError, Trainer, Training, whole_file};
 
 pub(crate) use args::Args;
-pub(crate) use keeper::Interrupted;
+pub(crate) use checkpointer::Interrupted;
 
 use crate::job::Job;
 use crate::output::{self, Console};
 use crate::page;
+use checkpointer::Checkpointer;
 use column::Column;
 use feed::{Feed, Order};
-use keeper::Keeper;
 use report::Record;
 
 const USUAL_BATCH: usize = 32;
@@ -30,6 +30,7 @@ pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
     let optimizer = args.optimizer()?;
     let job = args.model.open(args.model.read_values()?)?;
     check_destinations(args, &job)?;
+    let _lock = args.checkpoint.as_deref().map(checkpointer::lock).transpose()?;
     let spinner = output::spinner("reading the data");
     let columns = column::open_all(&args.data, &needed_arrays(&job), args.model.max_memory)?;
     drop(spinner);
@@ -51,9 +52,8 @@ pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
         args.unfreeze.iter().fold(args.freeze.iter().fold(training, Training::freeze), Training::unfreeze);
     let mut trainer = job.model.trainer(&options, &training).map_err(advised)?;
     trainer.check_model_path(&args.out)?;
-    let keeper =
-        args.checkpoint.as_deref().map(|path| Keeper::resume(path, args.checkpoint_every, &mut trainer));
-    let mut keeper = keeper.transpose()?;
+    let resume = |path| Checkpointer::resume(path, args.checkpoint_every, &mut trainer);
+    let mut checkpointer = args.checkpoint.as_deref().map(resume).transpose()?;
     let mut feed = Feed::new(&trainer, columns, job.values, Order::new(examples, args.shuffle), batch)?;
     let unseen = (examples as u64).saturating_sub(trainer.examples());
     let steps = args.steps.unwrap_or(trainer.steps() + unseen.div_ceil(batch.saturating_mul(batches) as u64));
@@ -81,13 +81,36 @@ pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
         ));
     }
     report::mention_exporter(&trainer);
-    let record = take_steps(args, steps, &mut trainer, &mut feed, keeper.as_mut());
-    let record = record.map_err(|error| keeper.iter().fold(error, |error, keeper| keeper.explain(error)))?;
-    // Either file is worth having without the other.
-    let kept = keeper.as_mut().map_or(Ok(()), |keeper| keeper.save(&trainer));
-    trainer.save_model(&args.out)?;
-    kept.with_context(|| format!("{} was written, but not the last checkpoint", args.out.display()))?;
-    report::finished(args, &trainer, record)
+    let record = take_steps(args, steps, &mut trainer, &mut feed, checkpointer.as_mut());
+    let Some(mut checkpointer) = checkpointer else {
+        let report = report::finished(args, &trainer, record?);
+        trainer.save_model(&args.out)?;
+        return report;
+    };
+    let report =
+        report::finished(args, &trainer, record.map_err(|error| checkpointer.salvage(&trainer, error))?);
+    save_both(args, &mut trainer, &mut feed, &mut checkpointer).and(report)
+}
+
+/// Either file is worth having without the other.
+fn save_both(
+    args: &Args,
+    trainer: &mut Trainer,
+    feed: &mut Feed,
+    checkpointer: &mut Checkpointer<'_>,
+) -> Result<()> {
+    let drafted = checkpointer.draft(trainer);
+    let written = trainer.save_model(&args.out);
+    // This step changes the moments, so it comes after both files are written.
+    let probe = |trainer: &mut Trainer| match trainer.steps() {
+        0 => Ok(()),
+        _ => trainer.step(0.0, |batch| feed.fill_again(batch)).map(drop),
+    };
+    let kept = drafted.and_then(|()| checkpointer.finish(trainer, probe));
+    let outcome = written.map_err(anyhow::Error::from).and_then(|()| {
+        kept.with_context(|| format!("{} was written, but not the last checkpoint", args.out.display()))
+    });
+    outcome.map_err(|error| checkpointer.explain(error))
 }
 
 fn advised(error: popfit::Error) -> anyhow::Error {
@@ -105,7 +128,7 @@ fn take_steps(
     steps: u64,
     trainer: &mut Trainer,
     feed: &mut Feed,
-    mut keeper: Option<&mut Keeper<'_>>,
+    mut checkpointer: Option<&mut Checkpointer<'_>>,
 ) -> Result<Record> {
     // What an IPU's steps take is estimated, not timed.
     let times_kernels = args.profile && trainer.explain().ipu.is_none();
@@ -129,8 +152,10 @@ fn take_steps(
             bar.set_message(format!("{loss:.4}"));
             bar.inc(1);
         }
-        if let Some(keeper) = keeper.as_mut().filter(|_| step + 1 < steps) {
-            keeper.between_steps(trainer)?;
+        match &mut checkpointer {
+            Some(checkpointer) if step + 1 < steps => checkpointer.between_steps(trainer)?,
+            Some(checkpointer) => checkpointer.review(trainer)?,
+            None => {}
         }
     }
     Ok(record)
@@ -139,7 +164,7 @@ fn take_steps(
 /// An op that refuses a value knows nothing of steps.
 fn naming_step(error: anyhow::Error, step: u64) -> anyhow::Error {
     match error.downcast_ref() {
-        Some(popfit::Error::Train(_)) => error,
+        Some(popfit::Error::Train(_) | popfit::Error::Import(_)) => error,
         _ => error.context(format!("step {}", step + 1)),
     }
 }

@@ -2,34 +2,104 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(unix)]
+mod guard;
+mod set;
+#[cfg(unix)]
+mod snapshot;
+mod watch;
+
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytes::Bytes;
 use ir_core::Data;
 use memmap2::Mmap;
 
+pub use set::MappedFiles;
+pub use watch::FileWatch;
+
 use crate::Error;
 
 /// Reading one byte may map all of the huge page around it, and so bring back what was evicted before.
 const MAPPED_AT_ONCE: usize = 2 << 20;
+/// A model may have a file for each weight, which would be more than a process may keep open.
+const MAX_KEPT_OPEN: usize = 128;
+
+/// Every mapping, by its address.
+fn all_mappings() -> MutexGuard<'static, BTreeMap<usize, Weak<Mapped>>> {
+    static ALL: Mutex<BTreeMap<usize, Weak<Mapped>>> = Mutex::new(BTreeMap::new());
+    ALL.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// A file, mapped to be read.
 #[derive(Clone)]
-pub(crate) struct Mapping(Arc<Mmap>);
+pub(crate) struct Mapping(Arc<Mapped>);
+
+struct Mapped {
+    /// It comes before the map, to be dropped first. Windows lets no one cut a mapped file short.
+    #[cfg(unix)]
+    guard: guard::Guard,
+    map: Mmap,
+    watch: FileWatch,
+    /// Whether a copy has taken the file's place.
+    is_snapshot: AtomicBool,
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        all_mappings().remove(&self.map.as_ptr().addr());
+    }
+}
 
 impl Mapping {
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+        Self::map(path).map_err(|cause| Error::Io { path: path.into(), cause })
+    }
+
+    fn map(path: &Path) -> io::Result<Self> {
         // Opening a pipe would wait for a writer.
-        let mapped = path.metadata().and_then(|metadata| match metadata.is_file() {
-            // SAFETY: the mapping is only read. That no one changes the file meanwhile is a condition that
-            // `Model::open` states, and that no system can enforce.
-            true => unsafe { Mmap::map(&File::open(path)?) },
-            false => Err(io::Error::other("it is not a regular file")),
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let (file, may_stay_open) = (File::open(path)?, all_mappings().len() < MAX_KEPT_OPEN);
+        let watch =
+            if may_stay_open { FileWatch::new(path, &file) } else { FileWatch::by_name(path, &file) }?;
+        // SAFETY: the mapping is only read, as bytes that may have any value. If another process changes the file,
+        // the guard keeps them readable, and `check` refuses whatever was made of them.
+        let map = unsafe { Mmap::map(&file) }?;
+        let mapped = Arc::new(Mapped {
+            #[cfg(unix)]
+            guard: guard::Guard::new(&map),
+            map,
+            watch,
+            is_snapshot: AtomicBool::new(false),
         });
-        mapped.map(|map| Self(Arc::new(map))).map_err(|cause| Error::Io { path: path.into(), cause })
+        all_mappings().insert(mapped.map.as_ptr().addr(), Arc::downgrade(&mapped));
+        Ok(Self(mapped))
+    }
+
+    /// The file that these bytes lie in, if any.
+    fn holding(bytes: &[u8]) -> Option<Self> {
+        let below = all_mappings().range(..=bytes.as_ptr().addr()).next_back()?.1.upgrade();
+        below.filter(|mapped| mapped.map.as_ptr_range().contains(&bytes.as_ptr())).map(Self)
+    }
+
+    /// Succeeds if all that has been read so far is as it was when the file was opened.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if !self.0.is_snapshot.load(Ordering::Acquire) {
+            self.0.watch.check()?;
+        }
+        #[cfg(unix)]
+        if self.0.guard.has_faulted() {
+            let cause = io::Error::other("a part of it was lost while it was in use");
+            return Err(Error::Io { path: self.0.watch.path().into(), cause });
+        }
+        Ok(())
     }
 
     pub(crate) fn bytes(&self) -> Bytes {
@@ -54,7 +124,7 @@ impl Mapping {
 
     /// Drops the pages under and around `bytes` from the process, if they are this file's.
     pub(crate) fn evict(&self, bytes: &[u8]) {
-        let (base, len) = (self.0.as_ptr().addr(), self.0.len());
+        let (base, len) = (self.0.map.as_ptr().addr(), self.0.map.len());
         let offset = bytes.as_ptr().addr().wrapping_sub(base);
         if offset < len && bytes.len() <= len - offset {
             let start = offset.saturating_sub((base + offset) % MAPPED_AT_ONCE);
@@ -63,7 +133,7 @@ impl Mapping {
             // same when it is next touched. It is only a hint, so a refusal does not matter.
             #[cfg(unix)]
             let _ = unsafe {
-                self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start)
+                self.0.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start)
             };
         }
     }
@@ -71,7 +141,7 @@ impl Mapping {
 
 impl AsRef<[u8]> for Mapping {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.0.map
     }
 }
 

@@ -1,0 +1,144 @@
+//! Telling that training has diverged while its numbers are still finite.
+//!
+//! One batch's loss is noisy, and weights may have good reason to grow, so each is weighed with the other.
+
+use ir_core::DType;
+use ops::Scalar;
+
+use super::{TrainError, Trainer};
+use crate::Error;
+
+/// One loss this many times the baseline is divergence.
+const EXPLODED_LOSS: f64 = 100.0;
+/// So is one this many times the baseline, if it holds for enough examples and the largest weight has doubled.
+const HIGH_LOSS: f64 = 10.0;
+const ENOUGH_EXAMPLES: u64 = 8;
+/// So is a weight this many times the largest that is known to work.
+const EXPLODED_WEIGHT: f64 = 100.0;
+/// Weights are known to work once the mean loss of so many steps has been low.
+const WINDOW: u32 = 64;
+/// How many of a batch's labels are looked at for their size.
+const SAMPLED_LABELS: usize = 256;
+
+/// What a run has seen since it began, or was last restored.
+#[derive(Debug, Default)]
+pub(super) struct History {
+    /// The largest weight before the first step.
+    first_weight: f64,
+    /// The largest weight that is known to work.
+    trusted_weight: f64,
+    /// `None` until there has been a step.
+    first_loss: Option<f64>,
+    last_loss: f64,
+    /// The loss of a model that knows nothing: one that gives all classes the same chance, or predicts zeros.
+    chance_loss: f64,
+    /// The recent examples with a high loss. Each other step takes off only one, as weights that have run away
+    /// still fit a batch now and then.
+    high_examples: u64,
+    window: Window,
+}
+
+#[derive(Debug, Default)]
+struct Window {
+    /// The largest weight at its start.
+    weight: f64,
+    steps: u32,
+    total_loss: f64,
+}
+
+impl History {
+    fn baseline(&self) -> f64 {
+        self.chance_loss.max(self.first_loss.unwrap_or(0.0))
+    }
+
+    /// Takes note of a step.
+    pub(super) fn add(&mut self, loss: f64, examples: u64) {
+        (self.first_loss, self.last_loss) = (self.first_loss.or(Some(loss)), loss);
+        self.high_examples = if loss > HIGH_LOSS * self.baseline() {
+            (self.high_examples + examples).min(2 * ENOUGH_EXAMPLES)
+        } else {
+            self.high_examples.saturating_sub(1)
+        };
+        self.window.steps += 1;
+        self.window.total_loss += loss;
+        if self.window.steps == WINDOW {
+            let Window { weight, total_loss, .. } = std::mem::take(&mut self.window);
+            if total_loss / f64::from(WINDOW) < self.chance_loss / 2.0 {
+                self.trusted_weight = self.trusted_weight.max(weight);
+            }
+        }
+    }
+
+    /// What shows divergence, if anything does, given the largest weight now.
+    fn symptom(&self, weight: f64) -> Option<String> {
+        let (first_loss, last_loss, first_weight) = (self.first_loss?, self.last_loss, self.first_weight);
+        let stays_high = self.high_examples >= ENOUGH_EXAMPLES && weight > 2.0 * first_weight;
+        // To predict large numbers takes large weights.
+        let expected_weight = self.trusted_weight.max(self.chance_loss.sqrt()).max(1.0);
+        if weight > EXPLODED_WEIGHT * expected_weight {
+            Some(format!("the largest weight has gone from {first_weight:.2e} to {weight:.2e}"))
+        } else if stays_high || last_loss > EXPLODED_LOSS * self.baseline() {
+            Some(format!("the loss has gone from {first_loss:.2e} to {last_loss:.2e}"))
+        } else {
+            None
+        }
+    }
+}
+
+impl Trainer {
+    /// Refuses weights that are not finite, or that have run away since training began or was last restored.
+    ///
+    /// It goes by the size of the weights and by the losses. A step's loss is from before its update, so the next
+    /// step tells more about the weights as they are now.
+    pub fn check_divergence(&self) -> Result<(), Error> {
+        self.check_sound()?;
+        let symptom = self.history.symptom(self.largest_weight());
+        symptom.map_or(Ok(()), |why| Err(TrainError::Diverged { why }.into()))
+    }
+
+    /// Takes note of a batch that is about to run.
+    pub(super) fn observe_batch(&mut self, is_first_of_step: bool) {
+        let labels = self.labels();
+        let chance_loss = match self.classes() {
+            Some(classes) => (classes as f64).ln(),
+            None => {
+                sampled_mean_square(labels.ty.dtype, &self.learner.instance.arena()[labels.bytes.clone()])
+            }
+        };
+        self.history.chance_loss = self.history.chance_loss.max(chance_loss);
+        if is_first_of_step && self.history.window.steps == 0 {
+            let weight = self.largest_weight();
+            self.history.window.weight = weight;
+            if self.history.first_loss.is_none() {
+                (self.history.first_weight, self.history.trusted_weight) = (weight, weight);
+            }
+        }
+    }
+
+    fn largest_weight(&self) -> f64 {
+        let sizes = self.learner.learned.iter().map(|learned| {
+            largest_magnitude(learned.ty.dtype, &self.learner.memory()[learned.kept[0].clone()])
+        });
+        sizes.fold(0.0, f64::max)
+    }
+}
+
+/// Trained tensors are kept as `f32` or `f64`. Without their signs, the bits of floats are ordered as they are.
+fn largest_magnitude(dtype: DType, bytes: &[u8]) -> f64 {
+    if dtype == DType::F64 {
+        let bits = bytes.as_chunks().0.iter().map(|&element| u64::from_ne_bytes(element) << 1);
+        f64::from_bits(bits.fold(0, u64::max) >> 1)
+    } else {
+        let bits = bytes.as_chunks().0.iter().map(|&element| u32::from_ne_bytes(element) << 1);
+        f32::from_bits(bits.fold(0, u32::max) >> 1).into()
+    }
+}
+
+fn sampled_mean_square(dtype: DType, bytes: &[u8]) -> f64 {
+    // An odd stride does not stay in one column of an image.
+    let stride = (bytes.len() / dtype.size() / SAMPLED_LABELS) | 1;
+    let sample = bytes.chunks_exact(dtype.size()).step_by(stride);
+    let count = sample.len().max(1);
+    let labels = sample.flat_map(|label| Scalar::in_bytes(dtype, label));
+    labels.map(|label| label.to_f64().powi(2)).sum::<f64>() / count as f64
+}

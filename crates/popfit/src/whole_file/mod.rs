@@ -1,0 +1,92 @@
+//! Writing a file so that a crash leaves the old one or the new.
+
+mod draft;
+mod lock;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use draft::Draft;
+pub use lock::Lock;
+
+/// As in Linux.
+const MOST_LINKS: usize = 40;
+
+/// Writes a [`Draft`] and commits it.
+pub fn write<E: From<io::Error>>(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut draft = Draft::new(path)?;
+    write(draft.file())?;
+    Ok(draft.commit()?)
+}
+
+/// Refuses now a path that could not be written after long work. Gives the file's one name, unless it is a stream.
+pub fn check(path: &Path) -> io::Result<Option<PathBuf>> {
+    if is_stream(path) {
+        return Ok(None);
+    }
+    Draft::new(path)?;
+    let path = linked(path);
+    Ok(Some(folder_of(&path).canonicalize()?.join(path.file_name().unwrap_or_default())))
+}
+
+/// Where the weights go of a model that is written to this path. It is beside the file, not a link to it, which
+/// may stand for another model later.
+pub fn external_data(model: &Path) -> io::Result<PathBuf> {
+    if is_stream(model) || model.is_dir() {
+        return Err(io::Error::other("its weights need a file beside it"));
+    }
+    Ok(linked(model).with_added_extension("data"))
+}
+
+/// Whether it is a pipe, a device or an open descriptor, which is written to and never replaced.
+fn is_stream(path: &Path) -> bool {
+    descriptor(path).is_some()
+        || path.metadata().is_ok_and(|existing| !existing.is_file() && !existing.is_dir())
+}
+
+/// The number of the open descriptor that a path such as `/dev/stdout` stands for.
+fn descriptor(path: &Path) -> Option<u32> {
+    let descriptors =
+        Path::new("/dev/fd").canonicalize().or_else(|_| Path::new("/proc/self/fd").canonicalize()).ok()?;
+    let link = links(path).find(|link| folder_of(link).canonicalize().is_ok_and(|own| own == descriptors))?;
+    link.file_name()?.to_str()?.parse().ok()
+}
+
+fn open_stream(path: &Path) -> io::Result<File> {
+    #[cfg(unix)]
+    use std::os::fd::AsFd;
+    match descriptor(path) {
+        // To open it anew would lose its position in the file, which the shell shares.
+        #[cfg(unix)]
+        Some(1) => Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
+        #[cfg(unix)]
+        Some(2) => Ok(io::stderr().as_fd().try_clone_to_owned()?.into()),
+        number => File::options().write(true).append(number.is_some()).open(path),
+    }
+}
+
+/// A path, and then each that its symbolic links lead to.
+fn links(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let follow = |link: &PathBuf| Some(link.with_file_name(link.read_link().ok()?));
+    std::iter::successors(Some(path.into()), follow).take(MOST_LINKS)
+}
+
+/// Where a symbolic link leads, whether or not anything is there yet.
+fn linked(path: &Path) -> PathBuf {
+    links(path).last().unwrap_or_default()
+}
+
+fn folder_of(path: &Path) -> PathBuf {
+    path.with_file_name(".")
+}
+
+/// The name of a hidden file that goes with this one, whose own name may be too long to add to.
+fn companion(kind: &str, path: &Path) -> String {
+    format!(".popfit-{kind}-{:016x}", xxh3_64(path.file_name().unwrap_or_default().as_encoded_bytes()))
+}
