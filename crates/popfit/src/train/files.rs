@@ -83,7 +83,8 @@ impl Trainer {
         let data = whole_file::external_data(path);
         let location = data.as_ref().ok().and_then(|data| data.file_name()?.to_str());
         let (revision, is_named) = (
-            model.revised_for_inference(values, statistics, location.unwrap_or_default())?,
+            self.files
+                .read(|| model.revised_for_inference(values, statistics, location.unwrap_or_default()))?,
             location.is_some(),
         );
         self.check_not_source(path)?;
