@@ -12,6 +12,8 @@ use super::Mapping;
 
 /// The copy must leave room for the results: a checkpoint with its draft takes up to six times the weights.
 const FREE_SPACE_FACTOR: u64 = 10;
+/// What is written at once is cached as one piece, all of which becomes resident when one byte of it is read.
+const WRITE_BYTES: usize = 64 << 10;
 
 impl Mapping {
     pub(super) fn snapshot(&self) {
@@ -44,7 +46,8 @@ impl Mapping {
         if len > room.min(getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)) {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        Self::chunks(Some(self), self.as_ref()).try_for_each(|chunk| copy.write_all(chunk))?;
+        let chunks = Self::chunks(Some(self), self.as_ref());
+        chunks.flat_map(|chunk| chunk.chunks(WRITE_BYTES)).try_for_each(|bytes| copy.write_all(bytes))?;
         Ok(copy)
     }
 }
