@@ -13,6 +13,8 @@ const EXPLODED_LOSS: f64 = 100.0;
 /// So is one this many times the baseline, if it holds for enough examples and the largest weight has doubled.
 const HIGH_LOSS: f64 = 10.0;
 const ENOUGH_EXAMPLES: u64 = 8;
+/// A loss under this share of that of chance is a sign of recovery.
+const BEATS_CHANCE: f64 = 0.9;
 /// So is a weight this many times the largest that is known to work.
 const EXPLODED_WEIGHT: f64 = 100.0;
 /// Weights are known to work once the mean loss of so many steps has been low.
@@ -32,9 +34,10 @@ pub(super) struct History {
     last_loss: f64,
     /// The loss of a model that knows nothing: one that gives all classes the same chance, or predicts zeros.
     chance_loss: f64,
-    /// The recent examples with a high loss. Each other step takes off only one, as weights that have run away
-    /// still fit a batch now and then.
+    /// The recent examples with a high loss. Only a step that beats chance takes any off, and only one: weights that
+    /// have run away still fit a batch now and then, or settle at chance with every unit dead.
     high_examples: u64,
+    last_high_loss: f64,
     window: Window,
 }
 
@@ -54,11 +57,12 @@ impl History {
     /// Takes note of a step.
     pub(super) fn add(&mut self, loss: f64, examples: u64) {
         (self.first_loss, self.last_loss) = (self.first_loss.or(Some(loss)), loss);
-        self.high_examples = if loss > HIGH_LOSS * self.baseline() {
-            (self.high_examples + examples).min(2 * ENOUGH_EXAMPLES)
-        } else {
-            self.high_examples.saturating_sub(1)
-        };
+        if loss > HIGH_LOSS * self.baseline() {
+            (self.high_examples, self.last_high_loss) =
+                ((self.high_examples + examples).min(2 * ENOUGH_EXAMPLES), loss);
+        } else if loss < BEATS_CHANCE * self.chance_loss {
+            self.high_examples = self.high_examples.saturating_sub(1);
+        }
         self.window.steps += 1;
         self.window.total_loss += loss;
         if self.window.steps == WINDOW {
@@ -76,9 +80,9 @@ impl History {
         // To predict large numbers takes large weights.
         let expected_weight = self.trusted_weight.max(self.chance_loss.sqrt()).max(1.0);
         if weight > EXPLODED_WEIGHT * expected_weight {
-            Some(format!("the largest weight has gone from {first_weight:.2e} to {weight:.2e}"))
+            Some(format!("the largest weight rose from {first_weight:.2e} to {weight:.2e}"))
         } else if stays_high || last_loss > EXPLODED_LOSS * self.baseline() {
-            Some(format!("the loss has gone from {first_loss:.2e} to {last_loss:.2e}"))
+            Some(format!("the loss rose from {first_loss:.2e} to {:.2e}", self.last_high_loss))
         } else {
             None
         }

@@ -52,6 +52,7 @@ fn a_diverging_run_never_replaces_the_last_usable_checkpoint() {
         ("sgd", "--lr 1e6 --steps 21 --batch 1"),
         ("sgd", "--lr 1e6 --steps 60 --batch 1 --checkpoint-every 1"),
         ("sgd", "--lr 30 --steps 60 --checkpoint-every 3"),
+        ("sgd", "--lr 0.3 --steps 60 --checkpoint-every 10"),
         ("adamw", "--lr 10 --steps 21"),
         ("adamw", "--lr 10 --steps 25 --checkpoint-every 1"),
         ("adamw", "--lr 1000 --steps 60 --checkpoint-every 1"),
