@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::conv::transforms;
+use crate::conv::winograd;
 use crate::error::{Result, ensure, require_bytes};
 use crate::kernel::SharedAddress;
 use crate::matrix::{Matrix, convert_matrix, copy_matrix, copy_padded};
@@ -33,7 +33,7 @@ pub(crate) enum Order {
     Taps,
     /// The same, but with all the columns in one panel.
     Whole,
-    /// For each point of a transformed patch with this side, the whole depth.
+    /// For each [row](winograd::weights) that a transformed patch with this side needs, the whole depth.
     Winograd { side: usize },
 }
 
@@ -85,7 +85,7 @@ impl WeightFormat {
         let [depth, down, across, _] = self.last_axes().0;
         match self.order {
             Order::Taps | Order::Whole => depth * down * across,
-            Order::Winograd { side } => depth * side * side,
+            Order::Winograd { side } => depth * winograd::weights::rows_per_channel(side),
         }
     }
 
@@ -258,8 +258,8 @@ impl WeightFormat {
     unsafe fn arrange<V: Simd>(&self, staged: Matrix, channels: usize, to: Matrix) {
         let [depth, down, across, _] = self.last_axes().0;
         match self.order {
-            Order::Winograd { side: 4 } => transforms::weights::<V, 4>(staged, [channels, depth], to),
-            Order::Winograd { .. } => transforms::weights::<V, 6>(staged, [channels, depth], to),
+            Order::Winograd { side: 4 } => winograd::weights::pack::<V, 4>(staged, [channels, depth], to),
+            Order::Winograd { .. } => winograd::weights::pack::<V, 6>(staged, [channels, depth], to),
             Order::Taps | Order::Whole => (0..down * across).for_each(|tap| {
                 let from = Matrix { row: staged.row * (down * across) as isize, ..staged.from(tap, 0) };
                 copy_matrix::<V>(from, to.from(tap * depth, 0), [channels, to.row as usize]);

@@ -2,8 +2,7 @@
 
 mod direct;
 mod gradient;
-pub(crate) mod transforms;
-mod winograd;
+pub(crate) mod winograd;
 
 use direct::Direct;
 pub use gradient::WeightGradient;
@@ -50,8 +49,8 @@ impl Prologue {
 /// For three dimensions, each operand has a further axis before `H`.
 ///
 /// A 3 x 3 convolution uses Winograd's method where that pays and [`Machine::with_scratch_limit`] allows.
-/// Its rounding errors are some ten times larger, and an input that is not finite spoils the outputs up
-/// to four pixels away.
+/// Its rounding errors are some ten times larger. Each patch of outputs is checked first, and summed directly
+/// if the method could lose a zero or a whole number, or let an outlier or a NaN into another window.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Conv {

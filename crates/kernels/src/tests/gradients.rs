@@ -20,7 +20,7 @@ fn weight_gradients_match_plain_loops() {
     let methods = std::sync::Mutex::new(std::collections::BTreeSet::new());
     for_cases(40, |case| {
         let (kind, rank) = (case.rng.usize(..5), case.pick(&[2, 2, 3]));
-        let is_winograd = kind == 0;
+        let is_usual = kind == 0;
         let [groups, inputs, outputs] = match kind {
             0 => [1, case.rng.usize(8..36), case.rng.usize(8..36)],
             1 => [case.len(40).max(1), 1, 1],
@@ -29,20 +29,20 @@ fn weight_gradients_match_plain_loops() {
         };
         // Taps, stride, dilation, padding, the input's length and the positions, across planes first.
         let mut sides = [[1, 1, 1, 0, 1, 1]; 3];
-        let rank = if is_winograd { 2 } else { rank };
+        let rank = if is_usual { 2 } else { rank };
         for side in &mut sides[3 - rank..] {
             let [taps, stride, dilation] =
                 [[3, 2, 3, 2][kind.min(3)], 2, 2].map(|most| case.rng.usize(1..=most));
             let (pad, len) = (case.rng.usize(..3), case.len(if rank == 3 || kind == 2 { 5 } else { 14 }));
             *side = [taps, stride, dilation, pad, len, case.len(len / stride + 2)];
-            if is_winograd {
+            if is_usual {
                 *side = [3, 1, 1, pad, len.max(11), len.max(11) + 2 * pad - 2];
             }
         }
         let dims = |first: [usize; 2], field: usize| {
             first.into_iter().chain(sides[3 - rank..].iter().map(|side| side[field])).collect::<Vec<_>>()
         };
-        let batch = if is_winograd { 3 } else { case.len(3) };
+        let batch = if is_usual { 3 } else { case.len(3) };
         let is_planar = groups * inputs <= 8 && case.rng.bool();
         let input = case.array(&dims([batch, groups * inputs], 4), (!is_planar).then_some(1));
         let view = images(case, &dims([batch, groups * outputs], 5));
@@ -73,7 +73,7 @@ fn weight_gradients_match_plain_loops() {
             places.iter().filter_map(&mut term).sum()
         });
     });
-    assert_eq!(methods.into_inner().unwrap().len(), 3);
+    assert_eq!(methods.into_inner().unwrap(), ["weight gradient", "weight gradient depthwise"].into());
 }
 
 #[test]

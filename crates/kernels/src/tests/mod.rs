@@ -9,6 +9,7 @@ mod programs;
 mod refusals;
 mod resample;
 mod rows;
+mod winograd;
 
 use fastrand::Rng;
 use half::{bf16, f16};

@@ -4,7 +4,6 @@
 
 mod depthwise;
 mod direct;
-mod winograd;
 
 use std::ops::Range;
 
@@ -20,7 +19,7 @@ const GRADIENT: usize = 2;
 /// `output[m, c, tap] = sum of gradient[n, m, pixel] * input[n, c, what the tap meets at that pixel]`.
 ///
 /// The inputs are `input` and `gradient`; neither may be the output. For three dimensions, each operand has a
-/// further axis before `H`. A 3 x 3 window uses Winograd's method where that pays, as [`Conv`](crate::Conv) does.
+/// further axis before `H`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct WeightGradient {
@@ -150,13 +149,6 @@ impl WeightGradient {
         if (shape.inputs, shape.outputs, shape.input_steps[1]) == (1, 1, 1) {
             let tasks = depthwise::Depthwise::new(shape, machine);
             return Ok(outline("weight gradient depthwise").finish(machine, tasks.threads, tasks));
-        }
-        if let Some(plan) = winograd::Plan::choose(&shape, machine) {
-            return Ok(outline("weight gradient winograd").finish(
-                machine,
-                plan.threads,
-                winograd::Winograd { shape, plan },
-            ));
         }
         let tasks = direct::Direct::new(shape, machine);
         Ok(outline("weight gradient").finish(machine, tasks.threads(), tasks))

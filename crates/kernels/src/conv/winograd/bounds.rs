@@ -1,0 +1,111 @@
+//! Which patches Winograd's method gets right.
+//!
+//! A direct sum rounds in proportion to the sizes of its own nine terms a channel. Winograd's method rounds in
+//! proportion to those of the whole patch, whichever tap each meets. Two more products bound these for each output
+//! channel, where the sums run over the input channels and all are of absolute values:
+//!
+//! - the patch's terms are at most `sum(largest tap * all of the patch)`;
+//! - every output's own terms are at least `sum(least tap * least window)`.
+//!
+//! The method is used where the first is within [`MAX_RATIO`] of the second. That fails for a patch with a blank
+//! window, an outlier, an infinity or a NaN, and for weights with taps of zero. Kernels of whole numbers, or of
+//! short fractions, add nothing to the second bound, since the model may rely on their sums being exact.
+
+use crate::matrix::Matrix;
+use crate::simd::math::Math;
+use crate::simd::{Simd, vectorised};
+
+/// The most that a patch's terms may exceed those of one of its outputs. It is reached only by uneven taps, for
+/// which the bounds are loose: with usual weights they are some fifty times apart on an even image.
+const MAX_RATIO: f32 = 1024.0;
+/// The same, for a kernel whose taps are all of one size. The bounds are then four times apart on an even image.
+const EVEN_RATIO: f32 = 128.0;
+
+/// How much the transforms can magnify the input and the weights. The first bound is scaled by both, so that it
+/// overflows before they can.
+const INPUT_GAIN: f32 = 128.0;
+const WEIGHT_GAIN: f32 = 64.0;
+
+/// A kernel is taken for exact if none of its taps has these bits. A tap of a trained kernel has none in one case
+/// of sixteen, so all nine practically never.
+const LAST_BITS: u32 = 0xf;
+
+/// A kernel's factors of the two bounds, with the allowed ratio in the second.
+#[inline(always)]
+pub(super) fn of_taps<V: Simd>(taps: [V; 9]) -> [V; 2] {
+    let one = V::splat(1.0);
+    let (mut largest, mut least, mut last_bits) = (V::zero(), V::splat(f32::INFINITY), one);
+    for tap in taps {
+        (largest, least) = (largest.maximum(tap.abs()), least.min(tap.abs()));
+        last_bits = last_bits.max(tap.and(V::splat(f32::from_bits(LAST_BITS))).xor(one));
+    }
+    let allowed = least.mul(V::splat(MAX_RATIO)).min(largest.mul(V::splat(EVEN_RATIO)));
+    let allowed = V::select(last_bits.eq(one), V::zero(), allowed);
+    [largest.mul(V::splat(WEIGHT_GAIN)), allowed.mul(V::splat(INPUT_GAIN * WEIGHT_GAIN))]
+}
+
+/// The sum of each three neighbours.
+#[inline(always)]
+fn windows<V: Simd, const N: usize, const M: usize>(line: [V; N]) -> [V; M] {
+    let mut sums = [V::zero(); M];
+    for pair in 0..M / 2 {
+        let shared = line[2 * pair + 1].add(line[2 * pair + 2]);
+        (sums[2 * pair], sums[2 * pair + 1]) = (shared.add(line[2 * pair]), shared.add(line[2 * pair + 3]));
+    }
+    sums
+}
+
+/// A patch's factors of the two bounds. Only the windows of the first `outputs`, down and across, are wanted.
+#[inline(always)]
+pub(super) fn of_input<V: Simd, const N: usize, const M: usize>(
+    outputs: [usize; 2],
+    read: impl Fn(usize, usize) -> V,
+) -> [V; 2] {
+    let (mut lines, mut values) = ([[V::zero(); M]; N], [V::zero(); N]);
+    for y in 0..N {
+        for x in 0..N {
+            values[x] = read(y, x).abs();
+        }
+        lines[y] = windows(values);
+    }
+    let (mut whole, mut least) = (V::zero(), [V::splat(f32::INFINITY); M]);
+    for x in 0..M {
+        for y in 0..N {
+            values[y] = lines[y][x];
+        }
+        let column: [V; M] = windows(values);
+        // The windows in the corners cover the patch.
+        if x == 0 || x == M - 1 {
+            whole = whole.add(column[0].add(column[M - 1]));
+        }
+        for y in 0..M {
+            if y < outputs[0] && x < outputs[1] {
+                least[y] = least[y].min(column[y]);
+            }
+        }
+    }
+    for y in 1..M {
+        least[0] = least[0].min(least[y]);
+    }
+    [whole.mul(V::splat(INPUT_GAIN)), least[0]]
+}
+
+/// A bit for each patch, which is set if the method suits it in all the columns.
+///
+/// # Safety
+/// `products` has a row for each of under 64 patches, which starts with the two bounds, each `width` floats.
+pub(super) unsafe fn accurate_patches<V: Simd>(products: Matrix, [patches, width]: [usize; 2]) -> u64 {
+    vectorised!(V, {
+        let mut accurate = 0;
+        for patch in 0..patches {
+            let mut failures = V::zero();
+            for at in (0..width).step_by(V::LANES) {
+                let allowed = V::splat(f32::MAX).min(V::load(products.in_row(patch, width + at)));
+                failures =
+                    V::select(V::load(products.in_row(patch, at)).le(allowed), failures, V::splat(1.0));
+            }
+            accurate |= u64::from(failures.sum() == 0.0) << patch;
+        }
+        accurate
+    })
+}
