@@ -1,9 +1,7 @@
 //! Writing out ops whose pieces would each need too much of an input.
 
 use ir_core::{DType, TensorId};
-use ops::{
-    Attention, Builder, Error, Function, Graph, Mask, MatMul, Norm, OpKind, Reduce, ReduceKind, Softmax,
-};
+use ops::{Attention, Builder, Error, Function, Graph, MatMul, Norm, OpKind, Reduce, ReduceKind, Softmax};
 
 use crate::Machine;
 
@@ -37,25 +35,10 @@ pub(crate) fn expand(graph: &mut Graph, machine: &Machine) -> Result<usize, Erro
 
 /// A tile could seldom hold all the keys and values of a head, whereas the chip easily holds the scores.
 fn attention(b: &mut Builder<'_>, op: &Attention, inputs: &[TensorId]) -> Result<TensorId, Error> {
-    let Attention { scale, masks, nan_to_zero } = op;
-    let queries = b.with_scalar(Function::Mul, inputs[0], scale.to_f64())?;
+    let queries = b.with_scalar(Function::Mul, inputs[0], op.scale.to_f64())?;
     let keys = b.transpose_matrices(inputs[1])?;
-    let mut scores = b.apply(MatMul, &[queries, keys])?;
-    for (mask, &given) in masks.iter().zip(&inputs[3..]) {
-        scores = match *mask {
-            Mask::Add => b.apply(Function::Add, &[scores, given])?,
-            Mask::Replace { when, fill } => {
-                let fill = b.scalar_like(fill, scores)?;
-                b.apply(Function::Select, &if when { [given, fill, scores] } else { [given, scores, fill] })?
-            }
-            other => return Err(Error::Unsupported(format!("the mask {other:?} on an IPU"))),
-        };
-    }
-    let mut weights = b.apply(Softmax { axis: b.ty(scores)?.shape.len() - 1, log: false }, &[scores])?;
-    if *nan_to_zero {
-        let (is_nan, zero) = (b.apply(Function::IsNan, &[weights])?, b.scalar_like(0.0, weights)?);
-        weights = b.apply(Function::Select, &[is_nan, zero, weights])?;
-    }
+    let scores = b.apply(MatMul, &[queries, keys])?;
+    let weights = op.masked(b, scores, &inputs[3..]).and_then(|masked| op.weights(b, masked))?;
     b.apply(MatMul, &[weights, inputs[2]])
 }
 
@@ -97,7 +80,8 @@ fn norm(
         let total = along(b, ReduceKind::Sum, axis, x)?;
         b.with_scalar(Function::Div, total, len)
     };
-    if centred {
+    // The second pass takes off what the first mean lost to rounding, so that a constant line is all zeros.
+    for _ in 0..if centred { 2 } else { 0 } {
         let centre = mean(b, x)?;
         x = b.apply(Function::Sub, &[x, centre])?;
     }

@@ -58,7 +58,7 @@ struct Class {
     triples: Vec<Segment>,
     singles: Vec<Segment>,
     spacing: Option<isize>,
-    factor: f32,
+    divisor: f32,
 }
 
 pub(crate) struct Channelwise<C> {
@@ -102,7 +102,7 @@ impl<C: Combine> Channelwise<C> {
                 singles: singles.concat(),
                 taps,
                 spacing,
-                factor: 1.0 / divisor as f32,
+                divisor: divisor as f32,
             }
         };
         let classes = strips.classes().map(class).collect();
@@ -129,7 +129,7 @@ impl<C: Combine> Channelwise<C> {
         let operands = |site: Site<'_>, channel: usize, to: Matrix| Operands {
             triples,
             taps,
-            factor: class.factor,
+            divisor: class.divisor,
             image: site.matrix(IMAGE),
             weights: weights.at(channel),
             prefix: self.finish.prefix.bind(site),
@@ -153,7 +153,7 @@ impl<C: Combine> Channelwise<C> {
 struct Operands<'a> {
     triples: &'a [Segment],
     taps: &'a [Segment],
-    factor: f32,
+    divisor: f32,
     image: Matrix,
     weights: *mut f32,
     prefix: BoundPrefix,
@@ -228,7 +228,7 @@ impl Operands<'_> {
             });
         }
         if C::DIVIDES {
-            for_tile!(tile, |value, _pixel, _vector| *value = value.mul(V::splat(self.factor)));
+            for_tile!(tile, |value, _pixel, _vector| *value = value.div(V::splat(self.divisor)));
         }
         self.prefix.apply(&mut tile, [top, at], count);
         let to = self.to.corner(top, at);

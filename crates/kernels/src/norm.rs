@@ -58,21 +58,24 @@ impl RowKernel for Row {
     #[inline(always)]
     unsafe fn row<V: Simd>(&self, at: &Cursor, len: usize) {
         let (from, to) = (at.floats(1), at.floats(OUTPUT));
-        let mut mean = V::zero();
-        if !self.rms {
-            let sum = fold_vectors!(V, len, V::zero(), V::add, |sum, at, count| sum
-                .add(V::load_up_to(from.at(at), count)));
-            mean = V::splat(sum.sum() / len as f32);
+        // The first estimate of the mean is rounded, and a small variance would magnify that. The deviations from
+        // it give what it missed, so that a constant row has no deviation at all.
+        let mut mean = [V::zero(); 2];
+        for pass in 0..if self.rms { 0 } else { 2 } {
+            let sum = fold_vectors!(V, len, V::zero(), V::add, |sum, at, count| {
+                sum.add(V::load_up_to(from.at(at), count).sub(mean[0]).first_or(count, V::zero()))
+            });
+            mean[pass] = V::splat(sum.sum() / len as f32);
         }
-        // A second pass over the deviations keeps the variance exact when the mean is large.
         let squares = fold_vectors!(V, len, V::zero(), V::add, |sum, at, count| {
-            let deviation = V::load_up_to(from.at(at), count).sub(mean).first_or(count, V::zero());
+            let deviation =
+                V::load_up_to(from.at(at), count).sub(mean[0]).sub(mean[1]).first_or(count, V::zero());
             deviation.mul_add(deviation, sum)
         });
-        let factor = V::splat(1.0 / (squares.sum() / len as f32 + self.epsilon).sqrt());
+        let spread = V::splat((squares.sum() / len as f32 + self.epsilon).sqrt());
         let (scale, bias) = (self.scale.map(|slot| at.floats(slot)), self.bias.map(|slot| at.floats(slot)));
         for_vectors!(V, len, |at, count| {
-            let mut value = V::load_up_to(from.at(at), count).sub(mean).mul(factor);
+            let mut value = V::load_up_to(from.at(at), count).sub(mean[0]).sub(mean[1]).div(spread);
             if let Some(scale) = scale {
                 value = value.mul(V::load_up_to(scale.at(at), count));
             }

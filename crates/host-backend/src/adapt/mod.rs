@@ -25,7 +25,8 @@ pub(crate) fn adapt(graph: &mut Graph, constraints: &TopoCons) -> Result<(), Err
     let mut images = norms::Images::default();
     sweep(graph, constraints, |b, op| images.rewrite(b, op))?;
     sweep(graph, constraints, windows::regroup)?;
-    sweep(graph, constraints, windows::rewrite)?;
+    sweep(graph, constraints, windows::separate)?;
+    sweep(graph, constraints, windows::pad_explicitly)?;
     sweep(graph, constraints, start_in_arena)?;
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! Instance and group norms of images, which lie channels-last and so have no lines for the norm kernel.
 //!
-//! Two reductions find each channel's mean and variance where the image lies. What is left is elementwise.
+//! Reductions find each channel's mean and variance where the image lies. What is left is elementwise.
 
 use std::collections::hash_map::Entry;
 
 use ir_core::{DType, OpId, Shape, TensorId};
-use ops::Function::{Add, Mul, Reciprocal, Sqrt, Sub};
+use ops::Function::{Add, Div, Mul, Reciprocal, Sqrt, Sub};
 use ops::{Builder, Error, Norm, NormScale, OpKind, Reduce, ReduceKind, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -43,16 +43,19 @@ impl Images {
                 if !fits || !image.shape[1].is_multiple_of(shape[1]) {
                     return is_scale.then(|| scale_of_lines(b, lines, norm)).transpose();
                 }
-                let [mean, scale] = match self.1.entry((x, shape[1], norm)) {
+                let [mean, spread] = match self.1.entry((x, shape[1], norm)) {
                     Entry::Occupied(known) => *known.get(),
                     Entry::Vacant(slot) => *slot.insert(statistics(b, x, shape[1], epsilon)?),
                 };
                 if is_scale {
-                    let by_group = b.reshape(scale, [shape[0], shape[1], b.ty(x)?.shape[1] / shape[1]])?;
-                    return b.slice(by_group, 2, 0..1).map(Some);
+                    let by_group = b.reshape(spread, [shape[0], shape[1], b.ty(x)?.shape[1] / shape[1]])?;
+                    return b
+                        .slice(by_group, 2, 0..1)
+                        .and_then(|spread| b.apply(Reciprocal, &[spread]))
+                        .map(Some);
                 }
                 let normalised =
-                    b.apply(Sub, &[x, mean]).and_then(|distance| b.apply(Mul, &[distance, scale]))?;
+                    b.apply(Sub, &[x, mean]).and_then(|distance| b.apply(Div, &[distance, spread]))?;
                 self.0.insert(normalised);
                 b.reshape(normalised, shape).map(Some)
             }
@@ -88,14 +91,17 @@ fn moments(
     more: Option<TensorId>,
 ) -> Result<[TensorId; 2], Error> {
     let average = Reduce { kind: ReduceKind::Mean, axes };
-    let mean = b.apply(average.clone(), &[x])?;
+    // A small variance magnifies the rounding of the sum, so the distances from it are averaged to mend it.
+    let rough = b.apply(average.clone(), &[x])?;
+    let missed = b.apply(Sub, &[x, rough]).and_then(|distance| b.apply(average.clone(), &[distance]))?;
+    let mean = b.apply(Add, &[rough, missed])?;
     let distance = b.apply(Sub, &[x, mean])?;
     let square = b.apply(Mul, &[distance, distance])?;
     let term = more.map_or(Ok(square), |more| b.apply(Add, &[square, more]))?;
     Ok([mean, b.apply(average, &[term])?])
 }
 
-/// For each channel, what is subtracted and what the rest is multiplied by.
+/// For each channel, what is subtracted and what the rest is divided by.
 fn statistics(b: &mut Builder<'_>, x: TensorId, groups: usize, epsilon: f64) -> Result<[TensorId; 2], Error> {
     let shape = b.ty(x)?.shape;
     let [mut mean, mut variance] = moments(b, x, (2..shape.len()).collect(), None)?;
@@ -109,12 +115,12 @@ fn statistics(b: &mut Builder<'_>, x: TensorId, groups: usize, epsilon: f64) -> 
         });
         [mean, variance] = [shared[0].clone()?, shared[1].clone()?];
     }
-    Ok([mean, inverse_spread(b, variance, epsilon)?])
+    Ok([mean, spread(b, variance, epsilon)?])
 }
 
-fn inverse_spread(b: &mut Builder<'_>, variance: TensorId, epsilon: f64) -> Result<TensorId, Error> {
+fn spread(b: &mut Builder<'_>, variance: TensorId, epsilon: f64) -> Result<TensorId, Error> {
     let padded = b.with_scalar(Add, variance, epsilon)?;
-    b.apply(Sqrt, &[padded]).and_then(|spread| b.apply(Reciprocal, &[spread]))
+    b.apply(Sqrt, &[padded])
 }
 
 fn scale_of_lines(b: &mut Builder<'_>, x: TensorId, norm: Norm) -> Result<TensorId, Error> {
@@ -124,5 +130,5 @@ fn scale_of_lines(b: &mut Builder<'_>, x: TensorId, norm: Norm) -> Result<Tensor
         let squares = b.apply(Mul, &[x, x])?;
         b.apply(Reduce { kind: ReduceKind::Mean, axes: vec![norm.axis] }, &[squares])?
     };
-    inverse_spread(b, variance, norm.epsilon.to_f64())
+    spread(b, variance, norm.epsilon.to_f64()).and_then(|spread| b.apply(Reciprocal, &[spread]))
 }

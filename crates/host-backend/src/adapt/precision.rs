@@ -13,6 +13,8 @@ pub(super) struct Widening {
     wide: FxHashMap<TensorId, TensorId>,
     /// Those that every reader must see rounded, since one of them does: `x - floor(x)` needs one `x`.
     rounded: FxHashSet<TensorId>,
+    /// The casts to half precision that need not round.
+    idle_casts: FxHashSet<OpId>,
 }
 
 fn is_half(dtype: DType) -> bool {
@@ -41,11 +43,24 @@ fn only_selects(kind: &OpKind) -> bool {
     )
 }
 
-/// Whether a tensor holds a softmax or a norm, which no cast makes overflow.
-fn is_normalised(graph: &Graph, tensor: TensorId) -> bool {
-    graph[tensor]
-        .producer()
-        .is_some_and(|op| matches!(graph[op].op().kind(), OpKind::Softmax(_) | OpKind::Norm(_)))
+/// Whether a cast to half precision only ends a softmax or a norm of half precision that the model itself computes in
+/// `f32`, on the way to a product. Any other cast is there to round.
+fn only_returns_to_half(graph: &Graph, cast: OpId) -> bool {
+    let is_reshape = |op: OpId| matches!(graph[op].op().kind(), OpKind::View(View::Reshape(_)));
+    let source = |op: OpId| {
+        let producer = |&op: &OpId| graph[*graph[op].inputs().first()?].producer();
+        std::iter::successors(producer(&op), producer).find(|&op| !is_reshape(op))
+    };
+    let readers = |op: OpId| graph.successors(op);
+    let normalising =
+        source(cast).filter(|&op| matches!(graph[op].op().kind(), OpKind::Softmax(_) | OpKind::Norm(_)));
+    let was_half = normalising.and_then(source).is_some_and(|op| {
+        *graph[op].op().kind() == OpKind::Function(Cast(DType::F32))
+            && is_half(graph[graph[op].inputs()[0]].dtype())
+    });
+    let multiplies =
+        |op: OpId| matches!(graph[op].op().kind(), OpKind::MatMul(_) | OpKind::Function(Function::Mul));
+    was_half && readers(cast).all(|op| multiplies(op) || (is_reshape(op) && readers(op).all(multiplies)))
 }
 
 impl Widening {
@@ -62,7 +77,11 @@ impl Widening {
                 rounded.extend(node.inputs().iter().filter(|&&input| is_half(graph[input].dtype())));
             }
         }
-        Self { wide: FxHashMap::default(), rounded }
+        let is_idle = |&op: &OpId| {
+            matches!(graph[op].op().kind(), OpKind::Function(Cast(_))) && only_returns_to_half(graph, op)
+        };
+        let idle_casts = graph.nodes().map(|(op, _)| op).filter(is_idle).collect();
+        Self { wide: FxHashMap::default(), rounded, idle_casts }
     }
 
     pub(super) fn rewrite(&mut self, b: &mut Builder<'_>, op: OpId) -> Rewritten {
@@ -75,9 +94,7 @@ impl Widening {
             // A model that goes up to `f32` wants the precision, unless it has only just come down.
             (OpKind::Function(Cast(DType::F32)), [x]) => return Ok(self.wide.get(x).copied()),
             (OpKind::Function(Cast(_)), &[x]) if is_half(dtype) => {
-                let may_stay_wide = graph[x].dtype() == DType::F32
-                    && is_normalised(graph, x)
-                    && !self.rounded.contains(&result);
+                let may_stay_wide = self.idle_casts.contains(&op) && !self.rounded.contains(&result);
                 if graph[x].dtype().size() == 1 || may_stay_wide {
                     let wide = b.insert(Cast(DType::F32), &[x])?;
                     self.wide.insert(result, b.graph()[wide].outputs()[0]);

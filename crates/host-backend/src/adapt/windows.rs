@@ -1,7 +1,7 @@
 //! Convolutions and pools in the forms that their kernels are quick at.
 
-use ir_core::{DType, Data, OpId};
-use ops::{Builder, Conv, Gather, OpKind, Pad, Pool, Window};
+use ir_core::{DType, Data, OpId, Shape};
+use ops::{Builder, Conv, Function, Gather, Graph, OpKind, Pad, PoolKind, Window};
 
 use super::Rewritten;
 
@@ -33,31 +33,49 @@ pub(super) fn regroup(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     b.apply(conv, &[repeated, weights]).map(Some)
 }
 
-pub(super) fn rewrite(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+/// The result's shape, if an op is one on `f32` that has any work to do.
+fn worked_shape(graph: &Graph, op: OpId) -> Option<&Shape> {
+    let result = graph[graph[op].outputs()[0]].ty();
+    (result.dtype == DType::F32 && !result.shape.contains(&0)).then_some(&result.shape)
+}
+
+/// A large pool, or one in three dimensions, becomes two over different axes.
+pub(super) fn separate(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let graph = b.graph();
-    let (inputs, result) = (graph[op].inputs().to_vec(), graph[graph[op].outputs()[0]].ty());
-    if result.dtype != DType::F32 || result.shape.contains(&0) {
+    let (OpKind::Pool(pool), &[x]) = (graph[op].op().kind(), graph[op].inputs()) else { return Ok(None) };
+    let Some(cut) = worked_shape(graph, op).and(separation(&pool.windows)) else { return Ok(None) };
+    let (pool, ty) = (pool.clone(), graph[x].ty().clone());
+    let mut halves = [pool.clone(), pool.clone()];
+    halves[0].windows[..cut].fill(Window::new(1));
+    halves[1].windows[cut..].fill(Window::new(1));
+    if pool.kind == PoolKind::Max {
+        return halves.into_iter().try_fold(x, |x, half| b.apply(half, &[x])).map(Some);
+    }
+    // A mean of rounded means need not be exact where the whole is, so the sums are divided once.
+    let sums = halves.into_iter().try_fold(x, |x, half| half.sums(b, x))?;
+    let mut counts = pool.divisors(b, &ty, 2)?;
+    for axis in 3..ty.shape.len() {
+        counts = pool.divisors(b, &ty, axis).and_then(|more| b.apply(Function::Mul, &[counts, more]))?;
+    }
+    b.apply(Function::Div, &[sums, counts]).map(Some)
+}
+
+/// A convolution that is mostly border gets real zeros around its input.
+pub(super) fn pad_explicitly(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+    let graph = b.graph();
+    let (OpKind::Conv(conv), &[x, weights]) = (graph[op].op().kind(), graph[op].inputs()) else {
+        return Ok(None);
+    };
+    if !worked_shape(graph, op).is_some_and(|result| is_mostly_border(conv, graph[x].shape(), result)) {
         return Ok(None);
     }
-    match graph[op].op().kind() {
-        OpKind::Pool(pool) => {
-            let Some(cut) = separation(&pool.windows) else { return Ok(None) };
-            let (mut inner, mut outer) = (pool.clone(), pool.clone());
-            inner.windows[..cut].fill(Window::new(1));
-            outer.windows[cut..].fill(Window::new(1));
-            [inner, outer].into_iter().try_fold(inputs[0], |x, pool: Pool| b.apply(pool, &[x])).map(Some)
-        }
-        OpKind::Conv(conv) if is_mostly_border(conv, graph[inputs[0]].shape(), &result.shape) => {
-            let (mut conv, mut margins) = (conv.clone(), vec![(0, 0); 2]);
-            for window in &mut conv.windows {
-                margins.push((std::mem::take(&mut window.before), std::mem::take(&mut window.after)));
-            }
-            let zero = b.scalar_like(0.0, inputs[0])?;
-            let padded = b.apply(Pad { margins }, &[inputs[0], zero])?;
-            b.apply(conv, &[padded, inputs[1]]).map(Some)
-        }
-        _ => Ok(None),
+    let (mut conv, mut margins) = (conv.clone(), vec![(0, 0); 2]);
+    for window in &mut conv.windows {
+        margins.push((std::mem::take(&mut window.before), std::mem::take(&mut window.after)));
     }
+    let zero = b.scalar_like(0.0, x)?;
+    let padded = b.apply(Pad { margins }, &[x, zero])?;
+    b.apply(conv, &[padded, weights]).map(Some)
 }
 
 /// Where to cut a pool's axes into two pools: always if there are three, and else if that halves the work.

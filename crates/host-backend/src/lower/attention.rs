@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use ir_core::{Layout, TensorId};
 use kernels::{Binary, Epilogue, Kernel, Program};
-use ops::{Attention, Mask};
+use ops::{Attention, Mask, ZeroedRows};
 use rustc_hash::FxHashMap;
 use transforms::Weight;
 
@@ -91,7 +91,9 @@ pub(super) fn spec(
             _ => return None,
         };
     }
-    (spec.scores, spec.zero_hidden_rows) = (Epilogue::new(program, inputs), op.nan_to_zero);
+    spec.scores = Epilogue::new(program, inputs);
+    (spec.zero_hidden_rows, spec.zero_nan_rows) =
+        (op.zeroed == ZeroedRows::Hidden, op.zeroed == ZeroedRows::Nan);
     Some((spec, masks))
 }
 

@@ -1,6 +1,6 @@
 //! Matmuls and convolutions, with what is fused before and after them.
 
-use ir_core::{DType, Data, Layout};
+use ir_core::{DType, Layout};
 use kernels::{Epilogue, Kernel, Prologue};
 use ops::{Function, OpKind, Window};
 
@@ -59,11 +59,7 @@ pub(super) fn matmul(host: &Host, operands: &mut Operands<'_, '_>, anchor: &Part
     spec.always_pack = weight
         .and_then(|weight| weight.data.flat_slice(weight.layout()?.span()))
         .is_some_and(|data| host.weights.holds(&data));
-    // Packing is what applies a scale, and a product that reads its weights once gains nothing by packing.
-    let packs =
-        spec.constant_b && weights.parts == 0 && spec.build(&host.machine).ok()?.weight_format().is_some();
-    let columns = anchor.ty.shape.len() - 1;
-    spec.epilogue = epilogue(operands, anchor, packs.then_some(columns), |input| Some(input.clone()))?;
+    spec.epilogue = epilogue(operands, anchor, |input| Some(input.clone()))?;
     spec.build(&host.machine).ok()
 }
 
@@ -95,13 +91,10 @@ pub(super) fn conv(
         spec.prologue = Some(Prologue::new(vector(scale)?.view(), vector(shift)?.view(), low, high));
     }
     let shape = &anchor.ty.shape;
-    spec.epilogue =
-        epilogue(operands, anchor, (spec.constant_weights && weights.parts == 0).then_some(1), |input| {
-            match rank {
-                4 | 5 => Some(input.clone()),
-                _ => input.map(|layout| as_image(&layout.broadcast(shape)?)),
-            }
-        })?;
+    spec.epilogue = epilogue(operands, anchor, |input| match rank {
+        4 | 5 => Some(input.clone()),
+        _ => input.map(|layout| as_image(&layout.broadcast(shape)?)),
+    })?;
     spec.build(&host.machine).ok()
 }
 
@@ -136,23 +129,13 @@ pub(super) fn window(windows: &[Window]) -> Option<kernels::Window> {
     Some(window)
 }
 
-/// What follows the anchor. If `channels` names an axis, a leading constant scale along it goes into the weights.
+/// What follows the anchor.
 fn epilogue(
     operands: &mut Operands<'_, '_>,
     anchor: &Part<'_>,
-    channels: Option<usize>,
     adapt: impl Fn(&Strided) -> Option<Strided>,
 ) -> Option<Epilogue> {
-    let (mut sums, mut after) = (Value::Part(anchor.index), &operands.parts.all()[anchor.index + 1..]);
-    if let Some((first, rest)) = after.split_first()
-        && rest.iter().all(|part| !part.reads.contains(&sums))
-        && let Some(factors) = first
-            .applies(Function::Mul, sums)
-            .and_then(|scale| channel_factors(operands, scale, &anchor.ty.shape, channels?))
-    {
-        operands.scale_weights(factors);
-        (sums, after) = (Value::Part(first.index), rest);
-    }
+    let (sums, after) = (Value::Part(anchor.index), &operands.parts.all()[anchor.index + 1..]);
     let (program, inputs) = program::translate(operands, after, Some(sums), Domain::Floats)?;
     Some(Epilogue::new(
         program,
@@ -169,14 +152,6 @@ fn is_along(operands: &Operands<'_, '_>, value: Value, shape: &[usize], axis: us
                 .checked_sub(shape.len())
                 .is_some_and(|axis| own[axis] == own.element_count())
     })
-}
-
-fn channel_factors(operands: &Operands<'_, '_>, scale: Value, shape: &[usize], axis: usize) -> Option<Data> {
-    let factors = operands.parts.graph()[operands.parts.tensor(scale)?]
-        .constant()
-        .filter(|_| is_along(operands, scale, shape, axis))?;
-    // An infinite factor would make NaN of each weight that is zero.
-    factors.values::<f32>()?.iter().all(|factor| factor.is_finite()).then(|| factors.clone())
 }
 
 /// `clamp(input * scale + shift)`

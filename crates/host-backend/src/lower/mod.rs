@@ -21,7 +21,7 @@ mod simple;
 
 use std::sync::Arc;
 
-use ir_core::{Data, OpId};
+use ir_core::OpId;
 use kernels::Kernel;
 use ops::{Evaluator, Graph, OpKind, Signature, View};
 use transforms::{Layouts, Weight};
@@ -62,8 +62,8 @@ pub(crate) enum Form {
     Overwritten,
     /// The weight, read in place or from a copy.
     Weight { source: WeightSource, aligned: bool },
-    /// The weight as the kernel wants it packed, with a factor for each output channel.
-    Packed { source: WeightSource, format: Box<kernels::WeightFormat>, scale: Option<Data> },
+    /// The weight as the kernel wants it packed.
+    Packed { source: WeightSource, format: Box<kernels::WeightFormat> },
 }
 
 /// Which bytes a weight's strides refer to.

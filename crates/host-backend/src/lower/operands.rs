@@ -1,6 +1,6 @@
 //! Collecting a kernel's inputs, in the order that it takes them.
 
-use ir_core::{DType, Data, Layout, TensorType};
+use ir_core::{DType, Layout, TensorType};
 use kernels::{Element, Kernel, View};
 use transforms::{Layouts, Weight};
 
@@ -44,12 +44,11 @@ pub(super) struct Operands<'a, 'g> {
     layouts: &'a Layouts,
     source: WeightSource,
     arguments: Vec<Argument>,
-    scale: Option<Data>,
 }
 
 impl<'a, 'g> Operands<'a, 'g> {
     pub(super) fn new(parts: &'a Parts<'g>, layouts: &'a Layouts, source: WeightSource) -> Self {
-        Self { parts, layouts, source, arguments: Vec::new(), scale: None }
+        Self { parts, layouts, source, arguments: Vec::new() }
     }
 
     pub(super) fn weight(&self, value: Value) -> Option<Weight<'g>> {
@@ -87,20 +86,13 @@ impl<'a, 'g> Operands<'a, 'g> {
         self.take(value).filter(|_| self.layouts.overwritten.map(Value::Input) != Some(value))
     }
 
-    /// Has each output channel of the packed weights multiplied by a factor.
-    pub(super) fn scale_weights(&mut self, factors: Data) {
-        self.scale = Some(factors);
-    }
-
-    /// A kernel that wants its weights packed takes them as input 1. Only packing applies a scale.
+    /// A kernel that wants its weights packed takes them as input 1.
     pub(super) fn finish(mut self, kernel: Kernel) -> Option<Lowered> {
         if let Some(format) = kernel.weight_format() {
             let form = &mut self.arguments.get_mut(1)?.form;
             let Form::Weight { source, .. } = *form else { return None };
-            *form = Form::Packed { source, format: Box::new(format.clone()), scale: self.scale.take() };
+            *form = Form::Packed { source, format: Box::new(format.clone()) };
         }
-        self.scale
-            .is_none()
-            .then_some(Lowered { action: Action::Kernel(kernel.into()), arguments: self.arguments })
+        Some(Lowered { action: Action::Kernel(kernel.into()), arguments: self.arguments })
     }
 }

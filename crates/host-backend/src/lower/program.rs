@@ -148,6 +148,7 @@ impl Translator<'_, '_, '_> {
             return self.value(x).map(|x| self.program.unary(Unary::Silu, x));
         }
         let rest = part.reads[1..].iter().map(|&read| self.value(read)).collect::<Option<Vec<_>>>()?;
+        let exponent = part.reads.get(1).and_then(|&read| self.operands.parts.number(read));
         let program = &mut self.program;
         Some(match (function, &rest[..]) {
             (Function::Cast(_), _) => x,
@@ -162,6 +163,11 @@ impl Translator<'_, '_, '_> {
             }
             (Function::Rem | Function::Mod, &[y]) if part.ty.dtype.is_integer() => {
                 remainder(program, x, y, function == Function::Mod)
+            }
+            (Function::Pow, _) if exponent == Some(0.5) && part.ty.dtype.is_float() => half_power(program, x),
+            (Function::Pow, _) if exponent == Some(-0.5) && part.ty.dtype.is_float() => {
+                let root = half_power(program, x);
+                program.unary(Unary::Reciprocal, root)
             }
             (_, &[y]) => program.binary(binary(function)?, x, y),
             _ => match unary(function) {
@@ -185,8 +191,20 @@ fn remainder(
     if !like_divisor {
         return rest;
     }
-    let raised = program.binary(Binary::Add, rest, by);
-    remainder(program, raised, by, false)
+    // The divisor is added only if the signs differ, when the sum cannot overflow.
+    let zero = program.constant(0.0);
+    let [low, high] = [Binary::Min, Binary::Max].map(|extreme| program.binary(extreme, rest, by));
+    let (below, above) = (program.binary(Binary::Less, low, zero), program.binary(Binary::Less, zero, high));
+    let (differ, raised) = (program.binary(Binary::And, below, above), program.binary(Binary::Add, rest, by));
+    program.select(differ, raised, rest)
+}
+
+/// `x` to the power 0.5, which unlike the square root is positive at minus zero and minus infinity.
+fn half_power(program: &mut Program, x: kernels::Value) -> kernels::Value {
+    let (lowest, root) = (program.constant(f32::NEG_INFINITY), program.unary(Unary::Sqrt, x));
+    let is_lowest = program.binary(Binary::Equal, x, lowest);
+    let signed = program.select(is_lowest, x, root);
+    program.unary(Unary::Abs, signed)
 }
 
 /// The functions of one float that are made of a kernel's own.

@@ -18,7 +18,6 @@ pub struct WeightCache(Arc<Mutex<FxHashMap<usize, Vec<Held>>>>);
 pub(super) struct Recipe {
     pub(super) source: Data,
     pub(super) format: WeightFormat,
-    pub(super) scale: Option<Data>,
 }
 
 #[derive(Debug)]
@@ -46,8 +45,7 @@ impl WeightCache {
     }
 
     pub(super) fn find(&self, wanted: &Recipe) -> Option<(Arc<Pages>, Range<usize>)> {
-        let is_same =
-            |held: &&Held| (&held.recipe.format, &held.recipe.scale) == (&wanted.format, &wanted.scale);
+        let is_same = |held: &&Held| held.recipe.format == wanted.format;
         self.lock()
             .get(&address(&wanted.source))?
             .iter()

@@ -44,12 +44,8 @@ impl Entry {
 
     /// How it is packed, if another plan could be packing the very same bytes.
     fn recipe(&self, parts: &[&Plan]) -> Option<Recipe> {
-        let Form::Packed { format, scale, .. } = &self.form else { return None };
-        Some(Recipe {
-            source: stretch(&self.weight(parts).ok()?, &self.form)?,
-            format: (**format).clone(),
-            scale: scale.clone(),
-        })
+        let Form::Packed { format, .. } = &self.form else { return None };
+        Some(Recipe { source: stretch(&self.weight(parts).ok()?, &self.form)?, format: (**format).clone() })
     }
 }
 
@@ -76,13 +72,8 @@ impl Weights {
             let Place::Own(range) = place else { continue };
             let (source, destination) = (entry.source(&parts)?, &mut own[range.clone()]);
             match &entry.form {
-                Form::Packed { format, scale, .. } => {
-                    format.pack(
-                        pool,
-                        source.bytes(),
-                        scale.as_ref().and_then(Data::values).as_deref(),
-                        destination,
-                    )?;
+                Form::Packed { format, .. } => {
+                    format.pack(pool, source.bytes(), None, destination)?;
                 }
                 _ => destination.copy_from_slice(source.bytes()),
             }

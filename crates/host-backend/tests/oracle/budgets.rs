@@ -118,7 +118,8 @@ fn transformer_layer(d: &mut Draft, x: TensorId) -> TensorId {
             views.into_iter().fold(all, |x, view| d.op(view, &[x]))
         });
         let inputs: Vec<_> = inputs.collect();
-        let attended = d.op(Attention { scale: 0.05.into(), masks: Vec::new(), nan_to_zero: false }, &inputs);
+        let attended =
+            d.op(Attention { scale: 0.05.into(), masks: Vec::new(), zeroed: ops::ZeroedRows::None }, &inputs);
         let by_token = d.op(View::Transpose(by_head), &[attended]);
         d.op(View::Reshape([batch, tokens, width].into()), &[by_token])
     };

@@ -103,7 +103,7 @@ fn attention() {
         let learned = d.operand(&shape, false);
         masks.push(Mask::Add);
         inputs.push(d.pick(&[causal, learned]));
-        d.op(Attention { scale: 0.75.into(), masks, nan_to_zero: true }, &inputs)
+        d.op(Attention { scale: 0.75.into(), masks, zeroed: ops::ZeroedRows::Hidden }, &inputs)
     });
 }
 
@@ -143,7 +143,7 @@ fn attention_s_backward_pass_holds_no_score_matrix() {
     const TOKENS: usize = 4096;
     let plan = planned(|d| {
         let inputs = [(); 3].map(|()| d.typed_input(DType::F32, &[TOKENS, 8]));
-        d.op(Attention { scale: 0.5.into(), masks: Vec::new(), nan_to_zero: false }, &inputs)
+        d.op(Attention { scale: 0.5.into(), masks: Vec::new(), zeroed: ops::ZeroedRows::None }, &inputs)
     });
     assert!(plan.arena_bytes() < 4 * TOKENS * TOKENS / 10, "{}", plan.arena_bytes());
 }

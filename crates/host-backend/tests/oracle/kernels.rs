@@ -104,8 +104,8 @@ fn attention() {
             masks.push(mask);
             inputs.push(input);
         }
-        let nan_to_zero = d.random.bool();
-        d.op(Attention { scale: 0.75.into(), masks, nan_to_zero }, &inputs)
+        let zeroed = d.pick(&[ops::ZeroedRows::None, ops::ZeroedRows::Hidden, ops::ZeroedRows::Nan]);
+        d.op(Attention { scale: 0.75.into(), masks, zeroed }, &inputs)
     });
 }
 
@@ -127,17 +127,19 @@ fn pools() {
 
 #[test]
 fn windows_that_are_mostly_padding() {
-    for (method, is_conv) in [("conv", true), ("pool", false)] {
+    let pools =
+        [("pool", PoolKind::Max), ("conv", PoolKind::Average), ("conv", PoolKind::AverageWithPadding)];
+    for (method, kind) in pools.map(|(method, kind)| (method, Some(kind))).into_iter().chain([("conv", None)])
+    {
         each(6, method, |d| {
             let size = d.pick(&[7, 13, 61]);
             let windows = vec![Window { before: size / 2, after: size / 2, ..Window::new(size) }; 2];
             let shape = [1, 2, d.awkward(7) + size / 8, d.awkward(9)];
             let image = d.operand(&shape, false);
-            if is_conv {
+            let Some(kind) = kind else {
                 let weights = d.weight(&[2, 1, size, size]);
                 return d.op(Conv { windows, groups: 2, transposed: None }, &[image, weights]);
-            }
-            let kind = d.pick(&[PoolKind::Max, PoolKind::Average, PoolKind::AverageWithPadding]);
+            };
             d.op(Pool { kind, windows, overhang: false }, &[image])
         });
     }
@@ -262,6 +264,7 @@ fn every_function_that_a_program_has() {
 fn attention_over_no_keys_is_zero() {
     let mut d = Draft::new(fastrand::Rng::with_seed(0));
     let inputs = [[2, 4, 8], [2, 0, 8], [2, 0, 3]].map(|shape| d.typed_input(DType::F32, &shape));
-    let attended = d.op(Attention { scale: 1.0.into(), masks: Vec::new(), nan_to_zero: false }, &inputs);
+    let attended =
+        d.op(Attention { scale: 1.0.into(), masks: Vec::new(), zeroed: ops::ZeroedRows::None }, &inputs);
     d.check(&[attended]);
 }

@@ -151,7 +151,10 @@ impl Draft {
             (16, &[.., keys @ ..=24, _]) => {
                 let masks = vec![Mask::Replace { when: self.random.bool(), fill: f64::NEG_INFINITY.into() }];
                 let mask = self.input(DType::Bool, &[keys, keys]);
-                self.op(Attention { scale: 0.1.into(), masks, nan_to_zero: true }, &[x, x, x, mask])
+                self.op(
+                    Attention { scale: 0.1.into(), masks, zeroed: ops::ZeroedRows::Hidden },
+                    &[x, x, x, mask],
+                )
             }
             _ => self.view(x),
         }

@@ -136,13 +136,7 @@ impl Heads {
         transposed(OUTPUT, shape.value_width);
         Product::new(shape.matrix(head, VALUES).from(keys.start, 0), packed.start, shape.value_width)
             .sum::<V>(size, slopes, false, ahead);
-        back_through_softmax::<V>(
-            weights,
-            slopes,
-            [keys.len(), count],
-            state.sum.as_mut_ptr(),
-            shape.zero_hidden_rows,
-        );
+        back_through_softmax::<V>(weights, slopes, [keys.len(), count], state.sum.as_mut_ptr(), shape);
         shape.at_scores(head, [keys.start, queries.start], slopes, |site| {
             self.slopes.run::<V>(slopes, site, [keys.len(), count])
         });
@@ -196,11 +190,12 @@ unsafe fn back_through_softmax<V: Simd>(
     slopes: Matrix,
     [keys, queries]: [usize; 2],
     sums: *mut f32,
-    zero_hidden: bool,
+    shape: &Shape,
 ) {
     vectorised!(V, {
         for lane in (0..queries).step_by(V::LANES) {
-            let (sum, hidden) = (V::load(sums.at(lane)), V::splat(if zero_hidden { 0.0 } else { f32::NAN }));
+            let sum = V::load(sums.at(lane));
+            let hidden = shape.without_weights(sum);
             let (factor, is_seen) = (V::splat(1.0).div(sum), V::zero().lt(sum));
             let mut means = [V::zero(); 2];
             for key in 0..keys {

@@ -16,6 +16,7 @@ use crate::kernel::Outline;
 use crate::matrix::Matrix;
 use crate::nest::{Axis, Cursor, OUTPUT, simplified, volume};
 use crate::program::Finish;
+use crate::simd::Simd;
 use crate::{Epilogue, Kernel, Machine, View};
 
 const QUERIES: usize = 1;
@@ -42,8 +43,10 @@ pub struct Attention {
     pub output: View,
     /// What is done to the raw scores, of shape `[.., queries, keys]`: scaling and masks.
     pub scores: Epilogue,
-    /// Whether a query whose weights would be NaN, as when every key is hidden from it, gives zeros.
+    /// Whether a query whose scores are all minus infinity gives zeros, rather than NaN.
     pub zero_hidden_rows: bool,
+    /// Whether any query whose weights would be NaN gives zeros, also for a score that is NaN or infinite.
+    pub zero_nan_rows: bool,
     /// For each query, the keys that it sees. The others count as having the score minus infinity and
     /// mostly cost nothing, so a mask that says no more than this can be left out.
     pub visible: Option<Vec<Range<usize>>>,
@@ -61,13 +64,23 @@ struct Shape {
     strides: [[isize; 2]; SCORES],
     visible: Option<Vec<Range<usize>>>,
     zero_hidden_rows: bool,
+    zero_nan_rows: bool,
     scores: Finish,
 }
 
 impl Attention {
     /// Attention with no scaling and no mask.
     pub fn new(q: View, k: View, v: View, output: View) -> Self {
-        Self { q, k, v, output, scores: Epilogue::default(), zero_hidden_rows: false, visible: None }
+        Self {
+            q,
+            k,
+            v,
+            output,
+            scores: Epilogue::default(),
+            zero_hidden_rows: false,
+            zero_nan_rows: false,
+            visible: None,
+        }
     }
 
     /// Plans the kernel.
@@ -137,12 +150,21 @@ impl Attention {
             strides: operands.map(View::matrix_strides),
             visible: self.visible.clone(),
             // With no keys there is no weight to be NaN, and the sum of no values is zero.
-            zero_hidden_rows: self.zero_hidden_rows || keys == 0,
+            zero_hidden_rows: self.zero_hidden_rows || self.zero_nan_rows || keys == 0,
+            zero_nan_rows: self.zero_nan_rows,
         })
     }
 }
 
 impl Shape {
+    /// Each result of a query whose weights have this sum, if that is not positive: it is zero if every key is
+    /// hidden, and otherwise NaN.
+    #[inline(always)]
+    fn without_weights<V: Simd>(&self, sum: V) -> V {
+        let fill = |is_zero: bool| V::splat(if is_zero { 0.0 } else { f32::NAN });
+        V::select(sum.eq(sum), fill(self.zero_hidden_rows), fill(self.zero_nan_rows))
+    }
+
     fn matrix(&self, head: &Cursor, slot: usize) -> Matrix {
         Matrix::new(head.floats(slot), self.strides[slot])
     }

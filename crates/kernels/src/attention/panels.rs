@@ -111,15 +111,14 @@ impl Queries {
         });
     }
 
-    unsafe fn normalise<V: Simd>(&mut self, values: Matrix, rows: usize, zero_hidden: bool) {
+    unsafe fn normalise<V: Simd>(&mut self, values: Matrix, shape: &Shape) {
         vectorised!(V, {
             for lane in (0..values.row as usize).step_by(V::LANES) {
                 let sum = V::load(self.sum.as_mut_ptr().at(lane));
-                let (factor, is_seen) = (V::splat(1.0).div(sum), V::zero().lt(sum));
-                let hidden = V::splat(if zero_hidden { 0.0 } else { f32::NAN });
-                for row in 0..rows {
+                let (is_seen, hidden) = (V::zero().lt(sum), shape.without_weights(sum));
+                for row in 0..shape.value_width {
                     let value = values.in_row(row, lane);
-                    V::select(is_seen, V::load(value).mul(factor), hidden).store(value);
+                    V::select(is_seen, V::load(value).div(sum), hidden).store(value);
                 }
             }
         });
@@ -268,7 +267,7 @@ impl Tasks for Panels {
             if !*has_values {
                 values.start.cast::<u8>().write_bytes(0, value_width * values.row as usize * 4);
             }
-            queries.normalise::<V>(*values, value_width, shape.zero_hidden_rows);
+            queries.normalise::<V>(*values, shape);
             let output = shape.matrix(&head, OUTPUT).from(*first, 0);
             copy_matrix::<V>(values.transposed(), output, [*count, value_width]);
         }

@@ -68,11 +68,12 @@ impl Tasks for Single {
                     row(values),
                 );
             }
-            if sum > 0.0 || !shape.zero_hidden_rows {
-                scale(values, value_width, V::splat(1.0 / sum));
-            } else {
-                values.cast::<u8>().write_bytes(0, value_width * 4);
-            }
+            let sum = V::splat(sum);
+            let (is_seen, hidden) = (V::zero().lt(sum), shape.without_weights(sum));
+            for_vectors!(V, value_width, |at, count| {
+                let mean = V::load_up_to(values.at(at), count).div(sum);
+                V::select(is_seen, mean, hidden).store_up_to(values.at(at), count);
+            });
         });
         copy_matrix::<V>(row(values), shape.matrix(&head, OUTPUT).from(query, 0), [1, value_width]);
     }

@@ -148,7 +148,7 @@ impl Code {
                 Function::Unary(Exp | Log | Tanh | Sigmoid | Erf | Gelu | GeluTanh | Silu | Sin | Cos),
                 _,
             ) => 12,
-            Action::Apply(Function::Binary(super::Binary::Pow), _) => 40,
+            Action::Apply(Function::Binary(super::Binary::Pow), _) => 120,
             Action::Constant(_) => 0,
             _ => 2,
         };

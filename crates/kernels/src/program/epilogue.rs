@@ -11,8 +11,8 @@ use crate::{Element, View};
 
 /// What is done to each sum of a matmul or convolution before it is stored. The default does nothing.
 ///
-/// A leading multiplication by a constant, one by an operand, up to two additions (bias, residual) and a clamp, in that
-/// order, cost next to nothing.
+/// A leading multiplication by a constant, up to four multiplications by operands or additions of them (a bias, a batch
+/// norm, a residual) and a clamp, in that order, cost next to nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Epilogue {
     program: Program,
@@ -56,11 +56,10 @@ impl Epilogue {
                 _ if prefix.clamp.is_some() => break,
                 (Function::Clamp(low, high), ..) => prefix.clamp = Some([low, high]),
                 (Function::Binary(Binary::Mul), Node::Constant(by), _) if unscaled => prefix.scale = Some(by),
-                (Function::Binary(Binary::Mul), _, Some(slot)) if prefix.slots().next().is_none() => {
-                    prefix.factor = Some(slot);
-                }
-                (Function::Binary(Binary::Add), _, Some(slot)) if prefix.addends.len() < 2 => {
-                    prefix.addends.push(slot)
+                (Function::Binary(binary @ (Binary::Mul | Binary::Add)), _, Some(slot))
+                    if prefix.steps.len() < MAX_STEPS =>
+                {
+                    prefix.steps.push((binary, slot));
                 }
                 _ => break,
             }
@@ -79,27 +78,27 @@ fn sole_use_of_sum(nodes: &[Node]) -> Option<(Value, usize)> {
     users.next().filter(|_| users.next().is_none()).map(|user| (sum, user))
 }
 
+/// The most operands that are applied in registers.
+const MAX_STEPS: usize = 4;
+
 /// The steps of an epilogue that are done in registers, in this order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Prefix {
     scale: Option<f32>,
-    /// The slots of operands whose rows are contiguous or one value.
-    factor: Option<usize>,
-    addends: Vec<usize>,
+    /// Multiplications and additions, with the slots of operands whose rows are contiguous or one value.
+    steps: Vec<(Binary, usize)>,
     clamp: Option<[f32; 2]>,
 }
 
 impl Prefix {
-    fn slots(&self) -> impl Iterator<Item = &usize> {
-        self.factor.iter().chain(&self.addends)
-    }
-
     /// Finds the operands once, for all the tiles of a site.
     #[inline(always)]
     pub(crate) fn bind(&self, site: Site<'_>) -> BoundPrefix {
-        let addend = |index: usize| self.addends.get(index).map(|&slot| site.matrix(slot));
-        let factor = self.factor.map(|slot| site.matrix(slot));
-        BoundPrefix { scale: self.scale, factor, addends: [addend(0), addend(1)], clamp: self.clamp }
+        let mut steps = [None; MAX_STEPS];
+        for (bound, &(binary, slot)) in steps.iter_mut().zip(&self.steps) {
+            *bound = Some((binary, site.matrix(slot)));
+        }
+        BoundPrefix { scale: self.scale, steps, clamp: self.clamp }
     }
 }
 
@@ -107,8 +106,7 @@ impl Prefix {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct BoundPrefix {
     scale: Option<f32>,
-    factor: Option<Matrix>,
-    addends: [Option<Matrix>; 2],
+    steps: [Option<(Binary, Matrix)>; MAX_STEPS],
     clamp: Option<[f32; 2]>,
 }
 
@@ -142,12 +140,9 @@ impl BoundPrefix {
                 }
             };
         }
-        if let Some(factor) = &self.factor {
-            combine!(mul, factor);
-        }
-        for addend in &self.addends {
-            let Some(addend) = addend else { break };
-            combine!(add, addend);
+        for step in &self.steps {
+            let Some((binary, operand)) = step else { break };
+            if *binary == Binary::Mul { combine!(mul, operand) } else { combine!(add, operand) }
         }
         if let Some([low, high]) = self.clamp {
             for_tile!(tile, |sum, _row, _vector| *sum = sum.clamp(V::splat(low), V::splat(high)));
@@ -166,7 +161,7 @@ pub(crate) struct Finish {
 impl Finish {
     /// Whether it is all done in registers and treats all columns alike, so that it can run past the last.
     pub(crate) fn ignores_columns(&self, columns: &Axis) -> bool {
-        self.rest.is_none() && self.prefix.slots().all(|&slot| columns.steps[slot] == 0)
+        self.rest.is_none() && self.prefix.steps.iter().all(|&(_, slot)| columns.steps[slot] == 0)
     }
 
     /// Applies the whole epilogue to sums in memory, which it may overwrite, and stores the results.

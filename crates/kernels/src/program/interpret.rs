@@ -139,7 +139,12 @@ unsafe fn apply_rare<V: Simd>(function: Function, [a, b, _]: [Stream; 3], to: *m
             let x: V = a.load(at);
             let value = match function {
                 Function::Cast(element) => element.nearest(x),
-                Function::Binary(_) => x.pow(b.load(at)),
+                // Through a logarithm, 2^15 would not be a whole number.
+                Function::Binary(_) => {
+                    let (mut powers, exponents) = (x.lanes(), b.load::<V>(at).lanes());
+                    (0..V::LANES).for_each(|lane| powers[lane] = powers[lane].powf(exponents[lane]));
+                    V::load(powers.as_mut_ptr())
+                }
                 _ => {
                     let is_sine = function == Function::Unary(Unary::Sin);
                     if V::select(x.abs().le(V::splat(MAX_ANGLE)), V::zero(), V::splat(1.0)).sum() > 0.0 {

@@ -178,7 +178,9 @@ pub(crate) trait Math: Lanewise {
             -1.151_107,
             -1.0,
         ]);
-        Self::zero().max(self).sub(size.mul(log2_of_tail.exp2_in_range()))
+        // The product keeps the NaN that the formula makes of minus infinity.
+        let ramp = Self::select(self.lt(Self::zero()), self.mul(Self::zero()), self);
+        ramp.sub(size.mul(log2_of_tail.exp2_in_range()))
     }
 
     /// x (1 + tanh u) / 2, as x / (1 + e^(-2u)).
@@ -231,18 +233,6 @@ pub(crate) trait Math: Lanewise {
     fn cos(self) -> Self {
         let half_turns = self.mul(Self::splat(FRAC_1_PI)).floor();
         self.sin_after(half_turns.add(Self::splat(0.5))).neg().xor(half_turns.sign_if_odd())
-    }
-
-    /// The error grows with the result's exponent, by about an ulp for each.
-    #[inline(always)]
-    fn pow(self, exponent: Self) -> Self {
-        let (one, size) = (Self::splat(1.0), self.abs());
-        let power = Self::select(size.eq(one), one, size.log().mul(exponent).exp());
-        let power = Self::select(exponent.eq(one), size, power);
-        let signed = power.xor(self.and(exponent.sign_if_odd()));
-        let root = Self::select(size.lt(Self::splat(f32::INFINITY)), Self::splat(f32::NAN), power);
-        let of_negative = Self::select(exponent.floor().eq(exponent), signed, root);
-        Self::select(exponent.eq(Self::zero()), one, Self::select(self.lt(Self::zero()), of_negative, signed))
     }
 }
 

@@ -87,7 +87,7 @@ fn powers_match_the_standard_library() {
         let (x, y) = (program.input(0), program.input(1));
         program.binary(Binary::Pow, x, y);
         let output = evaluate(case, program, &[&a, &b], View::contiguous([len, len]));
-        output.assert_is(&"pow", 2e-5, |index| f64::from(a.get(index).powf(b.get(index)) as f32));
+        output.assert_is(&"pow", 0.0, |index| f64::from(a.get(index).powf(b.get(index)) as f32));
     });
 }
 

@@ -3,7 +3,7 @@
 use ir_core::{DType, Data, Permutation, TensorType};
 use ops::{
     Attention, Beyond, Cumulative, CumulativeKind, GridSample, Interpolation, Mask, Norm, OpKind, ReduceKind,
-    Resample, RoiKind, RoiPool, Scalar, TopK,
+    Resample, RoiKind, RoiPool, Scalar, TopK, ZeroedRows,
 };
 
 use super::indexing::only;
@@ -76,9 +76,21 @@ impl Writer {
             };
         }
         let mut weights = self.node_with("Softmax", &[&scores], [int("axis", -1)]);
-        if op.nan_to_zero {
-            let (is_nan, zero) = (self.node("IsNaN", &[&weights]), self.number(dtype, 0.0));
-            weights = self.node("Where", &[&is_nan, &zero, &weights]);
+        let zeroed = match op.zeroed {
+            ZeroedRows::None => None,
+            ZeroedRows::Hidden => {
+                // Runtimes disagree on the maximum of a row that holds a NaN, so the visible keys are counted.
+                let lowest = self.with_number("Equal", &scores, dtype, f64::NEG_INFINITY);
+                let seen = self.node("Not", &[&lowest]);
+                let (seen, last) = (self.cast(&seen, DType::Bool, DType::F32), self.list([-1]));
+                let count = self.node("ReduceSum", &[&seen, &last]);
+                Some(self.with_number("Equal", &count, DType::F32, 0.0))
+            }
+            ZeroedRows::Nan => Some(self.node("IsNaN", &[&weights])),
+        };
+        if let Some(zeroed) = zeroed {
+            let zero = self.number(dtype, 0.0);
+            weights = self.node("Where", &[&zeroed, &zero, &weights]);
         }
         Some(self.node("MatMul", &[&weights, &inputs[2].name]))
     }

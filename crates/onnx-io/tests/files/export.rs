@@ -58,7 +58,10 @@ fn made_by_passes() -> Ir {
     let masks = vec![ops::Mask::Add, ops::Mask::Replace { when: false, fill: f64::NEG_INFINITY.into() }];
     let mut builder = Builder::new(graph);
     let y = builder
-        .apply(ops::Attention { scale: 0.5.into(), masks, nan_to_zero: true }, &[x, x, x, x, mask])
+        .apply(
+            ops::Attention { scale: 0.5.into(), masks, zeroed: ops::ZeroedRows::Hidden },
+            &[x, x, x, x, mask],
+        )
         .unwrap();
     let first = builder.insert(Function::Neg, &[y]).unwrap();
     let last = builder.insert(Function::Exp, &[builder.graph()[first].outputs()[0]]).unwrap();

@@ -1,6 +1,6 @@
 //! Short forms for the ops that passes and definitions build most.
 
-use ir_core::{AxisSlice, Permutation, Shape, TensorId, TensorType};
+use ir_core::{AxisSlice, DType, Permutation, Shape, TensorId, TensorType, bf16, f16};
 
 use crate::{Builder, Error, Function, MatMul, Scalar, View};
 
@@ -11,10 +11,19 @@ impl Builder<'_> {
         Ok(self.constant(value))
     }
 
-    /// Applies a function of two inputs, the second of which is a number.
+    /// Applies a function of two inputs, the second of which is a number. If `x` is of half precision and cannot
+    /// hold that number, the function is computed in `f32`.
     pub fn with_scalar(&mut self, function: Function, x: TensorId, value: f64) -> Result<TensorId, Error> {
+        let dtype = self.ty(x)?.dtype;
+        let is_rounded = match dtype {
+            DType::F16 => f16::from_f64(value).to_f64() != value,
+            DType::BF16 => bf16::from_f64(value).to_f64() != value,
+            _ => false,
+        };
+        let x = if is_rounded { self.convert(x, DType::F32)? } else { x };
         let value = self.scalar_like(value, x)?;
-        self.apply(function, &[x, value])
+        let result = self.apply(function, &[x, value])?;
+        if self.ty(result)?.dtype.is_float() { self.convert(result, dtype) } else { Ok(result) }
     }
 
     /// The same elements with another shape.

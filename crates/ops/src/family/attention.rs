@@ -1,15 +1,18 @@
 //! Scaled dot-product attention.
 
-use ir_core::{DType, Layout, TensorType};
+use ir_core::{DType, Layout, TensorId, TensorType};
 use ndarray::{ArrayView1, ArrayView2, ArrayViewMut1, Axis, Zip};
 use regions::Reads;
 
 use super::attention_gradient::{self, AttentionGradient};
 use super::softmax::softmax;
+use super::{Function, ReduceKind, Softmax};
 use crate::error::require;
 use crate::rules::{broadcast, exactly, joined, matrices, same_dtype, same_float, stretched};
 use crate::scalar::{Number, with_float};
-use crate::{Backward, Error, Evaluator, InPlace, Operator, Scalar, Signature, View, array, array_mut};
+use crate::{
+    Backward, Builder, Error, Evaluator, InPlace, Operator, Scalar, Signature, View, array, array_mut,
+};
 
 /// What one further input does to attention's scores, to which it broadcasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +29,17 @@ pub enum Mask {
     },
 }
 
+/// The queries that give zeros where a softmax would give NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ZeroedRows {
+    /// None do.
+    None,
+    /// Those whose scores are all minus infinity, as when every key is masked.
+    Hidden,
+    /// All of them, also for a score that is NaN or infinite.
+    Nan,
+}
+
 /// `softmax(masks(scale * Q * transpose(K))) * V`, with no score matrix held.
 ///
 /// The inputs are `Q: [.., queries, D]`, `K: [.., keys, D]`, `V: [.., keys, E]` and one for each mask.
@@ -36,13 +50,49 @@ pub struct Attention {
     pub scale: Scalar,
     /// Applied to the scaled scores in turn.
     pub masks: Vec<Mask>,
-    /// A query whose softmax is NaN, as when every key is masked, gives zeros.
-    pub nan_to_zero: bool,
+    /// The queries that give zeros rather than NaN.
+    pub zeroed: ZeroedRows,
 }
 
 impl Attention {
     /// The most masks that it may have.
     pub const MAX_MASKS: usize = 4;
+
+    /// Writes out the masking of scaled scores. `masks` has the input of each mask.
+    pub fn masked(
+        &self,
+        b: &mut Builder<'_>,
+        scores: TensorId,
+        masks: &[TensorId],
+    ) -> Result<TensorId, Error> {
+        self.masks.iter().zip(masks).try_fold(scores, |scores, (&mask, &input)| match mask {
+            Mask::Add => b.apply(Function::Add, &[scores, input]),
+            Mask::Replace { when, fill } => {
+                let fill = b.scalar_like(fill, scores)?;
+                b.apply(Function::Select, &if when { [input, fill, scores] } else { [input, scores, fill] })
+            }
+        })
+    }
+
+    /// Writes out the softmax of masked scores, with the rows that are zeroed.
+    pub fn weights(&self, b: &mut Builder<'_>, scores: TensorId) -> Result<TensorId, Error> {
+        let axis = b.shape_of(scores)?.len().saturating_sub(1);
+        let softmax = |b: &mut Builder<'_>, scores| b.apply(Softmax { axis, log: false }, &[scores]);
+        match self.zeroed {
+            ZeroedRows::None => softmax(b, scores),
+            ZeroedRows::Hidden => {
+                let largest = b.reduce(ReduceKind::Max, scores, [axis])?;
+                let is_hidden = b.with_scalar(Function::Equal, largest, f64::NEG_INFINITY)?;
+                // A NaN that is replaced afterwards would still reach the gradients.
+                let finite = b.except_where(is_hidden, scores)?;
+                softmax(b, finite).and_then(|weights| b.except_where(is_hidden, weights))
+            }
+            ZeroedRows::Nan => {
+                let weights = softmax(b, scores)?;
+                b.apply(Function::IsNan, &[weights]).and_then(|is_nan| b.except_where(is_nan, weights))
+            }
+        }
+    }
 
     fn evaluator_for<T: Number<Wide = f64>>(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
         let (batch, queries, width) = matrices(&signature.outputs()[0])?;
@@ -150,8 +200,13 @@ impl<P: Iterator<Item = usize>> Scores<'_, P> {
                 }
             }
         }
+        let is_zeroed = match op.zeroed {
+            ZeroedRows::None => false,
+            ZeroedRows::Hidden => weights.iter().all(|&score| score == f64::NEG_INFINITY),
+            ZeroedRows::Nan => true,
+        };
         softmax(weights.view_mut(), false);
-        weights.mapv_inplace(|weight| if weight.is_nan() && op.nan_to_zero { 0.0 } else { weight });
+        weights.mapv_inplace(|weight| if weight.is_nan() && is_zeroed { 0.0 } else { weight });
     }
 }
 
@@ -169,7 +224,11 @@ impl Operator for Attention {
             "scale {}{}{}",
             self.scale,
             masks.collect::<String>(),
-            if self.nan_to_zero { ", NaN to 0" } else { "" }
+            match self.zeroed {
+                ZeroedRows::None => "",
+                ZeroedRows::Hidden => ", hidden rows to 0",
+                ZeroedRows::Nan => ", NaN to 0",
+            }
         )
     }
 

@@ -7,7 +7,7 @@ use ndarray::Axis;
 use regions::Reads;
 
 use super::attention::{Heads, Scores};
-use super::{Attention, Function, Mask, MatMul, ReduceKind, Softmax};
+use super::{Attention, Function, Mask, MatMul, ReduceKind};
 use crate::backward::Built;
 use crate::error::{invalid, require};
 use crate::evaluator::elements_mut;
@@ -132,30 +132,15 @@ pub(super) fn of_mask(
     gradient: TensorId,
 ) -> Built {
     let (keys, values) = (b.transpose_matrices(inputs[1])?, b.transpose_matrices(inputs[2])?);
-    let mut scores =
-        b.apply(MatMul, &[inputs[0], keys]).and_then(|raw| b.affine(raw, op.scale.to_f64(), 0.0))?;
-    let replace = |b: &mut Builder<'_>, x, condition, when, fill| {
-        let fill = b.scalar_like(fill, x)?;
-        b.apply(Function::Select, &if when { [condition, fill, x] } else { [condition, x, fill] })
-    };
-    for (&mask, &tensor) in op.masks.iter().zip(&inputs[3..]) {
-        scores = match mask {
-            Mask::Add => b.apply(Function::Add, &[scores, tensor])?,
-            Mask::Replace { when, fill } => replace(b, scores, tensor, when, fill)?,
-        };
-    }
-    let axis = b.shape_of(scores)?.len() - 1;
-    let mut weights = b.apply(Softmax { axis, log: false }, &[scores])?;
-    if op.nan_to_zero {
-        weights = b.apply(Function::IsNan, &[weights]).and_then(|hidden| b.except_where(hidden, weights))?;
-    }
+    let scores = b.apply(MatMul, &[inputs[0], keys]).and_then(|raw| b.affine(raw, op.scale.to_f64(), 0.0))?;
+    let weights = op.masked(b, scores, &inputs[3..]).and_then(|masked| op.weights(b, masked))?;
     let slopes = b.apply(MatMul, &[gradient, values])?;
     let axis = b.shape_of(slopes)?.len() - 1;
     let mean = b.mul(weights, slopes).and_then(|terms| b.reduce(ReduceKind::Sum, terms, [axis]))?;
     let mut result = b.apply(Function::Sub, &[slopes, mean]).and_then(|excess| b.mul(weights, excess))?;
     for (&later, &tensor) in op.masks.iter().zip(&inputs[3..]).skip(mask + 1) {
         if let Mask::Replace { when, .. } = later {
-            result = replace(b, result, tensor, when, 0.0.into())?;
+            result = if when { b.except_where(tensor, result) } else { b.only_where(tensor, result, 0.0) }?;
         }
     }
     Ok(result)

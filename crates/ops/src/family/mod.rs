@@ -32,7 +32,7 @@ mod view;
 mod weight_gradient;
 mod window;
 
-pub use attention::{Attention, Mask};
+pub use attention::{Attention, Mask, ZeroedRows};
 pub use attention_gradient::AttentionGradient;
 pub use call::Call;
 pub use concat::Concat;

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use ir_core::{Shape, TensorType};
+use ir_core::{Shape, TensorId, TensorType};
 use ndarray::Zip;
 use regions::Reads;
 
@@ -13,7 +13,10 @@ use crate::cut::Piece;
 use crate::error::require;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_number};
-use crate::{Backward, Conv, Error, Evaluator, Operator, Signature, Unpool, Winners, array, array_mut};
+use crate::{
+    Backward, Builder, Conv, Error, Evaluator, Function, Operator, Signature, Unpool, Winners, array,
+    array_mut,
+};
 
 /// A window may lie mostly in the padding, but every tap takes time.
 const MAX_EXCESS_TAPS: usize = 1 << 20;
@@ -57,6 +60,34 @@ impl Pool {
         (0..window.size)
             .filter(|tap| counted.contains(&(position * window.stride + tap * window.dilation)))
             .count()
+    }
+
+    /// What an average is divided by along one axis of the input's shape, so that it broadcasts to the result.
+    pub fn divisors(&self, b: &mut Builder<'_>, input: &TensorType, axis: usize) -> Result<TensorId, Error> {
+        let (window, len) = (self.windows[axis - 2], input.shape[axis]);
+        let along = joined(&[self.output_len(&window, len)?], &vec![1; input.shape.len() - axis - 1]);
+        b.table(input.dtype, along, |position| Self::divisor(self.kind, window, position, len) as f64)
+    }
+
+    /// The sum of each window, as a depthwise convolution by ones.
+    pub fn sums(&self, b: &mut Builder<'_>, x: TensorId) -> Result<TensorId, Error> {
+        let ty = b.ty(x)?;
+        let pooled = self.infer(&[&ty])?.remove(0).shape;
+        if pooled.contains(&0) || ty.shape.contains(&0) {
+            return b.filled(ty.dtype, pooled, 0.0);
+        }
+        let mut windows = self.windows.clone();
+        for (axis, window) in (2..).zip(&mut windows) {
+            let covered = (pooled[axis] - 1) * window.stride + window.extent();
+            window.after = covered.saturating_sub(window.before + ty.shape[axis]);
+        }
+        let ones = self.ones(b, &ty)?;
+        b.apply(Conv { windows, groups: ty.shape[1], transposed: None }, &[x, ones])
+    }
+
+    fn ones(&self, b: &mut Builder<'_>, input: &TensorType) -> Result<TensorId, Error> {
+        let taps: Shape = self.windows.iter().map(|window| window.size).collect();
+        b.filled(input.dtype, joined(&[input.shape[1], 1], &taps), 1.0)
     }
 
     fn evaluator_for<T: Number>(&self, signature: &Signature<'_>) -> Evaluator {
@@ -136,7 +167,7 @@ impl Operator for Pool {
     fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
         let (x, gradient, shape) = (b.input(0), b.gradient(), b.input_shape(0));
         b.give(0, |b| {
-            let TensorType { dtype, shape: result } = b.ty(gradient)?;
+            let result = b.shape_of(gradient)?;
             if result.contains(&0) {
                 return b.zeros_like(x);
             }
@@ -148,16 +179,15 @@ impl Operator for Pool {
                 );
             }
             // An average is a depthwise convolution by ones, divided by a count along each axis.
-            let mut shares = gradient;
-            for (axis, &window) in (2..).zip(&self.windows) {
-                let along = joined(&result[axis..=axis], &vec![1; result.len() - axis - 1]);
-                let share = |position| {
-                    (Self::divisor(self.kind, window, position, shape[axis]).max(1) as f64).recip()
-                };
-                shares = b.table(dtype, along, share).and_then(|factors| b.mul(shares, factors))?;
+            let (mut shares, input) = (gradient, b.ty(x)?);
+            for axis in 2..shape.len() {
+                // A window that is all padding has nothing to pass its gradient to.
+                let divisors = self.divisors(b, &input, axis)?;
+                shares = b
+                    .with_scalar(Function::Max, divisors, 1.0)
+                    .and_then(|divisors| b.div(shares, divisors))?;
             }
-            let taps: Shape = self.windows.iter().map(|window| window.size).collect();
-            let ones = b.filled(dtype, joined(&[shape[1], 1], &taps), 1.0)?;
+            let ones = self.ones(b, &input)?;
             b.apply(Conv::transpose(&self.windows, shape[1], &result, &shape), &[shares, ones])
         })
     }

@@ -48,7 +48,7 @@ pub(crate) fn check_cuts(op: impl Into<Op>, inputs: &[Data]) -> Vec<usize> {
 #[test]
 fn pieces_have_the_values_of_the_whole() {
     let backwards = AxisSlice { start: 4, step: -2, len: 3 };
-    let attention = Attention { scale: 1.0.into(), masks: vec![Mask::Add], nan_to_zero: false };
+    let attention = Attention { scale: 1.0.into(), masks: vec![Mask::Add], zeroed: ops::ZeroedRows::None };
     type Case<'a> = (Op, &'a [&'a [usize]], &'a [usize]);
     let cases: [Case<'_>; 12] = [
         (Function::Add.into(), &[&[2, 1, 3], &[2, 3]], &[0, 1, 2]),
@@ -119,8 +119,11 @@ fn the_ops_of_a_backward_pass_are_cut() {
     );
     assert_eq!(check_cuts(ops::NormScale(Norm { axis: 1, centred: true, epsilon: 1.0.into() }), &x), [0, 2]);
 
-    let attention =
-        ops::AttentionGradient(Attention { scale: 1.0.into(), masks: vec![Mask::Add], nan_to_zero: false });
+    let attention = ops::AttentionGradient(Attention {
+        scale: 1.0.into(),
+        masks: vec![Mask::Add],
+        zeroed: ops::ZeroedRows::None,
+    });
     assert_eq!(
         check_cuts(attention, &noise(&[&[2, 2, 2, 3], &[2, 1, 4, 3], &[4, 2], &[2, 4], &[2, 2, 2, 2]])),
         [0, 1]

@@ -43,7 +43,7 @@ fn check_map(op: &dyn Operator, shapes: &[Shape]) {
 #[test]
 fn maps_follow_the_values() {
     let backwards = AxisSlice { start: 4, step: -2, len: 3 };
-    let attention = Attention { scale: 1.0.into(), masks: vec![Mask::Add], nan_to_zero: false };
+    let attention = Attention { scale: 1.0.into(), masks: vec![Mask::Add], zeroed: ops::ZeroedRows::None };
     let cases: [(Op, &[&[usize]]); 12] = [
         (Function::Add.into(), &[&[2, 1, 3], &[2, 3]]),
         (MatMul.into(), &[&[2, 1, 2, 3], &[3, 3, 2]]),

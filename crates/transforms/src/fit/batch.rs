@@ -73,8 +73,8 @@ pub(super) fn divide(sketch: &Sketch, parts: usize) -> Result<(Graph, Vec<String
             let mut value = b.apply(pieces[part].op.clone(), &operands)?;
             let values = made.entry(whole).or_default();
             if let Joining::Merged(merge) = *result {
-                let share = divider.examples(part).len() as f64 / len as f64;
-                value = terms::merge(&mut b, merge, share, value, values.pop())?;
+                let divisor = terms::divisor(graph, *op).filter(|_| part + 1 == parts);
+                value = terms::merge(&mut b, merge, divisor, value, values.pop())?;
             }
             values.push(value);
             if value.index() >= first_new {

@@ -74,7 +74,7 @@ pub(super) fn leading_addends(chain: &Chain<'_>) -> Vec<(OpId, TensorId)> {
         let fits = graph[node.outputs()[0]].ty() == sum.ty() && sketch.made(addend) < Some(chain.first);
         fits.then_some((port.op, addend))
     };
-    let is_sum = chain.seed.direction == Direction::Terms && merge_of(chain).function() == Function::Add;
+    let is_sum = chain.seed.direction == Direction::Terms && merge_of(chain) == ReduceKind::Sum;
     let start = is_sum.then(|| (unit.lead, graph[unit.lead].outputs()[0]));
     std::iter::successors(start, next).skip(1).collect()
 }
@@ -205,8 +205,9 @@ impl<'w, 'c> Pieces<'w, 'c> {
             }
         };
         let (seed, merge) = (self.chain.seed, merge_of(self.chain));
-        let share = seed.range(piece).len() as f64 / seed.len as f64;
-        let sum = terms::merge(&mut self.builder(job)?, merge, share, partial, addends)?;
+        let divisor = terms::divisor(&self.chain.sketch.graph, self.chain.sketch.units[seed.unit].lead);
+        let divisor = divisor.filter(|_| seed.range(piece).end == seed.len);
+        let sum = terms::merge(&mut self.builder(job)?, merge, divisor, partial, addends)?;
         self.parts[job.strand].push(sum);
         Ok(())
     }

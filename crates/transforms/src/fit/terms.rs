@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ir_core::{OpId, TensorId};
-use ops::{Builder, Function, Graph, Piece, ReduceKind, Signature, Terms};
+use ops::{Builder, Function, Graph, OpKind, Piece, Reduce, ReduceKind, Signature, Terms};
 
 use super::block;
 
@@ -25,19 +25,30 @@ pub(super) fn piece(graph: &Graph, op: OpId, terms: &Terms, taken: impl Fn(usize
         block::with_range(&shape.whole_box(), axis, taken(shape[axis]))
     };
     let inputs = graph[op].inputs().iter().zip(&terms.axes).map(part).collect();
-    Piece::new(graph[op].op().clone().with_in_place(None), inputs)
+    match graph[op].op().kind() {
+        // A mean is divided once, at the end. Shares of means would not add up to a whole number where it is one.
+        OpKind::Reduce(Reduce { kind: ReduceKind::Mean, axes }) => {
+            Piece::new(Reduce { kind: ReduceKind::Sum, axes: axes.clone() }, inputs)
+        }
+        _ => Piece::new(graph[op].op().clone().with_in_place(None), inputs),
+    }
 }
 
-/// Merges the result for one `share` of the terms with what there is already.
+/// What the merged pieces of an op are divided by, if it is a mean.
+pub(super) fn divisor(graph: &Graph, op: OpId) -> Option<usize> {
+    let OpKind::Reduce(Reduce { kind: ReduceKind::Mean, axes }) = graph[op].op().kind() else { return None };
+    Some(axes.iter().map(|&axis| graph[graph[op].inputs()[0]].shape()[axis]).product())
+}
+
+/// Merges the result of one piece with what there is already. The last piece brings the [`divisor`].
 pub(super) fn merge(
     b: &mut Builder<'_>,
     kind: ReduceKind,
-    share: f64,
-    mut partial: TensorId,
+    divisor: Option<usize>,
+    partial: TensorId,
     others: impl IntoIterator<Item = TensorId>,
 ) -> Result<TensorId, ops::Error> {
-    if kind == ReduceKind::Mean {
-        partial = b.with_scalar(Function::Mul, partial, share)?;
-    }
-    others.into_iter().try_fold(partial, |merged, other| b.apply(kind.function(), &[merged, other]))
+    let merged =
+        others.into_iter().try_fold(partial, |merged, other| b.apply(kind.function(), &[merged, other]))?;
+    divisor.map_or(Ok(merged), |divisor| b.with_scalar(Function::Div, merged, divisor as f64))
 }

@@ -1,12 +1,15 @@
 //! Elementwise ops that do nothing, or that a cheaper one can do.
 
 use ir_core::{OpId, TensorId};
-use ops::Function::{Add, And, Div, Mul, Or, Pow, Reciprocal, Select, Sqrt, Sub};
+use ops::Function::{Abs, Add, And, Cast, Div, Mul, Or, Pow, Reciprocal, Select, Sqrt, Sub};
 use ops::{Builder, Graph, OpKind, Scalar, Signature};
 
 use super::Rewritten;
 use super::matching::{Matching, some};
 use crate::Weight;
+
+/// The most ops that are looked through for a sign.
+const MAX_DEPTH: usize = 6;
 
 pub(super) fn no_op(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let graph = b.graph();
@@ -58,8 +61,11 @@ pub(super) fn small_power(b: &mut Builder<'_>, op: OpId) -> Rewritten {
             .filter(|_| graph[x].dtype().is_float() && graph[x].ty() == graph[graph.result(op)].ty())
     );
     let base = match exponent.abs() {
-        0.5 => b.apply(Sqrt, &[x])?,
+        // The root differs from the power at minus zero and minus infinity.
+        0.5 if has_no_minus_sign(graph, x, MAX_DEPTH) => b.apply(Sqrt, &[x])?,
         1.0 => x,
+        // In half precision, a power can overflow although its reciprocal is in range.
+        _ if exponent < 0.0 && graph[x].dtype().size() < 4 => return Ok(None),
         2.0 => b.apply(Mul, &[x, x])?,
         3.0 | 4.0 => {
             let square = b.apply(Mul, &[x, x])?;
@@ -68,4 +74,19 @@ pub(super) fn small_power(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         _ => return Ok(None),
     };
     if exponent < 0.0 { b.apply(Reciprocal, &[base]).map(Some) } else { Ok(Some(base)) }
+}
+
+/// Whether a tensor is made of squares and positive numbers, as a variance is.
+fn has_no_minus_sign(graph: &Graph, tensor: TensorId, depth: usize) -> bool {
+    match graph.made_by(tensor).filter(|_| depth > 0) {
+        Some((OpKind::Function(Mul), [x, y])) if x == y => true,
+        Some((OpKind::Function(Abs), _)) => true,
+        Some((OpKind::Function(Add | Mul | Div) | OpKind::Reduce(_) | OpKind::View(_), inputs)) => {
+            inputs.iter().all(|&input| has_no_minus_sign(graph, input, depth - 1))
+        }
+        Some((OpKind::Function(Cast(_)), &[x])) => {
+            graph[x].dtype().is_float() && has_no_minus_sign(graph, x, depth - 1)
+        }
+        _ => graph.number(tensor).is_some_and(f64::is_sign_positive),
+    }
 }

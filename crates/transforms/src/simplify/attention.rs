@@ -2,7 +2,7 @@
 
 use ir_core::{OpId, Shape, TensorId};
 use ops::Function::{Add, IsNan, Mul, Select};
-use ops::{Attention, Builder, Graph, Mask, OpKind, Softmax, View};
+use ops::{Attention, Builder, Graph, Mask, OpKind, Softmax, View, ZeroedRows};
 
 use super::Rewritten;
 use super::matching::{Matching, some};
@@ -58,6 +58,11 @@ impl<'g> Scores<'g> {
         };
         if let Some((x, factor)) = graph.scaling(tensor) {
             let mut scores = earlier(x)?;
+            // Only a power of two can be distributed over a sum without rounding its terms before they cancel.
+            let is_exact = factor.abs().log2().fract() == 0.0;
+            if !is_exact && scores.masks.iter().any(|&(mask, ..)| mask == Mask::Add) {
+                return None;
+            }
             scores.scale *= factor;
             scores.masks.iter_mut().for_each(|(.., later)| *later *= factor);
             return Some(scores);
@@ -87,7 +92,7 @@ impl<'g> Scores<'g> {
 }
 
 /// The input of the softmax that gives these weights, and whether NaN is then replaced by zero.
-fn softmax_input(graph: &Graph, weights: TensorId) -> Option<(TensorId, bool)> {
+fn softmax_input(graph: &Graph, weights: TensorId) -> Option<(TensorId, ZeroedRows)> {
     let weights = Some(before_batch_reshape(graph, weights)).filter(|&weights| graph.is_private(weights))?;
     let guarded = graph.arguments(weights, Select).filter(|&[condition, zero, x]| {
         let is_only_guarded =
@@ -101,7 +106,7 @@ fn softmax_input(graph: &Graph, weights: TensorId) -> Option<(TensorId, bool)> {
         (&OpKind::Softmax(Softmax { axis, log: false }), &[scores])
             if axis + 1 == graph[scores].shape().len() =>
         {
-            Some((scores, guarded.is_some()))
+            Some((scores, guarded.map_or(ZeroedRows::None, |_| ZeroedRows::Nan)))
         }
         _ => None,
     }
@@ -126,7 +131,7 @@ pub(super) fn recognise(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let (OpKind::MatMul(_), &[weights, values]) = (graph[op].op().kind(), graph[op].inputs()) else {
         return Ok(None);
     };
-    let (scores, nan_to_zero) = some!(softmax_input(graph, weights));
+    let (scores, zeroed) = some!(softmax_input(graph, weights));
     let Scores { queries, transposed_keys, scale, masks } = some!(Scores::of(graph, scores, MAX_DEPTH));
     let values = Operand { tensor: values, batch: batch_of(graph, result) };
     let operands: Vec<_> = [queries, transposed_keys, values]
@@ -151,7 +156,7 @@ pub(super) fn recognise(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let mut inputs =
         shaped.into_iter().map(|(tensor, shape)| b.reshape(tensor, shape)).collect::<Result<Vec<_>, _>>()?;
     inputs[1] = b.transpose_matrices(inputs[1])?;
-    let mut attention = Attention { scale: scale.into(), masks: Vec::new(), nan_to_zero };
+    let mut attention = Attention { scale: scale.into(), masks: Vec::new(), zeroed };
     for ((mask, later), input) in masks.into_iter().zip(&mut inputs[3..]) {
         if mask == Mask::Add && later != 1.0 {
             *input = b.with_scalar(Mul, *input, later)?;

@@ -11,8 +11,8 @@ use super::matching::{Matching, some};
 
 /// The most ops between GELU's input and its output.
 const MAX_DEPTH: usize = 9;
-/// Exporters write its constants with five digits or more.
-const TOLERANCE: f64 = 2e-5;
+/// What rounding its constants to `f32` can add up to. Rougher ones make another function.
+const TOLERANCE: f64 = 1e-6;
 
 /// The coefficients of 1, x, x² and x³.
 #[derive(Clone, Copy, Default, PartialEq)]

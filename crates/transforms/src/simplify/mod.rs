@@ -1,6 +1,5 @@
 //! Rewrites that make a graph simpler for every target, and undo what exporters do to it.
 
-mod affine;
 mod arithmetic;
 mod attention;
 mod bodies;
@@ -53,7 +52,6 @@ const RECOGNISED: &[(&str, Rule)] = &[
     ("gelu", gelu::recognise),
     ("attention", attention::recognise),
     ("shared heads", attention::share_heads),
-    ("batch norm", affine::fold_into_linear),
     ("growing concat", rearranging::growing_concat),
 ];
 
@@ -91,11 +89,11 @@ impl fmt::Display for Rewrites {
     }
 }
 
-/// Folds constants, merges duplicates, removes what is dead, sliced away or does nothing, folds batch norm into the
-/// bias before it, and recognises layer norm, RMS norm, GELU and attention.
+/// Folds constants, merges duplicates, removes what is dead, sliced away or does nothing, and recognises
+/// layer norm, RMS norm, GELU and attention.
 ///
-/// The bodies of branches and loops are treated alike. Values change by rounding at most. Parameters are never
-/// folded or merged.
+/// The bodies of branches and loops are treated alike. Values change by rounding at most, and exact ones stay exact.
+/// Parameters are never folded or merged.
 pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
     ops::verify_types(graph)?;
     let mut rewrites = Rewrites::default();

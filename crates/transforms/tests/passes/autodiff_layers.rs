@@ -82,7 +82,7 @@ fn attention() {
             let hidden = b.apply(Function::Cast(ir_core::DType::Bool), &[hidden])?;
             let operands = masks.iter().map(|&mask| if mask == Mask::Add { x[3] } else { hidden });
             let inputs: Vec<_> = x[..3].iter().copied().chain(operands).collect();
-            b.apply(Attention { scale: 0.7.into(), masks, nan_to_zero: true }, &inputs)
+            b.apply(Attention { scale: 0.7.into(), masks, zeroed: ops::ZeroedRows::Hidden }, &inputs)
         });
         check(&ir, &mut seeded);
     }

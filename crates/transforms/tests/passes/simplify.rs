@@ -55,11 +55,11 @@ fn growing_concatenations_build_on_each_other() {
 }
 
 #[test]
-fn batch_norm_and_zero_padding_fold_into_a_convolution() {
+fn zero_padding_folds_into_a_convolution_but_no_scale_passes_its_bias() {
     let start = "x = input 1,2,4,4; w = weight 3,2,3,3; b = weight 3; s = weight 3; m = weight 3; v = Abs s";
     check(
         &format!("{start}; p = Pad x [0,0,1,0,0,0,1,2]; c = Conv p w b; y = BatchNormalization c s b m v"),
-        "Conv Mul Add",
+        "Conv Add Mul Add",
     );
     check(&format!("{start}; p = Pad x [0,0,1,0,0,0,1,2] 1; y = Conv p w"), "Pad Conv");
 }

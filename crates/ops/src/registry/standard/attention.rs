@@ -3,10 +3,10 @@
 use ir_core::{AxisSlice, DType, Data, Shape, TensorId};
 
 use super::{onnx_dtype, required, sizes};
-use crate::Function::{Add, And, Cast, Div, IsNan, Less, LessOrEqual, Mul, Select, Sub, Tanh};
+use crate::Function::{Add, And, Cast, Div, Less, LessOrEqual, Mul, Sub, Tanh};
 use crate::error::{invalid, require};
 use crate::rules::{joined, stretched};
-use crate::{Attention, Builder, Concat, Error, Gather, Mask, MatMul, OpName, Registry, Request, Softmax};
+use crate::{Attention, Builder, Concat, Error, Gather, Mask, MatMul, OpName, Registry, Request, ZeroedRows};
 
 /// The most keys or queries whose places `f32` holds, with room for their sums.
 const MAX_PLACES: usize = 1 << 22;
@@ -139,7 +139,10 @@ fn attention(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error
     }
     let inputs = inputs.into_iter().map(|input| grouped(b, input, groups)).collect::<Result<Vec<_>, _>>()?;
     let scale = node.float("scale", (ty.shape[3] as f32).sqrt().recip())?.into();
-    let op = Attention { scale, nan_to_zero: !masks.is_empty(), masks };
+    // Causality alone leaves each query the first key.
+    let may_hide_all = given.or(node.optional_input(6)).is_some() || node.int("left_window_size")? >= Some(0);
+    let op =
+        Attention { scale, masks, zeroed: if may_hide_all { ZeroedRows::Hidden } else { ZeroedRows::None } };
 
     let cap = node.float("softcap", 0.0)?;
     let mode = node.int("qk_matmul_output_mode")?.unwrap_or(0);
@@ -173,17 +176,8 @@ fn in_stages(
         let bounded = b.apply(Tanh, &[shares])?;
         capped = b.with_scalar(Mul, bounded, cap)?;
     }
-    let masked =
-        op.masks.iter().zip(&inputs[3..]).try_fold(capped, |scores, (mask, &input)| match *mask {
-            Mask::Add => b.apply(Add, &[scores, input]),
-            Mask::Replace { fill, .. } => b.only_where(input, scores, fill.to_f64()),
-        })?;
-    let precise = b.apply(Cast(precision), &[masked])?;
-    let mut weights = b.apply(Softmax { axis: 4, log: false }, &[precise])?;
-    if op.nan_to_zero {
-        let choices = [b.apply(IsNan, &[weights])?, b.scalar_like(0.0, weights)?, weights];
-        weights = b.apply(Select, &choices)?;
-    }
+    let masked = op.masked(b, capped, &inputs[3..])?;
+    let weights = b.apply(Cast(precision), &[masked]).and_then(|precise| op.weights(b, precise))?;
     Ok([scaled, capped, masked, b.apply(Cast(b.ty(scaled)?.dtype), &[weights])?])
 }
 

@@ -4,9 +4,10 @@ use ir_core::{DType, TensorId};
 
 use super::indexing::resolved;
 use super::serialised;
+use super::steps::working_type;
 use crate::Function::{Abs, Add, Div, Equal, Less, Mul, Select, Sub};
 use crate::error::require;
-use crate::rules::{matrices, stretched};
+use crate::rules::{matrices, same_dtype, stretched};
 use crate::{Builder, Error, Gather, GatherElements, MatMul, ReduceKind, Registry, Request, TopK};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -25,13 +26,21 @@ fn gemm(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
         if node.flag(flag, false)? && rank > 1 { b.transpose_matrices(matrix) } else { Ok(matrix) }
     };
     let (left, right) = (side(0, "transA")?, side(1, "transB")?);
+    let (alpha, beta) = (node.float("alpha", 1.0)?, node.float("beta", 1.0)?);
+    let addend = node.optional_input(2).filter(|_| beta != 0.0);
+    let operands = [left, right].into_iter().chain(addend).map(|x| b.ty(x)).collect::<Result<Vec<_>, _>>()?;
+    let dtype = same_dtype(&operands.iter().collect::<Vec<_>>())?;
+    // The factors are `f32`, and may be there to bring a product back into the range of half precision.
+    let working = if alpha != 1.0 || (beta != 1.0 && addend.is_some()) { working_type(dtype) } else { dtype };
+    let (left, right) = (b.convert(left, working)?, b.convert(right, working)?);
     let product = serialised::product(b, node, left, right)?;
-    let product = scaled(b, product, node.float("alpha", 1.0)?)?;
-    let beta = node.float("beta", 1.0)?;
-    let Some(addend) = node.optional_input(2).filter(|_| beta != 0.0) else { return Ok(product) };
-    stretched(&b.ty(addend)?.shape, &b.ty(product)?.shape)?;
-    let addend = scaled(b, addend, beta)?;
-    b.apply(Add, &[product, addend])
+    let mut result = scaled(b, product, alpha)?;
+    if let Some(addend) = addend {
+        stretched(&b.ty(addend)?.shape, &b.ty(result)?.shape)?;
+        let addend = b.convert(addend, working).and_then(|addend| scaled(b, addend, beta))?;
+        result = b.apply(Add, &[result, addend])?;
+    }
+    b.convert(result, dtype)
 }
 
 fn scaled(b: &mut Builder<'_>, x: TensorId, factor: f64) -> Result<TensorId, Error> {

@@ -4,7 +4,7 @@ use ir_core::{DType, TensorId};
 
 use super::steps::working_type;
 use super::{axes, axis, known_number, moved_list, node_axis};
-use crate::Function::{Abs, Add, Exp, Log, Mul, Pow, Sqrt, Sub};
+use crate::Function::{Abs, Add, Equal, Exp, Log, Mul, Pow, Select, Sqrt, Sub};
 use crate::ReduceKind::{Max, Mean, Min, Product, Sum};
 use crate::error::require;
 use crate::{Builder, Cumulative, CumulativeKind, Error, Registry, Request, View};
@@ -93,15 +93,19 @@ pub(super) fn norm_by(
         return sum(b, sizes);
     }
     b.in_floats(x, |b, x| {
-        if p == 2 {
-            let squares = b.apply(Mul, &[x, x])?;
-            let total = sum(b, squares)?;
-            return b.apply(Sqrt, &[total]);
-        }
-        let sizes = b.apply(Abs, &[x])?;
-        let powers = b.with_scalar(Pow, sizes, p as f64)?;
+        let powers = match p {
+            2 => b.apply(Mul, &[x, x])?,
+            _ => b.apply(Abs, &[x]).and_then(|sizes| b.with_scalar(Pow, sizes, p as f64))?,
+        };
         let total = sum(b, powers)?;
-        b.with_scalar(Pow, total, (p as f64).recip())
+        // The root is infinitely steep at zero. Going round it there gives a norm the gradient zero, as in PyTorch.
+        let (is_zero, one) = (b.with_scalar(Equal, total, 0.0)?, b.scalar_like(1.0, total)?);
+        let positive = b.apply(Select, &[is_zero, one, total])?;
+        let root = match p {
+            2 => b.apply(Sqrt, &[positive])?,
+            _ => b.with_scalar(Pow, positive, (p as f64).recip())?,
+        };
+        b.except_where(is_zero, root)
     })
 }
 

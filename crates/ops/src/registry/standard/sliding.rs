@@ -7,9 +7,7 @@ use super::steps::along;
 use super::taps::places_of_largest;
 use super::{required, sizes, unsupported_value};
 use crate::error::require;
-use crate::{
-    Builder, Conv, Error, Function, OpName, Operator, Pool, PoolKind, Registry, Request, View, Window,
-};
+use crate::{Builder, Conv, Error, Function, OpName, Pool, PoolKind, Registry, Request, View, Window};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Conv", 1, |b, node| conv(b, node, false));
@@ -31,7 +29,7 @@ pub(super) fn register(registry: &mut Registry) {
     });
     registry.register(OpName::new("", "LpPool", 2), |b, node| {
         pooled(b, node, PoolKind::AverageWithPadding, |b, x, pool| {
-            Ok(vec![norm_by(b, x, node.int("p")?.unwrap_or(2), |b, powers| window_sums(b, powers, pool))?])
+            Ok(vec![norm_by(b, x, node.int("p")?.unwrap_or(2), |b, powers| pool.sums(b, powers))?])
         })
     });
     registry.refuses(&["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"], "over 3 spatial axes");
@@ -235,21 +233,4 @@ fn pooled(
         .into_iter()
         .map(|result| b.apply(View::slice(&b.shape_of(result)?, emptied.clone())?, &[result]))
         .collect()
-}
-
-/// The sum under each window: a convolution by ones, with any overhang as more padding.
-fn window_sums(b: &mut Builder<'_>, x: TensorId, mut pool: Pool) -> Result<TensorId, Error> {
-    let ty = b.ty(x)?;
-    let pooled = pool.infer(&[&ty])?.remove(0).shape;
-    if pooled.contains(&0) || ty.shape.contains(&0) {
-        return b.filled(ty.dtype, pooled, 0.0);
-    }
-    for (axis, window) in (2..).zip(&mut pool.windows) {
-        let covered = pooled[axis].saturating_sub(1) * window.stride + window.extent();
-        window.after = covered.saturating_sub(window.before + ty.shape[axis]);
-    }
-    let shape: Shape =
-        [ty.shape[1], 1].into_iter().chain(pool.windows.iter().map(|window| window.size)).collect();
-    let ones = b.filled(ty.dtype, shape, 1.0)?;
-    b.apply(Conv { windows: pool.windows, groups: ty.shape[1], transposed: None }, &[x, ones])
 }
