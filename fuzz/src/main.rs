@@ -2,7 +2,10 @@
 //!
 //! The work is done in a second process, so that an abort or a hang is a finding like any other.
 
+mod inputs;
+mod judge;
 mod mutate;
+mod rounding;
 mod trial;
 
 use std::collections::BTreeSet;
@@ -23,6 +26,8 @@ use trial::Verdict;
 const PATIENCE: Duration = Duration::from_secs(20);
 /// How many changes are tried on one model. Each that is accepted stays for the next.
 const CHANGES: usize = 12;
+/// One seed in so many starts from a sample that is large enough for the fast kernels.
+const LARGE_EVERY: u64 = 3;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask fuzz")]
@@ -48,27 +53,33 @@ fn main() -> Result<()> {
         return work(args.seed, &args.out.join("current.onnx"));
     }
     for file in &args.files {
-        println!("{}: {:?}", file.display(), trial::judge(fs::read(file)?));
+        println!("{}: {:?}", file.display(), trial::verdict(fs::read(file)?));
     }
     if args.files.is_empty() { supervise(&args) } else { Ok(()) }
 }
 
 /// Prints a line for each file: its seed and its verdict. It stops at the first fault, which is then in `current`.
 fn work(first: u64, current: &Path) -> Result<()> {
-    let samples = onnx_text::samples();
+    let large = include_str!("../samples.txt").split("\n\n").map(onnx_text::parse).collect();
+    let collections = [onnx_text::samples(), large];
     panic::set_hook(Box::new(|panic| println!("fault {}", panic.to_string().replace('\n', " "))));
     for seed in first.. {
         println!("seed {seed}");
-        let mut mutator = mutate::Mutator::new(Rng::with_seed(seed), &samples);
-        let mut model = mutator.start();
-        let mut tried = BTreeSet::from([model.encode()]);
-        for _ in 0..CHANGES {
-            let (changed, bytes) = mutator.change(model.clone());
+        let samples = &collections[usize::from(seed % LARGE_EVERY == 0)];
+        let mut mutator = mutate::Mutator::new(Rng::with_seed(seed), samples);
+        let (mut model, mut tried) = (mutator.start(), BTreeSet::new());
+        // A file's bytes choose its inputs and options, so the sample is worth trying under a new name.
+        model.graph.name = format!("seed_{seed}");
+        for change in 0..=CHANGES {
+            let (changed, bytes) = match change {
+                0 => (model.clone(), model.encode()),
+                _ => mutator.change(model.clone()),
+            };
             if !tried.insert(bytes.clone()) {
                 continue;
             }
             fs::write(current, &bytes)?;
-            match trial::judge(bytes) {
+            match trial::verdict(bytes) {
                 Verdict::Fault(fault) => {
                     println!("fault {fault}");
                     return Ok(());

@@ -1,0 +1,324 @@
+//! The interpreter, with each result rounded at random as a right kernel might round it.
+//!
+//! Floats are held as `f64`. Each op's result is moved by a few last bits of its own type, measured against its own
+//! terms, unless it is exact. Half precision may also stay as wide as `f32`.
+
+use std::collections::HashMap;
+
+use fastrand::Rng;
+use ir_core::{DType, Data, Source, TensorType, bf16, f16};
+use ops::{
+    Blend, Control, CumulativeKind, Error, Flow, Function, Graph, Op, OpKind, PoolKind, ReduceKind, Resample,
+    Scalar, evaluate_op,
+};
+
+/// The most last bits by which `f32` and `f64` are moved.
+const LAST_BITS: f64 = 16.0;
+/// Terms below this may have been rounded to subnormal numbers, or to zero.
+const TINY: f64 = 1e-30;
+/// The squares of numbers above this, or below its reciprocal, are out of the range of `f32`.
+const HUGE: f64 = 1e18;
+
+pub(crate) struct Rounding(Rng);
+
+/// One element of a result, before it is rounded.
+#[derive(Clone, Copy)]
+struct Unrounded {
+    value: f64,
+    /// What its rounding errors are in proportion to. It is infinite if something may have overflowed.
+    size: f64,
+    /// Whether nothing was rounded on the way, so that a value that fits its type must stay.
+    is_exact: bool,
+}
+
+fn numbers(data: &Data) -> Vec<f64> {
+    Scalar::elements(data).map(Scalar::to_f64).collect()
+}
+
+fn converted(data: &Data, dtype: DType) -> Result<Data, Error> {
+    Ok(Scalar::collect(TensorType::new(dtype, data.ty().shape.clone()), Scalar::elements(data))?)
+}
+
+/// Floats as `f64`, each changed by a function. Anything else stays as it is.
+fn mapped(data: &Data, change: impl FnMut(f64) -> f64) -> Result<Data, Error> {
+    if !data.ty().dtype.is_float() {
+        return Ok(data.clone());
+    }
+    Ok(Data::new(data.ty().shape.clone(), numbers(data).into_iter().map(change).collect())?)
+}
+
+fn widened(data: &Data) -> Result<Data, Error> {
+    mapped(data, |value| value)
+}
+
+fn nearest(value: f64, dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => f16::from_f64(value).into(),
+        DType::BF16 => bf16::from_f64(value).into(),
+        DType::F64 => value,
+        _ => (value as f32).into(),
+    }
+}
+
+fn precision(dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => f16::EPSILON.into(),
+        DType::BF16 => bf16::EPSILON.into(),
+        DType::F64 => LAST_BITS * f64::EPSILON,
+        _ => LAST_BITS * f64::from(f32::EPSILON),
+    }
+}
+
+/// The largest power of two that every finite element is a multiple of.
+fn grid(values: &[f64]) -> f64 {
+    let last_bit = |value: &f64| {
+        let bits = value.to_bits();
+        2f64.powi((bits >> 52 & 0x7ff) as i32 - 1075 + bits.trailing_zeros().min(52) as i32)
+    };
+    values.iter().filter(|value| value.is_normal()).map(last_bit).fold(f64::INFINITY, f64::min)
+}
+
+fn first_result(op: &Op, inputs: &[Data]) -> Result<Vec<f64>, Error> {
+    Ok(numbers(&evaluate_op(&**op, inputs)?[0]))
+}
+
+impl Rounding {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self(Rng::with_seed(seed))
+    }
+
+    /// The outputs of a graph that calls no other, in their own types.
+    pub(crate) fn outputs(&mut self, graph: &Graph, inputs: &[Data]) -> Result<Vec<Data>, Error> {
+        let outputs = self.run(graph, inputs.iter().map(widened).collect::<Result<_, _>>()?)?;
+        graph
+            .outputs()
+            .iter()
+            .zip(&outputs)
+            .map(|(output, value)| converted(value, graph[output.tensor].dtype()))
+            .collect()
+    }
+
+    fn run(&mut self, graph: &Graph, inputs: Vec<Data>) -> Result<Vec<Data>, Error> {
+        let mut values: HashMap<_, _> = graph.inputs().iter().copied().zip(inputs).collect();
+        for (id, tensor) in graph.tensors() {
+            if let Source::Constant(value) | Source::Parameter(value) = tensor.source() {
+                values.insert(id, widened(value)?);
+            }
+        }
+        for node in graph.topological_order().into_iter().map(|op| &graph[op]) {
+            let inputs: Vec<_> = node.inputs().iter().map(|input| values[input].clone()).collect();
+            let types: Vec<_> = node.outputs().iter().map(|&output| graph[output].ty()).collect();
+            let op = node.op().clone().with_in_place(None);
+            let results = match op.kind() {
+                OpKind::Control(control) => self.control(control, inputs, &types)?,
+                OpKind::Function(Function::BitCast(_)) => {
+                    vec![widened(
+                        &evaluate_op(&*op, &[converted(&inputs[0], graph[node.inputs()[0]].dtype())?])?[0],
+                    )?]
+                }
+                _ => self.op(&op, &inputs, types[0].dtype)?,
+            };
+            values.extend(node.outputs().iter().copied().zip(results));
+        }
+        Ok(graph.outputs().iter().map(|output| values[&output.tensor].clone()).collect())
+    }
+
+    fn control(
+        &mut self,
+        control: &Control,
+        mut inputs: Vec<Data>,
+        types: &[&TensorType],
+    ) -> Result<Vec<Data>, Error> {
+        let (flow, bodies) = (control.flow(), control.bodies());
+        let captured = inputs.split_off(flow.op_inputs());
+        let is_true =
+            |values: &[Data]| values.last().is_some_and(|last| Scalar::elements(last).any(Scalar::is_true));
+        if flow == Flow::If {
+            return self.run(&bodies[usize::from(!is_true(&inputs))], captured);
+        }
+        let (mut carried, mut stacks) = (inputs, vec![Vec::new(); types.len() - flow.carried()]);
+        for trip in 0.. {
+            if !if let Flow::For { trips, .. } = flow { trip < trips } else { is_true(&carried) } {
+                break;
+            }
+            carried =
+                self.run(&bodies[0], [&[Data::scalar(trip as i64)], &carried[..], &captured].concat())?;
+            for (stack, row) in stacks.iter_mut().zip(carried.split_off(flow.carried())) {
+                stack.extend(Scalar::elements(&row));
+            }
+        }
+        for (stack, ty) in stacks.into_iter().zip(&types[flow.carried()..]) {
+            let dtype = if ty.dtype.is_float() { DType::F64 } else { ty.dtype };
+            carried.push(Scalar::collect(TensorType::new(dtype, ty.shape.clone()), stack)?);
+        }
+        Ok(carried)
+    }
+
+    fn op(&mut self, op: &Op, inputs: &[Data], dtype: DType) -> Result<Vec<Data>, Error> {
+        let results = evaluate_op(&**op, inputs)?;
+        let values = numbers(&results[0]);
+        let unrounded = match op.kind() {
+            _ if !dtype.is_float() || only_picks(op.kind()) => return results.iter().map(widened).collect(),
+            OpKind::Function(function) => of_function(*function, inputs, &results[0], values)?,
+            OpKind::Softmax(softmax) => {
+                let size =
+                    |value: f64| value.abs() * if softmax.log { 1.0 } else { 1.0 - value.max(TINY).ln() };
+                values
+                    .into_iter()
+                    .map(|value| Unrounded { value, size: size(value), is_exact: true })
+                    .collect()
+            }
+            _ => match sum_of_sizes(op, inputs, values.len()) {
+                Some((op, count)) => of_sum(&op, count, inputs, values)?,
+                None => self.of_any_other(op, inputs, values, dtype)?,
+            },
+        };
+        let stored = if dtype.size() < 4 && self.0.bool() { DType::F32 } else { dtype };
+        let rounded = unrounded.into_iter().map(|element| self.round(element, dtype, stored));
+        Ok(vec![Data::new(results[0].ty().shape.clone(), rounded.collect::<Vec<_>>())?])
+    }
+
+    /// From -1 to 1, and mostly near either.
+    fn shift(&mut self) -> f64 {
+        (2.0 * self.0.f64() - 1.0).cbrt()
+    }
+
+    fn round(&mut self, Unrounded { value, size, is_exact }: Unrounded, dtype: DType, stored: DType) -> f64 {
+        let is_short = nearest(value, if dtype == DType::F64 { DType::F32 } else { dtype }) == value;
+        let is_ranged = dtype != DType::F64;
+        if size == f64::INFINITY && value.is_finite()
+            || is_ranged && size > f32::MAX.into() && size > value.abs()
+        {
+            return if self.0.bool() { f64::NAN } else { nearest(value, stored) };
+        }
+        if !value.is_finite() || size == 0.0 || (is_exact && is_short) {
+            return nearest(value, stored);
+        }
+        if is_ranged && size < TINY {
+            return nearest(value * [0.0, 1.0, 2.0][self.0.usize(..3)], stored);
+        }
+        nearest(value + self.shift() * precision(dtype) * size, stored)
+    }
+
+    /// An op of many steps is right if it is so for inputs that are a few last bits away.
+    fn of_any_other(
+        &mut self,
+        op: &Op,
+        inputs: &[Data],
+        plain: Vec<f64>,
+        dtype: DType,
+    ) -> Result<Vec<Unrounded>, Error> {
+        let nudged =
+            inputs.iter().map(|input| mapped(input, |value| value * (1.0 + self.shift() * precision(dtype))));
+        let mut nudged = nudged.collect::<Result<Vec<_>, _>>()?;
+        let mut values = first_result(op, &nudged)?;
+        let largest = values
+            .iter()
+            .filter(|value| value.is_finite())
+            .fold(0.0, |largest, value| value.abs().max(largest));
+        let mut sizes = vec![largest; values.len()];
+        match op.kind() {
+            OpKind::Attention(_) => {
+                nudged[2] = mapped(&nudged[2], f64::abs)?;
+                sizes = first_result(op, &nudged)?;
+            }
+            // A constant line has nothing to round.
+            OpKind::Norm(norm) => {
+                let shape = &inputs[0].ty().shape;
+                let (len, inner) = (shape[norm.axis], shape[norm.axis + 1..].iter().product::<usize>());
+                for index in 0..values.len() {
+                    let first = index - index / inner % len * inner;
+                    if (0..len).all(|place| plain[first + place * inner] == 0.0) {
+                        (values[index], sizes[index]) = (0.0, 0.0);
+                    }
+                }
+            }
+            _ => {}
+        }
+        let is_extreme = |value: &f64| value.is_normal() && !(HUGE.recip()..HUGE).contains(&value.abs());
+        if inputs.iter().take(2).any(|input| numbers(input).iter().any(is_extreme)) {
+            sizes.fill(f64::INFINITY);
+        }
+        Ok(values
+            .into_iter()
+            .zip(sizes)
+            .map(|(value, size)| Unrounded { value, size, is_exact: false })
+            .collect())
+    }
+}
+
+/// Whether each element of the result is one of the inputs', or is rounded in just one way.
+fn only_picks(kind: &OpKind) -> bool {
+    use Function::{Abs, Cast, Clip, Max, Min, Neg, Relu, Select};
+    match kind {
+        OpKind::Function(function) => {
+            matches!(function, Abs | Cast(_) | Clip | Max | Min | Neg | Relu | Select)
+        }
+        OpKind::Pool(pool) => pool.kind == PoolKind::Max,
+        OpKind::Reduce(reduce) => matches!(reduce.kind, ReduceKind::Max | ReduceKind::Min),
+        _ => matches!(
+            kind,
+            OpKind::View(_)
+                | OpKind::Gather(_)
+                | OpKind::GatherElements(_)
+                | OpKind::Concat(_)
+                | OpKind::Pad(_)
+        ),
+    }
+}
+
+fn of_function(
+    function: Function,
+    inputs: &[Data],
+    result: &Data,
+    values: Vec<f64>,
+) -> Result<Vec<Unrounded>, Error> {
+    let arguments = first_result(&ops::View::Expand(result.ty().shape.clone()).into(), &inputs[..1])?;
+    let element = |(value, x): (f64, f64)| {
+        let size = match function {
+            // These are sums in which `x` or its angle is a term.
+            Function::Gelu | Function::GeluTanh => x.abs(),
+            Function::Sin | Function::Cos => value.abs() + x.abs() * f64::from(f32::EPSILON),
+            Function::Sigmoid => value * (1.0 + (-x).clamp(0.0, 100.0)),
+            _ => value.abs(),
+        };
+        Unrounded { value, size, is_exact: true }
+    };
+    Ok(values.into_iter().zip(arguments).map(element).collect())
+}
+
+/// If an op sums products of its inputs: the op that sums their sizes, and how many it then divides by at most.
+fn sum_of_sizes(op: &Op, inputs: &[Data], results: usize) -> Option<(Op, usize)> {
+    let count = match op.kind() {
+        OpKind::Conv(_) | OpKind::MatMul(_) | OpKind::WeightGradient(_) | OpKind::Unpool(_) => 1,
+        OpKind::Cumulative(cumulative) if cumulative.kind == CumulativeKind::Sum => 1,
+        OpKind::Reduce(reduce) if reduce.kind == ReduceKind::Sum => 1,
+        OpKind::Reduce(reduce) if reduce.kind == ReduceKind::Mean => {
+            inputs[0].ty().shape.element_count() / results.max(1)
+        }
+        OpKind::Pool(pool) => pool.windows.iter().map(|window| window.size).product(),
+        OpKind::Resample(resample) => {
+            let sizes =
+                |blend: &Blend| blend.weights.iter().map(|weight| weight.to_f64().abs().into()).collect();
+            let blends =
+                resample.blends.iter().map(|blend| Blend { start: blend.start, weights: sizes(blend) });
+            // Its weights are rounded too, so it is never exact.
+            return Some((Resample { axis: resample.axis, blends: blends.collect() }.into(), 0));
+        }
+        _ => return None,
+    };
+    Some((op.clone(), count))
+}
+
+/// A sum is exact, in any order, if the sizes of its terms come to under 2^24 steps of their grid.
+fn of_sum(of_sizes: &Op, count: usize, inputs: &[Data], values: Vec<f64>) -> Result<Vec<Unrounded>, Error> {
+    let sizes = inputs.iter().map(|input| mapped(input, f64::abs)).collect::<Result<Vec<_>, _>>()?;
+    let floats = inputs.iter().filter(|input| input.ty().dtype.is_float());
+    let step: f64 = floats.map(|input| grid(&numbers(input))).product();
+    let element = |(value, size): (f64, f64)| {
+        let total = size * count as f64;
+        let size = if total > f32::MAX.into() { f64::INFINITY } else { size };
+        Unrounded { value, size, is_exact: count > 0 && step > TINY && total < step * f64::from(1 << 24) }
+    };
+    Ok(values.into_iter().zip(first_result(of_sizes, &sizes)?).map(element).collect())
+}
