@@ -156,7 +156,15 @@ impl Writer {
                 Scalar::collect(TensorType::new(result.dtype, only(&result.shape, op.axis)), weights);
             let (taken, weights) =
                 (self.node_with("Gather", &[x, &indices], [axis(op.axis)]), self.constant(weights.ok()?));
-            let term = self.node("Mul", &[&taken, &weights]);
+            let mut term = self.node("Mul", &[&taken, &weights]);
+            // A blend that has no such tap must not make a NaN of an infinity that it multiplies by zero.
+            let has_tap = op.blends.iter().map(|blend| tap < blend.weights.len());
+            if has_tap.clone().any(|has_tap| !has_tap) {
+                let ty = TensorType::new(DType::Bool, only(&result.shape, op.axis));
+                let has_tap = self.constant(Scalar::collect(ty, has_tap.map(Scalar::from)).ok()?);
+                let zero = self.number(result.dtype, 0.0);
+                term = self.node("Where", &[&has_tap, &term, &zero]);
+            }
             sum = Some(sum.map_or(term.clone(), |sum| self.node("Add", &[&sum, &term])));
         }
         sum

@@ -13,6 +13,9 @@ use crate::rules::{around, exactly, has_axis, same_float};
 use crate::scalar::{Real, with_float};
 use crate::{Backward, Error, Evaluator, Operator, Scalar, Signature, maps};
 
+/// The longest axis that a gradient is resampled to. Each index of it has a blend in memory.
+const MAX_BLENDS: usize = 1 << 24;
+
 /// A weighted sum of neighbours along an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Blend {
@@ -111,7 +114,9 @@ impl Operator for Resample {
     }
 
     fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
-        let mut blends = vec![Blend { start: 0, weights: Vec::new() }; b.input_shape(0)[self.axis]];
+        let len = b.input_shape(0)[self.axis];
+        require!(len <= MAX_BLENDS, "its gradient has an axis of {len}, and the limit is {MAX_BLENDS}");
+        let mut blends = vec![Blend { start: 0, weights: Vec::new() }; len];
         for (output, blend) in self.blends.iter().enumerate() {
             for (transposed, &weight) in blends[blend.range()].iter_mut().zip(&blend.weights) {
                 if transposed.weights.is_empty() {
