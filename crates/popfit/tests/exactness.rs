@@ -10,14 +10,12 @@ fn last_output(text: &str, options: Options, inputs: &[&[f64]]) -> Vec<f64> {
     let run = |options: Options| {
         let compiled = model.compile(&options).unwrap();
         let mut instance = compiled.instance().unwrap();
-        for (slot, values) in compiled.inputs().iter().zip(inputs) {
+        for ((name, ty), values) in compiled.inputs().zip(inputs) {
             let elements = values.iter().cycle().map(|&value| Scalar::Float(value));
-            instance
-                .set_input_data(slot.name(), &Scalar::collect(slot.ty().clone(), elements).unwrap())
-                .unwrap();
+            instance.set_input_data(name, &Scalar::collect(ty.clone(), elements).unwrap()).unwrap();
         }
         instance.run().unwrap();
-        let last: Data = instance.output_data(compiled.outputs().last().unwrap().name()).unwrap();
+        let last: Data = instance.output_data(compiled.outputs().last().unwrap().0).unwrap();
         Scalar::elements(&last).map(Scalar::to_f64).collect::<Vec<_>>()
     };
     let least = run(options.clone().budget(Budget::Min));
