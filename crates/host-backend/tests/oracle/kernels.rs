@@ -111,18 +111,20 @@ fn attention() {
 
 #[test]
 fn pools() {
-    each(80, "pool", |d| {
-        let lens: Vec<_> = (0..d.pick(&[1, 2, 2, 3])).map(|_| d.awkward(9) + 2).collect();
-        let mut windows: Vec<_> = lens.iter().map(|&len| d.window(len)).collect();
-        windows[0].size = windows[0].size.max(2);
-        let shape = [&[d.awkward(2), d.awkward(33)][..], &lens].concat();
-        let (image, kind) = (
-            d.operand(&shape, false),
-            d.pick(&[PoolKind::Max, PoolKind::Average, PoolKind::AverageWithPadding]),
-        );
-        let overhang = d.random.bool();
-        d.op(Pool { kind, windows, overhang }, &[image])
-    });
+    let averages = [PoolKind::Average, PoolKind::AverageWithPadding];
+    each(40, "pool", |d| any_pool(d, &[1, 2, 2, 3], &[PoolKind::Max]));
+    each(40, "pool", |d| any_pool(d, &[1, 2, 2], &averages));
+    each(20, "conv depthwise", |d| any_pool(d, &[3], &averages));
+}
+
+fn any_pool(d: &mut Draft, ranks: &[usize], kinds: &[PoolKind]) -> TensorId {
+    let lens: Vec<_> = (0..d.pick(ranks)).map(|_| d.awkward(9) + 2).collect();
+    let mut windows: Vec<_> = lens.iter().map(|&len| d.window(len)).collect();
+    windows[0].size = windows[0].size.max(2);
+    let shape = [&[d.awkward(2), d.awkward(33)][..], &lens].concat();
+    let (image, kind) = (d.operand(&shape, false), d.pick(kinds));
+    let overhang = d.random.bool();
+    d.op(Pool { kind, windows, overhang }, &[image])
 }
 
 #[test]

@@ -76,8 +76,8 @@ fn whole_numbers_and_short_fractions_sum_exactly() {
 
 #[test]
 fn outliers_and_nans_stay_in_their_windows() {
-    for odd in [1e3, 1e5, 1e8, 3e38, f32::INFINITY, f32::NAN] {
-        check(3e-5, |case, index| if index[1..] == [3, 6, 5] { odd } else { any(case, index) }, any);
+    for odd in [30.0, 100.0, 300.0, 1e3, 1e5, 1e8, 3e38, f32::INFINITY, f32::NAN] {
+        check(1e-5, |case, index| if index[1..] == [3, 6, 5] { odd } else { any(case, index) }, any);
     }
 }
 
@@ -88,4 +88,15 @@ fn taps_of_zero_hide_what_they_meet() {
         |case, index| any(case, index) * if index[2] > 5 { 1e6 } else { 1.0 },
         |case, index| if index[2] == 2 { 0.0 } else { any(case, index) },
     );
+}
+
+#[test]
+fn tiny_numbers_keep_their_zeros_too() {
+    for (pixels, weights) in [(1e-25, 1.0), (1.0, 1e-33), (1e-14, 1e-14)] {
+        check(
+            1e-5,
+            |case, index| if is_in_hole(index) { 0.0 } else { any(case, index) * pixels },
+            |case, index| any(case, index) * weights,
+        );
+    }
 }

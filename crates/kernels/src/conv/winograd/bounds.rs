@@ -2,7 +2,7 @@
 //!
 //! A direct sum rounds in proportion to the sizes of its own nine terms a channel. Winograd's method rounds in
 //! proportion to those of the whole patch, whichever tap each meets. Two more products bound these for each output
-//! channel, where the sums run over the input channels and all are of absolute values:
+//! channel. Rounding errors add up as squares do, so these are sums of squares over the input channels:
 //!
 //! - the patch's terms are at most `sum(largest tap * all of the patch)`;
 //! - every output's own terms are at least `sum(least tap * least window)`.
@@ -15,20 +15,27 @@ use crate::matrix::Matrix;
 use crate::simd::math::Math;
 use crate::simd::{Simd, vectorised};
 
-/// The most that a patch's terms may exceed those of one of its outputs. It is reached only by uneven taps, for
-/// which the bounds are loose: with usual weights they are some fifty times apart on an even image.
-const MAX_RATIO: f32 = 1024.0;
+/// The most that the first bound may exceed the second. Only uneven taps are allowed so much, since the bounds are
+/// loose for them: with trained weights they are some thousand times apart on an even image.
+const MAX_RATIO: f32 = 512.0 * 512.0;
 /// The same, for a kernel whose taps are all of one size. The bounds are then four times apart on an even image.
-const EVEN_RATIO: f32 = 128.0;
+const EVEN_RATIO: f32 = 64.0 * 64.0;
 
-/// How much the transforms can magnify the input and the weights. The first bound is scaled by both, so that it
-/// overflows before they can.
-const INPUT_GAIN: f32 = 128.0;
-const WEIGHT_GAIN: f32 = 64.0;
+/// Taps are scaled by this, so that the squares of those of a nearly dead channel are still in range. Whatever could
+/// overflow in the transforms overflows in the first bound long before.
+const TAP_SCALE: f32 = (1u64 << 32) as f32;
+/// The least factors of the first bound, for a kernel and for a patch. Their product does not underflow.
+const LEAST_TAP: f32 = 1e-7;
+const LEAST_PATCH: f32 = 1e-30;
 
 /// A kernel is taken for exact if none of its taps has these bits. A tap of a trained kernel has none in one case
 /// of sixteen, so all nine practically never.
 const LAST_BITS: u32 = 0xf;
+
+#[inline(always)]
+fn square<V: Simd>(value: V) -> V {
+    value.mul(value)
+}
 
 /// A kernel's factors of the two bounds, with the allowed ratio in the second.
 #[inline(always)]
@@ -36,12 +43,15 @@ pub(super) fn of_taps<V: Simd>(taps: [V; 9]) -> [V; 2] {
     let one = V::splat(1.0);
     let (mut largest, mut least, mut last_bits) = (V::zero(), V::splat(f32::INFINITY), one);
     for tap in taps {
-        (largest, least) = (largest.maximum(tap.abs()), least.min(tap.abs()));
+        let size = tap.abs().mul(V::splat(TAP_SCALE));
+        (largest, least) = (largest.maximum(size), least.min(size));
         last_bits = last_bits.max(tap.and(V::splat(f32::from_bits(LAST_BITS))).xor(one));
     }
-    let allowed = least.mul(V::splat(MAX_RATIO)).min(largest.mul(V::splat(EVEN_RATIO)));
-    let allowed = V::select(last_bits.eq(one), V::zero(), allowed);
-    [largest.mul(V::splat(WEIGHT_GAIN)), allowed.mul(V::splat(INPUT_GAIN * WEIGHT_GAIN))]
+    let allowed = square(least).mul(V::splat(MAX_RATIO)).min(square(largest).mul(V::splat(EVEN_RATIO)));
+    [
+        V::select(largest.eq(V::zero()), largest, square(largest).add(V::splat(LEAST_TAP))),
+        V::select(last_bits.eq(one), V::zero(), allowed),
+    ]
 }
 
 /// The sum of each three neighbours.
@@ -64,11 +74,11 @@ pub(super) fn of_input<V: Simd, const N: usize, const M: usize>(
     let (mut lines, mut values) = ([[V::zero(); M]; N], [V::zero(); N]);
     for y in 0..N {
         for x in 0..N {
-            values[x] = read(y, x).abs();
+            values[x] = square(read(y, x));
         }
         lines[y] = windows(values);
     }
-    let (mut whole, mut least) = (V::zero(), [V::splat(f32::INFINITY); M]);
+    let (mut whole, mut least) = (V::splat(LEAST_PATCH), [V::splat(f32::INFINITY); M]);
     for x in 0..M {
         for y in 0..N {
             values[y] = lines[y][x];
@@ -87,7 +97,7 @@ pub(super) fn of_input<V: Simd, const N: usize, const M: usize>(
     for y in 1..M {
         least[0] = least[0].min(least[y]);
     }
-    [whole.mul(V::splat(INPUT_GAIN)), least[0]]
+    [whole, least[0]]
 }
 
 /// A bit for each patch, which is set if the method suits it in all the columns.
