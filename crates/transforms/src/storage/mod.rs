@@ -8,6 +8,7 @@ mod overwrites;
 mod pads;
 mod peak;
 mod reasons;
+mod sparse;
 mod states;
 mod timeline;
 mod views;
@@ -27,6 +28,7 @@ pub use timeline::{Reservation, Stretch};
 use crate::{Error, Layouts, Target};
 use homes::Homes;
 use reasons::Reasons;
+use sparse::Sparse;
 use timeline::Timeline;
 
 /// Less than one part in this many of a buffer is neither viewed nor overwritten, since it would keep all alive.
@@ -95,6 +97,20 @@ impl Storage {
         State::check(graph, &options.states)?;
         let mut apart = FxHashSet::default();
         let (mut best, mut planned) = Self::attempt(graph.clone(), target, options, &apart)?;
+        let mut sparse = Sparse::new(&planned, &best);
+        for _ in 0..MAX_RETRIES {
+            let mut more = apart.clone();
+            more.extend(sparse.parts.iter().filter(|&&part| graph.tensor(part).is_ok()));
+            if more.len() == apart.len() {
+                break;
+            }
+            let (other, rewritten) = Self::attempt(graph.clone(), target, options, &more)?;
+            let left = Sparse::new(&rewritten, &other);
+            if !sparse.repays_copies(&left, best.peak_bytes(), other.peak_bytes()) {
+                break;
+            }
+            (best, planned, apart, sparse) = (other, rewritten, more, left);
+        }
         for _ in 0..MAX_RETRIES {
             let known = apart.len();
             apart.extend(
@@ -113,7 +129,7 @@ impl Storage {
         Ok(best)
     }
 
-    /// One plan, in which the tensors in `apart` are copied into their concatenations.
+    /// One plan, in which the tensors in `apart` share no larger buffer: they are copied into it, or out of it.
     fn attempt(
         mut graph: Graph,
         target: &dyn Target,
@@ -130,6 +146,7 @@ impl Storage {
             requests,
             towards_state: states::updates(&graph, &options.states)?,
             states: fixed,
+            apart,
         };
         overwrites::choose(&mut graph, target, &wishes, &mut homes, &mut constraints, &mut reasons)?;
         states::write_back(&mut graph, &options.states, &mut homes, &mut constraints, &mut reasons)?;

@@ -15,13 +15,15 @@ use super::reasons::{Reason, Reasons, Refusal};
 use crate::{Error, Layouts, Target};
 
 /// Which overwrites, each an op and one of its inputs, go before the others.
-pub(super) struct Wishes {
+pub(super) struct Wishes<'a> {
     /// Those that the graph asked for.
     pub(super) requests: Vec<(OpId, usize)>,
     /// Those on the way to a state's new value. No other may touch a state's memory.
     pub(super) towards_state: FxHashSet<(OpId, usize)>,
     /// The inputs that hold states.
     pub(super) states: FxHashSet<TensorId>,
+    /// Tensors that are not to be moved into a larger buffer.
+    pub(super) apart: &'a FxHashSet<TensorId>,
 }
 
 /// Clears every in-place decision, and gives the overwrites among them.
@@ -43,7 +45,7 @@ fn overwritten(mode: InPlace) -> Option<usize> {
 pub(super) fn choose(
     graph: &mut Graph,
     target: &dyn Target,
-    wishes: &Wishes,
+    wishes: &Wishes<'_>,
     homes: &mut Homes,
     constraints: &mut TopoCons,
     reasons: &mut Reasons,
@@ -83,7 +85,7 @@ enum Turn {
 struct Chooser<'a> {
     editor: AliasesMut<'a, Op>,
     target: &'a dyn Target,
-    wishes: &'a Wishes,
+    wishes: &'a Wishes<'a>,
     homes: &'a mut Homes,
     constraints: &'a mut TopoCons,
     /// Whether any op has an execution phase, and whether any has a pipeline stage.
@@ -156,7 +158,9 @@ impl Chooser<'_> {
         let (source, result) = (graph[op].inputs()[input], graph[op].outputs()[0]);
         let (from, to) = (homes.get(source)?, homes.get(result)?);
         let backwards = || {
-            homes.plan_move(graph, target, source, to.clone()).filter(|pending| !pending.moves_input(graph))
+            let pending = homes.plan_move(graph, target, source, to.clone())?;
+            let is_barred = pending.tensors().any(|tensor| self.wishes.apart.contains(&tensor));
+            (!is_barred && !pending.moves_input(graph)).then_some(pending)
         };
         (from.buffer != to.buffer && !from.layout.repeats()).then_some(())?;
         let pending = homes.plan_move(graph, target, result, from.clone()).or_else(backwards)?;

@@ -1,6 +1,6 @@
 //! Pads as concatenations, so that a producer writes into either in the same way.
 
-use ops::{Builder, Concat, Graph, OpKind};
+use ops::{Builder, Concat, Graph, OpKind, View};
 use topocons::TopoCons;
 
 use crate::Error;
@@ -22,7 +22,9 @@ pub(super) fn expand(graph: &mut Graph, constraints: &mut TopoCons) -> Result<()
             let mut margin = |len: usize| {
                 let mut shape = builder.ty(padded)?.shape;
                 shape[axis] = len;
-                (len > 0).then(|| builder.expand(value, shape)).transpose()
+                // Folding would write each margin out as a weight.
+                let op = (len > 0).then(|| builder.insert(View::Expand(shape), &[value])).transpose()?;
+                Ok::<_, ops::Error>(op.map(|op| builder.graph()[op].outputs()[0]))
             };
             let parts: Vec<_> =
                 [margin(before)?, Some(padded), margin(after)?].into_iter().flatten().collect();

@@ -14,7 +14,7 @@ const MAX_SLICES: usize = 4;
 
 /// Tensors that are not to be moved into a concatenation.
 pub(super) struct Limits<'a> {
-    /// Because they would keep it alive too early.
+    /// Because they would keep it alive too early. A slice among them is copied out, not to keep its buffer too late.
     pub(super) apart: &'a FxHashSet<TensorId>,
     /// Because they hold states.
     pub(super) fixed: &'a FxHashSet<TensorId>,
@@ -72,7 +72,9 @@ impl Sweep<'_> {
             self.rearrange(port, Layout::dense(self.graph[self.graph[op].inputs()[0]].shape()))?;
         }
         let home = seen(self).ok_or_else(|| self.unrunnable(op))?;
-        let pins = matches!(view, View::Slice(_)) && self.is_mostly_unread(self.graph[op].inputs()[0], &home);
+        let pins = matches!(view, View::Slice(_))
+            && (self.limits.apart.contains(&result)
+                || self.is_mostly_unread(self.graph[op].inputs()[0], &home));
         let layout = Layout::ordered(home.layout.shape(), &home.layout.axis_order());
         self.homes.set(result, home);
         self.make_view(op)?;
