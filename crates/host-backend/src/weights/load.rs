@@ -7,13 +7,15 @@ use ir_core::Data;
 use kernels::{Pages, Pool};
 use transforms::Weight;
 
-use super::cache::Recipe;
+use super::cache::{Offer, Recipe, Shared};
 use super::{Entry, WeightCache, stretch};
 use crate::lower::Form;
 use crate::{Error, Plan};
 
 /// Each weight starts on a cache line.
 const ALIGNMENT: usize = 64;
+/// A smaller copy is not shared, since it would keep all of another executable's block alive.
+const LEAST_SHARED_BYTES: usize = 16 << 10;
 
 /// The weights, ready to be read.
 #[derive(Debug)]
@@ -26,8 +28,8 @@ pub(crate) struct Weights {
 enum Place {
     Own(Range<usize>),
     /// In another executable's block.
-    Shared(Arc<Pages>, Range<usize>),
-    Unmoved(Data),
+    Shared(Shared),
+    Unmoved(Arc<Data>),
 }
 
 impl Entry {
@@ -42,10 +44,26 @@ impl Entry {
         Ok(stretch(&weight, &self.form).map_or_else(|| weight.value(), Ok)?)
     }
 
-    /// How it is packed, if another plan could be packing the very same bytes.
-    fn recipe(&self, parts: &[&Plan]) -> Option<Recipe> {
-        let Form::Packed { format, .. } = &self.form else { return None };
-        Some(Recipe { source: stretch(&self.weight(parts).ok()?, &self.form)?, format: (**format).clone() })
+    /// How it is packed, if it is.
+    fn recipe(&self, parts: &[&Plan]) -> Result<Option<Recipe>, Error> {
+        let Form::Packed { format, .. } = &self.form else { return Ok(None) };
+        let weight = self.weight(parts)?;
+        let (source, views) = match stretch(&weight, &self.form) {
+            Some(source) => (source, Vec::new()),
+            None => (weight.data.clone(), weight.views.into_iter().cloned().collect()),
+        };
+        Ok(Some(Recipe { source, views, format: (**format).clone() }))
+    }
+
+    /// Where another executable holds it, packed or copied to so many bytes.
+    fn shared(&self, parts: &[&Plan], cache: &WeightCache, bytes: usize) -> Result<Option<Shared>, Error> {
+        let (shared, source) = match self.recipe(parts)? {
+            Some(recipe) => (cache.packed(&recipe), recipe.source),
+            None if bytes < LEAST_SHARED_BYTES => return Ok(None),
+            None => self.source(parts).map(|source| (cache.copy_of(&source), source))?,
+        };
+        source.evict();
+        Ok(shared)
     }
 }
 
@@ -53,35 +71,42 @@ impl Weights {
     pub(crate) fn load(plan: &Plan, cache: &WeightCache, pool: &Pool) -> Result<Self, Error> {
         let (parts, plan) = (plan.parts(), &plan.weights);
         let mut end: usize = 0;
-        let place = |entry: &Entry| match (
-            entry.held_bytes,
-            entry.recipe(&parts).and_then(|recipe| cache.find(&recipe)),
-        ) {
-            (None, _) => Ok(Place::Unmoved(entry.source(&parts)?)),
-            (_, Some((block, range))) => Ok(Place::Shared(block, range)),
-            (Some(bytes), None) => {
-                let start = end.next_multiple_of(ALIGNMENT);
-                end = start.saturating_add(bytes).min(isize::MAX as usize);
-                Ok(Place::Own(start..end))
+        let is_first = cache.is_empty();
+        let place = |entry: &Entry| {
+            let Some(bytes) = entry.held_bytes else {
+                return Ok(Place::Unmoved(cache.unmoved(entry.source(&parts)?)));
+            };
+            if !is_first && let Some(shared) = entry.shared(&parts, cache, bytes)? {
+                return Ok(Place::Shared(shared));
             }
+            let start = end.next_multiple_of(ALIGNMENT);
+            end = start.saturating_add(bytes).min(isize::MAX as usize);
+            Ok(Place::Own(start..end))
         };
         let places = plan.entries.iter().map(place).collect::<Result<Vec<_>, Error>>()?;
 
-        let (mut own, mut packed) = (Pages::zeroed(end)?, Vec::new());
+        let (mut own, mut offer) = (Pages::zeroed(end)?, Offer::default());
         for (entry, place) in plan.entries.iter().zip(&places) {
-            let Place::Own(range) = place else { continue };
-            let (source, destination) = (entry.source(&parts)?, &mut own[range.clone()]);
-            match &entry.form {
-                Form::Packed { format, .. } => {
-                    format.pack(pool, source.bytes(), None, destination)?;
+            match place {
+                Place::Own(range) => {
+                    let (source, destination) = (entry.source(&parts)?, &mut own[range.clone()]);
+                    if let Some(recipe) = entry.recipe(&parts)? {
+                        recipe.format.pack(pool, source.bytes(), None, destination)?;
+                        offer.packed(recipe, range.clone());
+                    } else {
+                        destination.copy_from_slice(source.bytes());
+                        if range.len() >= LEAST_SHARED_BYTES {
+                            offer.copied(&source, range.clone());
+                        }
+                    }
+                    source.evict();
                 }
-                _ => destination.copy_from_slice(source.bytes()),
+                Place::Unmoved(data) => offer.unmoved(data),
+                Place::Shared(_) => {}
             }
-            source.evict();
-            packed.extend(entry.recipe(&parts).map(|recipe| (recipe, range.clone())));
         }
         let own = Arc::new(own);
-        cache.offer(&own, packed);
+        cache.offer(&own, offer);
         Ok(Self { own, places })
     }
 
@@ -94,7 +119,7 @@ impl Weights {
     pub(crate) fn get(&self, number: usize) -> &[u8] {
         match &self.places[number] {
             Place::Own(range) => &self.own[range.clone()],
-            Place::Shared(block, range) => &block[range.clone()],
+            Place::Shared((block, range)) => &block[range.clone()],
             Place::Unmoved(data) => data.bytes(),
         }
     }
@@ -130,5 +155,20 @@ mod tests {
         }
         drop(prompt);
         assert_eq!(loaded(1, &matrix, &options).get(0).as_ptr(), matrix.bytes().as_ptr());
+    }
+
+    #[test]
+    fn plans_share_weights_that_are_copied_or_that_each_compilation_makes_anew() {
+        // Copied, read where it lies, and packed.
+        for (rows, columns) in [(1, 100), (1, 600), (40, 100)] {
+            let options = Options::new(Machine::detect());
+            let ending_in = |last: f32| {
+                let values = std::iter::repeat_n(1.0, 600 * columns - 1).chain([last]);
+                loaded(rows, &Data::new([600, columns], values.collect()).unwrap(), &options)
+            };
+            let [first, equal, other] = [2.0, 2.0, 3.0].map(ending_in);
+            assert_eq!(equal.get(0).as_ptr(), first.get(0).as_ptr());
+            assert_ne!(other.get(0), first.get(0));
+        }
     }
 }
