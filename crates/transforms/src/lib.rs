@@ -49,7 +49,8 @@ pub use builder::{Destination, TransformBuilder};
 pub use devices::{Sharding, Transfer, micro_batch, outline, shard, stream_weights};
 pub use error::Error;
 pub use fit::{
-    Budget, Clock, Fitting, Move, MoveKind, Planned, Planner, Progress, TradeOff, Watcher, fit, trade_offs,
+    Budget, Clock, Fitting, HeldWeight, Move, MoveKind, Planned, Planner, Progress, TradeOff, Watcher, fit,
+    trade_offs,
 };
 pub use inline::inline_calls;
 pub use log::{PassLog, PassRecord};

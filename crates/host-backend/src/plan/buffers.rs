@@ -1,6 +1,6 @@
 //! Where each buffer lies in the arena.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use ir_core::TensorId;
 use memplan::pack;
@@ -15,6 +15,9 @@ use crate::Error;
 const ALIGNMENT: u64 = 64;
 /// Some milliseconds of search, which only a packing that is not yet at its lower bound uses.
 const PACKING_WORK: u64 = 5_000_000;
+/// Each try costs more with more buffers. So a packing that still wastes over one part in so many gets this for each.
+const WASTED: u64 = 64;
+const WORK_PER_BUFFER: u64 = 40_000;
 
 /// A stretch of the arena, for a while.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,7 +79,7 @@ impl Arena {
             end = end.saturating_add((reservations[state].bytes as u64).next_multiple_of(ALIGNMENT));
         }
         lent.keys().for_each(|&number| requests[number] = pack::Buffer::new(0..1, 0));
-        let packing = pack::pack(&requests, &pack::Options::default().work_limit(PACKING_WORK))?;
+        let packing = search(&requests)?;
         let too_large = || kernels::Error::OutOfMemory(usize::MAX);
         arena.own_bytes = usize::try_from(packing.height()).map_err(|_| too_large())?;
         arena.bytes = arena.own_bytes;
@@ -131,6 +134,19 @@ impl Plan {
     pub fn learned_bytes(&self) -> usize {
         self.arena.learned_bytes
     }
+}
+
+fn search(requests: &[pack::Buffer]) -> Result<pack::Packing, pack::PackError> {
+    let options =
+        pack::Options::default().work_limit(PACKING_WORK.max(WORK_PER_BUFFER * requests.len() as u64));
+    pack::pack_with(requests, &options, |progress| {
+        let is_tight = progress.height.saturating_sub(progress.lower_bound) <= progress.height / WASTED;
+        if is_tight && progress.work >= PACKING_WORK {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    })
 }
 
 fn request(reservation: &Reservation) -> pack::Buffer {

@@ -152,9 +152,7 @@ pub struct Plan {
 impl Plan {
     /// Plans a graph that has no calls. It is best [simplified](transforms::simplify) first.
     pub fn new(graph: Graph, options: &Options, log: &mut PassLog) -> Result<Self, Error> {
-        let mut plan = Self::with_loans(graph, options, log, &|_, _| Ok(Loans::new()))?;
-        plan.weights = WeightPlan::new(&plan.parts());
-        Ok(plan)
+        Self::with_loans(graph, options, log, &|_, _| Ok(Loans::new()))
     }
 
     /// Some budgets that a graph could meet, and the time that each would cost.
@@ -163,7 +161,7 @@ impl Plan {
         transforms::trade_offs(graph, &Passes::new(options, &|_, _| Ok(Loans::new())), &options.watcher)
     }
 
-    /// `lend` says which buffers lie outside its own arena. The weights are left to the caller.
+    /// `lend` says which buffers lie outside its own arena.
     fn with_loans(
         mut graph: Graph,
         options: &Options,
@@ -185,14 +183,14 @@ impl Plan {
             let inner = std::mem::take(&mut planned.details.log);
             Ok::<_, Error>(((planned, fitting), summary, inner))
         })?;
-        let Details { steps, arena, .. } = details;
+        let Details { steps, arena, weights, .. } = details;
         let mut plan = Self {
             graph,
             options: options.clone(),
             storage,
             steps,
             arena,
-            weights: WeightPlan::default(),
+            weights,
             fitting,
             inputs: Vec::new(),
             outputs: Vec::new(),

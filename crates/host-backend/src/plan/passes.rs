@@ -9,6 +9,7 @@ use super::buffers::Arena;
 use super::{Options, Step};
 use crate::lower::Action;
 use crate::target::Host;
+use crate::weights::WeightPlan;
 use crate::{Error, fuse};
 
 /// Says which buffers lie outside a plan's own arena.
@@ -23,6 +24,7 @@ pub(super) struct Passes<'a> {
 pub(super) struct Details {
     pub(super) steps: Vec<Step>,
     pub(super) arena: Arena,
+    pub(super) weights: WeightPlan,
     pub(super) log: PassLog,
 }
 
@@ -91,7 +93,10 @@ impl Planner for Passes<'_> {
             Ok::<_, Error>((arena, summary))
         })?;
         let learned = options.states.iter().filter(|state| state.is_learned).map(|state| state.input);
-        let mut planned = Planned::new(graph, storage, arena.own_bytes, Details { steps, arena, log });
+        let weights = WeightPlan::new(&graph, &steps);
+        let mut planned =
+            Planned::new(graph, storage, arena.own_bytes, Details { steps, arena, weights, log });
+        planned.weights = planned.details.weights.held.clone();
         planned.lent.extend(loans.into_iter().map(|(buffer, _)| buffer).chain(learned));
         Ok(planned)
     }

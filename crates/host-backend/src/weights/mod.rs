@@ -6,13 +6,13 @@ mod load;
 use ir_core::{Data, TensorId, TensorType};
 use ops::{Graph, View};
 use rustc_hash::FxHashMap;
-use transforms::Weight;
+use transforms::{HeldWeight, Weight};
 
 pub use cache::WeightCache;
 pub(crate) use load::Weights;
 
-use crate::Plan;
 use crate::lower::{Form, WeightSource};
+use crate::{Plan, Step};
 
 /// A weight up to this size is copied out of its file, which would keep far more than that in memory around it.
 const MAX_COPIED_BYTES: usize = 1 << 20;
@@ -23,6 +23,8 @@ pub(crate) struct WeightPlan {
     entries: Vec<Entry>,
     /// The entry for each step's arguments that are weights, by part, step and position.
     numbers: FxHashMap<[usize; 3], usize>,
+    /// What the outermost steps hold. Fitting leaves bodies as they are.
+    pub(crate) held: Vec<HeldWeight>,
     bytes: usize,
 }
 
@@ -37,12 +39,15 @@ struct Entry {
 }
 
 impl WeightPlan {
-    pub(crate) fn new(parts: &[&Plan]) -> Self {
+    /// The weights of some steps and of their bodies, which are numbered as [`Plan::parts`] are.
+    pub(crate) fn new(graph: &Graph, steps: &[Step]) -> Self {
+        let bodies = steps.iter().flat_map(Step::bodies).flat_map(Plan::parts);
+        let parts = std::iter::once((graph, steps)).chain(bodies.map(|body| (&body.graph, &body.steps[..])));
         let mut plan = Self::default();
         let mut seen: FxHashMap<(Root<'_>, Vec<&View>, &Form), usize> = FxHashMap::default();
         let mut read_in_place: FxHashMap<Root<'_>, usize> = FxHashMap::default();
-        let steps = parts.iter().enumerate().flat_map(|(part, own)| {
-            own.steps.iter().enumerate().map(move |(number, step)| (part, &own.graph, number, step))
+        let steps = parts.enumerate().flat_map(|(part, (graph, steps))| {
+            steps.iter().enumerate().map(move |(number, step)| (part, graph, number, step))
         });
         for (part, graph, step_number, step) in steps {
             for (position, argument) in step.lowered.arguments.iter().enumerate() {
@@ -55,22 +60,24 @@ impl WeightPlan {
                 if number < plan.entries.len() {
                     continue;
                 }
+                let mut read_bytes = 0;
                 let held_bytes = match (form, stretch(&weight, form)) {
                     (Form::Packed { format, .. }, _) => Some(format.bytes()),
                     (_, Some(data)) if stays_in_place(&data, form) => {
                         let read = read_in_place.entry(root(graph, &weight)).or_default();
-                        *read = (*read + data.bytes().len()).min(weight.data.bytes().len());
+                        read_bytes = data.bytes().len().min(weight.data.bytes().len() - *read);
+                        *read += read_bytes;
                         None
                     }
                     (_, Some(data)) => Some(data.bytes().len()),
                     (_, None) => Some(graph[tensor].ty().byte_len()),
                 };
+                let bytes = held_bytes.unwrap_or(read_bytes);
+                plan.bytes = plan.bytes.saturating_add(bytes);
+                plan.held.extend((part == 0).then(|| HeldWeight::new(weight.root, step.op, bytes)));
                 plan.entries.push(Entry { part, tensor, form: form.clone(), held_bytes });
             }
         }
-        let sizes =
-            plan.entries.iter().filter_map(|entry| entry.held_bytes).chain(read_in_place.into_values());
-        plan.bytes = sizes.fold(0, usize::saturating_add);
         plan
     }
 

@@ -2,12 +2,13 @@
 
 use fastrand::Rng;
 use host_backend::{Error, Options, Plan};
-use ir_core::{DType, Permutation, TensorId};
+use ir_core::{DType, Data, Permutation, TensorId};
+use kernels::Machine;
 use ops::{
-    Attention, Concat, Conv, Function, Graph, MatMul, Norm, Pad, Pool, PoolKind, Reduce, ReduceKind, View,
-    Window,
+    Attention, Concat, Conv, Function, Graph, MatMul, Norm, Pad, Pool, PoolKind, Reduce, ReduceKind, Scatter,
+    View, Window,
 };
-use transforms::{Budget, MoveKind};
+use transforms::{Budget, Loss, LossGraph, MoveKind, Objective, Optimizer, TrainingGraph};
 
 use crate::generate::Draft;
 use crate::{check_plans, seeds};
@@ -30,7 +31,7 @@ pub(crate) fn plan_within_a_random_budget(
     let spare = within(Budget::FullSpeed)?.arena_bytes() - least;
     let budget = least + random.usize(..=spare) * random.usize(..3) / 2;
     let plan = within(Budget::Bytes(budget))?;
-    assert!(plan.arena_bytes() <= budget);
+    assert!((least..=budget).contains(&(plan.arena_bytes() - plan.learned_bytes())));
     Ok(plan)
 }
 
@@ -213,4 +214,126 @@ fn a_batch_is_divided_with_the_gradients_that_sum_over_it() {
         vec![y]
     });
     assert!(moves.iter().any(|one| matches!(one.kind, MoveKind::Batched { .. })));
+}
+
+/// The plan for a budget, or the least size that its refusal names.
+fn planned(graph: &Graph, options: &Options, budget: Budget) -> Result<Plan, usize> {
+    let mut options = options.clone();
+    options.budget = budget;
+    Plan::new(graph.clone(), &options, &mut Default::default()).map_err(|error| match error {
+        Error::Graph(transforms::Error::OverBudget { least, .. }) => least,
+        other => panic!("{other}"),
+    })
+}
+
+fn own_bytes(plan: Plan) -> usize {
+    plan.arena_bytes() - plan.learned_bytes()
+}
+
+fn two_threads() -> Options {
+    Options::new(Machine::detect().with_threads(2))
+}
+
+/// A step of training the weights of a graph's products.
+fn training_step(mut graph: Graph) -> (Graph, Options) {
+    let weights = graph.tensors().filter(|(_, tensor)| tensor.shape().element_count() > 1);
+    let weights: Vec<_> = weights.filter_map(|(id, tensor)| Some((id, tensor.constant()?.clone()))).collect();
+    let mut names = std::collections::BTreeSet::new();
+    for (id, value) in weights {
+        let name = format!("w{}", id.index());
+        let parameter = graph.add_parameter(&name, value);
+        graph.replace_uses(id, parameter).unwrap();
+        names.insert(name);
+    }
+    let backward = LossGraph::new(&graph, &names, &Objective::new(Loss::MeanSquaredError)).unwrap();
+    let (step, mut options) = (TrainingGraph::whole(&backward, &Optimizer::sgd(0.9)).unwrap(), two_threads());
+    options.storage.states = step.states;
+    (step.graph, options)
+}
+
+#[test]
+fn a_budget_is_met_exactly_if_it_is_at_least_the_size_that_refusals_name() {
+    for (case, random) in seeds(6).enumerate() {
+        let mut d = Draft::new(random);
+        let (batch, side) = (d.pick(&[1, 2]), d.random.usize(8..14));
+        let y = if case % 2 == 0 {
+            // The first convolution suits Winograd's method, which the least sizes do without.
+            let x = d.typed_input(DType::F32, &[batch, 8, side, 12]);
+            let wide = conv(&mut d, x, vec![Window { before: 1, after: 1, ..Window::new(3) }; 2], 17);
+            same_size(&mut d, wide, 2)
+        } else {
+            let x = d.typed_input(DType::F32, &[batch, side, 8]);
+            transformer_layer(&mut d, x)
+        };
+        d.graph.add_output("y", y).unwrap();
+        if case % 3 == 1 {
+            transforms::expose_gradients(&mut d.graph).unwrap();
+        }
+        let (graph, options) = if case % 3 == 2 { training_step(d.graph) } else { (d.graph, two_threads()) };
+
+        let size = |budget| planned(&graph, &options, budget).map(own_bytes);
+        let (least, most) = (size(Budget::Bytes(0)).unwrap_err(), size(Budget::FullSpeed).unwrap());
+        assert!((least..=most).contains(&size(Budget::Min).unwrap()));
+        for budget in [least - 1, d.random.usize(least * 3 / 4..least)] {
+            assert_eq!(size(Budget::Bytes(budget)), Err(least), "{budget}\n{graph}");
+        }
+        for budget in [least, least + d.random.usize(..=(most - least) / 4), d.random.usize(least..=most)] {
+            let met = size(Budget::Bytes(budget));
+            assert!(met.is_ok_and(|bytes| (least..=budget).contains(&bytes)), "{budget}: {met:?}\n{graph}");
+        }
+    }
+}
+
+/// The gradient of `for i in 1..n { x[i] = f(x[i - 1], x[i]) }`, along an axis.
+fn gradient_of_a_recurrence(d: &mut Draft, n: usize, axis: usize, function: Function) {
+    let order = Permutation::new([axis, 1 - axis]).unwrap();
+    let mut x = d.typed_input(DType::F32, &order.apply::<_, Vec<_>>(&[n, 16]).unwrap());
+    for i in 1..n {
+        let rows = [i - 1, i].map(|row| {
+            let row = d.op(View::slice(&d.shape(x), [(axis, (row..row + 1).into())]).unwrap(), &[x]);
+            d.op(View::Reshape([1, 16].into()), &[row])
+        });
+        let mixed = d.op(function, &rows);
+        let row = d.op(Function::Tanh, &[mixed]);
+        let index = d.graph.add_constant("i", Data::new([1, 1], vec![i as i64]).unwrap());
+        x = d.op(Scatter::Slices { order: order.clone(), combine: None }, &[x, index, row]);
+    }
+    d.graph.add_output("y", x).unwrap();
+    transforms::expose_gradients(&mut d.graph).unwrap();
+}
+
+#[test]
+fn rows_that_are_saved_of_a_tensor_written_row_by_row_take_no_more_than_their_own_bytes() {
+    const ROWS: usize = 32;
+    // A sum saves the new rows for the backward pass, and a product the old ones too.
+    for (axis, function) in [(0, Function::Add), (1, Function::Add), (0, Function::Mul), (1, Function::Mul)] {
+        let mut d = Draft::new(Rng::with_seed(0));
+        gradient_of_a_recurrence(&mut d, ROWS, axis, function);
+        check_plans(&d.graph, &[], &mut d.random, |graph, options, _| {
+            let (plan, bytes) = (Plan::new(graph.clone(), options, &mut Default::default())?, ROWS * 16 * 4);
+            let (arena, peak) = (plan.arena_bytes(), *plan.live_bytes().iter().max().unwrap());
+            assert!(arena <= 2 * peak && peak <= 8 * bytes, "{function:?} along {axis}: {arena}, {peak}");
+            assert!(plan.weight_bytes() <= bytes, "{}", plan.weight_bytes());
+            Ok(plan)
+        });
+    }
+}
+
+#[test]
+fn the_least_arena_is_not_bought_with_a_second_copy_of_the_weights() {
+    // Two blocks share their weights, and only the first has enough rows to be worth cutting.
+    let mut d = Draft::new(Rng::with_seed(0));
+    let (up, down) = (d.weight(&[64, 1024]), d.weight(&[1024, 64]));
+    let mut x = d.typed_input(DType::F32, &[12, 64]);
+    for rows in [12, 3] {
+        x = d.op(View::window(&[0..rows, 0..64]), &[x]);
+        let hidden = d.op(MatMul, &[x, up]);
+        let product = d.op(MatMul, &[hidden, down]);
+        x = d.op(ops::Softmax { axis: 0, log: false }, &[product]);
+    }
+    d.graph.add_output("y", x).unwrap();
+    let [whole, least] =
+        [Budget::Whole, Budget::Min].map(|budget| planned(&d.graph, &two_threads(), budget).unwrap());
+    assert!(least.arena_bytes() < whole.arena_bytes());
+    assert!(least.arena_bytes() + least.weight_bytes() < whole.arena_bytes() + whole.weight_bytes());
 }

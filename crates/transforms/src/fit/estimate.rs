@@ -7,16 +7,35 @@ use super::Clock;
 use super::block::{self, Block};
 use super::chain::{Chain, Direction, Job, Turn};
 use super::emit::leading_addends;
-use super::sketch::rearranges;
+use super::sketch::{Sketch, rearranges};
 
 /// The pieces that an estimate looks at. The first is often the largest, and the second stands for the rest.
 pub(super) const SAMPLED_PIECES: usize = 2;
 
+/// What a chain takes, wherever in a sketch it lies.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cost {
+    /// The time that it adds.
+    pub(super) cycles: u64,
+    /// The new bytes that its results take, and how many of those its inputs give back in time.
+    results: usize,
+    released: usize,
+    /// What the pieces need besides the chain's inputs and results. It only grows with the chain.
+    pub(super) transient: usize,
+}
+
+impl Cost {
+    /// The most bytes that are alive while the chain runs from one unit to another.
+    pub(super) fn peak(&self, sketch: &Sketch, first: usize, last: usize) -> usize {
+        let at_either_end = (sketch.between[first] + self.results).saturating_sub(self.released);
+        at_either_end.max(sketch.between[last + 1]) + self.transient + sketch.units[last].reserved
+    }
+}
+
 /// What is known of a chain's cost so far. It is kept up to date as the chain grows.
 #[derive(Debug, Default)]
 pub(super) struct Estimate {
-    /// The time that it adds.
-    pub(super) cycles: u64,
+    cycles: u64,
     counted_jobs: usize,
     /// The bytes of pieces that are alive during each unit, from the last backwards.
     pieces_alive: Vec<usize>,
@@ -60,8 +79,8 @@ impl Estimate {
         self.cycles += copying * chain.seed.pieces() as u64 + added_cycles(chain, jobs, clock);
     }
 
-    /// The most bytes that are alive while the chain runs.
-    pub(super) fn peak(&self, chain: &Chain<'_>) -> usize {
+    /// The cost of the chain as it is now.
+    pub(super) fn cost(&self, chain: &Chain<'_>) -> Cost {
         let (sketch, last) = (chain.sketch, chain.seed.unit);
         let dies = |tensor: TensorId| sketch.last_needed(tensor) <= Some(last);
         let is_input = |tensor: TensorId| sketch.made(tensor) < Some(chain.first) && dies(tensor);
@@ -72,14 +91,12 @@ impl Estimate {
             dies(addend) && !chain.reads(addend) && sketch.bytes(addend) >= self.results
         };
         let reused = if leading_addends(chain).iter().any(is_reused) { self.results } else { 0 };
-        let everything = sketch.between[chain.first] + self.results - reused;
-        let at_either_end = everything.saturating_sub(self.gradual_results.min(released));
-        at_either_end.max(sketch.between[last + 1]) + self.transient() + sketch.units[last].reserved
-    }
-
-    /// What the pieces need besides the chain's inputs and results. It only grows with the chain.
-    pub(super) fn transient(&self) -> usize {
-        self.carried + self.pieces_alive.iter().max().unwrap_or(&0)
+        Cost {
+            cycles: self.cycles,
+            results: self.results - reused,
+            released: self.gradual_results.min(released),
+            transient: self.carried + self.pieces_alive.iter().max().unwrap_or(&0),
+        }
     }
 }
 

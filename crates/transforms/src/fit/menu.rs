@@ -4,13 +4,17 @@ use std::cmp::Reverse;
 
 use super::Clock;
 use super::chain::{Chain, Direction, Seed};
-use super::estimate::{Estimate, SAMPLED_PIECES};
+use super::estimate::{Cost, Estimate, SAMPLED_PIECES};
+use super::repeats::{Growth, Repeats, Runs, fingerprints};
 use super::sketch::Sketch;
 
 /// Pieces longer than this are a multiple of it, which suits vectors and Winograd's patches.
 const GRAIN: usize = 4;
 /// How many units after a peak the chain that takes it in usually ends.
 const NEAR: usize = 3;
+
+/// The longest chain that any search looks for.
+pub(super) const MOST_UNITS: usize = 48;
 
 /// How widely chains are looked for.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +24,7 @@ pub(super) struct Reach {
     /// A unit that needs no more than this is no reason to split.
     pub(super) floor: usize,
     pub(super) most_cycles: u64,
-    /// The units that may be cut in all, over every chain that is tried.
+    /// The units that may be cut in all, over every chain that is tried. One like an earlier chain is free.
     pub(super) work: usize,
 }
 
@@ -38,12 +42,11 @@ pub(super) struct Segment {
 pub(super) struct Menu {
     /// By their last unit.
     segments: Vec<Vec<Segment>>,
-    /// How much of its allowance it took.
-    pub(super) work: usize,
+    most_units: usize,
 }
 
 impl Menu {
-    pub(super) fn new(sketch: &Sketch, reach: &Reach, clock: &dyn Clock) -> Self {
+    pub(super) fn new(sketch: &Sketch, reach: &Reach, clock: &dyn Clock, repeats: &mut Repeats) -> Self {
         let whole = |(last, &peak)| vec![Segment { first: last, last, seed: None, peak, cycles: 0 }];
         let mut menu: Vec<_> = sketch.during.iter().enumerate().map(whole).collect();
         let highest = sketch.highest();
@@ -61,29 +64,28 @@ impl Menu {
         // If the work runs out, it is the lowest peaks that go without.
         let height = |last: usize| sketch.during[last.saturating_sub(NEAR)..=last].iter().max();
         ends.sort_by_key(|&(last, _)| Reverse(height(last)));
-        let mut work = reach.work;
-        for (seed, hot) in
-            ends.into_iter().flat_map(|(last, hot)| seeds(sketch, last, reach).map(move |seed| (seed, hot)))
-        {
-            let (mut estimate, last) = (Estimate::default(), seed.unit);
-            let mut next = Chain::new(sketch, seed, SAMPLED_PIECES);
-            while let Some(chain) = next {
-                work = work.saturating_sub(1);
-                estimate.update(&chain, clock);
-                if estimate.cycles > reach.most_cycles || estimate.transient() >= highest {
-                    break;
+        let (mut work, fingerprints) = (0, fingerprints(sketch, reach.most_units));
+        let is_too_dear = |cost: &Cost| cost.cycles > reach.most_cycles || cost.transient >= highest;
+        for (last, hot) in ends {
+            let runs = Runs::new(&fingerprints, last, reach.most_units);
+            for seed in seeds(sketch, last, reach) {
+                let growth = repeats.growth(&runs, seed, is_too_dear, || {
+                    let growth = grow(sketch, seed, reach.most_units, is_too_dear, clock);
+                    work += growth.costs.len();
+                    growth
+                });
+                let costs = growth.costs.iter().take_while(|cost| !is_too_dear(cost));
+                let segments = (0..=last).rev().zip(costs).map(|(first, cost)| {
+                    let peak = cost.peak(sketch, first, last);
+                    Segment { first, last, seed: Some(seed), peak, cycles: cost.cycles }
+                });
+                menu[last].extend(segments.filter(|segment| segment.first <= hot && segment.peak < highest));
+                if work >= reach.work {
+                    return Self { segments: menu, most_units: reach.most_units };
                 }
-                let (first, peak) = (chain.first, estimate.peak(&chain));
-                if first <= hot && peak < highest {
-                    menu[last].push(Segment { first, last, seed: Some(seed), peak, cycles: estimate.cycles });
-                }
-                next = Some(chain).filter(|_| last - first + 1 < reach.most_units).and_then(Chain::grown);
-            }
-            if work == 0 {
-                break;
             }
         }
-        Self { segments: menu, work: reach.work - work }
+        Self { segments: menu, most_units: reach.most_units }
     }
 
     /// The segments that cover every unit in the least time, with none above the limit.
@@ -121,6 +123,14 @@ impl Menu {
         self.segments[tried.last].iter_mut().filter(alike).for_each(|segment| segment.peak += error);
     }
 
+    /// Drops the chains through a unit that go in a seed's direction, in over half as many pieces.
+    pub(super) fn avoid(&mut self, unit: usize, seed: Seed) {
+        let is_alike = |own: Seed| own.direction == seed.direction && 2 * own.pieces() > seed.pieces();
+        for segments in self.segments[unit..].iter_mut().take(self.most_units) {
+            segments.retain(|segment| segment.first > unit || !segment.seed.is_some_and(is_alike));
+        }
+    }
+
     /// Drops a chain whose later pieces turned out not to be possible.
     pub(super) fn strike(&mut self, tried: &Segment) {
         self.segments[tried.last].retain(|segment| segment.seed != tried.seed || segment.first > tried.first);
@@ -129,6 +139,28 @@ impl Menu {
 
 pub(super) fn total_cycles(choice: &[Segment]) -> u64 {
     choice.iter().map(|segment| segment.cycles).sum()
+}
+
+/// Grows a seed's chain until it is too dear, or can grow no further.
+fn grow(
+    sketch: &Sketch,
+    seed: Seed,
+    most_units: usize,
+    is_too_dear: impl Fn(&Cost) -> bool,
+    clock: &dyn Clock,
+) -> Growth {
+    let (mut estimate, mut costs) = (Estimate::default(), Vec::new());
+    let mut next = Chain::new(sketch, seed, SAMPLED_PIECES);
+    while let Some(chain) = next {
+        estimate.update(&chain, clock);
+        let cost = estimate.cost(&chain);
+        costs.push(cost);
+        if is_too_dear(&cost) {
+            return Growth { costs, is_complete: false };
+        }
+        next = Some(chain).filter(|_| costs.len() < most_units).and_then(Chain::grown);
+    }
+    Growth { costs, is_complete: true }
 }
 
 /// The ways to cut one unit.

@@ -11,18 +11,23 @@
 
 mod batch;
 mod block;
+mod candidate;
 mod chain;
 mod emit;
 mod estimate;
 mod ladder;
 mod menu;
 mod recompute;
+mod repeats;
 mod report;
 mod search;
 mod sketch;
 mod strategy;
 mod terms;
 mod watcher;
+mod weights;
+
+use std::rc::Rc;
 
 use ir_core::TensorId;
 use ops::{Graph, Op, Signature};
@@ -30,9 +35,12 @@ use rustc_hash::FxHashSet;
 
 pub use report::{Fitting, Move, MoveKind, TradeOff};
 pub use watcher::{Progress, Watcher};
+pub use weights::HeldWeight;
 
 use crate::{Error, Reservation, Storage, StorageOptions};
+use candidate::Candidate;
 use search::Search;
+use strategy::Searches;
 use watcher::Tally;
 
 /// How much memory a plan may take.
@@ -60,6 +68,8 @@ pub struct Planned<T> {
     pub storage: Storage,
     /// The size that a budget limits.
     pub bytes: usize,
+    /// The weights that it holds. A rewrite that adds much to them is made only to meet a size.
+    pub weights: Vec<HeldWeight>,
     /// The [buffers](crate::Home::buffer) that lie elsewhere, and do not count towards that size.
     pub lent: Vec<TensorId>,
     /// Whatever else the back end has made.
@@ -67,9 +77,13 @@ pub struct Planned<T> {
 }
 
 impl<T> Planned<T> {
-    /// A plan of so many bytes, with nothing lent.
+    /// A plan of so many bytes, with no weights and nothing lent.
     pub fn new(graph: Graph, storage: Storage, bytes: usize, details: T) -> Self {
-        Self { graph, storage, bytes, lent: Vec::new(), details }
+        Self { graph, storage, bytes, weights: Vec::new(), lent: Vec::new(), details }
+    }
+
+    fn weight_bytes(&self) -> usize {
+        self.weights.iter().map(|held| held.bytes).fold(0, usize::saturating_add)
     }
 
     fn own_reservations(&self) -> impl Iterator<Item = &Reservation> {
@@ -116,7 +130,8 @@ pub trait Planner: Clock {
 /// gives the same result every time. The watcher is told how it goes.
 ///
 /// # Errors
-/// [`Error::OverBudget`] if no plan was found that is small enough.
+/// [`Error::OverBudget`] if the size is below the least that the search reaches, which the error gives. That least
+/// does not depend on the budget: every size from it up is met, and no plan is smaller.
 pub fn fit<P: Planner>(
     mut graph: Graph,
     planner: &P,
@@ -130,13 +145,18 @@ pub fn fit<P: Planner>(
         return Ok((planned, fitting));
     }
     let tally = Tally::new(watcher);
-    let search = Search::at_full_speed(graph, planner, &tally)?;
-    let search = match budget {
-        Budget::FullSpeed | Budget::Whole => search,
-        Budget::Bytes(bytes) => strategy::within(search, bytes),
-        Budget::Min => strategy::least(search),
+    let whole = Search::new(graph, planner, &tally, None)?;
+    let whole_bytes = whole.bytes();
+    let search = whole.at_full_speed();
+    let found = match budget {
+        Budget::FullSpeed | Budget::Whole => { search }.first,
+        Budget::Bytes(bytes) => strategy::within(&Searches::new(search), bytes),
+        Budget::Min => strategy::min(&Searches::new(search)),
     };
-    let (planned, fitting) = search.finish();
+    tally.tell(true);
+    let Candidate { planned, moves, .. } = Rc::into_inner(found).expect("the searches have ended");
+    let fitting =
+        Fitting { whole_bytes, moves, plans: tally.plans.get(), failed_plans: tally.failures.get() };
     match budget {
         Budget::Bytes(bytes) if planned.bytes > bytes => Err(report::over_budget(bytes, &planned).into()),
         _ => Ok((planned, fitting)),
@@ -150,5 +170,8 @@ pub fn trade_offs<P: Planner>(
     watcher: &Watcher,
 ) -> Result<Vec<TradeOff>, P::Error> {
     let tally = Tally::new(watcher);
-    Ok(strategy::trade_offs(Search::at_full_speed(graph, planner, &tally)?))
+    let points =
+        strategy::trade_offs(&Searches::new(Search::new(graph, planner, &tally, None)?.at_full_speed()));
+    tally.tell(true);
+    Ok(points)
 }

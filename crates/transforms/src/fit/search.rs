@@ -1,40 +1,57 @@
 //! Choosing rewrites, planning them, and learning from the plan.
 
+use std::rc::Rc;
+
+use super::candidate::{ALIKE, Candidate, Record};
 use super::chain::Chain;
 use super::emit::{self, Origins, Rewritten};
-use super::ladder::{Ceiling, Choice, Ladder};
-use super::menu::Reach;
+use super::ladder::{Ceiling, Choice, Ladder, Targets};
+use super::menu::{MOST_UNITS, Reach};
 use super::sketch::Sketch;
 use super::watcher::Tally;
-use super::{Fitting, Move, MoveKind, Planned, Planner, TradeOff, batch, report};
+use super::weights::Reference;
+use super::{Move, MoveKind, Planned, Planner, TradeOff, batch, report};
 
 /// A plan below this many bytes is left whole unless there is a budget.
 const WORTH_SPLITTING: usize = 1 << 18;
 /// The share of the time that splitting may add and still count as free. Caches give back about as much.
 const FREE_TIME: f64 = 0.02;
 /// The share that [`Budget::Min`](super::Budget::Min) may add. It leaves room for errors in the estimate.
-pub(super) const MIN_BUDGET_TIME: f64 = 0.8;
+const MIN_BUDGET_TIME: f64 = 0.8;
 /// The most that any budget may add.
 pub(super) const MOST_TIME: f64 = 8.0;
-/// Sizes within one part in this many count as alike.
-const ALIKE: usize = 32;
-/// The most steps that dividing a batch may come to.
-const MOST_DIVIDED_STEPS: usize = 2500;
-const WORK_PER_STEP: usize = 300;
+/// How many more plans a search may make, in place of those that add too much to the weights.
+const SPARE_PLANS: usize = 8;
+/// The work that a search may do on a graph of up to so many units. On a larger one it grows in proportion.
+const QUICK_WORK: usize = 10_000;
+const FULL_WORK: usize = 100_000;
+const USUAL_UNITS: usize = 500;
 
 const FEW_PIECES: &[usize] = &[2, 4, 8, 16];
 const ANY_PIECES: &[usize] = &[2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64];
 
-#[derive(Clone, Copy)]
-enum Aim {
-    /// The least time within so many bytes.
-    Bytes(usize),
-    /// The fewest bytes within so much added time.
-    Cycles(u64),
+pub(super) type Found<P> = Rc<Candidate<<P as Planner>::Details>>;
+
+/// The choices that have been planned from one ladder, and how many more may be.
+struct Trials {
+    tried: Vec<Choice>,
+    left: usize,
+    spare: usize,
 }
 
-/// A plan, and the choice that it was made of.
-type Attempt<P> = (Planned<<P as Planner>::Details>, Choice);
+impl Trials {
+    fn new(most_plans: usize) -> Self {
+        Self { tried: Vec::new(), left: most_plans, spare: SPARE_PLANS }
+    }
+
+    fn whatever_the_weights(most_plans: usize) -> Self {
+        Self { spare: 0, ..Self::new(most_plans) }
+    }
+
+    fn has(&self, choice: &Choice) -> bool {
+        self.tried.iter().any(|old| old.rewrites_like(choice))
+    }
+}
 
 pub(super) struct Search<'a, P: Planner> {
     planner: &'a P,
@@ -44,77 +61,66 @@ pub(super) struct Search<'a, P: Planner> {
     whole_cycles: u64,
     /// How the batch was divided before the sketch was made, if it was.
     division: Option<Move>,
-    best: Planned<P::Details>,
-    fitting: Fitting,
-    /// A plan of this size ends the search.
-    enough: usize,
-    /// About how much work its latest look for a plan took.
-    pub(super) latest_work: usize,
+    /// What tells whether a plan adds too much to the weights: the best so far with an undivided batch.
+    reference: Reference,
+    /// Its plan at full speed.
+    pub(super) first: Found<P>,
 }
 
 impl<'a, P: Planner> Search<'a, P> {
-    /// Plans a graph with the rewrites that cost no time. Every compilation does this, so it looks only at short
-    /// chains near the peak and at tensors that one function makes, and plans just one choice of them.
-    pub(super) fn at_full_speed(
+    /// Plans a graph with every op whole.
+    pub(super) fn new(
         mut graph: ops::Graph,
         planner: &'a P,
         tally: &'a Tally<'a>,
+        reference: Option<Reference>,
     ) -> Result<Self, P::Error> {
         graph.prune();
-        let best = planner.plan(graph.clone())?;
-        tally.count(best.bytes);
-        let (sketch, bytes) = (Sketch::new(graph, &best, planner.storage_options()), best.bytes);
+        let planned = planner.plan(graph.clone())?;
+        tally.count(planned.bytes);
+        let sketch = Sketch::new(graph, &planned, planner.storage_options());
         let cycles = (0..sketch.units.len()).map(|unit| sketch.cycles(unit, planner));
         let whole_cycles = cycles.fold(1, u64::saturating_add);
-        let mut search = Self {
-            planner,
-            tally,
-            sketch,
-            whole_cycles,
-            division: None,
-            best,
-            fitting: Fitting::none(bytes),
-            enough: 0,
-            latest_work: 0,
-        };
-        if bytes >= WORTH_SPLITTING {
-            let most_cycles = search.share_of_time(FREE_TIME);
-            let reach = Reach {
-                most_units: 6,
-                piece_counts: FEW_PIECES,
-                floor: bytes / 3,
-                most_cycles,
-                work: 10_000,
-            };
-            let targets = Vec::from_iter(search.sketch.holds_cheap_tensors().then_some(bytes / 2));
-            let ladder =
-                tally.unless_failed(Ladder::new(&search.sketch, &reach, &targets, Ceiling::Lowest, planner));
-            search.pursue(&mut ladder.unwrap_or_default(), Aim::Cycles(most_cycles), 1);
-        }
-        Ok(search)
+        let reference = reference.unwrap_or_else(|| Reference::new(&planned));
+        let first = Rc::new(Candidate { excess: reference.excess(&planned), planned, moves: Vec::new() });
+        Ok(Self { planner, tally, sketch, whole_cycles, division: None, reference, first })
     }
 
-    pub(super) fn finish(self) -> (Planned<P::Details>, Fitting) {
-        self.tally.tell(true);
-        let (plans, failed_plans) = (self.tally.plans.get(), self.tally.failures.get());
-        (self.best, Fitting { plans, failed_plans, ..self.fitting })
+    /// Makes the rewrites that cost no time. Every compilation does this, so it looks only at short chains near the
+    /// peak and at tensors that one function makes, and plans just one choice of them.
+    pub(super) fn at_full_speed(self) -> Self {
+        let bytes = self.bytes();
+        if bytes < WORTH_SPLITTING {
+            return self;
+        }
+        let (most_cycles, work) = (self.share_of_time(FREE_TIME), self.scaled(QUICK_WORK));
+        let reach = Reach { most_units: 6, piece_counts: FEW_PIECES, floor: bytes / 3, most_cycles, work };
+        let sizes = Vec::from_iter(self.sketch.holds_cheap_tensors().then_some(bytes / 2));
+        let targets = Targets { sizes, is_open_ended: false };
+        let ladder = Ladder::new(&self.sketch, &reach, targets, Ceiling::Lowest, self.planner);
+        let mut ladder = self.tally.unless_failed(ladder).unwrap_or_default();
+        let first =
+            self.smallest(&mut ladder, most_cycles, Trials::new(1), &mut Record::unlimited(&self.first));
+        Self { first, ..self }
+    }
+
+    /// Has later plans compared with the one at full speed.
+    pub(super) fn rebased(self) -> Self {
+        Self { reference: Reference::new(&self.first.planned), ..self }
     }
 
     /// A search of its own, for the same graph run on so many parts of its batch in turn.
     pub(super) fn divided(&self, parts: usize) -> Option<Self> {
         let (graph, nodes) = self.tally.unless_failed(batch::divide(&self.sketch, parts))?;
         (!nodes.is_empty()).then_some(())?;
-        let mut search = self.tally.unless_failed(Self::at_full_speed(graph, self.planner, self.tally))?;
+        let mut search = self
+            .tally
+            .unless_failed(Self::new(graph, self.planner, self.tally, Some(self.reference.clone())))?
+            .at_full_speed();
         let ratio = search.whole_cycles as f64 / self.whole_cycles as f64;
         let division = Move { kind: MoveKind::Batched { parts }, nodes, extra_time: (ratio - 1.0).max(0.0) };
-        search.fitting.moves.insert(0, division.clone());
-        search.fitting.whole_bytes = self.fitting.whole_bytes;
-        Some(Self {
-            whole_cycles: self.whole_cycles,
-            division: Some(division),
-            enough: self.enough,
-            ..search
-        })
+        Rc::get_mut(&mut search.first)?.moves.insert(0, division.clone());
+        Some(Self { whole_cycles: self.whole_cycles, division: Some(division), ..search })
     }
 
     /// Some numbers of parts that the batch can be divided into, ascending.
@@ -125,8 +131,7 @@ impl<'a, P: Planner> Search<'a, P> {
         } else {
             0
         };
-        let most = (MOST_DIVIDED_STEPS / self.sketch.units.len().max(1)).max(2);
-        let wanted = FEW_PIECES.iter().filter(|&&parts| parts <= most && len > 1);
+        let wanted = FEW_PIECES.iter().filter(|_| len > 1);
         // Fewer parts do as well if the largest is the same.
         let mut counts: Vec<_> = wanted.map(|&parts| len.div_ceil(len.div_ceil(parts))).collect();
         counts.dedup();
@@ -137,133 +142,159 @@ impl<'a, P: Planner> Search<'a, P> {
         if let Some(Move { kind: MoveKind::Batched { parts }, .. }) = self.division { parts } else { 1 }
     }
 
-    /// The size of the best plan so far.
+    /// The size of its plan at full speed.
     pub(super) fn bytes(&self) -> usize {
-        self.best.bytes
+        self.first.bytes()
     }
 
-    pub(super) fn extra_time(&self) -> f64 {
-        self.fitting.extra_time()
-    }
-
-    pub(super) fn trade_off(&self) -> TradeOff {
-        TradeOff { bytes: self.bytes(), extra_time: self.extra_time() }
-    }
-
-    pub(super) fn stop_at(&mut self, bytes: usize) {
-        self.enough = bytes;
-    }
-
-    pub(super) fn is_done(&self) -> bool {
-        self.best.bytes <= self.enough
-    }
-
-    /// Looks for the quickest plan within a size. One that misses it is not kept, and a size far below the
-    /// inputs or the outputs is not tried.
-    pub(super) fn aim_at(&mut self, bytes: usize) {
+    /// Looks for the quickest plan within a size. A size far below the inputs or the outputs is not tried.
+    pub(super) fn aim_at(&self, bytes: usize) -> Option<Found<P>> {
+        const MOST_PLANS: usize = 12;
+        if self.bytes() <= bytes {
+            return Some(Rc::clone(&self.first));
+        }
         let ends = [self.sketch.between.first(), self.sketch.between.last()];
-        if !self.is_done() && ends.into_iter().flatten().all(|&held| held / 2 <= bytes) {
-            let targets = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
-            let mut ladder = self.ladder(bytes / 2, Ceiling::Bytes(bytes), MOST_TIME, &targets);
-            self.pursue(&mut ladder, Aim::Bytes(bytes), 12);
-        }
-    }
-
-    /// Looks for the smallest plan that adds at most this share of the time.
-    pub(super) fn least_within(&mut self, time: f64) {
-        if !self.is_done() {
-            self.descend(time, Ceiling::Lowest);
-        }
-    }
-
-    /// The best plan so far, the least, and some between them.
-    pub(super) fn trade_offs(mut self) -> Vec<TradeOff> {
-        const POINTS: i32 = 8;
-        let fastest = self.trade_off();
-        let mut ladder = self.descend(MIN_BUDGET_TIME, Ceiling::None);
-        let mut points = vec![fastest, self.trade_off()];
-        let ratio = (self.best.bytes as f64 / fastest.bytes as f64).powf(1.0 / f64::from(POINTS));
-        for limit in (1..POINTS).map(|step| (fastest.bytes as f64 * ratio.powi(step)) as usize) {
-            if let Some((planned, choice)) = self.attempt(&mut ladder, |_| limit, &mut Vec::new()) {
-                let extra_time = self.dividing_time() + choice.cycles as f64 / self.whole_cycles as f64;
-                points.push(TradeOff { bytes: planned.bytes, extra_time });
+        ends.into_iter().flatten().all(|&held| held / 2 <= bytes).then_some(())?;
+        let (mut ladder, mut trials, mut limit) = (self.ladder_for(bytes), Trials::new(MOST_PLANS), bytes);
+        let mut record = Record::new(&self.first, bytes, 0);
+        while let Some(plan) = self.attempt(&mut ladder, |_| limit, &mut trials) {
+            record.offer(&plan);
+            let peak = plan.planned.peak_bytes();
+            match plan.bytes().saturating_sub(bytes) {
+                0 if plan.excess == 0 => break,
+                // Gaps between buffers are the fault of no one segment, so all must leave room for them.
+                over @ 1.. if peak <= limit => limit = peak.saturating_sub(over.max(bytes / ALIKE)),
+                _ => {}
             }
         }
-        self.finish();
-        points
+        Some(record.best()).filter(|plan| plan.bytes() <= bytes)
     }
 
-    fn dividing_time(&self) -> f64 {
-        self.division.as_ref().map_or(0.0, |division| division.extra_time)
+    /// Looks for the smallest plan that takes about twice the time.
+    pub(super) fn least(&self, record: &mut Record<P::Details>) -> Found<P> {
+        self.least_within(MIN_BUDGET_TIME, Trials::new(6), record)
+    }
+
+    pub(super) fn least_at_any_price(&self, record: &mut Record<P::Details>) -> Found<P> {
+        self.least_within(MOST_TIME, Trials::whatever_the_weights(6), record)
+    }
+
+    fn least_within(&self, time: f64, trials: Trials, record: &mut Record<P::Details>) -> Found<P> {
+        record.offer(&self.first);
+        if record.is_done() {
+            return Rc::clone(&self.first);
+        }
+        self.smallest(
+            &mut self.lowest_ladder(time, Ceiling::Lowest),
+            self.share_of_time(time),
+            trials,
+            record,
+        )
+    }
+
+    /// Plans choices from just under the least size so far down to the lowest estimate. That one need not give the
+    /// smallest plan, since buffers that grow and shrink can pack badly.
+    pub(super) fn go_below(&self, record: &mut Record<P::Details>) {
+        const MOST_PLANS: usize = 12;
+        if record.is_done() {
+            return;
+        }
+        let mut limit = record.least_bytes() - 1;
+        let (mut ladder, mut trials) = (self.ladder_for(limit), Trials::whatever_the_weights(MOST_PLANS));
+        for left in (1..=MOST_PLANS).rev() {
+            if let Some(plan) = self.attempt(&mut ladder, |_| limit, &mut trials) {
+                record.offer(&plan);
+            }
+            // A choice whose estimates were too low has been corrected, and now leaves the limit to the next.
+            let Some(choice) = ladder.cheapest(limit).filter(|_| !record.is_done()) else { break };
+            if trials.has(&choice) {
+                let highest = choice.peak().min(record.least_bytes()).saturating_sub(1);
+                limit = highest - highest.saturating_sub(ladder.lowest_limit(u64::MAX)) / left;
+            }
+        }
+    }
+
+    /// Some plans between the one at full speed and one of the `least` size.
+    pub(super) fn trade_offs(&self, least: usize) -> Vec<TradeOff> {
+        const POINTS: i32 = 8;
+        let mut ladder = self.lowest_ladder(MIN_BUDGET_TIME, Ceiling::None);
+        let ratio = (least as f64 / self.bytes() as f64).powf(1.0 / f64::from(POINTS));
+        let limits = (1..POINTS).map(|step| (self.bytes() as f64 * ratio.powi(step)) as usize);
+        limits
+            .filter_map(|limit| {
+                Some(
+                    self.attempt(&mut ladder, |_| limit, &mut Trials::new(1))
+                        .filter(|plan| plan.excess == 0)?
+                        .trade_off(),
+                )
+            })
+            .collect()
     }
 
     /// What is left of a share of the time.
     fn share_of_time(&self, share: f64) -> u64 {
-        (self.whole_cycles as f64 * (share - self.dividing_time())) as u64
+        let dividing = self.division.as_ref().map_or(0.0, |division| division.extra_time);
+        (self.whole_cycles as f64 * (share - dividing)) as u64
     }
 
-    fn descend(&mut self, time: f64, ceiling: Ceiling) -> Ladder {
-        let targets =
-            [0.7, 0.5, 0.35, 0.25, 0.15].map(|share| (self.sketch.highest() as f64 * share) as usize);
-        let mut ladder = self.ladder(0, ceiling, time, &targets);
-        self.pursue(&mut ladder, Aim::Cycles(self.share_of_time(time)), 6);
-        ladder
+    fn scaled(&self, work: usize) -> usize {
+        work / USUAL_UNITS * self.sketch.units.len().max(USUAL_UNITS)
     }
 
-    fn ladder(&mut self, floor: usize, ceiling: Ceiling, time: f64, targets: &[usize]) -> Ladder {
-        let most_cycles = self.share_of_time(time);
-        let reach = Reach { most_units: 48, piece_counts: ANY_PIECES, floor, most_cycles, work: 100_000 };
+    fn lowest_ladder(&self, time: f64, ceiling: Ceiling) -> Ladder {
+        let sizes = [0.7, 0.5, 0.35, 0.25, 0.15].map(|share| (self.sketch.highest() as f64 * share) as usize);
+        self.ladder(0, ceiling, time, Targets { sizes: sizes.into(), is_open_ended: true })
+    }
+
+    fn ladder_for(&self, bytes: usize) -> Ladder {
+        let sizes = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
+        self.ladder(
+            bytes / 2,
+            Ceiling::Bytes(bytes),
+            MOST_TIME,
+            Targets { sizes: sizes.into(), is_open_ended: false },
+        )
+    }
+
+    fn ladder(&self, floor: usize, ceiling: Ceiling, time: f64, targets: Targets) -> Ladder {
+        let (most_cycles, work) = (self.share_of_time(time), self.scaled(FULL_WORK));
+        let reach = Reach { most_units: MOST_UNITS, piece_counts: ANY_PIECES, floor, most_cycles, work };
         self.tally.tell(false);
-        let ladder = self
-            .tally
-            .unless_failed(Ladder::new(&self.sketch, &reach, targets, ceiling, self.planner))
-            .unwrap_or_default();
-        // Recomputing and planning take a time that grows with the graph.
-        self.latest_work = ladder.work() + WORK_PER_STEP * self.sketch.units.len();
-        ladder
+        let ladder = Ladder::new(&self.sketch, &reach, targets, ceiling, self.planner);
+        self.tally.unless_failed(ladder).unwrap_or_default()
     }
 
-    fn pursue(&mut self, ladder: &mut Ladder, aim: Aim, most_plans: usize) {
-        let (mut tried, mut packing_loss) = (Vec::new(), 0);
-        let wanted = if let Aim::Bytes(bytes) = aim { bytes } else { 0 };
-        while tried.len() < most_plans && !self.is_done() && self.best.bytes > wanted {
-            let limit = |ladder: &Ladder| match aim {
-                Aim::Bytes(bytes) => bytes.saturating_sub(packing_loss),
-                Aim::Cycles(cycles) => ladder.lowest_limit(cycles).saturating_mul(ALIKE + 1) / ALIKE,
-            };
-            if limit(ladder) >= self.best.bytes {
-                break;
-            }
-            let Some((planned, choice)) = self.attempt(ladder, limit, &mut tried) else { break };
-            let (bytes, peak) = (planned.bytes, planned.peak_bytes());
-            // Gaps between buffers are the fault of no one segment, so all must leave room for them.
-            if let Aim::Bytes(budget) = aim
-                && peak <= choice.limit
-            {
-                packing_loss = budget - peak + bytes.saturating_sub(budget).max(budget / ALIKE);
-            }
-            let is_smaller = match aim {
-                Aim::Bytes(wanted) => bytes <= wanted,
-                Aim::Cycles(_) => bytes < self.best.bytes - self.best.bytes / ALIKE,
-            };
-            if is_smaller || bytes <= self.enough {
-                let moves = report::moves(ladder.recomputed(&choice), &choice.segments, self.whole_cycles);
-                self.fitting.moves = self.division.iter().cloned().chain(moves).collect();
-                self.best = planned;
+    /// The smallest of some plans that add at most so much time.
+    fn smallest(
+        &self,
+        ladder: &mut Ladder,
+        cycles: u64,
+        mut trials: Trials,
+        record: &mut Record<P::Details>,
+    ) -> Found<P> {
+        let mut best = Rc::clone(&self.first);
+        let limit = |ladder: &Ladder| ladder.lowest_limit(cycles).saturating_mul(ALIKE + 1) / ALIKE;
+        while trials.left > 0 && !record.is_done() && limit(ladder) < best.bytes() + best.excess {
+            let Some(plan) = self.attempt(ladder, limit, &mut trials) else { break };
+            record.offer(&plan);
+            if plan.is_clearly_smaller_than(&best) {
+                best = plan;
             }
         }
+        best
     }
 
-    /// Plans the cheapest choice within a limit, unless it was `tried` before, and corrects its estimates.
+    /// Plans the cheapest choice within a limit, unless it was tried before, and corrects its estimates.
     fn attempt(
-        &mut self,
+        &self,
         ladder: &mut Ladder,
         limit: impl Fn(&Ladder) -> usize,
-        tried: &mut Vec<Choice>,
-    ) -> Option<Attempt<P>> {
+        trials: &mut Trials,
+    ) -> Option<Found<P>> {
+        trials.left = trials.left.checked_sub(1)?;
         let (choice, rewritten) = loop {
             let choice = ladder.cheapest(limit(ladder));
-            let choice = choice.filter(|choice| !tried.iter().any(|old| old.rewrites_like(choice)))?;
+            let choice = choice.filter(|choice| !trials.has(choice))?;
             let sketch = &ladder.recomputed(&choice).sketch;
             let chains = choice.segments.iter().filter(|segment| segment.seed.is_some());
             let chains = chains.map(|segment| Chain::of(sketch, segment).ok_or(*segment));
@@ -272,7 +303,7 @@ impl<'a, P: Planner> Search<'a, P> {
                 Err(impossible) => ladder.menu(&choice).strike(&impossible),
             }
         };
-        tried.push(choice.clone());
+        trials.tried.push(choice.clone());
         let plan = |Rewritten { graph, origins }| Ok((self.planner.plan(graph)?, origins));
         let (planned, origins) =
             self.tally.unless_failed(rewritten.map_err(P::Error::from).and_then(plan))?;
@@ -282,7 +313,18 @@ impl<'a, P: Planner> Search<'a, P> {
             .iter()
             .for_each(|segment| ladder.menu(&choice).correct(segment, peaks[segment.first]));
         self.tally.count(planned.bytes);
-        Some((planned, choice))
+        let moves = report::moves(ladder.recomputed(&choice), &choice.segments, self.whole_cycles);
+        let excess = self.reference.excess(&planned);
+        if excess > 0 && trials.spare > 0 {
+            (trials.spare, trials.left) = (trials.spare - 1, trials.left + 1);
+            let sketch = &ladder.recomputed(&choice).sketch;
+            ladder.avoid(&self.reference.culprits(sketch, &choice.segments, &planned, &origins));
+        }
+        Some(Rc::new(Candidate {
+            planned,
+            moves: self.division.iter().cloned().chain(moves).collect(),
+            excess,
+        }))
     }
 }
 

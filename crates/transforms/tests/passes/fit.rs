@@ -1,3 +1,6 @@
+use std::cell::Cell;
+use std::hash::BuildHasher;
+
 use ops::{Graph, Ir, Op, Signature};
 use transforms::{
     Budget, Clock, Error, Fitting, MoveKind, Planned, Planner, Storage, StorageOptions, Watcher,
@@ -6,12 +9,19 @@ use transforms::{
 use crate::storage::Toy;
 use crate::{assert_same_values, parse};
 
-/// Plans with no fusion and a perfect packing.
+/// Plans with no fusion.
 #[derive(Default)]
-struct ToyPlanner(StorageOptions);
+struct ToyPlanner {
+    options: StorageOptions,
+    /// With a seed, packing wastes up to half as much again, at random. Without, it is perfect.
+    waste: Option<u64>,
+    /// How often it was asked for an op's time.
+    estimates: Cell<usize>,
+}
 
 impl Clock for ToyPlanner {
     fn cycles(&self, op: &Op, signature: &Signature<'_>) -> u64 {
+        self.estimates.update(|count| count + 1);
         10 + op.flops(signature)
     }
 }
@@ -21,13 +31,15 @@ impl Planner for ToyPlanner {
     type Error = Error;
 
     fn plan(&self, mut graph: Graph) -> Result<Planned<()>, Error> {
-        let storage = Storage::plan(&mut graph, &Toy, &self.0)?;
-        let bytes = storage.peak_bytes();
+        let storage = Storage::plan(&mut graph, &Toy, &self.options)?;
+        let (peak, steps) = (storage.peak_bytes(), storage.steps().len());
+        let waste = self.waste.map_or(0, |seed| rustc_hash::FxBuildHasher.hash_one((seed, peak, steps)));
+        let bytes = peak + waste as usize % (peak / 2 + 1);
         Ok(Planned::new(graph, storage, bytes, ()))
     }
 
     fn storage_options(&self) -> &StorageOptions {
-        &self.0
+        &self.options
     }
 }
 
@@ -138,4 +150,59 @@ fn popart_s_attributes_serialise_a_matmul_along_any_dimension() {
         assert!(crate::op_names(&serialised).ends_with(&format!("MatMul {joiner}")));
         assert_eq!(crate::op_names(&serialised).matches("MatMul").count(), 2);
     }
+}
+
+fn size(graph: &Graph, planner: &ToyPlanner, budget: Budget) -> Result<usize, usize> {
+    match transforms::fit(graph.clone(), planner, budget, &Watcher::default()) {
+        Ok((planned, _)) => Ok(planned.bytes),
+        Err(Error::OverBudget { least, .. }) => Err(least),
+        Err(other) => panic!("{other}"),
+    }
+}
+
+#[test]
+fn budgets_are_monotone_however_erratic_the_packing() {
+    let graph = parse("x = input 6,2; u = weight 2,12; v = weight 12,2; h = MatMul x u; y = MatMul h v");
+    for seed in 0..4 {
+        let (graph, planner) = (graph.main(), ToyPlanner { waste: Some(seed), ..Default::default() });
+        let least = size(graph, &planner, Budget::Bytes(0)).unwrap_err();
+        for budget in (least * 3 / 4..least * 2).step_by(8).chain([least - 1, least]) {
+            match size(graph, &planner, Budget::Bytes(budget)) {
+                Ok(bytes) => assert!((least..=budget).contains(&bytes), "{bytes} for {budget}"),
+                Err(named) => assert!(named == least && budget < least, "{named} for {budget}"),
+            }
+        }
+    }
+}
+
+/// Residual layers over 16 x 2 elements, each of which is sixteen times as wide inside.
+fn deep(layers: usize) -> Graph {
+    let layer = |i: usize| {
+        format!(
+            "u{i} = weight 2,32; v{i} = weight 32,2; h{i} = MatMul x{i} u{i}; t{i} = Tanh h{i}
+            s{i} = MatMul t{i} v{i}; x{} = Add s{i} x{i}\n",
+            i + 1
+        )
+    };
+    let text: String = (0..layers).map(layer).collect();
+    parse(&format!("x0 = input 16,2\n{text}y = Tanh x{layers}")).main().clone()
+}
+
+#[test]
+fn a_layer_that_repeats_is_worked_out_once_and_split_every_time() {
+    let [shallow, deep] = [30, 300].map(|layers| {
+        let planner = ToyPlanner::default();
+        (size(&deep(layers), &planner, Budget::Min).unwrap(), planner.estimates.get())
+    });
+    assert_eq!(deep.0, shallow.0);
+    assert!(deep.1 < 2 * shallow.1, "{deep:?} against {shallow:?}");
+}
+
+#[test]
+fn the_backward_pass_of_a_deep_model_holds_only_the_input_of_each_layer() {
+    const LAYERS: usize = 300;
+    let mut graph = deep(LAYERS);
+    transforms::expose_gradients(&mut graph).unwrap();
+    let least = size(&graph, &ToyPlanner::default(), Budget::Min).unwrap();
+    assert!(least <= 4 * (LAYERS * 16 * 2 + 4 * 16 * 32), "{least}");
 }

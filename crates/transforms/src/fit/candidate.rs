@@ -1,0 +1,85 @@
+//! Plans that have been made, and the best among them.
+
+use std::rc::Rc;
+
+use super::{Move, Planned, TradeOff};
+
+/// Sizes within one part in this many count as alike.
+pub(super) const ALIKE: usize = 32;
+
+/// A real plan, and the rewrites that it was made with.
+pub(super) struct Candidate<T> {
+    pub(super) planned: Planned<T>,
+    pub(super) moves: Vec<Move>,
+    /// What it adds to the weights, if that is too much to overlook.
+    pub(super) excess: usize,
+}
+
+impl<T> Candidate<T> {
+    pub(super) fn bytes(&self) -> usize {
+        self.planned.bytes
+    }
+
+    pub(super) fn extra_time(&self) -> f64 {
+        self.moves.iter().fold(0.0, |total, one| total + one.extra_time)
+    }
+
+    pub(super) fn is_clearly_smaller_than(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|plan| plan.bytes().saturating_add(plan.excess));
+        own < other - other / ALIKE
+    }
+
+    /// Of two plans that are both small enough, whether this is the one to take.
+    pub(super) fn is_cheaper_than(&self, other: &Self) -> bool {
+        (self.excess, self.extra_time()) < (other.excess, other.extra_time())
+    }
+
+    pub(super) fn trade_off(&self) -> TradeOff {
+        TradeOff { bytes: self.bytes(), extra_time: self.extra_time() }
+    }
+}
+
+/// The best of the plans that a sequence of searches has made so far.
+pub(super) struct Record<T> {
+    budget: usize,
+    /// A plan of this size ends the sequence. Nothing else about a sequence may depend on this or on the budget.
+    enough: usize,
+    smallest: Rc<Candidate<T>>,
+    /// Of those within the budget.
+    cheapest: Option<Rc<Candidate<T>>>,
+}
+
+impl<T> Record<T> {
+    pub(super) fn new(first: &Rc<Candidate<T>>, budget: usize, enough: usize) -> Self {
+        let mut record = Self { budget, enough, smallest: Rc::clone(first), cheapest: None };
+        record.offer(first);
+        record
+    }
+
+    /// One for a sequence that runs to its end.
+    pub(super) fn unlimited(first: &Rc<Candidate<T>>) -> Self {
+        Self::new(first, 0, 0)
+    }
+
+    pub(super) fn offer(&mut self, plan: &Rc<Candidate<T>>) {
+        if plan.bytes() < self.smallest.bytes() {
+            self.smallest = Rc::clone(plan);
+        }
+        if plan.bytes() <= self.budget && self.cheapest.as_ref().is_none_or(|old| plan.is_cheaper_than(old)) {
+            self.cheapest = Some(Rc::clone(plan));
+        }
+    }
+
+    pub(super) fn least_bytes(&self) -> usize {
+        self.smallest.bytes()
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.least_bytes() <= self.enough
+    }
+
+    /// The cheapest plan within the budget, or else the smallest.
+    pub(super) fn best(self) -> Rc<Candidate<T>> {
+        self.cheapest.unwrap_or(self.smallest)
+    }
+}
