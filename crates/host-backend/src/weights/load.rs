@@ -113,7 +113,7 @@ impl Weights {
     pub(crate) fn unmoved(&self) -> impl Iterator<Item = &Data> {
         self.places
             .iter()
-            .filter_map(|place| if let Place::Unmoved(data) = place { Some(data) } else { None })
+            .filter_map(|place| if let Place::Unmoved(data) = place { Some(&**data) } else { None })
     }
 
     pub(crate) fn get(&self, number: usize) -> &[u8] {

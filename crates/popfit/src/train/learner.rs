@@ -75,9 +75,15 @@ impl Learner {
         let (optimizer, accumulates) = (&training.optimizer, training.objective.batches > 1);
         let pool = Pool::new(options.machine()?.threads());
         let (main, memory_bytes, update) = if accumulates {
-            let (main, _) = plan(TrainingGraph::accumulating(&backward, optimizer)?, &mut log)?;
-            let (update, rates) =
-                plan(TrainingGraph::updating(&backward, optimizer)?, &mut PassLog::default())?;
+            let main = plan(TrainingGraph::accumulating(&backward, optimizer)?, &mut log);
+            let update = plan(TrainingGraph::updating(&backward, optimizer)?, &mut PassLog::default());
+            // A refusal names the least size that both can meet.
+            let ((main, _), (update, rates)) = match (main, update) {
+                (Err(main), Err(update)) if main.least_budget().is_some() => {
+                    return Err(std::cmp::max_by_key(update, main, Error::least_budget));
+                }
+                (main, update) => (main?, update?),
+            };
             let slot = |name: String| update.inputs().iter().find(|slot| slot.name() == name);
             let rates = rates.into_iter().map(|name| slot(name).map_or(0..0, |slot| slot.bytes())).collect();
             let bytes = main.arena_bytes().max(update.arena_bytes());

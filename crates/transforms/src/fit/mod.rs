@@ -8,6 +8,8 @@
 //! moves along with the pieces, a *job* is the op that makes a strand, and a *turn* is a job's work for one piece.
 //! The *menu* lists *segments*: each a chain, or one unit left whole, with its estimated peak and time. The
 //! *ladder* has a menu for each version of the graph that recomputes more than the last.
+//!
+//! One sequence of plans, which is the same for every budget, decides whether a size is met.
 
 mod batch;
 mod block;

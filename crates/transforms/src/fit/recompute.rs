@@ -22,6 +22,8 @@ const LONG_WAIT: usize = 12;
 /// So many visits to a tensor count as one of a search's [work](Reach::work).
 const VISITS_PER_WORK: usize = 200;
 
+/// A copy that nothing has read yet is put off only so often, or two for one reader would take turns for ever.
+const MOST_GENERATIONS: usize = 2;
 /// A round looks at the whole sketch. So that the rounds do not grow with it, each makes a move for so many units.
 const UNITS_PER_MOVE: usize = 128;
 /// The moves of one round at one peak cost at most so many times as much for each byte as the cheapest.
@@ -212,6 +214,7 @@ impl Recomputed {
                 sketch.graph.rename_tensor(new, format!("{name} (again)"))?;
                 sketch.fates.resize(sketch.graph.tensor_bound(), Default::default());
                 sketch.fates[new.index()] = sketch.fates[old.index()].clone();
+                sketch.fates[new.index()].generation += 1;
                 copies.insert(old, new);
             }
             copied_ops.insert(op, copy);
@@ -280,6 +283,8 @@ impl Wait {
         let uses = || views.iter().flat_map(|&view| readers(sketch, view));
         let needed = uses().filter(|&unit| unit >= peak).min().filter(|&unit| unit > peak)?;
         let units = uses().filter(|&unit| unit < peak).fold(made, usize::max) + 1..needed;
+        let only_moves = units.start == made + 1;
+        (!only_moves || sketch.fates[tensor.index()].generation < MOST_GENERATIONS).then_some(())?;
         Some(Self { tensor, peak, views, units, is_long: needed - made >= LONG_WAIT })
     }
 }

@@ -32,6 +32,8 @@ pub(super) struct Fate {
     pub(super) layout: Option<Layout>,
     /// Whether it lies in the memory of a state.
     pub(super) is_state: bool,
+    /// How many copies of copies it is from a tensor of the graph, if it is recomputed.
+    pub(super) generation: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -107,7 +109,8 @@ impl Sketch {
             let Some(home) = storage.home(id) else { continue };
             let is_view = tensor.producer().is_some_and(|op| rearranges(&graph, op));
             let bytes = if is_view || lent.contains(&home.buffer) { 0 } else { tensor.ty().byte_len() };
-            fates[id.index()] = Fate { bytes, layout: Some(home.layout.clone()), is_state: in_state(&id) };
+            fates[id.index()] =
+                Fate { bytes, layout: Some(home.layout.clone()), is_state: in_state(&id), generation: 0 };
         }
         let [between, during] = Default::default();
         let mut sketch =
