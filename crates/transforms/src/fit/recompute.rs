@@ -1,5 +1,6 @@
 //! Making a tensor again where it is next needed, rather than holding it all the while.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -223,7 +224,9 @@ impl Recomputed {
             if own.ops.last() == Some(&op) && !rearranges(&sketch.graph, op) {
                 let lead = copied_ops.get(&own.lead).copied().unwrap_or(copy);
                 nodes.push(sketch.graph[lead].name().to_owned());
-                new_units.push(Unit { ops: std::mem::take(&mut ops), lead, is_fixed: false, ..*own });
+                let cycles =
+                    if copied_ops.contains_key(&own.lead) { own.cycles.clone() } else { OnceCell::new() };
+                new_units.push(Unit { ops: std::mem::take(&mut ops), lead, cycles, is_fixed: false, ..*own });
             }
         }
         for old in views_of(sketch, remake.tensor, remake.needed) {

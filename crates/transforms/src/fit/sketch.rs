@@ -1,6 +1,8 @@
 //! A rough copy of a plan, in terms of the graph that it was made from: which ops make up each step, and which
 //! tensors are alive meanwhile. Rewrites are judged on this, since planning each of them would take too long.
 
+use std::cell::OnceCell;
+
 use ir_core::{Layout, OpId, TensorId};
 use ops::{Graph, InPlace, OpKind, Signature};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -15,6 +17,8 @@ pub(super) struct Unit {
     pub(super) ops: Vec<OpId>,
     /// The one that takes the time.
     pub(super) lead: OpId,
+    /// That time, once it has been asked for.
+    pub(super) cycles: OnceCell<u64>,
     pub(super) scratch: usize,
     /// What the buffers that it uses hold for parts of concatenations that are yet to come.
     pub(super) reserved: usize,
@@ -96,6 +100,7 @@ impl Sketch {
             let mode = planned.graph.node(step).ok().and_then(|node| node.op().in_place());
             units.push(Unit {
                 lead: ops.iter().copied().find(computes).unwrap_or(step),
+                cycles: OnceCell::new(),
                 scratch: scratch[moment],
                 reserved: reserved(step, moment).unwrap_or(0),
                 overwrites: matches!(mode, Some(InPlace::Overwrite(_))),
@@ -127,6 +132,7 @@ impl Sketch {
             unit.ops.retain(|&op| graph.node(op).is_ok());
             if let Some(&last) = unit.ops.last().filter(|_| graph.node(unit.lead).is_err()) {
                 (unit.lead, unit.scratch, unit.overwrites) = (last, 0, false);
+                unit.cycles.take();
             }
         }
         units.retain(|unit| !unit.ops.is_empty());
@@ -192,9 +198,9 @@ impl Sketch {
     }
 
     pub(super) fn cycles(&self, unit: usize, clock: &dyn Clock) -> u64 {
-        let lead = self.units[unit].lead;
-        Signature::of(&self.graph, lead)
-            .map_or(0, |signature| clock.cycles(self.graph[lead].op(), &signature))
+        let Unit { lead, cycles, .. } = &self.units[unit];
+        let estimate = |signature| clock.cycles(self.graph[*lead].op(), &signature);
+        *cycles.get_or_init(|| Signature::of(&self.graph, *lead).map_or(0, estimate))
     }
 
     pub(super) fn unit_of(&self, op: OpId) -> Option<usize> {

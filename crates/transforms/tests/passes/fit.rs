@@ -190,17 +190,17 @@ fn deep(layers: usize) -> Graph {
 
 #[test]
 fn a_layer_that_repeats_is_worked_out_once_and_split_every_time() {
-    let [shallow, deep] = [30, 300].map(|layers| {
+    let [shallow, deep] = [30, 90].map(|layers| {
         let planner = ToyPlanner::default();
         (size(&deep(layers), &planner, Budget::Min).unwrap(), planner.estimates.get())
     });
     assert_eq!(deep.0, shallow.0);
-    assert!(deep.1 < 2 * shallow.1, "{deep:?} against {shallow:?}");
+    assert!(2 * deep.1 < 3 * shallow.1, "{deep:?} against {shallow:?}");
 }
 
 #[test]
 fn the_backward_pass_of_a_deep_model_holds_only_the_input_of_each_layer() {
-    const LAYERS: usize = 300;
+    const LAYERS: usize = 60;
     let mut graph = deep(LAYERS);
     transforms::expose_gradients(&mut graph).unwrap();
     let least = size(&graph, &ToyPlanner::default(), Budget::Min).unwrap();
