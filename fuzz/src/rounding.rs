@@ -78,6 +78,10 @@ fn grid(values: &[f64]) -> f64 {
     values.iter().filter(|value| value.is_normal()).map(last_bit).fold(f64::INFINITY, f64::min)
 }
 
+fn largest(values: &[f64]) -> f64 {
+    values.iter().filter(|value| value.is_finite()).fold(0.0, |largest, value| value.abs().max(largest))
+}
+
 fn first_result(op: &Op, inputs: &[Data]) -> Result<Vec<f64>, Error> {
     Ok(numbers(&evaluate_op(&**op, inputs)?[0]))
 }
@@ -212,15 +216,17 @@ impl Rounding {
             inputs.iter().map(|input| mapped(input, |value| value * (1.0 + self.shift() * precision(dtype))));
         let mut nudged = nudged.collect::<Result<Vec<_>, _>>()?;
         let mut values = first_result(op, &nudged)?;
-        let largest = values
-            .iter()
-            .filter(|value| value.is_finite())
-            .fold(0.0, |largest, value| value.abs().max(largest));
-        let mut sizes = vec![largest; values.len()];
+        let mut sizes = vec![largest(&values); values.len()];
         match op.kind() {
             OpKind::Attention(_) => {
                 nudged[2] = mapped(&nudged[2], f64::abs)?;
                 sizes = first_result(op, &nudged)?;
+            }
+            // Its terms are products of a gradient, a value and a key or a query, which may cancel entirely.
+            OpKind::AttentionGradient(_) => {
+                let [q, k, v, gradient] =
+                    [0, 1, 2, inputs.len() - 1].map(|input| largest(&numbers(&inputs[input])));
+                sizes.fill(largest(&values) + gradient * v * q.max(k));
             }
             // A constant line has nothing to round.
             OpKind::Norm(norm) => {

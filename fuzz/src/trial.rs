@@ -176,6 +176,9 @@ fn work(graph: &Graph) -> u64 {
             OpKind::Control(control) => {
                 control.bodies().iter().map(work).fold(flops.saturating_mul(64 * 64), u64::saturating_add)
             }
+            OpKind::Attention(_) | OpKind::AttentionGradient(_) => {
+                elements.fold(flops.saturating_mul(4), u64::saturating_add)
+            }
             _ => elements.fold(flops, u64::saturating_add),
         }
     });

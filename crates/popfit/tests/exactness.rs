@@ -192,3 +192,12 @@ fn the_gradient_of_weights_keeps_whole_numbers() {
     let text = "m (float[3, 16, 14, 14] x, float[16, 16, 3, 3] w) => (y) { y = Conv(x, w) }";
     check_gradient(text, &[&[7.0], &[1.0], &[3.0]], &[21.0 * 3.0 * 144.0]);
 }
+
+#[test]
+fn functions_are_exact_at_zero() {
+    for (function, value) in
+        [("Cos", 1.0), ("Sin", 0.0), ("Exp", 1.0), ("Sigmoid", 0.5), ("Tanh", 0.0), ("Erf", 0.0)]
+    {
+        check(&format!("m (float[3] x) => (y) {{ y = {function}(x) }}"), &[&[0.0]], &[value]);
+    }
+}

@@ -232,7 +232,9 @@ pub(crate) trait Math: Lanewise {
     #[inline(always)]
     fn cos(self) -> Self {
         let half_turns = self.mul(Self::splat(FRAC_1_PI)).floor();
-        self.sin_after(half_turns.add(Self::splat(0.5))).neg().xor(half_turns.sign_if_odd())
+        let cosine = self.sin_after(half_turns.add(Self::splat(0.5))).neg().xor(half_turns.sign_if_odd());
+        // The series falls a last bit short of the peak, which the angles that round to it must reach.
+        Self::select(self.abs().lt(Self::splat(1.0 / 4096.0)), Self::splat(1.0), cosine)
     }
 }
 
