@@ -10,15 +10,18 @@ use crate::Error;
 
 /// One loss this many times the baseline is divergence.
 const EXPLODED_LOSS: f64 = 100.0;
-/// So is one this many times the baseline, if it holds for enough examples and the largest weight has doubled.
+/// So is one this many times the baseline, if it holds for enough examples and the model has worked or the largest
+/// weight has doubled.
 const HIGH_LOSS: f64 = 10.0;
 const ENOUGH_EXAMPLES: u64 = 8;
-/// A loss under this share of that of chance is a sign of recovery.
-const BEATS_CHANCE: f64 = 0.9;
 /// So is a weight this many times the largest that is known to work.
 const EXPLODED_WEIGHT: f64 = 100.0;
-/// Weights are known to work once the mean loss of so many steps has been low.
-const WINDOW: u32 = 64;
+/// A loss under this share of that of chance is a sign of recovery.
+const BEATS_CHANCE: f64 = 0.9;
+/// Weights are known to work once the mean loss of a window of steps has been low. A window has at least so many
+/// examples. It grows with the run up to so many steps, since each begins by reading every weight.
+const WINDOW_EXAMPLES: u64 = 32;
+const WINDOW_STEPS: u64 = 64;
 /// How many of a batch's labels are looked at for their size.
 const SAMPLED_LABELS: usize = 256;
 
@@ -38,6 +41,11 @@ pub(super) struct History {
     /// have run away still fit a batch now and then, or settle at chance with every unit dead.
     high_examples: u64,
     last_high_loss: f64,
+    /// The largest weight when the model last worked, if it ever has.
+    working_weight: Option<f64>,
+    /// The mean loss of the last whole window.
+    recent_loss: f64,
+    steps: u64,
     window: Window,
 }
 
@@ -45,7 +53,8 @@ pub(super) struct History {
 struct Window {
     /// The largest weight at its start.
     weight: f64,
-    steps: u32,
+    steps: u64,
+    examples: u64,
     total_loss: f64,
 }
 
@@ -63,12 +72,15 @@ impl History {
         } else if loss < BEATS_CHANCE * self.chance_loss {
             self.high_examples = self.high_examples.saturating_sub(1);
         }
+        self.steps += 1;
         self.window.steps += 1;
+        self.window.examples += examples;
         self.window.total_loss += loss;
-        if self.window.steps == WINDOW {
-            let Window { weight, total_loss, .. } = std::mem::take(&mut self.window);
-            if total_loss / f64::from(WINDOW) < self.chance_loss / 2.0 {
-                self.trusted_weight = self.trusted_weight.max(weight);
+        if self.window.examples >= WINDOW_EXAMPLES && self.window.steps >= WINDOW_STEPS.min(self.steps / 4) {
+            let Window { weight, steps, total_loss, .. } = std::mem::take(&mut self.window);
+            self.recent_loss = total_loss / steps as f64;
+            if self.recent_loss < self.chance_loss / 2.0 {
+                (self.trusted_weight, self.working_weight) = (self.trusted_weight.max(weight), Some(weight));
             }
         }
     }
@@ -76,13 +88,18 @@ impl History {
     /// What shows divergence, if anything does, given the largest weight now.
     fn symptom(&self, weight: f64) -> Option<String> {
         let (first_loss, last_loss, first_weight) = (self.first_loss?, self.last_loss, self.first_weight);
-        let stays_high = self.high_examples >= ENOUGH_EXAMPLES && weight > 2.0 * first_weight;
+        let stays_high = self.high_examples >= ENOUGH_EXAMPLES
+            && (self.working_weight.is_some() || weight > 2.0 * first_weight);
+        let has_collapsed = self.recent_loss > BEATS_CHANCE * self.chance_loss
+            && self.working_weight.is_some_and(|working| weight > 2.0 * working);
         // To predict large numbers takes large weights.
         let expected_weight = self.trusted_weight.max(self.chance_loss.sqrt()).max(1.0);
         if weight > EXPLODED_WEIGHT * expected_weight {
             Some(format!("the largest weight rose from {first_weight:.2e} to {weight:.2e}"))
         } else if stays_high || last_loss > EXPLODED_LOSS * self.baseline() {
             Some(format!("the loss rose from {first_loss:.2e} to {:.2e}", self.last_high_loss))
+        } else if has_collapsed {
+            Some(format!("the loss is back at {:.2e}, which is no better than chance", self.recent_loss))
         } else {
             None
         }

@@ -78,3 +78,20 @@ fn a_run_that_diverges_slowly_leaves_a_checkpoint_that_can_be_trained_on() {
     let resumed = losses(&desk.json(&format!("{command} --momentum 0.5 --lr 0 --steps {}", step + 1)));
     assert!(step > 1 && resumed[0] < 100.0 * first, "{step} {resumed:?}");
 }
+
+#[test]
+fn a_model_that_has_learned_is_not_replaced_by_one_that_is_back_at_chance() {
+    let desk = desk();
+    let [model, data] = ["model.onnx", "inverted.npz"]
+        .map(|name| concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits/").to_owned() + name);
+    desk.write("digits.onnx", std::fs::read(model).unwrap());
+    desk.write("digits.npz", std::fs::read(data).unwrap());
+    let command =
+        "train digits.onnx --data digits.npz --out out.onnx --optimizer adamw --threads 1 --checkpoint saved";
+    desk.json(&format!("{command} --lr 0.01 --steps 300"));
+    let good = desk.read("saved");
+    for rest in ["--lr 1 --steps 301", "--lr 10 --steps 400", "--lr 0.3 --steps 700"] {
+        let (_, message) = desk.popfit(&format!("{command} {rest}"), 1);
+        assert!(message.contains("still holds step 300") && desk.read("saved") == good, "{rest}: {message}");
+    }
+}

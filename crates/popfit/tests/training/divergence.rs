@@ -41,7 +41,7 @@ fn fit(x: f32, label: f32, rate: f64, steps: usize, mut after_step: impl FnMut(&
 fn weights_may_grow_large_where_that_is_right() {
     let for_large_labels = fit(1.0, 1e6, 0.5, 30, |trainer| trainer.check_divergence().unwrap());
     let for_small_inputs = fit(1e-4, 1.0, 5e7, 140, |trainer| {
-        assert!(trainer.steps() < 128 || trainer.check_divergence().is_ok());
+        assert!(trainer.steps() < 12 || trainer.check_divergence().is_ok());
     });
     assert_close(&[for_large_labels, for_small_inputs], &[1e6, 1e4]);
 }
