@@ -288,7 +288,8 @@ fn of_function(
             Function::Sigmoid => value * (1.0 + (-x).clamp(0.0, 100.0)),
             _ => value.abs(),
         };
-        Unrounded { value, size, is_exact: true }
+        // Even in `f64`, the far tail of GELU cancels to zero.
+        Unrounded { value, size, is_exact: !matches!(function, Function::Gelu | Function::GeluTanh) }
     };
     Ok(values.into_iter().zip(arguments).map(element).collect())
 }
@@ -321,9 +322,18 @@ fn of_sum(of_sizes: &Op, count: usize, inputs: &[Data], values: Vec<f64>) -> Res
     let sizes = inputs.iter().map(|input| mapped(input, f64::abs)).collect::<Result<Vec<_>, _>>()?;
     let floats = inputs.iter().filter(|input| input.ty().dtype.is_float());
     let step: f64 = floats.map(|input| grid(&numbers(input))).product();
+    // A kernel may skip the padding or multiply by its zeros, which differs if the other factor is not finite.
+    let windows = match of_sizes.kind() {
+        OpKind::Conv(conv) => &conv.windows[..],
+        OpKind::WeightGradient(gradient) => &gradient.windows,
+        _ => &[],
+    };
+    let is_ambiguous = windows.iter().any(|window| window.before + window.after > 0)
+        && numbers(&inputs[1]).iter().any(|value| !value.is_finite());
     let element = |(value, size): (f64, f64)| {
-        let total = size * count as f64;
+        let total = if is_ambiguous { f64::INFINITY } else { size * count as f64 };
         let size = if total > f32::MAX.into() { f64::INFINITY } else { size };
+        let value = if is_ambiguous && value.is_infinite() { f64::NAN } else { value };
         Unrounded { value, size, is_exact: count > 0 && step > TINY && total < step * f64::from(1 << 24) }
     };
     Ok(values.into_iter().zip(first_result(of_sizes, &sizes)?).map(element).collect())

@@ -201,3 +201,36 @@ fn functions_are_exact_at_zero() {
         check(&format!("m (float[3] x) => (y) {{ y = {function}(x) }}"), &[&[0.0]], &[value]);
     }
 }
+
+#[test]
+fn sines_reach_their_peaks() {
+    let quarters = [1.0, -1.0, 3.0, 5.0].map(|count| count * std::f64::consts::FRAC_PI_2);
+    check("m (float[4] x) => (y) { y = Sin(x) }", &[&quarters], &[1.0, -1.0, -1.0, 1.0]);
+}
+
+#[test]
+fn a_pool_of_bytes_over_padding_alone_gives_the_lowest() {
+    let text = "m (int8[1, 1, 1] x) => (y) { y = MaxPool<kernel_shape = [1], pads = [1, 0]>(x) }";
+    check(text, &[&[5.0]], &[-128.0, 5.0]);
+}
+
+#[test]
+fn a_scale_that_keeps_scores_in_range_stays_before_the_product() {
+    let text = "m (float[3, 1] q, float[1, 2] k, float[2, 1] v) => (y) <float scale = {1e-20}> {
+        small = Mul(q, scale)  s = MatMul(small, k)  p = Softmax(s)  y = MatMul(p, v) }";
+    check(text, &[&[1e20], &[1e20, -1e20], &[3.0, 5.0]], &[3.0]);
+}
+
+#[test]
+fn weights_that_winograd_cannot_use_keep_their_size() {
+    let weight_bytes = |weights: &str| {
+        let text = format!(
+            "m (float[1, 16, 64, 64] x) => (y) <float[16, 16, 3, 3] w = {{...}}> {{ u = {weights}(w)  y = Conv(x, u) }}"
+        );
+        let model = Model::from_bytes(onnx_text::parse(&text).encode()).unwrap();
+        model.compile(&Options::default()).unwrap().weight_bytes()
+    };
+    let own = 16 * 16 * 9 * 4;
+    assert!(weight_bytes("Neg") > own);
+    assert_eq!([weight_bytes("Relu"), weight_bytes("Sign")], [own; 2]);
+}

@@ -132,7 +132,11 @@ impl Widening {
             None => Ok(input),
         };
         let inputs = inputs.into_iter().map(widened).collect::<Result<Vec<_>, _>>()?;
-        let wide = b.apply(payload, &inputs)?;
+        let mut wide = b.apply(payload, &inputs)?;
+        if dtype == DType::I8 {
+            // The largest of a window that is all padding is minus infinity, which no cast makes the lowest byte.
+            wide = b.with_scalar(Function::Max, wide, i8::MIN.into())?;
+        }
         let narrow = b.apply(Cast(dtype), &[wide])?;
         self.wide.extend((is_half(dtype) && !self.rounded.contains(&result)).then_some((narrow, wide)));
         Ok(Some(narrow))

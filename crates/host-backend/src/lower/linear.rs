@@ -1,6 +1,6 @@
 //! Matmuls and convolutions, with what is fused before and after them.
 
-use ir_core::{DType, Layout};
+use ir_core::{DType, Data, Layout};
 use kernels::{Epilogue, Kernel, Prologue};
 use ops::{Function, OpKind, Window};
 
@@ -95,7 +95,28 @@ pub(super) fn conv(
         4 | 5 => Some(input.clone()),
         _ => input.map(|layout| as_image(&layout.broadcast(shape)?)),
     })?;
+    if operands.weight(weights.stored).is_some_and(|weight| defeats_winograd(weight.data)) {
+        return spec.build(&host.machine.clone().with_scratch_limit(0)).ok();
+    }
     spec.build(&host.machine).ok()
+}
+
+/// Whether a sample of the weights mostly has taps of zero, or only short ones, as after pruning or half precision.
+/// Winograd's kernel would sum nearly every patch of those directly, so its larger weights would buy nothing.
+fn defeats_winograd(weights: &Data) -> bool {
+    const SAMPLES: usize = 32;
+    let ty = weights.ty();
+    if ty.dtype != DType::F32 || !ty.shape.ends_with(&[3, 3]) {
+        return false;
+    }
+    let kernels = weights.bytes().as_chunks::<{ 9 * size_of::<f32>() }>().0;
+    let sampled = kernels.iter().step_by((kernels.len() / SAMPLES) | 1);
+    let is_unsuitable = |kernel: &&[u8; 36]| {
+        let taps = || kernel.as_chunks().0.iter().map(|&tap| u32::from_ne_bytes(tap) << 1);
+        taps().any(|tap| tap != 0)
+            && (taps().any(|tap| tap == 0) || taps().all(|tap| tap.trailing_zeros() > 8))
+    };
+    4 * sampled.clone().filter(is_unsuitable).count() > 3 * sampled.len()
 }
 
 /// `[batch, channels, length]` as an image one row high. An image or a volume stays as it is.

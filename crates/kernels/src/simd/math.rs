@@ -1,6 +1,6 @@
 //! Elementary functions on vectors. The polynomials are minimax fits, highest power first.
 
-use std::f32::consts::{FRAC_1_PI, LOG2_E};
+use std::f32::consts::{FRAC_1_PI, FRAC_PI_2, LOG2_E};
 
 use super::Lanewise;
 
@@ -220,7 +220,11 @@ pub(crate) trait Math: Lanewise {
         }
         let square = r.mul(r);
         let inverses = [6_227_020_800.0, -39_916_800.0, 362_880.0, -5040.0, 120.0, -6.0].map(f32::recip);
-        square.polynomial(&inverses).mul(square).mul_add(r, r)
+        let sine = square.polynomial(&inverses).mul(square).mul_add(r, r);
+        // The series misses the peak by a last bit, where the angles that are near enough must give exactly one.
+        let (size, one) = (r.abs(), Self::splat(1.0));
+        let is_peak = size.sub(Self::splat(FRAC_PI_2)).abs().lt(Self::splat(1.0 / 4096.0));
+        Self::select(is_peak, one.xor(r.xor(size)), sine)
     }
 
     #[inline(always)]
@@ -232,9 +236,7 @@ pub(crate) trait Math: Lanewise {
     #[inline(always)]
     fn cos(self) -> Self {
         let half_turns = self.mul(Self::splat(FRAC_1_PI)).floor();
-        let cosine = self.sin_after(half_turns.add(Self::splat(0.5))).neg().xor(half_turns.sign_if_odd());
-        // The series falls a last bit short of the peak, which the angles that round to it must reach.
-        Self::select(self.abs().lt(Self::splat(1.0 / 4096.0)), Self::splat(1.0), cosine)
+        self.sin_after(half_turns.add(Self::splat(0.5))).neg().xor(half_turns.sign_if_odd())
     }
 }
 

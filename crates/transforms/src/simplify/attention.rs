@@ -69,8 +69,10 @@ impl<'g> Scores<'g> {
         }
         match graph.made_by(tensor)? {
             (OpKind::MatMul(_), &[queries, keys]) => {
+                // A more extreme factor may be there to keep the product in range.
+                let is_modest = |&(_, factor): &(_, f64)| factor.abs().log2().abs() <= 8.0;
                 let [(queries, a), (keys, b)] =
-                    [queries, keys].map(|side| graph.scaling(side).unwrap_or((side, 1.0)));
+                    [queries, keys].map(|side| graph.scaling(side).filter(is_modest).unwrap_or((side, 1.0)));
                 Some(Self {
                     queries: operand(queries),
                     transposed_keys: operand(keys),
