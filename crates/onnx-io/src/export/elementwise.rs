@@ -45,6 +45,9 @@ impl Writer {
                 let start = self.number(result.dtype, Scalar::uniform(start.first()?)?);
                 return Some(self.expand(&start, result.dtype, &result.shape));
             }
+            OpKind::Reduce(Reduce { kind: ReduceKind::Mean, ref axes }) if dtype == DType::U64 => {
+                return self.unsigned_mean(&inputs[0], axes, result);
+            }
             OpKind::Function(Not | And | Or | Xor) => (0..2, true),
             OpKind::Function(Equal | Less | LessOrEqual | IsNan) => (0..0, true),
             OpKind::Function(Select) => (0..1, false),
@@ -61,7 +64,6 @@ impl Writer {
             }
             // ONNX Runtime has it in no other type.
             OpKind::RoiPool(RoiPool { kind: RoiKind::Rounded, .. }) if dtype.is_float() => DType::F32,
-            OpKind::Reduce(Reduce { kind: ReduceKind::Mean, .. }) if dtype == DType::U64 => DType::F64,
             // ONNX Runtime lacks these in `u64`. They give the same bits in `i64`, if the order is kept apart.
             OpKind::Function(Function::Select | Function::Pow)
             | OpKind::Cumulative(_)
@@ -100,6 +102,18 @@ impl Writer {
         };
         let name = if result.dtype == dtype { flipped(self, name) } else { name };
         Some(self.cast(&name, wide.dtype, result.dtype))
+    }
+
+    /// ONNX Runtime has no mean of `u64`. Quotients and remainders by the count are summed apart, so none overflows.
+    fn unsigned_mean(&mut self, x: &Value, axes: &[usize], result: &TensorType) -> Option<Name> {
+        let count = axes.iter().map(|&axis| x.ty.shape[axis] as i64).product::<i64>();
+        let sum = OpKind::Reduce(Reduce { kind: ReduceKind::Sum, axes: axes.to_vec() });
+        let [quotients, remainders] = ["Div", "Mod"].map(|op| {
+            let name = self.with_number(op, &x.name, DType::U64, count);
+            self.arithmetic(&sum, &[Value { name, ty: x.ty.clone() }], result)
+        });
+        let carried = self.with_number("Div", &remainders?, DType::U64, count);
+        Some(self.node("Add", &[&quotients?, &carried]))
     }
 
     fn function(&mut self, function: Function, inputs: &[Value]) -> Option<Name> {

@@ -232,6 +232,13 @@ fn no_op_is_written_in_a_type_that_onnx_runtime_lacks() {
 }
 
 #[test]
+fn a_mean_of_unsigned_numbers_keeps_its_last_bits() {
+    let text = "g (uint64[3] x) => (y) <uint64 by = {1000}> { mean = ReduceMean(x)  y = Mod(mean, by) }";
+    let after = round_trip(import(text).ir.main());
+    assert_eq!(run(&after, &[&[1.5e19, 1.5e19, 23.0]]), [[7.0]]);
+}
+
+#[test]
 fn the_order_of_unsigned_numbers_is_kept() {
     let after = round_trip(
         import("g (uint64[3] x) => (a, b, c) { a = ReduceMax(x)  b = ReduceMin(x)  c = ArgMax(x) }")
