@@ -19,7 +19,13 @@ const TINY: f64 = 1e-30;
 /// The squares of numbers above this, or below its reciprocal, are out of the range of `f32`.
 const HUGE: f64 = 1e18;
 
-pub(crate) struct Rounding(Rng);
+pub(crate) struct Rounding {
+    random: Rng,
+    /// Whether ops move their results by little, or not at all. That matters where a result is divided by its own error.
+    is_gentle: bool,
+    /// The share of the largest move that the op at hand makes.
+    reach: f64,
+}
 
 /// One element of a result, before it is rounded.
 #[derive(Clone, Copy)]
@@ -88,7 +94,7 @@ fn first_result(op: &Op, inputs: &[Data]) -> Result<Vec<f64>, Error> {
 
 impl Rounding {
     pub(crate) fn new(seed: u64) -> Self {
-        Self(Rng::with_seed(seed))
+        Self { random: Rng::with_seed(seed), is_gentle: seed.is_multiple_of(2), reach: 1.0 }
     }
 
     /// The outputs of a graph that calls no other, in their own types.
@@ -159,6 +165,9 @@ impl Rounding {
     }
 
     fn op(&mut self, op: &Op, inputs: &[Data], dtype: DType) -> Result<Vec<Data>, Error> {
+        if self.is_gentle {
+            self.reach = [0.0, 0.0, 1.0 / LAST_BITS, 0.25][self.random.usize(..4)];
+        }
         let results = evaluate_op(&**op, inputs)?;
         let values = numbers(&results[0]);
         let unrounded = match op.kind() {
@@ -177,14 +186,14 @@ impl Rounding {
                 None => self.of_any_other(op, inputs, values, dtype)?,
             },
         };
-        let stored = if dtype.size() < 4 && self.0.bool() { DType::F32 } else { dtype };
+        let stored = if dtype.size() < 4 && self.random.bool() { DType::F32 } else { dtype };
         let rounded = unrounded.into_iter().map(|element| self.round(element, dtype, stored));
         Ok(vec![Data::new(results[0].ty().shape.clone(), rounded.collect::<Vec<_>>())?])
     }
 
-    /// From -1 to 1, and mostly near either.
+    /// Within the reach either way, and mostly near its end.
     fn shift(&mut self) -> f64 {
-        (2.0 * self.0.f64() - 1.0).cbrt()
+        (2.0 * self.random.f64() - 1.0).cbrt() * self.reach
     }
 
     fn round(&mut self, Unrounded { value, size, is_exact }: Unrounded, dtype: DType, stored: DType) -> f64 {
@@ -193,13 +202,13 @@ impl Rounding {
         if size == f64::INFINITY && value.is_finite()
             || is_ranged && size > f32::MAX.into() && size > value.abs()
         {
-            return if self.0.bool() { f64::NAN } else { nearest(value, stored) };
+            return if self.random.bool() { f64::NAN } else { nearest(value, stored) };
         }
         if !value.is_finite() || size == 0.0 || (is_exact && is_short) {
             return nearest(value, stored);
         }
         if is_ranged && size < TINY {
-            return nearest(value * [0.0, 1.0, 2.0][self.0.usize(..3)], stored);
+            return nearest(value * [0.0, 1.0, 2.0][self.random.usize(..3)], stored);
         }
         nearest(value + self.shift() * precision(dtype) * size, stored)
     }

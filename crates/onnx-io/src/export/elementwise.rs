@@ -64,6 +64,8 @@ impl Writer {
             }
             // ONNX Runtime has it in no other type.
             OpKind::RoiPool(RoiPool { kind: RoiKind::Rounded, .. }) if dtype.is_float() => DType::F32,
+            // As `i64`, a huge exponent would be negative.
+            OpKind::Function(Function::Pow) if dtype == DType::U64 && result.dtype.is_float() => DType::F64,
             // ONNX Runtime lacks these in `u64`. They give the same bits in `i64`, if the order is kept apart.
             OpKind::Function(Function::Select | Function::Pow)
             | OpKind::Cumulative(_)

@@ -239,6 +239,12 @@ fn a_mean_of_unsigned_numbers_keeps_its_last_bits() {
 }
 
 #[test]
+fn a_huge_unsigned_exponent_stays_positive() {
+    let after = round_trip(import("g (float[2] x, uint64[2] n) => (y) { y = Pow(x, n) }").ir.main());
+    assert_eq!(run(&after, &[&[2.0, 2.0], &[1e19, 3.0]]), [[f64::INFINITY, 8.0]]);
+}
+
+#[test]
 fn the_order_of_unsigned_numbers_is_kept() {
     let after = round_trip(
         import("g (uint64[3] x) => (a, b, c) { a = ReduceMax(x)  b = ReduceMin(x)  c = ArgMax(x) }")
