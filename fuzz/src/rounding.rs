@@ -8,12 +8,14 @@ use std::collections::HashMap;
 use fastrand::Rng;
 use ir_core::{DType, Data, Source, TensorType, bf16, f16};
 use ops::{
-    Blend, Control, CumulativeKind, Error, Flow, Function, Graph, Op, OpKind, PoolKind, ReduceKind, Resample,
-    Scalar, evaluate_op,
+    Blend, Control, CumulativeKind, Error, Flow, Function, Graph, NormScale, Op, OpKind, PoolKind,
+    ReduceKind, Resample, Scalar, Signature, evaluate_op,
 };
 
 /// The most last bits by which `f32` and `f64` are moved.
 const LAST_BITS: f64 = 16.0;
+/// The operations of a sum whose rounding may be twice that.
+const LONG_SUM: f64 = 512.0;
 /// Terms below this may have been rounded to subnormal numbers, or to zero.
 const TINY: f64 = 1e-30;
 /// The squares of numbers above this, or below its reciprocal, are out of the range of `f32`.
@@ -237,11 +239,13 @@ impl Rounding {
                     [0, 1, 2, inputs.len() - 1].map(|input| largest(&numbers(&inputs[input])));
                 sizes.fill(largest(&values) + gradient * v * q.max(k));
             }
-            // A constant line has nothing to round.
+            // The mean is rounded as an element is, but a constant line has nothing to round.
             OpKind::Norm(norm) => {
                 let shape = &inputs[0].ty().shape;
                 let (len, inner) = (shape[norm.axis], shape[norm.axis + 1..].iter().product::<usize>());
+                let (x, scales) = (numbers(&inputs[0]), first_result(&NormScale(*norm).into(), inputs)?);
                 for index in 0..values.len() {
+                    sizes[index] += x[index].abs() * scales[index / inner / len * inner + index % inner];
                     let first = index - index / inner % len * inner;
                     if (0..len).all(|place| plain[first + place * inner] == 0.0) {
                         (values[index], sizes[index]) = (0.0, 0.0);
@@ -339,9 +343,12 @@ fn of_sum(of_sizes: &Op, count: usize, inputs: &[Data], values: Vec<f64>) -> Res
     };
     let is_ambiguous = windows.iter().any(|window| window.before + window.after > 0)
         && numbers(&inputs[1]).iter().any(|value| !value.is_finite());
+    // Equal terms all round the same way, so the error of a long sum grows with its length.
+    let work = of_sizes.flops(&Signature::infer(&**of_sizes, inputs.iter().map(Data::ty))?);
+    let growth = 1.0 + work as f64 / values.len().max(1) as f64 / LONG_SUM;
     let element = |(value, size): (f64, f64)| {
         let total = if is_ambiguous { f64::INFINITY } else { size * count as f64 };
-        let size = if total > f32::MAX.into() { f64::INFINITY } else { size };
+        let size = if total > f32::MAX.into() { f64::INFINITY } else { size * growth };
         let value = if is_ambiguous && value.is_infinite() { f64::NAN } else { value };
         Unrounded { value, size, is_exact: count > 0 && step > TINY && total < step * f64::from(1 << 24) }
     };

@@ -86,7 +86,7 @@ impl Options {
         Self { watcher: Watcher::new(report), ..self }
     }
 
-    /// Keeps every weight at its own size. By default some of 3 x 3 convolutions are kept up to four times as
+    /// Keeps every weight at its own size. By default some of 3 x 3 convolutions are kept up to five times as
     /// large, for Winograd's faster method.
     pub fn compact_weights(self) -> Self {
         Self { compact_weights: true, ..self }

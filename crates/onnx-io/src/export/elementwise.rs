@@ -18,6 +18,11 @@ pub(super) fn working(dtype: DType) -> DType {
     }
 }
 
+fn reduction_of_nothing(kind: ReduceKind, dtype: DType) -> Option<Scalar> {
+    let nothing = Scalar::collect(TensorType::new(dtype, [0]), []).ok()?;
+    Scalar::uniform(ops::evaluate_op(&Reduce { kind, axes: vec![0] }, &[nothing]).ok()?.first()?)
+}
+
 impl Writer {
     /// Any op that computes. `None` if there is no way to write it.
     pub(super) fn arithmetic(
@@ -40,9 +45,7 @@ impl Writer {
             }
             // What a reduction starts from depends on the type, so it cannot be found in a wider one.
             OpKind::Reduce(Reduce { kind, .. }) if inputs[0].ty.shape.contains(&0) => {
-                let nothing = Scalar::collect(TensorType::new(dtype, [0]), []).ok()?;
-                let start = ops::evaluate_op(&Reduce { kind, axes: vec![0] }, &[nothing]).ok()?;
-                let start = self.number(result.dtype, Scalar::uniform(start.first()?)?);
+                let start = self.number(result.dtype, reduction_of_nothing(kind, dtype)?);
                 return Some(self.expand(&start, result.dtype, &result.shape));
             }
             OpKind::Reduce(Reduce { kind: ReduceKind::Mean, ref axes }) if dtype == DType::U64 => {
@@ -100,6 +103,11 @@ impl Writer {
             TensorType::new(if gives_flags { DType::Bool } else { working(result.dtype) }, &result.shape);
         let name = match kind {
             OpKind::Function(function) => self.function(*function, &inputs)?,
+            // The largest of a window that is all padding is minus infinity, which no cast makes the lowest integer.
+            OpKind::Pool(_) if !dtype.is_float() => {
+                let largest = self.layer(kind, &inputs, &wide)?;
+                self.with_number("Max", &largest, wide.dtype, reduction_of_nothing(ReduceKind::Max, dtype)?)
+            }
             layer => self.layer(layer, &inputs, &wide)?,
         };
         let name = if result.dtype == dtype { flipped(self, name) } else { name };

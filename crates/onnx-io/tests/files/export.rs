@@ -245,6 +245,12 @@ fn a_huge_unsigned_exponent_stays_positive() {
 }
 
 #[test]
+fn a_pool_of_integers_over_padding_alone_gives_the_lowest() {
+    let text = "g (int8[1, 1, 1] x) => (y) { y = MaxPool<kernel_shape = [1], pads = [1, 0]>(x) }";
+    assert_eq!(run(&round_trip(import(text).ir.main()), &[&[5.0]]), [[-128.0, 5.0]]);
+}
+
+#[test]
 fn the_order_of_unsigned_numbers_is_kept() {
     let after = round_trip(
         import("g (uint64[3] x) => (a, b, c) { a = ReduceMax(x)  b = ReduceMin(x)  c = ArgMax(x) }")
