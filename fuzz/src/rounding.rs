@@ -27,6 +27,8 @@ pub(crate) struct Rounding {
     is_gentle: bool,
     /// The share of the largest move that the op at hand makes.
     reach: f64,
+    /// Whether results that would overflow are kept, as an op that does several steps may keep them.
+    is_unbounded: bool,
 }
 
 /// One element of a result, before it is rounded.
@@ -96,7 +98,12 @@ fn first_result(op: &Op, inputs: &[Data]) -> Result<Vec<f64>, Error> {
 
 impl Rounding {
     pub(crate) fn new(seed: u64) -> Self {
-        Self { random: Rng::with_seed(seed), is_gentle: seed.is_multiple_of(2), reach: 1.0 }
+        Self {
+            random: Rng::with_seed(seed),
+            is_gentle: seed.is_multiple_of(2),
+            reach: 1.0,
+            is_unbounded: seed % 4 == 3,
+        }
     }
 
     /// The outputs of a graph that calls no other, in their own types.
@@ -205,6 +212,9 @@ impl Rounding {
             || is_ranged && size > f32::MAX.into() && size > value.abs()
         {
             return if self.random.bool() { f64::NAN } else { nearest(value, stored) };
+        }
+        if self.is_unbounded && nearest(value, stored).is_infinite() {
+            return value;
         }
         if !value.is_finite() || size == 0.0 || (is_exact && is_short) {
             return nearest(value, stored);
