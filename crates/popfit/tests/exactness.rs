@@ -212,6 +212,7 @@ fn sines_reach_their_peaks() {
 fn a_pool_of_bytes_over_padding_alone_gives_the_lowest() {
     let text = "m (int8[1, 1, 1] x) => (y) { y = MaxPool<kernel_shape = [1], pads = [1, 0]>(x) }";
     check(text, &[&[5.0]], &[-128.0, 5.0]);
+    check(&text.replace("int8", "bool"), &[&[1.0]], &[0.0, 1.0]);
 }
 
 #[test]

@@ -133,9 +133,10 @@ impl Widening {
         };
         let inputs = inputs.into_iter().map(widened).collect::<Result<Vec<_>, _>>()?;
         let mut wide = b.apply(payload, &inputs)?;
-        if dtype == DType::I8 {
+        if dtype.size() == 1 {
             // The largest of a window that is all padding is minus infinity, which no cast makes the lowest byte.
-            wide = b.with_scalar(Function::Max, wide, i8::MIN.into())?;
+            wide =
+                b.with_scalar(Function::Max, wide, if dtype == DType::I8 { i8::MIN.into() } else { 0.0 })?;
         }
         let narrow = b.apply(Cast(dtype), &[wide])?;
         self.wide.extend((is_half(dtype) && !self.rounded.contains(&result)).then_some((narrow, wide)));
