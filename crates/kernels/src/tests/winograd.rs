@@ -100,3 +100,14 @@ fn tiny_numbers_keep_their_zeros_too() {
         );
     }
 }
+
+#[test]
+fn an_outlier_in_every_window_of_a_patch_meets_each_tap_as_it_is() {
+    check(
+        1e-5,
+        |case, index| {
+            if index[1] == 3 && index[2] == 12 && index[3] % 12 == 9 { 1e8 } else { any(case, index) }
+        },
+        |case, index| (2.0 + any(case, index)) * if index[2] == 1 { 0.01 } else { 1.0 },
+    );
+}

@@ -71,10 +71,16 @@ pub(super) fn of_input<V: Simd, const N: usize, const M: usize>(
     outputs: [usize; 2],
     read: impl Fn(usize, usize) -> V,
 ) -> [V; 2] {
-    let (mut lines, mut values) = ([[V::zero(); M]; N], [V::zero(); N]);
+    // If all the windows share a pixel, an outlier there would raise both bounds and leave each output resting on
+    // one tap. It lies on only one colour of a chequerboard, so the lesser colour caps the second bound.
+    let is_shared = M <= 3 || (outputs[0] <= 3 && outputs[1] <= 3);
+    let (mut lines, mut values, mut colours) = ([[V::zero(); M]; N], [V::zero(); N], [V::zero(); 2]);
     for y in 0..N {
         for x in 0..N {
             values[x] = square(read(y, x));
+            if is_shared {
+                colours[(x + y) % 2] = colours[(x + y) % 2].add(values[x]);
+            }
         }
         lines[y] = windows(values);
     }
@@ -96,6 +102,9 @@ pub(super) fn of_input<V: Simd, const N: usize, const M: usize>(
     }
     for y in 1..M {
         least[0] = least[0].min(least[y]);
+    }
+    if is_shared {
+        least[0] = least[0].min(colours[0].min(colours[1]).mul(V::splat(4.0)));
     }
     [whole, least[0]]
 }
