@@ -86,7 +86,7 @@ fn kernel_layouts(parts: &Parts<'_>, present: &[Layout]) -> Layouts {
             OpKind::Conv(_)
             | OpKind::Pool(_)
             | OpKind::WeightGradient(_)
-            | OpKind::Winners(_)
+            | OpKind::MaxPoolIndices(_)
             | OpKind::Unpool(_),
         ) => with_last(&Permutation::identity(rank), 1),
         Some(OpKind::Softmax(ops::Softmax { axis, .. }) | OpKind::Norm(ops::Norm { axis, .. })) => {

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use ir_core::{OpId, Placement, TensorId};
 use ops::{Graph, Ir, Op, OpKind, describe};
 use topocons::TopoCons;
-use transforms::{Budget, Fitting, PassLog, Sharding};
+use transforms::{Budget, FitReport, PassLog, Sharding};
 
 use crate::plan::Planner;
-use crate::training::Course;
-use crate::{Error, Lesson, Options, Overflow, Program, expand, lower, split};
+use crate::training::TrainingGraphs;
+use crate::{Error, Options, Overflow, Program, TrainingConfig, expand, lower, split};
 
 /// How hard one attempt tries to save memory.
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ impl Program {
 pub(crate) struct Search<'a> {
     options: &'a Options,
     /// What the program is to learn, if it trains.
-    lesson: Option<&'a Lesson>,
+    lesson: Option<&'a TrainingConfig>,
     log: &'a mut PassLog,
     /// The smallest so far that fits the tiles.
     least: Option<Program>,
@@ -71,7 +71,11 @@ pub(crate) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub(crate) fn new(options: &'a Options, lesson: Option<&'a Lesson>, log: &'a mut PassLog) -> Self {
+    pub(crate) fn new(
+        options: &'a Options,
+        lesson: Option<&'a TrainingConfig>,
+        log: &'a mut PassLog,
+    ) -> Self {
         Self { options, lesson, log, least: None, allowed_cycles: None, overflow: None }
     }
 
@@ -80,7 +84,7 @@ impl<'a> Search<'a> {
         for (&streams, attempt) in
             streaming.iter().flat_map(|streams| ATTEMPTS.map(|attempt| (streams, attempt)))
         {
-            is_done = is_done || self.attempt(attempt, graph.clone(), Fitting::default(), streams)?;
+            is_done = is_done || self.attempt(attempt, graph.clone(), FitReport::default(), streams)?;
         }
         // Splitting the forward pass would save nothing, as the backward pass needs its results.
         if !is_done
@@ -89,8 +93,8 @@ impl<'a> Search<'a> {
             && (self.least.is_some()
                 || self.overflow.as_ref().is_some_and(|overflow| !overflow.is_due_to_weights()))
         {
-            for (graph, fitting) in split::smaller(graph, &self.options.machine) {
-                if self.attempt(ATTEMPTS[1], graph, fitting, streaming.contains(&true))? {
+            for (graph, fit_report) in split::smaller(graph, &self.options.machine) {
+                if self.attempt(ATTEMPTS[1], graph, fit_report, streaming.contains(&true))? {
                     break;
                 }
             }
@@ -113,7 +117,7 @@ impl<'a> Search<'a> {
         &mut self,
         attempt: Attempt,
         graph: Graph,
-        fitting: Fitting,
+        fit_report: FitReport,
         streams: bool,
     ) -> Result<bool, Error> {
         let compiled = match self.lesson {
@@ -127,7 +131,7 @@ impl<'a> Search<'a> {
                 self.overflow = both.min_by_key(|overflow| (overflow.is_one_vertex, overflow.needed_bytes));
                 return Ok(false);
             }
-            outcome => Program { fitting, ..outcome? },
+            outcome => Program { fit_report, ..outcome? },
         };
         let (bytes, cycles) = (program.max_tile_bytes(), program.cycles().total());
         let is_quick = cycles <= *self.allowed_cycles.get_or_insert(cycles.saturating_mul(2));
@@ -174,7 +178,7 @@ impl Attempt {
         mut ir: Ir,
         options: &Options,
         streams: bool,
-        course: Option<&Course>,
+        course: Option<&TrainingGraphs>,
         log: &mut PassLog,
     ) -> Result<Program, Error> {
         let (machine, mut constraints) = (&options.machine, TopoCons::new());

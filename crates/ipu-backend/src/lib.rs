@@ -53,4 +53,4 @@ pub use program::{Action, Contents, Program, Share, Stage, Step, Variable};
 use program::{Block, Codelet, Message, Place, Recipients, Vertex, Work};
 pub use simulator::Simulator;
 use strided::Loop;
-pub use training::{Lesson, Trained, Update};
+pub use training::{Trained, TrainingConfig, Update};

@@ -6,7 +6,7 @@
 use ir_core::{Data, Layout, TensorType};
 use ops::Op;
 use smallvec::SmallVec;
-use transforms::Fitting;
+use transforms::FitReport;
 
 use crate::{Cycles, Grid, Loop, Options, Peak, TileUse, Update};
 
@@ -28,7 +28,7 @@ pub struct Program {
     pub(crate) nests: Vec<Vec<Loop>>,
     pub(crate) tiles: Vec<TileUse>,
     pub(crate) peak: Peak,
-    pub(crate) fitting: Fitting,
+    pub(crate) fit_report: FitReport,
 }
 
 /// One stage of a pipeline.
@@ -260,8 +260,8 @@ impl Program {
     }
 
     /// What was rewritten to make it fit. Its sizes are those of all the tiles together.
-    pub fn fitting(&self) -> &Fitting {
-        &self.fitting
+    pub fn fit_report(&self) -> &FitReport {
+        &self.fit_report
     }
 
     /// The bytes of weights that each micro-batch loads from remote memory.

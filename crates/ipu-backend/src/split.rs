@@ -3,7 +3,8 @@
 use ir_core::OpId;
 use ops::{Graph, Op, Signature};
 use transforms::{
-    Budget, Clock, Fitting, Layouts, Planned, Planner, Storage, StorageOptions, Target, Watcher,
+    Budget, CostModel, FitReport, Layouts, Planned, Planner, ProgressCallback, Storage, StorageOptions,
+    Target,
 };
 
 use crate::{Codelet, Machine, Work};
@@ -15,15 +16,16 @@ struct Chip<'a> {
 }
 
 /// Rewrites of a graph with about a half of its peak, a quarter, and the least, as far as those can be had.
-pub(crate) fn smaller(graph: &Graph, machine: &Machine) -> impl Iterator<Item = (Graph, Fitting)> {
+pub(crate) fn smaller(graph: &Graph, machine: &Machine) -> impl Iterator<Item = (Graph, FitReport)> {
     let chip = Chip { machine, options: StorageOptions::default() };
     let whole = chip.plan(graph.clone()).map_or(0, |planned| planned.bytes);
     let budgets = [Budget::Bytes(whole / 2), Budget::Bytes(whole / 4), Budget::Min].into_iter();
-    let fitted = budgets
-        .filter_map(move |budget| transforms::fit(graph.clone(), &chip, budget, &Watcher::default()).ok());
+    let fitted = budgets.filter_map(move |budget| {
+        transforms::fit(graph.clone(), &chip, budget, &ProgressCallback::default()).ok()
+    });
     fitted
-        .filter(|(_, fitting)| !fitting.moves.is_empty())
-        .map(|(planned, fitting)| (planned.details, fitting))
+        .filter(|(_, fit_report)| !fit_report.rewrites.is_empty())
+        .map(|(planned, fit_report)| (planned.details, fit_report))
 }
 
 impl Target for Chip<'_> {
@@ -33,7 +35,7 @@ impl Target for Chip<'_> {
     }
 }
 
-impl Clock for Chip<'_> {
+impl CostModel for Chip<'_> {
     fn cycles(&self, op: &Op, signature: &Signature<'_>) -> u64 {
         let inputs = signature.inputs().iter().map(|&ty| ty.clone()).collect();
         let whole = Codelet { work: Work::Op(op.clone()), inputs, outputs: signature.outputs().to_vec() };

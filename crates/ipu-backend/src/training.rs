@@ -17,7 +17,7 @@ use crate::{Error, Message, Options, Program, expand};
 /// What a program is to learn, and how.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Lesson {
+pub struct TrainingConfig {
     /// The loss of one run, with all its micro-batches.
     pub objective: Objective,
     /// What updates the weights.
@@ -26,7 +26,7 @@ pub struct Lesson {
     pub parameters: BTreeSet<String>,
 }
 
-impl Lesson {
+impl TrainingConfig {
     /// Trains the parameters of these names.
     pub fn new(objective: Objective, optimizer: Optimizer, parameters: BTreeSet<String>) -> Self {
         Self { objective, optimizer, parameters }
@@ -68,12 +68,12 @@ pub(crate) struct Part {
 }
 
 /// The graphs that lowering makes an [`Update`] from.
-pub(crate) struct Course {
+pub(crate) struct TrainingGraphs {
     pub(crate) backward: LossGraph,
     pub(crate) update: TrainingGraph,
 }
 
-impl Course {
+impl TrainingGraphs {
     /// The outputs of the backward graph that go to the host. The gradients stay on the tiles.
     pub(crate) fn returned<'g>(&self, graph: &'g Graph) -> impl Iterator<Item = &'g Output> + use<'g> {
         graph.outputs()[..1].iter().chain(&graph.outputs()[1 + self.backward.trained().len()..])
@@ -90,7 +90,7 @@ impl Program {
     /// As for [`compile`](Self::compile) and [`LossGraph::new`]. Weights that are trained cannot be streamed.
     pub fn compile_training(
         model: &Graph,
-        lesson: &Lesson,
+        lesson: &TrainingConfig,
         options: &Options,
         log: &mut PassLog,
     ) -> Result<Self, Error> {
@@ -126,7 +126,7 @@ impl Attempt {
     pub(crate) fn compile_training(
         self,
         forward: Graph,
-        lesson: &Lesson,
+        lesson: &TrainingConfig,
         options: &Options,
         log: &mut PassLog,
     ) -> Result<Program, Error> {
@@ -152,7 +152,12 @@ impl Attempt {
     }
 
     /// The forward pass is spread over the IPUs first, so that each backward op can follow its forward op.
-    fn course(self, mut forward: Graph, lesson: &Lesson, options: &Options) -> Result<Course, Error> {
+    fn course(
+        self,
+        mut forward: Graph,
+        lesson: &TrainingConfig,
+        options: &Options,
+    ) -> Result<TrainingGraphs, Error> {
         let (mut sharded, mut planner) =
             (Ir::try_from(forward.clone())?, Planner::new(&options.machine, self.thrift));
         let mut sharding = self.sharding(&sharded, options, false, &mut planner)?;
@@ -174,6 +179,6 @@ impl Attempt {
             shape[0] /= options.micro_batches;
         }
         let backward = LossGraph::new(&forward, &lesson.parameters, &objective)?;
-        Ok(Course { update: TrainingGraph::updating(&backward, &lesson.optimizer)?, backward })
+        Ok(TrainingGraphs { update: TrainingGraph::updating(&backward, &lesson.optimizer)?, backward })
     }
 }

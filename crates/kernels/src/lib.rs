@@ -79,7 +79,7 @@ pub use program::{Binary, Epilogue, Program, Unary, Value};
 pub use reduce::{Reduce, Reduction};
 pub use resample::Resample;
 pub use softmax::Softmax;
-pub use unpooling::{Unpooling, Winners};
+pub use unpooling::{MaxPoolIndices, Unpooling};
 pub use view::View;
 pub use weights::WeightFormat;
 pub use window::Window;

@@ -18,7 +18,7 @@ const MOST_LINKS: usize = 1 << 22;
 /// elements, or the last NaN. Both operands have contiguous channels. The input may not be the output.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Winners {
+pub struct MaxPoolIndices {
     /// `[N, C, H, W]`
     pub input: View,
     /// `[N, C, H', W']`, of `u8`.
@@ -35,12 +35,12 @@ pub struct Winners {
 #[non_exhaustive]
 pub struct Unpooling {
     /// The forward step. Its `input` stands for the result, and its `output` for the winners.
-    pub forward: Winners,
+    pub forward: MaxPoolIndices,
     /// `[N, C, H', W']`
     pub gradient: View,
 }
 
-impl Winners {
+impl MaxPoolIndices {
     /// Describes the operation.
     pub fn new(input: View, output: View, size: [usize; 2], window: Window) -> Self {
         Self { input, output, size, window }
@@ -60,16 +60,17 @@ impl Winners {
 
 impl Unpooling {
     /// Describes the operation.
-    pub fn new(forward: Winners, gradient: View) -> Self {
+    pub fn new(forward: MaxPoolIndices, gradient: View) -> Self {
         Self { forward, gradient }
     }
 
     /// Plans the kernel.
     ///
     /// # Errors
-    /// As for [`Winners::build`].
+    /// As for [`MaxPoolIndices::build`].
     pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let Self { forward: forward @ Winners { input: result, output: winners, .. }, gradient } = self;
+        let Self { forward: forward @ MaxPoolIndices { input: result, output: winners, .. }, gradient } =
+            self;
         gradient.check_floats("a pool's gradient", 4)?;
         ensure!(
             gradient.dims == winners.dims,
@@ -104,8 +105,8 @@ struct Pixels<const BACK: bool> {
 
 impl<const BACK: bool> Pixels<BACK> {
     /// `operands` are by slot.
-    fn new(pool: &Winners, operands: &[&View], machine: &Machine) -> Result<Self> {
-        let Winners { size, window: Window { strides, dilations, pads, .. }, .. } = *pool;
+    fn new(pool: &MaxPoolIndices, operands: &[&View], machine: &Machine) -> Result<Self> {
+        let MaxPoolIndices { size, window: Window { strides, dilations, pads, .. }, .. } = *pool;
         pool.window.check(size)?;
         let (input, _) = pool.input.float_axes::<4>("a pool's input")?;
         let (windows, _) = pool.output.as_floats().float_axes::<4>("a pool's winners")?;

@@ -10,7 +10,7 @@ use crate::{Op, ReduceKind, Signature};
 /// An op that computes a box of another's output.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub struct Piece {
+pub struct TiledOp {
     /// What to run.
     pub op: Op,
     /// For each input of the whole op, the box of it that the piece takes instead: one range for each axis.
@@ -22,14 +22,14 @@ pub struct Piece {
 /// result of the whole shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub struct Terms {
+pub struct ReductionAxes {
     /// One axis of each input.
     pub axes: Vec<usize>,
     /// What makes the result of the partial ones. Means must be weighted by their lengths.
     pub merge: ReduceKind,
 }
 
-impl Terms {
+impl ReductionAxes {
     /// Terms along these axes.
     pub fn new(axes: impl Into<Vec<usize>>, merge: ReduceKind) -> Self {
         Self { axes: axes.into(), merge }
@@ -40,7 +40,7 @@ impl Terms {
     }
 }
 
-impl Piece {
+impl TiledOp {
     /// An op on these boxes of another's inputs.
     pub fn new(op: impl Into<Op>, inputs: Vec<Vec<Range<usize>>>) -> Self {
         Self { op: op.into(), inputs }
@@ -74,13 +74,13 @@ impl Op {
     /// assert_eq!(rows.inputs, [[2..4, 0..5], [0..5, 0..3]]);
     /// # Ok::<(), ops::Error>(())
     /// ```
-    pub fn cut(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    pub fn cut(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let [result] = signature.outputs() else { return None };
         let fits = |(range, &len): (&Range<usize>, &usize)| !range.is_empty() && range.end <= len;
         if window.len() != result.shape.len() || !window.iter().zip(result.shape.iter()).all(fits) {
             return None;
         }
-        let unchanged = |inputs| Piece { op: self.clone().with_in_place(None), inputs };
+        let unchanged = |inputs| TiledOp { op: self.clone().with_in_place(None), inputs };
         let shape = Shape::of_box(window);
         if shape == result.shape {
             return Some(unchanged(signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect()));

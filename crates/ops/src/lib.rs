@@ -43,7 +43,7 @@ mod verify;
 
 pub use backward::{Backward, Gradients};
 pub use builder::{Builder, Trip};
-pub use cut::{Piece, Terms};
+pub use cut::{ReductionAxes, TiledOp};
 pub use error::{Error, describe};
 pub use evaluator::{Evaluator, Operands, array, array_mut};
 pub use family::*;

@@ -12,10 +12,10 @@ use regions::{Reads, RegionMap};
 use crate::error::require;
 use crate::family::{
     Attention, AttentionGradient, Call, Concat, Control, Conv, Cumulative, Dynamic, Function, Fused, Gather,
-    GatherElements, GridSample, MatMul, Norm, NormScale, Pad, Pool, Reduce, Resample, RoiPool,
-    SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient, Winners,
+    GatherElements, GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool, Reduce, Resample,
+    RoiPool, SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient,
 };
-use crate::{Backward, Error, Evaluator, Piece, Signature, Terms, maps};
+use crate::{Backward, Error, Evaluator, ReductionAxes, Signature, TiledOp, maps};
 
 /// What an op computes, and what passes may ask about it. Implement it to add an op of your own.
 ///
@@ -63,12 +63,12 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
 
     /// The op that computes a box of its one output, where [`reads`](Self::reads) does not tell: where the
     /// piece needs other attributes, say. [`Op::cut`] checks the box first, and the piece's type afterwards.
-    fn piece(&self, _signature: &Signature<'_>, _window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, _signature: &Signature<'_>, _window: &[Range<usize>]) -> Option<TiledOp> {
         None
     }
 
     /// The ways in which it can be cut into ops like itself that each give a partial result, best first.
-    fn terms(&self, _signature: &Signature<'_>) -> Vec<Terms> {
+    fn terms(&self, _signature: &Signature<'_>) -> Vec<ReductionAxes> {
         Vec::new()
     }
 
@@ -217,7 +217,7 @@ op_kinds!(
     Unpool,
     View,
     WeightGradient,
-    Winners
+    MaxPoolIndices
 );
 
 /// The payload of a node: an op, and the decision whether it runs in place. It dereferences to its [`Operator`].
@@ -263,9 +263,9 @@ impl Op {
     }
 
     /// Those of its operator's [terms](Operator::terms) that name equally long axes, one of each input.
-    pub fn terms(&self, signature: &Signature<'_>) -> Vec<Terms> {
+    pub fn terms(&self, signature: &Signature<'_>) -> Vec<ReductionAxes> {
         let (inputs, mut all) = (signature.inputs(), (**self).terms(signature));
-        all.retain(|Terms { axes, .. }| {
+        all.retain(|ReductionAxes { axes, .. }| {
             let lens: Vec<_> = inputs.iter().zip(axes).map(|(ty, &axis)| ty.shape.get(axis)).collect();
             (axes.len(), signature.outputs().len()) == (inputs.len(), 1)
                 && lens.first().is_some_and(|first| first.is_some() && lens.iter().all(|len| len == first))

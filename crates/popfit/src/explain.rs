@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use host_backend::Plan;
 use ir_core::TensorType;
-use transforms::{Fitting, PassLog, PassRecord, Stretch};
+use transforms::{FitReport, LiveSegment, PassLog, PassRecord};
 
 use crate::simulated::Simulated;
 
@@ -33,7 +33,7 @@ pub struct Explanation {
     /// What lies where in the arena, and when.
     pub buffers: Vec<BufferInfo>,
     /// What was rewritten to make the arena smaller.
-    pub fitting: Fitting,
+    pub fit_report: FitReport,
     /// What each pass of the compiler did.
     pub passes: Vec<PassRecord>,
     /// For an [IPU](crate::Options::ipu), the program. The arena then holds only the inputs and outputs, and there
@@ -66,7 +66,7 @@ pub struct BufferInfo {
     /// When it is needed.
     pub moments: Range<usize>,
     /// What it needs of those bytes, in turn: less than all while it is filled or used up piece by piece.
-    pub held: Vec<Stretch>,
+    pub held: Vec<LiveSegment>,
     /// What it holds, side by side or in turn. Nothing, if it is a step's scratch.
     pub tensors: Vec<TensorInfo>,
     /// Why the first of them needed memory of its own, for people. `None` for an input or scratch.
@@ -124,7 +124,7 @@ impl Explanation {
             peak_moment,
             steps: steps.collect(),
             buffers: buffers.collect(),
-            fitting: plan.fitting().clone(),
+            fit_report: plan.fit_report().clone(),
             passes: log.records().to_vec(),
             ipu: None,
         }
@@ -136,7 +136,7 @@ impl Explanation {
             weight_bytes: model.weight_bytes(),
             peak_live_bytes: model.arena_bytes,
             passes: log.records().to_vec(),
-            fitting: model.program.fitting().clone(),
+            fit_report: model.program.fit_report().clone(),
             ipu: Some(Arc::clone(&model.program)),
             ..Self::default()
         }
@@ -146,6 +146,6 @@ impl Explanation {
 impl BufferInfo {
     /// How many bytes it needs at a moment.
     pub fn held_at(&self, moment: usize) -> usize {
-        Stretch::held_at(&self.held, moment)
+        LiveSegment::held_at(&self.held, moment)
     }
 }

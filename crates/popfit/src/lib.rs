@@ -47,8 +47,8 @@ pub use model::Model;
 pub use onnx_io::{DeclaredInput, Dim, Error as ImportError, Export, Role};
 pub use ops::{Ir, Registry};
 pub use options::Options;
-pub use train::{Batch, TensorStatus, TrainError, Trainer, Training, Treatment};
-pub use transforms::{Budget, Fitting, Move, MoveKind, Progress, Stretch, TradeOff};
+pub use train::{Batch, ParameterRole, TensorStatus, TrainError, Trainer, Training};
+pub use transforms::{Budget, FitReport, LiveSegment, Progress, Rewrite, RewriteKind, TradeOff};
 pub use transforms::{Loss, Optimizer, PassRecord};
 pub use {ndarray, ops, transforms};
 

@@ -49,13 +49,13 @@ pub use builder::{Destination, TransformBuilder};
 pub use devices::{Sharding, Transfer, micro_batch, outline, shard, stream_weights};
 pub use error::Error;
 pub use fit::{
-    Budget, Clock, Fitting, HeldWeight, Move, MoveKind, Planned, Planner, Progress, TradeOff, Watcher, fit,
-    trade_offs,
+    Budget, CostModel, FitReport, HeldWeight, Planned, Planner, Progress, ProgressCallback, Rewrite,
+    RewriteKind, TradeOff, fit, trade_offs,
 };
 pub use inline::inline_calls;
 pub use log::{PassLog, PassRecord};
 pub use simplify::{Rewrites, simplify};
-pub use storage::{Home, Reservation, State, Storage, StorageOptions, Stretch};
+pub use storage::{Allocation, LiveSegment, State, Storage, StorageOptions, TensorLocation};
 pub use target::{Layouts, Target};
 pub use training::{Loss, LossGraph, Objective, Optimizer, Rates, TrainingGraph};
 pub use weights::Weight;

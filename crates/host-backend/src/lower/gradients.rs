@@ -1,7 +1,7 @@
 //! The ops that only a backward pass has.
 
 use kernels::{Binary, Kernel, Program};
-use ops::{AttentionGradient, Mask, Unpool, WeightGradient, Window, Winners};
+use ops::{AttentionGradient, Mask, MaxPoolIndices, Unpool, WeightGradient, Window};
 
 use super::attention;
 use super::linear::{as_image, image_windows, window};
@@ -24,12 +24,12 @@ pub(super) fn weights(host: &Host, operands: &mut Operands<'_, '_>, op: &WeightG
     spec.build(&host.machine).ok()
 }
 
-fn pool(input: &Strided, winners: &Strided, windows: &[Window]) -> Option<kernels::Winners> {
+fn pool(input: &Strided, winners: &Strided, windows: &[Window]) -> Option<kernels::MaxPoolIndices> {
     let size = image_windows(windows)?.map(|axis| axis.size);
-    Some(kernels::Winners::new(input.view(), winners.view(), size, window(windows)?))
+    Some(kernels::MaxPoolIndices::new(input.view(), winners.view(), size, window(windows)?))
 }
 
-pub(super) fn winners(host: &Host, operands: &mut Operands<'_, '_>, op: &Winners) -> Option<Kernel> {
+pub(super) fn winners(host: &Host, operands: &mut Operands<'_, '_>, op: &MaxPoolIndices) -> Option<Kernel> {
     let [input] = images(operands)?;
     pool(&input, &operands.output().map(as_image)?, &op.0.windows)?.build(&host.machine).ok()
 }

@@ -110,7 +110,7 @@ pub(crate) fn tuned(host: &Host, parts: &Parts<'_>, layouts: &Layouts) -> Option
                 OpKind::Attention(op) => attention::attention(host, &mut operands, op),
                 OpKind::AttentionGradient(op) => gradients::attention(host, &mut operands, op),
                 OpKind::WeightGradient(op) => gradients::weights(host, &mut operands, op),
-                OpKind::Winners(op) => gradients::winners(host, &mut operands, op),
+                OpKind::MaxPoolIndices(op) => gradients::winners(host, &mut operands, op),
                 OpKind::Unpool(op) => gradients::unpool(host, &mut operands, op),
                 OpKind::Pool(pool) => simple::pool(host, &mut operands, pool),
                 OpKind::Gather(gather) => simple::gather(host, &mut operands, gather.axis),

@@ -148,7 +148,7 @@ impl BodyPlanner {
 
 /// The buffer that a tensor fills in row-major order, if it fills one.
 fn filled(graph: &Graph, storage: &Storage, tensor: TensorId) -> Option<TensorId> {
-    let (home, ty) = (storage.home(tensor)?, graph[tensor].ty());
+    let (home, ty) = (storage.location(tensor)?, graph[tensor].ty());
     let whole = graph[home.buffer].ty();
     (home.layout == Layout::dense(&ty.shape) && whole.byte_len() == ty.byte_len()).then_some(home.buffer)
 }

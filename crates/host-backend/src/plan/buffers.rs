@@ -6,7 +6,7 @@ use ir_core::TensorId;
 use memplan::pack;
 use ops::Graph;
 use rustc_hash::FxHashMap;
-use transforms::{Reservation, State, Storage, Stretch};
+use transforms::{Allocation, LiveSegment, State, Storage};
 
 use super::{Lender, Plan};
 use crate::Error;
@@ -29,7 +29,7 @@ pub struct Buffer {
     /// moment follows the last step.
     pub moments: Range<usize>,
     /// What it needs of those bytes, in turn. Other buffers may have the rest.
-    pub held: Vec<Stretch>,
+    pub held: Vec<LiveSegment>,
     /// The inputs and step results that it holds, each with the moment when it is made. None for scratch.
     pub tensors: Vec<(usize, TensorId)>,
     /// Why the first of them needed memory of its own, for people. `None` for an input or scratch.
@@ -60,45 +60,42 @@ impl Arena {
         states: &[State],
         loans: &[(TensorId, Lender)],
     ) -> Result<Self, Error> {
-        let reservations = storage.reservations();
+        let allocations = storage.allocations();
         let mut arena = Self { scratch: vec![None; storage.steps().len()], ..Self::default() };
-        for (number, reservation) in reservations.iter().enumerate() {
-            match reservation.buffer {
+        for (number, allocation) in allocations.iter().enumerate() {
+            match allocation.buffer {
                 Some(buffer) => _ = arena.named.insert(buffer, number),
-                None => arena.scratch[reservation.moments.start - 1] = Some(number),
+                None => arena.scratch[allocation.moments.start - 1] = Some(number),
             }
         }
         let lent: FxHashMap<_, _> =
             loans.iter().filter_map(|(buffer, lender)| Some((*arena.named.get(buffer)?, *lender))).collect();
         // States come first and in order, so that they lie alike in plans for other shapes.
-        let mut requests: Vec<_> = reservations.iter().map(request).collect();
+        let mut requests: Vec<_> = allocations.iter().map(request).collect();
         let mut end: u64 = 0;
         let carried = states.iter().filter_map(|state| arena.named.get(&state.input));
         for &state in carried.filter(|state| !lent.contains_key(state)) {
-            requests[state] = request(&reservations[state]).pinned(end);
-            end = end.saturating_add((reservations[state].bytes as u64).next_multiple_of(ALIGNMENT));
+            requests[state] = request(&allocations[state]).pinned(end);
+            end = end.saturating_add((allocations[state].bytes as u64).next_multiple_of(ALIGNMENT));
         }
         lent.keys().for_each(|&number| requests[number] = pack::Buffer::new(0..1, 0));
         let packing = search(&requests)?;
         let too_large = || kernels::Error::OutOfMemory(usize::MAX);
         arena.own_bytes = usize::try_from(packing.height()).map_err(|_| too_large())?;
         arena.bytes = arena.own_bytes;
-        for (number, (reservation, &offset)) in reservations.iter().zip(packing.offsets()).enumerate() {
+        for (number, (allocation, &offset)) in allocations.iter().zip(packing.offsets()).enumerate() {
             let mut offset = offset as usize;
             if let Some(&lender) = lent.get(&number) {
                 offset = arena.bytes.checked_next_multiple_of(ALIGNMENT as usize).ok_or_else(too_large)?;
-                arena.bytes = offset.checked_add(reservation.bytes).ok_or_else(too_large)?;
+                arena.bytes = offset.checked_add(allocation.bytes).ok_or_else(too_large)?;
                 arena.loans.push((offset..arena.bytes, lender));
             }
             arena.buffers.push(Buffer {
-                bytes: offset..offset + reservation.bytes,
-                moments: reservation.moments.clone(),
-                held: reservation.held.iter().map(|stretch| stretch.shifted(offset)).collect(),
-                tensors: reservation.tensors.clone(),
-                reason: reservation
-                    .tensors
-                    .first()
-                    .and_then(|&(_, first)| storage.why_unshared(graph, first)),
+                bytes: offset..offset + allocation.bytes,
+                moments: allocation.moments.clone(),
+                held: allocation.held.iter().map(|stretch| stretch.shifted(offset)).collect(),
+                tensors: allocation.tensors.clone(),
+                reason: allocation.tensors.first().and_then(|&(_, first)| storage.why_unshared(graph, first)),
             });
         }
         for state in states.iter().filter(|state| state.is_learned) {
@@ -149,11 +146,11 @@ fn search(requests: &[pack::Buffer]) -> Result<pack::Packing, pack::PackError> {
     })
 }
 
-fn request(reservation: &Reservation) -> pack::Buffer {
+fn request(allocation: &Allocation) -> pack::Buffer {
     let times = |moments: &Range<usize>| moments.start as i64..moments.end as i64;
-    let whole = pack::Buffer::new(times(&reservation.moments), reservation.bytes as u64).aligned(ALIGNMENT);
-    let partial = reservation.held.iter().filter(|stretch| stretch.bytes.len() < reservation.bytes);
-    partial.fold(whole, |buffer, Stretch { moments, bytes, .. }| {
+    let whole = pack::Buffer::new(times(&allocation.moments), allocation.bytes as u64).aligned(ALIGNMENT);
+    let partial = allocation.held.iter().filter(|stretch| stretch.bytes.len() < allocation.bytes);
+    partial.fold(whole, |buffer, LiveSegment { moments, bytes, .. }| {
         buffer.with_window(times(moments), bytes.start as u64..bytes.end as u64)
     })
 }

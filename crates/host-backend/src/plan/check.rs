@@ -14,7 +14,7 @@ pub(super) fn check(plan: &Plan, order: &[OpId]) -> Result<(), Error> {
     let mut trace = Trace::new(plan.arena.bytes);
     let mut values: FxHashMap<TensorId, ValueId> = FxHashMap::default();
     let mut names = Vec::new();
-    for (id, tensor) in graph.tensors().filter(|&(id, _)| plan.storage.home(id).is_some()) {
+    for (id, tensor) in graph.tensors().filter(|&(id, _)| plan.storage.location(id).is_some()) {
         let ((buffer, layout), size) = (plan.locate(id)?, tensor.dtype().size());
         values.insert(
             id,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ir_core::{Layout, OpId, TensorId, TensorType};
 use kernels::Machine;
 use ops::{Flow, Graph};
-use transforms::{Budget, Fitting, PassLog, Planned, Storage, StorageOptions, TradeOff, Watcher};
+use transforms::{Budget, FitReport, PassLog, Planned, ProgressCallback, Storage, StorageOptions, TradeOff};
 
 pub(crate) use bodies::{Bodies, BodyPlanner, Lender};
 pub use buffers::Buffer;
@@ -35,7 +35,7 @@ pub struct Options {
     /// How large the arena may be.
     pub budget: Budget,
     /// Who is told how the search for that goes.
-    pub watcher: Watcher,
+    pub watcher: ProgressCallback,
     /// What other plans of the same model have packed already.
     pub weights: WeightCache,
 }
@@ -47,7 +47,7 @@ impl Options {
             machine,
             storage: StorageOptions::default(),
             budget: Budget::default(),
-            watcher: Watcher::default(),
+            watcher: ProgressCallback::default(),
             weights: WeightCache::default(),
         }
     }
@@ -144,7 +144,7 @@ pub struct Plan {
     pub(crate) steps: Vec<Step>,
     pub(crate) arena: Arena,
     pub(crate) weights: WeightPlan,
-    fitting: Fitting,
+    fit_report: FitReport,
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,
 }
@@ -172,16 +172,16 @@ impl Plan {
             adapt(&mut graph, &options.storage.constraints)?;
             Ok::<_, Error>(((), format!("{} ops", graph.nodes().count())))
         })?;
-        let (Planned { graph, storage, details, .. }, fitting) = log.run_nested("fit", || {
-            let (mut planned, fitting) = passes::fitted(graph, options, lend)?;
+        let (Planned { graph, storage, details, .. }, fit_report) = log.run_nested("fit", || {
+            let (mut planned, fit_report) = passes::fitted(graph, options, lend)?;
             let summary = format!(
                 "{} rewrites save {} bytes, after {} plans",
-                fitting.moves.len(),
-                fitting.whole_bytes.saturating_sub(planned.bytes),
-                fitting.plans
+                fit_report.rewrites.len(),
+                fit_report.whole_bytes.saturating_sub(planned.bytes),
+                fit_report.plans
             );
             let inner = std::mem::take(&mut planned.details.log);
-            Ok::<_, Error>(((planned, fitting), summary, inner))
+            Ok::<_, Error>(((planned, fit_report), summary, inner))
         })?;
         let Details { steps, arena, weights, .. } = details;
         let mut plan = Self {
@@ -191,7 +191,7 @@ impl Plan {
             steps,
             arena,
             weights,
-            fitting,
+            fit_report,
             inputs: Vec::new(),
             outputs: Vec::new(),
         };
@@ -225,8 +225,8 @@ impl Plan {
     }
 
     /// What was rewritten to make the arena smaller.
-    pub fn fitting(&self) -> &Fitting {
-        &self.fitting
+    pub fn fit_report(&self) -> &FitReport {
+        &self.fit_report
     }
 
     /// The steps, in order.
@@ -287,7 +287,7 @@ impl Plan {
     pub(crate) fn locate(&self, tensor: TensorId) -> Result<(Range<usize>, &Layout), Error> {
         let found = self
             .storage
-            .home(tensor)
+            .location(tensor)
             .and_then(|home| Some((self.arena.range_of(home.buffer)?, &home.layout)));
         found.ok_or_else(|| Error::BadPlan(format!("{:?} has no place", self.graph[tensor].name())))
     }

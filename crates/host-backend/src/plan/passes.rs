@@ -2,7 +2,7 @@
 
 use ir_core::OpId;
 use ops::{Graph, Op, OpKind, Signature};
-use transforms::{Budget, Clock, Fitting, PassLog, Planned, Planner, Storage, StorageOptions};
+use transforms::{Budget, CostModel, FitReport, PassLog, Planned, Planner, Storage, StorageOptions};
 
 use super::bodies::Loans;
 use super::buffers::Arena;
@@ -39,7 +39,7 @@ pub(super) fn fitted(
     graph: Graph,
     options: &Options,
     lend: Lend<'_>,
-) -> Result<(Planned<Details>, Fitting), Error> {
+) -> Result<(Planned<Details>, FitReport), Error> {
     let fit =
         |graph, own: &Options| transforms::fit(graph, &Passes::new(own, lend), own.budget, &own.watcher);
     let least = |error: &Error| match error {
@@ -57,7 +57,7 @@ pub(super) fn fitted(
     })
 }
 
-impl Clock for Passes<'_> {
+impl CostModel for Passes<'_> {
     fn cycles(&self, op: &Op, signature: &Signature<'_>) -> u64 {
         crate::clock::cycles(&self.host.machine, op, signature)
     }

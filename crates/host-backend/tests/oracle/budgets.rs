@@ -8,7 +8,7 @@ use ops::{
     Attention, Concat, Conv, Function, Graph, MatMul, Norm, Pad, Pool, PoolKind, Reduce, ReduceKind, Scatter,
     View, Window,
 };
-use transforms::{Budget, Loss, LossGraph, MoveKind, Objective, Optimizer, TrainingGraph};
+use transforms::{Budget, Loss, LossGraph, Objective, Optimizer, RewriteKind, TrainingGraph};
 
 use crate::generate::Draft;
 use crate::{check_plans, seeds};
@@ -129,7 +129,7 @@ fn transformer_layer(d: &mut Draft, x: TensorId) -> TensorId {
 }
 
 /// Checks the networks that `build` makes, and gives the moves that fitting them took.
-fn moves_for(count: u64, build: impl Fn(&mut Draft) -> Vec<TensorId>) -> Vec<transforms::Move> {
+fn moves_for(count: u64, build: impl Fn(&mut Draft) -> Vec<TensorId>) -> Vec<transforms::Rewrite> {
     let mut moves = Vec::new();
     for random in seeds(count) {
         let mut d = Draft::new(random);
@@ -141,7 +141,7 @@ fn moves_for(count: u64, build: impl Fn(&mut Draft) -> Vec<TensorId>) -> Vec<tra
         }
         check_plans(&d.graph, &[], &mut d.random, |graph, options, random| {
             plan_within_a_random_budget(graph, options, random)
-                .inspect(|plan| moves.extend_from_slice(&plan.fitting().moves))
+                .inspect(|plan| moves.extend_from_slice(&plan.fit_report().rewrites))
         });
     }
     moves
@@ -158,7 +158,7 @@ fn convolutional_networks_keep_their_values_within_any_budget() {
         tensors
     });
     assert!(
-        moves.iter().any(|one| matches!(one.kind, MoveKind::Split { axis: 2, .. }) && one.nodes.len() > 2)
+        moves.iter().any(|one| matches!(one.kind, RewriteKind::Split { axis: 2, .. }) && one.nodes.len() > 2)
     );
 }
 
@@ -172,7 +172,9 @@ fn transformers_keep_their_values_within_any_budget() {
         }
         tensors
     });
-    assert!(moves.iter().any(|one| matches!(one.kind, MoveKind::Serialised { .. }) && one.nodes.len() > 2));
+    assert!(
+        moves.iter().any(|one| matches!(one.kind, RewriteKind::Serialised { .. }) && one.nodes.len() > 2)
+    );
 }
 
 #[test]
@@ -186,7 +188,7 @@ fn a_reduction_takes_its_input_in_parts() {
         let one = d.number(1.0);
         vec![d.op(Function::Add, &[reduced, one])]
     });
-    assert!(moves.iter().filter(|one| matches!(one.kind, MoveKind::Serialised { .. })).count() >= 5);
+    assert!(moves.iter().filter(|one| matches!(one.kind, RewriteKind::Serialised { .. })).count() >= 5);
 }
 
 #[test]
@@ -213,7 +215,7 @@ fn a_batch_is_divided_with_the_gradients_that_sum_over_it() {
         }
         vec![y]
     });
-    assert!(moves.iter().any(|one| matches!(one.kind, MoveKind::Batched { .. })));
+    assert!(moves.iter().any(|one| matches!(one.kind, RewriteKind::Batched { .. })));
 }
 
 /// The plan for a budget, or the least size that its refusal names.

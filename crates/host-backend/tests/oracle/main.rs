@@ -75,7 +75,7 @@ fn check_plans(
         options.storage.states = states.to_vec();
         let plan =
             plan(&simplified, &options, random).unwrap_or_else(|error| panic!("{error}\n{simplified}"));
-        assert_eq!(plan.fitting().failed_plans, 0, "{simplified}");
+        assert_eq!(plan.fit_report().failed_plans, 0, "{simplified}");
         ops::verify(&Ir::try_from(plan.graph().clone()).unwrap()).unwrap();
         let executable = Executable::new(plan, &pool).unwrap();
         let plan = executable.plan();

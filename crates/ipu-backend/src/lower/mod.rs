@@ -19,7 +19,7 @@ use transforms::{Transfer, Weight};
 
 use crate::plan::Planner;
 use crate::strided::{Loop, Loops};
-use crate::training::Course;
+use crate::training::TrainingGraphs;
 use crate::{Action, Codelet, Contents, Error, Machine, Options, Program, Recipients, Stage, Step};
 use calls::Function;
 use values::{Form, Value, ValueId};
@@ -29,7 +29,7 @@ pub(crate) fn lower(
     ir: &Ir,
     constraints: &TopoCons,
     options: &Options,
-    course: Option<&Course>,
+    course: Option<&TrainingGraphs>,
     planner: &mut Planner,
 ) -> Result<(Program, Vec<Option<OpId>>), Error> {
     let graph = ir.main();
@@ -77,7 +77,7 @@ enum Body {
 struct Lowering<'a> {
     ir: &'a Ir,
     constraints: &'a TopoCons,
-    course: Option<&'a Course>,
+    course: Option<&'a TrainingGraphs>,
     planner: &'a mut Planner,
     program: Program,
     /// The program's stage for each of the graph's. Empty without a pipeline.
@@ -157,7 +157,7 @@ impl Lowering<'_> {
     }
 
     /// Where a tensor of the main graph is made, or else where it is first read.
-    fn home(&self, tensor: TensorId) -> Placement {
+    fn location(&self, tensor: TensorId) -> Placement {
         let graph = self.ir.main();
         let readers = graph[tensor]
             .consumers()
@@ -170,7 +170,7 @@ impl Lowering<'_> {
     fn inputs(&mut self) {
         let graph = self.ir.main();
         for (number, &input) in graph.inputs().iter().enumerate() {
-            let (tensor, home) = (&graph[input], self.home(input));
+            let (tensor, home) = (&graph[input], self.location(input));
             self.body = Body::Stage(self.stage_of(home));
             let step = self.continue_step(Step::new("Input", tensor.name(), ipu_of(home)));
             let value = self.add_value(
@@ -189,7 +189,7 @@ impl Lowering<'_> {
             .course
             .map_or_else(|| graph.outputs().iter().collect(), |course| course.returned(graph).collect());
         for (number, output) in returned.into_iter().enumerate() {
-            let home = self.home(output.tensor);
+            let home = self.location(output.tensor);
             let value = self.value(graph, output.tensor, ipu_of(home))?;
             let message =
                 self.message(value, &graph[output.tensor].shape().whole_box(), Recipients::Output(number));
@@ -334,7 +334,7 @@ impl Step {
 
 impl Program {
     fn empty(options: &Options, stages: usize) -> Self {
-        let (inputs, outputs, functions, steps, variables, codelets, nests, tiles, peak, fitting) =
+        let (inputs, outputs, functions, steps, variables, codelets, nests, tiles, peak, fit_report) =
             Default::default();
         let (options, stages) = (options.clone(), vec![Stage::default(); stages]);
         Self {
@@ -350,7 +350,7 @@ impl Program {
             nests,
             tiles,
             peak,
-            fitting,
+            fit_report,
         }
     }
 }

@@ -18,7 +18,7 @@ impl Lowering<'_> {
             let readers = graph[source].consumers().map(|port| &graph[port.op]);
             let restores = readers.filter(|node| Transfer::of(node.op()) == Some(Transfer::Restore));
             let last = restores.map(|node| self.stage_of(node.placement())).max().unwrap_or(stage);
-            let (made, mut ring, mut steps) = (self.stage_of(self.home(source)), Vec::new(), Vec::new());
+            let (made, mut ring, mut steps) = (self.stage_of(self.location(source)), Vec::new(), Vec::new());
             for _ in made..=last {
                 let (entry, messages) = self.duplicate(value, &format!("{name} (stash)"), step.ipu);
                 let variable = self.variable_of(entry);

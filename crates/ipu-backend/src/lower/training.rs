@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::values::{Form, ValueId};
 use super::{Body, Lowering, ipu_of};
-use crate::training::{Course, Part};
+use crate::training::{Part, TrainingGraphs};
 use crate::{Contents, Error, Recipients, Step, Trained, Update};
 
 impl Lowering<'_> {
@@ -45,7 +45,7 @@ impl Lowering<'_> {
         };
         for (output, &(parameter, _)) in graph.outputs()[1..].iter().zip(course.backward.trained()) {
             if output.tensor == tensor && !self.sums.contains_key(&parameter) {
-                let gradient = self.value(graph, tensor, ipu_of(self.home(tensor)))?;
+                let gradient = self.value(graph, tensor, ipu_of(self.location(tensor)))?;
                 let name = format!("{}.sum", graph[parameter].name());
                 let sum = self.zeros(&name, gradient)?;
                 let step = Step::new("Add", &name, self[sum].ipu);
@@ -58,11 +58,11 @@ impl Lowering<'_> {
     }
 
     /// Lowers the update of each tensor on the IPU that has its sum.
-    pub(super) fn update(&mut self, course: &Course) -> Result<Update, Error> {
+    pub(super) fn update(&mut self, course: &TrainingGraphs) -> Result<Update, Error> {
         let (main, mut graph) = (self.ir.main(), course.update.graph.clone());
         // One that is constant has no op to follow.
         for output in &main.outputs()[1..] {
-            self.body = Body::Stage(self.stage_of(self.home(output.tensor)));
+            self.body = Body::Stage(self.stage_of(self.location(output.tensor)));
             self.add_up(output.tensor)?;
         }
         let trained = course.backward.trained();

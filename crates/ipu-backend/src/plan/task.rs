@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ir_core::{DType, MAX_RANK, Shape, TensorType};
-use ops::{Op, OpKind, Reduce, ReduceKind, Signature, Terms};
+use ops::{Op, OpKind, Reduce, ReduceKind, ReductionAxes, Signature};
 use regions::Reads;
 
 use crate::grid::Window;
@@ -43,7 +43,7 @@ impl Depth {
                 )
             }
             kind => {
-                let Terms { axes, merge, .. } = op.terms(signature).into_iter().next()?;
+                let ReductionAxes { axes, merge, .. } = op.terms(signature).into_iter().next()?;
                 let is_product = matches!(kind, OpKind::MatMul(_) | OpKind::Conv(_));
                 (axes, if is_product { wide } else { result.dtype }, merge)
             }

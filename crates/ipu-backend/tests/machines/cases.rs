@@ -186,8 +186,8 @@ fn tensors_that_overflow_the_tiles_or_a_budget_are_made_in_pieces() {
     });
     let mut options = tiny(4, 1 << 16);
     let whole = d.check(&options);
-    assert!(whole.fitting().moves.is_empty() && whole.max_tile_bytes() > 16 << 10);
-    assert!(!d.check(&tiny(4, 14 << 10)).fitting().moves.is_empty());
+    assert!(whole.fit_report().rewrites.is_empty() && whole.max_tile_bytes() > 16 << 10);
+    assert!(!d.check(&tiny(4, 14 << 10)).fit_report().rewrites.is_empty());
 
     options.budget = Budget::Bytes(12 << 10);
     assert!(d.check(&options).max_tile_bytes() <= 12 << 10);

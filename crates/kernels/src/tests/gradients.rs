@@ -1,7 +1,7 @@
 use super::programs::Chain;
 use super::{Array, Case, for_cases, indices};
 use crate::{
-    Attention, AttentionGradient, Binary, Element, Unpooling, View, WeightGradient, Window, Winners,
+    Attention, AttentionGradient, Binary, Element, MaxPoolIndices, Unpooling, View, WeightGradient, Window,
 };
 
 /// Channels-last, with the pixels evenly spaced.
@@ -106,7 +106,7 @@ fn max_pools_go_back_through_their_winners() {
             })
         };
         let winners = Array::new(case.view(&pooled, Some(1)).with_element(Element::U8));
-        let forward = Winners::new(input.view.clone(), winners.view.clone(), size, window);
+        let forward = MaxPoolIndices::new(input.view.clone(), winners.view.clone(), size, window);
         let winners = case.run(forward.build(&case.machine), &[&input], &winners, None);
         winners.assert_is(&forward, 0.0, |at| winner(at).map_or(0.0, |(tap, _)| tap as f64));
 

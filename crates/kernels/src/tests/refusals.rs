@@ -36,7 +36,7 @@ fn bad_specs_are_named() {
                 .build(machine),
             "too large for its padding",
         ),
-        (Winners::new(plane(), plane(), [0, 3], Window::default()).build(machine), "window's sizes"),
+        (MaxPoolIndices::new(plane(), plane(), [0, 3], Window::default()).build(machine), "window's sizes"),
         (Softmax::new(View::new([4, 4], [1, 4]), square()).build(machine), "must be contiguous"),
         (Elementwise::new(reads_too_far, vec![square()], square()).build(machine), "reads input 1 of 1"),
         (Elementwise::new(hoards, vec![square()], square()).build(machine), "more than 16 values"),

@@ -2,8 +2,8 @@
 
 use ir_core::{DType, Data, Permutation, TensorType};
 use ops::{
-    Attention, Beyond, Cumulative, CumulativeKind, GridSample, Interpolation, Mask, Norm, OpKind, ReduceKind,
-    Resample, RoiKind, RoiPool, Scalar, TopK, ZeroedRows,
+    Attention, Cumulative, CumulativeKind, GridSample, Interpolation, Mask, Norm, OpKind, PaddingMode,
+    ReduceKind, Resample, RoiKind, RoiPool, Scalar, TopK, ZeroedRows,
 };
 
 use super::indexing::only;
@@ -207,9 +207,9 @@ fn sampling(op: &GridSample) -> Option<[proto::Attribute; 3]> {
         _ => return None,
     };
     let beyond = match op.beyond {
-        Beyond::Zeros => "zeros",
-        Beyond::Edge => "border",
-        Beyond::Mirror => "reflection",
+        PaddingMode::Zeros => "zeros",
+        PaddingMode::Edge => "border",
+        PaddingMode::Mirror => "reflection",
         _ => return None,
     };
     Some([text("mode", mode), text("padding_mode", beyond), int("align_corners", op.align_corners.into())])

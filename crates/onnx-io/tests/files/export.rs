@@ -73,7 +73,7 @@ fn made_by_passes() -> Ir {
 
 /// The ops of a backward pass that ONNX has nothing like.
 const REFUSED: &[&str] =
-    &["AttentionGradient", "NormScale", "SampleGradient", "Unpool", "WeightGradient", "Winners"];
+    &["AttentionGradient", "NormScale", "SampleGradient", "Unpool", "WeightGradient", "MaxPoolIndices"];
 
 #[test]
 fn an_op_of_a_backward_pass_is_refused_by_name() {

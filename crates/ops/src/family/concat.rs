@@ -6,7 +6,7 @@ use ir_core::TensorType;
 use ndarray::Axis;
 use regions::RegionMap;
 
-use crate::cut::{Piece, within};
+use crate::cut::{TiledOp, within};
 use crate::error::require;
 use crate::rules::{around, has_axis, same_dtype};
 use crate::{Backward, Error, Evaluator, InPlace, Operator, Signature, array, array_mut};
@@ -73,7 +73,7 @@ impl Operator for Concat {
         RegionMap::place(&signature.inputs()[input].shape, &signature.outputs()[0].shape, &corner).ok()
     }
 
-    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let mut start = 0;
         let part = |ty: &&TensorType| {
             let mut taken = window.to_vec();
@@ -81,7 +81,7 @@ impl Operator for Concat {
             start += ty.shape[self.axis];
             taken
         };
-        Some(Piece { op: (*self).into(), inputs: signature.inputs().iter().map(part).collect() })
+        Some(TiledOp { op: (*self).into(), inputs: signature.inputs().iter().map(part).collect() })
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {

@@ -7,12 +7,14 @@ use ndarray::{Axis, Zip, indices};
 use regions::{Reads, RegionMap};
 
 use super::window::{self, Window, five, overlaps, three};
-use crate::cut::Piece;
+use crate::cut::TiledOp;
 use crate::error::{invalid, require};
 use crate::maps;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_float};
-use crate::{Backward, Error, Evaluator, Operator, Signature, Terms, View, WeightGradient, array, array_mut};
+use crate::{
+    Backward, Error, Evaluator, Operator, ReductionAxes, Signature, View, WeightGradient, array, array_mut,
+};
 
 /// Convolves `[batch, channels, ..]` with weights `[output channels, channels / groups, ..]`.
 ///
@@ -180,7 +182,7 @@ impl Operator for Conv {
         }
     }
 
-    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let [source, weights] = [0, 1].map(|input| &signature.inputs()[input].shape);
         let result = &signature.outputs()[0].shape;
         let (mut op, mut taken, mut filters) = (self.clone(), source.whole_box(), weights.whole_box());
@@ -205,12 +207,12 @@ impl Operator for Conv {
                 None => (taken[axis], *own) = own.cut(run, len),
             }
         }
-        Some(Piece { op: op.into(), inputs: vec![taken, filters] })
+        Some(TiledOp { op: op.into(), inputs: vec![taken, filters] })
     }
 
-    fn terms(&self, _signature: &Signature<'_>) -> Vec<Terms> {
+    fn terms(&self, _signature: &Signature<'_>) -> Vec<ReductionAxes> {
         (self.groups == 1)
-            .then(|| Terms::summed([1, usize::from(self.transposed.is_none())]))
+            .then(|| ReductionAxes::summed([1, usize::from(self.transposed.is_none())]))
             .into_iter()
             .collect()
     }

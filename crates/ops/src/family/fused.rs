@@ -8,7 +8,7 @@ use ir_core::{Data, OpId, Shape, Source, TensorId, TensorType};
 use regions::RegionMap;
 use rustc_hash::FxHashMap;
 
-use crate::cut::Piece;
+use crate::cut::TiledOp;
 use crate::error::{invalid, require};
 use crate::interpreter::Interpreter;
 use crate::{Error, Evaluator, Graph, InPlace, OpKind, Operator, Signature, maps};
@@ -140,7 +140,7 @@ impl Operator for Fused {
         reached.remove(&self.body.outputs()[0].tensor)
     }
 
-    fn piece(&self, _signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, _signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let mut boxes = FxHashMap::from_iter([(self.body.outputs()[0].tensor, window.to_vec())]);
         let mut parts = Vec::new();
         for (id, node) in self.body.nodes().collect::<Vec<_>>().into_iter().rev() {
@@ -168,7 +168,7 @@ impl Operator for Fused {
             copies.insert(node.outputs()[0], body[*order.last()?].outputs()[0]);
         }
         let inputs = self.body.inputs().iter().map(|input| boxes[input].clone()).collect();
-        Some(Piece { op: Self::new(&body, &order).ok()?.0.into(), inputs })
+        Some(TiledOp { op: Self::new(&body, &order).ok()?.0.into(), inputs })
     }
 
     fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {

@@ -9,7 +9,8 @@ use crate::error::require;
 use crate::rules::{broadcast, exactly, joined, matrices, same_dtype, stretched};
 use crate::scalar::{Number, with_number};
 use crate::{
-    Backward, Builder, Error, Evaluator, OpKind, Operator, Signature, Terms, View, array, array_mut, maps,
+    Backward, Builder, Error, Evaluator, OpKind, Operator, ReductionAxes, Signature, View, array, array_mut,
+    maps,
 };
 
 /// `[.., M, K]` times `[.., K, N]` gives `[.., M, N]`. The leading axes broadcast.
@@ -45,8 +46,8 @@ impl Operator for MatMul {
         Some(maps::broadcasting(signature, input, axis, &[depth_axis]))
     }
 
-    fn terms(&self, signature: &Signature<'_>) -> Vec<Terms> {
-        vec![Terms::summed([0, 1].map(|input| signature.inputs()[input].shape.len() - 1 - input))]
+    fn terms(&self, signature: &Signature<'_>) -> Vec<ReductionAxes> {
+        vec![ReductionAxes::summed([0, 1].map(|input| signature.inputs()[input].shape.len() - 1 - input))]
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

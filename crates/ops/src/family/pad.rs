@@ -5,7 +5,7 @@ use std::ops::Range;
 use ir_core::{Layout, TensorType};
 use regions::RegionMap;
 
-use crate::cut::{Piece, within};
+use crate::cut::{TiledOp, within};
 use crate::error::{invalid, require};
 use crate::rules::{exactly, same_dtype};
 use crate::{Backward, Error, Evaluator, InPlace, Operator, Signature, View};
@@ -75,7 +75,7 @@ impl Operator for Pad {
             .filter(|_| input == 0)
     }
 
-    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let axes = window.iter().zip(&self.margins).zip(signature.inputs()[0].shape.iter());
         let (taken, margins) = axes
             .map(|((run, &(before, _)), &len)| {
@@ -84,7 +84,7 @@ impl Operator for Pad {
                 (taken, (kept, after))
             })
             .unzip();
-        Some(Piece { op: Self { margins }.into(), inputs: vec![taken, Vec::new()] })
+        Some(TiledOp { op: Self { margins }.into(), inputs: vec![taken, Vec::new()] })
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {

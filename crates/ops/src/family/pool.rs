@@ -9,12 +9,12 @@ use regions::Reads;
 
 use super::function::extreme;
 use super::window::{self, Window, overlaps, three};
-use crate::cut::Piece;
+use crate::cut::TiledOp;
 use crate::error::require;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_number};
 use crate::{
-    Backward, Builder, Conv, Error, Evaluator, Function, Operator, Signature, Unpool, Winners, array,
+    Backward, Builder, Conv, Error, Evaluator, Function, MaxPoolIndices, Operator, Signature, Unpool, array,
     array_mut,
 };
 
@@ -172,7 +172,7 @@ impl Operator for Pool {
                 return b.zeros_like(x);
             }
             if self.kind == PoolKind::Max {
-                let winners = b.apply(Winners(self.clone()), &[x])?;
+                let winners = b.apply(MaxPoolIndices(self.clone()), &[x])?;
                 return b.apply(
                     Unpool { windows: self.windows.clone(), lens: shape[2..].into() },
                     &[gradient, winners],
@@ -196,14 +196,14 @@ impl Operator for Pool {
         Some(if axis < 2 { Reads::Same(axis) } else { self.windows[axis - 2].reads(axis) })
     }
 
-    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let (source, result) = (&signature.inputs()[0].shape, &signature.outputs()[0].shape);
         let (mut op, mut taken) = (self.clone(), source.whole_box());
         taken[..2].clone_from_slice(&window[..2]);
         for axis in (2..source.len()).filter(|&axis| window[axis].len() < result[axis]) {
             (taken[axis], op.windows[axis - 2]) = self.windows[axis - 2].cut(&window[axis], source[axis]);
         }
-        Some(Piece { op: op.into(), inputs: vec![taken] })
+        Some(TiledOp { op: op.into(), inputs: vec![taken] })
     }
 
     fn is_identity(&self, _signature: &Signature<'_>) -> bool {

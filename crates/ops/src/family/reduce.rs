@@ -6,7 +6,7 @@ use regions::Reads;
 use super::Function;
 use crate::error::{invalid, require};
 use crate::rules::{exactly, has_axis};
-use crate::{Backward, Builder, Error, Evaluator, Operator, Scalar, Signature, Terms, maps};
+use crate::{Backward, Builder, Error, Evaluator, Operator, ReductionAxes, Scalar, Signature, maps};
 
 /// How a reduction combines elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -160,12 +160,12 @@ impl Operator for Reduce {
         *signature.inputs()[0] == signature.outputs()[0]
     }
 
-    fn terms(&self, signature: &Signature<'_>) -> Vec<Terms> {
+    fn terms(&self, signature: &Signature<'_>) -> Vec<ReductionAxes> {
         let (input, mut axes) = (signature.inputs()[0], self.axes.clone());
         // A mean of integers is rounded, so it cannot be made of others.
         axes.retain(|_| self.kind != ReduceKind::Mean || input.dtype.is_float());
         axes.sort_by_key(|&axis| std::cmp::Reverse(input.shape[axis]));
-        axes.into_iter().map(|axis| Terms { axes: vec![axis], merge: self.kind }).collect()
+        axes.into_iter().map(|axis| ReductionAxes { axes: vec![axis], merge: self.kind }).collect()
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

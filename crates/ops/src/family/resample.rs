@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ir_core::TensorType;
 use regions::Reads;
 
-use crate::cut::Piece;
+use crate::cut::TiledOp;
 use crate::error::require;
 use crate::evaluator::{elements, elements_mut};
 use crate::rules::{around, exactly, has_axis, same_float};
@@ -134,13 +134,13 @@ impl Operator for Resample {
         Some(maps::broadcasting(signature, input, axis, &[self.axis]))
     }
 
-    fn piece(&self, _signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, _signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let kept = &self.blends[window[self.axis].clone()];
         let start = kept.iter().map(|blend| blend.start).min()?;
         let mut taken = window.to_vec();
         taken[self.axis] = start..kept.iter().map(|blend| blend.range().end).max()?;
         let blends = kept.iter().map(|blend| Blend { start: blend.start - start, ..blend.clone() }).collect();
-        Some(Piece { op: Self { axis: self.axis, blends }.into(), inputs: vec![taken] })
+        Some(TiledOp { op: Self { axis: self.axis, blends }.into(), inputs: vec![taken] })
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ir_core::TensorType;
 use regions::Reads;
 
-use super::sample::{Beyond, GridSample, Interpolation, Taps};
+use super::sample::{GridSample, Interpolation, PaddingMode, Taps};
 use crate::error::{invalid, require};
 use crate::evaluator::{elements, elements_mut};
 use crate::rules::{exactly, same_float};
@@ -16,7 +16,7 @@ use crate::{Backward, Error, Evaluator, Operator, SampleGradient, Scalar, Signat
 const MAX_SAMPLES: usize = 256;
 
 const BILINEAR: GridSample =
-    GridSample { interpolation: Interpolation::Linear, beyond: Beyond::Edge, align_corners: false };
+    GridSample { interpolation: Interpolation::Linear, beyond: PaddingMode::Edge, align_corners: false };
 
 /// What becomes of a region's bins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

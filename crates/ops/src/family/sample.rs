@@ -26,7 +26,7 @@ pub enum Interpolation {
 /// What lies beyond an image's edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Beyond {
+pub enum PaddingMode {
     /// Zeros.
     Zeros,
     /// The element at the edge.
@@ -42,7 +42,7 @@ pub struct GridSample {
     /// How a value between elements is found.
     pub interpolation: Interpolation,
     /// What lies beyond the edges.
-    pub beyond: Beyond,
+    pub beyond: PaddingMode,
     /// -1 and 1 are the centres of the outermost elements, and not their outer edges.
     pub align_corners: bool,
 }
@@ -101,8 +101,8 @@ impl Taps {
                 (Interpolation::Cubic, Some(rate)) => side * rate * cubic_slope(distance),
             };
             let index = match sampler.beyond {
-                Beyond::Zeros if tap < 0.0 || tap >= len as f64 => continue,
-                Beyond::Mirror => sampler.mirrored(tap, len),
+                PaddingMode::Zeros if tap < 0.0 || tap >= len as f64 => continue,
+                PaddingMode::Mirror => sampler.mirrored(tap, len),
                 _ => tap,
             };
             own[count] = ((index as usize).min(len - 1), weight);

@@ -8,7 +8,7 @@ use regions::Reads;
 
 use super::window::{self, Window, three};
 use super::{Pool, PoolKind};
-use crate::cut::Piece;
+use crate::cut::TiledOp;
 use crate::error::require;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_float};
@@ -19,9 +19,9 @@ use crate::{Error, Evaluator, OpKind, Operator, Scalar, Signature, array, array_
 ///
 /// It is all that the pool's gradient needs of its input, in far less memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Winners(pub Pool);
+pub struct MaxPoolIndices(pub Pool);
 
-/// Takes the gradient of a max pool's result and its [`Winners`], and gives the gradient of its input.
+/// Takes the gradient of a max pool's result and its [`MaxPoolIndices`], and gives the gradient of its input.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Unpool {
     /// The pool's windows.
@@ -45,7 +45,7 @@ fn planes(shape: &Shape) -> [usize; 4] {
     [batch * channels, depth, height, width]
 }
 
-impl Winners {
+impl MaxPoolIndices {
     fn evaluator_for<T: Number<Wide = f64>>(&self, signature: &Signature<'_>) -> Evaluator {
         let (source, result) = (planes(&signature.inputs()[0].shape), &signature.outputs()[0]);
         let (windows, dtype, result) =
@@ -70,9 +70,9 @@ impl Winners {
     }
 }
 
-impl Operator for Winners {
+impl Operator for MaxPoolIndices {
     fn name(&self) -> &str {
-        "Winners"
+        "MaxPoolIndices"
     }
 
     fn attributes(&self) -> String {
@@ -96,10 +96,10 @@ impl Operator for Winners {
         self.0.reads(signature, input, axis)
     }
 
-    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
-        let Piece { op, inputs } = self.0.piece(signature, window)?;
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
+        let TiledOp { op, inputs } = self.0.piece(signature, window)?;
         let OpKind::Pool(pool) = op.kind() else { return None };
-        Some(Piece { op: Self(pool.clone()).into(), inputs })
+        Some(TiledOp { op: Self(pool.clone()).into(), inputs })
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {
@@ -158,13 +158,13 @@ impl Operator for Unpool {
         Some(if axis < 2 { Reads::Same(axis) } else { Reads::All })
     }
 
-    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let (source, mut op, mut taken) = (&signature.inputs()[0].shape, self.clone(), window.to_vec());
         for (axis, own) in (2..).zip(&mut op.windows) {
             let len = Some(source[axis]).filter(|&len| len > 0)?;
             (taken[axis], *own, _) = own.cut_transposed(&window[axis], len);
             op.lens[axis - 2] = window[axis].len();
         }
-        Some(Piece { op: op.into(), inputs: vec![taken; 2] })
+        Some(TiledOp { op: op.into(), inputs: vec![taken; 2] })
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ir_core::{AxisSlice, Layout, Permutation, Shape, TensorType};
 use regions::{Region, RegionMap};
 
-use crate::cut::Piece;
+use crate::cut::TiledOp;
 use crate::error::{invalid, require};
 use crate::rules::{check_distinct, exactly};
 use crate::{Backward, Error, Evaluator, InPlace, Operator, Signature, maps};
@@ -169,7 +169,7 @@ impl Operator for View {
         }
     }
 
-    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let source = &signature.inputs()[0].shape;
         let (op, taken) = match self {
             Self::Copy => (Self::Copy, window.to_vec()),
@@ -197,7 +197,7 @@ impl Operator for View {
                 (Self::Reshape(Shape::of_box(window)), elements.bounding_box()?)
             }
         };
-        Some(Piece { op: op.into(), inputs: vec![taken] })
+        Some(TiledOp { op: op.into(), inputs: vec![taken] })
     }
 
     fn batch_axis(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<usize> {

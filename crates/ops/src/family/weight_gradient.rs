@@ -7,11 +7,11 @@ use ndarray::{Axis, Zip, indices};
 use regions::Reads;
 
 use super::window::{self, Window, overlaps, three};
-use crate::cut::Piece;
+use crate::cut::TiledOp;
 use crate::error::require;
 use crate::rules::{exactly, joined, same_float};
 use crate::scalar::{Number, with_float};
-use crate::{Error, Evaluator, Operator, Signature, Terms, array, array_mut};
+use crate::{Error, Evaluator, Operator, ReductionAxes, Signature, array, array_mut};
 
 /// From the input `[batch, channels, ..]` of a [`Conv`](super::Conv) and the gradient `[batch, outputs, ..]` of
 /// its result, the gradient `[outputs, channels / groups, ..]` of its weights.
@@ -94,7 +94,7 @@ impl Operator for WeightGradient {
         })
     }
 
-    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Piece> {
+    fn piece(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let result = &signature.outputs()[0].shape;
         let (outputs, members, per_group) = (&window[0], &window[1], result[0] / self.groups);
         let groups = outputs.start / per_group..outputs.end.div_ceil(per_group);
@@ -104,11 +104,11 @@ impl Operator for WeightGradient {
         let mut inputs: Vec<_> = signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect();
         inputs[0][1] = groups.start * result[1] + members.start..(groups.end - 1) * result[1] + members.end;
         inputs[1][1] = outputs.clone();
-        Some(Piece { op: Self { groups: groups.len(), ..self.clone() }.into(), inputs })
+        Some(TiledOp { op: Self { groups: groups.len(), ..self.clone() }.into(), inputs })
     }
 
-    fn terms(&self, _signature: &Signature<'_>) -> Vec<Terms> {
-        vec![Terms::summed([0, 0])]
+    fn terms(&self, _signature: &Signature<'_>) -> Vec<ReductionAxes> {
+        vec![ReductionAxes::summed([0, 0])]
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

@@ -110,7 +110,7 @@ fn the_ops_of_a_backward_pass_are_cut() {
     }
     let [x, gradient] = <[_; 2]>::try_from(noise(&[&[2, 2, 9], &[2, 2, 5]])).unwrap();
     let (choose, x) =
-        (ops::Winners(Pool { kind: PoolKind::Max, windows: vec![window], overhang: false }), [x]);
+        (ops::MaxPoolIndices(Pool { kind: PoolKind::Max, windows: vec![window], overhang: false }), [x]);
     let winners = evaluate_op(&choose, &x).unwrap().remove(0);
     assert_eq!(check_cuts(choose, &x), [0, 1, 2]);
     assert_eq!(
@@ -130,7 +130,7 @@ fn the_ops_of_a_backward_pass_are_cut() {
     );
     let sampler = ops::GridSample {
         interpolation: ops::Interpolation::Linear,
-        beyond: ops::Beyond::Zeros,
+        beyond: ops::PaddingMode::Zeros,
         align_corners: false,
     };
     let inputs = noise(&[&[2, 2, 3], &[2, 4, 1], &[2, 2, 4]]);

@@ -2,7 +2,7 @@
 
 use ir_core::{Data, Shape};
 use ops::{
-    Beyond, Blend, Cumulative, CumulativeKind, Function, GatherElements, GridSample, Interpolation, Op,
+    Blend, Cumulative, CumulativeKind, Function, GatherElements, GridSample, Interpolation, Op, PaddingMode,
     Resample, RoiKind, RoiPool, Scalar, Scatter, Signature, TopK, evaluate_op,
 };
 use regions::Region;
@@ -62,8 +62,8 @@ fn maps_cover_the_values_and_pieces_have_them() {
             [picks(), noise(&[&[2, 4, 3]])].concat(),
             &[0, 2],
         ),
-        (sampler(Interpolation::Linear, Beyond::Zeros), images(), &[0, 1, 2, 3]),
-        (sampler(Interpolation::Cubic, Beyond::Mirror), images(), &[0, 1, 2, 3]),
+        (sampler(Interpolation::Linear, PaddingMode::Zeros), images(), &[0, 1, 2, 3]),
+        (sampler(Interpolation::Cubic, PaddingMode::Mirror), images(), &[0, 1, 2, 3]),
         (pool(RoiKind::Aligned { samples: 0, largest: false, half_pixel: false }), regions(), &[0, 1]),
         (pool(RoiKind::Rounded), regions(), &[0, 1]),
     ];

@@ -10,7 +10,7 @@ use super::batch::Port;
 use super::learner::Learner;
 use super::statistics::Statistics;
 use super::trainer::is_finite;
-use super::{Batch, TrainError, Trainer, Training, Treatment, checkpoint, selection};
+use super::{Batch, ParameterRole, TrainError, Trainer, Training, checkpoint, selection};
 use crate::model::{Source, check_tensors};
 use crate::{Error, Model, Options};
 
@@ -41,7 +41,7 @@ impl Model {
             return refuse("the model has an input called \"labels\"; export it without its loss");
         }
         let (mut tensors, mut log) = (selection::select(&self.source, training)?, PassLog::default());
-        let wanted = tensors.iter().filter(|tensor| tensor.treatment == Treatment::Trained);
+        let wanted = tensors.iter().filter(|tensor| tensor.role == ParameterRole::Trained);
         let wanted: BTreeSet<_> = wanted.map(|tensor| tensor.name.clone()).collect();
         let mut options = options.clone();
         options.bindings = wanted.iter().fold(options.bindings, |bindings, name| bindings.parameter(name));
@@ -74,7 +74,7 @@ impl Model {
         for tensor in
             tensors.iter_mut().filter(|own| wanted.contains(&own.name) && !reached.contains(&own.name))
         {
-            tensor.treatment = Treatment::Unreached;
+            tensor.role = ParameterRole::Unreached;
         }
         let labels = graph.inputs().len();
         let ports = learner.compiled.0.inputs[..=labels].iter().enumerate().map(|(number, slot)| Port {

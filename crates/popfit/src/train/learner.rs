@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use host_backend::{Executable, Plan};
-use ipu_backend::{Lesson, Program};
+use ipu_backend::{Program, TrainingConfig};
 use ir_core::{Data, TensorType};
 use kernels::{Pages, Pool};
 use ops::Graph;
@@ -127,7 +127,7 @@ impl Learner {
         training: &Training,
         mut log: PassLog,
     ) -> Result<(Self, Vec<Data>), Error> {
-        let lesson = Lesson::new(training.objective.clone(), training.optimizer, wanted.clone());
+        let lesson = TrainingConfig::new(training.objective.clone(), training.optimizer, wanted.clone());
         let simulated = Simulated::of(model, ipus, options, |ipus| {
             Program::compile_training(model, &lesson, ipus, &mut log)
         })?;

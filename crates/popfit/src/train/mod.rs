@@ -12,7 +12,7 @@ mod statistics;
 mod trainer;
 
 pub use batch::Batch;
-pub use selection::{TensorStatus, Treatment};
+pub use selection::{ParameterRole, TensorStatus};
 pub use settings::Training;
 pub use trainer::Trainer;
 

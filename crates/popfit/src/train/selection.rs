@@ -12,7 +12,7 @@ use crate::{Error, Role};
 /// What training does with a tensor of real numbers that the model has a value for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Treatment {
+pub enum ParameterRole {
     /// It is updated at each step.
     Trained,
     /// It is a weight that was [frozen](Training::freeze).
@@ -23,7 +23,7 @@ pub enum Treatment {
     Constant(Role),
 }
 
-impl fmt::Display for Treatment {
+impl fmt::Display for ParameterRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Trained => f.write_str("trained"),
@@ -43,7 +43,7 @@ pub struct TensorStatus {
     /// Its type in the model.
     pub ty: TensorType,
     /// What is done with it.
-    pub treatment: Treatment,
+    pub role: ParameterRole,
     /// Whether it stands for several weights that were equal when the model was exported, and so stay equal.
     pub is_merged: bool,
     /// Another weight that it is the transpose of. If they were tied before the export, they no longer are.
@@ -53,8 +53,8 @@ pub struct TensorStatus {
 /// Every candidate. Which of them the loss reaches is not known yet.
 pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorStatus>, Error> {
     let status = |name: &str, ty: &TensorType, role, is_merged| {
-        let treatment = if role == Role::Weight { Treatment::Trained } else { Treatment::Constant(role) };
-        TensorStatus { name: name.into(), ty: ty.clone(), treatment, is_merged, transpose_of: None }
+        let role = if role == Role::Weight { ParameterRole::Trained } else { ParameterRole::Constant(role) };
+        TensorStatus { name: name.into(), ty: ty.clone(), role, is_merged, transpose_of: None }
     };
     let mut tensors: Vec<_> = match source {
         Source::Onnx(model) => model
@@ -72,8 +72,8 @@ pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorS
             .map(|(_, tensor)| status(tensor.name(), tensor.ty(), Role::Weight, false))
             .collect(),
     };
-    for (globs, treatment) in
-        [(&training.frozen, Treatment::Frozen), (&training.unfrozen, Treatment::Trained)]
+    for (globs, role) in
+        [(&training.frozen, ParameterRole::Frozen), (&training.unfrozen, ParameterRole::Trained)]
     {
         for glob in globs.iter().flat_map(|list| listed(list, &tensors)).collect::<Vec<_>>() {
             let matches = matcher(glob);
@@ -83,9 +83,9 @@ pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorS
                 return Err(TrainError::BadSettings(why).into());
             }
             for tensor in tensors.iter_mut().filter(|tensor| matches(&tensor.name)) {
-                let is_forced = tensor.name == glob && treatment == Treatment::Trained;
-                if is_forced || !matches!(tensor.treatment, Treatment::Constant(_)) {
-                    tensor.treatment = treatment;
+                let is_forced = tensor.name == glob && role == ParameterRole::Trained;
+                if is_forced || !matches!(tensor.role, ParameterRole::Constant(_)) {
+                    tensor.role = role;
                 }
             }
         }

@@ -47,7 +47,7 @@ impl Training {
     }
 
     /// Trains the weights that match, even if they are [frozen](Self::freeze). A whole name also trains a tensor
-    /// that would be taken for a [constant](crate::Treatment::Constant).
+    /// that would be taken for a [constant](crate::ParameterRole::Constant).
     pub fn unfreeze(mut self, glob: impl Into<String>) -> Self {
         self.unfrozen.push(glob.into());
         self

@@ -1,6 +1,6 @@
 //! Losses, optimisers, accumulation and freezing give the right numbers.
 
-use popfit::{Role, Treatment};
+use popfit::{ParameterRole, Role};
 
 use super::*;
 
@@ -144,8 +144,8 @@ fn it_says_what_it_trains_and_equal_weights_go_their_own_ways() {
     );
     let training = classifying(Optimizer::sgd(0.0)).freeze("[fo]*").unfreeze("o*").unfreeze("half");
     let mut trainer = mixed.trainer(&batches_of(4), &training).unwrap();
-    let found: Vec<_> = trainer.tensors().iter().map(|tensor| (&*tensor.name, tensor.treatment)).collect();
-    let (trained, statistic) = (Treatment::Trained, Treatment::Constant(Role::Statistic));
+    let found: Vec<_> = trainer.tensors().iter().map(|tensor| (&*tensor.name, tensor.role)).collect();
+    let (trained, statistic) = (ParameterRole::Trained, ParameterRole::Constant(Role::Statistic));
     let expected = [
         ("scale", trained),
         ("shift", trained),
@@ -153,9 +153,9 @@ fn it_says_what_it_trains_and_equal_weights_go_their_own_ways() {
         ("var", statistic),
         ("half", trained),
         ("other", trained),
-        ("fixed", Treatment::Frozen),
-        ("mask", Treatment::Constant(Role::Mask)),
-        ("spare", Treatment::Unreached),
+        ("fixed", ParameterRole::Frozen),
+        ("mask", ParameterRole::Constant(Role::Mask)),
+        ("spare", ParameterRole::Unreached),
     ];
     assert_eq!(found, expected);
     (0..2).for_each(|_| _ = trainer.step(0.5, labelled(&[0, 0, 1, 0])).unwrap());

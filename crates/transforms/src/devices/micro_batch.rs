@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use ir_core::{OpId, Shape, Source, TensorId};
-use ops::{Builder, Graph, Piece, Signature, View, describe, evaluate_op};
+use ops::{Builder, Graph, Signature, TiledOp, View, describe, evaluate_op};
 
 use crate::Error;
 
@@ -53,7 +53,7 @@ struct Cutter<'g> {
     varying: BTreeSet<TensorId>,
     needs: BTreeMap<TensorId, BTreeSet<Part>>,
     /// For each part of an op's result, the first micro-batch's piece and the part of each input that it reads.
-    pieces: BTreeMap<OpId, Vec<(Part, Piece, Vec<Part>)>>,
+    pieces: BTreeMap<OpId, Vec<(Part, TiledOp, Vec<Part>)>>,
 }
 
 impl Cutter<'_> {
@@ -90,11 +90,11 @@ impl Cutter<'_> {
     }
 
     /// The piece that every micro-batch runs, with what it reads.
-    fn cut(&self, op: OpId, part: Part) -> Option<(Piece, Vec<Part>)> {
+    fn cut(&self, op: OpId, part: Part) -> Option<(TiledOp, Vec<Part>)> {
         let (node, signature) = (&self.graph[op], Signature::of(self.graph, op).ok()?);
         let Some(axis) = part else {
             let inputs = signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect();
-            return Some((Piece::new(node.op().clone(), inputs), vec![None; node.inputs().len()]));
+            return Some((TiledOp::new(node.op().clone(), inputs), vec![None; node.inputs().len()]));
         };
         let shape = &signature.outputs().first()?.shape;
         let piece = |batch| node.op().cut(&signature, &self.window(shape, Some(axis), batch));

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use ir_core::{OpId, TensorId};
-use ops::{Builder, Concat, Graph, Piece, ReduceKind, Signature, View};
+use ops::{Builder, Concat, Graph, ReduceKind, Signature, TiledOp, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::{self, Block};
@@ -16,7 +16,7 @@ use crate::Error;
 
 /// How an op is done in parts.
 struct Division {
-    pieces: Vec<Piece>,
+    pieces: Vec<TiledOp>,
     result: Joining,
 }
 
@@ -135,12 +135,12 @@ impl Divider<'_> {
         let &[result] = node.outputs() else { return None };
         node.inputs().iter().any(|input| self.axes.contains_key(input)).then_some(())?;
         let signature = Signature::of(self.graph, op).ok()?;
-        let keeps_to_its_part = |piece: &Piece, part: usize| {
+        let keeps_to_its_part = |piece: &TiledOp, part: usize| {
             let mut reads =
                 node.inputs().iter().zip(&piece.inputs).filter(|(input, _)| self.axes.contains_key(input));
             reads.all(|(&input, taken)| block::contains(&self.window(input, part), taken))
         };
-        let all_parts = |piece: &dyn Fn(usize) -> Option<Piece>| {
+        let all_parts = |piece: &dyn Fn(usize) -> Option<TiledOp>| {
             let pieces =
                 (0..self.parts).map(|part| piece(part).filter(|piece| keeps_to_its_part(piece, part)));
             pieces.collect::<Option<Vec<_>>>()

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Move, Planned, TradeOff};
+use super::{Planned, Rewrite, TradeOff};
 
 /// Sizes within one part in this many count as alike.
 pub(super) const ALIKE: usize = 32;
@@ -10,7 +10,7 @@ pub(super) const ALIKE: usize = 32;
 /// A real plan, and the rewrites that it was made with.
 pub(super) struct Candidate<T> {
     pub(super) planned: Planned<T>,
-    pub(super) moves: Vec<Move>,
+    pub(super) rewrites: Vec<Rewrite>,
     /// What it adds to the weights, if that is too much to overlook.
     pub(super) excess: usize,
 }
@@ -21,7 +21,7 @@ impl<T> Candidate<T> {
     }
 
     pub(super) fn extra_time(&self) -> f64 {
-        self.moves.iter().fold(0.0, |total, one| total + one.extra_time)
+        self.rewrites.iter().fold(0.0, |total, one| total + one.extra_time)
     }
 
     pub(super) fn is_clearly_smaller_than(&self, other: &Self) -> bool {

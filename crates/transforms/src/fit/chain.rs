@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use ir_core::{OpId, TensorId};
-use ops::{OpKind, Piece, Signature};
+use ops::{OpKind, Signature, TiledOp};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::{self, Block};
@@ -21,7 +21,7 @@ const MAX_STRANDS: usize = 4;
 pub(super) enum Direction {
     /// An axis of its result. The pieces are joined.
     Axis(usize),
-    /// Its [`Terms`](ops::Terms). The pieces are merged, mostly by adding.
+    /// Its [reduction axes](ops::ReductionAxes). The pieces are merged, mostly by adding.
     Terms,
 }
 
@@ -61,7 +61,7 @@ pub(super) struct Turn {
     /// The block that it takes over from the piece before, and the axis along which the rest follows.
     pub(super) carried: Option<(Block, usize)>,
     /// The block that it makes, and how.
-    pub(super) made: Option<(Block, Piece)>,
+    pub(super) made: Option<(Block, TiledOp)>,
 }
 
 /// An op, making one strand.

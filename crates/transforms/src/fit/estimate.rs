@@ -3,7 +3,7 @@
 use ir_core::{DType, TensorId, TensorType};
 use ops::{OpKind, Signature};
 
-use super::Clock;
+use super::CostModel;
 use super::block::{self, Block};
 use super::chain::{Chain, Direction, Job, Turn};
 use super::emit::leading_addends;
@@ -47,7 +47,7 @@ pub(super) struct Estimate {
 
 impl Estimate {
     /// Counts the jobs that the chain has gained.
-    pub(super) fn update(&mut self, chain: &Chain<'_>, clock: &dyn Clock) {
+    pub(super) fn update(&mut self, chain: &Chain<'_>, clock: &dyn CostModel) {
         let (sketch, last) = (chain.sketch, chain.seed.unit);
         self.pieces_alive.push(sketch.units[chain.first].scratch);
         let jobs = &chain.jobs[self.counted_jobs..];
@@ -114,13 +114,13 @@ fn spared(chain: &Chain<'_>, strand: usize) -> usize {
     beyond().unwrap_or(0)
 }
 
-pub(super) fn copy_cycles(clock: &dyn Clock, bytes: usize) -> u64 {
+pub(super) fn copy_cycles(clock: &dyn CostModel, bytes: usize) -> u64 {
     let (copy, ty) = (ops::View::Copy.into(), TensorType::new(DType::U8, [bytes]));
     Signature::infer(&ops::View::Copy, [&ty]).map_or(0, |signature| clock.cycles(&copy, &signature))
 }
 
 /// How much longer the chain's first unit takes in pieces than whole.
-fn added_cycles(chain: &Chain<'_>, jobs: &[Job], clock: &dyn Clock) -> u64 {
+fn added_cycles(chain: &Chain<'_>, jobs: &[Job], clock: &dyn CostModel) -> u64 {
     let (graph, lead, seed) = (&chain.sketch.graph, chain.sketch.units[chain.first].lead, chain.seed);
     let Some(whole) = Signature::of(graph, lead).ok().filter(|_| !rearranges(graph, lead)) else { return 0 };
     let cycles = |turn: &Turn| {

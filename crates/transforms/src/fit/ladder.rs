@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ir_core::OpId;
 
-use super::Clock;
+use super::CostModel;
 use super::menu::{Menu, Reach, Segment, total_cycles};
 use super::recompute::Recomputed;
 use super::repeats::Repeats;
@@ -67,17 +67,17 @@ impl Ladder {
         reach: &Reach,
         targets: Targets,
         ceiling: Ceiling,
-        clock: &dyn Clock,
+        clock: &dyn CostModel,
     ) -> Result<Self, Error> {
         let mut versions = vec![Recomputed::none(sketch.clone())];
         let mut pending = VecDeque::from(targets.sizes);
         while let Some(&target) = pending.front() {
             let last = &versions[versions.len() - 1];
             // One long skip connection may be all that is in the way, so the first move is tried alone.
-            let most_moves = if last.moves.is_empty() { 1 } else { usize::MAX };
+            let most_moves = if last.rewrites.is_empty() { 1 } else { usize::MAX };
             let mut next = last.clone();
             next.lower_to(target, most_moves, reach, clock)?;
-            let added = next.moves.len() - last.moves.len();
+            let added = next.rewrites.len() - last.rewrites.len();
             pending.pop_front_if(|_| added < most_moves);
             if targets.is_open_ended && pending.is_empty() && (1..=target).contains(&next.sketch.highest()) {
                 pending.push_back((target as f64 * FURTHER) as usize);

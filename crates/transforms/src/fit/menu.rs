@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::Clock;
+use super::CostModel;
 use super::chain::{Chain, Direction, Seed};
 use super::estimate::{Cost, Estimate, SAMPLED_PIECES};
 use super::repeats::{Growth, Repeats, Runs, fingerprints};
@@ -46,7 +46,7 @@ pub(super) struct Menu {
 }
 
 impl Menu {
-    pub(super) fn new(sketch: &Sketch, reach: &Reach, clock: &dyn Clock, repeats: &mut Repeats) -> Self {
+    pub(super) fn new(sketch: &Sketch, reach: &Reach, clock: &dyn CostModel, repeats: &mut Repeats) -> Self {
         let whole = |(last, &peak)| vec![Segment { first: last, last, seed: None, peak, cycles: 0 }];
         let mut menu: Vec<_> = sketch.during.iter().enumerate().map(whole).collect();
         let highest = sketch.highest();
@@ -147,7 +147,7 @@ fn grow(
     seed: Seed,
     most_units: usize,
     is_too_dear: impl Fn(&Cost) -> bool,
-    clock: &dyn Clock,
+    clock: &dyn CostModel,
 ) -> Growth {
     let (mut estimate, mut costs) = (Estimate::default(), Vec::new());
     let mut next = Chain::new(sketch, seed, SAMPLED_PIECES);

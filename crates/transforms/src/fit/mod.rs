@@ -35,11 +35,11 @@ use ir_core::TensorId;
 use ops::{Graph, Op, Signature};
 use rustc_hash::FxHashSet;
 
-pub use report::{Fitting, Move, MoveKind, TradeOff};
-pub use watcher::{Progress, Watcher};
+pub use report::{FitReport, Rewrite, RewriteKind, TradeOff};
+pub use watcher::{Progress, ProgressCallback};
 pub use weights::HeldWeight;
 
-use crate::{Error, Reservation, Storage, StorageOptions};
+use crate::{Allocation, Error, Storage, StorageOptions};
 use candidate::Candidate;
 use search::Search;
 use strategy::Searches;
@@ -88,16 +88,16 @@ impl<T> Planned<T> {
         self.weights.iter().map(|held| held.bytes).fold(0, usize::saturating_add)
     }
 
-    fn own_reservations(&self) -> impl Iterator<Item = &Reservation> {
+    fn own_allocations(&self) -> impl Iterator<Item = &Allocation> {
         let lent: FxHashSet<_> = self.lent.iter().copied().collect();
         self.storage
-            .reservations()
+            .allocations()
             .iter()
             .filter(move |own| own.buffer.is_none_or(|buffer| !lent.contains(&buffer)))
     }
 
     fn live_bytes(&self) -> Vec<usize> {
-        Reservation::live_bytes(self.own_reservations(), self.storage.steps().len())
+        Allocation::live_bytes(self.own_allocations(), self.storage.steps().len())
     }
 
     fn peak_bytes(&self) -> usize {
@@ -106,13 +106,13 @@ impl<T> Planned<T> {
 }
 
 /// A back end's idea of time.
-pub trait Clock {
+pub trait CostModel {
     /// About how long an op takes as a step of its own. Only the ratios between answers matter.
     fn cycles(&self, op: &Op, signature: &Signature<'_>) -> u64;
 }
 
 /// A back end, as [`fit`] sees it.
-pub trait Planner: Clock {
+pub trait Planner: CostModel {
     /// What its plans hold besides their storage.
     type Details;
     /// Why it could not plan.
@@ -138,12 +138,12 @@ pub fn fit<P: Planner>(
     mut graph: Graph,
     planner: &P,
     budget: Budget,
-    watcher: &Watcher,
-) -> Result<(Planned<P::Details>, Fitting), P::Error> {
+    watcher: &ProgressCallback,
+) -> Result<(Planned<P::Details>, FitReport), P::Error> {
     if budget == Budget::Whole {
         graph.prune();
         let planned = planner.plan(graph)?;
-        let fitting = Fitting::none(planned.bytes);
+        let fitting = FitReport::none(planned.bytes);
         return Ok((planned, fitting));
     }
     let tally = Tally::new(watcher);
@@ -156,9 +156,9 @@ pub fn fit<P: Planner>(
         Budget::Min => strategy::min(&Searches::new(search)),
     };
     tally.tell(true);
-    let Candidate { planned, moves, .. } = Rc::into_inner(found).expect("the searches have ended");
+    let Candidate { planned, rewrites, .. } = Rc::into_inner(found).expect("the searches have ended");
     let fitting =
-        Fitting { whole_bytes, moves, plans: tally.plans.get(), failed_plans: tally.failures.get() };
+        FitReport { whole_bytes, rewrites, plans: tally.plans.get(), failed_plans: tally.failures.get() };
     match budget {
         Budget::Bytes(bytes) if planned.bytes > bytes => Err(report::over_budget(bytes, &planned).into()),
         _ => Ok((planned, fitting)),
@@ -169,7 +169,7 @@ pub fn fit<P: Planner>(
 pub fn trade_offs<P: Planner>(
     graph: Graph,
     planner: &P,
-    watcher: &Watcher,
+    watcher: &ProgressCallback,
 ) -> Result<Vec<TradeOff>, P::Error> {
     let tally = Tally::new(watcher);
     let points =

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::menu::{MOST_UNITS, Reach};
 use super::sketch::{Sketch, Unit, rearranges};
-use super::{Clock, Move, MoveKind};
+use super::{CostModel, Rewrite, RewriteKind};
 use crate::Error;
 
 /// The most ops that are run again for one tensor.
@@ -91,7 +91,7 @@ pub(super) struct Recomputed {
     pub(super) sketch: Sketch,
     pub(super) cycles: u64,
     /// Each with its time in cycles.
-    pub(super) moves: Vec<(Move, u64)>,
+    pub(super) rewrites: Vec<(Rewrite, u64)>,
     /// How many tensors have been looked at in search of moves.
     visits: usize,
     /// For some tensors, a long wait through which they have to be held as the sketch stands.
@@ -100,7 +100,7 @@ pub(super) struct Recomputed {
 
 impl Recomputed {
     pub(super) fn none(sketch: Sketch) -> Self {
-        Self { sketch, cycles: 0, moves: Vec::new(), visits: 0, stuck: FxHashMap::default() }
+        Self { sketch, cycles: 0, rewrites: Vec::new(), visits: 0, stuck: FxHashMap::default() }
     }
 
     /// Lowers every unit to `target` as far as that can be done, the highest first, and always by the move
@@ -110,22 +110,28 @@ impl Recomputed {
         target: usize,
         most_moves: usize,
         reach: &Reach,
-        clock: &dyn Clock,
+        clock: &dyn CostModel,
     ) -> Result<(), Error> {
         let mut aim = Aim { target, hopeless: FxHashSet::default() };
-        let enough = self.moves.len().saturating_add(most_moves);
+        let enough = self.rewrites.len().saturating_add(most_moves);
         for _ in 0..2 * self.sketch.units.len() {
-            if self.visits > reach.work * VISITS_PER_WORK || self.moves.len() == enough {
+            if self.visits > reach.work * VISITS_PER_WORK || self.rewrites.len() == enough {
                 break;
             }
-            let Some(round) = self.round(&mut aim, enough - self.moves.len(), reach, clock) else { break };
+            let Some(round) = self.round(&mut aim, enough - self.rewrites.len(), reach, clock) else { break };
             self.apply(&round.remakes)?;
         }
         Ok(())
     }
 
     /// Some moves for the highest units. `None` if every unit above the target is known to be hopeless.
-    fn round(&mut self, aim: &mut Aim, most_moves: usize, reach: &Reach, clock: &dyn Clock) -> Option<Round> {
+    fn round(
+        &mut self,
+        aim: &mut Aim,
+        most_moves: usize,
+        reach: &Reach,
+        clock: &dyn CostModel,
+    ) -> Option<Round> {
         let sketch = &self.sketch;
         self.visits += sketch.graph.tensor_bound();
         let at_once = (sketch.units.len() / UNITS_PER_MOVE).max(1);
@@ -239,9 +245,9 @@ impl Recomputed {
             }
         }
         sketch.units[remake.needed].ops.splice(0..0, ops);
-        let kind = MoveKind::Recomputed { tensor: sketch.graph[remake.tensor].name().into() };
+        let kind = RewriteKind::Recomputed { tensor: sketch.graph[remake.tensor].name().into() };
         self.cycles += remake.cycles;
-        self.moves.push((Move { kind, nodes, extra_time: 0.0 }, remake.cycles));
+        self.rewrites.push((Rewrite { kind, nodes, extra_time: 0.0 }, remake.cycles));
         Ok(new_units)
     }
 }
@@ -298,7 +304,7 @@ impl Remake {
     }
 
     /// How to do without a tensor while it waits, if that would help.
-    fn new(sketch: &Sketch, wait: &Wait, clock: &dyn Clock, visits: &mut usize) -> Option<Self> {
+    fn new(sketch: &Sketch, wait: &Wait, clock: &dyn CostModel, visits: &mut usize) -> Option<Self> {
         let &Wait { tensor, peak, ref views, units: Range { end: needed, .. }, is_long } = wait;
         let (graph, bytes) = (&sketch.graph, sketch.bytes(tensor));
         let aliases: FxHashSet<_> = views.iter().copied().collect();

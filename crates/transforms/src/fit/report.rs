@@ -15,11 +15,11 @@ const NAMED: usize = 5;
 /// What was done to a graph to make its plan smaller.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Fitting {
+pub struct FitReport {
     /// The size of the plan with every op whole.
     pub whole_bytes: usize,
     /// The rewrites.
-    pub moves: Vec<Move>,
+    pub rewrites: Vec<Rewrite>,
     /// How many plans were made.
     pub plans: usize,
     /// How many more were given up, because a rewrite or the planner failed.
@@ -29,9 +29,9 @@ pub struct Fitting {
 /// One rewrite.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Move {
+pub struct Rewrite {
     /// What was done.
-    pub kind: MoveKind,
+    pub kind: RewriteKind,
     /// The node that each of its steps mainly comes from.
     pub nodes: Vec<String>,
     /// The time that it is estimated to add, as a share of the whole graph's.
@@ -41,7 +41,7 @@ pub struct Move {
 /// A kind of rewrite.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum MoveKind {
+pub enum RewriteKind {
     /// The steps run a piece at a time, each giving a part of the last one's result.
     #[non_exhaustive]
     Split {
@@ -80,18 +80,18 @@ pub struct TradeOff {
     pub extra_time: f64,
 }
 
-impl Fitting {
+impl FitReport {
     pub(super) fn none(whole_bytes: usize) -> Self {
-        Self { whole_bytes, moves: Vec::new(), plans: 1, failed_plans: 0 }
+        Self { whole_bytes, rewrites: Vec::new(), plans: 1, failed_plans: 0 }
     }
 
     /// The time that the moves are estimated to add, as a share of the whole graph's.
     pub fn extra_time(&self) -> f64 {
-        self.moves.iter().fold(0.0, |total, one| total + one.extra_time)
+        self.rewrites.iter().fold(0.0, |total, one| total + one.extra_time)
     }
 }
 
-impl fmt::Display for MoveKind {
+impl fmt::Display for RewriteKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Split { pieces, axis } => write!(f, "split into {pieces} along axis {axis}"),
@@ -102,40 +102,40 @@ impl fmt::Display for MoveKind {
     }
 }
 
-pub(super) fn moves(recomputed: &Recomputed, choice: &[Segment], whole_cycles: u64) -> Vec<Move> {
+pub(super) fn rewrites(recomputed: &Recomputed, choice: &[Segment], whole_cycles: u64) -> Vec<Rewrite> {
     let (sketch, share) = (&recomputed.sketch, |cycles: u64| cycles as f64 / whole_cycles as f64);
     let split = |segment: &Segment| {
         let pieces = segment.seed?.pieces();
         let kind = match segment.seed?.direction {
-            Direction::Axis(axis) => MoveKind::Split { pieces, axis },
-            Direction::Terms => MoveKind::Serialised { pieces },
+            Direction::Axis(axis) => RewriteKind::Split { pieces, axis },
+            Direction::Terms => RewriteKind::Serialised { pieces },
         };
         let units = &sketch.units[segment.first..=segment.last];
         let nodes = units.iter().map(|unit| sketch.graph[unit.lead].name().into()).collect();
-        Some(Move { kind, nodes, extra_time: share(segment.cycles) })
+        Some(Rewrite { kind, nodes, extra_time: share(segment.cycles) })
     };
     let again =
-        recomputed.moves.iter().map(|(one, cycles)| Move { extra_time: share(*cycles), ..one.clone() });
+        recomputed.rewrites.iter().map(|(one, cycles)| Rewrite { extra_time: share(*cycles), ..one.clone() });
     choice.iter().filter_map(split).chain(again).collect()
 }
 
 pub(super) fn over_budget<T>(budget: usize, least: &Planned<T>) -> Error {
     let (graph, live_bytes) = (&least.graph, least.live_bytes());
     let peak = (0..live_bytes.len()).rev().max_by_key(|&moment| live_bytes[moment]).unwrap_or(0);
-    let name = |reservation: &crate::Reservation| {
-        let latest = reservation.tensors.iter().rfind(|&&(made, _)| made <= peak).map(|&(_, tensor)| tensor);
-        let whole = reservation
+    let name = |allocation: &crate::Allocation| {
+        let latest = allocation.tensors.iter().rfind(|&&(made, _)| made <= peak).map(|&(_, tensor)| tensor);
+        let whole = allocation
             .buffer
             .filter(|&buffer| latest.is_none_or(|part| graph[part].ty() != graph[buffer].ty()));
         whole.or(latest).map_or("a step's scratch".into(), |tensor| format!("{:?}", graph[tensor].name()))
     };
-    let mut live: Vec<_> = least.own_reservations().filter(|own| own.held_at(peak) > 0).collect();
-    live.sort_by_key(|reservation| Reverse(reservation.held_at(peak)));
+    let mut live: Vec<_> = least.own_allocations().filter(|own| own.held_at(peak) > 0).collect();
+    live.sort_by_key(|allocation| Reverse(allocation.held_at(peak)));
     let obstacles = live.iter().take(NAMED).map(|own| (name(own), own.held_at(peak))).collect();
     Error::OverBudget { budget, least: least.bytes, obstacles }
 }
 
-impl fmt::Display for Move {
+impl fmt::Display for Rewrite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.nodes[..] {
             [first, .., last] => write!(f, "{} steps from {first:?} to {last:?}", self.nodes.len())?,

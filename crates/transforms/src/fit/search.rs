@@ -10,7 +10,7 @@ use super::menu::{MOST_UNITS, Reach};
 use super::sketch::Sketch;
 use super::watcher::Tally;
 use super::weights::Reference;
-use super::{Move, MoveKind, Planned, Planner, TradeOff, batch, report};
+use super::{Planned, Planner, Rewrite, RewriteKind, TradeOff, batch, report};
 
 /// A plan below this many bytes is left whole unless there is a budget.
 const WORTH_SPLITTING: usize = 1 << 18;
@@ -60,7 +60,7 @@ pub(super) struct Search<'a, P: Planner> {
     /// The time of the graph with no rewrite at all.
     whole_cycles: u64,
     /// How the batch was divided before the sketch was made, if it was.
-    division: Option<Move>,
+    division: Option<Rewrite>,
     /// What tells whether a plan adds too much to the weights: the best so far with an undivided batch.
     reference: Reference,
     /// Its plan at full speed.
@@ -82,7 +82,7 @@ impl<'a, P: Planner> Search<'a, P> {
         let cycles = (0..sketch.units.len()).map(|unit| sketch.cycles(unit, planner));
         let whole_cycles = cycles.fold(1, u64::saturating_add);
         let reference = reference.unwrap_or_else(|| Reference::new(&planned));
-        let first = Rc::new(Candidate { excess: reference.excess(&planned), planned, moves: Vec::new() });
+        let first = Rc::new(Candidate { excess: reference.excess(&planned), planned, rewrites: Vec::new() });
         Ok(Self { planner, tally, sketch, whole_cycles, division: None, reference, first })
     }
 
@@ -118,8 +118,9 @@ impl<'a, P: Planner> Search<'a, P> {
             .unless_failed(Self::new(graph, self.planner, self.tally, Some(self.reference.clone())))?
             .at_full_speed();
         let ratio = search.whole_cycles as f64 / self.whole_cycles as f64;
-        let division = Move { kind: MoveKind::Batched { parts }, nodes, extra_time: (ratio - 1.0).max(0.0) };
-        Rc::get_mut(&mut search.first)?.moves.insert(0, division.clone());
+        let division =
+            Rewrite { kind: RewriteKind::Batched { parts }, nodes, extra_time: (ratio - 1.0).max(0.0) };
+        Rc::get_mut(&mut search.first)?.rewrites.insert(0, division.clone());
         Some(Self { whole_cycles: self.whole_cycles, division: Some(division), ..search })
     }
 
@@ -139,7 +140,7 @@ impl<'a, P: Planner> Search<'a, P> {
     }
 
     pub(super) fn parts(&self) -> usize {
-        if let Some(Move { kind: MoveKind::Batched { parts }, .. }) = self.division { parts } else { 1 }
+        if let Some(Rewrite { kind: RewriteKind::Batched { parts }, .. }) = self.division { parts } else { 1 }
     }
 
     /// The size of its plan at full speed.
@@ -313,7 +314,7 @@ impl<'a, P: Planner> Search<'a, P> {
             .iter()
             .for_each(|segment| ladder.menu(&choice).correct(segment, peaks[segment.first]));
         self.tally.count(planned.bytes);
-        let moves = report::moves(ladder.recomputed(&choice), &choice.segments, self.whole_cycles);
+        let rewrites = report::rewrites(ladder.recomputed(&choice), &choice.segments, self.whole_cycles);
         let excess = self.reference.excess(&planned);
         if excess > 0 && trials.spare > 0 {
             (trials.spare, trials.left) = (trials.spare - 1, trials.left + 1);
@@ -322,7 +323,7 @@ impl<'a, P: Planner> Search<'a, P> {
         }
         Some(Rc::new(Candidate {
             planned,
-            moves: self.division.iter().cloned().chain(moves).collect(),
+            rewrites: self.division.iter().cloned().chain(rewrites).collect(),
             excess,
         }))
     }

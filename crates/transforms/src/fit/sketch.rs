@@ -7,7 +7,7 @@ use ir_core::{Layout, OpId, TensorId};
 use ops::{Graph, InPlace, OpKind, Signature};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Clock, Planned};
+use super::{CostModel, Planned};
 use crate::{StorageOptions, Weight};
 
 /// The ops that a plan runs as one step, with the views that lead to them.
@@ -69,15 +69,16 @@ impl Sketch {
         let storage = &planned.storage;
         let mut scratch = vec![0; storage.steps().len() + 2];
         let mut buffers = FxHashMap::default();
-        for reservation in storage.reservations() {
-            match reservation.buffer {
-                Some(buffer) => _ = buffers.insert(buffer, reservation),
-                None => scratch[reservation.moments.start] = reservation.bytes,
+        for allocation in storage.allocations() {
+            match allocation.buffer {
+                Some(buffer) => _ = buffers.insert(buffer, allocation),
+                None => scratch[allocation.moments.start] = allocation.bytes,
             }
         }
         let reserved = |step: OpId, moment: usize| {
             let node = planned.graph.node(step).ok()?;
-            let homes = node.inputs().iter().chain(node.outputs()).filter_map(|&tensor| storage.home(tensor));
+            let homes =
+                node.inputs().iter().chain(node.outputs()).filter_map(|&tensor| storage.location(tensor));
             homes
                 .filter_map(|home| Some(buffers.get(&home.buffer)?.unfilled_at(&planned.graph, moment)))
                 .max()
@@ -85,7 +86,7 @@ impl Sketch {
         let states: FxHashSet<_> = options.states.iter().map(|state| state.input).collect();
         let lent: FxHashSet<_> = planned.lent.iter().collect();
         let in_state =
-            |&tensor: &TensorId| storage.home(tensor).is_some_and(|home| states.contains(&home.buffer));
+            |&tensor: &TensorId| storage.location(tensor).is_some_and(|home| states.contains(&home.buffer));
         let steps = storage.steps().iter().copied().zip(1..).filter(|&(op, _)| graph.node(op).is_ok());
         let last_views =
             graph.outputs().iter().filter_map(|output| Some((graph[output.tensor].producer()?, 0)));
@@ -111,7 +112,7 @@ impl Sketch {
         }
         let mut fates = vec![Fate::default(); graph.tensor_bound()];
         for (id, tensor) in graph.tensors() {
-            let Some(home) = storage.home(id) else { continue };
+            let Some(home) = storage.location(id) else { continue };
             let is_view = tensor.producer().is_some_and(|op| rearranges(&graph, op));
             let bytes = if is_view || lent.contains(&home.buffer) { 0 } else { tensor.ty().byte_len() };
             fates[id.index()] =
@@ -197,7 +198,7 @@ impl Sketch {
         self.unit_of.len()
     }
 
-    pub(super) fn cycles(&self, unit: usize, clock: &dyn Clock) -> u64 {
+    pub(super) fn cycles(&self, unit: usize, clock: &dyn CostModel) -> u64 {
         let Unit { lead, cycles, .. } = &self.units[unit];
         let estimate = |signature| clock.cycles(self.graph[*lead].op(), &signature);
         *cycles.get_or_init(|| Signature::of(&self.graph, *lead).map_or(0, estimate))

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use ir_core::{OpId, TensorId};
-use ops::{Builder, Function, Graph, OpKind, Piece, Reduce, ReduceKind, Signature, Terms};
+use ops::{Builder, Function, Graph, OpKind, Reduce, ReduceKind, ReductionAxes, Signature, TiledOp};
 
 use super::block;
 
 /// The ways in which an op may be so worked out, best first.
-pub(super) fn of(graph: &Graph, op: OpId) -> Vec<Terms> {
+pub(super) fn of(graph: &Graph, op: OpId) -> Vec<ReductionAxes> {
     let Ok(signature) = Signature::of(graph, op) else { return Vec::new() };
     let mut all = graph[op].op().terms(&signature);
     // Rounding each partial sum to half precision would lose what the whole sum keeps.
@@ -19,7 +19,12 @@ pub(super) fn of(graph: &Graph, op: OpId) -> Vec<Terms> {
 }
 
 /// An op over just some of its terms. `taken` picks them, given how many there are.
-pub(super) fn piece(graph: &Graph, op: OpId, terms: &Terms, taken: impl Fn(usize) -> Range<usize>) -> Piece {
+pub(super) fn piece(
+    graph: &Graph,
+    op: OpId,
+    terms: &ReductionAxes,
+    taken: impl Fn(usize) -> Range<usize>,
+) -> TiledOp {
     let part = |(&input, &axis): (&TensorId, &usize)| {
         let shape = graph[input].shape();
         block::with_range(&shape.whole_box(), axis, taken(shape[axis]))
@@ -28,9 +33,9 @@ pub(super) fn piece(graph: &Graph, op: OpId, terms: &Terms, taken: impl Fn(usize
     match graph[op].op().kind() {
         // A mean is divided once, at the end. Shares of means would not add up to a whole number where it is one.
         OpKind::Reduce(Reduce { kind: ReduceKind::Mean, axes }) => {
-            Piece::new(Reduce { kind: ReduceKind::Sum, axes: axes.clone() }, inputs)
+            TiledOp::new(Reduce { kind: ReduceKind::Sum, axes: axes.clone() }, inputs)
         }
-        _ => Piece::new(graph[op].op().clone().with_in_place(None), inputs),
+        _ => TiledOp::new(graph[op].op().clone().with_in_place(None), inputs),
     }
 }
 

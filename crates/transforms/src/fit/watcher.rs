@@ -18,9 +18,9 @@ pub struct Progress {
 
 /// Who is told of [`Progress`]. By default, nobody.
 #[derive(Clone, Default)]
-pub struct Watcher(Option<Arc<dyn Fn(Progress) + Send + Sync>>);
+pub struct ProgressCallback(Option<Arc<dyn Fn(Progress) + Send + Sync>>);
 
-impl Watcher {
+impl ProgressCallback {
     /// Calls this function, on the thread that searches.
     pub fn new(report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(report)))
@@ -29,14 +29,14 @@ impl Watcher {
 
 /// What all the searches for one graph have done.
 pub(super) struct Tally<'a> {
-    watcher: &'a Watcher,
+    watcher: &'a ProgressCallback,
     pub(super) plans: Cell<usize>,
     pub(super) failures: Cell<usize>,
     least: Cell<usize>,
 }
 
 impl<'a> Tally<'a> {
-    pub(super) fn new(watcher: &'a Watcher) -> Self {
+    pub(super) fn new(watcher: &'a ProgressCallback) -> Self {
         Self { watcher, plans: 0.into(), failures: 0.into(), least: usize::MAX.into() }
     }
 
@@ -59,8 +59,8 @@ impl<'a> Tally<'a> {
     }
 }
 
-impl fmt::Debug for Watcher {
+impl fmt::Debug for ProgressCallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watcher").finish_non_exhaustive()
+        f.debug_struct("ProgressCallback").finish_non_exhaustive()
     }
 }

@@ -6,19 +6,19 @@ use ir_core::{Layout, OpId, Source, TensorId};
 use ops::{Graph, InPlace, OpKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Home;
+use super::TensorLocation;
 use crate::{Layouts, Target};
 
 /// The most tensors that move at once. It keeps a long chain of moves from taking quadratic time.
 const MAX_MOVED: usize = 512;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Homes(FxHashMap<TensorId, Home>);
+pub(super) struct Homes(FxHashMap<TensorId, TensorLocation>);
 
 /// New homes for some tensors, not yet taken.
-pub(super) struct Move(FxHashMap<TensorId, Home>);
+pub(super) struct Relocation(FxHashMap<TensorId, TensorLocation>);
 
-impl Home {
+impl TensorLocation {
     /// A buffer of the tensor's own, which `layout` fills.
     pub(super) fn own(tensor: TensorId, layout: Layout) -> Self {
         Self { buffer: tensor, layout }
@@ -41,7 +41,11 @@ impl Home {
     }
 }
 
-pub(super) fn layouts<'h>(graph: &Graph, op: OpId, home: impl Fn(TensorId) -> Option<&'h Home>) -> Layouts {
+pub(super) fn layouts<'h>(
+    graph: &Graph,
+    op: OpId,
+    home: impl Fn(TensorId) -> Option<&'h TensorLocation>,
+) -> Layouts {
     let layout = |&tensor: &TensorId| {
         home(tensor).map_or_else(|| Layout::dense(graph[tensor].shape()), |home| home.layout.clone())
     };
@@ -55,7 +59,7 @@ pub(super) fn layouts<'h>(graph: &Graph, op: OpId, home: impl Fn(TensorId) -> Op
     }
 }
 
-impl Move {
+impl Relocation {
     pub(super) fn tensors(&self) -> impl Iterator<Item = TensorId> {
         self.0.keys().copied()
     }
@@ -67,11 +71,11 @@ impl Move {
 }
 
 impl Homes {
-    pub(super) fn get(&self, tensor: TensorId) -> Option<&Home> {
+    pub(super) fn get(&self, tensor: TensorId) -> Option<&TensorLocation> {
         self.0.get(&tensor)
     }
 
-    pub(super) fn set(&mut self, tensor: TensorId, home: Home) {
+    pub(super) fn set(&mut self, tensor: TensorId, home: TensorLocation) {
         self.0.insert(tensor, home);
     }
 
@@ -85,11 +89,11 @@ impl Homes {
     }
 
     /// The layouts of an op's operands once the move is taken.
-    pub(super) fn layouts_after(&self, graph: &Graph, op: OpId, pending: &Move) -> Layouts {
+    pub(super) fn layouts_after(&self, graph: &Graph, op: OpId, pending: &Relocation) -> Layouts {
         layouts(graph, op, |tensor| pending.0.get(&tensor).or(self.get(tensor)))
     }
 
-    pub(super) fn take(&mut self, pending: Move) {
+    pub(super) fn take(&mut self, pending: Relocation) {
         self.0.extend(pending.0);
     }
 
@@ -100,8 +104,8 @@ impl Homes {
         graph: &Graph,
         target: &dyn Target,
         tensor: TensorId,
-        home: Home,
-    ) -> Option<Move> {
+        home: TensorLocation,
+    ) -> Option<Relocation> {
         let pending = self.followers(graph, tensor, home)?;
         let mut asked = FxHashSet::default();
         for (&moved, new) in &pending.0 {
@@ -124,7 +128,7 @@ impl Homes {
     }
 
     /// The home of everything that is tied to `tensor` by views and overwrites.
-    fn followers(&self, graph: &Graph, tensor: TensorId, home: Home) -> Option<Move> {
+    fn followers(&self, graph: &Graph, tensor: TensorId, home: TensorLocation) -> Option<Relocation> {
         let mut found = FxHashMap::default();
         let mut pending = vec![(tensor, home)];
         let mut wholes = Vec::new();
@@ -167,6 +171,6 @@ impl Homes {
             found.insert(tensor, home);
         }
         // A part follows its whole, but cannot lead it.
-        wholes.iter().all(|whole| found.contains_key(whole)).then_some(Move(found))
+        wholes.iter().all(|whole| found.contains_key(whole)).then_some(Relocation(found))
     }
 }

@@ -23,7 +23,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use topocons::TopoCons;
 
 pub use states::State;
-pub use timeline::{Reservation, Stretch};
+pub use timeline::{Allocation, LiveSegment};
 
 use crate::{Error, Layouts, Target};
 use homes::Homes;
@@ -39,7 +39,7 @@ const MAX_RETRIES: usize = 4;
 /// Where a tensor lies.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Home {
+pub struct TensorLocation {
     /// Names the buffer by a tensor that fills it exactly.
     pub buffer: TensorId,
     /// Where the elements are in that buffer.
@@ -169,14 +169,14 @@ impl Storage {
     }
 
     /// Where a tensor lies. `None` for a weight.
-    pub fn home(&self, tensor: TensorId) -> Option<&Home> {
+    pub fn location(&self, tensor: TensorId) -> Option<&TensorLocation> {
         self.homes.get(tensor)
     }
 
     /// The layouts that the target agreed to run an op with.
     pub fn layouts(&self, graph: &Graph, op: OpId) -> Result<Layouts, Error> {
         graph.node(op)?;
-        Ok(homes::layouts(graph, op, |tensor| self.home(tensor)))
+        Ok(homes::layouts(graph, op, |tensor| self.location(tensor)))
     }
 
     /// Every op, views too, in the order to run them.
@@ -190,8 +190,8 @@ impl Storage {
     }
 
     /// The buffers and the scratch, each with the moments when it is needed.
-    pub fn reservations(&self) -> &[Reservation] {
-        &self.timeline.reservations
+    pub fn allocations(&self) -> &[Allocation] {
+        &self.timeline.allocations
     }
 
     /// The bytes that they need at each moment.
@@ -211,7 +211,7 @@ impl Storage {
 
     /// Why an op's result begins a buffer of its own, for people. `None` if it does not.
     pub fn why_unshared(&self, graph: &Graph, tensor: TensorId) -> Option<String> {
-        self.reasons.explain(graph, tensor, self.home(tensor)?)
+        self.reasons.explain(graph, tensor, self.location(tensor)?)
     }
 }
 

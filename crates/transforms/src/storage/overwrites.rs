@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use topocons::{Constraint, TopoCons};
 
 use super::SMALLEST_SHARE;
-use super::homes::{Homes, Move};
+use super::homes::{Homes, Relocation};
 use super::reasons::{Reason, Reasons, Refusal};
 use crate::{Error, Layouts, Target};
 
@@ -153,7 +153,7 @@ impl Chooser<'_> {
     }
 
     /// The move that gives the result the input's home or, if the result is bound to its own, the reverse.
-    fn shared_home(&self, op: OpId, input: usize) -> Option<Move> {
+    fn shared_home(&self, op: OpId, input: usize) -> Option<Relocation> {
         let (graph, homes, target) = (self.editor.graph(), &*self.homes, self.target);
         let (source, result) = (graph[op].inputs()[input], graph[op].outputs()[0]);
         let (from, to) = (homes.get(source)?, homes.get(result)?);

@@ -19,12 +19,12 @@ pub(super) fn repays_copies(before: usize, after: usize) -> bool {
 pub(super) fn early_parts(graph: &Graph, storage: &Storage) -> Vec<TensorId> {
     let (peak, peak_bytes) = storage.timeline.peak();
     let (mut parts, mut empty) = (Vec::new(), 0);
-    for reservation in storage.reservations().iter().filter(|reservation| reservation.buffer.is_some()) {
-        let unfilled = reservation.unfilled_at(graph, peak);
-        let filled = reservation.held_at(peak) - unfilled;
-        if unfilled > 0 && filled <= reservation.bytes / 2 && reservation.moments.start > 0 {
+    for allocation in storage.allocations().iter().filter(|allocation| allocation.buffer.is_some()) {
+        let unfilled = allocation.unfilled_at(graph, peak);
+        let filled = allocation.held_at(peak) - unfilled;
+        if unfilled > 0 && filled <= allocation.bytes / 2 && allocation.moments.start > 0 {
             empty += unfilled;
-            parts.extend(reservation.parts(graph, peak));
+            parts.extend(allocation.parts(graph, peak));
         }
     }
     if repays_copies(peak_bytes, peak_bytes.saturating_sub(empty)) { parts } else { Vec::new() }

@@ -4,7 +4,7 @@ use ir_core::{OpId, TensorId};
 use ops::{Graph, OpKind, describe};
 use rustc_hash::FxHashMap;
 
-use super::Home;
+use super::TensorLocation;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Reason {
@@ -37,7 +37,7 @@ impl Reasons {
         self.0.entry(tensor).or_insert(reason);
     }
 
-    pub(super) fn explain(&self, graph: &Graph, tensor: TensorId, home: &Home) -> Option<String> {
+    pub(super) fn explain(&self, graph: &Graph, tensor: TensorId, home: &TensorLocation) -> Option<String> {
         let node = graph
             .node(graph.tensor(tensor).ok()?.producer()?)
             .ok()

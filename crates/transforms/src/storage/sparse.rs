@@ -9,7 +9,7 @@ use ir_core::TensorId;
 use ops::{Graph, InPlace, OpKind, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Reservation, SMALLEST_SHARE, Storage};
+use super::{Allocation, SMALLEST_SHARE, Storage};
 
 /// Fewer such buffers at a time pack well enough, as the inputs and results of a chain of pieces do.
 const CROWD: usize = 5;
@@ -70,16 +70,16 @@ fn spells(graph: &Graph, storage: &Storage) -> Vec<Spell> {
     let returned = graph.outputs().iter().map(|output| (storage.steps().len() + 1, output.tensor));
     let mut reads_of = FxHashMap::<_, Vec<_>>::default();
     for (moment, tensor) in reads.chain(returned) {
-        if let Some(home) = storage.home(tensor) {
+        if let Some(home) = storage.location(tensor) {
             reads_of.entry(home.buffer).or_default().push((moment, tensor));
         }
     }
-    let both = |reservation: &Reservation| {
-        let reads = reads_of.get(&reservation.buffer?)?;
-        Some([filling(graph, reservation), draining(graph, reservation, reads)])
+    let both = |allocation: &Allocation| {
+        let reads = reads_of.get(&allocation.buffer?)?;
+        Some([filling(graph, allocation), draining(graph, allocation, reads)])
     };
     storage
-        .reservations()
+        .allocations()
         .iter()
         .filter_map(both)
         .flatten()
@@ -88,40 +88,36 @@ fn spells(graph: &Graph, storage: &Storage) -> Vec<Spell> {
         .collect()
 }
 
-fn filling(graph: &Graph, reservation: &Reservation) -> Option<Spell> {
+fn filling(graph: &Graph, allocation: &Allocation) -> Option<Spell> {
     let (mut filled, mut parts) = (0, Vec::new());
-    for &(moment, tensor) in &reservation.tensors {
+    for &(moment, tensor) in &allocation.tensors {
         let overwrites = graph[tensor].producer().is_some_and(|op| graph[op].op().in_place().is_some());
         filled += if overwrites { 0 } else { graph[tensor].ty().byte_len() };
-        if filled > reservation.bytes / SMALLEST_SHARE {
-            return Some(Spell {
-                bytes: reservation.bytes,
-                moments: reservation.moments.start..moment,
-                parts,
-            });
+        if filled > allocation.bytes / SMALLEST_SHARE {
+            return Some(Spell { bytes: allocation.bytes, moments: allocation.moments.start..moment, parts });
         }
         parts.push(tensor);
     }
     None
 }
 
-fn draining(graph: &Graph, reservation: &Reservation, reads: &[(usize, TensorId)]) -> Option<Spell> {
+fn draining(graph: &Graph, allocation: &Allocation, reads: &[(usize, TensorId)]) -> Option<Spell> {
     let (mut left, mut parts, mut seen) = (0, Vec::new(), FxHashSet::default());
-    let mut start = reservation.moments.start;
+    let mut start = allocation.moments.start;
     for &(moment, tensor) in reads.iter().rev() {
         let slice = slice_behind(graph, tensor);
         if seen.insert(slice) {
-            left += slice.map_or(reservation.bytes, |slice| graph[slice].ty().byte_len());
-            if left > reservation.bytes / SMALLEST_SHARE {
+            left += slice.map_or(allocation.bytes, |slice| graph[slice].ty().byte_len());
+            if left > allocation.bytes / SMALLEST_SHARE {
                 start = moment;
                 break;
             }
             parts.extend(slice);
         }
     }
-    let written = reservation.tensors.last()?.0;
-    let moments = start.max(written) + 1..reservation.moments.end;
-    (!moments.is_empty()).then_some(Spell { bytes: reservation.bytes, moments, parts })
+    let written = allocation.tensors.last()?.0;
+    let moments = start.max(written) + 1..allocation.moments.end;
+    (!moments.is_empty()).then_some(Spell { bytes: allocation.bytes, moments, parts })
 }
 
 /// The result of the last slice among the views that lead to a tensor.

@@ -8,7 +8,7 @@ use ops::{Builder, Graph, InPlace, OpKind, Signature, View};
 use rustc_hash::FxHashSet;
 use topocons::TopoCons;
 
-use super::Home;
+use super::TensorLocation;
 use super::homes::Homes;
 use super::reasons::{Reason, Reasons};
 use crate::Error;
@@ -22,7 +22,7 @@ pub struct State {
     /// The input, which has the output's type.
     pub input: TensorId,
     /// Whether it is a weight in training, or what an optimiser keeps for one. Like any weight, it then has no
-    /// [reservation](super::Reservation) and counts towards no peak: the back end holds it beside the arena.
+    /// [allocation](super::Allocation) and counts towards no peak: the back end holds it beside the arena.
     pub is_learned: bool,
 }
 
@@ -109,7 +109,7 @@ pub(super) fn write_back(
     for output in graph.outputs().to_vec() {
         if is_doomed(homes, output.tensor) {
             let (_, saved) = copy_output(graph, &output.name, output.tensor)?;
-            homes.set(saved, Home::own(saved, Layout::dense(graph[saved].shape())));
+            homes.set(saved, TensorLocation::own(saved, Layout::dense(graph[saved].shape())));
             reasons.give(saved, Reason::CopiedOutOfState);
         }
     }
@@ -123,7 +123,7 @@ pub(super) fn write_back(
             graph[tenant].producer().into_iter().chain(graph[tenant].consumers().map(|port| port.op))
         });
         constraints.insert_all(graph, users.map(|user| (user, last)).collect::<Vec<_>>())?;
-        homes.set(updated, Home::own(state.input, Layout::dense(graph[updated].shape())));
+        homes.set(updated, TensorLocation::own(state.input, Layout::dense(graph[updated].shape())));
     }
     Ok(())
 }

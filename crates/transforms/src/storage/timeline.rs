@@ -16,14 +16,14 @@ const LEAST_SPARED: usize = 8;
 /// Moment 0 is before the first step, step `i` runs at moment `i + 1`, and one more moment follows the last step.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Stretch {
+pub struct LiveSegment {
     /// Which.
     pub bytes: Range<usize>,
     /// When.
     pub moments: Range<usize>,
 }
 
-impl Stretch {
+impl LiveSegment {
     /// The same, `offset` bytes further on.
     #[must_use]
     pub fn shifted(&self, offset: usize) -> Self {
@@ -40,7 +40,7 @@ impl Stretch {
 /// A buffer or a step's scratch, which a packer must find a place for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Reservation {
+pub struct Allocation {
     /// The [`Home::buffer`](super::Home::buffer) that it is. `None` for scratch.
     pub buffer: Option<TensorId>,
     /// Its size.
@@ -49,19 +49,19 @@ pub struct Reservation {
     pub moments: Range<usize>,
     /// What it needs of its bytes, in turn, through all those moments. It is less than all while it is being
     /// filled or used up piece by piece, so that a result can grow into the place of its input.
-    pub held: Vec<Stretch>,
+    pub held: Vec<LiveSegment>,
     /// The inputs and step results that it holds, each with the moment when it is made.
     pub tensors: Vec<(usize, TensorId)>,
 }
 
-impl Reservation {
-    /// The bytes that some reservations need at each moment of a plan with so many steps.
+impl Allocation {
+    /// The bytes that some allocations need at each moment of a plan with so many steps.
     pub(crate) fn live_bytes<'a>(
-        reservations: impl IntoIterator<Item = &'a Self>,
+        allocations: impl IntoIterator<Item = &'a Self>,
         steps: usize,
     ) -> Vec<usize> {
         let mut changes = vec![0i128; steps + 3];
-        for stretch in reservations.into_iter().flat_map(|reservation| &reservation.held) {
+        for stretch in allocations.into_iter().flat_map(|allocation| &allocation.held) {
             changes[stretch.moments.start] += stretch.bytes.len() as i128;
             changes[stretch.moments.end] -= stretch.bytes.len() as i128;
         }
@@ -87,7 +87,7 @@ impl Reservation {
     }
 
     pub(crate) fn held_at(&self, moment: usize) -> usize {
-        Stretch::held_at(&self.held, moment)
+        LiveSegment::held_at(&self.held, moment)
     }
 }
 
@@ -95,7 +95,7 @@ impl Reservation {
 #[derive(Clone, Debug)]
 pub(super) struct Timeline {
     pub(super) steps: Vec<OpId>,
-    pub(super) reservations: Vec<Reservation>,
+    pub(super) allocations: Vec<Allocation>,
     pub(super) live_bytes: Vec<usize>,
 }
 
@@ -142,15 +142,15 @@ impl Timeline {
         }
         graph.outputs().iter().for_each(|output| note(steps.len() + 1, output.tensor, false));
 
-        let mut reservations: Vec<_> =
+        let mut allocations: Vec<_> =
             buffers.iter().map(|(buffer, accesses)| reserve(graph, *buffer, accesses)).collect();
         for (moment, bytes) in (1..).zip(steps.iter().map(|op| scratch[op])).filter(|&(_, bytes)| bytes > 0) {
             let moments = moment..moment + 1;
-            let held = vec![Stretch { bytes: 0..bytes, moments: moments.clone() }];
-            reservations.push(Reservation { buffer: None, bytes, moments, held, tensors: Vec::new() });
+            let held = vec![LiveSegment { bytes: 0..bytes, moments: moments.clone() }];
+            allocations.push(Allocation { buffer: None, bytes, moments, held, tensors: Vec::new() });
         }
 
-        Self { live_bytes: Reservation::live_bytes(&reservations, steps.len()), steps, reservations }
+        Self { live_bytes: Allocation::live_bytes(&allocations, steps.len()), steps, allocations }
     }
 
     /// The first moment at which the most bytes are needed, and those bytes.
@@ -168,13 +168,13 @@ fn hull(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
 }
 
 /// At each moment a buffer needs the bytes that lie both among those written so far and among those still to be used.
-fn reserve(graph: &Graph, buffer: TensorId, accesses: &[Access]) -> Reservation {
+fn reserve(graph: &Graph, buffer: TensorId, accesses: &[Access]) -> Allocation {
     let groups: Vec<_> = accesses.chunk_by(|a, b| a.moment == b.moment).collect();
     let mut ahead = vec![0..0; groups.len() + 1];
     for (index, group) in groups.iter().enumerate().rev() {
         ahead[index] = group.iter().fold(ahead[index + 1].clone(), |all, access| hull(&all, &access.bytes));
     }
-    let (mut written, mut held) = (0..0, Vec::<Stretch>::new());
+    let (mut written, mut held) = (0..0, Vec::<LiveSegment>::new());
     for (index, group) in groups.iter().enumerate() {
         let writes = group.iter().filter(|access| access.writes);
         written = writes.fold(written, |all, access| hull(&all, &access.bytes));
@@ -186,15 +186,15 @@ fn reserve(graph: &Graph, buffer: TensorId, accesses: &[Access]) -> Reservation 
             match held.last_mut() {
                 _ if moments.is_empty() => {}
                 Some(last) if last.bytes == bytes => last.moments.end = moments.end,
-                _ => held.push(Stretch { bytes, moments }),
+                _ => held.push(LiveSegment { bytes, moments }),
             }
         }
     }
     let bytes = graph[buffer].ty().byte_len();
     let moments = held[0].moments.start..held[held.len() - 1].moments.end;
     if held.iter().all(|stretch| stretch.bytes.len() >= bytes - bytes / LEAST_SPARED) {
-        held = vec![Stretch { bytes: 0..bytes, moments: moments.clone() }];
+        held = vec![LiveSegment { bytes: 0..bytes, moments: moments.clone() }];
     }
     let tensors = accesses.iter().filter(|access| access.writes).map(|access| (access.moment, access.tensor));
-    Reservation { buffer: Some(buffer), bytes, moments, held, tensors: tensors.collect() }
+    Allocation { buffer: Some(buffer), bytes, moments, held, tensors: tensors.collect() }
 }

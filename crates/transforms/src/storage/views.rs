@@ -4,9 +4,9 @@ use ir_core::{Layout, OpId, Port, TensorId};
 use ops::{Builder, Graph, InPlace, OpKind, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::homes::{self, Homes, Move};
+use super::homes::{self, Homes, Relocation};
 use super::reasons::{Reason, Reasons};
-use super::{Home, SMALLEST_SHARE};
+use super::{SMALLEST_SHARE, TensorLocation};
 use crate::{Error, Target, Weight};
 
 /// A tensor with more readers is not examined for being mostly unread: each of them would ask again.
@@ -29,7 +29,7 @@ pub(super) fn lay_out(
     let mut sweep =
         Sweep { graph, target, limits, reasons, homes: Homes::default(), copies: FxHashMap::default() };
     for &input in sweep.graph.inputs() {
-        sweep.homes.set(input, Home::own(input, Layout::dense(sweep.graph[input].shape())));
+        sweep.homes.set(input, TensorLocation::own(input, Layout::dense(sweep.graph[input].shape())));
     }
     for op in sweep.graph.topological_order() {
         match sweep.graph[op].op().kind().clone() {
@@ -87,14 +87,14 @@ impl Sweep<'_> {
             let sliced = builder.graph()[slice].outputs()[0];
             builder.rewrite(op, View::Copy, &[sliced])?;
             self.homes.set(sliced, self.homes.get(result).cloned().ok_or_else(|| self.unrunnable(op))?);
-            self.homes.set(result, Home::own(result, layout));
+            self.homes.set(result, TensorLocation::own(result, layout));
             self.reasons.give(result, Reason::CopiedToFreeBuffer);
         }
         Ok(())
     }
 
     /// Whether a tensor that fills its buffer is only sliced, and the slices are small.
-    fn is_mostly_unread(&self, tensor: TensorId, slice: &Home) -> bool {
+    fn is_mostly_unread(&self, tensor: TensorId, slice: &TensorLocation) -> bool {
         let limit = self.bytes(tensor) / SMALLEST_SHARE;
         let mut readers = self.graph[tensor].consumers().map(|port| &self.graph[port.op]);
         let fills_buffer = self.bytes(slice.buffer) == self.bytes(tensor);
@@ -119,13 +119,13 @@ impl Sweep<'_> {
             .max_by_key(|home| home.layout.shape().element_count())
             .filter(|_| !self.graph[result].is_output());
         let layout = largest.and_then(|home| Layout::ordered(shape, &home.layout.axis_order()));
-        let whole = Home::own(result, layout.unwrap_or_else(|| Layout::dense(shape)));
+        let whole = TensorLocation::own(result, layout.unwrap_or_else(|| Layout::dense(shape)));
         let windows = whole.parts(self.graph, &parts, axis).ok_or_else(|| self.unrunnable(op))?;
         for (index, (&part, window)) in parts.iter().zip(windows).enumerate() {
             let is_free = self.homes.get(part).is_some_and(|home| home.buffer != result);
             // An input in the result keeps all of the result alive from the start.
             let takes_inputs = 2 * self.bytes(part) > self.bytes(result);
-            let is_allowed = |pending: &Move| {
+            let is_allowed = |pending: &Relocation| {
                 let is_barred =
                     |tensor| self.limits.apart.contains(&tensor) || self.limits.fixed.contains(&tensor);
                 is_free
@@ -179,7 +179,7 @@ impl Sweep<'_> {
             }
         }
         for (&output, layout) in self.graph[op].outputs().iter().zip(preferred.outputs) {
-            self.homes.set(output, Home::own(output, layout));
+            self.homes.set(output, TensorLocation::own(output, layout));
         }
         Ok(())
     }
@@ -213,8 +213,12 @@ impl Sweep<'_> {
     }
 
     fn try_move(&mut self, tensor: TensorId, layout: &Layout) -> bool {
-        let pending =
-            self.homes.plan_move(self.graph, self.target, tensor, Home::own(tensor, layout.clone()));
+        let pending = self.homes.plan_move(
+            self.graph,
+            self.target,
+            tensor,
+            TensorLocation::own(tensor, layout.clone()),
+        );
         pending
             .filter(|pending| !pending.moves_input(self.graph))
             .map(|pending| self.homes.take(pending))
@@ -236,7 +240,7 @@ impl Sweep<'_> {
             return Ok(copy);
         }
         let copy = self.copy(tensor, beside)?;
-        self.homes.set(copy, Home::own(copy, key.1.clone()));
+        self.homes.set(copy, TensorLocation::own(copy, key.1.clone()));
         self.copies.insert(key, copy);
         Ok(copy)
     }

@@ -46,7 +46,7 @@ pub struct Objective {
 }
 
 /// What a loss adds to a graph.
-pub(super) struct Terms {
+pub(super) struct ReductionAxes {
     pub(super) loss: TensorId,
     /// With respect to the tensor that the loss is taken on. It is never of half precision.
     pub(super) gradient: TensorId,
@@ -69,7 +69,7 @@ impl Objective {
         w: &mut Writer<'_>,
         name: &str,
         output: TensorId,
-    ) -> Result<(TensorId, Terms), Error> {
+    ) -> Result<(TensorId, ReductionAxes), Error> {
         let ty = w.ty(output);
         let refuse = |why: &str| Err(Error::Loss(format!("the first output, {name:?}, is {ty}, {why}")));
         if !ty.dtype.is_float() || ty.shape.element_count() == 0 {
@@ -139,10 +139,10 @@ impl Objective {
                 self.cross_entropy(w, logits, axis, given)?
             }
         };
-        Ok((scored, Terms { loss: w.cast(terms.loss, DType::F32)?, ..terms }))
+        Ok((scored, ReductionAxes { loss: w.cast(terms.loss, DType::F32)?, ..terms }))
     }
 
-    fn squared_error(&self, w: &mut Writer<'_>, output: TensorId) -> Result<Terms, Error> {
+    fn squared_error(&self, w: &mut Writer<'_>, output: TensorId) -> Result<ReductionAxes, Error> {
         let ty = w.ty(output);
         let count = ty.shape.element_count() as f64;
         let given = self.label_shape.as_ref().unwrap_or(&ty.shape);
@@ -151,7 +151,7 @@ impl Objective {
         let errors = w.op(Sub, &[output, targets])?;
         let squares = w.op(Mul, &[errors, errors])?;
         let total = w.total(squares)?;
-        Ok(Terms {
+        Ok(ReductionAxes {
             loss: w.with_number(Div, total, count)?,
             gradient: w.with_number(Mul, errors, 2.0 / count / self.batches as f64)?,
             classes: None,
@@ -164,7 +164,7 @@ impl Objective {
         logits: TensorId,
         axis: usize,
         given: Shape,
-    ) -> Result<Terms, Error> {
+    ) -> Result<ReductionAxes, Error> {
         let TensorType { dtype, mut shape } = w.ty(logits);
         let classes = std::mem::replace(&mut shape[axis], 1);
         let labels = w.input("labels", TensorType::new(DType::I64, given))?;
@@ -193,7 +193,7 @@ impl Objective {
         let excess = w.op(Sub, &[chances, wanted])?;
         let divisor = w.with_number(Mul, count, self.batches as f64)?;
         let shares = w.op(Div, &[weights, divisor])?;
-        Ok(Terms {
+        Ok(ReductionAxes {
             loss: w.op(Div, &[total, count])?,
             gradient: w.op(Mul, &[excess, shares])?,
             classes: Some(classes),

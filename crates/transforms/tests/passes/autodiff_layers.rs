@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use ir_core::{Data, Shape};
 use ops::{
-    Attention, Beyond, Blend, Conv, Function, GridSample, Interpolation, Mask, Norm, Pool, PoolKind,
+    Attention, Blend, Conv, Function, GridSample, Interpolation, Mask, Norm, PaddingMode, Pool, PoolKind,
     Resample, RoiKind, RoiPool, Window,
 };
 
@@ -92,7 +92,7 @@ fn attention() {
 fn grid_samples() {
     let mut seeded = Rng::with_seed(6);
     for interpolation in [Interpolation::Nearest, Interpolation::Linear, Interpolation::Cubic] {
-        for beyond in [Beyond::Zeros, Beyond::Edge, Beyond::Mirror] {
+        for beyond in [PaddingMode::Zeros, PaddingMode::Edge, PaddingMode::Mirror] {
             let sampler = GridSample { interpolation, beyond, align_corners: seeded.bool() };
             check(&built(&[&[2, 2, 3, 4], &[2, 2, 3, 2]], |b, x| b.apply(sampler, x)), &mut seeded);
         }

@@ -3,7 +3,8 @@ use std::hash::BuildHasher;
 
 use ops::{Graph, Ir, Op, Signature};
 use transforms::{
-    Budget, Clock, Error, Fitting, MoveKind, Planned, Planner, Storage, StorageOptions, Watcher,
+    Budget, CostModel, Error, FitReport, Planned, Planner, ProgressCallback, RewriteKind, Storage,
+    StorageOptions,
 };
 
 use crate::storage::Toy;
@@ -19,7 +20,7 @@ struct ToyPlanner {
     estimates: Cell<usize>,
 }
 
-impl Clock for ToyPlanner {
+impl CostModel for ToyPlanner {
     fn cycles(&self, op: &Op, signature: &Signature<'_>) -> u64 {
         self.estimates.update(|count| count + 1);
         10 + op.flops(signature)
@@ -45,10 +46,10 @@ impl Planner for ToyPlanner {
 
 /// Fits a graph to a budget in elements, and gives the arithmetic that the plan does too.
 #[track_caller]
-fn fitted(text: &str, elements: usize) -> Result<(Fitting, u64), Error> {
+fn fitted(text: &str, elements: usize) -> Result<(FitReport, u64), Error> {
     let (before, budget) = (parse(text), Budget::Bytes(4 * elements));
     let (planned, fitting) =
-        transforms::fit(before.main().clone(), &ToyPlanner::default(), budget, &Watcher::default())?;
+        transforms::fit(before.main().clone(), &ToyPlanner::default(), budget, &ProgressCallback::default())?;
     assert!(planned.bytes <= 4 * elements);
     let flops =
         planned.graph.nodes().map(|(op, node)| node.op().flops(&Signature::of(&planned.graph, op).unwrap()));
@@ -57,8 +58,8 @@ fn fitted(text: &str, elements: usize) -> Result<(Fitting, u64), Error> {
     Ok((fitting, flops))
 }
 
-fn kinds(fitting: &Fitting) -> Vec<&MoveKind> {
-    fitting.moves.iter().map(|one| &one.kind).collect()
+fn kinds(fitting: &FitReport) -> Vec<&RewriteKind> {
+    fitting.rewrites.iter().map(|one| &one.kind).collect()
 }
 
 const WIDE_THEN_NARROW: &str = "x = input 1,1,64; w = weight 16,1,3; v = weight 1,16,3
@@ -66,14 +67,14 @@ const WIDE_THEN_NARROW: &str = "x = input 1,1,64; w = weight 16,1,3; v = weight 
 
 #[test]
 fn what_fits_is_left_whole() {
-    assert!(fitted(WIDE_THEN_NARROW, 1100).unwrap().0.moves.is_empty());
+    assert!(fitted(WIDE_THEN_NARROW, 1100).unwrap().0.rewrites.is_empty());
 }
 
 #[test]
 fn a_large_graph_is_split_for_nothing_unless_it_is_wanted_whole() {
     let graph = parse("x = input 512,8; u = weight 8,256; v = weight 256,8; h = MatMul x u; y = MatMul h v");
     let bytes = |budget| {
-        transforms::fit(graph.main().clone(), &ToyPlanner::default(), budget, &Watcher::default())
+        transforms::fit(graph.main().clone(), &ToyPlanner::default(), budget, &ProgressCallback::default())
             .unwrap()
             .0
             .bytes
@@ -86,8 +87,8 @@ fn a_large_graph_is_split_for_nothing_unless_it_is_wanted_whole() {
 fn halos_are_carried_over_and_not_made_twice() {
     let ((_, whole), (fitting, split)) =
         (fitted(WIDE_THEN_NARROW, 1100).unwrap(), fitted(WIDE_THEN_NARROW, 240).unwrap());
-    assert_eq!(fitting.moves.len(), 1);
-    assert_eq!((fitting.moves[0].nodes.len(), fitting.whole_bytes), (3, 4 * 1088));
+    assert_eq!(fitting.rewrites.len(), 1);
+    assert_eq!((fitting.rewrites[0].nodes.len(), fitting.whole_bytes), (3, 4 * 1088));
     assert!(split <= whole + 16 * 64, "{split} against {whole}");
 }
 
@@ -98,13 +99,13 @@ fn a_single_row_is_summed_in_parts() {
         80,
     )
     .unwrap();
-    assert!(matches!(kinds(&fitting)[..], [MoveKind::Serialised { pieces: 4..=8, .. }]), "{fitting:?}");
+    assert!(matches!(kinds(&fitting)[..], [RewriteKind::Serialised { pieces: 4..=8, .. }]), "{fitting:?}");
 }
 
 #[test]
 fn a_result_grows_into_the_place_of_its_input() {
     let (fitting, _) = fitted("x = input 64,8; w = weight 8,8; y = MatMul x w", 512 + 64).unwrap();
-    assert!(matches!(kinds(&fitting)[..], [MoveKind::Split { pieces: 8, axis: 0, .. }]), "{fitting:?}");
+    assert!(matches!(kinds(&fitting)[..], [RewriteKind::Split { pieces: 8, axis: 0, .. }]), "{fitting:?}");
 }
 
 #[test]
@@ -114,7 +115,7 @@ fn a_cheap_tensor_is_made_again_rather_than_held_across_the_peak() {
         a = Softmax f axis=1; b = Softmax a axis=0; c = Softmax b axis=1; r = ReduceMax c [1]; y = Mul skip r";
     let (fitting, _) = fitted(text, 200).unwrap();
     assert!(
-        matches!(kinds(&fitting)[..], [MoveKind::Recomputed { tensor, .. }] if tensor == "skip"),
+        matches!(kinds(&fitting)[..], [RewriteKind::Recomputed { tensor, .. }] if tensor == "skip"),
         "{fitting:?}"
     );
 }
@@ -131,7 +132,7 @@ fn a_refusal_names_the_least_size_and_what_is_in_the_way() {
 #[test]
 fn smaller_plans_cost_more_time() {
     let graph = parse(WIDE_THEN_NARROW).main().clone();
-    let points = transforms::trade_offs(graph, &ToyPlanner::default(), &Watcher::default()).unwrap();
+    let points = transforms::trade_offs(graph, &ToyPlanner::default(), &ProgressCallback::default()).unwrap();
     assert!(points.len() > 2 && points[0].bytes == 4 * 1088, "{points:?}");
     assert!(
         points.windows(2).all(|two| two[0].bytes > two[1].bytes && two[0].extra_time <= two[1].extra_time)
@@ -153,7 +154,7 @@ fn popart_s_attributes_serialise_a_matmul_along_any_dimension() {
 }
 
 fn size(graph: &Graph, planner: &ToyPlanner, budget: Budget) -> Result<usize, usize> {
-    match transforms::fit(graph.clone(), planner, budget, &Watcher::default()) {
+    match transforms::fit(graph.clone(), planner, budget, &ProgressCallback::default()) {
         Ok((planned, _)) => Ok(planned.bytes),
         Err(Error::OverBudget { least, .. }) => Err(least),
         Err(other) => panic!("{other}"),

@@ -29,8 +29,8 @@ fn planned(before: &Ir) -> (String, u64) {
     let graph = after.main();
     for output in graph.outputs() {
         let state = output.name.strip_prefix("y_").and_then(input);
-        assert!(storage.home(output.tensor).unwrap().layout.is_dense());
-        assert!(state.is_none_or(|state| storage.home(state) == storage.home(output.tensor)));
+        assert!(storage.location(output.tensor).unwrap().layout.is_dense());
+        assert!(state.is_none_or(|state| storage.location(state) == storage.location(output.tensor)));
     }
     let ops = storage
         .order()

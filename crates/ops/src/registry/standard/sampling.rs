@@ -9,7 +9,9 @@ use super::{count, required, sizes, unsupported_value};
 use crate::Function::{Add, Mul};
 use crate::error::{invalid, require};
 use crate::rules::{joined, same_float};
-use crate::{Beyond, Builder, Error, GridSample, Interpolation, MatMul, Registry, Request, RoiKind, RoiPool};
+use crate::{
+    Builder, Error, GridSample, Interpolation, MatMul, PaddingMode, Registry, Request, RoiKind, RoiPool,
+};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("GridSample", 16, grid_sample);
@@ -45,9 +47,9 @@ fn grid_sample(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
         other => return Err(unsupported_value("mode", other)),
     };
     let beyond = match node.text("padding_mode", "zeros")? {
-        "zeros" => Beyond::Zeros,
-        "border" => Beyond::Edge,
-        "reflection" => Beyond::Mirror,
+        "zeros" => PaddingMode::Zeros,
+        "border" => PaddingMode::Edge,
+        "reflection" => PaddingMode::Mirror,
         other => return Err(unsupported_value("padding_mode", other)),
     };
     let op = GridSample { interpolation, beyond, align_corners: node.flag("align_corners", false)? };
@@ -115,7 +117,8 @@ fn deformed_conv(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error>
         b.reshape(points, [&[batch * fields, size * positions][..], &vec![1; rank - 1], &[rank]].concat())?;
 
     let images = b.reshape(x, joined(&[batch * fields, channels / fields], &shape[2..]))?;
-    let op = GridSample { interpolation: Interpolation::Linear, beyond: Beyond::Zeros, align_corners: false };
+    let op =
+        GridSample { interpolation: Interpolation::Linear, beyond: PaddingMode::Zeros, align_corners: false };
     let mut columns = b.apply(op, &[images, grid])?;
     if let Some(mask) = node.optional_input(4) {
         let mask = b.shaped(mask, "mask", &per_position(1))?;

@@ -5,7 +5,7 @@ use std::io::Write as _;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use popfit::{BufferInfo, Explanation, Move, MoveKind, TensorInfo};
+use popfit::{BufferInfo, Explanation, Rewrite, RewriteKind, TensorInfo};
 use serde_json::json;
 
 use crate::job::ModelArgs;
@@ -35,7 +35,7 @@ pub(crate) fn plan(args: &Args) -> Result<String> {
             output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;
         }
         return if args.model.json {
-            let rewrites: Vec<_> = plan.fitting.moves.iter().map(move_as_json).collect();
+            let rewrites: Vec<_> = plan.fit_report.rewrites.iter().map(move_as_json).collect();
             Ok(ipu::with_figures(json!({ "rewrites": rewrites }), Some(program)).to_string())
         } else {
             ipu::plan_text(program)
@@ -119,29 +119,29 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
 }
 
 fn rewrites(plan: &Explanation) -> Result<String> {
-    let (fitting, mut text) = (&plan.fitting, String::new());
-    if !fitting.moves.is_empty() {
-        let (whole, percent) = (size(fitting.whole_bytes), 100.0 * fitting.extra_time());
+    let (fit_report, mut text) = (&plan.fit_report, String::new());
+    if !fit_report.rewrites.is_empty() {
+        let (whole, percent) = (size(fit_report.whole_bytes), 100.0 * fit_report.extra_time());
         writeln!(
             text,
             "\nWith every op whole the arena would be {whole}. For about {percent:.1}% more time (estimated):"
         )?;
     }
-    for one in fitting.moves.iter().take(LISTED) {
+    for one in fit_report.rewrites.iter().take(LISTED) {
         writeln!(text, "    {one}")?;
     }
-    if fitting.moves.len() > LISTED {
-        writeln!(text, "    and {} more, which --json lists", fitting.moves.len() - LISTED)?;
+    if fit_report.rewrites.len() > LISTED {
+        writeln!(text, "    and {} more, which --json lists", fit_report.rewrites.len() - LISTED)?;
     }
     Ok(text)
 }
 
-fn move_as_json(one: &Move) -> serde_json::Value {
+fn move_as_json(one: &Rewrite) -> serde_json::Value {
     let mut entry = match &one.kind {
-        MoveKind::Split { pieces, axis, .. } => json!({ "kind": "split", "pieces": pieces, "axis": axis }),
-        MoveKind::Serialised { pieces, .. } => json!({ "kind": "serialize", "pieces": pieces }),
-        MoveKind::Batched { parts, .. } => json!({ "kind": "batch", "pieces": parts }),
-        MoveKind::Recomputed { tensor, .. } => json!({ "kind": "recompute", "tensor": tensor }),
+        RewriteKind::Split { pieces, axis, .. } => json!({ "kind": "split", "pieces": pieces, "axis": axis }),
+        RewriteKind::Serialised { pieces, .. } => json!({ "kind": "serialize", "pieces": pieces }),
+        RewriteKind::Batched { parts, .. } => json!({ "kind": "batch", "pieces": parts }),
+        RewriteKind::Recomputed { tensor, .. } => json!({ "kind": "recompute", "tensor": tensor }),
         other => json!({ "kind": other.to_string() }),
     };
     (entry["nodes"], entry["estimated_extra_time_ratio"]) = (json!(one.nodes), json!(one.extra_time));
@@ -168,9 +168,9 @@ fn as_json(plan: &Explanation, live: &[&BufferInfo]) -> String {
         "threads": plan.machine.as_ref().map(|machine| machine.threads()),
         "simd": plan.machine.as_ref().map(|machine| machine.level().to_string()),
         "steps": plan.steps.len(),
-        "whole_arena_bytes": plan.fitting.whole_bytes,
-        "estimated_extra_time_ratio": plan.fitting.extra_time(),
-        "rewrites": plan.fitting.moves.iter().map(move_as_json).collect::<Vec<_>>(),
+        "whole_arena_bytes": plan.fit_report.whole_bytes,
+        "estimated_extra_time_ratio": plan.fit_report.extra_time(),
+        "rewrites": plan.fit_report.rewrites.iter().map(move_as_json).collect::<Vec<_>>(),
     });
     report.to_string()
 }

@@ -118,7 +118,7 @@ pub(crate) fn plan_text(program: &Program) -> Result<String> {
         writeln!(text, "{:>20}  {} more", size(rest.iter().map(|(_, bytes)| bytes).sum()), rest.len())?;
     }
 
-    for rewrite in &program.fitting().moves {
+    for rewrite in &program.fit_report().rewrites {
         writeln!(text, "To fit: {}", plain(&rewrite.to_string()))?;
     }
 

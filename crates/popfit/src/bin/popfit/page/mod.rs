@@ -1,6 +1,6 @@
 //! A plan as one web page that needs nothing else. The scripts beside this file draw it.
 
-use popfit::{Explanation, Stretch, TradeOff};
+use popfit::{Explanation, LiveSegment, TradeOff};
 use serde_json::{Value, json};
 
 use crate::output;
@@ -37,7 +37,7 @@ fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> Value {
         let tensors = buffer.tensors.iter();
         let tensors = tensors
             .map(|tensor| json!({ "name": tensor.name, "type": tensor.ty.to_string(), "made": tensor.made }));
-        let held = buffer.held.iter().filter(|held| !held.bytes.is_empty()).map(|Stretch { bytes, moments, .. }| {
+        let held = buffer.held.iter().filter(|held| !held.bytes.is_empty()).map(|LiveSegment { bytes, moments, .. }| {
             json!({ "bytes": [bytes.start, bytes.end], "moments": [moments.start, moments.end] })
         });
         json!({
@@ -57,8 +57,8 @@ fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> Value {
         "peakBytes": plan.peak_live_bytes,
         "peakMoment": plan.peak_moment,
         "liveBytes": plan.live_bytes,
-        "extraTime": plan.fitting.extra_time(),
-        "moves": plan.fitting.moves.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "extraTime": plan.fit_report.extra_time(),
+        "moves": plan.fit_report.rewrites.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "tradeOffs": trade_offs.collect::<Vec<_>>(),
         "steps": steps.collect::<Vec<_>>(),
         "buffers": buffers.collect::<Vec<_>>(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::Result;
-use popfit::{Explanation, Role, StepInfo, TensorStatus, Trainer, Treatment};
+use popfit::{Explanation, ParameterRole, Role, StepInfo, TensorStatus, Trainer};
 use serde_json::json;
 
 use super::Args;
@@ -39,7 +39,7 @@ pub(super) fn selection(trainer: &Trainer, is_whole: bool) -> String {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for tensor in trainer.tensors() {
         groups
-            .entry((tensor.treatment != Treatment::Trained, tensor.treatment.to_string()))
+            .entry((tensor.role != ParameterRole::Trained, tensor.role.to_string()))
             .or_default()
             .push(tensor);
     }
@@ -53,23 +53,22 @@ pub(super) fn selection(trainer: &Trainer, is_whole: bool) -> String {
 
 /// Says where the exported model will not train as its source would.
 pub(super) fn mention_exporter(trainer: &Trainer) {
-    let merged = |is_wanted: fn(Treatment) -> bool| {
-        let merged =
-            trainer.tensors().iter().filter(|tensor| tensor.is_merged && is_wanted(tensor.treatment));
+    let merged = |is_wanted: fn(ParameterRole) -> bool| {
+        let merged = trainer.tensors().iter().filter(|tensor| tensor.is_merged && is_wanted(tensor.role));
         Some(listed(merged.filter(|tensor| tensor.ty.shape.element_count() > 1), LISTED))
             .filter(|names| !names.is_empty())
     };
-    if let Some(names) = merged(|treatment| treatment == Treatment::Trained) {
+    if let Some(names) = merged(|role| role == ParameterRole::Trained) {
         output::note(format_args!(
             "note: the exporter merged equal tensors, which will stay equal, into {names}"
         ));
     }
-    if let Some(names) = merged(|treatment| treatment == Treatment::Constant(Role::Statistic)) {
+    if let Some(names) = merged(|role| role == ParameterRole::Constant(Role::Statistic)) {
         output::note(format_args!(
             "note: the exporter merged weights with equal statistics, so they are not trained: {names}"
         ));
     }
-    for tensor in trainer.tensors().iter().filter(|tensor| tensor.treatment == Treatment::Trained) {
+    for tensor in trainer.tensors().iter().filter(|tensor| tensor.role == ParameterRole::Trained) {
         if let Some(other) = &tensor.transpose_of {
             output::note(format_args!(
                 "note: {:?} is the transpose of {other:?}, but is trained apart; to keep them tied, export without folding constants",
@@ -87,9 +86,9 @@ pub(super) fn finished(args: &Args, trainer: &Trainer, mut record: Record) -> Re
     let loss = if trainer.classes().is_some() { "cross-entropy" } else { "mse" };
     if args.model.json {
         let (trained, others): (Vec<_>, Vec<_>) =
-            trainer.tensors().iter().partition(|tensor| tensor.treatment == Treatment::Trained);
+            trainer.tensors().iter().partition(|tensor| tensor.role == ParameterRole::Trained);
         let others: BTreeMap<_, _> =
-            others.iter().map(|tensor| (&tensor.name, tensor.treatment.to_string())).collect();
+            others.iter().map(|tensor| (&tensor.name, tensor.role.to_string())).collect();
         let mut report = json!({
             "loss": loss,
             "losses": record.losses,
