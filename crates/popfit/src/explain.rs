@@ -27,7 +27,7 @@ pub struct Explanation {
     /// The most bytes that are needed at one moment. The arena exceeds it only by the gaps between buffers.
     pub peak_live_bytes: usize,
     /// The first moment at which that many are needed.
-    pub peak_moment: usize,
+    pub peak_point: usize,
     /// The steps, in order.
     pub steps: Vec<StepInfo>,
     /// What lies where in the arena, and when.
@@ -64,9 +64,9 @@ pub struct BufferInfo {
     /// Where it lies.
     pub bytes: Range<usize>,
     /// When it is needed.
-    pub moments: Range<usize>,
+    pub live_range: Range<usize>,
     /// What it needs of those bytes, in turn: less than all while it is filled or used up piece by piece.
-    pub held: Vec<LiveSegment>,
+    pub segments: Vec<LiveSegment>,
     /// What it holds, side by side or in turn. Nothing, if it is a step's scratch.
     pub tensors: Vec<TensorInfo>,
     /// Why the first of them needed memory of its own, for people. `None` for an input or scratch.
@@ -107,21 +107,21 @@ impl Explanation {
             });
             BufferInfo {
                 bytes: buffer.bytes.clone(),
-                moments: buffer.moments.clone(),
-                held: buffer.held.clone(),
+                live_range: buffer.live_range.clone(),
+                segments: buffer.segments.clone(),
                 tensors: tensors.collect(),
                 reason: buffer.reason.clone(),
             }
         });
         let peak = plan.live_bytes().iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes);
-        let (peak_moment, peak_live_bytes) = peak.unwrap_or_default();
+        let (peak_point, peak_live_bytes) = peak.unwrap_or_default();
         Self {
             arena_bytes: plan.arena_bytes(),
             weight_bytes: plan.weight_bytes(),
             machine: Some(plan.machine().clone()),
             live_bytes: plan.live_bytes().to_vec(),
             peak_live_bytes,
-            peak_moment,
+            peak_point,
             steps: steps.collect(),
             buffers: buffers.collect(),
             fit_report: plan.fit_report().clone(),
@@ -145,7 +145,7 @@ impl Explanation {
 
 impl BufferInfo {
     /// How many bytes it needs at a moment.
-    pub fn held_at(&self, moment: usize) -> usize {
-        LiveSegment::held_at(&self.held, moment)
+    pub fn live_bytes_at(&self, moment: usize) -> usize {
+        LiveSegment::live_bytes_at(&self.segments, moment)
     }
 }

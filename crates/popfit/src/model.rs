@@ -247,7 +247,7 @@ impl Model {
     fn prepared(&self, options: &Options) -> Result<Prepared, Error> {
         let (mut backend, mut log) = (host_backend::Options::new(options.machine()?), PassLog::default());
         (backend.weights, backend.budget) = (self.weights.clone(), options.budget);
-        backend.watcher = options.watcher.clone();
+        backend.progress = options.progress.clone();
         let (mut graph, bound) = log.run("import", || {
             let (ir, bound) = self.import(options)?;
             let graph = transforms::inline_calls(&ir)?;

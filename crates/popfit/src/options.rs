@@ -20,7 +20,7 @@ pub struct Options {
     /// Each output with its input.
     pub(crate) states: Vec<(String, String)>,
     pub(crate) budget: Budget,
-    pub(crate) watcher: ProgressCallback,
+    pub(crate) progress: ProgressCallback,
     pub(crate) gradients: bool,
     compact_weights: bool,
     memory_limit: Option<usize>,
@@ -83,7 +83,7 @@ impl Options {
 
     /// Reports how the search for a smaller arena goes. With a budget it may take some seconds.
     pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        Self { watcher: ProgressCallback::new(report), ..self }
+        Self { progress: ProgressCallback::new(report), ..self }
     }
 
     /// Keeps every weight at its own size. By default some of 3 x 3 convolutions are kept up to five times as

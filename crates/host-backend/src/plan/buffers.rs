@@ -27,9 +27,9 @@ pub struct Buffer {
     pub bytes: Range<usize>,
     /// When it is needed. Moment 0 is before the first step, step `i` runs at moment `i + 1`, and one more
     /// moment follows the last step.
-    pub moments: Range<usize>,
+    pub live_range: Range<usize>,
     /// What it needs of those bytes, in turn. Other buffers may have the rest.
-    pub held: Vec<LiveSegment>,
+    pub segments: Vec<LiveSegment>,
     /// The inputs and step results that it holds, each with the moment when it is made. None for scratch.
     pub tensors: Vec<(usize, TensorId)>,
     /// Why the first of them needed memory of its own, for people. `None` for an input or scratch.
@@ -65,7 +65,7 @@ impl Arena {
         for (number, allocation) in allocations.iter().enumerate() {
             match allocation.buffer {
                 Some(buffer) => _ = arena.named.insert(buffer, number),
-                None => arena.scratch[allocation.moments.start - 1] = Some(number),
+                None => arena.scratch[allocation.live_range.start - 1] = Some(number),
             }
         }
         let lent: FxHashMap<_, _> =
@@ -92,8 +92,8 @@ impl Arena {
             }
             arena.buffers.push(Buffer {
                 bytes: offset..offset + allocation.bytes,
-                moments: allocation.moments.clone(),
-                held: allocation.held.iter().map(|stretch| stretch.shifted(offset)).collect(),
+                live_range: allocation.live_range.clone(),
+                segments: allocation.segments.iter().map(|stretch| stretch.shifted(offset)).collect(),
                 tensors: allocation.tensors.clone(),
                 reason: allocation.tensors.first().and_then(|&(_, first)| storage.why_unshared(graph, first)),
             });
@@ -147,10 +147,10 @@ fn search(requests: &[pack::Buffer]) -> Result<pack::Packing, pack::PackError> {
 }
 
 fn request(allocation: &Allocation) -> pack::Buffer {
-    let times = |moments: &Range<usize>| moments.start as i64..moments.end as i64;
-    let whole = pack::Buffer::new(times(&allocation.moments), allocation.bytes as u64).aligned(ALIGNMENT);
-    let partial = allocation.held.iter().filter(|stretch| stretch.bytes.len() < allocation.bytes);
-    partial.fold(whole, |buffer, LiveSegment { moments, bytes, .. }| {
-        buffer.with_window(times(moments), bytes.start as u64..bytes.end as u64)
+    let times = |live_range: &Range<usize>| live_range.start as i64..live_range.end as i64;
+    let whole = pack::Buffer::new(times(&allocation.live_range), allocation.bytes as u64).aligned(ALIGNMENT);
+    let partial = allocation.segments.iter().filter(|stretch| stretch.bytes.len() < allocation.bytes);
+    partial.fold(whole, |buffer, LiveSegment { live_range, bytes, .. }| {
+        buffer.with_window(times(live_range), bytes.start as u64..bytes.end as u64)
     })
 }

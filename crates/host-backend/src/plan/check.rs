@@ -128,7 +128,7 @@ mod tests {
         for (moved, onto) in
             (0..buffers.len()).flat_map(|a| (0..buffers.len()).map(move |b| (a, b))).filter(|(a, b)| a != b)
         {
-            if buffers[moved].moments.clone().any(|moment| buffers[onto].moments.contains(&moment)) {
+            if buffers[moved].live_range.clone().any(|moment| buffers[onto].live_range.contains(&moment)) {
                 let mut plan = sound_plan();
                 let last_element = buffers[onto].bytes.end - 4;
                 plan.arena.buffers[moved].bytes = last_element..last_element + buffers[moved].bytes.len();

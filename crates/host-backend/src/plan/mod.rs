@@ -35,7 +35,7 @@ pub struct Options {
     /// How large the arena may be.
     pub budget: Budget,
     /// Who is told how the search for that goes.
-    pub watcher: ProgressCallback,
+    pub progress: ProgressCallback,
     /// What other plans of the same model have packed already.
     pub weights: WeightCache,
 }
@@ -47,7 +47,7 @@ impl Options {
             machine,
             storage: StorageOptions::default(),
             budget: Budget::default(),
-            watcher: ProgressCallback::default(),
+            progress: ProgressCallback::default(),
             weights: WeightCache::default(),
         }
     }
@@ -158,7 +158,7 @@ impl Plan {
     /// Some budgets that a graph could meet, and the time that each would cost.
     pub fn trade_offs(mut graph: Graph, options: &Options) -> Result<Vec<TradeOff>, Error> {
         adapt(&mut graph, &options.storage.constraints)?;
-        transforms::trade_offs(graph, &Passes::new(options, &|_, _| Ok(Loans::new())), &options.watcher)
+        transforms::trade_offs(graph, &Passes::new(options, &|_, _| Ok(Loans::new())), &options.progress)
     }
 
     /// `lend` says which buffers lie outside its own arena.
@@ -239,7 +239,7 @@ impl Plan {
         &self.arena.buffers
     }
 
-    /// The bytes of the arena that are needed at each of the [moments](Buffer::moments).
+    /// The bytes of the arena that are needed at each of the [moments](Buffer::live_range).
     pub fn live_bytes(&self) -> &[usize] {
         self.storage.live_bytes()
     }

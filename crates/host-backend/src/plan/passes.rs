@@ -41,7 +41,7 @@ pub(super) fn fitted(
     lend: Lend<'_>,
 ) -> Result<(Planned<Details>, FitReport), Error> {
     let fit =
-        |graph, own: &Options| transforms::fit(graph, &Passes::new(own, lend), own.budget, &own.watcher);
+        |graph, own: &Options| transforms::fit(graph, &Passes::new(own, lend), own.budget, &own.progress);
     let least = |error: &Error| match error {
         Error::Graph(transforms::Error::OverBudget { least, .. }) => Some(*least),
         _ => None,
@@ -97,7 +97,7 @@ impl Planner for Passes<'_> {
         let mut planned =
             Planned::new(graph, storage, arena.own_bytes, Details { steps, arena, weights, log });
         planned.weights = planned.details.weights.held.clone();
-        planned.lent.extend(loans.into_iter().map(|(buffer, _)| buffer).chain(learned));
+        planned.external.extend(loans.into_iter().map(|(buffer, _)| buffer).chain(learned));
         Ok(planned)
     }
 

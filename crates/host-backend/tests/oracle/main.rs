@@ -25,11 +25,11 @@ fn seeds(count: u64) -> impl Iterator<Item = Rng> {
 }
 
 fn poison_dead_bytes(plan: &Plan, after_moment: usize, arena: &mut [u8]) {
-    let held_at = |buffer: &Buffer, moment| {
-        buffer.held.iter().find(|held| held.moments.contains(&moment)).map(|held| held.bytes.clone())
+    let live_bytes_at = |buffer: &Buffer, moment| {
+        buffer.segments.iter().find(|held| held.live_range.contains(&moment)).map(|held| held.bytes.clone())
     };
     let kept = |buffer| {
-        let (now, next) = (held_at(buffer, after_moment)?, held_at(buffer, after_moment + 1)?);
+        let (now, next) = (live_bytes_at(buffer, after_moment)?, live_bytes_at(buffer, after_moment + 1)?);
         Some(now.start.max(next.start)..now.end.min(next.end)).filter(|bytes| !bytes.is_empty())
     };
     let mut live: Vec<_> = plan.buffers().iter().filter_map(kept).collect();

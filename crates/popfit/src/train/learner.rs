@@ -68,7 +68,7 @@ impl Learner {
         let plan = |step: TrainingGraph, log: &mut PassLog| -> Result<_, Error> {
             let mut backend = host_backend::Options::new(options.machine()?);
             (backend.storage.states, backend.budget) = (step.states, options.budget);
-            backend.watcher = options.watcher.clone();
+            backend.progress = options.progress.clone();
             let rates: Vec<_> = step.rates.iter().map(|&rate| step.graph[rate].name().to_owned()).collect();
             Ok((Plan::new(step.graph, &backend, log)?, rates))
         };

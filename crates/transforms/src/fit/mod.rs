@@ -73,7 +73,7 @@ pub struct Planned<T> {
     /// The weights that it holds. A rewrite that adds much to them is made only to meet a size.
     pub weights: Vec<HeldWeight>,
     /// The [buffers](crate::Home::buffer) that lie elsewhere, and do not count towards that size.
-    pub lent: Vec<TensorId>,
+    pub external: Vec<TensorId>,
     /// Whatever else the back end has made.
     pub details: T,
 }
@@ -81,7 +81,7 @@ pub struct Planned<T> {
 impl<T> Planned<T> {
     /// A plan of so many bytes, with no weights and nothing lent.
     pub fn new(graph: Graph, storage: Storage, bytes: usize, details: T) -> Self {
-        Self { graph, storage, bytes, weights: Vec::new(), lent: Vec::new(), details }
+        Self { graph, storage, bytes, weights: Vec::new(), external: Vec::new(), details }
     }
 
     fn weight_bytes(&self) -> usize {
@@ -89,7 +89,7 @@ impl<T> Planned<T> {
     }
 
     fn own_allocations(&self) -> impl Iterator<Item = &Allocation> {
-        let lent: FxHashSet<_> = self.lent.iter().copied().collect();
+        let lent: FxHashSet<_> = self.external.iter().copied().collect();
         self.storage
             .allocations()
             .iter()

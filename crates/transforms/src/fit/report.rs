@@ -46,7 +46,7 @@ pub enum RewriteKind {
     #[non_exhaustive]
     Split {
         /// How many pieces.
-        pieces: usize,
+        tiles: usize,
         /// The axis of that result.
         axis: usize,
     },
@@ -54,7 +54,7 @@ pub enum RewriteKind {
     #[non_exhaustive]
     Serialised {
         /// How many pieces.
-        pieces: usize,
+        tiles: usize,
     },
     /// The steps run on one part of the batch after another, and sums over the batch are added up.
     #[non_exhaustive]
@@ -94,8 +94,8 @@ impl FitReport {
 impl fmt::Display for RewriteKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Split { pieces, axis } => write!(f, "split into {pieces} along axis {axis}"),
-            Self::Serialised { pieces } => write!(f, "reduced in {pieces} parts"),
+            Self::Split { tiles, axis } => write!(f, "split into {tiles} along axis {axis}"),
+            Self::Serialised { tiles } => write!(f, "reduced in {tiles} parts"),
             Self::Batched { parts } => write!(f, "run on {parts} parts of the batch in turn"),
             Self::Recomputed { tensor } => write!(f, "run again for {tensor:?}"),
         }
@@ -105,10 +105,10 @@ impl fmt::Display for RewriteKind {
 pub(super) fn rewrites(recomputed: &Recomputed, choice: &[Segment], whole_cycles: u64) -> Vec<Rewrite> {
     let (sketch, share) = (&recomputed.sketch, |cycles: u64| cycles as f64 / whole_cycles as f64);
     let split = |segment: &Segment| {
-        let pieces = segment.seed?.pieces();
+        let tiles = segment.seed?.pieces();
         let kind = match segment.seed?.direction {
-            Direction::Axis(axis) => RewriteKind::Split { pieces, axis },
-            Direction::Terms => RewriteKind::Serialised { pieces },
+            Direction::Axis(axis) => RewriteKind::Split { tiles, axis },
+            Direction::Terms => RewriteKind::Serialised { tiles },
         };
         let units = &sketch.units[segment.first..=segment.last];
         let nodes = units.iter().map(|unit| sketch.graph[unit.lead].name().into()).collect();
@@ -129,9 +129,9 @@ pub(super) fn over_budget<T>(budget: usize, least: &Planned<T>) -> Error {
             .filter(|&buffer| latest.is_none_or(|part| graph[part].ty() != graph[buffer].ty()));
         whole.or(latest).map_or("a step's scratch".into(), |tensor| format!("{:?}", graph[tensor].name()))
     };
-    let mut live: Vec<_> = least.own_allocations().filter(|own| own.held_at(peak) > 0).collect();
-    live.sort_by_key(|allocation| Reverse(allocation.held_at(peak)));
-    let obstacles = live.iter().take(NAMED).map(|own| (name(own), own.held_at(peak))).collect();
+    let mut live: Vec<_> = least.own_allocations().filter(|own| own.live_bytes_at(peak) > 0).collect();
+    live.sort_by_key(|allocation| Reverse(allocation.live_bytes_at(peak)));
+    let obstacles = live.iter().take(NAMED).map(|own| (name(own), own.live_bytes_at(peak))).collect();
     Error::OverBudget { budget, least: least.bytes, obstacles }
 }
 

@@ -72,7 +72,7 @@ impl Sketch {
         for allocation in storage.allocations() {
             match allocation.buffer {
                 Some(buffer) => _ = buffers.insert(buffer, allocation),
-                None => scratch[allocation.moments.start] = allocation.bytes,
+                None => scratch[allocation.live_range.start] = allocation.bytes,
             }
         }
         let reserved = |step: OpId, moment: usize| {
@@ -84,7 +84,7 @@ impl Sketch {
                 .max()
         };
         let states: FxHashSet<_> = options.states.iter().map(|state| state.input).collect();
-        let lent: FxHashSet<_> = planned.lent.iter().collect();
+        let lent: FxHashSet<_> = planned.external.iter().collect();
         let in_state =
             |&tensor: &TensorId| storage.location(tensor).is_some_and(|home| states.contains(&home.buffer));
         let steps = storage.steps().iter().copied().zip(1..).filter(|&(op, _)| graph.node(op).is_ok());

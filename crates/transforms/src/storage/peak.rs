@@ -21,8 +21,8 @@ pub(super) fn early_parts(graph: &Graph, storage: &Storage) -> Vec<TensorId> {
     let (mut parts, mut empty) = (Vec::new(), 0);
     for allocation in storage.allocations().iter().filter(|allocation| allocation.buffer.is_some()) {
         let unfilled = allocation.unfilled_at(graph, peak);
-        let filled = allocation.held_at(peak) - unfilled;
-        if unfilled > 0 && filled <= allocation.bytes / 2 && allocation.moments.start > 0 {
+        let filled = allocation.live_bytes_at(peak) - unfilled;
+        if unfilled > 0 && filled <= allocation.bytes / 2 && allocation.live_range.start > 0 {
             empty += unfilled;
             parts.extend(allocation.parts(graph, peak));
         }

@@ -28,7 +28,7 @@ pub(super) struct Sparse {
 /// The start or the end of a buffer's life, while it holds only a few small parts.
 struct Spell {
     bytes: usize,
-    moments: Range<usize>,
+    live_range: Range<usize>,
     parts: Vec<TensorId>,
 }
 
@@ -36,8 +36,8 @@ impl Sparse {
     pub(super) fn new(graph: &Graph, storage: &Storage) -> Self {
         let spells = spells(graph, storage);
         let mut changes = vec![(0, 0); storage.steps().len() + 3];
-        for Spell { bytes, moments, .. } in &spells {
-            for (moment, sign) in [(moments.start, 1), (moments.end, -1)] {
+        for Spell { bytes, live_range, .. } in &spells {
+            for (moment, sign) in [(live_range.start, 1), (live_range.end, -1)] {
                 changes[moment] = (changes[moment].0 + sign, changes[moment].1 + sign * *bytes as i128);
             }
         }
@@ -52,7 +52,7 @@ impl Sparse {
         }
         let before = |moment: usize| crowded.partition_point(|&own| own < moment);
         let spells =
-            spells.into_iter().filter(|spell| before(spell.moments.start) < before(spell.moments.end));
+            spells.into_iter().filter(|spell| before(spell.live_range.start) < before(spell.live_range.end));
         sparse.parts.extend(spells.flat_map(|spell| spell.parts));
         sparse
     }
@@ -94,7 +94,11 @@ fn filling(graph: &Graph, allocation: &Allocation) -> Option<Spell> {
         let overwrites = graph[tensor].producer().is_some_and(|op| graph[op].op().in_place().is_some());
         filled += if overwrites { 0 } else { graph[tensor].ty().byte_len() };
         if filled > allocation.bytes / SMALLEST_SHARE {
-            return Some(Spell { bytes: allocation.bytes, moments: allocation.moments.start..moment, parts });
+            return Some(Spell {
+                bytes: allocation.bytes,
+                live_range: allocation.live_range.start..moment,
+                parts,
+            });
         }
         parts.push(tensor);
     }
@@ -103,7 +107,7 @@ fn filling(graph: &Graph, allocation: &Allocation) -> Option<Spell> {
 
 fn draining(graph: &Graph, allocation: &Allocation, reads: &[(usize, TensorId)]) -> Option<Spell> {
     let (mut left, mut parts, mut seen) = (0, Vec::new(), FxHashSet::default());
-    let mut start = allocation.moments.start;
+    let mut start = allocation.live_range.start;
     for &(moment, tensor) in reads.iter().rev() {
         let slice = slice_behind(graph, tensor);
         if seen.insert(slice) {
@@ -116,8 +120,8 @@ fn draining(graph: &Graph, allocation: &Allocation, reads: &[(usize, TensorId)])
         }
     }
     let written = allocation.tensors.last()?.0;
-    let moments = start.max(written) + 1..allocation.moments.end;
-    (!moments.is_empty()).then_some(Spell { bytes: allocation.bytes, moments, parts })
+    let live_range = start.max(written) + 1..allocation.live_range.end;
+    (!live_range.is_empty()).then_some(Spell { bytes: allocation.bytes, live_range, parts })
 }
 
 /// The result of the last slice among the views that lead to a tensor.

@@ -20,7 +20,7 @@ pub struct LiveSegment {
     /// Which.
     pub bytes: Range<usize>,
     /// When.
-    pub moments: Range<usize>,
+    pub live_range: Range<usize>,
 }
 
 impl LiveSegment {
@@ -28,12 +28,12 @@ impl LiveSegment {
     #[must_use]
     pub fn shifted(&self, offset: usize) -> Self {
         let bytes = self.bytes.start.saturating_add(offset)..self.bytes.end.saturating_add(offset);
-        Self { bytes, moments: self.moments.clone() }
+        Self { bytes, live_range: self.live_range.clone() }
     }
 
     /// How many bytes a buffer that holds these in turn needs at a moment.
-    pub fn held_at(stretches: &[Self], moment: usize) -> usize {
-        stretches.iter().find(|held| held.moments.contains(&moment)).map_or(0, |held| held.bytes.len())
+    pub fn live_bytes_at(stretches: &[Self], moment: usize) -> usize {
+        stretches.iter().find(|held| held.live_range.contains(&moment)).map_or(0, |held| held.bytes.len())
     }
 }
 
@@ -46,10 +46,10 @@ pub struct Allocation {
     /// Its size.
     pub bytes: usize,
     /// From its first write to its last read.
-    pub moments: Range<usize>,
+    pub live_range: Range<usize>,
     /// What it needs of its bytes, in turn, through all those moments. It is less than all while it is being
     /// filled or used up piece by piece, so that a result can grow into the place of its input.
-    pub held: Vec<LiveSegment>,
+    pub segments: Vec<LiveSegment>,
     /// The inputs and step results that it holds, each with the moment when it is made.
     pub tensors: Vec<(usize, TensorId)>,
 }
@@ -61,9 +61,9 @@ impl Allocation {
         steps: usize,
     ) -> Vec<usize> {
         let mut changes = vec![0i128; steps + 3];
-        for stretch in allocations.into_iter().flat_map(|allocation| &allocation.held) {
-            changes[stretch.moments.start] += stretch.bytes.len() as i128;
-            changes[stretch.moments.end] -= stretch.bytes.len() as i128;
+        for stretch in allocations.into_iter().flat_map(|allocation| &allocation.segments) {
+            changes[stretch.live_range.start] += stretch.bytes.len() as i128;
+            changes[stretch.live_range.end] -= stretch.bytes.len() as i128;
         }
         let live_bytes = changes[..steps + 2].iter().scan(0, |live, change| {
             *live += change;
@@ -83,11 +83,11 @@ impl Allocation {
     /// The bytes that it holds at a moment for parts that are yet to come.
     pub(crate) fn unfilled_at(&self, graph: &Graph, moment: usize) -> usize {
         let filled = self.parts(graph, moment).map(|tensor| graph[tensor].ty().byte_len()).sum();
-        self.held_at(moment).saturating_sub(filled)
+        self.live_bytes_at(moment).saturating_sub(filled)
     }
 
-    pub(crate) fn held_at(&self, moment: usize) -> usize {
-        LiveSegment::held_at(&self.held, moment)
+    pub(crate) fn live_bytes_at(&self, moment: usize) -> usize {
+        LiveSegment::live_bytes_at(&self.segments, moment)
     }
 }
 
@@ -145,9 +145,15 @@ impl Timeline {
         let mut allocations: Vec<_> =
             buffers.iter().map(|(buffer, accesses)| reserve(graph, *buffer, accesses)).collect();
         for (moment, bytes) in (1..).zip(steps.iter().map(|op| scratch[op])).filter(|&(_, bytes)| bytes > 0) {
-            let moments = moment..moment + 1;
-            let held = vec![LiveSegment { bytes: 0..bytes, moments: moments.clone() }];
-            allocations.push(Allocation { buffer: None, bytes, moments, held, tensors: Vec::new() });
+            let live_range = moment..moment + 1;
+            let held = vec![LiveSegment { bytes: 0..bytes, live_range: live_range.clone() }];
+            allocations.push(Allocation {
+                buffer: None,
+                bytes,
+                live_range,
+                segments: held,
+                tensors: Vec::new(),
+            });
         }
 
         Self { live_bytes: Allocation::live_bytes(&allocations, steps.len()), steps, allocations }
@@ -180,21 +186,21 @@ fn reserve(graph: &Graph, buffer: TensorId, accesses: &[Access]) -> Allocation {
         written = writes.fold(written, |all, access| hull(&all, &access.bytes));
         let moment = group[0].moment;
         let idle = moment + 1..groups.get(index + 1).map_or(moment, |next| next[0].moment);
-        for (moments, ahead) in [(moment..moment + 1, &ahead[index]), (idle, &ahead[index + 1])] {
+        for (live_range, ahead) in [(moment..moment + 1, &ahead[index]), (idle, &ahead[index + 1])] {
             let start = written.start.max(ahead.start);
             let bytes = start..written.end.min(ahead.end).max(start);
             match held.last_mut() {
-                _ if moments.is_empty() => {}
-                Some(last) if last.bytes == bytes => last.moments.end = moments.end,
-                _ => held.push(LiveSegment { bytes, moments }),
+                _ if live_range.is_empty() => {}
+                Some(last) if last.bytes == bytes => last.live_range.end = live_range.end,
+                _ => held.push(LiveSegment { bytes, live_range }),
             }
         }
     }
     let bytes = graph[buffer].ty().byte_len();
-    let moments = held[0].moments.start..held[held.len() - 1].moments.end;
+    let live_range = held[0].live_range.start..held[held.len() - 1].live_range.end;
     if held.iter().all(|stretch| stretch.bytes.len() >= bytes - bytes / LEAST_SPARED) {
-        held = vec![LiveSegment { bytes: 0..bytes, moments: moments.clone() }];
+        held = vec![LiveSegment { bytes: 0..bytes, live_range: live_range.clone() }];
     }
     let tensors = accesses.iter().filter(|access| access.writes).map(|access| (access.moment, access.tensor));
-    Allocation { buffer: Some(buffer), bytes, moments, held, tensors: tensors.collect() }
+    Allocation { buffer: Some(buffer), bytes, live_range, segments: held, tensors: tensors.collect() }
 }

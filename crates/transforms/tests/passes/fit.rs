@@ -99,13 +99,13 @@ fn a_single_row_is_summed_in_parts() {
         80,
     )
     .unwrap();
-    assert!(matches!(kinds(&fitting)[..], [RewriteKind::Serialised { pieces: 4..=8, .. }]), "{fitting:?}");
+    assert!(matches!(kinds(&fitting)[..], [RewriteKind::Serialised { tiles: 4..=8, .. }]), "{fitting:?}");
 }
 
 #[test]
 fn a_result_grows_into_the_place_of_its_input() {
     let (fitting, _) = fitted("x = input 64,8; w = weight 8,8; y = MatMul x w", 512 + 64).unwrap();
-    assert!(matches!(kinds(&fitting)[..], [RewriteKind::Split { pieces: 8, axis: 0, .. }]), "{fitting:?}");
+    assert!(matches!(kinds(&fitting)[..], [RewriteKind::Split { tiles: 8, axis: 0, .. }]), "{fitting:?}");
 }
 
 #[test]

@@ -46,8 +46,8 @@ pub(crate) fn plan(args: &Args) -> Result<String> {
         output::write_file(path, |file| Ok(file.write_all(page.as_bytes())?))?;
     }
     let mut live: Vec<_> =
-        plan.buffers.iter().filter(|buffer| buffer.moments.contains(&plan.peak_moment)).collect();
-    live.sort_by_key(|buffer| std::cmp::Reverse(buffer.held_at(plan.peak_moment)));
+        plan.buffers.iter().filter(|buffer| buffer.live_range.contains(&plan.peak_point)).collect();
+    live.sort_by_key(|buffer| std::cmp::Reverse(buffer.live_bytes_at(plan.peak_point)));
     if args.model.json { Ok(as_json(&plan, &live)) } else { as_text(&plan, &live) }
 }
 
@@ -91,19 +91,19 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
         text,
         "\nThe peak is {} {}:",
         size(plan.peak_live_bytes),
-        describe_moment(plan, plan.peak_moment)
+        describe_moment(plan, plan.peak_point)
     )?;
     for buffer in live.iter().take(LISTED) {
-        let holds = content(buffer, plan.peak_moment).map_or("the step's scratch".into(), |tensor| {
-            let others = if tensor.ty.byte_len() < buffer.held_at(plan.peak_moment) {
+        let holds = content(buffer, plan.peak_point).map_or("the step's scratch".into(), |tensor| {
+            let others = if tensor.ty.byte_len() < buffer.live_bytes_at(plan.peak_point) {
                 ", and the rest of its buffer"
             } else {
                 ""
             };
             format!("{}: {}{others}", plain(&tensor.name), tensor.ty)
         });
-        writeln!(text, "{:>20}  {holds}", size(buffer.held_at(plan.peak_moment)))?;
-        if let Some(origin) = origin(buffer, plan.peak_moment) {
+        writeln!(text, "{:>20}  {holds}", size(buffer.live_bytes_at(plan.peak_point)))?;
+        if let Some(origin) = origin(buffer, plan.peak_point) {
             writeln!(text, "{:>22}  {}", "", plain(&origin))?;
         }
     }
@@ -111,7 +111,7 @@ fn as_text(plan: &Explanation, live: &[&BufferInfo]) -> Result<String> {
         writeln!(
             text,
             "{:>20}  {} more",
-            size(rest.iter().map(|buffer| buffer.held_at(plan.peak_moment)).sum()),
+            size(rest.iter().map(|buffer| buffer.live_bytes_at(plan.peak_point)).sum()),
             rest.len()
         )?;
     }
@@ -138,8 +138,8 @@ fn rewrites(plan: &Explanation) -> Result<String> {
 
 fn move_as_json(one: &Rewrite) -> serde_json::Value {
     let mut entry = match &one.kind {
-        RewriteKind::Split { pieces, axis, .. } => json!({ "kind": "split", "pieces": pieces, "axis": axis }),
-        RewriteKind::Serialised { pieces, .. } => json!({ "kind": "serialize", "pieces": pieces }),
+        RewriteKind::Split { tiles, axis, .. } => json!({ "kind": "split", "pieces": tiles, "axis": axis }),
+        RewriteKind::Serialised { tiles, .. } => json!({ "kind": "serialize", "pieces": tiles }),
         RewriteKind::Batched { parts, .. } => json!({ "kind": "batch", "pieces": parts }),
         RewriteKind::Recomputed { tensor, .. } => json!({ "kind": "recompute", "tensor": tensor }),
         other => json!({ "kind": other.to_string() }),
@@ -150,20 +150,20 @@ fn move_as_json(one: &Rewrite) -> serde_json::Value {
 
 fn as_json(plan: &Explanation, live: &[&BufferInfo]) -> String {
     let live = live.iter().map(|buffer| {
-        let tensor = content(buffer, plan.peak_moment);
+        let tensor = content(buffer, plan.peak_point);
         json!({
             "name": tensor.map(|tensor| &tensor.name),
             "dtype": tensor.map(|tensor| tensor.ty.dtype.to_string()),
             "shape": tensor.map(|tensor| &tensor.ty.shape[..]),
-            "bytes": buffer.held_at(plan.peak_moment),
-            "note": origin(buffer, plan.peak_moment),
+            "bytes": buffer.live_bytes_at(plan.peak_point),
+            "note": origin(buffer, plan.peak_point),
         })
     });
     let report = json!({
         "arena_bytes": plan.arena_bytes,
         "weight_bytes": plan.weight_bytes,
         "peak_live_bytes": plan.peak_live_bytes,
-        "peak_node": plan.peak_moment.checked_sub(1).and_then(|step| Some(&plan.steps.get(step)?.node)),
+        "peak_node": plan.peak_point.checked_sub(1).and_then(|step| Some(&plan.steps.get(step)?.node)),
         "live_at_peak": live.collect::<Vec<_>>(),
         "threads": plan.machine.as_ref().map(|machine| machine.threads()),
         "simd": plan.machine.as_ref().map(|machine| machine.level().to_string()),

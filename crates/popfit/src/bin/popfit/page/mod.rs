@@ -37,13 +37,13 @@ fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> Value {
         let tensors = buffer.tensors.iter();
         let tensors = tensors
             .map(|tensor| json!({ "name": tensor.name, "type": tensor.ty.to_string(), "made": tensor.made }));
-        let held = buffer.held.iter().filter(|held| !held.bytes.is_empty()).map(|LiveSegment { bytes, moments, .. }| {
-            json!({ "bytes": [bytes.start, bytes.end], "moments": [moments.start, moments.end] })
+        let held = buffer.segments.iter().filter(|held| !held.bytes.is_empty()).map(|LiveSegment { bytes, live_range, .. }| {
+            json!({ "bytes": [bytes.start, bytes.end], "moments": [live_range.start, live_range.end] })
         });
         json!({
             "held": held.collect::<Vec<_>>(),
             "bytes": [buffer.bytes.start, buffer.bytes.end],
-            "moments": [buffer.moments.start, buffer.moments.end],
+            "moments": [buffer.live_range.start, buffer.live_range.end],
             "tensors": tensors.collect::<Vec<_>>(),
             "reason": buffer.reason,
         })
@@ -55,7 +55,7 @@ fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> Value {
         "arenaBytes": plan.arena_bytes,
         "weightBytes": plan.weight_bytes,
         "peakBytes": plan.peak_live_bytes,
-        "peakMoment": plan.peak_moment,
+        "peakMoment": plan.peak_point,
         "liveBytes": plan.live_bytes,
         "extraTime": plan.fit_report.extra_time(),
         "moves": plan.fit_report.rewrites.iter().map(ToString::to_string).collect::<Vec<_>>(),
