@@ -7,7 +7,8 @@ use cargo_metadata::DependencyKind;
 
 /// Each layer, lowest first, with the layers right below it. What is below those is allowed too.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("ir-core", &[]),
+    ("tensor", &[]),
+    ("ir-core", &["tensor"]),
     ("regions", &["ir-core"]),
     ("aliases", &["regions"]),
     ("topocons", &["aliases"]),

@@ -1,6 +1,6 @@
 //! Why a value, a graph or an edit was refused.
 
-use crate::{GraphId, MAX_RANK, OpId, TensorId, TensorType};
+use crate::{GraphId, OpId, ShapeError, TensorId, TensorType};
 
 /// Why a value, a graph or an edit was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,21 +42,15 @@ pub enum Error {
     /// The tensor of this name is used, but nothing gives it a value.
     #[error("tensor {0:?} is used but has no value")]
     Undefined(String),
-    /// More axes than [`MAX_RANK`].
-    #[error("a tensor has {0} axes, and the limit is {MAX_RANK}")]
-    RankTooHigh(usize),
-    /// A size that overflows the address space.
-    #[error("{0} is too large to address")]
-    TooLarge(TensorType),
+    /// A tensor type or a permutation is invalid.
+    #[error(transparent)]
+    Shape(#[from] ShapeError),
     /// The system refused the memory for a value.
     #[error("there is not enough memory for {ty}, which takes {bytes} bytes", ty = .0, bytes = .0.byte_len())]
     OutOfMemory(TensorType),
     /// A value of this type was given this many bytes.
     #[error("{ty} takes {needed} bytes, but there are {1}", ty = .0, needed = .0.byte_len())]
     WrongLength(TensorType, usize),
-    /// The list repeats an axis or leaves one out.
-    #[error("{0:?} does not name each axis once")]
-    NotAPermutation(Vec<usize>),
     /// A priority that is NaN orders nothing.
     #[error("the priority of {0} is not a number")]
     BadPriority(OpId),

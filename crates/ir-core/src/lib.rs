@@ -24,28 +24,25 @@
 #![forbid(unsafe_code)]
 
 mod data;
-mod dtype;
 mod error;
 mod graph;
 mod id;
 mod ir;
-mod layout;
 mod node;
 mod print;
 mod ranking;
-mod shape;
 mod tensor;
 
+pub use ::tensor::{
+    AxisSlice, DType, Element, Error as ShapeError, Layout, MAX_RANK, Permutation, Shape, TensorType, bf16,
+    f16,
+};
 pub use data::Data;
-pub use dtype::{DType, Element};
 pub use error::Error;
 pub use graph::{Graph, Output, Revision};
-pub use half::{bf16, f16};
 pub use id::{GraphId, OpId, TensorId};
 pub use ir::{Ir, Subgraphs};
-pub use layout::{AxisSlice, Layout};
 pub use node::{Node, Placement};
 #[doc(hidden)]
 pub use ranking::Ranking;
-pub use shape::{MAX_RANK, Permutation, Shape, TensorType};
 pub use tensor::{Port, Source, Tensor};

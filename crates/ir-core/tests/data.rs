@@ -1,13 +1,13 @@
 //! Values: their checks, their alignment and what they share.
 
-use ir_core::{DType, Data, Error, TensorType};
+use ir_core::{DType, Data, Error, ShapeError, TensorType};
 
 #[test]
 fn a_value_must_fill_its_type() {
     let ty = TensorType::new(DType::I16, [3]);
     assert_eq!(Data::new([3], vec![1_i16, 2]), Err(Error::WrongLength(ty, 4)));
     let huge = TensorType::new(DType::F64, [usize::MAX / 4]);
-    assert_eq!(Data::build(huge.clone(), |_| ()), Err(Error::TooLarge(huge)));
+    assert_eq!(Data::build(huge.clone(), |_| ()), Err(ShapeError::TooLarge(huge).into()));
     assert!(Data::scalar(1_u8).reinterpreted(TensorType::new(DType::U16, [])).is_err());
 }
 

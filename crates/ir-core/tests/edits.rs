@@ -5,7 +5,7 @@ mod common;
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use ir_core::{DType, Error, Graph, OpId, Port, Source, TensorId, TensorType};
+use ir_core::{DType, Error, Graph, OpId, Port, ShapeError, Source, TensorId, TensorType};
 use proptest::prelude::*;
 
 /// Stands for an op that does not exist yet, so has no id.
@@ -210,8 +210,14 @@ fn bad_types_names_and_priorities_are_refused_and_leave_nothing_behind() {
     let before = Model::of(&graph);
 
     let huge = TensorType::new(DType::F32, [usize::MAX, 0]);
-    assert_eq!(graph.add_op((), &[x], [("a", scalar()), ("b", huge.clone())]), Err(Error::TooLarge(huge)));
-    assert_eq!(graph.add_input("deep", TensorType::new(DType::U8, [1; 17])), Err(Error::RankTooHigh(17)));
+    assert_eq!(
+        graph.add_op((), &[x], [("a", scalar()), ("b", huge.clone())]),
+        Err(ShapeError::TooLarge(huge).into())
+    );
+    assert_eq!(
+        graph.add_input("deep", TensorType::new(DType::U8, [1; 17])),
+        Err(ShapeError::RankTooHigh(17).into())
+    );
     assert_eq!(graph.replace_uses(x, wide).unwrap_err().to_string(), "f32[2] cannot stand in for f32[]");
     assert_eq!(graph.add_output("result", wide), Err(Error::DuplicateOutput("result".into())));
     assert_eq!(graph.set_output("other", x), Err(Error::NoSuchOutput("other".into())));

@@ -67,6 +67,12 @@ pub enum Error {
     },
 }
 
+impl From<ir_core::ShapeError> for Error {
+    fn from(error: ir_core::ShapeError) -> Self {
+        ir_core::Error::from(error).into()
+    }
+}
+
 impl From<ir_core::Error> for Error {
     fn from(error: ir_core::Error) -> Self {
         Self::Op(error.into())

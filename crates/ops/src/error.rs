@@ -42,6 +42,12 @@ pub enum Error {
     },
 }
 
+impl From<ir_core::ShapeError> for Error {
+    fn from(error: ir_core::ShapeError) -> Self {
+        Self::Graph(error.into())
+    }
+}
+
 impl From<regions::Error> for Error {
     fn from(error: regions::Error) -> Self {
         Self::Region(Box::new(error))

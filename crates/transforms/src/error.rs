@@ -80,6 +80,12 @@ fn listed(obstacles: &[(String, usize)]) -> String {
     obstacles.iter().map(|(name, bytes)| format!("{name} ({bytes} bytes)")).collect::<Vec<_>>().join(", ")
 }
 
+impl From<ir_core::ShapeError> for Error {
+    fn from(error: ir_core::ShapeError) -> Self {
+        ir_core::Error::from(error).into()
+    }
+}
+
 impl From<ir_core::Error> for Error {
     fn from(error: ir_core::Error) -> Self {
         Self::Op(error.into())

@@ -1,12 +1,11 @@
 //! `Layout` against plain lists of addresses, over random chains of views.
 
-mod common;
-
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use ir_core::{AxisSlice, Layout, Permutation, Shape};
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tensor::{AxisSlice, Layout, Permutation, Shape};
 
 /// Every index of a shape, in row-major order.
 fn indices(shape: &[usize]) -> Vec<Vec<usize>> {
@@ -98,7 +97,9 @@ fn random_view(layout: &Layout, old: &Addresses, rng: &mut Rng) -> Option<(Layou
 }
 
 proptest! {
-    #![proptest_config(common::seeded(1000))]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(7), cases: 1000, failure_persistence: None, ..ProptestConfig::default()
+    })]
 
     #[test]
     fn views_place_each_element_where_a_list_does(shape in prop::collection::vec(1..7_usize, 0..4), seed: u64) {

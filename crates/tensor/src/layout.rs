@@ -1,7 +1,7 @@
 //! Where a tensor's elements lie in a flat buffer.
 
-use std::cmp::Reverse;
-use std::ops::Range;
+use core::cmp::Reverse;
+use core::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -146,7 +146,7 @@ impl Layout {
     pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
         let added = shape.len().checked_sub(self.shape.len())?;
         let fits = self.shape.iter().zip(&shape[added..]).all(|(&from, &to)| from == to || from == 1);
-        let strides = std::iter::repeat_n(0, added).chain(self.strides.iter().copied()).collect();
+        let strides = core::iter::repeat_n(0, added).chain(self.strides.iter().copied()).collect();
         fits.then(|| Self::normalised(self.offset, shape.into(), strides))
     }
 
@@ -159,7 +159,7 @@ impl Layout {
         if shape.contains(&0) {
             return Some(Self::dense(shape));
         }
-        let mut runs = self.even_runs();
+        let mut runs = self.merged_axes();
         let mut strides: SmallVec<[isize; 5]> = smallvec![0; shape.len()];
         for axis in (0..shape.len()).rev().filter(|&axis| shape[axis] > 1) {
             let (len, stride) = runs.pop().filter(|(len, _)| len.is_multiple_of(shape[axis]))?;
@@ -172,7 +172,7 @@ impl Layout {
     }
 
     /// The axes as (length, stride), with neighbours that continue each other merged.
-    fn even_runs(&self) -> SmallVec<[(usize, isize); MAX_RANK]> {
+    fn merged_axes(&self) -> SmallVec<[(usize, isize); MAX_RANK]> {
         let mut runs: SmallVec<[(usize, isize); MAX_RANK]> = SmallVec::new();
         for (len, stride) in self.axes().filter(|&(len, _)| len != 1) {
             match runs.last_mut() {
@@ -191,7 +191,7 @@ impl Layout {
 
     /// The position of each element, in row-major order. Up to [`MAX_RANK`] it allocates nothing.
     pub fn positions(&self) -> impl ExactSizeIterator<Item = usize> + use<> {
-        let runs = self.even_runs();
+        let runs = self.merged_axes();
         let mut index: SmallVec<[usize; MAX_RANK]> = smallvec![0; runs.len()];
         let mut next = self.offset;
         (0..self.shape.element_count()).map(move |_| {

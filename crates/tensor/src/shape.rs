@@ -1,13 +1,16 @@
-//! Shapes, tensor types and orders of axes.
+//! Shapes and tensor types.
 
-use std::fmt;
-use std::ops::{Deref, DerefMut, Range};
+use alloc::format;
+use alloc::string::ToString;
+use alloc::vec::Vec;
+use core::fmt;
+use core::ops::{Deref, DerefMut, Range};
 
 use smallvec::SmallVec;
 
-use crate::{DType, Error};
+use crate::DType;
 
-/// The most axes that a tensor in a graph may have.
+/// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 16;
 
 /// The length of each axis, outermost first. A scalar has none.
@@ -120,19 +123,6 @@ impl TensorType {
     pub fn byte_len(&self) -> usize {
         self.shape.element_count().saturating_mul(self.dtype.size())
     }
-
-    /// Refuses a type with too many axes, or whose strides in bytes would not fit an `isize`.
-    pub fn check(&self) -> Result<(), Error> {
-        if self.shape.len() > MAX_RANK {
-            return Err(Error::RankTooHigh(self.shape.len()));
-        }
-        // An empty axis must not hide an overflow among the others.
-        let span = self.shape.iter().try_fold(self.dtype.size(), |span, &len| span.checked_mul(len.max(1)));
-        match span.map(isize::try_from) {
-            Some(Ok(_)) => Ok(()),
-            _ => Err(Error::TooLarge(self.clone())),
-        }
-    }
 }
 
 impl fmt::Display for TensorType {
@@ -144,73 +134,5 @@ impl fmt::Display for TensorType {
 impl fmt::Debug for TensorType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-/// An order of axes that names each once: new axis `i` is old axis `permutation[i]`.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Permutation(Shape);
-
-impl Permutation {
-    /// Refuses repeats, and axes that are out of range.
-    pub fn new(axes: impl IntoIterator<Item = usize>) -> Result<Self, Error> {
-        let axes: Shape = axes.into_iter().collect();
-        let mut sorted = axes.clone();
-        sorted.sort_unstable();
-        if !sorted.iter().copied().eq(0..axes.len()) {
-            return Err(Error::NotAPermutation(axes.to_vec()));
-        }
-        Ok(Self(axes))
-    }
-
-    /// Leaves the axes as they are.
-    pub fn identity(rank: usize) -> Self {
-        Self((0..rank).collect())
-    }
-
-    /// Reverses the axes.
-    pub fn reversal(rank: usize) -> Self {
-        Self((0..rank).rev().collect())
-    }
-
-    /// The axes in ascending order of a key. Ties keep their order.
-    pub fn sorted_by_key<K: Ord>(rank: usize, mut key: impl FnMut(usize) -> K) -> Self {
-        let mut axes = Self::identity(rank);
-        axes.0.sort_by_key(|&axis| key(axis));
-        axes
-    }
-
-    /// Whether it leaves the axes as they are.
-    pub fn is_identity(&self) -> bool {
-        self.is_sorted()
-    }
-
-    /// The permutation that undoes this one.
-    pub fn inverse(&self) -> Self {
-        Self::sorted_by_key(self.len(), |axis| self[axis])
-    }
-
-    /// Reorders a list with one item per axis. `None` if it has another length.
-    pub fn apply<T: Clone, C: FromIterator<T>>(&self, items: &[T]) -> Option<C> {
-        (items.len() == self.len()).then(|| self.iter().map(|&axis| items[axis].clone()).collect())
-    }
-
-    /// This permutation and then `next`, as one. `None` if their ranks differ.
-    pub fn then(&self, next: &Self) -> Option<Self> {
-        next.apply(self).map(Self)
-    }
-}
-
-impl Deref for Permutation {
-    type Target = [usize];
-
-    fn deref(&self) -> &[usize] {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Permutation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

@@ -1,6 +1,7 @@
 //! Element types.
 
-use std::fmt;
+use alloc::format;
+use core::fmt;
 
 use half::{bf16, f16};
 
@@ -72,18 +73,18 @@ impl fmt::Display for DType {
 /// A Rust type that holds one element.
 ///
 /// Booleans are held as `u8`, because an arena's bytes may be anything and a `bool` may not.
-pub trait Element: sealed::Plain + PartialOrd + fmt::Debug + Send + Sync {
+pub trait Element: sealed::Sealed + PartialOrd + fmt::Debug + Send + Sync {
     /// The element type that it stands for.
     const DTYPE: DType;
 }
 
 mod sealed {
-    pub trait Plain: bytemuck::Pod {}
+    pub trait Sealed: bytemuck::Pod {}
 }
 
 macro_rules! elements {
     ($($rust:ty => $dtype:ident),*) => {$(
-        impl sealed::Plain for $rust {}
+        impl sealed::Sealed for $rust {}
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
         }
