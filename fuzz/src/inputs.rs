@@ -9,7 +9,7 @@ const RARE: [f64; 8] = [1e4, 1e8, -1e8, f64::NAN, f64::NAN, f64::INFINITY, f64::
 
 pub(crate) fn any(ty: &TensorType, random: &mut Rng) -> Data {
     let elements = if ty.dtype.is_float() { floats(ty, random) } else { integers(ty, random) };
-    Scalar::collect(ty.clone(), elements).expect("the tensor is small")
+    Data::from_scalars(ty.clone(), elements).expect("the tensor is small")
 }
 
 /// Mostly zeros and ones, since many integers are indices.

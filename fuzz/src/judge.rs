@@ -64,7 +64,7 @@ impl<'g> Judge<'g> {
     /// Fails if the interpreter refuses these inputs.
     pub(crate) fn new(graph: &'g Graph, inputs: Vec<Data>) -> Result<Self, Error> {
         let expected = evaluate(graph, &inputs)?;
-        let seen = expected.iter().map(|value| Scalar::elements(value).map(Seen::new).collect()).collect();
+        let seen = expected.iter().map(|value| value.scalars().map(Seen::new).collect()).collect();
         Ok(Self { graph, inputs, seen, runs: 0 })
     }
 
@@ -79,7 +79,7 @@ impl<'g> Judge<'g> {
             if found.ty() != ty {
                 return Err(format!("{name:?}: it is {}, not {ty}", found.ty()));
             }
-            for (at, element) in Scalar::elements(found).enumerate() {
+            for (at, element) in found.scalars().enumerate() {
                 while !self.seen[index][at].admits(element) && self.runs < MAX_RUNS {
                     self.run_again();
                 }
@@ -101,7 +101,7 @@ impl<'g> Judge<'g> {
         // Another rounding can put an index out of range, and then says nothing.
         let Ok(outputs) = Rounding::new(self.runs).outputs(self.graph, &self.inputs) else { return };
         for (seen, output) in self.seen.iter_mut().zip(&outputs) {
-            seen.iter_mut().zip(Scalar::elements(output)).for_each(|(seen, value)| seen.add(value));
+            seen.iter_mut().zip(output.scalars()).for_each(|(seen, value)| seen.add(value));
         }
     }
 
@@ -123,7 +123,7 @@ impl<'g> Judge<'g> {
         let are_shown = (0..)
             .zip(skipped)
             .all(|(index, tensor)| graph.add_output(format!("skipped {index}"), tensor).is_ok());
-        let is_finite = |value: &Data| Scalar::elements(value).all(|element| element.to_f64().is_finite());
+        let is_finite = |value: &Data| value.scalars().all(|element| element.to_f64().is_finite());
         are_shown && evaluate(&graph, &self.inputs).is_ok_and(|values| !values[first..].iter().all(is_finite))
     }
 }

@@ -42,11 +42,11 @@ struct Unrounded {
 }
 
 fn numbers(data: &Data) -> Vec<f64> {
-    Scalar::elements(data).map(Scalar::to_f64).collect()
+    data.scalars().map(Scalar::to_f64).collect()
 }
 
 fn converted(data: &Data, dtype: DType) -> Result<Data, Error> {
-    Ok(Scalar::collect(TensorType::new(dtype, data.ty().shape.clone()), Scalar::elements(data))?)
+    Ok(Data::from_scalars(TensorType::new(dtype, data.ty().shape.clone()), data.scalars())?)
 }
 
 /// Floats as `f64`, each changed by a function. Anything else stays as it is.
@@ -150,8 +150,7 @@ impl Rounding {
     ) -> Result<Vec<Data>, Error> {
         let (flow, bodies) = (control.flow(), control.bodies());
         let captured = inputs.split_off(flow.op_inputs());
-        let is_true =
-            |values: &[Data]| values.last().is_some_and(|last| Scalar::elements(last).any(Scalar::is_true));
+        let is_true = |values: &[Data]| values.last().is_some_and(|last| last.scalars().any(Scalar::is_true));
         if flow == Flow::If {
             return self.run(&bodies[usize::from(!is_true(&inputs))], captured);
         }
@@ -163,12 +162,12 @@ impl Rounding {
             carried =
                 self.run(&bodies[0], [&[Data::scalar(trip as i64)], &carried[..], &captured].concat())?;
             for (stack, row) in stacks.iter_mut().zip(carried.split_off(flow.carried())) {
-                stack.extend(Scalar::elements(&row));
+                stack.extend(row.scalars());
             }
         }
         for (stack, ty) in stacks.into_iter().zip(&types[flow.carried()..]) {
             let dtype = if ty.dtype.is_float() { DType::F64 } else { ty.dtype };
-            carried.push(Scalar::collect(TensorType::new(dtype, ty.shape.clone()), stack)?);
+            carried.push(Data::from_scalars(TensorType::new(dtype, ty.shape.clone()), stack)?);
         }
         Ok(carried)
     }

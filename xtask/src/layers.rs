@@ -8,11 +8,12 @@ use cargo_metadata::DependencyKind;
 /// Each layer, lowest first, with the layers right below it. What is below those is allowed too.
 const LAYERS: &[(&str, &[&str])] = &[
     ("tensor", &[]),
+    ("reference", &["tensor"]),
     ("ir-core", &["tensor"]),
     ("regions", &["ir-core"]),
     ("aliases", &["regions"]),
     ("topocons", &["aliases"]),
-    ("ops", &["topocons"]),
+    ("ops", &["topocons", "reference"]),
     ("transforms", &["ops"]),
     ("memplan", &[]),
     ("kernels", &[]),

@@ -104,4 +104,11 @@ macro_rules! through_transforms {
     )*};
 }
 
-through_transforms!(aliases::Error, ir_core::Error, ir_core::ShapeError, ops::Error, topocons::Error);
+through_transforms!(
+    aliases::Error,
+    ir_core::Error,
+    ir_core::ShapeError,
+    ops::Error,
+    ops::ReferenceError,
+    topocons::Error
+);

@@ -38,7 +38,8 @@ fn attention(b: &mut Builder<'_>, op: &Attention, inputs: &[TensorId]) -> Result
     let queries = b.with_scalar(Function::Mul, inputs[0], op.scale.to_f64())?;
     let keys = b.transpose_matrices(inputs[1])?;
     let scores = b.apply(MatMul, &[queries, keys])?;
-    let weights = op.masked(b, scores, &inputs[3..]).and_then(|masked| op.weights(b, masked))?;
+    let weights =
+        b.mask_scores(op, scores, &inputs[3..]).and_then(|masked| b.attention_weights(op, masked))?;
     b.apply(MatMul, &[weights, inputs[2]])
 }
 

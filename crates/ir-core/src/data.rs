@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Element, Error, Shape, TensorType};
+use crate::{Element, Error, Scalar, Shape, TensorType};
 
 /// An immutable value: elements in row-major order. Clones share the bytes.
 ///
@@ -67,6 +67,12 @@ impl Data {
         Self::from_bytes(ty, Elements { values, len })
     }
 
+    /// A value of type `ty` with these elements, each converted as a cast would. Any that are missing are zero.
+    pub fn from_scalars(ty: TensorType, elements: impl IntoIterator<Item = Scalar>) -> Result<Self, Error> {
+        let dtype = ty.dtype;
+        Self::build(ty, |bytes| Scalar::fill(dtype, bytes, elements))
+    }
+
     fn checked(ty: TensorType, bytes: Bytes) -> Result<Self, Error> {
         ty.check()?;
         if bytes.len() != ty.byte_len() {
@@ -103,6 +109,18 @@ impl Data {
             Ok(values) => Cow::Borrowed(values),
             Err(_) => Cow::Owned(bytemuck::pod_collect_to_vec(&self.bytes)),
         })
+    }
+
+    /// Its elements in row-major order, whatever their type.
+    pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> + Clone {
+        Scalar::in_bytes(self.ty.dtype, &self.bytes)
+    }
+
+    /// The value that all its elements have, if there are any and they have the same bits.
+    pub fn splat_value(&self) -> Option<Scalar> {
+        let (bytes, size) = (self.bytes(), self.ty.dtype.size());
+        let first = self.scalars().next()?;
+        (bytes[size..] == bytes[..bytes.len() - size]).then_some(first)
     }
 
     /// The same value with its elements aligned: a copy, unless they already are.

@@ -75,7 +75,7 @@ impl Model {
             let mut transpose_of = None;
             if let (Role::Weight, &[rows, columns]) = (role, &value.ty().shape[..]) {
                 // Only one that has the same first number can be its transpose.
-                let first = Scalar::elements(&value).next().filter(|_| Scalar::uniform(&value).is_none());
+                let first = value.scalars().next().filter(|_| value.splat_value().is_none());
                 let mut earlier = matrices.get(&(first, columns, rows)).into_iter().flatten();
                 transpose_of =
                     earlier.find(|(_, other)| is_transpose(&value, other)).map(|&(name, _)| name.into());
@@ -238,7 +238,7 @@ impl<'a> Wiring<'a> {
         let (readers, uses) = (self.readers((0, name)), self.uses(name));
         let is_learned = |read: &Read<'a>| self.constant_role(read, value).is_none();
         (readers.len() > 1 && readers.iter().any(|read| read.op() == "Identity"))
-            || (uses.len() > 1 && uses.iter().any(is_learned) && Scalar::uniform(value).is_some())
+            || (uses.len() > 1 && uses.iter().any(is_learned) && value.splat_value().is_some())
     }
 
     fn is_bias(&self, read: &Read<'a>) -> bool {
@@ -256,14 +256,14 @@ impl<'a> Wiring<'a> {
             ("Attention", 3) | ("Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "Equal", _) => {
                 Role::Mask
             }
-            ("RNN" | "GRU" | "LSTM", 5 | 6) if Scalar::elements(value).all(|first| first.to_f64() == 0.0) => {
+            ("RNN" | "GRU" | "LSTM", 5 | 6) if value.scalars().all(|first| first.to_f64() == 0.0) => {
                 Role::Setting
             }
             // Group norm is exported as a bare instance norm between reshapes, with its own weights afterwards.
             ("InstanceNormalization", 1..)
                 if self.producers.get(&read.operand(0)) == Some(&"Reshape")
                     && self.feeds(read, "Reshape")
-                    && Scalar::uniform(value).is_some() =>
+                    && value.splat_value().is_some() =>
             {
                 Role::Setting
             }
@@ -285,8 +285,8 @@ impl<'a> Wiring<'a> {
 
 /// Whether its elements are zeros with ones, or zeros with a number that is far too large for a weight.
 fn is_mask(value: &Data) -> bool {
-    let mut others = Scalar::elements(value).map(Scalar::to_f64).filter(|&element| element != 0.0);
+    let mut others = value.scalars().map(Scalar::to_f64).filter(|&element| element != 0.0);
     let Some(first) = others.next() else { return false };
-    let has_zeros = || Scalar::elements(value).any(|element| element.to_f64() == 0.0);
+    let has_zeros = || value.scalars().any(|element| element.to_f64() == 0.0);
     others.all(|other| other == first) && (first.abs() >= MASKING || (first == 1.0 && has_zeros()))
 }

@@ -152,7 +152,7 @@ pub(crate) fn value(tensor: &proto::Tensor, files: &Files) -> Result<Data, ops::
 /// The bytes of the elements that a tensor lists one by one.
 fn listed_values(tensor: &proto::Tensor, dtype: DType) -> Result<Data, ir_core::Error> {
     fn narrowed<T: Copy + Into<i128>>(values: &[T], dtype: DType) -> Result<Data, ir_core::Error> {
-        Scalar::collect(
+        Data::from_scalars(
             TensorType::new(dtype, [values.len()]),
             values.iter().map(|&value| Scalar::Int(value.into())),
         )

@@ -1,6 +1,6 @@
 //! From a model to its bytes. Field numbers are those of `onnx.proto`.
 
-use ir_core::{DType, TensorType};
+use ir_core::{DType, Data, TensorType};
 use ops::Scalar;
 
 use crate::{Attribute, Declaration, Function, Graph, Model, Node, Tensor, Values, seeded};
@@ -129,7 +129,7 @@ fn tensor(Tensor { dtype, dims, values }: &Tensor) -> Message {
     let list = |len: usize| TensorType::new(ops::onnx_dtype(*dtype).unwrap_or(DType::U8), [len]);
     match values {
         Values::Listed(values) => {
-            let data = Scalar::collect(list(values.len()), values.iter().copied());
+            let data = Data::from_scalars(list(values.len()), values.iter().copied());
             typed.bytes(9, data.expect("the tensor is small").bytes())
         }
         Values::Seeded(seed) => {

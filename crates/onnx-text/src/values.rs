@@ -11,7 +11,7 @@ pub fn seeded(ty: &TensorType, seed: u64) -> Data {
     let mut random = fastrand::Rng::with_seed(seed);
     let element =
         || if ty.dtype.is_float() { Scalar::Float(2.0 * random.f64() - 1.0) } else { random.bool().into() };
-    Scalar::collect(ty.clone(), std::iter::repeat_with(element)).expect("the tensor is small")
+    Data::from_scalars(ty.clone(), std::iter::repeat_with(element)).expect("the tensor is small")
 }
 
 /// The first way in which a value is not the expected one. Floats may be off by rounding, and integers not at all.
@@ -24,7 +24,7 @@ pub fn difference(found: &Data, expected: &Data) -> Option<String> {
         DType::F16 | DType::BF16 => 3e-2,
         _ => 0.0,
     };
-    let sizes = Scalar::elements(expected).map(|element| element.to_f64().abs());
+    let sizes = expected.scalars().map(|element| element.to_f64().abs());
     let slack = share * sizes.filter(|size| size.is_finite()).fold(1.0, f64::max);
     let is_near = |a: Scalar, b: Scalar| match (a, b) {
         (Scalar::Float(a), Scalar::Float(b)) => {
@@ -32,7 +32,7 @@ pub fn difference(found: &Data, expected: &Data) -> Option<String> {
         }
         _ => a == b,
     };
-    let mut pairs = Scalar::elements(found).zip(Scalar::elements(expected)).enumerate();
+    let mut pairs = found.scalars().zip(expected.scalars()).enumerate();
     pairs
         .find(|&(_, (a, b))| !is_near(a, b))
         .map(|(index, (a, b))| format!("element {index} is {a}, not {b}"))

@@ -5,32 +5,10 @@ use std::ops::Range;
 use ir_core::{Shape, TensorType};
 use regions::Reads;
 
-use crate::{Op, ReduceKind, Signature};
-
-/// An op that computes a box of another's output.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct TiledOp {
-    /// What to run.
-    pub op: Op,
-    /// For each input of the whole op, the box of it that the piece takes instead: one range for each axis.
-    /// A box may be empty, as for the part of a concatenation that lies elsewhere.
-    pub inputs: Vec<Vec<Range<usize>>>,
-}
-
-/// The axes that an op runs along to make each element of its result. Given a part of them it gives a partial
-/// result of the whole shape.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct ReductionAxes {
-    /// One axis of each input.
-    pub axes: Vec<usize>,
-    /// What makes the result of the partial ones. Means must be weighted by their lengths.
-    pub merge: ReduceKind,
-}
+use crate::{Op, ReduceKind, ReductionAxes, Signature, TiledOp};
 
 impl ReductionAxes {
-    /// Terms along these axes.
+    /// A reduction along these axes.
     pub fn new(axes: impl Into<Vec<usize>>, merge: ReduceKind) -> Self {
         Self { axes: axes.into(), merge }
     }
@@ -85,11 +63,11 @@ impl Op {
         if shape == result.shape {
             return Some(unchanged(signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect()));
         }
-        let piece =
-            self.piece(signature, window).or_else(|| self.boxes_read(signature, window).map(unchanged))?;
-        let types = piece.input_types(signature);
-        let gives = Signature::infer(&*piece.op, &types).ok()?;
-        (gives.outputs() == [TensorType::new(result.dtype, shape)]).then_some(piece)
+        let tile =
+            self.tile(signature, window).or_else(|| self.boxes_read(signature, window).map(unchanged))?;
+        let types = tile.input_types(signature);
+        let gives = Signature::infer(&*tile.op, &types).ok()?;
+        (gives.outputs() == [TensorType::new(result.dtype, shape)]).then_some(tile)
     }
 
     fn boxes_read(

@@ -1,8 +1,8 @@
 //! Why an op could not be built or evaluated.
 
-use ir_core::{Node, TensorId};
+use std::fmt;
 
-use crate::{Graph, Op};
+use ir_core::TensorId;
 
 /// Why an op could not be built or evaluated.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -60,7 +60,23 @@ impl From<aliases::Error> for Error {
     }
 }
 
+impl From<reference::Error> for Error {
+    fn from(error: reference::Error) -> Self {
+        match error {
+            reference::Error::Unsupported(what) => Self::Unsupported(what),
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
+
 impl Error {
+    /// Kept out of line, so that a check adds little code to its caller.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn invalid(message: fmt::Arguments<'_>) -> Self {
+        Self::Invalid(fmt::format(message))
+    }
+
     /// The same error, naming where it arose.
     pub fn at(self, node: impl Into<String>) -> Self {
         Self::At { node: node.into(), cause: Box::new(self) }
@@ -76,19 +92,9 @@ impl Error {
     }
 }
 
-/// How messages refer to a node: by its name, or else by what it produces.
-pub fn describe(graph: &Graph, node: &Node<Op>) -> String {
-    match node.outputs().first().and_then(|&output| graph.tensor(output).ok()) {
-        Some(output) if node.name().is_empty() => {
-            format!("the {} that makes {:?}", node.op().name(), output.name())
-        }
-        _ => format!("{} node {:?}", node.op().name(), node.name()),
-    }
-}
-
 /// An [`Error::Invalid`] with a formatted message.
 macro_rules! invalid {
-    ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
+    ($($message:tt)*) => { $crate::Error::invalid(format_args!($($message)*)) };
 }
 
 /// Returns an [`Error::Invalid`] unless the condition holds.

@@ -1,9 +1,10 @@
-//! An op's plain evaluation, prepared for one set of types.
+//! An op's reference evaluation, prepared for one set of types.
 
 use std::fmt;
 
 use ir_core::Element;
 use ndarray::{ArrayView, ArrayViewMut, IntoDimension};
+use reference::Evaluation;
 
 use crate::error::{invalid, require};
 use crate::{Error, Signature};
@@ -27,9 +28,14 @@ impl<'a, 'b> Operands<'a, 'b> {
     }
 }
 
-type Body = dyn Fn(Operands<'_, '_>) -> Result<(), Error> + Send + Sync;
+type Closure = dyn Fn(Operands<'_, '_>) -> Result<(), Error> + Send + Sync;
 
-/// An op's plain evaluation, prepared for one [`Signature`].
+enum Body {
+    Reference(Box<Evaluation>),
+    Closure(Box<Closure>),
+}
+
+/// An op's reference evaluation, prepared for one [`Signature`].
 ///
 /// Preparing may allocate. Running does not, so a back end can use it for an op with no tuned kernel.
 pub struct Evaluator {
@@ -38,7 +44,7 @@ pub struct Evaluator {
     scratch_bytes: usize,
     updated_input: Option<usize>,
     needs_alignment: bool,
-    body: Box<Body>,
+    body: Body,
 }
 
 impl Evaluator {
@@ -53,8 +59,21 @@ impl Evaluator {
             scratch_bytes: 0,
             updated_input: None,
             needs_alignment: true,
-            body: Box::new(body),
+            body: Body::Closure(Box::new(body)),
         }
+    }
+
+    /// The evaluator of a built-in op.
+    pub(crate) fn of_reference(op: reference::Op, signature: &Signature<'_>) -> Result<Self, Error> {
+        let evaluation = signature.evaluation(op)?;
+        Ok(Self {
+            input_bytes: Vec::new(),
+            output_bytes: Vec::new(),
+            scratch_bytes: evaluation.scratch_bytes(),
+            updated_input: evaluation.updated_input(),
+            needs_alignment: evaluation.needs_alignment(),
+            body: Body::Reference(Box::new(evaluation)),
+        })
     }
 
     /// Asks for working space.
@@ -90,6 +109,10 @@ impl Evaluator {
     /// Computes the outputs.
     pub fn run(&self, operands: Operands<'_, '_>) -> Result<(), Error> {
         let Operands { inputs, outputs, scratch } = operands;
+        let body = match &self.body {
+            Body::Reference(evaluation) => return Ok(evaluation.run(inputs, outputs, scratch)?),
+            Body::Closure(body) => body,
+        };
         let in_place =
             self.updated_input.filter(|&input| inputs.get(input).is_some_and(|bytes| bytes.is_empty()));
         let expected = self
@@ -112,7 +135,7 @@ impl Evaluator {
                 start.ok_or_else(|| invalid!("input {input} is not the size of the output"))?,
             );
         }
-        (self.body)(Operands { inputs, outputs, scratch: &mut scratch[..self.scratch_bytes] })
+        body(Operands { inputs, outputs, scratch: &mut scratch[..self.scratch_bytes] })
     }
 }
 
@@ -139,12 +162,12 @@ pub fn array_mut<T: Element, S: IntoDimension>(
 }
 
 /// An operand as a list of `T`.
-pub(crate) fn elements<T: Element>(bytes: &[u8]) -> Result<&[T], Error> {
+fn elements<T: Element>(bytes: &[u8]) -> Result<&[T], Error> {
     if bytes.is_empty() { Ok(&[]) } else { bytemuck::try_cast_slice(bytes).map_err(unfit) }
 }
 
 /// As [`elements`], to write.
-pub(crate) fn elements_mut<T: Element>(bytes: &mut [u8]) -> Result<&mut [T], Error> {
+fn elements_mut<T: Element>(bytes: &mut [u8]) -> Result<&mut [T], Error> {
     if bytes.is_empty() { Ok(&mut []) } else { bytemuck::try_cast_slice_mut(bytes).map_err(unfit) }
 }
 

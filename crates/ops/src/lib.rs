@@ -1,7 +1,7 @@
 //! The op set, with everything that passes ask of an op.
 //!
 //! Each op is an [`Operator`]: it infers its outputs, says what it reads and may overwrite, builds its gradients,
-//! and has a plain evaluation that is the oracle for every pass and back end.
+//! and has a reference evaluation that is the oracle for every pass and back end.
 //! A [`Builder`] adds ops to a graph.
 //! A [`Registry`] builds them from a domain, a name, a version and attributes, as ONNX gives them.
 //!
@@ -31,31 +31,36 @@ mod cut;
 mod error;
 mod evaluator;
 mod family;
+mod flow;
+mod gradients;
 mod interpreter;
 mod maps;
 mod op;
 mod outline;
+mod queries;
 mod registry;
-mod rules;
-mod scalar;
 mod signature;
 mod verify;
 
-pub use backward::{Backward, Gradients};
-pub use builder::{Builder, Trip};
-pub use cut::{ReductionAxes, TiledOp};
-pub use error::{Error, describe};
+pub use builder::Trip;
+pub use error::Error;
 pub use evaluator::{Evaluator, Operands, array, array_mut};
-pub use family::*;
+pub use flow::Flow;
+pub use gradients::Gradients;
 pub use interpreter::{evaluate, evaluate_op};
-pub use op::{Custom, InPlace, Op, OpKind, Operator};
+pub use ir_core::Scalar;
+pub use op::{
+    Backward, Builder, Call, Control, Custom, Fused, Graph, InPlace, Ir, Op, OpKind, Operator, ReductionAxes,
+    TiledOp,
+};
 pub use outline::OutlineKey;
+pub use queries::describe;
+pub use reference::{
+    Attention, AttentionGradient, Blend, Concat, Conv, Cumulative, CumulativeKind, Dynamic, DynamicKind,
+    Error as ReferenceError, Function, Gather, GatherElements, GridSample, Interpolation, Mask, MatMul,
+    MaxPoolIndices, Norm, NormScale, Pad, PaddingMode, Pool, PoolKind, Reduce, ReduceKind, Resample, RoiKind,
+    RoiPool, SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient, Window, ZeroedRows,
+};
 pub use registry::{Attribute, OpName, Registry, Request, Subgraph, onnx_dtype};
-pub use scalar::Scalar;
 pub use signature::Signature;
 pub use verify::{verify, verify_types};
-
-/// A graph of these ops.
-pub type Graph = ir_core::Graph<Op>;
-/// A main graph and subgraphs of these ops.
-pub type Ir = ir_core::Ir<Op>;

@@ -1,9 +1,9 @@
-//! Short ways to write and to question an op's region maps.
+//! Helpers that build and query the region maps of ops.
 
 use ir_core::Shape;
 use regions::{Reads, RegionMap};
 
-use crate::{Operator, Signature};
+use crate::Signature;
 
 /// The map from an input to the first output, by one rule for each axis of the input.
 pub(crate) fn by_axis(
@@ -15,14 +15,14 @@ pub(crate) fn by_axis(
     RegionMap::reads(shape, &signature.outputs().first()?.shape, (0..shape.len()).map(rule)).ok()
 }
 
-/// The map that an op's [rules](Operator::reads) give, if it has them.
-pub(crate) fn by_rules<O: Operator + ?Sized>(
-    op: &O,
+/// The map that an op's [rules](crate::Operator::reads) give, if it has one for each axis.
+pub(crate) fn by_rules(
     signature: &Signature<'_>,
     input: usize,
+    reads: &dyn Fn(usize) -> Option<Reads>,
 ) -> Option<RegionMap> {
     let rank = signature.inputs().get(input)?.shape.len();
-    let rules = (0..rank).map(|axis| op.reads(signature, input, axis)).collect::<Option<Vec<_>>>()?;
+    let rules = (0..rank).map(reads).collect::<Option<Vec<_>>>()?;
     by_axis(signature, input, |axis| rules[axis])
 }
 
@@ -37,24 +37,24 @@ pub(crate) fn elementwise(signature: &Signature<'_>, input: usize) -> Option<Reg
     by_axis(signature, input, |axis| broadcasting(signature, input, axis, &[]))
 }
 
-/// The op's map, with "everything" spelled out.
-pub(crate) fn of<O: Operator + ?Sized>(
-    op: &O,
+/// An op's map or, if it has none, the map in which each output element reads the whole input.
+pub(crate) fn or_everything(
+    map: Option<RegionMap>,
     signature: &Signature<'_>,
     input: usize,
     output: usize,
 ) -> RegionMap {
-    op.region_map(signature, input, output).unwrap_or_else(|| {
+    map.unwrap_or_else(|| {
         RegionMap::everything(&signature.inputs()[input].shape, &signature.outputs()[output].shape)
     })
 }
 
 /// The output axis whose index `i` reads only index `i` of the input's `axis`.
-pub(crate) fn following_axis<O: Operator + ?Sized>(
-    op: &O,
+pub(crate) fn batch_axis(
     signature: &Signature<'_>,
     input: usize,
     axis: usize,
+    map: &dyn Fn() -> Option<RegionMap>,
 ) -> Option<usize> {
     let (source, target) = (&signature.inputs().get(input)?.shape, &signature.outputs().first()?.shape);
     let len = *source.get(axis)?;
@@ -66,7 +66,8 @@ pub(crate) fn following_axis<O: Operator + ?Sized>(
         )
         .ok()
     };
-    let reached = index_along(source, axis)?.inverse().then(&of(op, signature, input, 0)).ok()?;
+    let reached =
+        index_along(source, axis)?.inverse().then(&or_everything(map(), signature, input, 0)).ok()?;
     let follows = |&candidate: &usize| {
         let indices = index_along(target, candidate).and_then(|index| reached.then(&index).ok());
         indices.is_some_and(|indices| indices.same_pairs(&RegionMap::identity([len])) == Some(true))

@@ -1,4 +1,7 @@
-//! The payload of a node, and what every op can be asked.
+//! The op type, the [`Operator`] trait, and the types in that trait's signatures.
+//!
+//! They are defined together because they are mutually recursive: a graph holds ops, some ops hold graphs, and an op
+//! adds its gradient to a graph. Their methods are in the files that use this one.
 
 use std::any::Any;
 use std::fmt;
@@ -6,16 +9,21 @@ use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use ir_core::{GraphId, Subgraphs, TensorType};
-use regions::{Reads, RegionMap};
+use aliases::Alias;
+use ir_core::{GraphId, Placement, Subgraphs, TensorId, TensorType};
+use regions::{Reads, Region, RegionMap};
 
-use crate::error::require;
-use crate::family::{
-    Attention, AttentionGradient, Call, Concat, Control, Conv, Cumulative, Dynamic, Function, Fused, Gather,
-    GatherElements, GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool, Reduce, Resample,
-    RoiPool, SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient,
+use crate::{
+    Attention, AttentionGradient, Concat, Conv, Cumulative, Dynamic, Error, Evaluator, Flow, Function,
+    Gather, GatherElements, Gradients, GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool,
+    Reduce, ReduceKind, Resample, RoiPool, SampleGradient, Scatter, Signature, Softmax, TopK, Unpool, View,
+    WeightGradient, maps,
 };
-use crate::{Backward, Error, Evaluator, ReductionAxes, Signature, TiledOp, maps};
+
+/// A graph of these ops.
+pub type Graph = ir_core::Graph<Op>;
+/// A main graph and subgraphs of these ops.
+pub type Ir = ir_core::Ir<Op>;
 
 /// What an op computes, and what passes may ask about it. Implement it to add an op of your own.
 ///
@@ -36,7 +44,7 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
     /// The types of the outputs, or why these inputs will not do.
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error>;
 
-    /// Prepares its plain evaluation.
+    /// Prepares its reference evaluation.
     fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error>;
 
     /// Builds the gradients of its inputs from those of its outputs. By default it has none, and refuses.
@@ -58,24 +66,24 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
     ///
     /// It is asked only of inputs and outputs that exist: see [`Op::checked_region_map`].
     fn region_map(&self, signature: &Signature<'_>, input: usize, output: usize) -> Option<RegionMap> {
-        maps::by_rules(self, signature, input).filter(|_| output == 0)
+        maps::by_rules(signature, input, &|axis| self.reads(signature, input, axis)).filter(|_| output == 0)
     }
 
     /// The op that computes a box of its one output, where [`reads`](Self::reads) does not tell: where the
-    /// piece needs other attributes, say. [`Op::cut`] checks the box first, and the piece's type afterwards.
-    fn piece(&self, _signature: &Signature<'_>, _window: &[Range<usize>]) -> Option<TiledOp> {
+    /// tile needs other attributes, say. [`Op::cut`] checks the box first, and the tile's type afterwards.
+    fn tile(&self, _signature: &Signature<'_>, _window: &[Range<usize>]) -> Option<TiledOp> {
         None
     }
 
     /// The ways in which it can be cut into ops like itself that each give a partial result, best first.
-    fn terms(&self, _signature: &Signature<'_>) -> Vec<ReductionAxes> {
+    fn reduction_axes(&self, _signature: &Signature<'_>) -> Vec<ReductionAxes> {
         Vec::new()
     }
 
     /// The axis of the first output that an axis of an input becomes, if each index along it stays apart
     /// from the others, as the examples of a batch do.
     fn batch_axis(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<usize> {
-        maps::following_axis(self, signature, input, axis)
+        maps::batch_axis(signature, input, axis, &|| self.region_map(signature, input, 0))
     }
 
     /// The ways in which it could share memory with its inputs, best first.
@@ -141,7 +149,20 @@ impl Hash for Custom {
 }
 
 macro_rules! op_kinds {
-    ($($family:ident),*) => {
+    (reference: $($reference:ident),*; graphs: $($graphs:ident),*) => {
+        impl OpKind {
+            /// The same op for the `reference` crate, unless it runs a graph or is a custom op.
+            pub(crate) fn to_reference(&self) -> Option<reference::Op> {
+                match self {
+                    $(Self::$reference(op) => Some(reference::Op::$reference(Clone::clone(op))),)*
+                    $(Self::$graphs(_))|* | Self::Custom(_) => None,
+                }
+            }
+        }
+
+        op_kinds!(@all $($reference,)* $($graphs),*);
+    };
+    (@all $($family:ident),*) => {
         /// Each family of ops, for passes to match on. A family's attributes are fixed: what needs more becomes a new one.
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -152,12 +173,10 @@ macro_rules! op_kinds {
         }
 
         impl OpKind {
-            /// The name of every family but the custom one.
-            #[doc(hidden)]
+            /// The name of every built-in family, so that a test can check that it covers them all.
             pub const FAMILIES: &[&str] = &[$(stringify!($family)),*];
 
             /// The name of its variant.
-            #[doc(hidden)]
             pub fn family(&self) -> &'static str {
                 match self {
                     $(Self::$family(_) => stringify!($family),)*
@@ -188,37 +207,13 @@ macro_rules! op_kinds {
     )*};
 }
 
-op_kinds!(
-    Attention,
-    AttentionGradient,
-    Call,
-    Concat,
-    Control,
-    Conv,
-    Cumulative,
-    Dynamic,
-    Function,
-    Fused,
-    Gather,
-    GatherElements,
-    GridSample,
-    MatMul,
-    Norm,
-    NormScale,
-    Pad,
-    Pool,
-    Reduce,
-    Resample,
-    RoiPool,
-    SampleGradient,
-    Scatter,
-    Softmax,
-    TopK,
-    Unpool,
-    View,
-    WeightGradient,
-    MaxPoolIndices
-);
+op_kinds! {
+    reference:
+        Attention, AttentionGradient, Concat, Conv, Cumulative, Dynamic, Function, Gather, GatherElements,
+        GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool, Reduce, Resample,
+        RoiPool, SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient;
+    graphs: Call, Control, Fused
+}
 
 /// The payload of a node: an op, and the decision whether it runs in place. It dereferences to its [`Operator`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -238,56 +233,6 @@ impl Op {
         self.in_place
     }
 
-    /// Those of its operator's [modes](Operator::in_place_modes) that make sense for these types.
-    pub fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {
-        let mut modes = (**self).in_place_modes(signature);
-        let (inputs, result) = (signature.inputs(), signature.outputs().first());
-        modes.retain(|&mode| match mode {
-            InPlace::Overwrite(input) => inputs
-                .get(input)
-                .zip(result)
-                .is_some_and(|(old, new)| old.shape == new.shape && old.dtype.size() == new.dtype.size()),
-            // A view is what its map says, so it must have one.
-            InPlace::View => {
-                !matches!(self.kind, OpKind::Custom(_)) || self.region_map(signature, 0, 0).is_some()
-            }
-            InPlace::ByReference => matches!(self.kind, OpKind::Call(_)),
-        });
-        modes
-    }
-
-    /// Its operator's [rule](Operator::reads), or `None` if there is no such input or axis.
-    pub fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
-        let exists = axis < signature.inputs().get(input)?.shape.len() && !signature.outputs().is_empty();
-        exists.then(|| (**self).reads(signature, input, axis))?
-    }
-
-    /// Those of its operator's [terms](Operator::terms) that name equally long axes, one of each input.
-    pub fn terms(&self, signature: &Signature<'_>) -> Vec<ReductionAxes> {
-        let (inputs, mut all) = (signature.inputs(), (**self).terms(signature));
-        all.retain(|ReductionAxes { axes, .. }| {
-            let lens: Vec<_> = inputs.iter().zip(axes).map(|(ty, &axis)| ty.shape.get(axis)).collect();
-            (axes.len(), signature.outputs().len()) == (inputs.len(), 1)
-                && lens.first().is_some_and(|first| first.is_some() && lens.iter().all(|len| len == first))
-        });
-        all
-    }
-
-    /// Its [region map](Operator::region_map), with "everything" spelled out.
-    ///
-    /// # Errors
-    /// If it has no such input or output.
-    pub fn checked_region_map(
-        &self,
-        signature: &Signature<'_>,
-        input: usize,
-        output: usize,
-    ) -> Result<RegionMap, Error> {
-        require!(input < signature.inputs().len(), "{} has no input {input}", self.name());
-        require!(output < signature.outputs().len(), "{} has no output {output}", self.name());
-        Ok(maps::of(&**self, signature, input, output))
-    }
-
     /// The same op with another decision, which must be one of its [`in_place_modes`](Self::in_place_modes).
     pub fn with_in_place(self, in_place: Option<InPlace>) -> Self {
         Self { in_place, ..self }
@@ -297,7 +242,7 @@ impl Op {
 impl Subgraphs for Op {
     fn subgraphs(&self) -> &[GraphId] {
         match &self.kind {
-            OpKind::Call(call) => call.callees(),
+            OpKind::Call(call) => std::slice::from_ref(&call.callee),
             _ => &[],
         }
     }
@@ -318,3 +263,117 @@ impl fmt::Display for Op {
         }
     }
 }
+
+/// An op that computes a box of another's output.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct TiledOp {
+    /// What to run.
+    pub op: Op,
+    /// For each input of the whole op, the box of it that the tile takes instead: one range for each axis.
+    /// A box may be empty, as for the part of a concatenation that lies elsewhere.
+    pub inputs: Vec<Vec<Range<usize>>>,
+}
+
+/// The axes that an op runs along to make each element of its result. Given a part of them it gives a partial
+/// result of the whole shape.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ReductionAxes {
+    /// One axis of each input.
+    pub axes: Vec<usize>,
+    /// What makes the result of the partial ones. Means must be weighted by their lengths.
+    pub merge: ReduceKind,
+}
+
+/// Runs another graph of the same IR on its inputs, and gives that graph's outputs.
+///
+/// It holds a summary of the callee. Make it anew after editing that; [`verify`](crate::verify) insists.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub(crate) callee: GraphId,
+    pub(crate) inputs: Vec<TensorType>,
+    pub(crate) outputs: Vec<TensorType>,
+    pub(crate) aliases: Vec<Alias>,
+    pub(crate) modified: Vec<Region>,
+    /// Whether what the callee allocates for its outputs is like any op's result: writable, and each one's own.
+    pub(crate) has_plain_results: bool,
+}
+
+/// A branch or a loop. The outer values that its bodies capture are its last inputs, and theirs.
+///
+/// It owns its bodies, which stand alone and make no calls. So a pass or a back end sees one op, and can
+/// treat each body as it does a main graph. Two are equal only if one is a clone of the other.
+/// [`Builder::branch`](crate::Builder::branch) and [`Builder::repeat`](crate::Builder::repeat) make them.
+///
+/// Its evaluation interprets the bodies, and allocates.
+#[derive(Clone, Debug)]
+pub struct Control {
+    pub(crate) flow: Flow,
+    pub(crate) bodies: Arc<[Graph]>,
+    pub(crate) inputs: Vec<TensorType>,
+    pub(crate) outputs: Vec<TensorType>,
+    pub(crate) depth: usize,
+    pub(crate) flops: u64,
+    pub(crate) is_bounded: bool,
+}
+
+/// Ops that a back end runs as one step. It keeps them as a graph with one output, so that it can be
+/// evaluated and mapped like any other op.
+///
+/// Its evaluation runs the parts in turn, and is the one that allocates.
+#[derive(Clone, Debug)]
+pub struct Fused {
+    pub(crate) body: Arc<Graph>,
+    pub(crate) name: String,
+}
+
+/// Adds ops to a graph, inferring their outputs. A call that fails changes nothing that is in use.
+///
+/// ```
+/// use ir_core::{DType, TensorType};
+/// use ops::{Builder, Function, Graph};
+///
+/// let mut graph = Graph::new("example");
+/// let x = graph.add_input("x", TensorType::new(DType::F32, [2, 3]))?;
+/// let mut builder = Builder::new(&mut graph);
+/// let two = builder.scalar_like(2.0, x)?;
+/// let four = builder.apply(Function::Mul, &[two, two])?; // Folded into a constant.
+/// builder.apply(Function::Add, &[x, four])?;
+/// assert_eq!(graph.nodes().count(), 1);
+/// # Ok::<(), ops::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Builder<'g> {
+    pub(crate) graph: &'g mut Graph,
+    pub(crate) label: String,
+    pub(crate) placement: Placement,
+    pub(crate) priority: f32,
+}
+
+/// One op's step of a backward pass: what [`Operator::backward`](crate::Operator::backward) is given.
+/// It dereferences to a [`Builder`].
+///
+/// ```
+/// use ops::{Backward, Error, Function};
+///
+/// /// The backward step of an op that squares its input.
+/// fn backward(b: &mut Backward<'_>) -> Result<(), Error> {
+///     let (x, gradient) = (b.input(0), b.gradient());
+///     b.give(0, |b| {
+///         let slope = b.with_scalar(Function::Mul, x, 2.0)?;
+///         b.apply(Function::Mul, &[gradient, slope])
+///     })
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Backward<'g> {
+    pub(crate) builder: Builder<'g>,
+    pub(crate) sums: &'g mut Gradients,
+    pub(crate) inputs: Vec<TensorId>,
+    pub(crate) outputs: Vec<TensorId>,
+    pub(crate) gradients: Vec<TensorId>,
+}
+
+/// The result of building one tensor.
+pub(crate) type Built = Result<TensorId, Error>;

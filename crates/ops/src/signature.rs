@@ -1,34 +1,20 @@
 //! The types that an op is used at.
 
-use ir_core::{OpId, TensorType};
+use ir_core::TensorType;
+use reference::Evaluation;
 
-use crate::{Error, Graph, Operator};
+use crate::Error;
 
 /// The input types of an op, with the output types that it infers from them.
 ///
-/// An [`Operator`]'s methods may panic on a signature that another operator inferred.
+/// An [`Operator`](crate::Operator)'s methods may panic on a signature that another operator inferred.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Signature<'a> {
-    inputs: Vec<&'a TensorType>,
-    outputs: Vec<TensorType>,
+    pub(crate) inputs: Vec<&'a TensorType>,
+    pub(crate) outputs: Vec<TensorType>,
 }
 
 impl<'a> Signature<'a> {
-    /// Applies the op's shape rule.
-    pub fn infer(op: &dyn Operator, inputs: impl IntoIterator<Item = &'a TensorType>) -> Result<Self, Error> {
-        let inputs: Vec<_> = inputs.into_iter().collect();
-        inputs.iter().try_for_each(|ty| ty.check())?;
-        let outputs = op.infer(&inputs)?;
-        outputs.iter().try_for_each(TensorType::check)?;
-        Ok(Self { inputs, outputs })
-    }
-
-    /// The signature of an op in a graph.
-    pub fn of(graph: &'a Graph, op: OpId) -> Result<Self, Error> {
-        let node = graph.node(op)?;
-        Self::infer(&**node.op(), node.inputs().iter().map(|&input| graph[input].ty()))
-    }
-
     /// The types of the inputs.
     pub fn inputs(&self) -> &[&'a TensorType] {
         &self.inputs
@@ -37,5 +23,9 @@ impl<'a> Signature<'a> {
     /// The types of the outputs.
     pub fn outputs(&self) -> &[TensorType] {
         &self.outputs
+    }
+
+    pub(crate) fn evaluation(&self, op: reference::Op) -> Result<Evaluation, Error> {
+        Ok(Evaluation::new(op, self.inputs.iter().copied().cloned().collect(), self.outputs.clone())?)
     }
 }

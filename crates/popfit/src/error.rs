@@ -92,4 +92,11 @@ macro_rules! through_backend {
     )*};
 }
 
-through_backend!(ir_core::Error, ir_core::ShapeError, kernels::Error, ops::Error, transforms::Error);
+through_backend!(
+    ir_core::Error,
+    ir_core::ShapeError,
+    kernels::Error,
+    ops::Error,
+    ops::ReferenceError,
+    transforms::Error
+);

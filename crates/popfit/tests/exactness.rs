@@ -12,11 +12,11 @@ fn last_output(text: &str, options: Options, inputs: &[&[f64]]) -> Vec<f64> {
         let mut instance = compiled.instance().unwrap();
         for ((name, ty), values) in compiled.inputs().zip(inputs) {
             let elements = values.iter().cycle().map(|&value| Scalar::Float(value));
-            instance.set_input_data(name, &Scalar::collect(ty.clone(), elements).unwrap()).unwrap();
+            instance.set_input_data(name, &Data::from_scalars(ty.clone(), elements).unwrap()).unwrap();
         }
         instance.run().unwrap();
         let last: Data = instance.output_data(compiled.outputs().last().unwrap().0).unwrap();
-        Scalar::elements(&last).map(Scalar::to_f64).collect::<Vec<_>>()
+        last.scalars().map(Scalar::to_f64).collect::<Vec<_>>()
     };
     let least = run(options.clone().budget(Budget::Min));
     for level in SimdLevel::available() {

@@ -19,7 +19,7 @@ fn wavy(ty: &TensorType, phase: usize) -> Data {
             Scalar::Int(index as i128 % 3)
         }
     };
-    Scalar::collect(ty.clone(), (phase..).map(element)).unwrap()
+    Data::from_scalars(ty.clone(), (phase..).map(element)).unwrap()
 }
 
 /// Every kernel, large enough to be shared between threads, and every plain evaluation, some at a high rank.
@@ -179,7 +179,7 @@ fn main() {
 
             for (name, expected) in expected {
                 let result = instance.output_data(name).unwrap();
-                let mut pairs = Scalar::elements(&result).zip(Scalar::elements(expected));
+                let mut pairs = result.scalars().zip(expected.scalars());
                 assert!(
                     pairs.all(|(a, b)| (a.to_f64() - b.to_f64()).abs() < 1e-4),
                     "output {name} at {level} on {threads} threads"

@@ -108,7 +108,12 @@ impl Layout {
 
     /// Whether the elements are consecutive and in row-major order, wherever they start.
     pub fn is_dense(&self) -> bool {
-        self.strides == Self::dense(&self.shape).strides
+        let mut dense: isize = 1;
+        self.shape.contains(&0)
+            || self.axes().rev().filter(|&(len, _)| len != 1).all(|(len, stride)| {
+                let next = dense.saturating_mul(len.try_into().unwrap_or(isize::MAX));
+                stride == core::mem::replace(&mut dense, next)
+            })
     }
 
     /// Whether several elements share one position, as after a broadcast.
@@ -185,7 +190,7 @@ impl Layout {
         runs
     }
 
-    fn axes(&self) -> impl Iterator<Item = (usize, isize)> {
+    fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 

@@ -21,6 +21,7 @@ mod dtype;
 mod error;
 mod layout;
 mod permutation;
+mod scalar;
 mod shape;
 
 pub use dtype::{DType, Element};
@@ -28,4 +29,5 @@ pub use error::Error;
 pub use half::{bf16, f16};
 pub use layout::{AxisSlice, Layout};
 pub use permutation::Permutation;
+pub use scalar::Scalar;
 pub use shape::{MAX_RANK, Shape, TensorType};

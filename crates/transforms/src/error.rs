@@ -86,6 +86,12 @@ impl From<ir_core::ShapeError> for Error {
     }
 }
 
+impl From<ops::ReferenceError> for Error {
+    fn from(error: ops::ReferenceError) -> Self {
+        ops::Error::from(error).into()
+    }
+}
+
 impl From<ir_core::Error> for Error {
     fn from(error: ir_core::Error) -> Self {
         Self::Op(error.into())

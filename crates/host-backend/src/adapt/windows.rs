@@ -52,10 +52,11 @@ pub(super) fn separate(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         return halves.into_iter().try_fold(x, |x, half| b.apply(half, &[x])).map(Some);
     }
     // A mean of rounded means need not be exact where the whole is, so the sums are divided once.
-    let sums = halves.into_iter().try_fold(x, |x, half| half.sums(b, x))?;
-    let mut counts = pool.divisors(b, &ty, 2)?;
+    let sums = halves.into_iter().try_fold(x, |x, half| b.pool_sums(&half, x))?;
+    let mut counts = b.pool_divisors(&pool, &ty, 2)?;
     for axis in 3..ty.shape.len() {
-        counts = pool.divisors(b, &ty, axis).and_then(|more| b.apply(Function::Mul, &[counts, more]))?;
+        counts =
+            b.pool_divisors(&pool, &ty, axis).and_then(|more| b.apply(Function::Mul, &[counts, more]))?;
     }
     b.apply(Function::Div, &[sums, counts]).map(Some)
 }

@@ -122,7 +122,7 @@ impl<'g> Parts<'g> {
     /// The number that a value is, if it is a constant of one element that a program can hold.
     pub(crate) fn number(&self, value: Value) -> Option<f32> {
         let data = self.graph[self.tensor(value)?].constant()?;
-        let number = Scalar::uniform(Some(data).filter(|data| data.ty().shape.element_count() == 1)?)?;
+        let number = Some(data).filter(|data| data.ty().shape.element_count() == 1)?.splat_value()?;
         let held = number.to_f64() as f32;
         let is_exact = match number {
             Scalar::Int(whole) => held as i128 == whole && i64::try_from(whole).is_ok(),

@@ -2,7 +2,7 @@
 
 use ir_core::{Layout, Permutation};
 use kernels::{Kernel, PoolingKind, Reduction};
-use ops::{Function, Gather, PoolKind, ReduceKind, Scalar, Window};
+use ops::{Function, Gather, PoolKind, ReduceKind, Window};
 
 use super::linear::{as_image, image_windows, window};
 use super::operands::{Operands, Strided};
@@ -90,7 +90,7 @@ const MAX_PICKED: usize = 1 << 16;
 pub(super) fn gather(host: &Host, operands: &mut Operands<'_, '_>, axis: usize) -> Option<Kernel> {
     let indices = operands.parts.graph()[operands.parts.tensor(Value::Input(1))?].constant()?;
     let (count, len) = (indices.ty().shape.element_count(), operands.ty(FIRST)?.shape[axis]);
-    let indices = Some(Scalar::elements(indices)).filter(|_| count <= MAX_PICKED)?;
+    let indices = Some(indices.scalars()).filter(|_| count <= MAX_PICKED)?;
     let picks =
         indices.map(|index| Some([(Gather::resolve(index, len).ok()?, 1.0)])).collect::<Option<Vec<_>>>()?;
     blend(host, operands, axis, picks)

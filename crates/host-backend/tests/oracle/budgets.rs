@@ -65,8 +65,8 @@ fn image_layer(d: &mut Draft, x: TensorId, earlier: &[TensorId]) -> TensorId {
         2 => {
             let kind = d.pick(&[PoolKind::Max, PoolKind::Average, PoolKind::AverageWithPadding]);
             let windows = windows.into_iter().map(|window| Window { dilation: 1, ..window }).collect();
-            let overhang = d.random.bool();
-            d.op(Pool { kind, windows, overhang }, &[x])
+            let ceil_mode = d.random.bool();
+            d.op(Pool { kind, windows, ceil_mode }, &[x])
         }
         3 | 4 => {
             let wide = same_size(d, x, 2 * channels);

@@ -8,7 +8,7 @@ use transforms::State;
 pub(crate) fn values(ty: &TensorType, random: &mut Rng) -> Data {
     let element =
         || if ty.dtype.is_float() { Scalar::Float(2.0 * random.f64() - 1.0) } else { random.bool().into() };
-    Scalar::collect(ty.clone(), std::iter::repeat_with(element)).unwrap()
+    Data::from_scalars(ty.clone(), std::iter::repeat_with(element)).unwrap()
 }
 
 pub(crate) struct Draft {

@@ -75,9 +75,9 @@ fn pools() {
                 .iter()
                 .map(|_| Window { stride: d.pick(&[1, 2]), before: d.pick(&[0, 1]), ..Window::new(3) })
                 .collect();
-            let (channels, overhang) = (d.awkward(17), d.random.bool());
+            let (channels, ceil_mode) = (d.awkward(17), d.random.bool());
             let x = d.operand(&[&[2, channels], &lens[..]].concat(), false);
-            d.op(Pool { kind, windows, overhang }, &[x])
+            d.op(Pool { kind, windows, ceil_mode }, &[x])
         });
     }
 }

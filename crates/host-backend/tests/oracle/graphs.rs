@@ -123,7 +123,7 @@ pub(crate) fn grow(d: &mut Draft, tensors: &[TensorId]) -> TensorId {
             let weights = d.weight(&[channels, channels, windows[0].size, windows[1].size]);
             match d.random.bool() {
                 true => d.op(Conv { windows, groups: 1, transposed: None }, &[x, weights]),
-                false => d.op(Pool { kind: PoolKind::AverageWithPadding, windows, overhang: false }, &[x]),
+                false => d.op(Pool { kind: PoolKind::AverageWithPadding, windows, ceil_mode: false }, &[x]),
             }
         }
         (13, [_, ..]) if shape[axis] > 1 => dynamic(d, x, axis),

@@ -123,8 +123,8 @@ fn any_pool(d: &mut Draft, ranks: &[usize], kinds: &[PoolKind]) -> TensorId {
     windows[0].size = windows[0].size.max(2);
     let shape = [&[d.awkward(2), d.awkward(33)][..], &lens].concat();
     let (image, kind) = (d.operand(&shape, false), d.pick(kinds));
-    let overhang = d.random.bool();
-    d.op(Pool { kind, windows, overhang }, &[image])
+    let ceil_mode = d.random.bool();
+    d.op(Pool { kind, windows, ceil_mode }, &[image])
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn windows_that_are_mostly_padding() {
                 let weights = d.weight(&[2, 1, size, size]);
                 return d.op(Conv { windows, groups: 2, transposed: None }, &[image, weights]);
             };
-            d.op(Pool { kind, windows, overhang: false }, &[image])
+            d.op(Pool { kind, windows, ceil_mode: false }, &[image])
         });
     }
 }

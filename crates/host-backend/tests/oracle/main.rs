@@ -101,7 +101,7 @@ fn check_plans(
 }
 
 fn difference(result: &Data, expected: &Data) -> Option<String> {
-    let numbers = |data| Scalar::elements(data).map(Scalar::to_f64);
+    let numbers = |data| Data::scalars(data).map(Scalar::to_f64);
     let largest = numbers(expected)
         .filter(|value| value.is_finite())
         .fold(1.0, |largest, value| value.abs().max(largest));

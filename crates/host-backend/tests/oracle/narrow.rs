@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use host_backend::{Options, Plan};
-use ir_core::{DType, Permutation, Shape, TensorId, TensorType};
+use ir_core::{DType, Data, Permutation, Shape, TensorId, TensorType};
 use kernels::Machine;
 use ops::Function::{self, *};
 use ops::{Conv, Gather, MatMul, Norm, Scalar, Softmax, View};
@@ -19,7 +19,7 @@ fn constant(d: &mut Draft, dtype: DType, shape: &[usize]) -> TensorId {
         true => Scalar::Float(d.random.f64() - 0.5),
         false => Scalar::from(d.random.i64(..) >> d.random.u32(..64)),
     };
-    let value = Scalar::collect(TensorType::new(dtype, shape), std::iter::repeat_with(element)).unwrap();
+    let value = Data::from_scalars(TensorType::new(dtype, shape), std::iter::repeat_with(element)).unwrap();
     d.graph.add_constant("w", value)
 }
 
@@ -105,7 +105,7 @@ fn a_value_that_one_reader_sees_rounded_is_so_for_all() {
     for dtype in &NARROW[..2] {
         let mut d = Draft::new(Rng::with_seed(0));
         let x = d.typed_input(*dtype, &[64, 64]);
-        let factor = Scalar::collect(TensorType::new(*dtype, []), [Scalar::Float(997.0)]).unwrap();
+        let factor = Data::from_scalars(TensorType::new(*dtype, []), [Scalar::Float(997.0)]).unwrap();
         let factor = d.graph.add_constant("factor", factor);
         let large = d.op(Mul, &[x, factor]);
         let flat = d.op(View::Reshape([4096].into()), &[large]);
@@ -133,7 +133,7 @@ fn integer_arithmetic_and_casts_are_exact_and_not_plain() {
                 Neg | Abs | Cast(_) => d.op(function, &[x]),
                 Div | Mod | Rem => {
                     let divisor = d.pick(&[3i64, 100, if dtype == DType::U32 { 1 } else { -7 }]);
-                    let divisor = Scalar::collect(TensorType::new(dtype, []), [divisor.into()]).unwrap();
+                    let divisor = Data::from_scalars(TensorType::new(dtype, []), [divisor.into()]).unwrap();
                     let divisor = d.graph.add_constant("n", divisor);
                     d.op(function, &[x, divisor])
                 }

@@ -1,7 +1,7 @@
 //! Adding up gradients on the tiles, and the update that follows.
 
 use ir_core::{Data, Layout, Placement, TensorId, TensorType};
-use ops::{Function, Scalar};
+use ops::Function;
 use rustc_hash::FxHashMap;
 
 use super::values::{Form, ValueId};
@@ -142,7 +142,7 @@ impl Lowering<'_> {
 }
 
 fn zero_contents(ty: &TensorType) -> Result<Contents, Error> {
-    let zero: Data = Scalar::collect(TensorType::new(ty.dtype, []), [])?;
+    let zero: Data = Data::from_scalars(TensorType::new(ty.dtype, []), [])?;
     Ok(Contents::Weight(
         zero,
         Layout::dense([]).broadcast(&ty.shape).expect("a scalar broadcasts to any shape"),

@@ -43,7 +43,7 @@ impl Depth {
                 )
             }
             kind => {
-                let ReductionAxes { axes, merge, .. } = op.terms(signature).into_iter().next()?;
+                let ReductionAxes { axes, merge, .. } = op.reduction_axes(signature).into_iter().next()?;
                 let is_product = matches!(kind, OpKind::MatMul(_) | OpKind::Conv(_));
                 (axes, if is_product { wide } else { result.dtype }, merge)
             }

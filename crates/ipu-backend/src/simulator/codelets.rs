@@ -1,7 +1,7 @@
 //! Codelets, ready to run.
 
 use ir_core::{DType, Data, TensorType};
-use ops::{Evaluator, Gather, Op, OpKind, Operands, Reduce, ReduceKind, Scalar, Signature};
+use ops::{Evaluator, Gather, Op, OpKind, Operands, Reduce, ReduceKind, Signature};
 
 use super::products::Product;
 use crate::{Codelet, Work};
@@ -58,8 +58,7 @@ impl Prepared {
                 let indices = Data::from_bytes(types[1].clone(), operands.inputs[1].to_vec())?;
                 let slice_bytes = table.shape[axis + 1..].iter().product::<usize>() * table.dtype.size();
                 let blocks = operands.inputs[0].chunks_exact(table.shape[axis] * slice_bytes);
-                let wanted =
-                    blocks.flat_map(|block| Scalar::elements(&indices).map(move |index| (block, index)));
+                let wanted = blocks.flat_map(|block| indices.scalars().map(move |index| (block, index)));
                 for (slice, (block, index)) in output.chunks_exact_mut(slice_bytes).zip(wanted) {
                     let own = Gather::resolve(index, len)?.checked_sub(start);
                     match own.and_then(|own| block.chunks_exact(slice_bytes).nth(own)) {

@@ -204,7 +204,7 @@ fn the_parts_of_a_half_precision_sum_do_not_overflow() {
     let d = one_op(&[(DType::F16, &[4096])], |d, x| d.op(Reduce { kind: ReduceKind::Sum, axes: vec![0] }, x));
     let filled = |len: usize, value: fn(usize) -> f64| {
         let ty = ir_core::TensorType::new(DType::F16, [len]);
-        ops::Scalar::collect(ty, (0..len).map(|index| value(index).into())).unwrap()
+        Data::from_scalars(ty, (0..len).map(|index| value(index).into())).unwrap()
     };
     let input = filled(4096, |index| if index < 2048 { 1000.0 } else { -1000.0 });
     let mut simulator = Simulator::new(Arc::new(d.compile(&tiny(16, 8192)).unwrap()), 1).unwrap();

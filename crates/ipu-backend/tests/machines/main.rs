@@ -28,7 +28,7 @@ impl Draft {
             true => Scalar::Float(2.0 * self.random.f64() - 1.0),
             false => self.random.bool().into(),
         };
-        Scalar::collect(ty.clone(), std::iter::repeat_with(element)).unwrap()
+        Data::from_scalars(ty.clone(), std::iter::repeat_with(element)).unwrap()
     }
 
     fn input(&mut self, dtype: DType, shape: &[usize]) -> TensorId {
@@ -79,7 +79,7 @@ impl Draft {
 }
 
 fn is_close(got: &Data, wanted: &Data) -> bool {
-    let numbers = |data| Scalar::elements(data).map(Scalar::to_f64);
+    let numbers = |data| Data::scalars(data).map(Scalar::to_f64);
     let largest =
         numbers(wanted).filter(|number| number.is_finite()).fold(1.0, |most, number| number.abs().max(most));
     let slack = largest * if wanted.ty().dtype == DType::F16 { 4e-3 } else { 1e-4 };

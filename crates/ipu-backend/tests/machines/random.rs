@@ -76,7 +76,7 @@ impl Draft {
         let groups = self.pick(&[1, 1, shape[1], if shape[1].is_multiple_of(2) { 2 } else { 1 }]);
         let (outputs, transposed) = (self.random.usize(1..=3), self.random.u8(..4) == 0);
         if self.random.u8(..4) == 0 {
-            return self.op(Pool { kind: PoolKind::AverageWithPadding, windows, overhang: false }, &[x]);
+            return self.op(Pool { kind: PoolKind::AverageWithPadding, windows, ceil_mode: false }, &[x]);
         }
         let channels = if transposed { [shape[1], outputs] } else { [groups * outputs, shape[1] / groups] };
         let weights: Vec<_> = channels.into_iter().chain(windows.iter().map(|window| window.size)).collect();

@@ -1,6 +1,6 @@
 //! Elementwise functions, and the types that arithmetic is written in.
 
-use ir_core::{DType, TensorType};
+use ir_core::{DType, Data, TensorType};
 use ops::{Function, OpKind, Operator, Reduce, ReduceKind, RoiKind, RoiPool, Scalar};
 
 use super::writer::{Name, Value, Writer, int, text, type_number};
@@ -19,8 +19,8 @@ pub(super) fn working(dtype: DType) -> DType {
 }
 
 fn reduction_of_nothing(kind: ReduceKind, dtype: DType) -> Option<Scalar> {
-    let nothing = Scalar::collect(TensorType::new(dtype, [0]), []).ok()?;
-    Scalar::uniform(ops::evaluate_op(&Reduce { kind, axes: vec![0] }, &[nothing]).ok()?.first()?)
+    let nothing = Data::from_scalars(TensorType::new(dtype, [0]), []).ok()?;
+    ops::evaluate_op(&Reduce { kind, axes: vec![0] }, &[nothing]).ok()?.first()?.splat_value()
 }
 
 impl Writer {

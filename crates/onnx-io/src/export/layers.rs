@@ -153,7 +153,7 @@ impl Writer {
             let weights =
                 op.blends.iter().map(|blend| blend.weights.get(tap).copied().unwrap_or(Scalar::Int(0)));
             let weights =
-                Scalar::collect(TensorType::new(result.dtype, only(&result.shape, op.axis)), weights);
+                Data::from_scalars(TensorType::new(result.dtype, only(&result.shape, op.axis)), weights);
             let (taken, weights) =
                 (self.node_with("Gather", &[x, &indices], [axis(op.axis)]), self.constant(weights.ok()?));
             let mut term = self.node("Mul", &[&taken, &weights]);
@@ -161,7 +161,7 @@ impl Writer {
             let has_tap = op.blends.iter().map(|blend| tap < blend.weights.len());
             if has_tap.clone().any(|has_tap| !has_tap) {
                 let ty = TensorType::new(DType::Bool, only(&result.shape, op.axis));
-                let has_tap = self.constant(Scalar::collect(ty, has_tap.map(Scalar::from)).ok()?);
+                let has_tap = self.constant(Data::from_scalars(ty, has_tap.map(Scalar::from)).ok()?);
                 let zero = self.number(result.dtype, 0.0);
                 term = self.node("Where", &[&has_tap, &term, &zero]);
             }
@@ -206,11 +206,11 @@ fn sampling(op: &GridSample) -> Option<[proto::Attribute; 3]> {
         Interpolation::Cubic => "cubic",
         _ => return None,
     };
-    let beyond = match op.beyond {
+    let padding = match op.padding {
         PaddingMode::Zeros => "zeros",
         PaddingMode::Edge => "border",
         PaddingMode::Mirror => "reflection",
         _ => return None,
     };
-    Some([text("mode", mode), text("padding_mode", beyond), int("align_corners", op.align_corners.into())])
+    Some([text("mode", mode), text("padding_mode", padding), int("align_corners", op.align_corners.into())])
 }

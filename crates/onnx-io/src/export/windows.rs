@@ -50,10 +50,10 @@ impl Writer {
             let travel = (window.before + ty.shape[axis] + window.after).saturating_sub(window.extent());
             result.shape[axis] <= travel.div_ceil(window.stride)
         };
-        if op.overhang && (2..).zip(&op.windows).any(drops_last) {
+        if op.ceil_mode && (2..).zip(&op.windows).any(drops_last) {
             self.opset = self.opset.max(DROPPING_OPSET);
         }
-        let mut attributes = [&sliding(&op.windows)[..], &[int("ceil_mode", op.overhang.into())]].concat();
+        let mut attributes = [&sliding(&op.windows)[..], &[int("ceil_mode", op.ceil_mode.into())]].concat();
         match op.kind {
             PoolKind::Max => return Some(self.node_with("MaxPool", &[x], attributes)),
             PoolKind::Average => {}
@@ -140,8 +140,10 @@ impl Writer {
                 let met = (0..window.size).map(|tap| position * window.stride + tap * window.dilation);
                 Scalar::Float(met.filter(|index| counted.contains(index)).count() as f64)
             };
-            let counts =
-                Scalar::collect(TensorType::new(result.dtype, only(&result.shape, along)), (0..).map(count));
+            let counts = Data::from_scalars(
+                TensorType::new(result.dtype, only(&result.shape, along)),
+                (0..).map(count),
+            );
             let counts = self.constant(counts.ok()?);
             divisor = self.node("Mul", &[&divisor, &counts]);
         }

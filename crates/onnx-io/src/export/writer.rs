@@ -132,7 +132,7 @@ impl Writer {
                 let [result] = results else { return Err(no_way_out()) };
                 // Runtimes refuse many ops on empty tensors.
                 if result.shape.contains(&0) {
-                    return Ok(vec![self.constant(Scalar::collect((*result).clone(), [])?)]);
+                    return Ok(vec![self.constant(Data::from_scalars((*result).clone(), [])?)]);
                 }
                 let name =
                     self.rearranging(kind, inputs, result).or_else(|| self.arithmetic(kind, inputs, result));
@@ -290,7 +290,7 @@ impl Writer {
 
     pub(super) fn number(&mut self, dtype: DType, number: impl Into<Scalar>) -> Name {
         self.constant(
-            Scalar::collect(TensorType::new(dtype, []), [number.into()]).expect("it is one element"),
+            Data::from_scalars(TensorType::new(dtype, []), [number.into()]).expect("it is one element"),
         )
     }
 }

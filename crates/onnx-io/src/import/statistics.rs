@@ -1,7 +1,7 @@
 //! The running statistics of batch norms that were exported in training mode.
 
 use ir_core::{DType, Data, Source, TensorId, TensorType};
-use ops::{Attribute, Builder, Error, Graph, Registry, Request, Scalar};
+use ops::{Attribute, Builder, Error, Graph, Registry, Request};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::block::Node;
@@ -97,7 +97,7 @@ impl Application {
         let mut zeros = |like: TensorId| {
             let TensorType { dtype, shape } = b.ty(like)?;
             let wide = TensorType::new(if dtype == DType::F64 { dtype } else { DType::F32 }, shape);
-            Ok::<_, Error>(b.constant(Scalar::collect(wide, [])?))
+            Ok::<_, Error>(b.constant(Data::from_scalars(wide, [])?))
         };
         let own = Request::new(
             request.op().clone(),

@@ -34,7 +34,7 @@ fn refuses(text: &str, cause: &str) {
 fn run(imported: &Imported, inputs: &[&[f64]]) -> Vec<Vec<f64>> {
     let graph = imported.ir.main();
     let value = |(&input, elements): (_, &&[f64])| {
-        Scalar::collect(
+        Data::from_scalars(
             graph.tensor(input).unwrap().ty().clone(),
             elements.iter().map(|&element| element.into()),
         )
@@ -42,7 +42,7 @@ fn run(imported: &Imported, inputs: &[&[f64]]) -> Vec<Vec<f64>> {
     };
     let outputs =
         ops::evaluate(&imported.ir, &graph.inputs().iter().zip(inputs).map(value).collect::<Vec<_>>());
-    outputs.unwrap().iter().map(|output| Scalar::elements(output).map(Scalar::to_f64).collect()).collect()
+    outputs.unwrap().iter().map(|output| output.scalars().map(Scalar::to_f64).collect()).collect()
 }
 
 /// How many branches and loops the main graph has.
@@ -51,5 +51,5 @@ fn controls(imported: &Imported) -> usize {
 }
 
 fn flag(value: bool) -> Data {
-    Scalar::collect(TensorType::new(DType::Bool, []), [value.into()]).unwrap()
+    Data::from_scalars(TensorType::new(DType::Bool, []), [value.into()]).unwrap()
 }

@@ -6,38 +6,11 @@ mod sums;
 use std::ops::{Deref, DerefMut};
 
 use ir_core::{AxisSlice, OpId, Shape, TensorId};
-
-pub use sums::Gradients;
+use reference::shapes::joined;
 
 use crate::error::require;
-use crate::rules::joined;
-use crate::{Builder, Error, Function, Graph, ReduceKind};
-
-pub(crate) type Built = Result<TensorId, Error>;
-
-/// One op's step of a backward pass: what [`Operator::backward`](crate::Operator::backward) is given.
-/// It dereferences to a [`Builder`].
-///
-/// ```
-/// use ops::{Backward, Error, Function};
-///
-/// /// The backward step of an op that squares its input.
-/// fn backward(b: &mut Backward<'_>) -> Result<(), Error> {
-///     let (x, gradient) = (b.input(0), b.gradient());
-///     b.give(0, |b| {
-///         let slope = b.with_scalar(Function::Mul, x, 2.0)?;
-///         b.apply(Function::Mul, &[gradient, slope])
-///     })
-/// }
-/// ```
-#[derive(Debug)]
-pub struct Backward<'g> {
-    builder: Builder<'g>,
-    sums: &'g mut Gradients,
-    inputs: Vec<TensorId>,
-    outputs: Vec<TensorId>,
-    gradients: Vec<TensorId>,
-}
+use crate::op::Built;
+use crate::{Backward, Builder, Error, Function, Gradients, Graph, ReduceKind};
 
 impl<'g> Backward<'g> {
     /// The step of an op, whose readers must have had theirs. `None` if it has nothing to pass on.
@@ -94,6 +67,10 @@ impl<'g> Backward<'g> {
             return Ok(());
         }
         let gradient = build(&mut self.builder)?;
+        self.add_gradient(input, gradient)
+    }
+
+    fn add_gradient(&mut self, input: usize, gradient: TensorId) -> Result<(), Error> {
         let gradient = self.builder.sum_to(gradient, &self.input_shape(input))?;
         self.sums.add(&mut self.builder, self.inputs[input], gradient)
     }

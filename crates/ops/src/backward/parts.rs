@@ -1,19 +1,10 @@
 //! The gradient of a tensor from those of its slices.
 
-use std::ops::Range;
-
 use ir_core::{AxisSlice, Shape, TensorId};
 
-use super::Built;
+use crate::gradients::Part;
+use crate::op::Built;
 use crate::{Builder, Concat, Error, Function, Pad};
-
-/// The gradient of a run of indices along one axis, and of all indices along the others.
-#[derive(Clone, Debug)]
-pub(super) struct Part {
-    axis: usize,
-    run: Range<usize>,
-    gradient: TensorId,
-}
 
 impl Part {
     /// Fills in zeros between and beside the elements of a slice, which has some.

@@ -3,21 +3,11 @@
 use ir_core::{AxisSlice, TensorId};
 use rustc_hash::FxHashMap;
 
-use super::Built;
-use super::parts::{Part, assemble};
+use super::parts::assemble;
 use crate::error::require;
-use crate::{Builder, Error, Function, Graph};
-
-/// The sum so far of the gradients of each tensor that needs one.
-#[derive(Clone, Debug)]
-pub struct Gradients(FxHashMap<TensorId, Sum>);
-
-#[derive(Clone, Debug, Default)]
-struct Sum {
-    whole: Option<TensorId>,
-    /// The gradients of slices wait until all are known, since they may then be joined and not added.
-    parts: Vec<Part>,
-}
+use crate::gradients::{Part, Sum};
+use crate::op::Built;
+use crate::{Builder, Error, Function, Gradients, Graph};
 
 impl Gradients {
     /// No gradients yet. They are needed for `wanted`, and for what depends on those through floats alone.

@@ -89,7 +89,7 @@ impl Tracer<'_> {
         let (graph, shape) = (self.graph, self.graph[tensor].shape());
         if let Some(value) = graph[tensor].constant() {
             let element = value.flat_slice(at..at + 1)?;
-            return Some(match Scalar::uniform(&element)? {
+            return Some(match element.splat_value()? {
                 Scalar::Float(real) if real.fract() != 0.0 => self.unknown(Unknown::Constant(element)),
                 whole => LinearForm { constant: whole.to_int().try_into().ok()?, ..LinearForm::default() },
             });

@@ -10,34 +10,11 @@ use ir_core::{Data, OpId, Placement, TensorId, TensorType};
 pub use control::Trip;
 
 use crate::error::invalid;
-use crate::{Error, Graph, Op, OpKind, Signature, View, evaluate_op};
+use crate::{Builder, Error, Graph, Op, OpKind, Signature, View, evaluate_op};
 
 /// The most elements that a fold makes while building: enough for shape arithmetic and for one value per
 /// channel. Larger folds are left to a pass that can weigh them.
 const SMALL: usize = 4096;
-
-/// Adds ops to a graph, inferring their outputs. A call that fails changes nothing that is in use.
-///
-/// ```
-/// use ir_core::{DType, TensorType};
-/// use ops::{Builder, Function, Graph};
-///
-/// let mut graph = Graph::new("example");
-/// let x = graph.add_input("x", TensorType::new(DType::F32, [2, 3]))?;
-/// let mut builder = Builder::new(&mut graph);
-/// let two = builder.scalar_like(2.0, x)?;
-/// let four = builder.apply(Function::Mul, &[two, two])?; // Folded into a constant.
-/// builder.apply(Function::Add, &[x, four])?;
-/// assert_eq!(graph.nodes().count(), 1);
-/// # Ok::<(), ops::Error>(())
-/// ```
-#[derive(Debug)]
-pub struct Builder<'g> {
-    graph: &'g mut Graph,
-    label: String,
-    placement: Placement,
-    priority: f32,
-}
 
 impl<'g> Builder<'g> {
     /// Builds ops with no name and no placement.
@@ -111,7 +88,11 @@ impl<'g> Builder<'g> {
 
     /// The outputs of an op. An identity gives its input, and a small op on constants gives constants.
     pub fn apply_all(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Result<Vec<TensorId>, Error> {
-        let op = op.into();
+        self.apply_op(op.into(), inputs)
+    }
+
+    /// The generic methods only convert their argument, so that the rest is compiled once for all op types.
+    fn apply_op(&mut self, op: Op, inputs: &[TensorId]) -> Result<Vec<TensorId>, Error> {
         let signature = self.infer(&op, inputs)?;
         if op.is_identity(&signature) {
             return Ok(inputs[..1].to_vec());
@@ -127,7 +108,11 @@ impl<'g> Builder<'g> {
 
     /// As [`apply_all`](Self::apply_all), for an op with one output.
     pub fn apply(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Result<TensorId, Error> {
-        self.apply_all(op, inputs)?.first().copied().ok_or_else(|| invalid!("the op has no output"))
+        self.apply_single(op.into(), inputs)
+    }
+
+    fn apply_single(&mut self, op: Op, inputs: &[TensorId]) -> Result<TensorId, Error> {
+        self.apply_op(op, inputs)?.first().copied().ok_or_else(|| invalid!("the op has no output"))
     }
 
     fn fold(

@@ -1,13 +1,13 @@
 //! Short forms for the ops that passes and definitions build most.
 
-use ir_core::{AxisSlice, DType, Permutation, Shape, TensorId, TensorType, bf16, f16};
+use ir_core::{AxisSlice, DType, Data, Permutation, Shape, TensorId, TensorType, bf16, f16};
 
 use crate::{Builder, Error, Function, MatMul, Scalar, View};
 
 impl Builder<'_> {
     /// A constant with no axes, of the same element type as `like`.
     pub fn scalar_like(&mut self, value: impl Into<Scalar>, like: TensorId) -> Result<TensorId, Error> {
-        let value = Scalar::collect(TensorType::new(self.ty(like)?.dtype, []), [value.into()])?;
+        let value = Data::from_scalars(TensorType::new(self.ty(like)?.dtype, []), [value.into()])?;
         Ok(self.constant(value))
     }
 
@@ -38,7 +38,7 @@ impl Builder<'_> {
 
     /// Each matrix of `x` transposed: its last two axes swapped.
     pub fn transpose_matrices(&mut self, x: TensorId) -> Result<TensorId, Error> {
-        let rank = crate::rules::matrices(&self.ty(x)?)?.0.len() + 2;
+        let rank = reference::shapes::matrices(&self.ty(x)?)?.0.len() + 2;
         self.apply(View::Transpose(Permutation::new((0..rank - 2).chain([rank - 1, rank - 2]))?), &[x])
     }
 

@@ -1,271 +1,18 @@
-//! Scaled dot-product attention.
+//! Scaled dot-product attention and its gradient.
 
-use ir_core::{DType, Layout, TensorId, TensorType};
-use ndarray::{ArrayView1, ArrayView2, ArrayViewMut1, Axis, Zip};
+use ir_core::TensorId;
+use reference::shapes::{joined, matrices};
 use regions::Reads;
 
-use super::attention_gradient::{self, AttentionGradient};
-use super::softmax::softmax;
-use super::{Function, ReduceKind, Softmax};
-use crate::error::require;
-use crate::rules::{broadcast, exactly, joined, matrices, same_dtype, same_float, stretched};
-use crate::scalar::{Number, with_float};
+use super::forward::forward_to_reference;
+use crate::op::Built;
 use crate::{
-    Backward, Builder, Error, Evaluator, InPlace, Operator, Scalar, Signature, View, array, array_mut,
+    Attention, AttentionGradient, Backward, Builder, Error, Function, InPlace, Mask, MatMul, Operator,
+    ReduceKind, Signature, Softmax, View, ZeroedRows,
 };
 
-/// What one further input does to attention's scores, to which it broadcasts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Mask {
-    /// It is added to them.
-    Add,
-    /// It is boolean. Where it equals `when`, the score becomes `fill`.
-    Replace {
-        /// Which value of the mask replaces a score.
-        when: bool,
-        /// The score there.
-        fill: Scalar,
-    },
-}
-
-/// The queries that give zeros where a softmax would give NaN.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ZeroedRows {
-    /// None do.
-    None,
-    /// Those whose scores are all minus infinity, as when every key is masked.
-    Hidden,
-    /// All of them, also for a score that is NaN or infinite.
-    Nan,
-}
-
-/// `softmax(masks(scale * Q * transpose(K))) * V`, with no score matrix held.
-///
-/// The inputs are `Q: [.., queries, D]`, `K: [.., keys, D]`, `V: [.., keys, E]` and one for each mask.
-/// The leading axes of the first three broadcast.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Attention {
-    /// Multiplies the scores.
-    pub scale: Scalar,
-    /// Applied to the scaled scores in turn.
-    pub masks: Vec<Mask>,
-    /// The queries that give zeros rather than NaN.
-    pub zeroed: ZeroedRows,
-}
-
-impl Attention {
-    /// The most masks that it may have.
-    pub const MAX_MASKS: usize = 4;
-
-    /// Writes out the masking of scaled scores. `masks` has the input of each mask.
-    pub fn masked(
-        &self,
-        b: &mut Builder<'_>,
-        scores: TensorId,
-        masks: &[TensorId],
-    ) -> Result<TensorId, Error> {
-        self.masks.iter().zip(masks).try_fold(scores, |scores, (&mask, &input)| match mask {
-            Mask::Add => b.apply(Function::Add, &[scores, input]),
-            Mask::Replace { when, fill } => {
-                let fill = b.scalar_like(fill, scores)?;
-                b.apply(Function::Select, &if when { [input, fill, scores] } else { [input, scores, fill] })
-            }
-        })
-    }
-
-    /// Writes out the softmax of masked scores, with the rows that are zeroed.
-    pub fn weights(&self, b: &mut Builder<'_>, scores: TensorId) -> Result<TensorId, Error> {
-        let axis = b.shape_of(scores)?.len().saturating_sub(1);
-        let softmax = |b: &mut Builder<'_>, scores| b.apply(Softmax { axis, log: false }, &[scores]);
-        match self.zeroed {
-            ZeroedRows::None => softmax(b, scores),
-            ZeroedRows::Hidden => {
-                let largest = b.reduce(ReduceKind::Max, scores, [axis])?;
-                let is_hidden = b.with_scalar(Function::Equal, largest, f64::NEG_INFINITY)?;
-                // A NaN that is replaced afterwards would still reach the gradients.
-                let finite = b.except_where(is_hidden, scores)?;
-                softmax(b, finite).and_then(|weights| b.except_where(is_hidden, weights))
-            }
-            ZeroedRows::Nan => {
-                let weights = softmax(b, scores)?;
-                b.apply(Function::IsNan, &[weights]).and_then(|is_nan| b.except_where(is_nan, weights))
-            }
-        }
-    }
-
-    fn evaluator_for<T: Number<Wide = f64>>(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
-        let (batch, queries, width) = matrices(&signature.outputs()[0])?;
-        let (heads, count) = (Heads::new(self, signature.inputs(), batch)?, batch.iter().product::<usize>());
-        let (_, keys, _) = matrices(signature.inputs()[1])?;
-        Ok(Evaluator::new(signature, move |io| {
-            let mut result = array_mut::<T, _>(io.outputs[0], (count, queries, width))?;
-            let (mut weights, mut scores) =
-                (array_mut::<f64, _>(io.scratch, keys)?, Scores::new(&heads, io.inputs));
-            for (mut head, [q, k, v]) in result.outer_iter_mut().zip(heads.operands::<T>(io.inputs)?) {
-                for (query, mut row) in head.outer_iter_mut().enumerate() {
-                    scores.weigh(q.row(query), k, weights.view_mut(), |_| {});
-                    for (column, element) in row.iter_mut().enumerate() {
-                        let terms = Zip::from(&weights).and(v.column(column));
-                        *element =
-                            T::narrow(terms.fold(0.0, |sum, weight, value| sum + weight * value.widen()));
-                    }
-                }
-            }
-            Ok(())
-        })
-        .with_scratch(keys.saturating_mul(size_of::<f64>())))
-    }
-}
-
-/// Where each head finds its operands.
-pub(super) struct Heads {
-    op: Attention,
-    /// For Q, K and V: which matrix each head takes, and the shape of them all.
-    picks: Vec<(Layout, (usize, usize, usize))>,
-    masks: Vec<(DType, Layout)>,
-}
-
-impl Heads {
-    pub(super) fn new(op: &Attention, inputs: &[&TensorType], batch: &[usize]) -> Result<Self, Error> {
-        let mut picks = Vec::new();
-        for ty in &inputs[..3] {
-            let (own, rows, columns) = matrices(ty)?;
-            picks.push((stretched(own, batch)?, (own.iter().product::<usize>(), rows, columns)));
-        }
-        let scores = joined(batch, &[matrices(inputs[0])?.1, matrices(inputs[1])?.1]);
-        let masks = inputs[3..].iter().map(|ty| Ok((ty.dtype, stretched(&ty.shape, &scores)?)));
-        Ok(Self { op: op.clone(), picks, masks: masks.collect::<Result<_, Error>>()? })
-    }
-
-    /// The queries, keys and values of each head in turn.
-    pub(super) fn operands<'a, T: Number>(
-        &'a self,
-        inputs: &[&'a [u8]],
-    ) -> Result<impl Iterator<Item = [ArrayView2<'a, T>; 3]>, Error> {
-        let [q, k, v] = [0, 1, 2].map(|input| {
-            let all = array::<T, _>(inputs[input], self.picks[input].1)?;
-            Ok::<_, Error>(
-                self.picks[input].0.positions().map(move |pick| all.index_axis_move(Axis(0), pick)),
-            )
-        });
-        Ok(q?.zip(k?).zip(v?).map(|((q, k), v)| [q, k, v]))
-    }
-}
-
-/// Goes through the masks, one query after another.
-pub(super) struct Scores<'a, P> {
-    heads: &'a Heads,
-    inputs: &'a [&'a [u8]],
-    positions: [Option<P>; Attention::MAX_MASKS],
-}
-
-impl<'a> Scores<'a, ()> {
-    pub(super) fn new(heads: &'a Heads, inputs: &'a [&'a [u8]]) -> Scores<'a, impl Iterator<Item = usize>> {
-        Scores {
-            heads,
-            inputs,
-            positions: std::array::from_fn(|mask| Some(heads.masks.get(mask)?.1.positions())),
-        }
-    }
-}
-
-impl<P: Iterator<Item = usize>> Scores<'_, P> {
-    /// The weights of the next query. `replaced` is told of each key whose score a mask replaces.
-    pub(super) fn weigh<T: Number<Wide = f64>>(
-        &mut self,
-        query: ArrayView1<'_, T>,
-        keys: ArrayView2<'_, T>,
-        mut weights: ArrayViewMut1<'_, f64>,
-        mut replaced: impl FnMut(usize),
-    ) {
-        let Heads { op, masks, .. } = self.heads;
-        for (key, score) in weights.iter_mut().enumerate() {
-            *score = op.scale.to_f64()
-                * (0..query.len()).map(|i| query[i].widen() * keys[(key, i)].widen()).sum::<f64>();
-            for (index, positions) in self.positions.iter_mut().flatten().enumerate() {
-                let value = Scalar::read(
-                    masks[index].0,
-                    self.inputs[3 + index],
-                    positions.next().unwrap_or_default(),
-                );
-                match op.masks[index] {
-                    // Rounded as the sum of two tensors would be: a huge mask must swallow the score.
-                    Mask::Add => *score = T::narrow(*score + value.to_f64()).widen(),
-                    Mask::Replace { when, fill } if value.is_true() == when => {
-                        *score = fill.to_f64();
-                        replaced(key);
-                    }
-                    Mask::Replace { .. } => {}
-                }
-            }
-        }
-        let is_zeroed = match op.zeroed {
-            ZeroedRows::None => false,
-            ZeroedRows::Hidden => weights.iter().all(|&score| score == f64::NEG_INFINITY),
-            ZeroedRows::Nan => true,
-        };
-        softmax(weights.view_mut(), false);
-        weights.mapv_inplace(|weight| if weight.is_nan() && is_zeroed { 0.0 } else { weight });
-    }
-}
-
 impl Operator for Attention {
-    fn name(&self) -> &str {
-        "Attention"
-    }
-
-    fn attributes(&self) -> String {
-        let masks = self.masks.iter().map(|mask| match mask {
-            Mask::Add => ", add".to_owned(),
-            Mask::Replace { when, fill } => format!(", {fill} where {when}"),
-        });
-        format!(
-            "scale {}{}{}",
-            self.scale,
-            masks.collect::<String>(),
-            match self.zeroed {
-                ZeroedRows::None => "",
-                ZeroedRows::Hidden => ", hidden rows to 0",
-                ZeroedRows::Nan => ", NaN to 0",
-            }
-        )
-    }
-
-    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
-        require!(
-            self.masks.len() <= Self::MAX_MASKS,
-            "it has {} masks, and the limit is {}",
-            self.masks.len(),
-            Self::MAX_MASKS
-        );
-        require!(
-            inputs.len() == 3 + self.masks.len(),
-            "it takes {} inputs, but has {}",
-            3 + self.masks.len(),
-            inputs.len()
-        );
-        let [q, k, v] = exactly(&inputs[..3])?;
-        let ((q_batch, queries, depth), (k_batch, keys, k_depth), (v_batch, v_keys, width)) =
-            (matrices(q)?, matrices(k)?, matrices(v)?);
-        require!(
-            (depth, keys) == (k_depth, v_keys),
-            "the queries {q}, keys {k} and values {v} do not fit together"
-        );
-        let batch = broadcast(&broadcast(q_batch, k_batch)?, v_batch)?;
-        for (mask, &ty) in self.masks.iter().zip(&inputs[3..]) {
-            stretched(&ty.shape, &joined(&batch, &[queries, keys]))?;
-            match mask {
-                Mask::Add => drop(same_dtype(&[q, ty])?),
-                Mask::Replace { .. } => require!(ty.dtype == DType::Bool, "the mask {ty} is not boolean"),
-            }
-        }
-        Ok(vec![TensorType::new(same_float(&inputs[..3])?, joined(&batch, &[queries, width]))])
-    }
-
-    fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
-        with_float!(signature.outputs()[0].dtype, T => self.evaluator_for::<T>(signature))
-    }
+    forward_to_reference!();
 
     fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
         let (inputs, gradient) = (b.inputs().to_vec(), b.gradient());
@@ -278,9 +25,8 @@ impl Operator for Attention {
                 b.give(input, |b| b.apply(slice, &[all]))?;
             }
         }
-        (0..self.masks.len()).try_for_each(|mask| {
-            b.give(3 + mask, |b| attention_gradient::of_mask(b, self, &inputs, mask, gradient))
-        })
+        (0..self.masks.len())
+            .try_for_each(|mask| b.give(3 + mask, |b| mask_gradient(b, self, &inputs, mask, gradient)))
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
@@ -306,4 +52,93 @@ impl Operator for Attention {
         };
         joined(batch, &[queries, keys, depth + width, 2]).element_count() as u64
     }
+}
+
+impl Builder<'_> {
+    /// Applies an attention's masks to its scaled scores, as separate ops. `masks` has the input of each mask.
+    pub fn mask_scores(
+        &mut self,
+        op: &Attention,
+        scores: TensorId,
+        masks: &[TensorId],
+    ) -> Result<TensorId, Error> {
+        op.masks.iter().zip(masks).try_fold(scores, |scores, (&mask, &input)| match mask {
+            Mask::Add => self.apply(Function::Add, &[scores, input]),
+            Mask::Replace { when, fill } => {
+                let fill = self.scalar_like(fill, scores)?;
+                self.apply(
+                    Function::Select,
+                    &if when { [input, fill, scores] } else { [input, scores, fill] },
+                )
+            }
+            _ => Err(Error::Unsupported(format!("the mask {mask:?} as a separate op"))),
+        })
+    }
+
+    /// An attention's weights from its masked scores, as separate ops: a softmax, with some rows zeroed.
+    pub fn attention_weights(&mut self, op: &Attention, scores: TensorId) -> Result<TensorId, Error> {
+        let axis = self.shape_of(scores)?.len().saturating_sub(1);
+        let softmax = |b: &mut Builder<'_>, scores| b.apply(Softmax { axis, log: false }, &[scores]);
+        match op.zeroed {
+            ZeroedRows::None => softmax(self, scores),
+            ZeroedRows::Hidden => {
+                let largest = self.reduce(ReduceKind::Max, scores, [axis])?;
+                let is_hidden = self.with_scalar(Function::Equal, largest, f64::NEG_INFINITY)?;
+                // A NaN that is replaced afterwards would still reach the gradients.
+                let finite = self.except_where(is_hidden, scores)?;
+                softmax(self, finite).and_then(|weights| self.except_where(is_hidden, weights))
+            }
+            ZeroedRows::Nan => {
+                let weights = softmax(self, scores)?;
+                self.apply(Function::IsNan, &[weights]).and_then(|is_nan| self.except_where(is_nan, weights))
+            }
+        }
+    }
+}
+
+impl Operator for AttentionGradient {
+    forward_to_reference!();
+
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
+        let from_end = signature.inputs()[input].shape.len() - axis;
+        Some(if from_end <= 2 {
+            Reads::All
+        } else {
+            Reads::Same(signature.outputs()[0].shape.len() - from_end)
+        })
+    }
+
+    fn flops(&self, signature: &Signature<'_>) -> u64 {
+        let inputs = signature.inputs();
+        let (Ok((batch, queries, width)), Ok((_, keys, depth))) =
+            (matrices(inputs[inputs.len() - 1]), matrices(inputs[1]))
+        else {
+            return 0;
+        };
+        joined(batch, &[queries, keys, 3 * depth + 2 * width, 2]).element_count() as u64
+    }
+}
+
+/// The gradient of a mask that is added. It is as large as the scores, so here they are held.
+fn mask_gradient(
+    b: &mut Builder<'_>,
+    op: &Attention,
+    inputs: &[TensorId],
+    mask: usize,
+    gradient: TensorId,
+) -> Built {
+    let (keys, values) = (b.transpose_matrices(inputs[1])?, b.transpose_matrices(inputs[2])?);
+    let scores = b.apply(MatMul, &[inputs[0], keys]).and_then(|raw| b.affine(raw, op.scale.to_f64(), 0.0))?;
+    let weights =
+        b.mask_scores(op, scores, &inputs[3..]).and_then(|masked| b.attention_weights(op, masked))?;
+    let slopes = b.apply(MatMul, &[gradient, values])?;
+    let axis = b.shape_of(slopes)?.len() - 1;
+    let mean = b.mul(weights, slopes).and_then(|terms| b.reduce(ReduceKind::Sum, terms, [axis]))?;
+    let mut result = b.apply(Function::Sub, &[slopes, mean]).and_then(|excess| b.mul(weights, excess))?;
+    for (&later, &tensor) in op.masks.iter().zip(&inputs[3..]).skip(mask + 1) {
+        if let Mask::Replace { when, .. } = later {
+            result = if when { b.except_where(tensor, result) } else { b.only_where(tensor, result, 0.0) }?;
+        }
+    }
+    Ok(result)
 }

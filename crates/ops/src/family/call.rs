@@ -6,21 +6,7 @@ use regions::Region;
 use rustc_hash::FxHashSet;
 
 use crate::error::require;
-use crate::{Error, Evaluator, Graph, InPlace, Operator, Signature};
-
-/// Runs another graph of the same IR on its inputs, and gives that graph's outputs.
-///
-/// It holds a summary of the callee. Make it anew after editing that; [`verify`](crate::verify) insists.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Call {
-    callee: GraphId,
-    inputs: Vec<TensorType>,
-    outputs: Vec<TensorType>,
-    aliases: Vec<Alias>,
-    modified: Vec<Region>,
-    /// Whether what the callee allocates for its outputs is like any op's result: writable, and each one's own.
-    has_plain_results: bool,
-}
+use crate::{Call, Error, Evaluator, Graph, InPlace, Operator, Signature};
 
 impl Call {
     /// A call of `callee` as it is now.
@@ -78,10 +64,6 @@ impl Call {
     /// The elements of each input that the callee overwrites.
     pub fn modified(&self) -> &[Region] {
         &self.modified
-    }
-
-    pub(crate) fn callees(&self) -> &[GraphId] {
-        std::slice::from_ref(&self.callee)
     }
 }
 

@@ -4,8 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use ir_core::TensorId;
 
-use super::Function::{self, *};
-use crate::backward::Built;
+use crate::Function::{self, *};
+use crate::op::Built;
 use crate::{Builder, Error};
 
 /// The gradient `g` of the result `y`, times the derivative by one of the inputs. It has the result's shape.

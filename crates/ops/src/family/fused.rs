@@ -8,20 +8,9 @@ use ir_core::{Data, OpId, Shape, Source, TensorId, TensorType};
 use regions::RegionMap;
 use rustc_hash::FxHashMap;
 
-use crate::cut::TiledOp;
 use crate::error::{invalid, require};
 use crate::interpreter::Interpreter;
-use crate::{Error, Evaluator, Graph, InPlace, OpKind, Operator, Signature, maps};
-
-/// Ops that a back end runs as one step. It keeps them as a graph with one output, so that it can be
-/// evaluated and mapped like any other op.
-///
-/// Its evaluation runs the parts in turn, and is the one that allocates.
-#[derive(Clone, Debug)]
-pub struct Fused {
-    body: Arc<Graph>,
-    name: String,
-}
+use crate::{Error, Evaluator, Fused, Graph, InPlace, OpKind, Operator, Signature, TiledOp};
 
 impl Fused {
     /// Copies `parts`, given in an order that they can run in. The result is the last one's first output.
@@ -132,7 +121,11 @@ impl Operator for Fused {
                 (0..).zip(node.inputs()).filter_map(|(index, input)| Some((index, reached.get(input)?)))
             {
                 map = map
-                    .union(&so_far.then(&maps::of(&**node.op(), &signature, index, port.index)).ok()?)
+                    .union(
+                        &so_far
+                            .then(&node.op().checked_region_map(&signature, index, port.index).ok()?)
+                            .ok()?,
+                    )
                     .ok()?;
             }
             reached.insert(id, map);
@@ -140,19 +133,18 @@ impl Operator for Fused {
         reached.remove(&self.body.outputs()[0].tensor)
     }
 
-    fn piece(&self, _signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
+    fn tile(&self, _signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let mut boxes = FxHashMap::from_iter([(self.body.outputs()[0].tensor, window.to_vec())]);
         let mut parts = Vec::new();
         for (id, node) in self.body.nodes().collect::<Vec<_>>().into_iter().rev() {
-            let piece =
-                node.op().cut(&Signature::of(&self.body, id).ok()?, boxes.get(&node.outputs()[0])?)?;
-            for (&input, taken) in node.inputs().iter().zip(piece.inputs) {
+            let tile = node.op().cut(&Signature::of(&self.body, id).ok()?, boxes.get(&node.outputs()[0])?)?;
+            for (&input, taken) in node.inputs().iter().zip(tile.inputs) {
                 // Parts that read different boxes of one tensor would need slices between them.
                 if *boxes.entry(input).or_insert_with(|| taken.clone()) != taken {
                     return None;
                 }
             }
-            parts.push((node, piece.op));
+            parts.push((node, tile.op));
         }
         let mut body = Graph::new("fused");
         let ty =

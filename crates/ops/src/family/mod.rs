@@ -1,7 +1,8 @@
-//! The op set: one family in each file, with its shape rule, aliasing, gradient and evaluation together.
+//! What passes ask of each family of ops: its gradient, region maps, tiles, in-place modes and cost.
+//!
+//! A family's attributes, shape rule and loops are in the `reference` crate, except for those that run graphs.
 
 mod attention;
-mod attention_gradient;
 mod call;
 mod concat;
 mod control;
@@ -9,56 +10,21 @@ mod conv;
 mod cumulative;
 mod derivative;
 mod dynamic;
-mod elements;
+mod forward;
 mod function;
 mod fused;
 mod gather;
-mod lanes;
 mod matmul;
 mod norm;
-mod norm_gradient;
 mod pad;
 mod pool;
 mod reduce;
 mod resample;
-mod roi;
-mod sample;
-mod sample_gradient;
+mod sampling;
 mod scatter;
 mod softmax;
-mod top;
+mod top_k;
 mod unpool;
 mod view;
 mod weight_gradient;
 mod window;
-
-pub use attention::{Attention, Mask, ZeroedRows};
-pub use attention_gradient::AttentionGradient;
-pub use call::Call;
-pub use concat::Concat;
-pub use control::{Control, Flow};
-pub use conv::Conv;
-pub use cumulative::{Cumulative, CumulativeKind};
-pub use dynamic::{Dynamic, DynamicKind};
-pub use elements::GatherElements;
-pub use function::Function;
-pub use fused::Fused;
-pub use gather::Gather;
-pub use matmul::MatMul;
-pub use norm::Norm;
-pub use norm_gradient::NormScale;
-pub use pad::Pad;
-pub use pool::{Pool, PoolKind};
-pub use reduce::{Reduce, ReduceKind};
-pub(crate) use resample::cubic_weight;
-pub use resample::{Blend, Resample};
-pub use roi::{RoiKind, RoiPool};
-pub use sample::{GridSample, Interpolation, PaddingMode};
-pub use sample_gradient::SampleGradient;
-pub use scatter::Scatter;
-pub use softmax::Softmax;
-pub use top::TopK;
-pub use unpool::{MaxPoolIndices, Unpool};
-pub use view::View;
-pub use weight_gradient::WeightGradient;
-pub use window::Window;

@@ -1,51 +1,21 @@
-//! Layer norm and RMS norm.
+//! Layer norm and RMS norm. Their gradient needs only the result and one number for each line.
 
-use ir_core::TensorType;
+use ir_core::{Shape, TensorId};
 use regions::Reads;
 
-use super::{lanes, norm_gradient};
-use crate::{Backward, Error, Evaluator, InPlace, Operator, Scalar, Signature, maps};
-
-/// `x / sqrt(mean(x * x) + epsilon)` along an axis.
-///
-/// A scale and a bias are a separate `Mul` and `Add`, which a back end fuses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Norm {
-    /// The axis.
-    pub axis: usize,
-    /// Subtracts the mean first, as layer norm does and RMS norm does not.
-    pub centred: bool,
-    /// Keeps the divisor away from zero.
-    pub epsilon: Scalar,
-}
+use super::forward::forward_to_reference;
+use crate::op::Built;
+use crate::{
+    Backward, Builder, Error, Function, InPlace, Norm, NormScale, OpKind, Operator, ReduceKind, Signature,
+    View, maps,
+};
 
 impl Operator for Norm {
-    fn name(&self) -> &str {
-        if self.centred { "LayerNorm" } else { "RmsNorm" }
-    }
-
-    fn attributes(&self) -> String {
-        format!("axis {}, epsilon {}", self.axis, self.epsilon)
-    }
-
-    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
-        lanes::infer(inputs, self.axis)
-    }
-
-    fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
-        let Self { axis, centred, epsilon } = *self;
-        Ok(lanes::evaluator(signature, axis, move |mut line| {
-            let len = line.len() as f64;
-            if centred {
-                line -= line.sum() / len;
-            }
-            line /= (line.fold(0.0, |total, x| total + x * x) / len + epsilon.to_f64()).sqrt();
-        }))
-    }
+    forward_to_reference!();
 
     fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
         let tensors = [b.input(0), b.output(), b.gradient()];
-        b.give(0, |b| norm_gradient::of_input(b, *self, tensors))
+        b.give(0, |b| input_gradient(b, *self, tensors))
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
@@ -54,5 +24,108 @@ impl Operator for Norm {
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {
         vec![InPlace::Overwrite(0)]
+    }
+}
+
+impl Operator for NormScale {
+    forward_to_reference!();
+
+    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
+        self.0.reads(signature, input, axis)
+    }
+
+    fn flops(&self, signature: &Signature<'_>) -> u64 {
+        signature.inputs()[0].shape.element_count() as u64
+    }
+}
+
+/// `(g - mean(g) - y * mean(g * y)) * scale`, where only a centred norm has the first mean.
+fn input_gradient(b: &mut Builder<'_>, norm: Norm, [x, y, gradient]: [TensorId; 3]) -> Built {
+    let lines = Lines::new(b, norm.axis, x);
+    let scale = b.apply(NormScale(norm), &[x]).and_then(|scale| lines.spread(b, scale))?;
+    let (y, gradient) = (b.reshape(y, &lines.shape)?, lines.unreshaped(b, gradient)?);
+    let (varying, factor) = lines.factors(b, gradient);
+    let products = b.mul(varying, y)?;
+    let along = lines.mean(b, products, factor).and_then(|mean| b.mul(y, mean))?;
+    let mut rest = b.apply(Function::Sub, &[gradient, along])?;
+    if norm.centred {
+        rest = lines.mean(b, varying, factor).and_then(|mean| b.apply(Function::Sub, &[rest, mean]))?;
+    }
+    b.mul(rest, scale).and_then(|result| b.reshape(result, b.shape_of(x)?))
+}
+
+/// The lines of a norm. Those of a group norm are taken as the image that they were made of, since reshaping
+/// that is a copy wherever channels lie last.
+struct Lines {
+    shape: Shape,
+    /// The axes of `shape` that lie wholly within a line.
+    axes: Vec<usize>,
+    /// For an image: its batch, its groups and the channels of each.
+    groups: Option<[usize; 3]>,
+    len: usize,
+}
+
+fn reshape_input(b: &Builder<'_>, x: TensorId) -> Option<TensorId> {
+    let node = &b.graph()[b.graph()[x].producer()?];
+    matches!(node.op().kind(), OpKind::View(View::Reshape(_))).then(|| node.inputs()[0])
+}
+
+impl Lines {
+    fn new(b: &Builder<'_>, axis: usize, x: TensorId) -> Self {
+        let shape = b.graph()[x].shape();
+        match (&shape[..], reshape_input(b, x).map(|image| b.graph()[image].shape())) {
+            (&[batch, groups @ (1..), len], Some(image))
+                if axis == 2 && image.len() > 2 && image[0] == batch && image[1].is_multiple_of(groups) =>
+            {
+                let groups = Some([batch, groups, image[1] / groups]);
+                Self { shape: image.clone(), axes: (2..image.len()).collect(), groups, len }
+            }
+            _ => Self { shape: shape.clone(), axes: vec![axis], groups: None, len: shape[axis] },
+        }
+    }
+
+    fn unreshaped(&self, b: &mut Builder<'_>, x: TensorId) -> Built {
+        let before = reshape_input(b, x).filter(|&before| *b.graph()[before].shape() == self.shape);
+        before.map_or_else(|| b.reshape(x, &self.shape), Ok)
+    }
+
+    /// A tensor as one that varies along the summed axes, and maybe a factor that does not, such as a group
+    /// norm's weights. The sums of the first are those that the gradients of its weights and bias need too.
+    fn factors(&self, b: &Builder<'_>, x: TensorId) -> (TensorId, Option<TensorId>) {
+        let graph = b.graph();
+        let is_steady = |factor: TensorId| {
+            let shape = graph[factor].shape();
+            let len = |&axis: &usize| {
+                (axis + shape.len()).checked_sub(self.shape.len()).map_or(1, |axis| shape[axis])
+            };
+            self.axes.iter().map(len).all(|len| len == 1)
+        };
+        match graph[x].producer().map(|op| (graph[op].op().kind(), graph[op].inputs())) {
+            Some((OpKind::Function(Function::Mul), &[varying, factor]))
+                if *graph[varying].shape() == self.shape && is_steady(factor) =>
+            {
+                (varying, Some(factor))
+            }
+            _ => (x, None),
+        }
+    }
+
+    /// One number for each line, so that it broadcasts to the lines.
+    fn spread(&self, b: &mut Builder<'_>, x: TensorId) -> Built {
+        let Some(groups) = self.groups else { return Ok(x) };
+        let by_channel = self.shape.iter().enumerate().map(|(axis, &len)| if axis < 2 { len } else { 1 });
+        b.expand(x, groups).and_then(|repeated| b.reshape(repeated, by_channel.collect::<Shape>()))
+    }
+
+    /// The mean of each line of `x * factor`.
+    fn mean(&self, b: &mut Builder<'_>, x: TensorId, factor: Option<TensorId>) -> Built {
+        let mut sums = b.reduce(ReduceKind::Sum, x, self.axes.iter().copied())?;
+        if let Some(factor) = factor {
+            sums = b.mul(sums, factor)?;
+        }
+        if let Some(groups) = self.groups {
+            sums = b.reshape(sums, groups).and_then(|sums| b.reduce(ReduceKind::Sum, sums, [2]))?;
+        }
+        b.with_scalar(Function::Div, sums, self.len as f64).and_then(|mean| self.spread(b, mean))
     }
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use ir_core::{Data, TensorId};
 
 use crate::error::invalid;
-use crate::{Builder, Error, OpName, Scalar, Subgraph};
+use crate::{Builder, Error, OpName, Subgraph};
 
 /// The value of an attribute.
 #[derive(Clone, Debug, PartialEq)]
@@ -121,9 +121,7 @@ impl Request {
         if !value.ty().dtype.is_integer() || value.ty().shape.len() > 1 {
             return Err(invalid!("its input {what:?} is {}, not a list of integers", value.ty()));
         }
-        Ok(Some(
-            Scalar::elements(&value).map(|element| element.to_int().try_into().unwrap_or(i64::MAX)).collect(),
-        ))
+        Ok(Some(value.scalars().map(|element| element.to_int().try_into().unwrap_or(i64::MAX)).collect()))
     }
 
     /// An attribute of any kind. Call it, too, for one that is known to make no difference.

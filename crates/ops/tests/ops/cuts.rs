@@ -21,7 +21,7 @@ pub(crate) fn noise(shapes: &[&[usize]]) -> Vec<Data> {
     shapes.iter().map(|&shape| Data::new(shape, values(shape.into())).unwrap()).collect()
 }
 
-/// Holds pieces for random boxes against the whole, and gives the axes along which it could be cut.
+/// Holds tiles for random boxes against the whole, and gives the axes along which it could be cut.
 #[track_caller]
 pub(crate) fn check_cuts(op: impl Into<Op>, inputs: &[Data]) -> Vec<usize> {
     let (op, mut random) = (op.into(), Rng::with_seed(3));
@@ -35,11 +35,11 @@ pub(crate) fn check_cuts(op: impl Into<Op>, inputs: &[Data]) -> Vec<usize> {
             if random.bool() { 0..len } else { start..random.usize(start + 1..=len) }
         };
         let window: Vec<_> = shape.iter().map(run).collect();
-        let Some(piece) = op.cut(&signature, &window) else { continue };
+        let Some(tile) = op.cut(&signature, &window) else { continue };
         let parts: Vec<_> =
-            inputs.iter().zip(&piece.inputs).map(|(input, taken)| part(input, taken)).collect();
-        let result = evaluate_op(&*piece.op, &parts).unwrap().remove(0);
-        assert_eq!(result.bytes(), part(&whole, &window).bytes(), "{op} at {window:?} as {}", piece.op);
+            inputs.iter().zip(&tile.inputs).map(|(input, taken)| part(input, taken)).collect();
+        let result = evaluate_op(&*tile.op, &parts).unwrap().remove(0);
+        assert_eq!(result.bytes(), part(&whole, &window).bytes(), "{op} at {window:?} as {}", tile.op);
         (0..shape.len()).for_each(|axis| was_cut[axis] |= window[axis].len() < shape[axis]);
     }
     (0..shape.len()).filter(|&axis| was_cut[axis]).collect()
@@ -95,7 +95,7 @@ fn random_windows_are_cut_with_their_padding() {
             assert_eq!(check_cuts(Conv { windows: windows.clone(), groups, transposed }, &inputs), [0, 1, 2]);
         }
         for kind in [PoolKind::Max, PoolKind::Average, PoolKind::AverageWithPadding] {
-            let pool = Pool { kind, windows: windows.clone(), overhang: random.bool() };
+            let pool = Pool { kind, windows: windows.clone(), ceil_mode: random.bool() };
             assert_eq!(check_cuts(pool, &inputs[..1]), [0, 1, 2]);
         }
     }
@@ -110,7 +110,7 @@ fn the_ops_of_a_backward_pass_are_cut() {
     }
     let [x, gradient] = <[_; 2]>::try_from(noise(&[&[2, 2, 9], &[2, 2, 5]])).unwrap();
     let (choose, x) =
-        (ops::MaxPoolIndices(Pool { kind: PoolKind::Max, windows: vec![window], overhang: false }), [x]);
+        (ops::MaxPoolIndices(Pool { kind: PoolKind::Max, windows: vec![window], ceil_mode: false }), [x]);
     let winners = evaluate_op(&choose, &x).unwrap().remove(0);
     assert_eq!(check_cuts(choose, &x), [0, 1, 2]);
     assert_eq!(
@@ -130,7 +130,7 @@ fn the_ops_of_a_backward_pass_are_cut() {
     );
     let sampler = ops::GridSample {
         interpolation: ops::Interpolation::Linear,
-        beyond: ops::PaddingMode::Zeros,
+        padding: ops::PaddingMode::Zeros,
         align_corners: false,
     };
     let inputs = noise(&[&[2, 2, 3], &[2, 4, 1], &[2, 2, 4]]);

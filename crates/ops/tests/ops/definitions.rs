@@ -40,7 +40,7 @@ pub(crate) fn check(
     let result = outputs(name, version, inputs, attributes, 1).unwrap().remove(0);
     assert_eq!(result.ty(), expected.ty(), "{name}");
     let [got, wanted] =
-        [&result, &expected].map(|data| Scalar::elements(data).map(Scalar::to_f64).collect::<Vec<_>>());
+        [&result, &expected].map(|data| data.scalars().map(Scalar::to_f64).collect::<Vec<_>>());
     assert!(
         got.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < 1e-4 || (a.is_nan() && b.is_nan())),
         "{name}: {got:?}, not {wanted:?}"

@@ -1,4 +1,4 @@
-//! The maps and pieces of the ops whose reads depend on values or on a table.
+//! The maps and tiles of the ops whose reads depend on values or on a table.
 
 use ir_core::{Data, Shape};
 use ops::{
@@ -19,22 +19,23 @@ fn indices(shape: impl Into<Shape>) -> Data {
 #[track_caller]
 fn check_reach(op: &Op, inputs: &[Data]) {
     let signature = Signature::infer(&**op, inputs.iter().map(Data::ty)).unwrap();
-    let before: Vec<_> = Scalar::elements(&evaluate_op(&**op, inputs).unwrap()[0]).collect();
+    let before: Vec<_> = evaluate_op(&**op, inputs).unwrap()[0].scalars().collect();
     for (input, data) in inputs.iter().enumerate() {
         let (map, shape) = (op.region_map(&signature, input, 0).unwrap(), &data.ty().shape);
         for element in 0..shape.element_count() {
-            let flipped = Scalar::elements(data)
+            let flipped = data
+                .scalars()
                 .zip(0..)
                 .map(|(x, at)| if at == element { (1.0 - x.to_f64()).into() } else { x });
             let mut changed = inputs.to_vec();
-            changed[input] = Scalar::collect(data.ty().clone(), flipped).unwrap();
+            changed[input] = Data::from_scalars(data.ty().clone(), flipped).unwrap();
             let after = evaluate_op(&**op, &changed).unwrap().remove(0);
             let one = Region::along([shape.element_count()], 0, element..element + 1)
                 .unwrap()
                 .reshaped(shape)
                 .unwrap();
             let mapped: Vec<_> = map.forward(&one).unwrap().positions().collect();
-            let mut elements = Scalar::elements(&after).enumerate();
+            let mut elements = after.scalars().enumerate();
             assert!(
                 elements.all(|(at, x)| x == before[at] || mapped.contains(&at)),
                 "{op}: input {input}, element {element}"
@@ -47,7 +48,7 @@ fn check_reach(op: &Op, inputs: &[Data]) {
 #[test]
 fn maps_cover_the_values_and_pieces_have_them() {
     let blend = |start: usize| Blend { start: start / 2, weights: vec![Scalar::Float(0.3); 1 + start % 3] };
-    let sampler = |interpolation, beyond| GridSample { interpolation, beyond, align_corners: false }.into();
+    let sampler = |interpolation, padding| GridSample { interpolation, padding, align_corners: false }.into();
     let pool = |kind| RoiPool { kind, bins: [2, 2], scale: 6.0.into() }.into();
     let (cube, images) = (|| noise(&[&[2, 5, 3]]), || noise(&[&[2, 2, 3, 3], &[2, 2, 3, 2]]));
     let regions = || [noise(&[&[2, 2, 3, 3], &[3, 4]]), vec![indices([3])]].concat();

@@ -87,7 +87,7 @@ fn maps_of_random_windows_follow_the_values() {
                 &[image.clone(), weights.clone()],
             );
         }
-        check_map(&Pool { kind: PoolKind::Max, windows, overhang: random.bool() }, &[image]);
+        check_map(&Pool { kind: PoolKind::Max, windows, ceil_mode: random.bool() }, &[image]);
     }
 }
 

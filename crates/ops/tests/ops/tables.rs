@@ -20,7 +20,7 @@ fn tensor(text: &str) -> Data {
     assert!([0, 1, shape.element_count()].contains(&values.len()), "{text}");
     let element =
         |at: usize| values.get(at).or(values.first()).copied().unwrap_or(Scalar::Int(at as i128 + 1));
-    Scalar::collect(TensorType::new(dtype, shape), (0..).map(element)).unwrap()
+    Data::from_scalars(TensorType::new(dtype, shape), (0..).map(element)).unwrap()
 }
 
 fn attribute(text: &str) -> Attribute {
@@ -60,15 +60,14 @@ fn run(registry: &Registry, head: &str, inputs: &str, outputs: usize) -> Result<
 }
 
 fn is_close(got: &Data, wanted: &Data) -> bool {
-    let largest =
-        Scalar::elements(wanted).map(|x| x.to_f64().abs()).filter(|x| x.is_finite()).fold(0.0, f64::max);
+    let largest = wanted.scalars().map(|x| x.to_f64().abs()).filter(|x| x.is_finite()).fold(0.0, f64::max);
     let close = |pair| match pair {
         (Scalar::Float(a), Scalar::Float(b)) => {
             a == b || (a - b).abs() <= 1e-4 * largest || (a.is_nan() && b.is_nan())
         }
         (a, b) => a == b,
     };
-    got.ty() == wanted.ty() && Scalar::elements(got).zip(Scalar::elements(wanted)).all(close)
+    got.ty() == wanted.ty() && got.scalars().zip(wanted.scalars()).all(close)
 }
 
 /// Reports every line that fails.
@@ -79,7 +78,7 @@ fn check_table(table: &str) {
         let (inputs, expected) = rest.split_once(" -> ").unwrap();
         let outputs: Vec<_> = expected.split(';').map(str::trim).collect();
         let shown = |data: &Data| {
-            format!("{} {:?}", data.ty(), Scalar::elements(data).map(Scalar::to_f64).collect::<Vec<_>>())
+            format!("{} {:?}", data.ty(), data.scalars().map(Scalar::to_f64).collect::<Vec<_>>())
         };
         let got = match (run(&registry, head, inputs, outputs.len()), expected.strip_prefix("! ")) {
             (Ok(got), None) if got.iter().zip(outputs).all(|(got, text)| is_close(got, &tensor(text))) => {

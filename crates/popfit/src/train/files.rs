@@ -44,7 +44,7 @@ impl Trainer {
         });
         let mut running = Vec::new();
         for (Statistic { source, ty, .. }, bytes) in self.statistics.values() {
-            let value = Scalar::collect(source.initial.ty().clone(), Scalar::in_bytes(ty.dtype, bytes))?;
+            let value = Data::from_scalars(source.initial.ty().clone(), Scalar::in_bytes(ty.dtype, bytes))?;
             if !is_finite(value.ty().dtype, value.bytes()) {
                 return Err(
                     TrainError::WeightNotFinite { step: self.steps, name: source.name.clone() }.into()
@@ -110,7 +110,7 @@ impl Trainer {
 }
 
 fn narrow(value: &Data, ty: &TensorType) -> Result<Data, Error> {
-    Ok(Scalar::collect(ty.clone(), Scalar::elements(value))?)
+    Ok(Data::from_scalars(ty.clone(), value.scalars())?)
 }
 
 fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {

@@ -45,7 +45,7 @@ impl Statistics {
     /// Goes back to the model's own values.
     pub(super) fn reset(&mut self) {
         for Statistic { source, ty, bytes } in &self.all {
-            Scalar::fill(ty.dtype, &mut self.memory[bytes.clone()], Scalar::elements(&source.initial));
+            Scalar::fill(ty.dtype, &mut self.memory[bytes.clone()], source.initial.scalars());
         }
     }
 

@@ -28,10 +28,10 @@ fn check(text: &str, inputs: &[&[i32]], expected: &[&[i32]]) {
     let inputs = types.zip(inputs).map(|((input, ty), elements)| {
         (
             input.name.clone(),
-            Scalar::collect(ty, elements.iter().map(|&element| f64::from(element).into())).unwrap(),
+            Data::from_scalars(ty, elements.iter().map(|&element| f64::from(element).into())).unwrap(),
         )
     });
-    let elements = |data: &Data| Scalar::elements(data).map(Scalar::to_f64).collect::<Vec<_>>();
+    let elements = |data: &Data| data.scalars().map(Scalar::to_f64).collect::<Vec<_>>();
     let found: Vec<_> = outputs(&model, &options, &inputs.collect::<Vec<_>>()).iter().map(elements).collect();
     let expected: Vec<Vec<f64>> =
         expected.iter().map(|list| list.iter().map(|&element| element.into()).collect()).collect();

@@ -9,7 +9,6 @@ mod ipus;
 mod memory;
 mod refusals;
 
-use ops::Scalar;
 use popfit::{Batch, Error, Loss, Model, Optimizer, Options, Trainer, Training};
 
 /// Two layers, the second with its weights transposed.
@@ -51,7 +50,7 @@ fn losses(trainer: &mut Trainer, steps: usize) -> Vec<f32> {
 }
 
 fn weight(trainer: &Trainer, name: &str) -> Vec<f32> {
-    Scalar::elements(&trainer.weight(name).unwrap()).map(|element| element.to_f64() as f32).collect()
+    trainer.weight(name).unwrap().scalars().map(|element| element.to_f64() as f32).collect()
 }
 
 #[track_caller]

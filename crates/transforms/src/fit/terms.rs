@@ -10,7 +10,7 @@ use super::block;
 /// The ways in which an op may be so worked out, best first.
 pub(super) fn of(graph: &Graph, op: OpId) -> Vec<ReductionAxes> {
     let Ok(signature) = Signature::of(graph, op) else { return Vec::new() };
-    let mut all = graph[op].op().terms(&signature);
+    let mut all = graph[op].op().reduction_axes(&signature);
     // Rounding each partial sum to half precision would lose what the whole sum keeps.
     all.retain(|terms| {
         matches!(terms.merge, ReduceKind::Max | ReduceKind::Min) || signature.outputs()[0].dtype.size() >= 4

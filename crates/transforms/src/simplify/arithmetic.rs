@@ -49,7 +49,7 @@ pub(super) fn uniform_operand(b: &mut Builder<'_>, op: OpId) -> Rewritten {
 
 fn uniform(graph: &Graph, tensor: TensorId) -> Option<Scalar> {
     let weight = Weight::of(graph, tensor).filter(|_| !graph[tensor].shape().is_empty())?;
-    Scalar::uniform(graph[weight.root].constant()?)
+    graph[weight.root].constant()?.splat_value()
 }
 
 pub(super) fn small_power(b: &mut Builder<'_>, op: OpId) -> Rewritten {

@@ -54,7 +54,7 @@ impl Matching for Graph {
 
     fn number(&self, tensor: TensorId) -> Option<f64> {
         let value = self[tensor].constant().filter(|value| value.ty().shape.element_count() == 1)?;
-        Scalar::uniform(value).map(Scalar::to_f64)
+        value.splat_value().map(Scalar::to_f64)
     }
 
     fn is_private(&self, tensor: TensorId) -> bool {

@@ -1,7 +1,7 @@
 //! Ops that move elements: fewer of them, and views where possible.
 
 use ir_core::{AxisSlice, Layout, OpId, Permutation, Shape, TensorId};
-use ops::{Builder, Gather, Graph, MatMul, OpKind, Scalar, Scatter, View};
+use ops::{Builder, Gather, Graph, MatMul, OpKind, Scatter, View};
 
 use super::Rewritten;
 use super::matching::{Matching, some};
@@ -44,7 +44,8 @@ pub(super) fn regular_gather(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     else {
         return Ok(None);
     };
-    let indices = Scalar::elements(some!(graph[indices].constant()))
+    let indices = some!(graph[indices].constant())
+        .scalars()
         .map(|index| Gather::resolve(index, graph[table].shape()[axis]));
     let indices = indices.collect::<Result<Vec<_>, _>>()?;
     let gap = |pair: &[usize]| pair[1] as isize - pair[0] as isize;

@@ -3,7 +3,7 @@
 //! It is never folded. It is brought to the form `Cast(weight) - zero`, right before the product that reads it, where
 //! a back end can do it as it reads.
 
-use ir_core::{DType, Layout, OpId, Shape, TensorId, TensorType};
+use ir_core::{DType, Data, Layout, OpId, Shape, TensorId, TensorType};
 use ops::Function::{Add, Cast, Mul, Sub};
 use ops::{Builder, Error, Gather, Graph, OpKind, Scalar, View};
 
@@ -75,9 +75,9 @@ fn seen_through(b: &mut Builder<'_>, constant: TensorId, shape: &Shape, view: &V
         _ => Some(layout),
     };
     let thin = some!((0..seen.shape().len()).try_fold(seen, thin));
-    let elements: Vec<_> = Scalar::elements(value).collect();
+    let elements: Vec<_> = value.scalars().collect();
     let ty = TensorType::new(value.ty().dtype, thin.shape());
-    Ok(Some(b.constant(Scalar::collect(ty, thin.positions().map(|position| elements[position]))?)))
+    Ok(Some(b.constant(Data::from_scalars(ty, thin.positions().map(|position| elements[position]))?)))
 }
 
 /// What goes with the slices of a lookup, of a constant that broadcasts to a table of this rank.
@@ -115,7 +115,7 @@ pub(super) fn scale_last(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let [weights, scale] = some!(graph.arguments(scaled, Mul).filter(|_| fits));
     let (factors, own) = (some!(graph[scale].constant()), graph[scale].shape());
     let is_by_channel = (rank - own.len()..).zip(own.iter()).all(|(other, &len)| len == 1 || other == axis);
-    if !is_by_channel || !Scalar::elements(factors).all(|factor| factor.to_f64().is_finite()) {
+    if !is_by_channel || !factors.scalars().all(|factor| factor.to_f64().is_finite()) {
         return Ok(None);
     }
     let (product, shape) = (graph[op].op().clone(), [vec![own.element_count()], vec![1; after]].concat());
@@ -159,7 +159,7 @@ fn is_bytes(graph: &Graph, tensor: TensorId, depth: usize) -> bool {
             inputs.iter().all(|&x| is_bytes(graph, x, depth - 1))
         }
         _ => graph[tensor].constant().is_some_and(|value| {
-            Scalar::elements(value).map(Scalar::to_f64).all(|x| x.fract() == 0.0 && x.abs() < 256.0)
+            value.scalars().map(Scalar::to_f64).all(|x| x.fract() == 0.0 && x.abs() < 256.0)
         }),
     }
 }

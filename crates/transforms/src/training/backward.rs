@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ir_core::{Data, Placement, Source, TensorId, TensorType};
-use ops::{Builder, Function, Graph, Ir, Scalar};
+use ops::{Builder, Function, Graph, Ir};
 use rustc_hash::FxHashMap;
 
 use super::precision::widen_gradients;
@@ -149,7 +149,7 @@ fn copy_parameter(
         value.clone()
     } else {
         let wide = TensorType::new(working_type(dtype), tensor.shape());
-        Scalar::collect(wide, Scalar::elements(value)).inspect(|_| value.evict())?
+        Data::from_scalars(wide, value.scalars()).inspect(|_| value.evict())?
     };
     let master = to.add_parameter(name, value.clone());
     let reader = tensor.consumers().next().map(|port| model[port.op].placement());

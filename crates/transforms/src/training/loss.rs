@@ -2,7 +2,7 @@
 //!
 //! The gradients are written out, since each is then one elementwise step that can overwrite the model's output.
 
-use ir_core::{DType, Shape, TensorId, TensorType};
+use ir_core::{DType, Data, Shape, TensorId, TensorType};
 use ops::Function::{Div, Equal, Exp, LessOrEqual, Max, Mul, Neg, Select, Sub};
 use ops::{GatherElements, Scalar, Softmax};
 
@@ -187,7 +187,7 @@ impl Objective {
 
         let along: Shape = (0..shape.len()).map(|other| if other == axis { classes } else { 1 }).collect();
         let all = (0..classes).map(|class| Scalar::Float(class as f64));
-        let all = w.constant(Scalar::collect(TensorType::new(exact, along), all)?)?;
+        let all = w.constant(Data::from_scalars(TensorType::new(exact, along), all)?)?;
         let is_label = w.op(Equal, &[all, numbers])?;
         let (chances, wanted) = (w.op(Exp, &[logs])?, w.cast(is_label, dtype)?);
         let excess = w.op(Sub, &[chances, wanted])?;

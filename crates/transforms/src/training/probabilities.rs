@@ -1,6 +1,6 @@
 //! Telling when a model gives probabilities, which cross-entropy must not take for logits.
 
-use ir_core::TensorId;
+use ir_core::{Data, TensorId};
 use ops::Function::{
     self, Add, Cast, Clip, Div, Exp, Log, Max, Min, Mul, Neg, Reciprocal, Select, Sigmoid, Sub,
 };
@@ -124,7 +124,7 @@ fn arguments(graph: &Graph, tensor: TensorId, function: Function) -> Option<&[Te
 
 /// The one number that a constant holds throughout.
 pub(super) fn number(graph: &Graph, tensor: TensorId) -> Option<f64> {
-    graph[tensor].constant().and_then(Scalar::uniform).map(Scalar::to_f64)
+    graph[tensor].constant().and_then(Data::splat_value).map(Scalar::to_f64)
 }
 
 /// What a tensor is the sum of. It may have been broadcast, or kept away from zero.

@@ -1,7 +1,7 @@
 //! Writing formulas out as ops.
 
 use ir_core::{DType, Data, Placement, Shape, TensorId, TensorType};
-use ops::{Function, Graph, Ir, Op, Reduce, ReduceKind, Scalar, View};
+use ops::{Function, Graph, Ir, Op, Reduce, ReduceKind, View};
 
 use crate::{Error, TransformBuilder};
 
@@ -54,7 +54,7 @@ impl Writer<'_> {
     }
 
     pub(super) fn number_like(&mut self, value: f64, like: TensorId) -> Built {
-        self.constant(Scalar::collect(TensorType::new(self.ty(like).dtype, []), [value.into()])?)
+        self.constant(Data::from_scalars(TensorType::new(self.ty(like).dtype, []), [value.into()])?)
     }
 
     pub(super) fn op(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Built {

@@ -13,7 +13,7 @@ use crate::{op_names, parse_as, random};
 type Built = Result<TensorId, ops::Error>;
 
 pub(crate) fn numbers(data: &Data) -> Vec<f64> {
-    Scalar::elements(data).map(Scalar::to_f64).collect()
+    data.scalars().map(Scalar::to_f64).collect()
 }
 
 fn input_values(ir: &Ir, seeded: &mut Rng) -> Vec<Data> {

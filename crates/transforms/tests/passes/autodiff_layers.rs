@@ -41,7 +41,7 @@ fn pools() {
     let mut seeded = Rng::with_seed(2);
     for kind in [PoolKind::Max, PoolKind::Average, PoolKind::AverageWithPadding].repeat(8) {
         let (windows, lens) = windows(&mut seeded);
-        let pool = Pool { kind, windows, overhang: seeded.bool() };
+        let pool = Pool { kind, windows, ceil_mode: seeded.bool() };
         check(&built(&[&[&[1, 2], &lens[..]].concat()], |b, x| b.apply(pool, x)), &mut seeded);
     }
 }
@@ -92,8 +92,8 @@ fn attention() {
 fn grid_samples() {
     let mut seeded = Rng::with_seed(6);
     for interpolation in [Interpolation::Nearest, Interpolation::Linear, Interpolation::Cubic] {
-        for beyond in [PaddingMode::Zeros, PaddingMode::Edge, PaddingMode::Mirror] {
-            let sampler = GridSample { interpolation, beyond, align_corners: seeded.bool() };
+        for padding in [PaddingMode::Zeros, PaddingMode::Edge, PaddingMode::Mirror] {
+            let sampler = GridSample { interpolation, padding, align_corners: seeded.bool() };
             check(&built(&[&[2, 2, 3, 4], &[2, 2, 3, 2]], |b, x| b.apply(sampler, x)), &mut seeded);
         }
     }

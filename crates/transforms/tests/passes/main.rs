@@ -17,7 +17,7 @@ use ops::{Attribute, Builder, Ir, OpName, Registry, Request, Scalar};
 fn random(ty: &TensorType, random: &mut Rng) -> Data {
     let element =
         || if ty.dtype.is_float() { Scalar::Float(4.0 * random.f64() - 2.0) } else { random.bool().into() };
-    Scalar::collect(ty.clone(), std::iter::repeat_with(element)).unwrap()
+    Data::from_scalars(ty.clone(), std::iter::repeat_with(element)).unwrap()
 }
 
 /// Builds a graph from statements such as `x = input 2,3; t = Transpose x perm=1,0; y = Mul t 0.5`.
@@ -51,7 +51,10 @@ fn parse_as(float: DType, text: &str) -> Ir {
                     Some(rest) => graph.add_constant("", Data::vector(list(rest.trim_end_matches(']')))),
                     None => names.get(word).copied().unwrap_or_else(|| {
                         let number = Scalar::Float(word.parse().unwrap());
-                        graph.add_constant("", Scalar::collect(TensorType::new(float, []), [number]).unwrap())
+                        graph.add_constant(
+                            "",
+                            Data::from_scalars(TensorType::new(float, []), [number]).unwrap(),
+                        )
                     }),
                 });
                 let mut request = Request::new(OpName::onnx(op), inputs.collect::<Vec<_>>());
@@ -93,9 +96,7 @@ fn assert_same_values(before: &Ir, after: &Ir) {
         ops::evaluate(before, &inputs).unwrap().iter().zip(&ops::evaluate(after, &inputs).unwrap())
     {
         assert_eq!(old.ty(), new.ty());
-        for (old, new) in
-            Scalar::elements(old).map(Scalar::to_f64).zip(Scalar::elements(new).map(Scalar::to_f64))
-        {
+        for (old, new) in old.scalars().map(Scalar::to_f64).zip(new.scalars().map(Scalar::to_f64)) {
             assert!(
                 old == new || (old - new).abs() <= 1e-4 * (1.0 + old.abs()) || (old.is_nan() && new.is_nan()),
                 "{old} became {new} in\n{after}"

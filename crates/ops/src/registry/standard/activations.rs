@@ -1,12 +1,12 @@
 //! Activations and gated units.
 
 use ir_core::{DType, TensorId};
+use reference::shapes::{broadcast_layout, same_dtype};
 
 use super::steps::working_type;
 use super::unsupported_value;
 use crate::Function::{self, *};
 use crate::error::invalid;
-use crate::rules::{same_dtype, stretched};
 use crate::{Builder, Error, Registry, Request};
 
 type Activation = fn(&mut Builder<'_>, &Request, TensorId) -> Result<TensorId, Error>;
@@ -85,7 +85,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry.define("Clip", 6, clip);
     registry.define("Gelu", 20, |b, node| b.apply(gelu(node)?, &node.inputs()?));
     registry.define("PRelu", 7, |b, node| {
-        stretched(&b.shape_of(node.input(1)?)?, &b.shape_of(node.input(0)?)?)?;
+        broadcast_layout(&b.shape_of(node.input(1)?)?, &b.shape_of(node.input(0)?)?)?;
         leaky(b, node.input(0)?, node.input(1)?)
     });
     registry.define("Shrink", 9, shrink);

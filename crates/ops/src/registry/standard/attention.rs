@@ -1,11 +1,11 @@
 //! Attention, and rotary position embeddings.
 
 use ir_core::{AxisSlice, DType, Data, Shape, TensorId};
+use reference::shapes::{broadcast_layout, joined};
 
 use super::{onnx_dtype, required, sizes};
 use crate::Function::{Add, And, Cast, Div, Less, LessOrEqual, Mul, Sub, Tanh};
 use crate::error::{invalid, require};
-use crate::rules::{joined, stretched};
 use crate::{Attention, Builder, Concat, Error, Gather, Mask, MatMul, OpName, Registry, Request, ZeroedRows};
 
 /// The most keys or queries whose places `f32` holds, with room for their sums.
@@ -132,7 +132,7 @@ fn attention(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error
     let mut masks = Vec::new();
     for mask in given.into_iter().chain(mask_by_places(b, node, &scores)?) {
         let mask_type = b.ty(mask)?;
-        stretched(&mask_type.shape, &scores)?;
+        broadcast_layout(&mask_type.shape, &scores)?;
         let hide = Mask::Replace { when: false, fill: f64::NEG_INFINITY.into() };
         masks.push(if mask_type.dtype == DType::Bool { hide } else { Mask::Add });
         inputs.push(mask);
@@ -176,8 +176,9 @@ fn in_stages(
         let bounded = b.apply(Tanh, &[shares])?;
         capped = b.with_scalar(Mul, bounded, cap)?;
     }
-    let masked = op.masked(b, capped, &inputs[3..])?;
-    let weights = b.apply(Cast(precision), &[masked]).and_then(|precise| op.weights(b, precise))?;
+    let masked = b.mask_scores(&op, capped, &inputs[3..])?;
+    let weights =
+        b.apply(Cast(precision), &[masked]).and_then(|precise| b.attention_weights(&op, precise))?;
     Ok([scaled, capped, masked, b.apply(Cast(b.ty(scaled)?.dtype), &[weights])?])
 }
 
@@ -199,7 +200,7 @@ fn rotary(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
         let rows =
             positions.map_or(Ok(cache), |positions| b.apply(Gather { axis: 0 }, &[cache, positions]))?;
         let (given, wanted) = (b.ty(rows)?.shape, Shape::from([shape[0], shape[1], half]));
-        let fits = given.len() == 3 && given[2] == half && stretched(&given, &wanted).is_ok();
+        let fits = given.len() == 3 && given[2] == half && broadcast_layout(&given, &wanted).is_ok();
         require!(fits, "its angles are {given}, not {wanted}");
         b.reshape(rows, [given[0], given[1], 1, half])
     };

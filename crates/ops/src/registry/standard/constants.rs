@@ -1,10 +1,10 @@
 //! Ops whose outputs are known at compile time.
 
 use ir_core::{DType, Data, TensorId, TensorType};
+use reference::shapes::same_dtype;
 
 use super::{onnx_dtype, required, sizes};
 use crate::error::{invalid, require};
-use crate::rules::same_dtype;
 use crate::{Attribute, Builder, Error, Registry, Request, Scalar};
 
 /// The most elements that `Range` may make.
@@ -60,7 +60,8 @@ fn range(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let given = [known(0, "start")?, known(1, "limit")?, known(2, "delta")?];
     let dtype: DType = same_dtype(&given.each_ref().map(Data::ty))?;
     let [start, limit, delta] = given.each_ref().map(|value| {
-        Scalar::uniform(value)
+        value
+            .splat_value()
             .filter(|_| value.ty().shape.element_count() == 1)
             .ok_or_else(|| invalid!("{} is not a scalar", value.ty()))
     });
@@ -77,5 +78,5 @@ fn range(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
         (Scalar::Int(start), Scalar::Int(delta)) => Scalar::Int(start + index as i128 * delta),
         _ => Scalar::Float(start.to_f64() + index as f64 * delta.to_f64()),
     });
-    Ok(b.constant(Scalar::collect(TensorType::new(dtype, [count]), elements)?))
+    Ok(b.constant(Data::from_scalars(TensorType::new(dtype, [count]), elements)?))
 }

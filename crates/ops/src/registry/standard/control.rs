@@ -8,9 +8,7 @@ use ir_core::{DType, Data, TensorId, TensorType};
 use super::{axis, required};
 use crate::error::{invalid, require};
 use crate::registry::Built;
-use crate::{
-    Builder, Concat, Error, Function, Gather, OpName, Registry, Request, Scalar, Subgraph, Trip, View,
-};
+use crate::{Builder, Concat, Error, Function, Gather, OpName, Registry, Request, Subgraph, Trip, View};
 
 /// The most trips that are unrolled.
 const MAX_UNROLLED: usize = 4096;
@@ -162,7 +160,7 @@ impl<'a> Loop<'a> {
         // The limit is asked for first, since the condition often follows from the same inputs.
         let limit = self.limit.map(|limit| b.known(limit, "its trip count")).transpose()?;
         starts?;
-        Ok(limit.as_ref().and_then(Scalar::uniform).map(|limit| limit.to_int().try_into().unwrap_or(0)))
+        Ok(limit.as_ref().and_then(Data::splat_value).map(|limit| limit.to_int().try_into().unwrap_or(0)))
     }
 
     fn build(&self, b: &mut Builder<'_>) -> Built {

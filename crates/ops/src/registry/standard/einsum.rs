@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use ir_core::{AxisSlice, Permutation, Shape, TensorId};
+use reference::shapes::joined;
 
 use super::required;
 use crate::error::{invalid, require};
-use crate::rules::joined;
 use crate::{Builder, Error, Function, MatMul, ReduceKind, Registry, Request, View};
 
 /// Each pair of operands is weighed against all the others.

@@ -1,10 +1,10 @@
 //! Elementwise ops and activations.
 
 use ir_core::{DType, TensorId};
+use reference::shapes::same_float;
 
 use super::{known_number, required, unsupported_value};
 use crate::Function::{self, *};
-use crate::rules::same_float;
 use crate::{Builder, Error, OpName, Registry, Request, Scalar};
 
 /// Ops that are one function each, under ONNX's name for it and with its first version.
@@ -109,7 +109,7 @@ fn dropout(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> 
     // Outside training nothing is dropped, whatever the ratio and the seed.
     let (_, _, ratio) = (node.attribute("ratio"), node.attribute("seed"), node.optional_input(1));
     if let Some(mode) = node.optional_input(2)
-        && Scalar::elements(&b.known(mode, "its input \"training_mode\"")?).any(Scalar::is_true)
+        && b.known(mode, "its input \"training_mode\"")?.scalars().any(Scalar::is_true)
         && (ratio.is_none() || known_number(b, node, 1, "ratio")?.is_true())
     {
         return Err(Error::Unsupported("training mode, which drops at random,".into()));

@@ -1,12 +1,12 @@
 //! Ops that look elements up, or choose them, by index.
 
 use ir_core::{DType, TensorId};
+use reference::shapes::{joined, matrices};
 
 use super::steps::along;
 use super::{axis, known_len, node_axis, sizes};
 use crate::Function::{Add, Equal, Less, LessOrEqual, Select, Sub};
 use crate::error::{invalid, require};
-use crate::rules::{joined, matrices};
 use crate::{Builder, Error, Gather, GatherElements, Registry, Request, View};
 
 pub(super) fn register(registry: &mut Registry) {

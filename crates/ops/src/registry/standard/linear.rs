@@ -1,13 +1,13 @@
 //! Matrix products, and the determinant.
 
 use ir_core::{DType, TensorId};
+use reference::shapes::{broadcast_layout, matrices, same_dtype};
 
 use super::indexing::resolved;
 use super::serialised;
 use super::steps::working_type;
 use crate::Function::{Abs, Add, Div, Equal, Less, Mul, Select, Sub};
 use crate::error::require;
-use crate::rules::{matrices, same_dtype, stretched};
 use crate::{Builder, Error, Gather, GatherElements, MatMul, ReduceKind, Registry, Request, TopK};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -36,7 +36,7 @@ fn gemm(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let product = serialised::product(b, node, left, right)?;
     let mut result = scaled(b, product, alpha)?;
     if let Some(addend) = addend {
-        stretched(&b.ty(addend)?.shape, &b.ty(result)?.shape)?;
+        broadcast_layout(&b.ty(addend)?.shape, &b.ty(result)?.shape)?;
         let addend = b.convert(addend, working).and_then(|addend| scaled(b, addend, beta))?;
         result = b.apply(Add, &[result, addend])?;
     }

@@ -1,12 +1,12 @@
 //! Losses over classes.
 
 use ir_core::{DType, TensorId};
+use reference::shapes::{joined, same_float};
 
 use super::steps::working_type;
 use super::unsupported_value;
 use crate::Function::{Div, Equal, Mul, Neg, Not};
 use crate::error::require;
-use crate::rules::{joined, same_float};
 use crate::{Builder, Error, Gather, GatherElements, OpName, ReduceKind, Registry, Request, Softmax, View};
 
 pub(super) fn register(registry: &mut Registry) {

@@ -37,11 +37,11 @@ mod withdrawn;
 use std::sync::LazyLock;
 
 use ir_core::TensorId;
+use reference::shapes::check_distinct;
 
 pub use elementwise::onnx_dtype;
 
 use crate::error::{invalid, require};
-use crate::rules::check_distinct;
 use crate::{Builder, Error, OpName, Registry, Request, Scalar};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -120,13 +120,14 @@ fn node_axis(b: &Builder<'_>, node: &Request, default: i64) -> Result<usize, Err
 /// Distinct axes: those that are listed, or else all.
 fn listed_axes(listed: Option<Vec<i64>>, rank: usize) -> Result<Vec<usize>, Error> {
     let axes = listed.map_or(Ok((0..rank).collect()), |listed| axes(&listed, rank))?;
-    check_distinct(&axes, rank).map(|()| axes)
+    check_distinct(&axes, rank)?;
+    Ok(axes)
 }
 
 /// The one number in an input that decides a shape.
 fn known_number(b: &Builder<'_>, node: &Request, index: usize, what: &str) -> Result<Scalar, Error> {
     let value = b.known(node.input(index)?, &format!("its input {what:?}"))?;
-    let number = Scalar::elements(&value).next().filter(|_| value.ty().shape.element_count() == 1);
+    let number = value.scalars().next().filter(|_| value.ty().shape.element_count() == 1);
     number.ok_or_else(|| invalid!("its input {what:?} is {}, not one number", value.ty()))
 }
 
@@ -153,7 +154,7 @@ fn known_numbers(
     let Some(input) = node.optional_input(index) else { return Ok(None) };
     let value = b.known(input, &format!("its input {what:?}"))?;
     require!(value.ty().shape.len() <= 1, "its input {what:?} is {}, not a list", value.ty());
-    Ok(Some(Scalar::elements(&value).map(Scalar::to_f64).collect()))
+    Ok(Some(value.scalars().map(Scalar::to_f64).collect()))
 }
 
 pub(super) fn sizes(values: &[i64], name: &str) -> Result<Vec<usize>, Error> {

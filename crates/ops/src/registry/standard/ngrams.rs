@@ -1,11 +1,11 @@
 //! TfIdfVectorizer: counting known runs of tokens.
 
 use ir_core::{DType, TensorId};
+use reference::shapes::joined;
 
 use super::{count, required, sizes, unsupported_value};
 use crate::Function::{Add, And, Equal, Min, Mul};
 use crate::error::{invalid, require};
-use crate::rules::joined;
 use crate::{Builder, Concat, Error, ReduceKind, Registry, Request, Scatter};
 
 /// Each token of each length of n-gram, at each skip, takes a few ops.

@@ -1,13 +1,13 @@
 //! Normalisations, and softmax.
 
 use ir_core::{DType, Shape, TensorId};
+use reference::shapes::{broadcast_layout, joined, same_float};
 
 use super::reductions::norm;
 use super::steps::{along, working_type};
 use super::{axis, listed_axes, node_axis, onnx_dtype, required, sizes};
 use crate::Function::{Add, Div, Equal, Exp, Log, Mul, Pow, Reciprocal, Select, Sqrt, Sub};
 use crate::error::require;
-use crate::rules::{joined, same_float, stretched};
 use crate::{Builder, Error, Norm, OpName, Pool, PoolKind, ReduceKind, Registry, Request, Softmax, Window};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -74,7 +74,7 @@ fn scaled_and_shifted(
 ) -> Result<TensorId, Error> {
     [(Mul, Some(scale)), (Add, bias)].into_iter().try_fold(x, |x, (function, operand)| {
         let Some(operand) = operand else { return Ok(x) };
-        stretched(&b.ty(operand)?.shape, &b.ty(x)?.shape)?;
+        broadcast_layout(&b.ty(operand)?.shape, &b.ty(x)?.shape)?;
         b.apply(function, &[x, operand])
     })
 }
@@ -222,7 +222,7 @@ fn local_response(b: &mut Builder<'_>, node: &Request, x: TensorId) -> Result<Te
     let rows = b.reshape(squares, [shape[0], shape[1], shape[2..].iter().product()])?;
     let image = b.transpose_matrices(rows)?;
     let windows = vec![Window { before: size.saturating_sub(1) / 2, after: size / 2, ..Window::new(size) }];
-    let means = b.apply(Pool { kind: PoolKind::AverageWithPadding, windows, overhang: false }, &[image])?;
+    let means = b.apply(Pool { kind: PoolKind::AverageWithPadding, windows, ceil_mode: false }, &[image])?;
     let means = b.transpose_matrices(means)?;
     let means = b.reshape(means, shape)?;
     let base = b.affine(means, alpha, bias)?;

@@ -1,11 +1,11 @@
 //! Small codes packed into words, least significant first.
 
 use ir_core::{DType, TensorId};
+use reference::shapes::joined;
 
 use super::{count, known_len, node_axis, onnx_dtype};
 use crate::Function::{Div, Mul, Rem};
 use crate::error::{invalid, require};
-use crate::rules::joined;
 use crate::{Builder, Error, ReduceKind, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {

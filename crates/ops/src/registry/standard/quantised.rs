@@ -3,11 +3,11 @@
 //! A narrow operand of a product always takes the form `Cast(x) - zero`, which a back end can read as it lies.
 
 use ir_core::{DType, Shape, TensorId};
+use reference::shapes::{broadcast_layout, joined, same_dtype};
 
 use super::{axis, onnx_dtype, sizes};
 use crate::Function::{Add, Cast, Div, Equal, Max, Min, Mul, Neg, Round, Select, Sub};
 use crate::error::{invalid, require};
-use crate::rules::{joined, same_dtype, stretched};
 use crate::{Builder, Error, Gather, OpName, ReduceKind, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -39,7 +39,7 @@ fn centred(b: &mut Builder<'_>, x: TensorId, zero: Option<TensorId>, wide: DType
     };
     let Some(zero) = zero else { return Ok(widened) };
     same_dtype(&[&ty, &b.ty(zero)?])?;
-    stretched(&b.ty(zero)?.shape, &ty.shape)?;
+    broadcast_layout(&b.ty(zero)?.shape, &ty.shape)?;
     let zero = b.apply(Cast(wide), &[zero])?;
     b.apply(Sub, &[widened, zero])
 }
@@ -197,7 +197,8 @@ impl Product {
         let [rows, columns] = if self == Self::MatMul { [1, 0] } else { [shape.len() - 2; 2] };
         let mut parameter = |input: usize, after: usize| {
             let parameter = self.along(b, node.input(input)?, after)?;
-            stretched(&b.ty(parameter)?.shape, &shape).map(|_| parameter)
+            broadcast_layout(&b.ty(parameter)?.shape, &shape)?;
+            Ok::<_, Error>(parameter)
         };
         let scales = [parameter(1, rows)?, parameter(4, columns)?];
         let (scale, zero) = (parameter(6, columns)?, parameter(7, columns)?);

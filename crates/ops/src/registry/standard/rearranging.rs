@@ -1,10 +1,10 @@
 //! Ops that move elements without changing them.
 
 use ir_core::{Permutation, Shape, TensorId};
+use reference::shapes::broadcast;
 
 use super::{axes, axis, moved_list, required, sizes, unsupported_value};
 use crate::error::{invalid, require};
-use crate::rules::broadcast;
 use crate::{Builder, Concat, Error, OpName, Registry, Request, View};
 
 pub(super) fn register(registry: &mut Registry) {

@@ -5,7 +5,6 @@ use ir_core::{DType, TensorId};
 use super::steps::{along, check_table};
 use super::{known_numbers, listed_axes, required, sizes, unsupported_value};
 use crate::error::require;
-use crate::family::cubic_weight;
 use crate::{Blend, Builder, Error, Function, ReduceKind, Registry, Request, Resample};
 
 /// A blend takes several times the room of a table's element.
@@ -150,7 +149,7 @@ impl Method {
             let taps = ((centre - radius).floor() as i64..=(centre + radius).ceil() as i64).map(|tap| {
                 let distance = (tap as f64 - centre).abs() * squeeze;
                 let weight = match self.filter {
-                    Filter::Cubic(a) => cubic_weight(distance, a),
+                    Filter::Cubic(a) => Resample::cubic_weight(distance, a),
                     _ => (1.0 - distance).max(0.0),
                 };
                 (tap, weight)
@@ -307,7 +306,7 @@ fn interpolated(
         x = b.apply(Resample { axis: stretch.axis, blends: method.blends(stretch)?.into() }, &[x])?;
     }
     if dtype.is_integer() {
-        let [low, high] = [ReduceKind::Max, ReduceKind::Min].map(|kind| kind.start(dtype).to_f64());
+        let [low, high] = [ReduceKind::Max, ReduceKind::Min].map(|kind| kind.identity(dtype).to_f64());
         let rounded = b.apply(Function::Round, &[x])?;
         // The largest 64-bit integers have no `f64`, and the nearest is beyond them.
         x = b.clamp(rounded, low, if dtype.size() == 8 { high.next_down() } else { high })?;

@@ -1,6 +1,7 @@
 //! Ops that sample images at points or over regions.
 
 use ir_core::{DType, Shape, TensorId};
+use reference::shapes::{joined, same_float};
 
 use super::sliding::{add_bias, kernel, windows};
 use super::steps::working_type;
@@ -8,7 +9,6 @@ use super::taps::Taps;
 use super::{count, required, sizes, unsupported_value};
 use crate::Function::{Add, Mul};
 use crate::error::{invalid, require};
-use crate::rules::{joined, same_float};
 use crate::{
     Builder, Error, GridSample, Interpolation, MatMul, PaddingMode, Registry, Request, RoiKind, RoiPool,
 };
@@ -46,13 +46,13 @@ fn grid_sample(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
         "cubic" | "bicubic" => Interpolation::Cubic,
         other => return Err(unsupported_value("mode", other)),
     };
-    let beyond = match node.text("padding_mode", "zeros")? {
+    let padding = match node.text("padding_mode", "zeros")? {
         "zeros" => PaddingMode::Zeros,
         "border" => PaddingMode::Edge,
         "reflection" => PaddingMode::Mirror,
         other => return Err(unsupported_value("padding_mode", other)),
     };
-    let op = GridSample { interpolation, beyond, align_corners: node.flag("align_corners", false)? };
+    let op = GridSample { interpolation, padding, align_corners: node.flag("align_corners", false)? };
     b.in_floats(node.input(0)?, |b, image| b.apply(op, &[image, node.input(1)?]))
 }
 
@@ -117,8 +117,11 @@ fn deformed_conv(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error>
         b.reshape(points, [&[batch * fields, size * positions][..], &vec![1; rank - 1], &[rank]].concat())?;
 
     let images = b.reshape(x, joined(&[batch * fields, channels / fields], &shape[2..]))?;
-    let op =
-        GridSample { interpolation: Interpolation::Linear, beyond: PaddingMode::Zeros, align_corners: false };
+    let op = GridSample {
+        interpolation: Interpolation::Linear,
+        padding: PaddingMode::Zeros,
+        align_corners: false,
+    };
     let mut columns = b.apply(op, &[images, grid])?;
     if let Some(mask) = node.optional_input(4) {
         let mask = b.shaped(mask, "mask", &per_position(1))?;

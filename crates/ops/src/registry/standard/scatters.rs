@@ -1,12 +1,12 @@
 //! Ops that write elements by index.
 
 use ir_core::{DType, Permutation, TensorId};
+use reference::shapes::same_dtype;
 
 use super::indexing::corner;
 use super::{node_axis, unsupported_value};
 use crate::Function::{Add, BitAnd, Div, Max, Min, Mod, Mul, ShiftLeft, ShiftRight, Sub};
 use crate::error::require;
-use crate::rules::same_dtype;
 use crate::{Builder, Concat, Error, Function, Registry, Request, Scatter};
 
 pub(super) fn register(registry: &mut Registry) {

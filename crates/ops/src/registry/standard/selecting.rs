@@ -3,11 +3,11 @@
 use std::cmp::Ordering;
 
 use ir_core::{DType, Data, TensorId};
+use reference::shapes::split_at_axis;
 
 use super::steps::check_table;
 use super::{axis, known_number};
 use crate::error::require;
-use crate::rules::around;
 use crate::{Builder, Error, OpName, Registry, Request, Scalar};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -26,7 +26,7 @@ fn constant(b: &Builder<'_>, node: &Request, index: usize, what: &str) -> Result
         other => other,
     })?;
     check_table(value.ty().shape.element_count().saturating_mul(size_of::<Scalar>() / 8))?;
-    Ok(Scalar::elements(&value).collect())
+    Ok(value.scalars().collect())
 }
 
 fn true_positions(elements: impl IntoIterator<Item = Scalar>) -> Vec<usize> {
@@ -50,7 +50,7 @@ fn with_axis(b: &mut Builder<'_>, node: &Request) -> Result<(TensorId, usize), E
 fn compress(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let (x, axis) = with_axis(b, node)?;
     b.lens::<1>(node.input(1)?, "condition")?;
-    let kept = true_positions(Scalar::elements(&b.known(node.input(1)?, "its input \"condition\"")?));
+    let kept = true_positions(b.known(node.input(1)?, "its input \"condition\"")?.scalars());
     let len = b.shape_of(x)?[axis];
     require!(
         kept.last().is_none_or(|&last| last < len),
@@ -62,7 +62,7 @@ fn compress(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
 fn non_zero(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let (shape, found) = (b.shape_of(node.input(0)?)?, true_positions(constant(b, node, 0, "X")?));
     b.table(DType::I64, [shape.len(), found.len()], |at| {
-        let (_, len, inner) = around(&shape, at / found.len());
+        let (_, len, inner) = split_at_axis(&shape, at / found.len());
         (found[at % found.len()] / inner % len) as i64
     })
 }
@@ -75,7 +75,7 @@ fn order(a: Scalar, b: Scalar) -> Ordering {
 fn unique(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
     let elements = constant(b, node, 0, "X")?;
     let (x, axis) = with_axis(b, node)?;
-    let (outer, len, inner) = around(&b.shape_of(x)?, axis);
+    let (outer, len, inner) = split_at_axis(&b.shape_of(x)?, axis);
     check_table(len)?;
     let compare = |&first: &usize, &second: &usize| {
         let element = |index: usize, at: usize| elements[(at / inner * len + index) * inner + at % inner];

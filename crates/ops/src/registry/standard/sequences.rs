@@ -1,11 +1,11 @@
 //! Sequences of tensors, which exist only while a graph is built.
 
 use ir_core::{DType, TensorId, TensorType};
+use reference::shapes::same_dtype;
 
 use super::steps::with_len;
 use super::{axis, known_number, node_axis, required, sizes};
 use crate::error::{invalid, require};
-use crate::rules::same_dtype;
 use crate::{
     Builder, Concat, Custom, Error, Evaluator, OpKind, OpName, Operator, Registry, Request, Signature, View,
 };

@@ -1,10 +1,10 @@
 //! A matrix product in equal parts, as PopART's attributes ask for it.
 
 use ir_core::TensorId;
+use reference::shapes::matrices;
 
 use super::steps::working_type;
 use crate::error::{invalid, require};
-use crate::rules::matrices;
 use crate::{Builder, Concat, Error, Function, MatMul, Request};
 
 const MAX_PARTS: usize = 1024;

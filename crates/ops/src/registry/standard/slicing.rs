@@ -1,11 +1,11 @@
 //! Slice, at offsets that are constants or that come at run time.
 
 use ir_core::{AxisSlice, DType, TensorId};
+use reference::shapes::check_distinct;
 
 use super::{axes, moved_list, required};
 use crate::Function::{Add, And, Less, LessOrEqual, Max, Select, Sub};
 use crate::error::require;
-use crate::rules::check_distinct;
 use crate::{Builder, Dynamic, DynamicKind, Error, Registry, Request, View};
 
 pub(super) fn register(registry: &mut Registry) {

@@ -29,7 +29,7 @@ pub(super) fn register(registry: &mut Registry) {
     });
     registry.register(OpName::new("", "LpPool", 2), |b, node| {
         pooled(b, node, PoolKind::AverageWithPadding, |b, x, pool| {
-            Ok(vec![norm_by(b, x, node.int("p")?.unwrap_or(2), |b, powers| pool.sums(b, powers))?])
+            Ok(vec![norm_by(b, x, node.int("p")?.unwrap_or(2), |b, powers| b.pool_sums(&pool, powers))?])
         })
     });
     registry.refuses(&["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"], "over 3 spatial axes");
@@ -103,7 +103,8 @@ fn padded_windows(
             before: pads[axis],
             after: pads[rank + axis],
         };
-        window.check().map(|()| window)
+        window.check()?;
+        Ok(window)
     };
     (0..rank).map(window).collect()
 }
@@ -211,7 +212,7 @@ fn pooled(
     let mut windows = forward_windows(node, &kernel, &shape)?;
     // With automatic padding, ONNX's formulas give one size however they round.
     let rounds_up = node.flag("ceil_mode", false)?;
-    let overhang = rounds_up && Padding::of(node)? == Padding::Stated;
+    let ceil_mode = rounds_up && Padding::of(node)? == Padding::Stated;
     // ONNX Runtime's older mean divides by the whole of such a window.
     let counts_excess = kind == PoolKind::AverageWithPadding && node.version() < 19 && !rounds_up;
     let mut emptied = Vec::new();
@@ -228,7 +229,7 @@ fn pooled(
             (window.size, window.stride) = (padded.div_ceil(window.dilation), padded);
         }
     }
-    let results = apply(b, x, Pool { kind, windows, overhang })?;
+    let results = apply(b, x, Pool { kind, windows, ceil_mode })?;
     results
         .into_iter()
         .map(|result| b.apply(View::slice(&b.shape_of(result)?, emptied.clone())?, &[result]))

@@ -1,13 +1,13 @@
 //! The layers of language models that carry a state from one run to the next, in place of a cache.
 
 use ir_core::{DType, TensorId};
+use reference::shapes::{joined, same_float};
 
 use super::activations::swish;
 use super::sliding::add_bias;
 use super::{count, sizes, unsupported_value};
 use crate::Function::{Add, Exp, Mul, Sub};
 use crate::error::{invalid, require};
-use crate::rules::{joined, same_float};
 use crate::{Builder, Concat, Conv, Error, Gather, MatMul, OpName, Registry, Request, Window};
 
 pub(super) fn register(registry: &mut Registry) {

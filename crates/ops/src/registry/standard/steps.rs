@@ -1,9 +1,9 @@
 //! The small steps that definitions are written in.
 
 use ir_core::{AxisSlice, DType, Data, Permutation, Shape, TensorId, TensorType};
+use reference::shapes::same_float;
 
 use crate::error::require;
-use crate::rules::same_float;
 use crate::{Builder, Error, Function, Gather, Pad, Reduce, ReduceKind, Scalar, View};
 
 /// The most elements in a table that a definition works out, so that no attribute can ask for endless work.
@@ -57,7 +57,7 @@ impl Builder<'_> {
     ) -> Result<TensorId, Error> {
         let ty = TensorType::new(dtype, shape);
         check_table(ty.shape.element_count())?;
-        Ok(self.constant(Scalar::collect(ty, (0..).map(|position| element(position).into()))?))
+        Ok(self.constant(Data::from_scalars(ty, (0..).map(|position| element(position).into()))?))
     }
 
     /// The `i64` numbers 0, `step`, twice `step` and so on.

@@ -1,13 +1,13 @@
 //! Ops that need to know which element each tap of a window meets.
 
 use ir_core::{DType, Permutation, Shape, TensorId};
+use reference::shapes::joined;
 
 use super::sliding::windows;
 use super::steps::check_table;
 use super::{required, sizes};
 use crate::Function::Add;
 use crate::error::{invalid, require};
-use crate::rules::joined;
 use crate::{Builder, Error, Gather, GatherElements, Registry, Request, Scatter, TopK, Window};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -31,7 +31,7 @@ fn digit(number: usize, shape: &[usize], axis: usize) -> usize {
 impl Taps {
     pub(super) fn new(windows: Vec<Window>, lens: &[usize]) -> Result<Self, Error> {
         let positions =
-            windows.iter().zip(lens).map(|(window, &len)| Ok(window.travel(len)? / window.stride + 1));
+            windows.iter().zip(lens).map(|(window, &len)| Ok(window.max_offset(len)? / window.stride + 1));
         let positions = positions.collect::<Result<_, Error>>()?;
         Self::at(windows, lens, positions)
     }

@@ -234,11 +234,11 @@ fn converted(value: &Data, input: &DeclaredInput) -> Result<Data> {
     if from == to || !is_default {
         return Ok(value.clone());
     }
-    let narrowed = Scalar::collect(TensorType::new(to, &value.ty().shape), Scalar::elements(value))?;
+    let narrowed = Data::from_scalars(TensorType::new(to, &value.ty().shape), value.scalars())?;
     let is_lost = |(wide, narrow): &(Scalar, Scalar)| {
         if to.is_float() { wide.to_f64().is_finite() != narrow.to_f64().is_finite() } else { wide != narrow }
     };
-    if let Some((wide, _)) = Scalar::elements(value).zip(Scalar::elements(&narrowed)).find(is_lost) {
+    if let Some((wide, _)) = value.scalars().zip(narrowed.scalars()).find(is_lost) {
         bail!("input {input} was given {wide}, which does not fit {to}");
     }
     output::note(format_args!("note: input {:?} was converted from {from} to {to}", input.name));
@@ -269,7 +269,7 @@ impl Job {
             let is_float = ty.dtype.is_float();
             let element =
                 || if is_float { Scalar::Float(2.0 * random.f64() - 1.0) } else { random.bool().into() };
-            Scalar::collect(ty, std::iter::repeat_with(element))
+            Data::from_scalars(ty, std::iter::repeat_with(element))
         };
         for (input, ty) in lacking {
             let value = made_up(ty).with_context(|| format!("input {:?}", input.name))?;
@@ -280,7 +280,7 @@ impl Job {
             let value = match given.extract_if(.., |(own, _)| *own == name).next() {
                 Some((_, value)) => converted(&value, &DeclaredInput::fixed(&name, &ty))?,
                 None if is_made_up => made_up(ty)?,
-                None => Scalar::collect(ty, [])?,
+                None => Data::from_scalars(ty, [])?,
             };
             self.values.push((name, value));
         }
@@ -305,7 +305,10 @@ impl Job {
             let Some((output, _)) = self.states.iter().find(|(_, own)| *own == input.name) else { continue };
             let carried = last.iter().find(|(name, _)| name == output).map(|(_, value)| value.clone());
             let given = values.extract_if(.., |(name, _)| *name == input.name).next().map(|(_, value)| value);
-            values.push((input.name.clone(), carried.or(given).map_or_else(|| Scalar::collect(ty, []), Ok)?));
+            values.push((
+                input.name.clone(),
+                carried.or(given).map_or_else(|| Data::from_scalars(ty, []), Ok)?,
+            ));
         }
         Ok(self.model.evaluate(&self.options, &values)?)
     }

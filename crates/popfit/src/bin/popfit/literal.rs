@@ -33,13 +33,13 @@ impl Literal {
     /// `dims` has the lengths of the input's axes, as far as they are known.
     pub(crate) fn value(&self, dtype: DType, dims: Option<&[Option<usize>]>) -> Result<Data> {
         let value =
-            Scalar::collect(TensorType::new(dtype, self.shape_for(dims)?), self.elements.iter().copied())?;
+            Data::from_scalars(TensorType::new(dtype, self.shape_for(dims)?), self.elements.iter().copied())?;
         let is_lost = |(typed, stored): &(&Scalar, Scalar)| match typed {
             _ if dtype.is_float() => typed.to_f64().is_finite() != stored.to_f64().is_finite(),
             Scalar::Int(typed) => *typed != stored.to_int(),
             Scalar::Float(typed) => *typed != stored.to_f64(),
         };
-        if let Some((typed, _)) = self.elements.iter().zip(Scalar::elements(&value)).find(is_lost) {
+        if let Some((typed, _)) = self.elements.iter().zip(value.scalars()).find(is_lost) {
             bail!("{typed} does not fit {dtype}");
         }
         Ok(value)

@@ -91,7 +91,7 @@ struct Statistics {
 
 impl Statistics {
     fn of(value: &Data) -> Option<Self> {
-        let numbers = Scalar::elements(value).filter(|element| !element.to_f64().is_nan());
+        let numbers = value.scalars().filter(|element| !element.to_f64().is_nan());
         let order = |a: &Scalar, b: &Scalar| a.compare(*b).unwrap_or(std::cmp::Ordering::Equal);
         let (count, sum) =
             numbers.clone().fold((0, 0.0), |(count, sum), element| (count + 1, sum + element.to_f64()));
@@ -117,8 +117,7 @@ fn as_text(outcome: &Outcome) -> Result<String> {
     let mut text = String::new();
     for (name, value) in &outcome.outputs {
         let is_whole = value.ty().shape.element_count() <= SHOWN;
-        let first: Vec<_> =
-            Scalar::elements(value).take(if is_whole { SHOWN } else { 4 }).map(short).collect();
+        let first: Vec<_> = value.scalars().take(if is_whole { SHOWN } else { 4 }).map(short).collect();
         write!(
             text,
             "{}: {} = {}{}",

@@ -1,15 +1,19 @@
 //! Sampling an image between its elements, at points that are known only at run time.
 
-use ir_core::TensorType;
-use regions::Reads;
+use alloc::string::String;
+use alloc::vec::Vec;
+use alloc::{format, vec};
 
-use super::cubic_weight;
-use super::window::three;
+use tensor::TensorType;
+
+use super::resample::Resample;
+use super::window::area;
+use crate::definition::Evaluate;
 use crate::error::require;
-use crate::evaluator::{elements, elements_mut};
-use crate::rules::{exactly, joined, same_float};
-use crate::scalar::{Real, with_float};
-use crate::{Backward, Error, Evaluator, Operator, SampleGradient, Scalar, Signature};
+use crate::number::{Real, with_float};
+use crate::operands::{Input, Operands, elements, elements_mut};
+use crate::shapes::{exactly, joined, same_float};
+use crate::{Definition, Error, math};
 
 /// How a value between elements is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +46,7 @@ pub struct GridSample {
     /// How a value between elements is found.
     pub interpolation: Interpolation,
     /// What lies beyond the edges.
-    pub beyond: PaddingMode,
+    pub padding: PaddingMode,
     /// -1 and 1 are the centres of the outermost elements, and not their outer edges.
     pub align_corners: bool,
 }
@@ -84,9 +88,9 @@ impl Taps {
         // Further out, an `f64` has no fraction.
         let x = x.clamp(-1e15, 1e15);
         let (first, width) = match sampler.interpolation {
-            Interpolation::Nearest => (x.round_ties_even(), 1),
-            Interpolation::Linear => (x.floor(), 2),
-            Interpolation::Cubic => (x.floor() - 1.0, 4),
+            Interpolation::Nearest => (math::round_ties_even(x), 1),
+            Interpolation::Linear => (math::floor(x), 2),
+            Interpolation::Cubic => (math::floor(x) - 1.0, 4),
         };
         let (mut own, mut count) = ([(0, 0.0); 4], 0);
         for tap in (0..width).map(|tap| first + f64::from(tap)) {
@@ -97,10 +101,10 @@ impl Taps {
                 (Interpolation::Nearest, Some(_)) => 0.0,
                 (Interpolation::Linear, None) => 1.0 - distance,
                 (Interpolation::Linear, Some(rate)) => -side * rate,
-                (Interpolation::Cubic, None) => cubic_weight(distance, CUBIC),
+                (Interpolation::Cubic, None) => Resample::cubic_weight(distance, CUBIC),
                 (Interpolation::Cubic, Some(rate)) => side * rate * cubic_slope(distance),
             };
-            let index = match sampler.beyond {
+            let index = match sampler.padding {
                 PaddingMode::Zeros if tap < 0.0 || tap >= len as f64 => continue,
                 PaddingMode::Mirror => sampler.mirrored(tap, len),
                 _ => tap,
@@ -135,56 +139,54 @@ impl GridSample {
 
     fn mirrored(self, x: f64, len: usize) -> f64 {
         let (start, width) = self.span(len);
-        if width == 0.0 { 0.0 } else { start + width - ((x - start).rem_euclid(2.0 * width) - width).abs() }
+        let remainder = (x - start) % (2.0 * width);
+        let phase = if remainder < 0.0 { remainder + 2.0 * width } else { remainder };
+        if width == 0.0 { 0.0 } else { start + width - (phase - width).abs() }
     }
 
-    /// Finds the taps of a point, or with `by` the derivatives of their weights by one of its coordinates.
-    pub(super) fn place(
+    /// Finds the taps of a point of the grid, or with `by` the derivatives of their weights by one of its coordinates.
+    pub(super) fn find_taps(
         self,
         taps: &mut Taps,
         lens: &[usize],
-        point: impl Fn(usize) -> f64,
+        grid: Input<'_>,
+        point: usize,
         by: Option<usize>,
     ) {
         taps.clear();
         for (coordinate, &len) in (0..lens.len()).rev().zip(lens) {
             let (start, width) = self.span(len);
             let rate = (by == Some(coordinate)).then_some(width / 2.0);
-            taps.extend_by(start + (point(coordinate) + 1.0) / 2.0 * width, len, self, rate);
+            let value = grid.float(point * lens.len() + coordinate);
+            taps.extend_by(start + (value + 1.0) / 2.0 * width, len, self, rate);
         }
     }
 
-    fn evaluator_for<T: Real>(self, signature: &Signature<'_>) -> Evaluator {
-        let (image, grid) = (&signature.inputs()[0].shape, signature.inputs()[1]);
-        let (batch, channels, rank, lens) = (image[0], image[1], image.len() - 2, three(&image[2..], 1));
-        let (points, grid_type) = (grid.shape[1..=rank].iter().product::<usize>(), grid.dtype);
-        let area: usize = lens.iter().product();
-        Evaluator::new(signature, move |io| {
-            let (images, output) = (elements::<T>(io.inputs[0])?, elements_mut::<T>(io.outputs[0])?);
-            let mut taps = Taps::new();
-            for number in 0..batch * points {
-                let point =
-                    |coordinate| Scalar::read(grid_type, io.inputs[1], number * rank + coordinate).to_f64();
-                self.place(&mut taps, &lens[3 - rank..], point, None);
-                let (example, point) = (number / points, number % points);
-                for plane in example * channels..(example + 1) * channels {
-                    let terms = taps.terms(&images[plane * area..]);
-                    output[plane * points + point] = T::narrow(terms.fold(0.0, |sum, term| sum + term));
-                }
+    fn run_as<T: Real>(self, io: Operands<'_>) -> Result<(), Error> {
+        let [image, grid] = io.inputs.first();
+        let (channels, lens, area) = (image.shape[1], &image.shape[2..], area(image.shape));
+        let (points, mut taps) = (grid.shape[1..=lens.len()].iter().product::<usize>(), Taps::new());
+        let (images, output) = (elements::<T>(image.bytes)?, elements_mut::<T>(io.output.bytes)?);
+        for number in 0..image.shape[0] * points {
+            self.find_taps(&mut taps, lens, grid, number, None);
+            let (example, point) = (number / points, number % points);
+            for plane in example * channels..(example + 1) * channels {
+                let terms = taps.terms(&images[plane * area..]);
+                output[plane * points + point] = T::narrow(terms.fold(0.0, |sum, term| sum + term));
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 }
 
-impl Operator for GridSample {
-    fn name(&self) -> &str {
+impl Definition for GridSample {
+    fn name(&self) -> &'static str {
         "GridSample"
     }
 
     fn attributes(&self) -> String {
         let corners = if self.align_corners { ", aligns corners" } else { "" };
-        format!("{:?}, {:?}{corners}", self.interpolation, self.beyond)
+        format!("{:?}, {:?}{corners}", self.interpolation, self.padding)
     }
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
@@ -201,32 +203,10 @@ impl Operator for GridSample {
         same_float(&[grid])?;
         Ok(vec![TensorType::new(same_float(&[image])?, joined(&image.shape[..2], &grid.shape[1..=rank]))])
     }
+}
 
-    fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
-        Ok(with_float!(signature.inputs()[0].dtype, T => self.evaluator_for::<T>(signature)))
-    }
-
-    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
-        let inputs = [b.input(0), b.input(1), b.gradient()];
-        b.give(0, |b| b.apply(SampleGradient::Images(*self), &inputs))?;
-        b.give(1, |b| b.apply(SampleGradient::Grid(*self), &inputs))
-    }
-
-    fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
-        Some(match (input, axis) {
-            (0, ..2) | (_, 0) => Reads::Same(axis),
-            (1, _) if axis + 1 < signature.inputs()[1].shape.len() => Reads::Same(axis + 1),
-            _ => Reads::All,
-        })
-    }
-
-    fn flops(&self, signature: &Signature<'_>) -> u64 {
-        let result = &signature.outputs()[0].shape;
-        let width: u64 = match self.interpolation {
-            Interpolation::Nearest => 1,
-            Interpolation::Linear => 2,
-            Interpolation::Cubic => 4,
-        };
-        (result.element_count() as u64).saturating_mul(2 * width.pow(result.len() as u32 - 2))
+impl Evaluate for GridSample {
+    fn run(&self, io: Operands<'_>) -> Result<(), Error> {
+        with_float!(io.output.dtype, T => self.run_as::<T>(io))
     }
 }

@@ -1,22 +1,25 @@
 //! Pooling regions of interest to one size.
 
-use std::ops::Range;
+use alloc::string::String;
+use alloc::vec::Vec;
+use alloc::{format, vec};
+use core::ops::Range;
 
-use ir_core::TensorType;
-use regions::Reads;
+use tensor::{Scalar, TensorType};
 
-use super::sample::{GridSample, Interpolation, PaddingMode, Taps};
+use super::grid_sample::{GridSample, Interpolation, PaddingMode, Taps};
+use crate::definition::{Evaluate, Plan};
 use crate::error::{invalid, require};
-use crate::evaluator::{elements, elements_mut};
-use crate::rules::{exactly, same_float};
-use crate::scalar::{Real, with_float};
-use crate::{Backward, Error, Evaluator, Operator, SampleGradient, Scalar, Signature};
+use crate::number::{Real, with_float};
+use crate::operands::{Input, Operands, elements, elements_mut};
+use crate::shapes::{exactly, same_float};
+use crate::{Definition, Error, math};
 
 /// The most samples that may be asked for along one side of a bin.
 const MAX_SAMPLES: usize = 256;
 
 const BILINEAR: GridSample =
-    GridSample { interpolation: Interpolation::Linear, beyond: PaddingMode::Edge, align_corners: false };
+    GridSample { interpolation: Interpolation::Linear, padding: PaddingMode::Edge, align_corners: false };
 
 /// What becomes of a region's bins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,8 +52,8 @@ pub struct RoiPool {
     pub scale: Scalar,
 }
 
-/// The places along one side of a bin: `first + step * index`, for `count` indices.
-struct Places {
+/// The sample coordinates along one side of a bin: `first + step * index`, for `count` indices.
+struct SamplePoints {
     first: f64,
     step: f64,
     count: f64,
@@ -58,16 +61,16 @@ struct Places {
     near: Range<u64>,
 }
 
-impl Places {
+impl SamplePoints {
     fn inside(&self, len: usize) -> impl Iterator<Item = f64> {
-        let places = self.near.clone().map(|index| self.first + self.step * index as f64);
-        places.filter(move |place| (-1.0..=len as f64).contains(place))
+        let points = self.near.clone().map(|index| self.first + self.step * index as f64);
+        points.filter(move |point| (-1.0..=len as f64).contains(point))
     }
 }
 
 /// The samples of one bin.
 pub(super) struct Bin {
-    sides: [Places; 2],
+    sides: [SamplePoints; 2],
     lens: [usize; 2],
     sampler: GridSample,
     pub(super) largest: bool,
@@ -107,14 +110,14 @@ impl Bin {
 }
 
 impl RoiPool {
-    /// Bins are found in `f32`, where a span that should be whole more often is.
-    fn places(self, ends: [f64; 2], bin: usize, bins: usize, len: usize) -> Places {
+    /// Bins are computed in `f32`, where a span that should be a whole number more often rounds to one.
+    fn sample_points(self, ends: [f64; 2], bin: usize, bins: usize, len: usize) -> SamplePoints {
         let [start, end] = ends.map(|end| (end * self.scale.to_f64()) as f32);
         let RoiKind::Aligned { samples, half_pixel, .. } = self.kind else {
-            let width = (end.round() - start.round() + 1.0).max(1.0) / bins as f32;
-            let [first, end] = [(bin as f32 * width).floor(), ((bin + 1) as f32 * width).ceil()]
-                .map(|bound| ((bound + start.round()) as u64).min(len as u64));
-            return Places {
+            let width = (libm::roundf(end) - libm::roundf(start) + 1.0).max(1.0) / bins as f32;
+            let [first, end] = [libm::floorf(bin as f32 * width), libm::ceilf((bin + 1) as f32 * width)]
+                .map(|bound| ((bound + libm::roundf(start)) as u64).min(len as u64));
+            return SamplePoints {
                 first: 0.0,
                 step: 1.0,
                 count: end.saturating_sub(first) as f64,
@@ -124,23 +127,29 @@ impl RoiPool {
         let (start, width) =
             if half_pixel { (start - 0.5, end - start) } else { (start, (end - start).max(1.0)) };
         let width = f64::from(width / bins as f32);
-        let count = if samples > 0 { samples as f64 } else { width.ceil().max(0.0) };
+        let count = if samples > 0 { samples as f64 } else { math::ceil(width).max(0.0) };
         let step = width / count;
         let first = f64::from(start) + bin as f64 * width + step / 2.0;
         if samples > 0 {
-            return Places { first, step, count, near: 0..samples as u64 };
+            return SamplePoints { first, step, count, near: 0..samples as u64 };
         }
-        // Here there is one place, or steps of over a half.
+        // Here there is one point, or steps of over a half.
         let from = ((-1.0 - first) / step).min(count - 1.0) as u64;
-        Places { first, step, count, near: from..from.saturating_add(2 * len as u64 + 4).min(count as u64) }
+        SamplePoints {
+            first,
+            step,
+            count,
+            near: from..from.saturating_add(2 * len as u64 + 4).min(count as u64),
+        }
     }
 
-    /// A bin, by its row-major number, of the region with this left, top, right and bottom.
-    pub(super) fn bin(self, [left, top, right, bottom]: [f64; 4], bin: usize, lens: [usize; 2]) -> Bin {
+    /// A bin, by its row-major number, of one of the regions.
+    pub(super) fn bin(self, regions: Input<'_>, region: usize, bin: usize, lens: [usize; 2]) -> Bin {
+        let [left, top, right, bottom] = [0, 1, 2, 3].map(|side| regions.float(4 * region + side));
         let [down, across] = self.bins;
         let sides = [
-            self.places([top, bottom], bin / across, down, lens[0]),
-            self.places([left, right], bin % across, across, lens[1]),
+            self.sample_points([top, bottom], bin / across, down, lens[0]),
+            self.sample_points([left, right], bin % across, across, lens[1]),
         ];
         let largest = !matches!(self.kind, RoiKind::Aligned { largest: false, .. });
         let sampler = match self.kind {
@@ -158,31 +167,28 @@ impl RoiPool {
         example.ok_or_else(|| invalid!("index {index} is out of range for a batch of {batch}"))
     }
 
-    fn evaluator_for<T: Real>(self, signature: &Signature<'_>) -> Evaluator {
-        let (shape, index_type) = (&signature.inputs()[0].shape, signature.inputs()[2].dtype);
-        let (batch, channels, lens, [down, across]) = (shape[0], shape[1], [shape[2], shape[3]], self.bins);
-        Evaluator::new(signature, move |io| {
-            let (images, regions) =
-                (elements::<T>(io.inputs[0])?, elements::<T>(io.inputs[1])?.as_chunks::<4>().0);
-            let (totals, mut taps) = (elements_mut::<f64>(io.scratch)?, Taps::new());
-            let results = elements_mut::<T>(io.outputs[0])?.chunks_exact_mut(channels * down * across);
-            for (number, (region, result)) in regions.iter().zip(results).enumerate() {
-                let example = Self::example(Scalar::read(index_type, io.inputs[2], number), batch)?;
-                let image = &images[example * channels * lens[0] * lens[1]..];
-                for bin in 0..down * across {
-                    self.bin(region.map(T::widen), bin, lens).pool(image, &mut taps, totals);
-                    let cells = result[bin..].iter_mut().step_by(down * across);
-                    cells.zip(&*totals).for_each(|(cell, &total)| *cell = T::narrow(total));
-                }
+    fn run_as<T: Real>(self, io: Operands<'_>) -> Result<(), Error> {
+        let [images, regions, examples] = io.inputs.first();
+        let (shape, bins, images) = (images.shape, self.bins[0] * self.bins[1], elements::<T>(images.bytes)?);
+        let (batch, channels, lens) = (shape[0], shape[1], [shape[2], shape[3]]);
+        let (totals, mut taps) = (elements_mut::<f64>(io.scratch)?, Taps::new());
+        for (number, result) in
+            elements_mut::<T>(io.output.bytes)?.chunks_exact_mut(channels * bins).enumerate()
+        {
+            let example = Self::example(examples.scalar(number), batch)?;
+            let image = &images[example * channels * lens[0] * lens[1]..];
+            for bin in 0..bins {
+                self.bin(regions, number, bin, lens).pool(image, &mut taps, totals);
+                let cells = result[bin..].iter_mut().step_by(bins);
+                cells.zip(&*totals).for_each(|(cell, &total)| *cell = T::narrow(total));
             }
-            Ok(())
-        })
-        .with_scratch(channels.saturating_mul(size_of::<f64>()))
+        }
+        Ok(())
     }
 }
 
-impl Operator for RoiPool {
-    fn name(&self) -> &str {
+impl Definition for RoiPool {
+    fn name(&self) -> &'static str {
         if self.kind == RoiKind::Rounded { "MaxRoiPool" } else { "RoiAlign" }
     }
 
@@ -211,28 +217,14 @@ impl Operator for RoiPool {
         let shape = [examples.shape[0], images.shape[1], self.bins[0], self.bins[1]];
         Ok(vec![TensorType::new(same_float(&[images, regions])?, shape)])
     }
+}
 
-    fn evaluator(&self, signature: &Signature<'_>) -> Result<Evaluator, Error> {
-        Ok(with_float!(signature.inputs()[0].dtype, T => self.evaluator_for::<T>(signature)))
+impl Evaluate for RoiPool {
+    fn plan(&self, _inputs: &[TensorType], output: &TensorType) -> Result<Plan, Error> {
+        Ok(Plan::with_floats(output.shape[1]))
     }
 
-    fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
-        // As in other frameworks, the regions count as given.
-        let inputs = [b.inputs(), b.gradients()].concat();
-        b.give(0, |b| b.apply(SampleGradient::Pooled(*self), &inputs))
-    }
-
-    fn reads(&self, _signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
-        Some(if matches!((input, axis), (0, 1) | (1.., 0)) { Reads::Same(axis) } else { Reads::All })
-    }
-
-    fn flops(&self, signature: &Signature<'_>) -> u64 {
-        let side = match self.kind {
-            RoiKind::Aligned { samples: samples @ 1.., .. } => samples as u64,
-            // The regions are not known, so say that each is the whole image.
-            _ => signature.inputs()[0].shape[2].div_ceil(self.bins[0].max(1)) as u64,
-        };
-        (signature.outputs()[0].shape.element_count() as u64)
-            .saturating_mul(side.saturating_mul(side).saturating_mul(8))
+    fn run(&self, io: Operands<'_>) -> Result<(), Error> {
+        with_float!(io.output.dtype, T => self.run_as::<T>(io))
     }
 }

@@ -1,0 +1,92 @@
+//! Questions to an op in a graph, with their arguments and answers checked.
+
+use ir_core::{Node, OpId, TensorType};
+use reference::Evaluation;
+use regions::{Reads, RegionMap};
+
+use crate::error::require;
+use crate::{Error, Graph, InPlace, Op, OpKind, Operator, ReductionAxes, Signature, maps};
+
+impl<'a> Signature<'a> {
+    /// Applies the op's shape rule.
+    pub fn infer(op: &dyn Operator, inputs: impl IntoIterator<Item = &'a TensorType>) -> Result<Self, Error> {
+        let inputs: Vec<_> = inputs.into_iter().collect();
+        inputs.iter().try_for_each(|ty| ty.check())?;
+        let outputs = op.infer(&inputs)?;
+        outputs.iter().try_for_each(TensorType::check)?;
+        Ok(Self { inputs, outputs })
+    }
+
+    /// The signature of an op in a graph.
+    pub fn of(graph: &'a Graph, op: OpId) -> Result<Self, Error> {
+        let node = graph.node(op)?;
+        Self::infer(&**node.op(), node.inputs().iter().map(|&input| graph[input].ty()))
+    }
+}
+
+impl Op {
+    /// Its reference evaluation as plain data. `None` for a call, a branch, a loop, a fused op and a custom op.
+    pub fn reference(&self, signature: &Signature<'_>) -> Result<Option<Evaluation>, Error> {
+        self.kind().to_reference().map(|op| signature.evaluation(op)).transpose()
+    }
+
+    /// Those of its operator's [modes](Operator::in_place_modes) that make sense for these types.
+    pub fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {
+        let mut modes = (**self).in_place_modes(signature);
+        let (inputs, result) = (signature.inputs(), signature.outputs().first());
+        modes.retain(|&mode| match mode {
+            InPlace::Overwrite(input) => inputs
+                .get(input)
+                .zip(result)
+                .is_some_and(|(old, new)| old.shape == new.shape && old.dtype.size() == new.dtype.size()),
+            // A view is what its map says, so it must have one.
+            InPlace::View => {
+                !matches!(self.kind(), OpKind::Custom(_)) || self.region_map(signature, 0, 0).is_some()
+            }
+            InPlace::ByReference => matches!(self.kind(), OpKind::Call(_)),
+        });
+        modes
+    }
+
+    /// Its operator's [rule](Operator::reads), or `None` if there is no such input or axis.
+    pub fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
+        let exists = axis < signature.inputs().get(input)?.shape.len() && !signature.outputs().is_empty();
+        exists.then(|| (**self).reads(signature, input, axis))?
+    }
+
+    /// Those of its operator's [reduction axes](Operator::reduction_axes) that name equally long axes, one of each input.
+    pub fn reduction_axes(&self, signature: &Signature<'_>) -> Vec<ReductionAxes> {
+        let (inputs, mut all) = (signature.inputs(), (**self).reduction_axes(signature));
+        all.retain(|ReductionAxes { axes, .. }| {
+            let lens: Vec<_> = inputs.iter().zip(axes).map(|(ty, &axis)| ty.shape.get(axis)).collect();
+            (axes.len(), signature.outputs().len()) == (inputs.len(), 1)
+                && lens.first().is_some_and(|first| first.is_some() && lens.iter().all(|len| len == first))
+        });
+        all
+    }
+
+    /// Its [region map](Operator::region_map), with "everything" spelled out.
+    ///
+    /// # Errors
+    /// If it has no such input or output.
+    pub fn checked_region_map(
+        &self,
+        signature: &Signature<'_>,
+        input: usize,
+        output: usize,
+    ) -> Result<RegionMap, Error> {
+        require!(input < signature.inputs().len(), "{} has no input {input}", self.name());
+        require!(output < signature.outputs().len(), "{} has no output {output}", self.name());
+        Ok(maps::or_everything(self.region_map(signature, input, output), signature, input, output))
+    }
+}
+
+/// How messages refer to a node: by its name, or else by what it produces.
+pub fn describe(graph: &Graph, node: &Node<Op>) -> String {
+    match node.outputs().first().and_then(|&output| graph.tensor(output).ok()) {
+        Some(output) if node.name().is_empty() => {
+            format!("the {} that makes {:?}", node.op().name(), output.name())
+        }
+        _ => format!("{} node {:?}", node.op().name(), node.name()),
+    }
+}

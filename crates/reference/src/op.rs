@@ -1,0 +1,78 @@
+//! Any built-in op, as one type.
+
+use core::fmt;
+
+use crate::definition::Evaluate;
+use crate::{
+    Attention, AttentionGradient, Concat, Conv, Cumulative, Dynamic, Function, Gather, GatherElements,
+    GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool, Reduce, Resample, RoiPool,
+    SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient,
+};
+
+macro_rules! families {
+    ($($family:ident),*) => {
+        /// An op with its attributes. There is one variant for each family.
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Op {
+            $(#[doc = concat!("See [`", stringify!($family), "`].")] $family($family),)*
+        }
+
+        impl Op {
+            pub(crate) fn family(&self) -> &dyn Evaluate {
+                match self {
+                    $(Self::$family(op) => op,)*
+                }
+            }
+        }
+
+        $(impl From<$family> for Op {
+            fn from(op: $family) -> Self {
+                Self::$family(op)
+            }
+        })*
+    };
+}
+
+families!(
+    Attention,
+    AttentionGradient,
+    Concat,
+    Conv,
+    Cumulative,
+    Dynamic,
+    Function,
+    Gather,
+    GatherElements,
+    GridSample,
+    MatMul,
+    MaxPoolIndices,
+    Norm,
+    NormScale,
+    Pad,
+    Pool,
+    Reduce,
+    Resample,
+    RoiPool,
+    SampleGradient,
+    Scatter,
+    Softmax,
+    TopK,
+    Unpool,
+    View,
+    WeightGradient
+);
+
+impl Op {
+    /// Its name, attributes and shape rule.
+    pub fn definition(&self) -> &dyn crate::Definition {
+        self.family()
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, attributes) = (self.family().name(), self.family().attributes());
+        if attributes.is_empty() { f.write_str(name) } else { write!(f, "{name}<{attributes}>") }
+    }
+}
