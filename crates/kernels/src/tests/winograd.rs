@@ -111,3 +111,15 @@ fn an_outlier_in_every_window_of_a_patch_meets_each_tap_as_it_is() {
         |case, index| (2.0 + any(case, index)) * if index[2] == 1 { 0.01 } else { 1.0 },
     );
 }
+
+#[test]
+fn a_channel_that_dwarfs_the_rest_may_meet_a_small_tap() {
+    // The largest of these is the worst that the check lets through.
+    for small in [0.003, 0.01, 0.03] {
+        check(
+            5e-5,
+            |case, index| any(case, index) + if index[1] == 3 && case.rng.bool() { 1e8 } else { 0.0 },
+            |case, index| (3.0 + any(case, index) / 4.0) * if index[2] == 0 { small } else { 1.0 },
+        );
+    }
+}
