@@ -51,6 +51,11 @@ impl Writer {
             OpKind::Reduce(Reduce { kind: ReduceKind::Mean, ref axes }) if dtype == DType::U64 => {
                 return self.unsigned_mean(&inputs[0], axes, result);
             }
+            OpKind::Function(Function::Pow)
+                if !dtype.is_float() && inputs.iter().any(|input| input.ty.dtype == DType::U64) =>
+            {
+                return Some(self.unsigned_power(inputs.first_chunk()?));
+            }
             OpKind::Function(Not | And | Or | Xor) => (0..2, true),
             OpKind::Function(Equal | Less | LessOrEqual | IsNan) => (0..0, true),
             OpKind::Function(Select) => (0..1, false),
@@ -65,12 +70,12 @@ impl Writer {
                     DType::F64
                 }
             }
-            // ONNX Runtime has it in no other type.
-            OpKind::RoiPool(RoiPool { kind: RoiKind::Rounded, .. }) if dtype.is_float() => DType::F32,
+            // ONNX Runtime lacks it in half precision.
+            OpKind::RoiPool(RoiPool { kind: RoiKind::Rounded, .. }) if dtype == DType::F16 => DType::F32,
             // As `i64`, a huge exponent would be negative.
-            OpKind::Function(Function::Pow) if dtype == DType::U64 && result.dtype.is_float() => DType::F64,
+            OpKind::Function(Function::Pow) if dtype == DType::U64 => DType::F64,
             // ONNX Runtime lacks these in `u64`. They give the same bits in `i64`, if the order is kept apart.
-            OpKind::Function(Function::Select | Function::Pow)
+            OpKind::Function(Function::Select)
             | OpKind::Cumulative(_)
             | OpKind::Reduce(_)
             | OpKind::TopK(_)
@@ -124,6 +129,31 @@ impl Writer {
         });
         let carried = self.with_number("Div", &remainders?, DType::U64, count);
         Some(self.node("Add", &[&quotients?, &carried]))
+    }
+
+    /// A power of an integer, where that or the exponent is a `u64`, which ONNX Runtime's `Pow` lacks.
+    fn unsigned_power(&mut self, [base, exponent]: &[Value; 2]) -> Name {
+        use DType::{Bool, F64, I64, U64};
+        let (dtype, wide) = (base.ty.dtype, if exponent.ty.dtype.is_float() { F64 } else { I64 });
+        let mut n = exponent.name.clone();
+        if exponent.ty.dtype == U64 {
+            // Of a huge exponent, only whether it is odd matters.
+            let odd = self.with_number("BitwiseAnd", &n, U64, 1.0);
+            let most = self.with_number("Add", &odd, U64, 1i64 << 62);
+            n = self.node("Min", &[&n, &most]);
+        }
+        let (x, n) = (self.cast(&base.name, dtype, wide), self.cast(&n, exponent.ty.dtype, wide));
+        let mut power = self.node("Pow", &[&x, &n]);
+        if dtype == U64 && wide == I64 {
+            // The largest base has become -1, whose powers do not vanish for a negative or a huge exponent.
+            let (is_large, bits) = (self.with_number("Less", &x, I64, 0.0), self.cast(&n, I64, U64));
+            let is_far = self.with_number("Greater", &bits, U64, i64::from(u32::MAX));
+            let vanishes = self.node("And", &[&is_large, &is_far]);
+            let stays = self.node("Not", &[&vanishes]);
+            let factor = self.cast(&stays, Bool, I64);
+            power = self.node("Mul", &[&power, &factor]);
+        }
+        self.cast(&power, wide, dtype)
     }
 
     fn function(&mut self, function: Function, inputs: &[Value]) -> Option<Name> {

@@ -34,17 +34,7 @@ impl Writer {
                     &[int("noop_with_empty_axes", reduce.axes.is_empty().into())],
                 )
             }
-            &OpKind::TopK(TopK { axis: along, count, largest }) => {
-                let (count, outputs) =
-                    (self.list([count as i64]), ["top", "places"].map(|name| self.fresh(name)));
-                self.push(
-                    "TopK",
-                    &[names[0], &count],
-                    outputs.to_vec(),
-                    [axis(along), int("largest", largest.into())],
-                );
-                outputs[1].clone()
-            }
+            OpKind::TopK(op) => self.top(names[0], *op)[1].clone(),
             OpKind::Attention(op) => self.attention(op, inputs)?,
             OpKind::Conv(op) => self.conv(op, inputs, result)?,
             OpKind::Cumulative(op) => self.cumulative(op, &inputs[0])?,
@@ -52,7 +42,7 @@ impl Writer {
             OpKind::Norm(op) => self.norm(op, &inputs[0]),
             OpKind::Pool(op) => self.pool(op, &inputs[0], result)?,
             OpKind::Resample(op) => self.resample(op, names[0], result)?,
-            OpKind::RoiPool(op) => self.roi_pool(op, inputs)?,
+            OpKind::RoiPool(op) => self.roi_pool(op, inputs, result)?,
             _ => return None,
         })
     }
@@ -102,7 +92,8 @@ impl Writer {
             let ones = self.with_list("Expand", &one, &shape[op.axis..], &[]);
             return self.node_with("LayerNormalization", &[&x, &ones], [float("epsilon", op.epsilon)]);
         }
-        if op.centred {
+        // The second round takes away what the first mean was rounded by, so a constant line gives zeros.
+        for _ in 0..if op.centred { 2 } else { 0 } {
             let mean = self.with_list("ReduceMean", &x, &[op.axis], &[]);
             x = self.node("Sub", &[&x, &mean]);
         }
@@ -170,7 +161,7 @@ impl Writer {
         sum
     }
 
-    fn roi_pool(&mut self, op: &RoiPool, inputs: &[Value]) -> Option<Name> {
+    fn roi_pool(&mut self, op: &RoiPool, inputs: &[Value], result: &TensorType) -> Option<Name> {
         let ([x, regions, examples], scale) = (inputs.first_chunk()?, float("spatial_scale", op.scale));
         Some(match op.kind {
             RoiKind::Aligned { samples, largest, half_pixel } => {
@@ -188,6 +179,9 @@ impl Writer {
                 let examples = self.indices(examples);
                 self.node_with("RoiAlign", &[&x.name, &regions.name, &examples], attributes)
             }
+            RoiKind::Rounded if x.ty.dtype == DType::F64 => {
+                self.roi_pool_by_rank(op, inputs.first_chunk()?, result)?
+            }
             RoiKind::Rounded => {
                 let column = self.reshape(&examples.name, &[regions.ty.shape[0], 1]);
                 let column = self.cast(&column, examples.ty.dtype, regions.ty.dtype);
@@ -196,6 +190,57 @@ impl Writer {
             }
             _ => return None,
         })
+    }
+
+    /// ONNX Runtime has `MaxRoiPool` only in `f32`. That pools each element's rank in its plane, which is then looked
+    /// up. Rank zero is what an empty bin gives, and a NaN ranks above all.
+    fn roi_pool_by_rank(
+        &mut self,
+        op: &RoiPool,
+        [x, regions, examples]: &[Value; 3],
+        result: &TensorType,
+    ) -> Option<Name> {
+        use DType::{F32, F64, I64};
+        let &[batch, channels, height, width] = &x.ty.shape[..] else { return None };
+        let len = Some(height * width).filter(|&len| len < 1 << f32::MANTISSA_DIGITS)?;
+        let planes = self.reshape(&x.name, &[batch * channels, len]);
+        let (is_nan, [zero, nan]) =
+            (self.node("IsNaN", &[&planes]), [0.0, f64::NAN].map(|fill| self.number(F64, fill)));
+        let numbers = self.node("Where", &[&is_nan, &zero, &planes]);
+        let [mut table, order] = self.top(&numbers, TopK { axis: 1, count: len, largest: false });
+        let [_, places] = self.top(&order, TopK { axis: 1, count: len, largest: false });
+        let (places, highest) = (self.cast(&places, I64, F32), self.number(F32, len as f64));
+        let places = self.node("Where", &[&is_nan, &highest, &places]);
+        let ranks = self.with_number("Add", &places, F32, 1.0);
+        for (margins, fill) in [([0, 1, 0, 0], &zero), ([0, 0, 0, 1], &nan)] {
+            let margins = self.list(margins);
+            table = self.node("Pad", &[&table, &margins, fill]);
+        }
+
+        let corners = self.with_number("Mul", &regions.name, F64, op.scale);
+        let inputs = [
+            Value { name: self.reshape(&ranks, &x.ty.shape), ty: TensorType::new(F32, &x.ty.shape) },
+            Value { name: self.cast(&corners, F64, F32), ty: TensorType::new(F32, &regions.ty.shape) },
+            Value { name: examples.name.clone(), ty: examples.ty.clone() },
+        ];
+        let pooled = self.roi_pool(&RoiPool { scale: 1.0.into(), ..*op }, &inputs, result)?;
+
+        let examples = self.cast(&examples.name, examples.ty.dtype, I64);
+        let examples = self.reshape(&examples, &only(&result.shape, 0));
+        let images = self.with_number("Mul", &examples, I64, (channels * (len + 2)) as i64);
+        let starts = (0..channels).map(|channel| (channel * (len + 2)) as i64).collect();
+        let starts = self.constant(Data::new([channels, 1, 1], starts).ok()?);
+        let (starts, pooled) = (self.node("Add", &[&images, &starts]), self.cast(&pooled, F32, I64));
+        let (indices, table) =
+            (self.node("Add", &[&starts, &pooled]), self.reshape(&table, &[batch * channels * (len + 2)]));
+        Some(self.node("Gather", &[&table, &indices]))
+    }
+
+    /// The chosen elements, and their places.
+    fn top(&mut self, x: &Name, op: TopK) -> [Name; 2] {
+        let (count, outputs) = (self.list([op.count as i64]), ["top", "places"].map(|name| self.fresh(name)));
+        self.push("TopK", &[x, &count], outputs.to_vec(), [axis(op.axis), int("largest", op.largest.into())]);
+        outputs
     }
 }
 

@@ -133,13 +133,7 @@ impl Writer {
         }
         let mut divisor = self.number(result.dtype, 1.0);
         for (along, window) in (2..).zip(&op.windows) {
-            let end = window.before + x.ty.shape[along];
-            let counted =
-                if op.kind == PoolKind::Average { window.before..end } else { 0..end + window.after };
-            let count = |position: usize| {
-                let met = (0..window.size).map(|tap| position * window.stride + tap * window.dilation);
-                Scalar::Float(met.filter(|index| counted.contains(index)).count() as f64)
-            };
+            let count = |position| Scalar::Float(op.divisor(*window, position, x.ty.shape[along]) as f64);
             let counts = Data::from_scalars(
                 TensorType::new(result.dtype, only(&result.shape, along)),
                 (0..).map(count),

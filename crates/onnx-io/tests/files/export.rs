@@ -245,6 +245,50 @@ fn a_huge_unsigned_exponent_stays_positive() {
 }
 
 #[test]
+fn powers_of_integers_keep_huge_unsigned_numbers_positive() {
+    let text = "g (float[2] x, int32[3] n, int8[4] small) => (a, b, c)
+        <uint64 largest = {18446744073709551615}> {
+        a = Pow(largest, x)  b = Pow(largest, n)  c = Pow(small, largest)
+    }";
+    let outputs =
+        run(&round_trip(import(text).ir.main()), &[&[-3.0, 0.5], &[-3.0, 0.0, 2.0], &[0.0, 1.0, -1.0, 2.0]]);
+    assert_eq!(outputs, [&[0.0, 4_294_967_296.0][..], &[0.0, 1.0, 1.0], &[0.0, 1.0, -1.0, 0.0]]);
+}
+
+#[test]
+fn the_largest_of_a_region_keeps_double_precision() {
+    let text = "g (double[2, 1, 1, 4] x, double[4, 5] regions) => (y) { y = MaxRoiPool<pooled_shape = [1, 1]>(x, regions) }";
+    let x = [0.1, 0.1f64.next_up(), f64::NAN, 5.0, -1e300, -2e300, 1e-300, 7.0];
+    // The last region is outside the image.
+    let regions = [
+        [0.0, 0.0, 0.0, 1.0, 0.0],
+        [1.0, 0.0, 0.0, 1.0, 0.0],
+        [0.0, 1.0, 0.0, 3.0, 0.0],
+        [1.0, 9.0, 0.0, 9.0, 0.0],
+    ];
+    let y = run(&round_trip(import(text).ir.main()), &[&x, regions.as_flattened()]).remove(0);
+    assert!(y[2].is_nan());
+    assert_eq!([y[0], y[1], y[3]], [x[1], -1e300, 0.0]);
+    assert!(
+        !exported_ops(
+            &text.replace(
+                ", double[4, 5] regions) => (y)",
+                ") => (y) <double[1, 5] regions = {1, 0, 0, 2, 0}>"
+            )
+        )
+        .contains("MaxRoiPool f64")
+    );
+}
+
+#[test]
+fn a_constant_line_of_doubles_is_normalised_to_zeros() {
+    let before = import("g (double[3690] x, double[3690] scale) => (y) { y = LayerNormalization(x, scale) }");
+    for imported in [&round_trip(before.ir.main()), &before] {
+        assert!(run(imported, &[&[-77.7; 3690], &[1.0; 3690]])[0].iter().all(|&y| y == 0.0));
+    }
+}
+
+#[test]
 fn a_pool_of_integers_over_padding_alone_gives_the_lowest() {
     let text = "g (int8[1, 1, 1] x) => (y) { y = MaxPool<kernel_shape = [1], pads = [1, 0]>(x) }";
     assert_eq!(run(&round_trip(import(text).ir.main()), &[&[5.0]]), [[-128.0, 5.0]]);

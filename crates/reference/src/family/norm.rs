@@ -47,7 +47,8 @@ impl Evaluate for Norm {
     fn run(&self, io: Operands<'_>) -> Result<(), Error> {
         lines::update_each(io, self.axis, &|line| {
             let len = line.len() as f64;
-            if self.centred {
+            // The second round takes away what the first mean was rounded by, so a constant line gives zeros.
+            for _ in 0..if self.centred { 2 } else { 0 } {
                 let mean = unrolled_sum(line) / len;
                 line.iter_mut().for_each(|x| *x -= mean);
             }
