@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 
 use fastrand::Rng;
-use ir_core::{DType, Data, Source, TensorType, bf16, f16};
+use ir_core::{DType, Data, Permutation, Source, TensorType, bf16, f16};
 use ops::{
-    Blend, Control, CumulativeKind, Error, Flow, Function, Graph, NormScale, Op, OpKind, PoolKind,
-    ReduceKind, Resample, Scalar, Signature, evaluate_op,
+    Attention, AttentionGradient, Blend, Control, CumulativeKind, Error, Flow, Function, Graph, Mask,
+    NormScale, Op, OpKind, PoolKind, ReduceKind, Resample, Scalar, Signature, evaluate_op,
 };
 
 /// The most last bits by which `f32` and `f64` are moved.
@@ -190,7 +190,7 @@ impl Rounding {
                     .collect()
             }
             _ => match sum_of_sizes(op, inputs, values.len()) {
-                Some((op, count)) => of_sum(&op, count, inputs, values)?,
+                Some((op, count)) => of_sum(&op, count, inputs, values, self.random.bool())?,
                 None => self.of_any_other(op, inputs, values, dtype)?,
             },
         };
@@ -219,7 +219,8 @@ impl Rounding {
             return nearest(value, stored);
         }
         if is_ranged && size < TINY {
-            return nearest(value * [0.0, 1.0, 2.0][self.random.usize(..3)], stored);
+            // Each term may have been lost or doubled, however they cancel.
+            return nearest([0.0, value, value - size, value + size][self.random.usize(..4)], stored);
         }
         nearest(value + self.shift() * precision(dtype) * size, stored)
     }
@@ -235,10 +236,19 @@ impl Rounding {
         let nudged =
             inputs.iter().map(|input| mapped(input, |value| value * (1.0 + self.shift() * precision(dtype))));
         let mut nudged = nudged.collect::<Result<Vec<_>, _>>()?;
+        let op = &if dtype == DType::F64 { op.clone() } else { with_rounded_scores(op, &mut nudged)? };
         let mut values = first_result(op, &nudged)?;
         let mut sizes = vec![largest(&values); values.len()];
         match op.kind() {
             OpKind::Attention(_) => {
+                if dtype != DType::F64 && values.iter().any(|value| value.is_infinite()) {
+                    let flushed = without_tiny_weights(op, &nudged)?;
+                    values
+                        .iter_mut()
+                        .zip(flushed)
+                        .filter(|(_, flushed)| flushed.is_nan())
+                        .for_each(|(value, nan)| *value = nan);
+                }
                 nudged[2] = mapped(&nudged[2], f64::abs)?;
                 sizes = first_result(op, &nudged)?;
             }
@@ -273,6 +283,47 @@ impl Rounding {
             .map(|(value, size)| Unrounded { value, size, is_exact: false })
             .collect())
     }
+}
+
+/// Gives attention one more mask, which rounds its scores to `f32`. Large ones then tie, as no nudge would make them.
+fn with_rounded_scores(op: &Op, inputs: &mut Vec<Data>) -> Result<Op, Error> {
+    let mut attention = match op.kind() {
+        OpKind::Attention(own) | OpKind::AttentionGradient(AttentionGradient(own))
+            if own.masks.len() < Attention::MAX_MASKS =>
+        {
+            own.clone()
+        }
+        _ => return Ok(op.clone()),
+    };
+    let rank = inputs[1].ty().shape.len();
+    let swap = Permutation::new((0..rank - 2).chain([rank - 1, rank - 2])).expect("it has each axis once");
+    let keys = evaluate_op(&ops::View::Transpose(swap), &inputs[1..2])?.remove(0);
+    let products = evaluate_op(&ops::MatMul, &[inputs[0].clone(), keys])?.remove(0);
+    let error = |product: f64| {
+        let score = product * attention.scale.to_f64();
+        Some(nearest(score, DType::F32) - score).filter(|error| error.is_finite()).unwrap_or(0.0)
+    };
+    inputs.insert(3, mapped(&products, error)?);
+    attention.masks.insert(0, Mask::Add);
+    Ok(if let OpKind::Attention(_) = op.kind() {
+        attention.into()
+    } else {
+        AttentionGradient(attention).into()
+    })
+}
+
+/// Attention whose tiny weights have underflowed, so that they make a NaN of an infinite value.
+fn without_tiny_weights(attention: &Op, inputs: &[Data]) -> Result<Vec<f64>, Error> {
+    let mut shape = inputs[2].ty().shape.to_vec();
+    let (last, keys) = (shape.len() - 1, shape[shape.len() - 2]);
+    shape[last] = keys;
+    let identity =
+        (0..shape.iter().product()).map(|index: usize| f64::from(index / keys % keys == index % keys));
+    let mut probe = inputs.to_vec();
+    probe[2] = Data::new(shape, identity.collect())?;
+    let weights =
+        mapped(&evaluate_op(&**attention, &probe)?[0], |weight| if weight < TINY { 0.0 } else { weight })?;
+    first_result(&ops::MatMul.into(), &[weights, inputs[2].clone()])
 }
 
 /// Whether each element of the result is one of the inputs', or is rounded in just one way.
@@ -340,26 +391,43 @@ fn sum_of_sizes(op: &Op, inputs: &[Data], results: usize) -> Option<(Op, usize)>
 }
 
 /// A sum is exact, in any order, if the sizes of its terms come to under 2^24 steps of their grid.
-fn of_sum(of_sizes: &Op, count: usize, inputs: &[Data], values: Vec<f64>) -> Result<Vec<Unrounded>, Error> {
+fn of_sum(
+    of_sizes: &Op,
+    count: usize,
+    inputs: &[Data],
+    values: Vec<f64>,
+    reads_padding: bool,
+) -> Result<Vec<Unrounded>, Error> {
     let sizes = inputs.iter().map(|input| mapped(input, f64::abs)).collect::<Result<Vec<_>, _>>()?;
     let floats = inputs.iter().filter(|input| input.ty().dtype.is_float());
     let step: f64 = floats.map(|input| grid(&numbers(input))).product();
     // A kernel may skip the padding or multiply by its zeros, which differs if the other factor is not finite.
-    let windows = match of_sizes.kind() {
-        OpKind::Conv(conv) => &conv.windows[..],
-        OpKind::WeightGradient(gradient) => &gradient.windows,
-        _ => &[],
+    let signature = Signature::infer(&**of_sizes, inputs.iter().map(Data::ty))?;
+    let (windows, has_filters) = match of_sizes.kind() {
+        OpKind::Conv(conv) => (&conv.windows[..], conv.transposed.is_none()),
+        OpKind::WeightGradient(gradient) => (&gradient.windows[..], false),
+        _ => (&[][..], false),
     };
-    let is_ambiguous = windows.iter().any(|window| window.before + window.after > 0)
-        && numbers(&inputs[1]).iter().any(|value| !value.is_finite());
+    let (mut spoilt, mut plane) = (vec![false], 1);
+    if reads_padding && windows.iter().any(|window| window.before + window.after > 0) {
+        // A filter spoils only its own channel.
+        let (factors, shape) = (numbers(&inputs[1]), &signature.outputs()[0].shape);
+        let filters = if has_filters { shape[1].max(1) } else { 1 };
+        let len = factors.len() / filters;
+        spoilt = (0..filters)
+            .map(|at| factors[at * len..][..len].iter().any(|value| !value.is_finite()))
+            .collect();
+        plane = shape[2..].iter().product();
+    }
     // Equal terms all round the same way, so the error of a long sum grows with its length.
-    let work = of_sizes.flops(&Signature::infer(&**of_sizes, inputs.iter().map(Data::ty))?);
+    let work = of_sizes.flops(&signature);
     let growth = 1.0 + work as f64 / values.len().max(1) as f64 / LONG_SUM;
-    let element = |(value, size): (f64, f64)| {
+    let element = |(index, (value, size)): (usize, (f64, f64))| {
+        let is_ambiguous = spoilt[index / plane % spoilt.len()];
         let total = if is_ambiguous { f64::INFINITY } else { size * count as f64 };
         let size = if total > f32::MAX.into() { f64::INFINITY } else { size * growth };
         let value = if is_ambiguous && value.is_infinite() { f64::NAN } else { value };
         Unrounded { value, size, is_exact: count > 0 && step > TINY && total < step * f64::from(1 << 24) }
     };
-    Ok(values.into_iter().zip(first_result(of_sizes, &sizes)?).map(element).collect())
+    Ok(values.into_iter().zip(first_result(of_sizes, &sizes)?).enumerate().map(element).collect())
 }
