@@ -253,10 +253,17 @@ impl Rounding {
                 sizes = first_result(op, &nudged)?;
             }
             // Its terms are products of a gradient, a value and a key or a query, which may cancel entirely.
-            OpKind::AttentionGradient(_) => {
+            OpKind::AttentionGradient(AttentionGradient(forward)) => {
                 let [q, k, v, gradient] =
                     [0, 1, 2, inputs.len() - 1].map(|input| largest(&numbers(&inputs[input])));
-                sizes.fill(largest(&values) + gradient * v * q.max(k));
+                // The rows of the queries and the keys have the scale as a factor too.
+                let [[queries, depth], [keys, width]] =
+                    [0, 2].map(|input| *inputs[input].ty().shape.last_chunk().expect("they are matrices"));
+                let scale = forward.scale.to_f64().abs().max(1.0);
+                for (index, size) in sizes.iter_mut().enumerate() {
+                    let is_scaled = index / depth.max(width) % (queries + 2 * keys) < queries + keys;
+                    *size += gradient * v * q.max(k) * if is_scaled { scale } else { 1.0 };
+                }
             }
             // The mean is rounded as an element is, but a constant line has nothing to round.
             OpKind::Norm(norm) => {
