@@ -7,8 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tensor::{Element, Scalar, Shape, TensorType};
 
-use crate::{Element, Error, Scalar, Shape, TensorType};
+use crate::Error;
 
 /// An immutable value: elements in row-major order. Clones share the bytes.
 ///

@@ -1,6 +1,8 @@
 //! Why a value, a graph or an edit was refused.
 
-use crate::{GraphId, OpId, ShapeError, TensorId, TensorType};
+use tensor::TensorType;
+
+use crate::{GraphId, OpId, TensorId};
 
 /// Why a value, a graph or an edit was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,7 +46,7 @@ pub enum Error {
     Undefined(String),
     /// A tensor type or a permutation is invalid.
     #[error(transparent)]
-    Shape(#[from] ShapeError),
+    Shape(#[from] tensor::Error),
     /// The system refused the memory for a value.
     #[error("there is not enough memory for {ty}, which takes {bytes} bytes", ty = .0, bytes = .0.byte_len())]
     OutOfMemory(TensorType),

@@ -43,6 +43,5 @@ pub use graph::{Graph, Output, Revision};
 pub use id::{GraphId, OpId, TensorId};
 pub use ir::{Ir, Subgraphs};
 pub use node::{Node, Placement};
-#[doc(hidden)]
 pub use ranking::Ranking;
 pub use tensor::{Port, Source, Tensor};

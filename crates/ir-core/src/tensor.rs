@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::{DType, Data, OpId, Shape, TensorType};
+use tensor::{DType, Shape, TensorType};
+
+use crate::{Data, OpId};
 
 /// One input, or one output, of an op.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -93,7 +95,7 @@ impl Tensor {
     }
 
     /// Whether it can go without any op or caller noticing.
-    pub(crate) fn is_litter(&self) -> bool {
+    pub(crate) fn is_dead(&self) -> bool {
         matches!(self.source, Source::Constant(_) | Source::Pending) && !self.is_used()
     }
 

@@ -1,7 +1,6 @@
 //! From a model to its bytes. Field numbers are those of `onnx.proto`.
 
-use ir_core::{DType, Data, TensorType};
-use ops::Scalar;
+use ir_core::{DType, Data, Scalar, TensorType};
 
 use crate::{Attribute, Declaration, Function, Graph, Model, Node, Tensor, Values, seeded};
 

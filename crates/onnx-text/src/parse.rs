@@ -1,6 +1,6 @@
 //! From text to a model.
 
-use ops::Scalar;
+use ir_core::Scalar;
 
 use crate::{Attribute, Declaration, Function, Graph, Model, Node, Tensor, Values};
 

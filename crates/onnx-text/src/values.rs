@@ -1,7 +1,6 @@
 //! Values to run a model on, and comparing what comes out.
 
-use ir_core::{DType, Data, TensorType};
-use ops::Scalar;
+use ir_core::{DType, Data, Scalar, TensorType};
 
 /// Floats from -1 to 1, and integers 0 or 1.
 ///

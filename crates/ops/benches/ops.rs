@@ -1,4 +1,4 @@
-//! Building ops by their names, cutting them, and evaluating them plainly.
+//! Building ops by their names, cutting them, and running their reference evaluation.
 
 use criterion::Criterion;
 use ir_core::{DType, Data, TensorType};

@@ -1,11 +1,12 @@
-//! An op cut down to a box of its output.
+//! Tiling: an op restricted to a box of its output.
 
 use std::ops::Range;
 
 use ir_core::{Shape, TensorType};
+use reference::ReduceKind;
 use regions::Reads;
 
-use crate::{Op, ReduceKind, ReductionAxes, Signature, TiledOp};
+use crate::{Op, ReductionAxes, Signature, TiledOp};
 
 impl ReductionAxes {
     /// A reduction along these axes.
@@ -31,7 +32,7 @@ impl TiledOp {
     }
 }
 
-/// What a run covers of the `len` indices from `start`, counted from there.
+/// The part of `run` that lies in `start..start + len`, relative to `start`.
 pub(crate) fn within(run: &Range<usize>, start: usize, len: usize) -> Range<usize> {
     run.start.saturating_sub(start).min(len)..run.end.saturating_sub(start).min(len)
 }

@@ -101,7 +101,8 @@ impl Evaluator {
         self.scratch_bytes
     }
 
-    /// The input that the first output may overwrite. To run in place, pass that input as an empty slice.
+    /// The input that can be updated in place. To do so, pass its memory as the first output, and an empty slice as
+    /// that input.
     pub fn updated_input(&self) -> Option<usize> {
         self.updated_input
     }

@@ -1,4 +1,4 @@
-//! The oracle: a graph run op by op, with every tensor in memory of its own.
+//! The reference interpreter, which runs a graph op by op and gives every tensor its own memory.
 
 use ir_core::{DType, Data, OpId, Source, TensorId, TensorType};
 use rustc_hash::FxHashMap;
@@ -9,12 +9,12 @@ use crate::{Error, Graph, Ir, OpKind, Operands, Operator, Signature, describe};
 /// How deeply calls may nest, since each takes room on the stack.
 const MAX_CALL_DEPTH: usize = 64;
 
-/// The outputs of an IR's main graph, by each op's plain evaluation. In-place decisions play no part.
+/// The outputs of an IR's main graph, by each op's reference evaluation. In-place decisions play no part.
 pub fn evaluate(ir: &Ir, inputs: &[Data]) -> Result<Vec<Data>, Error> {
     Interpreter { ir: Some(ir), depth: 0 }.run(ir.main(), inputs)
 }
 
-/// The outputs of one op, by its plain evaluation.
+/// The outputs of one op, by its reference evaluation.
 pub fn evaluate_op(op: &dyn Operator, inputs: &[Data]) -> Result<Vec<Data>, Error> {
     let signature = Signature::infer(op, inputs.iter().map(Data::ty))?;
     let evaluator = op.evaluator(&signature)?;
@@ -22,25 +22,25 @@ pub fn evaluate_op(op: &dyn Operator, inputs: &[Data]) -> Result<Vec<Data>, Erro
         inputs.iter().map(|data| if evaluator.needs_alignment() { data.aligned() } else { Ok(data.clone()) });
     let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
     let mut results =
-        signature.outputs().iter().map(|ty| words(ty.byte_len())).collect::<Result<Vec<_>, _>>()?;
+        signature.outputs().iter().map(|ty| zeroed_words(ty.byte_len())).collect::<Result<Vec<_>, _>>()?;
     let outputs = results.iter_mut().zip(signature.outputs());
     evaluator.run(Operands {
         inputs: &inputs.iter().map(Data::bytes).collect::<Vec<_>>(),
         outputs: &mut outputs
             .map(|(words, ty)| &mut bytemuck::cast_slice_mut(words)[..ty.byte_len()])
             .collect::<Vec<_>>(),
-        scratch: bytemuck::cast_slice_mut(&mut words(evaluator.scratch_bytes())?),
+        scratch: bytemuck::cast_slice_mut(&mut zeroed_words(evaluator.scratch_bytes())?),
     })?;
-    results.into_iter().zip(signature.outputs()).map(|(words, ty)| typed(words, ty)).collect()
+    results.into_iter().zip(signature.outputs()).map(|(words, ty)| into_data(words, ty)).collect()
 }
 
 /// Zeroed memory that suits any element type.
-fn words(bytes: usize) -> Result<Vec<u64>, Error> {
+fn zeroed_words(bytes: usize) -> Result<Vec<u64>, Error> {
     bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8))
         .map_err(|()| invalid!("there is no memory for {bytes} bytes"))
 }
 
-fn typed(words: Vec<u64>, ty: &TensorType) -> Result<Data, Error> {
+fn into_data(words: Vec<u64>, ty: &TensorType) -> Result<Data, Error> {
     let bytes = TensorType::new(DType::U8, [size_of_val(&words[..])]);
     let used = Data::vector(words).reinterpreted(bytes)?.flat_slice(0..ty.byte_len());
     Ok(used.ok_or_else(|| invalid!("{ty} has too few bytes"))?.reinterpreted(ty.clone())?)
@@ -54,7 +54,7 @@ pub(crate) struct Interpreter<'a> {
 
 impl Interpreter<'_> {
     /// For a graph that calls no other.
-    pub(crate) fn alone() -> Self {
+    pub(crate) fn standalone() -> Self {
         Self { ir: None, depth: 0 }
     }
 

@@ -1,7 +1,7 @@
 //! The op set, with everything that passes ask of an op.
 //!
-//! Each op is an [`Operator`]: it infers its outputs, says what it reads and may overwrite, builds its gradients,
-//! and has a reference evaluation that is the oracle for every pass and back end.
+//! Each op is an [`Operator`]: it infers its outputs, says what it reads and whether it can run in place, builds
+//! its gradients, and has a reference evaluation that is the oracle for every pass and back end.
 //! A [`Builder`] adds ops to a graph.
 //! A [`Registry`] builds them from a domain, a name, a version and attributes, as ONNX gives them.
 //!

@@ -11,14 +11,14 @@ use std::sync::Arc;
 
 use aliases::Alias;
 use ir_core::{GraphId, Placement, Subgraphs, TensorId, TensorType};
+use reference::{
+    Attention, AttentionGradient, Concat, Conv, Cumulative, Dynamic, Function, Gather, GatherElements,
+    GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool, Reduce, ReduceKind, Resample, RoiPool,
+    SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient,
+};
 use regions::{Reads, Region, RegionMap};
 
-use crate::{
-    Attention, AttentionGradient, Concat, Conv, Cumulative, Dynamic, Error, Evaluator, Flow, Function,
-    Gather, GatherElements, Gradients, GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool,
-    Reduce, ReduceKind, Resample, RoiPool, SampleGradient, Scatter, Signature, Softmax, TopK, Unpool, View,
-    WeightGradient, maps,
-};
+use crate::{Error, Evaluator, Flow, Gradients, Signature, maps};
 
 /// A graph of these ops.
 pub type Graph = ir_core::Graph<Op>;
@@ -41,7 +41,7 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
         String::new()
     }
 
-    /// The types of the outputs, or why these inputs will not do.
+    /// The types of the outputs, or why these inputs are invalid.
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error>;
 
     /// Prepares its reference evaluation.
@@ -69,13 +69,14 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
         maps::by_rules(signature, input, &|axis| self.reads(signature, input, axis)).filter(|_| output == 0)
     }
 
-    /// The op that computes a box of its one output, where [`reads`](Self::reads) does not tell: where the
-    /// tile needs other attributes, say. [`Op::cut`] checks the box first, and the tile's type afterwards.
+    /// The op that computes one tile, a box of its only output. Implement it where [`reads`](Self::reads) is not
+    /// enough, as when a convolution's tile needs other padding. [`Op::cut`] checks the box first, and the tile's
+    /// type afterwards.
     fn tile(&self, _signature: &Signature<'_>, _window: &[Range<usize>]) -> Option<TiledOp> {
         None
     }
 
-    /// The ways in which it can be cut into ops like itself that each give a partial result, best first.
+    /// The reductions that can be split into partial results, such as a matrix product's depth, best first.
     fn reduction_axes(&self, _signature: &Signature<'_>) -> Vec<ReductionAxes> {
         Vec::new()
     }
@@ -106,7 +107,7 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InPlace {
-    /// The output is elements of the inputs, where they lie. Nothing is read or written.
+    /// The output aliases elements of the inputs. Nothing is read or written.
     View,
     /// The first output is written over this input.
     Overwrite(usize),
@@ -275,14 +276,14 @@ pub struct TiledOp {
     pub inputs: Vec<Vec<Range<usize>>>,
 }
 
-/// The axes that an op runs along to make each element of its result. Given a part of them it gives a partial
-/// result of the whole shape.
+/// The input axes that an op reduces over. Given only a slice along them, it computes a partial result that has the
+/// shape of the whole one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ReductionAxes {
     /// One axis of each input.
     pub axes: Vec<usize>,
-    /// What makes the result of the partial ones. Means must be weighted by their lengths.
+    /// How partial results are combined. Means must be weighted by their lengths.
     pub merge: ReduceKind,
 }
 
@@ -296,8 +297,8 @@ pub struct Call {
     pub(crate) outputs: Vec<TensorType>,
     pub(crate) aliases: Vec<Alias>,
     pub(crate) modified: Vec<Region>,
-    /// Whether what the callee allocates for its outputs is like any op's result: writable, and each one's own.
-    pub(crate) has_plain_results: bool,
+    /// Whether each buffer that the callee allocates for an output is writable and shared with no other output.
+    pub(crate) owns_results: bool,
 }
 
 /// A branch or a loop. The outer values that its bodies capture are its last inputs, and theirs.
@@ -321,7 +322,7 @@ pub struct Control {
 /// Ops that a back end runs as one step. It keeps them as a graph with one output, so that it can be
 /// evaluated and mapped like any other op.
 ///
-/// Its evaluation runs the parts in turn, and is the one that allocates.
+/// Its evaluation interprets the parts, and allocates.
 #[derive(Clone, Debug)]
 pub struct Fused {
     pub(crate) body: Arc<Graph>,

@@ -1,10 +1,10 @@
-//! When two ops can share one piece of code.
+//! Which ops can be outlined into one function.
 
 use ir_core::{OpId, TensorType};
 
 use crate::{Error, Graph, Op};
 
-/// Equal for two ops if one piece of code could serve both: they have the same attributes, in-place
+/// Equal for two ops if one outlined function could serve both: they have the same attributes, in-place
 /// decision, input and output types, and device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct OutlineKey {

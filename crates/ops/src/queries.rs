@@ -1,4 +1,4 @@
-//! Questions to an op in a graph, with their arguments and answers checked.
+//! Queries on an op that check their arguments and results, since a custom operator may not.
 
 use ir_core::{Node, OpId, TensorType};
 use reference::Evaluation;
@@ -65,7 +65,7 @@ impl Op {
         all
     }
 
-    /// Its [region map](Operator::region_map), with "everything" spelled out.
+    /// Its [region map](Operator::region_map), with `None` replaced by the map that reads the whole input.
     ///
     /// # Errors
     /// If it has no such input or output.

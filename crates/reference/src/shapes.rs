@@ -27,7 +27,7 @@ pub fn same_float(inputs: &[&TensorType]) -> Result<DType, Error> {
 }
 
 /// Checks that an axis exists.
-pub fn has_axis(ty: &TensorType, axis: usize) -> Result<(), Error> {
+pub(crate) fn has_axis(ty: &TensorType, axis: usize) -> Result<(), Error> {
     require!(axis < ty.shape.len(), "{ty} has no axis {axis}");
     Ok(())
 }

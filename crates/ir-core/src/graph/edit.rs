@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use crate::{Data, Error, Graph, Node, OpId, Output, Placement, Port, Source, Tensor, TensorId, TensorType};
+use tensor::TensorType;
+
+use crate::{Data, Error, Graph, Node, OpId, Output, Placement, Port, Source, Tensor, TensorId};
 
 impl<O> Graph<O> {
     /// Adds a tensor that the caller gives.
@@ -201,7 +203,7 @@ impl<O> Graph<O> {
 
     /// Removes a constant or a pending tensor, which must be unused.
     pub fn remove_tensor(&mut self, id: TensorId) -> Result<(), Error> {
-        if !self.tensor(id)?.is_litter() {
+        if !self.tensor(id)?.is_dead() {
             return Err(Error::InUse(self[id].name.clone()));
         }
         self.tensors[id.index()] = None;
@@ -214,7 +216,7 @@ impl<O> Graph<O> {
         let removed =
             self.topological_order().into_iter().rev().filter_map(|op| self.remove_op(op).ok()).count();
         for slot in &mut self.tensors {
-            slot.take_if(|tensor| tensor.is_litter());
+            slot.take_if(|tensor| tensor.is_dead());
         }
         removed
     }

@@ -4,9 +4,9 @@ use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
 
-use crate::{Graph, OpId};
+use crate::OpId;
 
-/// A moment in the life of a graph's connections. The default is before the first op.
+/// A version of a graph's edges. The default is before the first op.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Revision {
     edits: usize,
@@ -23,24 +23,17 @@ impl History {
         Some(Revision { edits, fingerprint })
     }
 
+    pub(super) fn now(&self) -> Revision {
+        self.after(self.0.len()).unwrap_or_default()
+    }
+
+    pub(super) fn since(&self, revision: Revision) -> Option<impl ExactSizeIterator<Item = OpId>> {
+        let known = self.after(revision.edits) == Some(revision);
+        known.then(|| self.0[revision.edits..].iter().map(|&(op, _)| op))
+    }
+
     pub(super) fn record(&mut self, op: OpId, change: impl Hash) {
         let previous = self.0.last().map(|&(_, fingerprint)| fingerprint);
         self.0.push((op, FxBuildHasher.hash_one((previous, op, change))));
-    }
-}
-
-impl<O> Graph<O> {
-    /// The present moment. It moves on when an op is added, removed or reconnected.
-    pub fn revision(&self) -> Revision {
-        self.history.after(self.history.0.len()).unwrap_or_default()
-    }
-
-    /// The ops that were added, removed or given other inputs since `revision`, oldest first.
-    /// Every data edge that is new has one of them at an end.
-    ///
-    /// `None` if the revision is not from this graph's past.
-    pub fn edited_since(&self, revision: Revision) -> Option<impl ExactSizeIterator<Item = OpId>> {
-        let known = self.history.after(revision.edits) == Some(revision);
-        known.then(|| self.history.0[revision.edits..].iter().map(|&(op, _)| op))
     }
 }

@@ -132,7 +132,6 @@ impl<O> Graph<O> {
 
     /// A number that rises along every data edge, to sort a few ops without ordering them all.
     /// Any edit may change it.
-    #[doc(hidden)]
     pub fn rank(&self, op: OpId) -> i128 {
         self.ranking.rank(op)
     }
@@ -157,6 +156,19 @@ impl<O> Graph<O> {
             }
         }
         order
+    }
+
+    /// Its current revision, which changes when an op is added, removed or reconnected.
+    pub fn revision(&self) -> Revision {
+        self.history.now()
+    }
+
+    /// The ops that were added, removed or given other inputs since `revision`, oldest first.
+    /// Every data edge that is new has one of them at an end.
+    ///
+    /// `None` if the revision is not from this graph's past.
+    pub fn edited_since(&self, revision: Revision) -> Option<impl ExactSizeIterator<Item = OpId>> {
+        self.history.since(revision)
     }
 
     /// Checks that every tensor in use has a value. Edits keep up all the other invariants.

@@ -7,10 +7,11 @@ use std::ops::{Deref, DerefMut};
 
 use ir_core::{AxisSlice, OpId, Shape, TensorId};
 use reference::shapes::joined;
+use reference::{Function, ReduceKind};
 
 use crate::error::require;
 use crate::op::Built;
-use crate::{Backward, Builder, Error, Function, Gradients, Graph, ReduceKind};
+use crate::{Backward, Builder, Error, Gradients, Graph};
 
 impl<'g> Backward<'g> {
     /// The step of an op, whose readers must have had theirs. `None` if it has nothing to pass on.
@@ -41,7 +42,7 @@ impl<'g> Backward<'g> {
         self.inputs[input]
     }
 
-    /// Its first output. Reading this, and not an input, lets the op fuse with its neighbours and overwrite.
+    /// Its first output. Reading this, and not an input, lets the op fuse with its neighbours and run in place.
     pub fn output(&self) -> TensorId {
         self.outputs[0]
     }

@@ -1,10 +1,11 @@
 //! The gradient of a tensor from those of its slices.
 
 use ir_core::{AxisSlice, Shape, TensorId};
+use reference::{Concat, Function, Pad};
 
 use crate::gradients::Part;
 use crate::op::Built;
-use crate::{Builder, Concat, Error, Function, Pad};
+use crate::{Builder, Error};
 
 impl Part {
     /// Fills in zeros between and beside the elements of a slice, which has some.
@@ -22,7 +23,7 @@ impl Part {
                 gradient = b.reversed(gradient, axis)?;
             }
             if reach >= len {
-                gradient = spread(b, gradient, axis, step.unsigned_abs())?;
+                gradient = dilate(b, gradient, axis, step.unsigned_abs())?;
             }
             runs.push(first..first + reach + 1);
         }
@@ -36,7 +37,7 @@ impl Part {
 }
 
 /// `x` with its elements `step` apart along an axis, and zeros between.
-fn spread(b: &mut Builder<'_>, x: TensorId, axis: usize, step: usize) -> Built {
+fn dilate(b: &mut Builder<'_>, x: TensorId, axis: usize, step: usize) -> Built {
     let shape = b.shape_of(x)?;
     let with = |lens: &[usize]| Shape::from([&shape[..axis], lens, &shape[axis + 1..]].concat());
     let apart = b.reshape(x, with(&[shape[axis], 1]))?;
@@ -64,13 +65,13 @@ pub(super) fn assemble(
     }
     let shape = b.shape_of(tensor)?;
     let join = |layer: &Vec<Part>| {
-        let (axis, mut end, mut pieces) = (layer[0].axis, 0, Vec::new());
+        let (axis, mut end, mut padded) = (layer[0].axis, 0, Vec::new());
         for (index, part) in layer.iter().enumerate() {
             let after = if index + 1 == layer.len() { shape[axis] - part.run.end } else { 0 };
-            pieces.push(b.pad_axis(part.gradient, axis, (part.run.start - end, after), 0.0)?);
+            padded.push(b.pad_axis(part.gradient, axis, (part.run.start - end, after), 0.0)?);
             end = part.run.end;
         }
-        b.apply(Concat { axis }, &pieces)
+        b.apply(Concat { axis }, &padded)
     };
     layers.iter().map(join).collect()
 }

@@ -1,13 +1,14 @@
 //! The gradients of a graph's tensors, while a backward pass sums them.
 
 use ir_core::{AxisSlice, TensorId};
+use reference::Function;
 use rustc_hash::FxHashMap;
 
 use super::parts::assemble;
 use crate::error::require;
 use crate::gradients::{Part, Sum};
 use crate::op::Built;
-use crate::{Builder, Error, Function, Gradients, Graph};
+use crate::{Builder, Error, Gradients, Graph};
 
 impl Gradients {
     /// No gradients yet. They are needed for `wanted`, and for what depends on those through floats alone.

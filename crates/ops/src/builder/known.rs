@@ -58,7 +58,7 @@ impl Builder<'_> {
         if work > MAX_FLOPS {
             return Err(Error::Unsupported(format!("computing {what} in over {MAX_FLOPS} operations")));
         }
-        Ok(Interpreter::alone().compute(graph, &ops, FxHashMap::default(), &[tensor])?.remove(0))
+        Ok(Interpreter::standalone().compute(graph, &ops, FxHashMap::default(), &[tensor])?.remove(0))
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use ir_core::{Data, Layout, TensorId};
+use ir_core::{Data, Layout, Scalar, TensorId};
+use reference::Function::{Add, Cast, Mul, Neg, Select, Sub};
+use reference::{Gather, View};
 use rustc_hash::FxHashMap;
 
 use super::known::SHAPE_ELEMENTS;
-use crate::Function::{Add, Cast, Mul, Neg, Select, Sub};
-use crate::{Builder, Gather, Graph, Op, OpKind, Scalar, View};
+use crate::{Builder, Graph, Op, OpKind};
 
 /// How many ops deep an element is followed.
 const MAX_DEPTH: usize = 32;

@@ -6,15 +6,16 @@ mod linear;
 mod shorthand;
 
 use ir_core::{Data, OpId, Placement, TensorId, TensorType};
+use reference::View;
+
+use crate::error::invalid;
+use crate::{Builder, Error, Graph, Op, OpKind, Signature, evaluate_op};
 
 pub use control::Trip;
 
-use crate::error::invalid;
-use crate::{Builder, Error, Graph, Op, OpKind, Signature, View, evaluate_op};
-
 /// The most elements that a fold makes while building: enough for shape arithmetic and for one value per
 /// channel. Larger folds are left to a pass that can weigh them.
-const SMALL: usize = 4096;
+const MAX_FOLDED_ELEMENTS: usize = 4096;
 
 impl<'g> Builder<'g> {
     /// Builds ops with no name and no placement.
@@ -124,7 +125,7 @@ impl<'g> Builder<'g> {
         let constants: Option<Vec<_>> =
             inputs.iter().map(|&input| self.graph[input].constant().cloned()).collect();
         let Some(constants) = constants.filter(|constants| !constants.is_empty()) else { return Ok(None) };
-        let is_small = |ty: &TensorType| ty.shape.element_count() <= SMALL;
+        let is_small = |ty: &TensorType| ty.shape.element_count() <= MAX_FOLDED_ELEMENTS;
         let worthwhile = match op.kind() {
             OpKind::View(View::Reshape(_)) => {
                 return Ok(Some(vec![constants[0].reinterpreted(signature.outputs()[0].clone())?]));

@@ -1,8 +1,9 @@
 //! Short forms for the ops that passes and definitions build most.
 
-use ir_core::{AxisSlice, DType, Data, Permutation, Shape, TensorId, TensorType, bf16, f16};
+use ir_core::{AxisSlice, DType, Data, Permutation, Scalar, Shape, TensorId, TensorType, bf16, f16};
+use reference::{Function, MatMul, View};
 
-use crate::{Builder, Error, Function, MatMul, Scalar, View};
+use crate::{Builder, Error};
 
 impl Builder<'_> {
     /// A constant with no axes, of the same element type as `like`.

@@ -2,14 +2,14 @@
 
 use ir_core::TensorId;
 use reference::shapes::{joined, matrices};
+use reference::{
+    Attention, AttentionGradient, Function, Mask, MatMul, ReduceKind, Softmax, View, ZeroedRows,
+};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
 use crate::op::Built;
-use crate::{
-    Attention, AttentionGradient, Backward, Builder, Error, Function, InPlace, Mask, MatMul, Operator,
-    ReduceKind, Signature, Softmax, View, ZeroedRows,
-};
+use crate::{Backward, Builder, Error, InPlace, Operator, Signature};
 
 impl Operator for Attention {
     forward_to_reference!();

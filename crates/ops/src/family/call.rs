@@ -28,7 +28,7 @@ impl Call {
                 }
             }
         }
-        let (mut allocations, mut has_plain_results) = (FxHashSet::default(), true);
+        let (mut allocations, mut owns_results) = (FxHashSet::default(), true);
         for result in callee.outputs() {
             let origins = analysis.origins(result.tensor)?;
             for allocation in origins
@@ -36,13 +36,13 @@ impl Call {
                 .map(Origin::allocation)
                 .filter(|allocation| !callee.inputs().contains(allocation))
             {
-                has_plain_results &= allocations.insert(allocation)
+                owns_results &= allocations.insert(allocation)
                     && callee[allocation].producer().is_some()
                     && !analysis.repeats(result.tensor)?;
             }
         }
         Ok(Self {
-            has_plain_results,
+            owns_results,
             aliases,
             modified,
             callee: callee.id(),
@@ -87,7 +87,7 @@ impl Operator for Call {
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {
-        self.has_plain_results.then_some(InPlace::ByReference).into_iter().collect()
+        self.owns_results.then_some(InPlace::ByReference).into_iter().collect()
     }
 
     fn evaluator(&self, _signature: &Signature<'_>) -> Result<Evaluator, Error> {

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use ir_core::TensorType;
+use reference::Concat;
 use regions::RegionMap;
 
 use super::forward::forward_to_reference;
 use crate::cut::within;
-use crate::{Backward, Concat, Error, InPlace, Operator, Signature, TiledOp};
+use crate::{Backward, Error, InPlace, Operator, Signature, TiledOp};
 
 impl Operator for Concat {
     forward_to_reference!();

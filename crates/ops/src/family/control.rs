@@ -84,7 +84,8 @@ impl Control {
         let (carried, captured) = (self.flow.carried(), inputs.split_off(self.flow.op_inputs()));
         let mut values = inputs;
         if self.flow == Flow::If {
-            values = Interpreter::alone().run(&self.bodies[usize::from(!is_true(&values[0]))], &captured)?;
+            values =
+                Interpreter::standalone().run(&self.bodies[usize::from(!is_true(&values[0]))], &captured)?;
         }
         for trip in 0.. {
             match self.flow {
@@ -93,7 +94,7 @@ impl Control {
                 _ => break,
             }
             let given = [&[Data::scalar(trip as i64)], &values[..], &captured].concat();
-            values = Interpreter::alone().run(&self.bodies[0], &given)?;
+            values = Interpreter::standalone().run(&self.bodies[0], &given)?;
             for (stack, layer) in outputs[carried..].iter_mut().zip(values.split_off(carried)) {
                 let len = layer.bytes().len();
                 stack[trip * len..][..len].copy_from_slice(layer.bytes());

@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use ir_core::Shape;
+use reference::{Conv, View, WeightGradient, Window};
 use regions::{Reads, RegionMap};
 
 use super::forward::forward_to_reference;
 use super::window;
-use crate::{
-    Backward, Conv, Error, Operator, ReductionAxes, Signature, TiledOp, View, WeightGradient, Window, maps,
-};
+use crate::{Backward, Error, Operator, ReductionAxes, Signature, TiledOp, maps};
 
 impl Operator for Conv {
     forward_to_reference!();

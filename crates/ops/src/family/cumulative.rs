@@ -1,13 +1,12 @@
 //! Running totals along an axis.
 
 use ir_core::TensorId;
+use reference::{Cumulative, CumulativeKind, Function};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
 use crate::op::Built;
-use crate::{
-    Backward, Builder, Cumulative, CumulativeKind, Error, Function, InPlace, Operator, Signature, maps,
-};
+use crate::{Backward, Builder, Error, InPlace, Operator, Signature, maps};
 
 impl Operator for Cumulative {
     forward_to_reference!();

@@ -3,8 +3,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use ir_core::TensorId;
+use reference::Function::{self, *};
 
-use crate::Function::{self, *};
 use crate::op::Built;
 use crate::{Builder, Error};
 

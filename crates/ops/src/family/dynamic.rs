@@ -1,9 +1,10 @@
 //! Ops on a window whose position is known only at run time.
 
+use reference::{Dynamic, DynamicKind};
 use regions::{Reads, RegionMap};
 
 use super::forward::forward_to_reference;
-use crate::{Backward, Dynamic, DynamicKind, Error, InPlace, Operator, Signature, maps};
+use crate::{Backward, Error, InPlace, Operator, Signature, maps};
 
 impl Operator for Dynamic {
     forward_to_reference!();

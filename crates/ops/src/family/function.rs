@@ -1,10 +1,11 @@
 //! Elementwise functions.
 
+use reference::Function;
 use regions::Reads;
 
 use super::derivative;
 use super::forward::forward_to_reference;
-use crate::{Backward, Error, Function, InPlace, Operator, Signature, maps};
+use crate::{Backward, Error, InPlace, Operator, Signature, maps};
 
 impl Operator for Function {
     forward_to_reference!();

@@ -46,9 +46,9 @@ impl Fused {
         &self.body
     }
 
-    /// Whether only elementwise parts, or parts that can overwrite it themselves, see this tensor and
-    /// what is made of it.
-    fn can_overwrite(&self, input: TensorId) -> bool {
+    /// Whether every part that reads this input, or a value computed from it, is elementwise or can itself run in
+    /// place on that operand.
+    fn can_update_in_place(&self, input: TensorId) -> bool {
         let mut reached = vec![input];
         self.body.nodes().all(|(id, node)| {
             let mut reads =
@@ -104,7 +104,7 @@ impl Operator for Fused {
                 Data::build(body[input].ty().clone(), |copy| copy.copy_from_slice(bytes))
             };
             let inputs = body.inputs().iter().zip(io.inputs).map(copy).collect::<Result<Vec<_>, _>>()?;
-            io.outputs[0].copy_from_slice(Interpreter::alone().run(&body, &inputs)?[0].bytes());
+            io.outputs[0].copy_from_slice(Interpreter::standalone().run(&body, &inputs)?[0].bytes());
             Ok(())
         }))
     }
@@ -166,7 +166,7 @@ impl Operator for Fused {
     fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {
         let inputs = (0..).zip(self.body.inputs());
         let fitting = inputs.filter(|&(_, &input)| {
-            *self.body[input].ty() == signature.outputs()[0] && self.can_overwrite(input)
+            *self.body[input].ty() == signature.outputs()[0] && self.can_update_in_place(input)
         });
         fitting.map(|(index, _)| InPlace::Overwrite(index)).collect()
     }

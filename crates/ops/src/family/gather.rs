@@ -1,10 +1,11 @@
 //! Looking up slices or single elements by index.
 
 use ir_core::Permutation;
+use reference::{Function, Gather, GatherElements, Scatter};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::{Backward, Error, Function, Gather, GatherElements, Operator, Scatter, Signature, maps};
+use crate::{Backward, Error, Operator, Signature, maps};
 
 impl Operator for Gather {
     forward_to_reference!();

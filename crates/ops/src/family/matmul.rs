@@ -2,11 +2,12 @@
 
 use ir_core::{Shape, TensorId};
 use reference::shapes::joined;
+use reference::{MatMul, View};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
 use crate::op::Built;
-use crate::{Backward, Builder, Error, MatMul, OpKind, Operator, ReductionAxes, Signature, View, maps};
+use crate::{Backward, Builder, Error, OpKind, Operator, ReductionAxes, Signature, maps};
 
 impl Operator for MatMul {
     forward_to_reference!();
@@ -36,7 +37,7 @@ impl Operator for MatMul {
 /// become part of the depth, so that no product is held for each of their indices.
 fn product_for(b: &mut Builder<'_>, operand: TensorId, factors: [TensorId; 2]) -> Built {
     let (graph, own) = (b.graph(), b.shape_of(operand)?);
-    // The gradient of transposed weights is computed as the weights lie.
+    // For transposed weights, compute the gradient directly in the layout of the weights themselves.
     if let Some(node) = graph[operand].producer().map(|op| &graph[op])
         && let OpKind::View(View::Transpose(order)) = node.op().kind()
         && order.iter().copied().eq((0..own.len() - 2).chain([own.len() - 1, own.len() - 2]))

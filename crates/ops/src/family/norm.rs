@@ -1,14 +1,12 @@
 //! Layer norm and RMS norm. Their gradient needs only the result and one number for each line.
 
 use ir_core::{Shape, TensorId};
+use reference::{Function, Norm, NormScale, ReduceKind, View};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
 use crate::op::Built;
-use crate::{
-    Backward, Builder, Error, Function, InPlace, Norm, NormScale, OpKind, Operator, ReduceKind, Signature,
-    View, maps,
-};
+use crate::{Backward, Builder, Error, InPlace, OpKind, Operator, Signature, maps};
 
 impl Operator for Norm {
     forward_to_reference!();
@@ -42,7 +40,7 @@ impl Operator for NormScale {
 /// `(g - mean(g) - y * mean(g * y)) * scale`, where only a centred norm has the first mean.
 fn input_gradient(b: &mut Builder<'_>, norm: Norm, [x, y, gradient]: [TensorId; 3]) -> Built {
     let lines = Lines::new(b, norm.axis, x);
-    let scale = b.apply(NormScale(norm), &[x]).and_then(|scale| lines.spread(b, scale))?;
+    let scale = b.apply(NormScale(norm), &[x]).and_then(|scale| lines.broadcast(b, scale))?;
     let (y, gradient) = (b.reshape(y, &lines.shape)?, lines.unreshaped(b, gradient)?);
     let (varying, factor) = lines.factors(b, gradient);
     let products = b.mul(varying, y)?;
@@ -54,8 +52,8 @@ fn input_gradient(b: &mut Builder<'_>, norm: Norm, [x, y, gradient]: [TensorId; 
     b.mul(rest, scale).and_then(|result| b.reshape(result, b.shape_of(x)?))
 }
 
-/// The lines of a norm. Those of a group norm are taken as the image that they were made of, since reshaping
-/// that is a copy wherever channels lie last.
+/// The lines that a norm normalises. A group norm's input is a reshaped image; its gradient is built on the image's
+/// own shape, because that reshape is a copy in a channels-last layout.
 struct Lines {
     shape: Shape,
     /// The axes of `shape` that lie wholly within a line.
@@ -93,7 +91,7 @@ impl Lines {
     /// norm's weights. The sums of the first are those that the gradients of its weights and bias need too.
     fn factors(&self, b: &Builder<'_>, x: TensorId) -> (TensorId, Option<TensorId>) {
         let graph = b.graph();
-        let is_steady = |factor: TensorId| {
+        let is_invariant = |factor: TensorId| {
             let shape = graph[factor].shape();
             let len = |&axis: &usize| {
                 (axis + shape.len()).checked_sub(self.shape.len()).map_or(1, |axis| shape[axis])
@@ -102,7 +100,7 @@ impl Lines {
         };
         match graph[x].producer().map(|op| (graph[op].op().kind(), graph[op].inputs())) {
             Some((OpKind::Function(Function::Mul), &[varying, factor]))
-                if *graph[varying].shape() == self.shape && is_steady(factor) =>
+                if *graph[varying].shape() == self.shape && is_invariant(factor) =>
             {
                 (varying, Some(factor))
             }
@@ -111,7 +109,7 @@ impl Lines {
     }
 
     /// One number for each line, so that it broadcasts to the lines.
-    fn spread(&self, b: &mut Builder<'_>, x: TensorId) -> Built {
+    fn broadcast(&self, b: &mut Builder<'_>, x: TensorId) -> Built {
         let Some(groups) = self.groups else { return Ok(x) };
         let by_channel = self.shape.iter().enumerate().map(|(axis, &len)| if axis < 2 { len } else { 1 });
         b.expand(x, groups).and_then(|repeated| b.reshape(repeated, by_channel.collect::<Shape>()))
@@ -126,6 +124,6 @@ impl Lines {
         if let Some(groups) = self.groups {
             sums = b.reshape(sums, groups).and_then(|sums| b.reduce(ReduceKind::Sum, sums, [2]))?;
         }
-        b.with_scalar(Function::Div, sums, self.len as f64).and_then(|mean| self.spread(b, mean))
+        b.with_scalar(Function::Div, sums, self.len as f64).and_then(|mean| self.broadcast(b, mean))
     }
 }

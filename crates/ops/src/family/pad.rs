@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use reference::{Pad, View};
 use regions::RegionMap;
 
 use super::forward::forward_to_reference;
 use crate::cut::within;
-use crate::{Backward, Error, InPlace, Operator, Pad, Signature, TiledOp, View};
+use crate::{Backward, Error, InPlace, Operator, Signature, TiledOp};
 
 impl Operator for Pad {
     forward_to_reference!();

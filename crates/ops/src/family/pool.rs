@@ -4,15 +4,13 @@ use std::ops::Range;
 
 use ir_core::{Shape, TensorId, TensorType};
 use reference::shapes::joined;
+use reference::{Conv, Function, MaxPoolIndices, Pool, PoolKind, Unpool, Window};
 use regions::Reads;
 
 use super::conv::transposed_conv;
 use super::forward::forward_to_reference;
 use super::window;
-use crate::{
-    Backward, Builder, Conv, Error, Function, MaxPoolIndices, Operator, Pool, PoolKind, Signature, TiledOp,
-    Unpool, Window,
-};
+use crate::{Backward, Builder, Error, Operator, Signature, TiledOp};
 
 impl Operator for Pool {
     forward_to_reference!();

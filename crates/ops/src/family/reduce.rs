@@ -1,11 +1,10 @@
 //! Reductions over whole axes.
 
+use reference::{Function, Reduce, ReduceKind};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::{
-    Backward, Builder, Error, Function, Operator, Reduce, ReduceKind, ReductionAxes, Signature, maps,
-};
+use crate::{Backward, Builder, Error, Operator, ReductionAxes, Signature, maps};
 
 impl Operator for Reduce {
     forward_to_reference!();
@@ -26,7 +25,7 @@ impl Operator for Reduce {
                 let others = b.product_of_others(all, [factors, zeros])?;
                 b.mul(gradient, others)
             }
-            // Equal extremes share it evenly.
+            // Tied elements share the gradient evenly.
             ReduceKind::Max | ReduceKind::Min => {
                 let is_extreme = b.one_where_equal(x, y)?;
                 let count = over(b, ReduceKind::Sum, is_extreme)?;
@@ -47,7 +46,7 @@ impl Operator for Reduce {
 
     fn reduction_axes(&self, signature: &Signature<'_>) -> Vec<ReductionAxes> {
         let (input, mut axes) = (signature.inputs()[0], self.axes.clone());
-        // A mean of integers is rounded, so it cannot be made of others.
+        // A mean of integers is rounded, so it cannot be computed from partial means.
         axes.retain(|_| self.kind != ReduceKind::Mean || input.dtype.is_float());
         axes.sort_by_key(|&axis| std::cmp::Reverse(input.shape[axis]));
         axes.into_iter().map(|axis| ReductionAxes { axes: vec![axis], merge: self.kind }).collect()

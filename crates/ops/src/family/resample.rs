@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use ir_core::Scalar;
 use reference::shapes::split_at_axis;
+use reference::{Blend, Resample};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
 use crate::error::require;
-use crate::{Backward, Blend, Error, Operator, Resample, Scalar, Signature, TiledOp, maps};
+use crate::{Backward, Error, Operator, Signature, TiledOp, maps};
 
 /// The longest axis that a gradient is resampled to. Each index of it has a blend in memory.
 const MAX_BLENDS: usize = 1 << 24;

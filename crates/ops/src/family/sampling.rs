@@ -1,11 +1,10 @@
 //! Sampling images at points, and in regions, that are known only at run time.
 
+use reference::{GridSample, Interpolation, RoiKind, RoiPool, SampleGradient};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::{
-    Backward, Error, GridSample, Interpolation, Operator, RoiKind, RoiPool, SampleGradient, Signature,
-};
+use crate::{Backward, Error, Operator, Signature};
 
 impl Operator for GridSample {
     forward_to_reference!();

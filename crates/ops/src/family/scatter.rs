@@ -2,14 +2,12 @@
 
 use ir_core::{DType, Shape, TensorId};
 use reference::shapes::joined;
+use reference::{Function, Gather, GatherElements, ReduceKind, Scatter, View};
 use regions::{Reads, RegionMap};
 
 use super::forward::forward_to_reference;
 use crate::op::Built;
-use crate::{
-    Backward, Builder, Error, Function, Gather, GatherElements, InPlace, Operator, ReduceKind, Scatter,
-    Signature, View, maps,
-};
+use crate::{Backward, Builder, Error, InPlace, Operator, Signature, maps};
 
 impl Operator for Scatter {
     forward_to_reference!();
@@ -40,7 +38,7 @@ impl Operator for Scatter {
                     b.product_of_others(all, new)
                 })
             }
-            // Equal extremes share it evenly.
+            // Tied elements share the gradient evenly.
             Some(Function::Max | Function::Min) => {
                 let extremes = read(b, y)?;
                 let is_extreme = [b.one_where_equal(data, y)?, b.one_where_equal(updates, extremes)?];

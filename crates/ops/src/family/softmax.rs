@@ -1,9 +1,10 @@
 //! Softmax and its logarithm.
 
+use reference::{Function, ReduceKind, Softmax};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::{Backward, Error, Function, InPlace, Operator, ReduceKind, Signature, Softmax, maps};
+use crate::{Backward, Error, InPlace, Operator, Signature, maps};
 
 impl Operator for Softmax {
     forward_to_reference!();

@@ -1,9 +1,10 @@
 //! Finding the largest or smallest elements along an axis.
 
+use reference::TopK;
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::{Operator, Signature, TopK, maps};
+use crate::{Operator, Signature, maps};
 
 impl Operator for TopK {
     forward_to_reference!();

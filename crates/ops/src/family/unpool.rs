@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use reference::{MaxPoolIndices, Unpool};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
 use super::window;
-use crate::{MaxPoolIndices, OpKind, Operator, Signature, TiledOp, Unpool};
+use crate::{OpKind, Operator, Signature, TiledOp};
 
 impl Operator for MaxPoolIndices {
     forward_to_reference!();

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use ir_core::{AxisSlice, Layout, Shape};
+use reference::View;
 use regions::{Region, RegionMap};
 
 use super::forward::forward_to_reference;
-use crate::{Backward, Error, InPlace, Operator, Signature, TiledOp, View, maps};
+use crate::{Backward, Error, InPlace, Operator, Signature, TiledOp, maps};
 
 impl Operator for View {
     forward_to_reference!();

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use ir_core::Shape;
+use reference::WeightGradient;
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::{Operator, ReductionAxes, Signature, TiledOp, WeightGradient};
+use crate::{Operator, ReductionAxes, Signature, TiledOp};
 
 impl Operator for WeightGradient {
     forward_to_reference!();

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
+use reference::Window;
 use regions::Reads;
-
-use crate::Window;
 
 pub(super) fn reads(window: &Window, axis: usize) -> Reads {
     Reads::Window {

@@ -1,7 +1,9 @@
 //! PopART's own ops, in the domain `ai.graphcore`.
 
-use super::standard::{axes, required, sizes};
-use crate::{Dynamic, DynamicKind, OpName, Registry};
+use reference::{Dynamic, DynamicKind};
+
+use super::arguments::{axes, required, sizes};
+use crate::{OpName, Registry};
 
 pub(super) fn register(registry: &mut Registry) {
     let kinds = [

@@ -5,34 +5,37 @@ use std::sync::Arc;
 
 use ir_core::TensorId;
 
-use super::Built;
 use crate::error::require;
 use crate::{Builder, Error, Graph};
 
-type Recipe = dyn Fn(&mut Graph, &[TensorId], &[TensorId]) -> Built + Send + Sync;
+/// The result of building an op or a graph: a tensor for each output.
+pub(super) type Outputs = Result<Vec<TensorId>, Error>;
+
+type BuildFn = dyn Fn(&mut Graph, &[TensorId], &[TensorId]) -> Outputs + Send + Sync;
 
 /// An attribute that is a graph, such as the body of a loop.
 ///
-/// It has no shapes until it is given inputs, so it is a recipe that a definition follows as often as it likes.
+/// It has no shapes until it is given inputs, so it is held as a function that builds it, which a definition may call
+/// more than once.
 #[derive(Clone)]
 pub struct Subgraph {
     captured: Vec<TensorId>,
     outputs: usize,
-    recipe: Arc<Recipe>,
+    build: Arc<BuildFn>,
 }
 
 impl Subgraph {
-    /// `recipe` is given a graph, the inputs, and that graph's tensors for `captured`. It adds its ops there,
+    /// `build` is given a graph, the inputs, and that graph's tensors for `captured`. It adds its ops there,
     /// and gives so many `outputs`.
     pub fn new(
         captured: Vec<TensorId>,
         outputs: usize,
-        recipe: impl Fn(&mut Graph, &[TensorId], &[TensorId]) -> Result<Vec<TensorId>, Error>
+        build: impl Fn(&mut Graph, &[TensorId], &[TensorId]) -> Result<Vec<TensorId>, Error>
         + Send
         + Sync
         + 'static,
     ) -> Self {
-        Self { captured, outputs, recipe: Arc::new(recipe) }
+        Self { captured, outputs, build: Arc::new(build) }
     }
 
     /// The tensors that it reads from the graph around it.
@@ -57,7 +60,7 @@ impl Subgraph {
         inputs: &[TensorId],
         captured: &[TensorId],
     ) -> Result<Vec<TensorId>, Error> {
-        let outputs = (self.recipe)(builder.graph_mut(), inputs, captured)?;
+        let outputs = (self.build)(builder.graph_mut(), inputs, captured)?;
         require!(
             outputs.len() == self.outputs,
             "a subgraph gave {} outputs, not {}",
@@ -70,7 +73,7 @@ impl Subgraph {
 
 impl PartialEq for Subgraph {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.recipe, &other.recipe)
+        Arc::ptr_eq(&self.build, &other.build)
     }
 }
 

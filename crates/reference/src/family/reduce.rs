@@ -123,7 +123,7 @@ impl Evaluate for Reduce {
         let mut elements = io.layouts[0].positions().map(|position| input.scalar(position));
         for group in 0..io.output.element_count() {
             let value = self.kind.fold(input.dtype, elements.by_ref().take(group_len));
-            value.ok_or_else(|| invalid!("no integers have no mean"))?.write(
+            value.ok_or_else(|| invalid!("the mean of no integers is undefined"))?.write(
                 input.dtype,
                 io.output.bytes,
                 group,

@@ -26,7 +26,7 @@ pub struct Window {
 }
 
 /// Keeps a window's arithmetic far from overflow.
-const LARGEST: usize = 1 << 30;
+const MAX_EXTENT: usize = 1 << 30;
 
 impl Window {
     /// Adjacent taps that move one element at a time, with no padding.
@@ -47,13 +47,13 @@ impl Window {
             "a window's size ({size}), stride ({stride}) and dilation ({dilation}) must be positive"
         );
         require!(
-            self.extent().max(stride).max(dilation).max(before).max(after) <= LARGEST,
-            "the window {self} is too large; the limit is {LARGEST}"
+            self.extent().max(stride).max(dilation).max(before).max(after) <= MAX_EXTENT,
+            "the window {self} is too large; the limit is {MAX_EXTENT}"
         );
         Ok(())
     }
 
-    /// How far the window can move along a padded input of this length.
+    /// The largest offset of the window in an input of this length, padding included.
     pub fn max_offset(&self, len: usize) -> Result<usize, Error> {
         let padded = len + self.before + self.after;
         require!(

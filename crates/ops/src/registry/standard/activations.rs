@@ -1,12 +1,12 @@
 //! Activations and gated units.
 
 use ir_core::{DType, TensorId};
+use reference::Function::{self, *};
 use reference::shapes::{broadcast_layout, same_dtype};
 
 use super::steps::working_type;
-use super::unsupported_value;
-use crate::Function::{self, *};
 use crate::error::invalid;
+use crate::registry::arguments::unsupported_value;
 use crate::{Builder, Error, Registry, Request};
 
 type Activation = fn(&mut Builder<'_>, &Request, TensorId) -> Result<TensorId, Error>;

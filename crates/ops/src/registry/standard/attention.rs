@@ -1,12 +1,13 @@
 //! Attention, and rotary position embeddings.
 
 use ir_core::{AxisSlice, DType, Data, Shape, TensorId};
+use reference::Function::{Add, And, Cast, Div, Less, LessOrEqual, Mul, Sub, Tanh};
 use reference::shapes::{broadcast_layout, joined};
+use reference::{Attention, Concat, Gather, Mask, MatMul, ZeroedRows};
 
-use super::{onnx_dtype, required, sizes};
-use crate::Function::{Add, And, Cast, Div, Less, LessOrEqual, Mul, Sub, Tanh};
 use crate::error::{invalid, require};
-use crate::{Attention, Builder, Concat, Error, Gather, Mask, MatMul, OpName, Registry, Request, ZeroedRows};
+use crate::registry::arguments::{required, sizes};
+use crate::{Builder, Error, OpName, Registry, Request, onnx_dtype};
 
 /// The most keys or queries whose places `f32` holds, with room for their sums.
 const MAX_PLACES: usize = 1 << 22;

@@ -1,11 +1,11 @@
 //! Ops whose outputs are known at compile time.
 
-use ir_core::{DType, Data, TensorId, TensorType};
+use ir_core::{DType, Data, Scalar, TensorId, TensorType};
 use reference::shapes::same_dtype;
 
-use super::{onnx_dtype, required, sizes};
 use crate::error::{invalid, require};
-use crate::{Attribute, Builder, Error, Registry, Request, Scalar};
+use crate::registry::arguments::{required, sizes};
+use crate::{Attribute, Builder, Error, Registry, Request, onnx_dtype};
 
 /// The most elements that `Range` may make.
 const MAX_RANGE: usize = 1 << 26;

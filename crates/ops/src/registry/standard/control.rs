@@ -4,11 +4,12 @@
 //! the way must be known at compile time: a branch is then picked, and a loop unrolled.
 
 use ir_core::{DType, Data, TensorId, TensorType};
+use reference::{Concat, Function, Gather, View};
 
-use super::{axis, required};
 use crate::error::{invalid, require};
-use crate::registry::Built;
-use crate::{Builder, Concat, Error, Function, Gather, OpName, Registry, Request, Subgraph, Trip, View};
+use crate::registry::arguments::{axis, required, sizes};
+use crate::registry::subgraph::Outputs;
+use crate::{Builder, Error, OpName, Registry, Request, Subgraph, Trip};
 
 /// The most trips that are unrolled.
 const MAX_UNROLLED: usize = 4096;
@@ -46,7 +47,7 @@ fn needs_binding(error: &Error) -> bool {
     matches!(error.cause(), Error::NotConstant { inputs, .. } if !inputs.is_empty())
 }
 
-fn choose(b: &mut Builder<'_>, node: &Request) -> Built {
+fn choose(b: &mut Builder<'_>, node: &Request) -> Outputs {
     let (then, otherwise) = (node.graph("then_branch")?, node.graph("else_branch")?);
     let (then, otherwise) = (required(then, "then_branch")?, required(otherwise, "else_branch")?);
     let condition = lone(b, node.input(0)?, DType::Bool, "its condition")?;
@@ -92,7 +93,7 @@ impl Unrolled {
         &mut self,
         b: &mut Builder<'_>,
         captured: &[TensorId],
-        build: impl FnOnce(&mut Builder<'_>, Trip<'_>) -> Built,
+        build: impl FnOnce(&mut Builder<'_>, Trip<'_>) -> Outputs,
     ) -> Result<(), Error> {
         require!(
             self.trips < MAX_UNROLLED,
@@ -106,7 +107,7 @@ impl Unrolled {
         Ok(())
     }
 
-    fn finish(self, b: &mut Builder<'_>) -> Built {
+    fn finish(self, b: &mut Builder<'_>) -> Outputs {
         self.carried.into_iter().map(Ok).chain(self.layers.iter().map(|layers| stack(b, layers))).collect()
     }
 }
@@ -163,7 +164,7 @@ impl<'a> Loop<'a> {
         Ok(limit.as_ref().and_then(Data::splat_value).map(|limit| limit.to_int().try_into().unwrap_or(0)))
     }
 
-    fn build(&self, b: &mut Builder<'_>) -> Built {
+    fn build(&self, b: &mut Builder<'_>) -> Outputs {
         let most = self.most_trips(b);
         let counted = if let Ok(Some(trips)) = most { self.counted(b, trips) } else { None };
         let rolled = counted.or_else(|| (self.stacked == 0).then(|| self.open_ended(b)));
@@ -181,7 +182,7 @@ impl<'a> Loop<'a> {
     }
 
     /// `None` if its condition may end it sooner.
-    fn counted(&self, b: &mut Builder<'_>, trips: usize) -> Option<Built> {
+    fn counted(&self, b: &mut Builder<'_>, trips: usize) -> Option<Outputs> {
         let mut may_stop_early = false;
         let rolled = b.repeat(Some(trips), &self.carried, self.body.captured(), |b, trip| {
             let (condition, results) = self.trip(b, trip)?;
@@ -193,7 +194,7 @@ impl<'a> Loop<'a> {
     }
 
     /// The limit becomes a part of the condition.
-    fn open_ended(&self, b: &mut Builder<'_>) -> Built {
+    fn open_ended(&self, b: &mut Builder<'_>) -> Outputs {
         let go_on = |b: &mut Builder<'_>, condition, trips, limit: Option<&TensorId>| {
             let Some(&limit) = limit else { return Ok(condition) };
             let is_below = b.apply(Function::Less, &[trips, limit])?;
@@ -215,7 +216,7 @@ impl<'a> Loop<'a> {
     }
 
     /// If it is unrolled only to `count` its trips, it is rolled up again where that works.
-    fn unrolled(&self, b: &mut Builder<'_>, most: Option<usize>, count: bool) -> Built {
+    fn unrolled(&self, b: &mut Builder<'_>, most: Option<usize>, count: bool) -> Outputs {
         let (mut unrolled, mut condition) = (Unrolled::new(&self.carried, self.stacked), self.condition);
         while most.is_none_or(|most| unrolled.trips < most) && is_true(b, condition)? {
             unrolled.add(b, self.body.captured(), |b, trip| {
@@ -266,7 +267,7 @@ impl<'a> Scan<'a> {
         })
     }
 
-    fn build(&self, b: &mut Builder<'_>, inputs: &[TensorId]) -> Built {
+    fn build(&self, b: &mut Builder<'_>, inputs: &[TensorId]) -> Outputs {
         let (carried, scanned) = inputs.split_at(self.carried);
         let (mut captured, mut lens) = (Vec::new(), Vec::new());
         for (&input, &(along, backwards)) in scanned.iter().zip(&self.inputs) {
@@ -302,7 +303,7 @@ impl<'a> Scan<'a> {
 }
 
 /// Scan's first form has a batch axis in front, and a length for each example. Zeros follow what is shorter.
-fn batched_scan(b: &mut Builder<'_>, node: &Request) -> Built {
+fn batched_scan(b: &mut Builder<'_>, node: &Request) -> Outputs {
     let inputs = node.inputs_from(1)?;
     let scan = Scan::read(node, inputs.len(), "directions")?;
     let shapes = inputs.iter().map(|&input| Ok(b.ty(input)?.shape)).collect::<Result<Vec<_>, Error>>()?;
@@ -316,7 +317,7 @@ fn batched_scan(b: &mut Builder<'_>, node: &Request) -> Built {
         "its inputs do not all have a batch of {batch}"
     );
     let mut examples = vec![Vec::new(); scan.body.outputs()];
-    for (example, len) in super::sizes(&lens, "sequence_lens")?.into_iter().enumerate() {
+    for (example, len) in sizes(&lens, "sequence_lens")?.into_iter().enumerate() {
         let mut own = Vec::new();
         for (position, (&input, shape)) in inputs.iter().zip(&shapes).enumerate() {
             let row = b.slice(input, 0, example..example + 1)?;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use ir_core::{AxisSlice, Permutation, Shape, TensorId};
 use reference::shapes::joined;
+use reference::{Function, MatMul, ReduceKind, View};
 
-use super::required;
 use crate::error::{invalid, require};
-use crate::{Builder, Error, Function, MatMul, ReduceKind, Registry, Request, View};
+use crate::registry::arguments::required;
+use crate::{Builder, Error, Registry, Request};
 
 /// Each pair of operands is weighed against all the others.
 const MAX_OPERANDS: usize = 64;
@@ -20,7 +21,7 @@ enum Label {
     Letter(char),
 }
 
-type Lens = BTreeMap<Label, usize>;
+type LabelSizes = BTreeMap<Label, usize>;
 
 /// A tensor with a label for each axis.
 struct Term {
@@ -52,7 +53,7 @@ fn einsum(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     require!(inputs.len() <= MAX_OPERANDS, "it has {} inputs, and the limit is {MAX_OPERANDS}", inputs.len());
     require!(left.split(',').count() == inputs.len(), "{equation:?} is not for {} inputs", inputs.len());
 
-    let (mut terms, mut lens) = (Vec::new(), Lens::new());
+    let (mut terms, mut lens) = (Vec::new(), LabelSizes::new());
     for (text, tensor) in left.split(',').zip(inputs) {
         let shape = b.shape_of(tensor)?;
         let labels = labels(text, |letters| shape.len().saturating_sub(letters))?;
@@ -89,7 +90,7 @@ fn einsum(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     b.reshape(ordered, shape_of(&wanted, &lens))
 }
 
-fn shape_of(labels: &[Label], lens: &Lens) -> Shape {
+fn shape_of(labels: &[Label], lens: &LabelSizes) -> Shape {
     labels.iter().map(|label| lens[label]).collect()
 }
 
@@ -98,7 +99,7 @@ fn is_needed<'a>(label: &Label, mut others: impl Iterator<Item = &'a Term>, want
 }
 
 /// The two terms whose product is smallest.
-fn cheapest_pair(terms: &[Term], wanted: &[Label], lens: &Lens) -> Option<(usize, usize)> {
+fn cheapest_pair(terms: &[Term], wanted: &[Label], lens: &LabelSizes) -> Option<(usize, usize)> {
     let pairs = (0..terms.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
     pairs.min_by_key(|&(first, second)| {
         let others = (0..terms.len()).filter(|at| ![first, second].contains(at)).map(|at| &terms[at]);
@@ -157,7 +158,7 @@ impl Term {
         self,
         b: &mut Builder<'_>,
         other: Self,
-        lens: &Lens,
+        lens: &LabelSizes,
         is_kept: impl Fn(&Label) -> bool,
     ) -> Result<Self, Error> {
         let left = self.summed(b, |label| is_kept(label) || other.labels.contains(label))?;

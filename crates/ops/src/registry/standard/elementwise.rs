@@ -1,15 +1,15 @@
 //! Elementwise ops and activations.
 
-use ir_core::{DType, TensorId};
+use ir_core::{DType, Scalar, TensorId};
+use reference::Function::{self, *};
 use reference::shapes::same_float;
 
-use super::{known_number, required, unsupported_value};
-use crate::Function::{self, *};
-use crate::{Builder, Error, OpName, Registry, Request, Scalar};
+use crate::registry::arguments::{known_number, required, unsupported_value};
+use crate::{Builder, Error, OpName, Registry, Request, onnx_dtype};
 
 /// Ops that are one function each, under ONNX's name for it and with its first version.
 #[rustfmt::skip]
-const PLAIN: &[(&str, u32, Function)] = &[
+const FUNCTIONS: &[(&str, u32, Function)] = &[
     ("Abs", 1, Abs), ("Acos", 7, Acos), ("Acosh", 9, Acosh), ("Add", 1, Add), ("And", 1, And), ("Asin", 7, Asin),
     ("Asinh", 9, Asinh), ("Atan", 7, Atan), ("Atanh", 9, Atanh), ("BitwiseAnd", 18, BitAnd),
     ("BitwiseOr", 18, BitOr), ("BitwiseXor", 18, BitXor), ("Ceil", 1, Ceil), ("Cos", 7, Cos), ("Cosh", 9, Cosh),
@@ -22,7 +22,7 @@ const PLAIN: &[(&str, u32, Function)] = &[
 ];
 
 pub(super) fn register(registry: &mut Registry) {
-    for &(name, since, function) in PLAIN {
+    for &(name, since, function) in FUNCTIONS {
         registry.define(name, since, move |b, node| b.apply(function, &node.inputs()?));
     }
     for (name, since, mirrored) in [("Greater", 1, Less), ("GreaterOrEqual", 12, LessOrEqual)] {
@@ -57,38 +57,6 @@ pub(super) fn register(registry: &mut Registry) {
     });
     registry.define("BitwiseNot", 18, |b, node| b.with_scalar(BitXor, node.input(0)?, -1.0));
     registry.define("IsInf", 10, is_infinite);
-}
-
-/// ONNX's other element types, by number.
-#[rustfmt::skip]
-const LACKING: &[(i64, &str)] = &[
-    (8, "string"), (14, "complex64"), (15, "complex128"), (17, "float8e4m3fn"), (18, "float8e4m3fnuz"),
-    (19, "float8e5m2"), (20, "float8e5m2fnuz"), (21, "uint4"), (22, "int4"), (23, "float4e2m1"), (24, "float8e8m0"),
-    (25, "uint2"), (26, "int2"), (27, "float6e2m3"), (28, "float6e3m2"),
-];
-
-/// The element type that has this number in ONNX.
-pub fn onnx_dtype(code: i64) -> Result<DType, Error> {
-    Ok(match code {
-        1 => DType::F32,
-        2 => DType::U8,
-        3 => DType::I8,
-        4 => DType::U16,
-        5 => DType::I16,
-        6 => DType::I32,
-        7 => DType::I64,
-        9 => DType::Bool,
-        10 => DType::F16,
-        11 => DType::F64,
-        12 => DType::U32,
-        13 => DType::U64,
-        16 => DType::BF16,
-        _ => {
-            let name = LACKING.iter().find(|&&(number, _)| number == code);
-            let name = name.map_or(format!("number {code}"), |&(_, name)| name.into());
-            return Err(Error::Unsupported(format!("the element type {name}")));
-        }
-    })
 }
 
 fn chained(b: &mut Builder<'_>, node: &Request, function: Function) -> Result<TensorId, Error> {

@@ -5,9 +5,9 @@ use std::f64::consts::TAU;
 use ir_core::{DType, TensorId};
 
 use super::steps::check_table;
-use super::{known_len, known_number, onnx_dtype};
 use crate::error::require;
-use crate::{Builder, Error, Registry, Request};
+use crate::registry::arguments::{known_len, known_number};
+use crate::{Builder, Error, Registry, Request, onnx_dtype};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("BlackmanWindow", 17, |b, node| window(b, node, [0.42, 0.5, 0.08]));

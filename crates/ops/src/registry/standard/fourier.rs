@@ -3,12 +3,13 @@
 use std::f64::consts::TAU;
 
 use ir_core::{DType, TensorId};
+use reference::Function::{Add, Mul};
+use reference::{Gather, MatMul};
 
 use super::steps::check_table;
-use super::{axis, known_len, known_number};
-use crate::Function::{Add, Mul};
 use crate::error::require;
-use crate::{Builder, Error, Gather, MatMul, Registry, Request};
+use crate::registry::arguments::{axis, known_len, known_number};
+use crate::{Builder, Error, Registry, Request};
 
 /// A longer transform is split into two shorter ones, so that its matrices stay small.
 const MAX_DIRECT: usize = 512;

@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 use ir_core::{DType, Shape, TensorId};
+use reference::Function::{Add, BitAnd, BitCast, BitOr, Mul, ShiftLeft, ShiftRight, Sub};
+use reference::{Concat, Gather};
 
 use super::packing::Digits;
-use super::{onnx_dtype, required, sizes, unsupported_value};
-use crate::Function::{Add, BitAnd, BitCast, BitOr, Mul, ShiftLeft, ShiftRight, Sub};
 use crate::error::require;
-use crate::{Builder, Concat, Error, Gather, Registry, Request};
-
-type Made = Result<TensorId, Error>;
+use crate::op::Built;
+use crate::registry::arguments::{required, sizes, unsupported_value};
+use crate::{Builder, Error, Registry, Request, onnx_dtype};
 
 /// A format's name, the elements and the bytes in a block, and how a block is read.
-type Format = (&'static str, usize, usize, fn(&mut Blocks<'_, '_>) -> Made);
+type Format = (&'static str, usize, usize, fn(&mut Blocks<'_, '_>) -> Built);
 
 const FORMATS: &[Format] = &[
     ("q4_0", 32, 18, |x| x.decode(0, &[Field(2..18, 4, 16)], -8.0)),
@@ -77,7 +77,7 @@ pub(super) fn register(registry: &mut Registry) {
     );
 }
 
-fn dequantize(b: &mut Builder<'_>, node: &Request) -> Made {
+fn dequantize(b: &mut Builder<'_>, node: &Request) -> Built {
     let (x, name) = (node.input(0)?, node.text("format", "")?);
     let format = FORMATS.iter().find(|format| name.strip_prefix("gguf:") == Some(format.0));
     let &(_, elements, bytes, decode) = format.ok_or_else(|| unsupported_value("format", name))?;
@@ -108,7 +108,7 @@ struct Blocks<'b, 'g> {
 
 impl Blocks<'_, '_> {
     /// Codes whose bits lie in several fields, the lowest first.
-    fn codes(&mut self, fields: &[Field]) -> Made {
+    fn codes(&mut self, fields: &[Field]) -> Built {
         let (b, count) = (&mut *self.b, self.count);
         let (mut codes, mut place) = (b.filled(DType::U8, [], 0.0)?, 0);
         for &Field(ref bytes, bits, run) in fields {
@@ -124,18 +124,18 @@ impl Blocks<'_, '_> {
         Ok(codes)
     }
 
-    fn numbers(&mut self, fields: &[Field], offset: f64) -> Made {
+    fn numbers(&mut self, fields: &[Field], offset: f64) -> Built {
         let codes = self.codes(fields)?;
         let numbers = self.b.convert(codes, DType::F32)?;
         self.b.affine(numbers, 1.0, offset)
     }
 
-    fn looked_up(&mut self, values: &[f64], field: Field) -> Made {
+    fn looked_up(&mut self, values: &[f64], field: Field) -> Built {
         let inputs = [self.b.table(DType::F32, [values.len()], |code| values[code])?, self.codes(&[field])?];
         self.b.apply(Gather { axis: 0 }, &inputs)
     }
 
-    fn float(&mut self, dtype: DType, at: usize) -> Made {
+    fn float(&mut self, dtype: DType, at: usize) -> Built {
         let bytes = self.b.slice(self.bytes, 1, at..at + dtype.size())?;
         let word = if dtype == DType::F16 { DType::U16 } else { DType::U32 };
         let bits = Digits { radix: 256, count: dtype.size(), dtype: word }.join(self.b, bytes)?;
@@ -144,7 +144,7 @@ impl Blocks<'_, '_> {
     }
 
     /// Combines each of equal runs of `values` with its own operand.
-    fn by_group(&mut self, function: crate::Function, values: TensorId, operands: TensorId) -> Made {
+    fn by_group(&mut self, function: crate::Function, values: TensorId, operands: TensorId) -> Built {
         let ([count, len], [_, groups]) = (self.b.lens(values, "x")?, self.b.lens(operands, "x")?);
         let sides = [
             self.b.reshape(values, [count, groups, len / groups])?,
@@ -155,13 +155,13 @@ impl Blocks<'_, '_> {
     }
 
     /// Codes plus an offset, times the `f16` at `scale`.
-    fn decode(&mut self, scale: usize, fields: &[Field], offset: f64) -> Made {
+    fn decode(&mut self, scale: usize, fields: &[Field], offset: f64) -> Built {
         let factors = [self.numbers(fields, offset)?, self.float(DType::F16, scale)?];
         self.b.apply(Mul, &factors)
     }
 
     /// Signed bytes times the float at `scale`.
-    fn signed(&mut self, dtype: DType, scale: usize, bytes: Range<usize>) -> Made {
+    fn signed(&mut self, dtype: DType, scale: usize, bytes: Range<usize>) -> Built {
         let bytes = self.b.slice(self.bytes, 1, bytes)?;
         let signed = self.b.apply(BitCast(DType::I8), &[bytes])?;
         let factors = [self.b.convert(signed, DType::F32)?, self.float(dtype, scale)?];
@@ -169,13 +169,13 @@ impl Blocks<'_, '_> {
     }
 
     /// Codes times the block's first `f16`, plus its second.
-    fn with_floor(&mut self, fields: &[Field]) -> Made {
+    fn with_floor(&mut self, fields: &[Field]) -> Built {
         let terms = [self.decode(0, fields, 0.0)?, self.float(DType::F16, 2)?];
         self.b.apply(Add, &terms)
     }
 
     /// Codes times their group's scale, less its minimum. Those are in the units of the two `f16`s at `units`.
-    fn with_minima(&mut self, units: usize, both: [TensorId; 2], fields: &[Field]) -> Made {
+    fn with_minima(&mut self, units: usize, both: [TensorId; 2], fields: &[Field]) -> Built {
         let mut values = self.numbers(fields, 0.0)?;
         for (function, codes, unit) in [(Mul, both[0], units), (Sub, both[1], units + 2)] {
             let factors = [self.b.convert(codes, DType::F32)?, self.float(DType::F16, unit)?];
@@ -202,7 +202,7 @@ impl Blocks<'_, '_> {
     }
 }
 
-fn above(b: &mut Builder<'_>, low: TensorId, high: TensorId, place: usize) -> Made {
+fn above(b: &mut Builder<'_>, low: TensorId, high: TensorId, place: usize) -> Built {
     let raised = b.with_scalar(ShiftLeft, high, place as f64)?;
     b.apply(BitOr, &[low, raised])
 }

@@ -1,13 +1,14 @@
 //! Ops that look elements up, or choose them, by index.
 
 use ir_core::{DType, TensorId};
+use reference::Function::{Add, Equal, Less, LessOrEqual, Select, Sub};
 use reference::shapes::{joined, matrices};
+use reference::{Gather, GatherElements, View};
 
 use super::steps::along;
-use super::{axis, known_len, node_axis, sizes};
-use crate::Function::{Add, Equal, Less, LessOrEqual, Select, Sub};
 use crate::error::{invalid, require};
-use crate::{Builder, Error, Gather, GatherElements, Registry, Request, View};
+use crate::registry::arguments::{axis, known_len, node_axis, sizes};
+use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Gather", 1, |b, node| b.apply(Gather { axis: node_axis(b, node, 0)? }, &node.inputs()?));

@@ -1,14 +1,15 @@
 //! Matrix products, and the determinant.
 
 use ir_core::{DType, TensorId};
+use reference::Function::{Abs, Add, Div, Equal, Less, Mul, Select, Sub};
 use reference::shapes::{broadcast_layout, matrices, same_dtype};
+use reference::{Gather, GatherElements, MatMul, ReduceKind, TopK};
 
 use super::indexing::resolved;
 use super::serialised;
 use super::steps::working_type;
-use crate::Function::{Abs, Add, Div, Equal, Less, Mul, Select, Sub};
 use crate::error::require;
-use crate::{Builder, Error, Gather, GatherElements, MatMul, ReduceKind, Registry, Request, TopK};
+use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("MatMul", 1, |b, node| serialised::product(b, node, node.input(0)?, node.input(1)?));

@@ -1,13 +1,14 @@
 //! Losses over classes.
 
 use ir_core::{DType, TensorId};
+use reference::Function::{Div, Equal, Mul, Neg, Not};
 use reference::shapes::{joined, same_float};
+use reference::{Gather, GatherElements, ReduceKind, Softmax, View};
 
 use super::steps::working_type;
-use super::unsupported_value;
-use crate::Function::{Div, Equal, Mul, Neg, Not};
 use crate::error::require;
-use crate::{Builder, Error, Gather, GatherElements, OpName, ReduceKind, Registry, Request, Softmax, View};
+use crate::registry::arguments::unsupported_value;
+use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("NegativeLogLikelihoodLoss", 12, |b, node| loss(b, node, node.input(0)?));

@@ -1,12 +1,13 @@
 //! TfIdfVectorizer: counting known runs of tokens.
 
 use ir_core::{DType, TensorId};
+use reference::Function::{Add, And, Equal, Min, Mul};
 use reference::shapes::joined;
+use reference::{Concat, ReduceKind, Scatter};
 
-use super::{count, required, sizes, unsupported_value};
-use crate::Function::{Add, And, Equal, Min, Mul};
 use crate::error::{invalid, require};
-use crate::{Builder, Concat, Error, ReduceKind, Registry, Request, Scatter};
+use crate::registry::arguments::{count, required, sizes, unsupported_value};
+use crate::{Builder, Error, Registry, Request};
 
 /// Each token of each length of n-gram, at each skip, takes a few ops.
 const MAX_COMPARISONS: usize = 1024;

@@ -1,14 +1,15 @@
 //! Normalisations, and softmax.
 
 use ir_core::{DType, Shape, TensorId};
+use reference::Function::{Add, Div, Equal, Exp, Log, Mul, Pow, Reciprocal, Select, Sqrt, Sub};
 use reference::shapes::{broadcast_layout, joined, same_float};
+use reference::{Norm, Pool, PoolKind, ReduceKind, Softmax, Window};
 
 use super::reductions::norm;
 use super::steps::{along, working_type};
-use super::{axis, listed_axes, node_axis, onnx_dtype, required, sizes};
-use crate::Function::{Add, Div, Equal, Exp, Log, Mul, Pow, Reciprocal, Select, Sqrt, Sub};
 use crate::error::require;
-use crate::{Builder, Error, Norm, OpName, Pool, PoolKind, ReduceKind, Registry, Request, Softmax, Window};
+use crate::registry::arguments::{axis, listed_axes, node_axis, required, sizes};
+use crate::{Builder, Error, OpName, Registry, Request, onnx_dtype};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.register(OpName::new("", "BatchNormalization", 7), batch_norm);

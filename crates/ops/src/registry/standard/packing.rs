@@ -1,12 +1,13 @@
 //! Small codes packed into words, least significant first.
 
 use ir_core::{DType, TensorId};
+use reference::Function::{Div, Mul, Rem};
+use reference::ReduceKind;
 use reference::shapes::joined;
 
-use super::{count, known_len, node_axis, onnx_dtype};
-use crate::Function::{Div, Mul, Rem};
 use crate::error::{invalid, require};
-use crate::{Builder, Error, ReduceKind, Registry, Request};
+use crate::registry::arguments::{count, known_len, node_axis};
+use crate::{Builder, Error, Registry, Request, onnx_dtype};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Pack", 29, pack);

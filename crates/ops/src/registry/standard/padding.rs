@@ -1,11 +1,12 @@
 //! Padding and cropping.
 
 use ir_core::TensorId;
+use reference::{Concat, Pad, View};
 
 use super::steps::check_table;
-use super::{listed_axes, moved_list, required, sizes, unsupported_value};
 use crate::error::{invalid, require};
-use crate::{Builder, Concat, Error, Pad, Registry, Request, View};
+use crate::registry::arguments::{listed_axes, moved_list, required, sizes, unsupported_value};
+use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Pad", 2, pad);

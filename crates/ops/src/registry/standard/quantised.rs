@@ -3,12 +3,14 @@
 //! A narrow operand of a product always takes the form `Cast(x) - zero`, which a back end can read as it lies.
 
 use ir_core::{DType, Shape, TensorId};
+use reference::Function::{Add, Cast, Div, Equal, Max, Min, Mul, Neg, Round, Select, Sub};
 use reference::shapes::{broadcast_layout, joined, same_dtype};
+use reference::{Gather, ReduceKind};
 
-use super::{axis, onnx_dtype, sizes};
-use crate::Function::{Add, Cast, Div, Equal, Max, Min, Mul, Neg, Round, Select, Sub};
 use crate::error::{invalid, require};
-use crate::{Builder, Error, Gather, OpName, ReduceKind, Registry, Request};
+use crate::registry::arguments::{axis, sizes};
+use crate::registry::table::STANDARD;
+use crate::{Builder, Error, OpName, Registry, Request, onnx_dtype};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("QuantizeLinear", 10, quantise);
@@ -186,7 +188,7 @@ impl Product {
         for name in ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"] {
             conv = node.attribute(name).into_iter().fold(conv, |conv, value| conv.with(name, value.clone()));
         }
-        Ok(super::STANDARD.build(b, &conv)?[0])
+        Ok(STANDARD.build(b, &conv)?[0])
     }
 
     /// The sums are exact up to 2^24, and beyond that far nearer than the result can tell.

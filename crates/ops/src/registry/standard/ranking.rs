@@ -1,12 +1,13 @@
 //! Ops that find the largest or smallest elements.
 
 use ir_core::TensorId;
+use reference::Function::{Equal, Neg, Sub};
+use reference::{GatherElements, TopK, View};
 
 use super::norms::over_trailing_axes;
 use super::steps::along;
-use super::{count, known_len, node_axis};
-use crate::Function::{Equal, Neg, Sub};
-use crate::{Builder, Error, GatherElements, OpName, Registry, Request, TopK, View};
+use crate::registry::arguments::{count, known_len, node_axis};
+use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("ArgMax", 1, |b, node| index_of_extreme(b, node, true));

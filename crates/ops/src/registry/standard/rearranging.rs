@@ -2,10 +2,11 @@
 
 use ir_core::{Permutation, Shape, TensorId};
 use reference::shapes::broadcast;
+use reference::{Concat, View};
 
-use super::{axes, axis, moved_list, required, sizes, unsupported_value};
 use crate::error::{invalid, require};
-use crate::{Builder, Concat, Error, OpName, Registry, Request, View};
+use crate::registry::arguments::{axes, axis, moved_list, required, sizes, unsupported_value};
+use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Reshape", 5, reshape);

@@ -1,17 +1,19 @@
 //! RNN, GRU and LSTM, unrolled or as a loop. The inputs of all steps are projected by one product.
 
 use ir_core::{DType, Data, TensorId};
+use reference::Function::{Add, Less, Mul, Select, Sub, Tanh};
+use reference::{Concat, Gather, MatMul};
 
-use super::{sizes, unsupported_value};
-use crate::Function::{Add, Less, Mul, Select, Sub, Tanh};
 use crate::error::require;
-use crate::{Attribute, Builder, Concat, Error, Gather, MatMul, OpName, Registry, Request};
+use crate::registry::arguments::{sizes, unsupported_value};
+use crate::registry::table::STANDARD;
+use crate::{Attribute, Builder, Error, OpName, Registry, Request};
 
 /// A longer sequence becomes a loop, which compiles in the same time at any length.
 const MAX_UNROLLED: usize = 64;
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.register(OpName::new("", "RNN", 7), |b, node| recurrent(b, node, Cell::Plain));
+    registry.register(OpName::new("", "RNN", 7), |b, node| recurrent(b, node, Cell::Elman));
     registry.register(OpName::new("", "GRU", 7), |b, node| {
         recurrent(b, node, Cell::Gru { resets_product: node.flag("linear_before_reset", false)? })
     });
@@ -22,7 +24,7 @@ pub(super) fn register(registry: &mut Registry) {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Cell {
-    Plain,
+    Elman,
     Gru { resets_product: bool },
     Lstm { is_coupled: bool },
 }
@@ -31,7 +33,7 @@ impl Cell {
     /// The number of gates, the number of states, and the default activations.
     fn outline(self) -> (usize, usize, &'static [&'static str]) {
         match self {
-            Self::Plain => (1, 1, &["Tanh"]),
+            Self::Elman => (1, 1, &["Tanh"]),
             Self::Gru { .. } => (3, 1, &["Sigmoid", "Tanh"]),
             Self::Lstm { .. } => (4, 2, &["Sigmoid", "Tanh", "Tanh"]),
         }
@@ -96,7 +98,7 @@ impl Direction<'_> {
                     .fold(Request::new(OpName::onnx(name), [x]), |request, (name, value)| {
                         request.with(name, Attribute::Float(value as f32))
                     });
-                Ok(super::STANDARD.build(b, &request)?[0])
+                Ok(STANDARD.build(b, &request)?[0])
             }
         }
     }
@@ -121,7 +123,7 @@ impl Direction<'_> {
         old: &[TensorId],
     ) -> Result<Vec<TensorId>, Error> {
         let mut new = match self.cell {
-            Cell::Plain => {
+            Cell::Elman => {
                 let sum = product_plus(b, old[0], self.recurrence, Some(input))?;
                 vec![self.gate(b, 0, sum)?]
             }

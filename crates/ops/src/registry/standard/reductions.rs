@@ -1,13 +1,14 @@
 //! Reductions, the global pools that are reductions, and running totals.
 
 use ir_core::{DType, TensorId};
+use reference::Function::{Abs, Add, Equal, Exp, Log, Mul, Pow, Select, Sqrt, Sub};
+use reference::ReduceKind::{Max, Mean, Min, Product, Sum};
+use reference::{Cumulative, CumulativeKind, View};
 
 use super::steps::working_type;
-use super::{axes, axis, known_number, moved_list, node_axis};
-use crate::Function::{Abs, Add, Equal, Exp, Log, Mul, Pow, Select, Sqrt, Sub};
-use crate::ReduceKind::{Max, Mean, Min, Product, Sum};
 use crate::error::require;
-use crate::{Builder, Cumulative, CumulativeKind, Error, Registry, Request, View};
+use crate::registry::arguments::{axes, axis, known_number, moved_list, node_axis};
+use crate::{Builder, Error, Registry, Request};
 
 /// Reduces these axes, which stay with length one.
 type Reduction = fn(&mut Builder<'_>, TensorId, Vec<usize>) -> Result<TensorId, Error>;

@@ -1,11 +1,12 @@
 //! Resize and Upsample, one axis at a time.
 
 use ir_core::{DType, TensorId};
+use reference::{Blend, Function, ReduceKind, Resample};
 
 use super::steps::{along, check_table};
-use super::{known_numbers, listed_axes, required, sizes, unsupported_value};
 use crate::error::require;
-use crate::{Blend, Builder, Error, Function, ReduceKind, Registry, Request, Resample};
+use crate::registry::arguments::{known_numbers, listed_axes, required, sizes, unsupported_value};
+use crate::{Builder, Error, Registry, Request};
 
 /// A blend takes several times the room of a table's element.
 const BLEND_COST: usize = 16;

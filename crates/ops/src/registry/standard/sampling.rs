@@ -1,17 +1,17 @@
 //! Ops that sample images at points or over regions.
 
 use ir_core::{DType, Shape, TensorId};
+use reference::Function::{Add, Mul};
 use reference::shapes::{joined, same_float};
+use reference::{GridSample, Interpolation, MatMul, PaddingMode, RoiKind, RoiPool};
 
-use super::sliding::{add_bias, kernel, windows};
+use super::sliding::add_bias;
 use super::steps::working_type;
 use super::taps::Taps;
-use super::{count, required, sizes, unsupported_value};
-use crate::Function::{Add, Mul};
+use super::windows::{kernel, windows};
 use crate::error::{invalid, require};
-use crate::{
-    Builder, Error, GridSample, Interpolation, MatMul, PaddingMode, Registry, Request, RoiKind, RoiPool,
-};
+use crate::registry::arguments::{count, required, sizes, unsupported_value};
+use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("GridSample", 16, grid_sample);

@@ -1,13 +1,14 @@
 //! Ops that write elements by index.
 
 use ir_core::{DType, Permutation, TensorId};
+use reference::Function::{Add, BitAnd, Div, Max, Min, Mod, Mul, ShiftLeft, ShiftRight, Sub};
 use reference::shapes::same_dtype;
+use reference::{Concat, Function, Scatter};
 
 use super::indexing::corner;
-use super::{node_axis, unsupported_value};
-use crate::Function::{Add, BitAnd, Div, Max, Min, Mod, Mul, ShiftLeft, ShiftRight, Sub};
 use crate::error::require;
-use crate::{Builder, Concat, Error, Function, Registry, Request, Scatter};
+use crate::registry::arguments::{node_axis, unsupported_value};
+use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Scatter", 9, elements);

@@ -2,13 +2,13 @@
 
 use std::cmp::Ordering;
 
-use ir_core::{DType, Data, TensorId};
+use ir_core::{DType, Data, Scalar, TensorId};
 use reference::shapes::split_at_axis;
 
 use super::steps::check_table;
-use super::{axis, known_number};
 use crate::error::require;
-use crate::{Builder, Error, OpName, Registry, Request, Scalar};
+use crate::registry::arguments::{axis, known_number};
+use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Compress", 9, compress);

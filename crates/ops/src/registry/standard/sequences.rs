@@ -2,13 +2,12 @@
 
 use ir_core::{DType, TensorId, TensorType};
 use reference::shapes::same_dtype;
+use reference::{Concat, View};
 
 use super::steps::with_len;
-use super::{axis, known_number, node_axis, required, sizes};
 use crate::error::{invalid, require};
-use crate::{
-    Builder, Concat, Custom, Error, Evaluator, OpKind, OpName, Operator, Registry, Request, Signature, View,
-};
+use crate::registry::arguments::{axis, known_number, node_axis, required, sizes};
+use crate::{Builder, Custom, Error, Evaluator, OpKind, OpName, Operator, Registry, Request, Signature};
 
 /// Each change to a sequence lists it anew, so building one up takes the square of this.
 const MAX_LEN: usize = 4096;

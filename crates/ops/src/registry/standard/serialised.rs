@@ -2,10 +2,11 @@
 
 use ir_core::TensorId;
 use reference::shapes::matrices;
+use reference::{Concat, Function, MatMul};
 
 use super::steps::working_type;
 use crate::error::{invalid, require};
-use crate::{Builder, Concat, Error, Function, MatMul, Request};
+use crate::{Builder, Error, Request};
 
 const MAX_PARTS: usize = 1024;
 

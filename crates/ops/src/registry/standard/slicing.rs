@@ -1,12 +1,13 @@
 //! Slice, at offsets that are constants or that come at run time.
 
 use ir_core::{AxisSlice, DType, TensorId};
+use reference::Function::{Add, And, Less, LessOrEqual, Max, Select, Sub};
 use reference::shapes::check_distinct;
+use reference::{Dynamic, DynamicKind, View};
 
-use super::{axes, moved_list, required};
-use crate::Function::{Add, And, Less, LessOrEqual, Max, Select, Sub};
 use crate::error::require;
-use crate::{Builder, Dynamic, DynamicKind, Error, Registry, Request, View};
+use crate::registry::arguments::{axes, moved_list, required};
+use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Slice", 1, |b, node| slice(b, node, 10));

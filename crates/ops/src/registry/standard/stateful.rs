@@ -1,14 +1,15 @@
 //! The layers of language models that carry a state from one run to the next, in place of a cache.
 
 use ir_core::{DType, TensorId};
+use reference::Function::{Add, Exp, Mul, Sub};
 use reference::shapes::{joined, same_float};
+use reference::{Concat, Conv, Gather, MatMul, Window};
 
 use super::activations::swish;
 use super::sliding::add_bias;
-use super::{count, sizes, unsupported_value};
-use crate::Function::{Add, Exp, Mul, Sub};
 use crate::error::{invalid, require};
-use crate::{Builder, Concat, Conv, Error, Gather, MatMul, OpName, Registry, Request, Window};
+use crate::registry::arguments::{count, sizes, unsupported_value};
+use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.register(OpName::new("", "CausalConvWithState", 27), causal_conv);

@@ -1,10 +1,11 @@
-//! The small steps that definitions are written in.
+//! Builder methods that the definitions and the gradients share.
 
-use ir_core::{AxisSlice, DType, Data, Permutation, Shape, TensorId, TensorType};
+use ir_core::{AxisSlice, DType, Data, Permutation, Scalar, Shape, TensorId, TensorType};
 use reference::shapes::same_float;
+use reference::{Function, Gather, Pad, Reduce, ReduceKind, View};
 
 use crate::error::require;
-use crate::{Builder, Error, Function, Gather, Pad, Reduce, ReduceKind, Scalar, View};
+use crate::{Builder, Error};
 
 /// The most elements in a table that a definition works out, so that no attribute can ask for endless work.
 const MAX_TABLE: usize = 1 << 26;
@@ -55,9 +56,13 @@ impl Builder<'_> {
         shape: impl Into<Shape>,
         element: impl Fn(usize) -> T,
     ) -> Result<TensorId, Error> {
-        let ty = TensorType::new(dtype, shape);
+        self.scalar_table(TensorType::new(dtype, shape), &|position| element(position).into())
+    }
+
+    /// Not generic, so that it is compiled once for all tables.
+    fn scalar_table(&mut self, ty: TensorType, element: &dyn Fn(usize) -> Scalar) -> Result<TensorId, Error> {
         check_table(ty.shape.element_count())?;
-        Ok(self.constant(Data::from_scalars(ty, (0..).map(|position| element(position).into()))?))
+        Ok(self.constant(Data::from_scalars(ty, (0..).map(element))?))
     }
 
     /// The `i64` numbers 0, `step`, twice `step` and so on.

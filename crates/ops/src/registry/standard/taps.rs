@@ -1,14 +1,15 @@
 //! Ops that need to know which element each tap of a window meets.
 
 use ir_core::{DType, Permutation, Shape, TensorId};
+use reference::Function::Add;
 use reference::shapes::joined;
+use reference::{Gather, GatherElements, Scatter, TopK, Window};
 
-use super::sliding::windows;
 use super::steps::check_table;
-use super::{required, sizes};
-use crate::Function::Add;
+use super::windows::windows;
 use crate::error::{invalid, require};
-use crate::{Builder, Error, Gather, GatherElements, Registry, Request, Scatter, TopK, Window};
+use crate::registry::arguments::{required, sizes};
+use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Col2Im", 18, columns_to_image);
@@ -65,7 +66,7 @@ impl Taps {
 }
 
 /// Where in all of `x` each element of its max pool is. Of equal elements it is the first.
-pub(super) fn places_of_largest(
+pub(super) fn max_pool_indices(
     b: &mut Builder<'_>,
     x: TensorId,
     windows: Vec<Window>,

@@ -2,14 +2,16 @@
 //! Caffe wrote them.
 
 use ir_core::TensorId;
+use reference::Function::{Add, Tanh};
+use reference::View;
 
 use super::norms::standardised;
 use super::slicing::slice;
 use super::steps::along;
-use super::{STANDARD, required, sizes};
-use crate::Function::{Add, Tanh};
 use crate::error::{invalid, require};
-use crate::{Attribute, Builder, Error, OpName, Registry, Request, View};
+use crate::registry::arguments::{required, sizes};
+use crate::registry::table::STANDARD;
+use crate::{Attribute, Builder, Error, OpName, Registry, Request};
 
 type Formula = fn(&mut Builder<'_>, &Request, TensorId) -> Result<TensorId, Error>;
 
