@@ -4,6 +4,7 @@ use tensor::{DType, Element, Layout, Scalar, TensorType};
 
 use crate::Error;
 use crate::error::invalid;
+use crate::number::Real;
 
 /// The memory that one run works in. Each tensor is dense and in row-major order.
 pub(crate) struct Operands<'a> {
@@ -48,6 +49,15 @@ impl Input<'_> {
     pub(crate) fn float(self, index: usize) -> f64 {
         load(self.dtype, self.bytes, index)
     }
+
+    /// Reads `len` elements that are `stride` apart, for an inner loop that is compiled for each type `T`.
+    #[inline]
+    pub(crate) fn line<T: Real>(self, start: usize, stride: usize, len: usize) -> impl Iterator<Item = f64> {
+        (0..len).map(move |index| {
+            let at = (start + index * stride) * size_of::<T>();
+            bytemuck::pod_read_unaligned::<T>(&self.bytes[at..at + size_of::<T>()]).widen()
+        })
+    }
 }
 
 pub(crate) struct Output<'a> {
@@ -75,6 +85,7 @@ impl Output<'_> {
         }
         match self.dtype {
             DType::F32 => self.bytes.as_chunks_mut().0[index] = (value as f32).to_ne_bytes(),
+            DType::F64 => self.bytes.as_chunks_mut().0[index] = value.to_ne_bytes(),
             _ => set_other(self, index, value),
         }
     }

@@ -35,8 +35,14 @@ impl Scalar {
     /// The nearest `f64`.
     #[inline]
     pub fn to_f64(self) -> f64 {
+        // Converting an `i128` is a slow library call, which the compiler would otherwise make for floats too.
+        #[cold]
+        #[inline(never)]
+        fn wide(value: i128) -> f64 {
+            value as f64
+        }
         match self {
-            Self::Int(value) => value as f64,
+            Self::Int(value) => i64::try_from(value).map_or_else(|_| wide(value), |value| value as f64),
             Self::Float(value) => value,
         }
     }

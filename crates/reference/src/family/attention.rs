@@ -10,7 +10,7 @@ use tensor::{DType, Layout, Scalar, TensorType};
 use super::softmax::softmax;
 use crate::definition::{Evaluate, Plan};
 use crate::error::require;
-use crate::number::{Number, with_float};
+use crate::number::{Number, Real, with_float};
 use crate::operands::{Input, Inputs, Operands, elements_mut};
 use crate::shapes::{broadcast, broadcast_layout, exactly, joined, matrices, same_dtype, same_float};
 use crate::{Definition, Error};
@@ -127,8 +127,7 @@ impl Evaluate for Attention {
             for query in 0..q.rows {
                 scores.next_weights([q, k], query, weights, &mut |_| {});
                 for column in 0..v.columns {
-                    let terms = weights.iter().enumerate().map(|(key, weight)| weight * v.at(key, column));
-                    io.output.set(index, terms.fold(0.0, |sum, term| sum + term));
+                    io.output.set(index, v.weighted_sum(column, weights));
                     index += 1;
                 }
             }
@@ -159,9 +158,28 @@ impl<'a> Matrix<'a> {
         Self { input, start: number * rows * columns, rows, columns }
     }
 
-    #[inline]
-    pub(super) fn at(&self, row: usize, column: usize) -> f64 {
-        self.input.float(self.start + row * self.columns + column)
+    fn row<T: Real>(&self, row: usize) -> impl Iterator<Item = f64> {
+        self.input.line::<T>(self.start + row * self.columns, 1, self.columns)
+    }
+
+    /// The dot product of one of its rows and a row of another matrix.
+    pub(super) fn dot(&self, row: usize, other: &Self, other_row: usize) -> f64 {
+        with_float!(self.input.dtype, T => self.row::<T>(row).zip(other.row::<T>(other_row)).map(|(a, b)| a * b).sum())
+    }
+
+    /// The dot product of one of its columns and `weights`.
+    fn weighted_sum(&self, column: usize, weights: &[f64]) -> f64 {
+        with_float!(self.input.dtype, T => {
+            let values = self.input.line::<T>(self.start + column, self.columns, self.rows);
+            values.zip(weights).fold(0.0, |sum, (value, weight)| sum + weight * value)
+        })
+    }
+
+    /// Adds a multiple of one of its rows to the first of `sums`.
+    pub(super) fn add_row_to(&self, sums: &mut [f64], row: usize, factor: f64) {
+        with_float!(self.input.dtype, T => {
+            self.row::<T>(row).zip(sums).for_each(|(value, sum)| *sum += factor * value);
+        });
     }
 }
 
@@ -197,8 +215,7 @@ impl<P: Iterator<Item = usize>> Scores<'_, P> {
         replaced: &mut dyn FnMut(usize),
     ) {
         for (key, score) in weights.iter_mut().enumerate() {
-            *score =
-                self.op.scale.to_f64() * (0..q.columns).map(|i| q.at(query, i) * k.at(key, i)).sum::<f64>();
+            *score = self.op.scale.to_f64() * q.dot(query, &k, key);
             for (&mask, (input, positions)) in self.op.masks.iter().zip(self.masks.iter_mut().flatten()) {
                 let value = input.scalar(positions.next().unwrap_or_default());
                 match mask {

@@ -77,19 +77,15 @@ impl Evaluate for AttentionGradient {
                 score_slopes.fill(scale);
                 scores.next_weights([q, k], query, weights, &mut |key| score_slopes[key] = 0.0);
                 for (key, sum) in weight_gradients.iter_mut().enumerate() {
-                    *sum = (0..v.columns).map(|i| gradient.at(query, i) * v.at(key, i)).sum();
+                    *sum = gradient.dot(query, &v, key);
                 }
                 let mean: f64 =
                     weights.iter().zip(&*weight_gradients).map(|(weight, gradient)| weight * gradient).sum();
                 for key in 0..keys {
                     let slope = weights[key] * (weight_gradients[key] - mean) * score_slopes[key];
-                    for i in 0..q.columns {
-                        sums[query * columns + i] += slope * k.at(key, i);
-                        sums[(q.rows + key) * columns + i] += slope * q.at(query, i);
-                    }
-                    for i in 0..v.columns {
-                        sums[(q.rows + keys + key) * columns + i] += weights[key] * gradient.at(query, i);
-                    }
+                    k.add_row_to(&mut sums[query * columns..], key, slope);
+                    q.add_row_to(&mut sums[(q.rows + key) * columns..], query, slope);
+                    gradient.add_row_to(&mut sums[(q.rows + keys + key) * columns..], query, weights[key]);
                 }
             }
             for (index, &sum) in sums.iter().enumerate() {

@@ -7,6 +7,7 @@ use tensor::TensorType;
 
 use crate::Error;
 use crate::definition::Plan;
+use crate::number::{Real, with_float};
 use crate::operands::{Operands, elements_mut};
 use crate::shapes::{exactly, has_axis, same_float, split_at_axis};
 
@@ -22,23 +23,22 @@ pub(super) fn plan(input: &TensorType, axis: usize) -> Plan {
 }
 
 /// Applies `update` to each line of the output, widened to `f64`.
-pub(super) fn update_each(
-    mut io: Operands<'_>,
-    axis: usize,
-    update: &dyn Fn(&mut [f64]),
-) -> Result<(), Error> {
-    let ((outer, len, inner), line) =
-        (split_at_axis(io.output.shape, axis), elements_mut::<f64>(io.scratch)?);
-    for block in 0..outer {
-        for start in (block * len * inner..).take(inner) {
+pub(super) fn update_each(io: Operands<'_>, axis: usize, update: &dyn Fn(&mut [f64])) -> Result<(), Error> {
+    let ((.., inner), line) = (split_at_axis(io.output.shape, axis), elements_mut::<f64>(io.scratch)?);
+    with_float!(io.output.dtype, T => update_as::<T>(elements_mut(io.output.bytes)?, inner, line, update));
+    Ok(())
+}
+
+fn update_as<T: Real>(values: &mut [T], inner: usize, line: &mut [f64], update: &dyn Fn(&mut [f64])) {
+    for block in values.chunks_exact_mut(line.len() * inner) {
+        for column in 0..inner {
             for (index, value) in line.iter_mut().enumerate() {
-                *value = io.output.float(start + index * inner);
+                *value = block[index * inner + column].widen();
             }
             update(line);
             for (index, &value) in line.iter().enumerate() {
-                io.output.set(start + index * inner, value);
+                block[index * inner + column] = T::narrow(value);
             }
         }
     }
-    Ok(())
 }

@@ -8,7 +8,8 @@ use tensor::{Scalar, TensorType};
 
 use super::lines;
 use crate::definition::{Evaluate, Plan};
-use crate::operands::Operands;
+use crate::number::{Real, with_float};
+use crate::operands::{Input, Operands};
 use crate::shapes::split_at_axis;
 use crate::{Definition, Error, math};
 
@@ -97,12 +98,19 @@ impl Evaluate for NormScale {
         let (outer, len, inner) = split_at_axis(input.shape, axis);
         for block in 0..outer {
             for column in 0..inner {
-                let line = || (0..len).map(|index| input.float((block * len + index) * inner + column));
-                let mean = if centred { line().fold(0.0, |sum, x| sum + x) / len as f64 } else { 0.0 };
-                let variance = line().fold(0.0, |sum, x| sum + (x - mean) * (x - mean)) / len as f64;
+                let start = block * len * inner + column;
+                let variance =
+                    with_float!(input.dtype, T => variance::<T>(input, start, inner, len, centred));
                 io.output.set(block * inner + column, math::sqrt(variance + epsilon.to_f64()).recip());
             }
         }
         Ok(())
     }
+}
+
+/// The mean square of a line, about its mean if it is `centred`.
+fn variance<T: Real>(input: Input<'_>, start: usize, stride: usize, len: usize, centred: bool) -> f64 {
+    let line = || input.line::<T>(start, stride, len);
+    let mean = if centred { line().fold(0.0, |sum, x| sum + x) / len as f64 } else { 0.0 };
+    line().fold(0.0, |sum, x| sum + (x - mean) * (x - mean)) / len as f64
 }

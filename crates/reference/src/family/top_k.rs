@@ -69,7 +69,7 @@ impl Evaluate for TopK {
         for block in 0..outer {
             let source = &input.bytes[block * len * inner * size..][..len * inner * size];
             for column in 0..inner {
-                select(*self, &source[column * size..], inner, candidates)?;
+                select(*self, &source[column * size..], len, inner, candidates)?;
                 for (place, [_, index]) in candidates[..self.count].iter().enumerate() {
                     output[(block * self.count + place) * inner + column] = *index as i64;
                 }
@@ -82,21 +82,28 @@ impl Evaluate for TopK {
 /// A sort key, which is least for the best element, and that element's index.
 type Candidate = [u64; 2];
 
-type Select = fn(TopK, &[u8], usize, &mut [Candidate]) -> Result<(), Error>;
+type Select = fn(TopK, &[u8], usize, usize, &mut [Candidate]) -> Result<(), Error>;
 
 impl TopK {
-    /// Finds the best among every `stride`th element, and leaves them in order at the start of `candidates`.
+    /// Finds the best of `len` elements that are `stride` apart, and leaves them in order at the start of `candidates`.
     fn select<T: Number>(
         self,
         line: &[u8],
+        len: usize,
         stride: usize,
         candidates: &mut [Candidate],
     ) -> Result<(), Error> {
         let flip = if self.largest { u64::MAX } else { 0 };
-        let line = elements::<T>(line)?.iter().step_by(stride);
-        let all = line.enumerate().map(|(index, &element)| [sort_key(element) ^ flip, index as u64]);
+        let line = elements::<T>(line)?;
+        let all = (0..len).map(|index| [sort_key(line[index * stride]) ^ flip, index as u64]);
         if self.count == 1 {
-            candidates[0] = all.min_by_key(|[key, _]| *key).unwrap_or_default();
+            let (mut best_key, mut best_index) = (u64::MAX, 0);
+            for [key, index] in all {
+                if key < best_key {
+                    (best_key, best_index) = (key, index);
+                }
+            }
+            candidates[0] = [best_key, best_index];
             return Ok(());
         }
         // Whenever the buffer is full, all but the best are dropped.
@@ -122,8 +129,8 @@ fn sort_key<T: Number>(element: T) -> u64 {
         Scalar::Int(value) if T::DTYPE == DType::U64 => value as u64,
         Scalar::Int(value) => value as u64 ^ 1 << 63,
         Scalar::Float(value) if value.is_nan() => u64::MAX,
-        Scalar::Float(value) if value < 0.0 => !value.to_bits(),
-        Scalar::Float(value) => value.to_bits() | 1 << 63,
+        // Flips every bit of a negative number without a branch, since signs are hard to predict.
+        Scalar::Float(value) => (value.to_bits() | 1 << 63) ^ u64::from(value < 0.0).wrapping_neg(),
     }
 }
 

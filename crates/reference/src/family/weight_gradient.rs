@@ -6,10 +6,11 @@ use alloc::{format, vec};
 
 use tensor::{Shape, TensorType};
 
-use super::window::{self, Window, area, overlaps, spatial};
+use super::window::{self, Overlap, Window, area, overlaps, spatial};
 use crate::definition::Evaluate;
 use crate::error::require;
-use crate::operands::Operands;
+use crate::number::{Real, with_float};
+use crate::operands::{Input, Operands};
 use crate::shapes::{exactly, joined, same_float};
 use crate::{Definition, Error};
 
@@ -57,21 +58,31 @@ impl Evaluate for WeightGradient {
         io.output.bytes.fill(0);
         for overlap in overlaps(&self.windows, spatial(gradient.shape), spatial(input.shape)) {
             for filter in 0..shape[0] * shape[1] {
-                let (to, member, mut sum) = (filter / shape[1], filter % shape[1], 0.0);
+                let (to, member) = (filter / shape[1], filter % shape[1]);
                 let from = to / group_outputs * shape[1] + member;
-                for image in 0..input.shape[0] {
-                    let source = (image * input.shape[1] + from) * area(input.shape);
-                    let result = (image * gradient.shape[1] + to) * area(gradient.shape);
-                    overlap.for_each_row(|position, element| {
-                        for x in 0..overlap.row_len {
-                            sum += input.float(source + element + x * overlap.stride)
-                                * gradient.float(result + position + x);
-                        }
-                    });
-                }
+                let sum =
+                    with_float!(input.dtype, T => correlate::<T>([input, gradient], [from, to], &overlap));
                 io.output.set(filter * taps + overlap.tap, sum);
             }
         }
         Ok(())
     }
+}
+
+/// The sum, over the batch and one tap's positions, of an input channel times a channel of the gradient.
+fn correlate<T: Real>([input, gradient]: [Input<'_>; 2], [from, to]: [usize; 2], overlap: &Overlap) -> f64 {
+    let (&Overlap { row_len, stride, .. }, mut sum) = (overlap, 0.0);
+    for image in 0..input.shape[0] {
+        let source = (image * input.shape[1] + from) * area(input.shape);
+        let result = (image * gradient.shape[1] + to) * area(gradient.shape);
+        overlap.for_each_row(|position, element| {
+            let terms = input.line::<T>(source + element, stride, row_len).zip(gradient.line::<T>(
+                result + position,
+                1,
+                row_len,
+            ));
+            sum = terms.fold(sum, |sum, (a, b)| sum + a * b);
+        });
+    }
+    sum
 }
