@@ -29,6 +29,8 @@ pub(crate) struct Rounding {
     reach: f64,
     /// Whether results that would overflow are kept, as an op that does several steps may keep them.
     is_unbounded: bool,
+    /// Whether whatever may overflow on the way does so, and in one direction, which gives an infinity and no NaN.
+    overflows: bool,
 }
 
 /// One element of a result, before it is rounded.
@@ -103,6 +105,7 @@ impl Rounding {
             is_gentle: seed.is_multiple_of(2),
             reach: 1.0,
             is_unbounded: seed % 4 == 3,
+            overflows: seed % 8 == 5,
         }
     }
 
@@ -210,6 +213,9 @@ impl Rounding {
         if size == f64::INFINITY && value.is_finite()
             || is_ranged && size > f32::MAX.into() && size > value.abs()
         {
+            if self.overflows {
+                return f64::INFINITY.copysign(value);
+            }
             return if self.random.bool() { f64::NAN } else { nearest(value, stored) };
         }
         if self.is_unbounded && nearest(value, stored).is_infinite() {
