@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ir_core::{Shape, TensorType};
 use reference::ReduceKind;
-use regions::Reads;
+use regions::IndexBox;
 
 use crate::{Op, ReductionAxes, Signature, TiledOp};
 
@@ -21,14 +21,14 @@ impl ReductionAxes {
 
 impl TiledOp {
     /// An op on these boxes of another's inputs.
-    pub fn new(op: impl Into<Op>, inputs: Vec<Vec<Range<usize>>>) -> Self {
+    pub fn new(op: impl Into<Op>, inputs: Vec<IndexBox>) -> Self {
         Self { op: op.into(), inputs }
     }
 
     /// The types of its inputs, given the whole op's signature.
     pub fn input_types(&self, whole: &Signature<'_>) -> Vec<TensorType> {
         let boxes = whole.inputs().iter().zip(&self.inputs);
-        boxes.map(|(ty, taken)| TensorType::new(ty.dtype, Shape::of_box(taken))).collect()
+        boxes.map(|(ty, taken)| TensorType::new(ty.dtype, taken.shape())).collect()
     }
 }
 
@@ -62,7 +62,7 @@ impl Op {
         let unchanged = |inputs| TiledOp { op: self.clone().with_in_place(None), inputs };
         let shape = Shape::of_box(window);
         if shape == result.shape {
-            return Some(unchanged(signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect()));
+            return Some(unchanged(signature.inputs().iter().map(|ty| IndexBox::full(&ty.shape)).collect()));
         }
         let tile =
             self.tile(signature, window).or_else(|| self.boxes_read(signature, window).map(unchanged))?;
@@ -71,18 +71,10 @@ impl Op {
         (gives.outputs() == [TensorType::new(result.dtype, shape)]).then_some(tile)
     }
 
-    fn boxes_read(
-        &self,
-        signature: &Signature<'_>,
-        window: &[Range<usize>],
-    ) -> Option<Vec<Vec<Range<usize>>>> {
+    fn boxes_read(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<Vec<IndexBox>> {
+        let window = IndexBox::from(window);
         let box_of = |(input, ty): (usize, &&TensorType)| {
-            let range = |(axis, &len): (usize, &usize)| match self.reads(signature, input, axis)? {
-                Reads::Same(followed) if len != 1 => window.get(followed).cloned(),
-                Reads::Same(_) | Reads::All => Some(0..len),
-                _ => None,
-            };
-            ty.shape.iter().enumerate().map(range).collect()
+            window.preimage(&ty.shape, |axis| self.reads(signature, input, axis))
         };
         signature.inputs().iter().enumerate().map(box_of).collect()
     }

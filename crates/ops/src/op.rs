@@ -16,7 +16,7 @@ use reference::{
     GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool, Reduce, ReduceKind, Resample, RoiPool,
     SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient,
 };
-use regions::{Reads, Region, RegionMap};
+use regions::{IndexBox, Reads, Region, RegionMap};
 
 use crate::{Error, Evaluator, Flow, Gradients, Signature, maps};
 
@@ -273,7 +273,7 @@ pub struct TiledOp {
     pub op: Op,
     /// For each input of the whole op, the box of it that the tile takes instead: one range for each axis.
     /// A box may be empty, as for the part of a concatenation that lies elsewhere.
-    pub inputs: Vec<Vec<Range<usize>>>,
+    pub inputs: Vec<IndexBox>,
 }
 
 /// The input axes that an op reduces over. Given only a slice along them, it computes a partial result that has the

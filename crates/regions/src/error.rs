@@ -42,8 +42,8 @@ pub enum Error {
     #[error("{0} is too large to address")]
     TooLarge(Shape),
     /// The answer is a list that is too long to make.
-    #[error("the region has too many pieces to list")]
-    TooManyPieces,
+    #[error("the region has too many boxes to list")]
+    TooManyBoxes,
 }
 
 pub(crate) fn check_shape(given: &Shape, needed: &Shape) -> Result<(), Error> {

@@ -24,12 +24,12 @@ use crate::region::len_of;
 /// ```
 #[derive(Clone, Debug)]
 pub struct RegionIndex<K> {
-    shelves: BTreeMap<Shelf, BTreeSet<Entry<K>>>,
+    buckets: BTreeMap<Bucket, BTreeSet<Entry<K>>>,
 }
 
-/// Ranges on a shelf are of like length, which bounds how far back a search must start.
+/// Ranges in a bucket are of like length, which bounds how far back a search must start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Shelf {
+struct Bucket {
     modulus: usize,
     longest: usize,
 }
@@ -39,7 +39,7 @@ type Entry<K> = (usize, usize, Option<K>);
 
 impl<K> Default for RegionIndex<K> {
     fn default() -> Self {
-        Self { shelves: BTreeMap::new() }
+        Self { buckets: BTreeMap::new() }
     }
 }
 
@@ -51,28 +51,28 @@ impl<K: Clone + Ord> RegionIndex<K> {
 
     /// Files a key under a region.
     pub fn insert(&mut self, key: K, region: &Region) {
-        if let Some((shelf, range)) = place_of(region) {
-            self.shelves.entry(shelf).or_default().insert((range.start, range.end, Some(key)));
+        if let Some((bucket, range)) = place_of(region) {
+            self.buckets.entry(bucket).or_default().insert((range.start, range.end, Some(key)));
         }
     }
 
     /// Removes a key, given the region (or a clone of it) that it was filed under.
     pub fn remove(&mut self, key: K, region: &Region) {
-        if let Some((shelf, range)) = place_of(region)
-            && let Some(entries) = self.shelves.get_mut(&shelf)
+        if let Some((bucket, range)) = place_of(region)
+            && let Some(entries) = self.buckets.get_mut(&bucket)
             && entries.remove(&(range.start, range.end, Some(key)))
             && entries.is_empty()
         {
-            self.shelves.remove(&shelf);
+            self.buckets.remove(&bucket);
         }
     }
 
     /// Every key whose region overlaps this one, and perhaps a few others.
     pub fn candidates(&self, region: &Region) -> Vec<K> {
-        let shelves = self.shelves.iter().filter(|_| !region.is_empty());
-        let found = shelves.flat_map(|(shelf, entries)| {
-            let Range { start, end } = region.set().span_modulo(shelf.modulus);
-            let near = entries.range((start.saturating_sub(shelf.longest), 0, None)..(end, 0, None));
+        let buckets = self.buckets.iter().filter(|_| !region.is_empty());
+        let found = buckets.flat_map(|(bucket, entries)| {
+            let Range { start, end } = region.set().span_modulo(bucket.modulus);
+            let near = entries.range((start.saturating_sub(bucket.longest), 0, None)..(end, 0, None));
             near.filter(move |entry| entry.1 > start).filter_map(|entry| entry.2.clone())
         });
         found.collect()
@@ -80,11 +80,11 @@ impl<K: Clone + Ord> RegionIndex<K> {
 }
 
 /// Chooses the modulus by which the region fills the smallest share.
-fn place_of(region: &Region) -> Option<(Shelf, Range<usize>)> {
+fn place_of(region: &Region) -> Option<(Bucket, Range<usize>)> {
     let moduli =
         (!region.is_empty()).then(|| len_of(region.shape())).into_iter().chain(region.set().periods());
     let choices = moduli.map(|modulus| (modulus, region.set().span_modulo(modulus)));
     let (modulus, range) =
         choices.min_by_key(|(modulus, range)| ((range.len() as u128) << 64) / *modulus as u128)?;
-    Some((Shelf { modulus, longest: range.len().next_power_of_two() }, range))
+    Some((Bucket { modulus, longest: range.len().next_power_of_two() }, range))
 }

@@ -2,7 +2,8 @@
 //!
 //! A [`Region`] is a set of elements of one shape: a box, every third column, or any union of such
 //! things. A [`RegionMap`] says which elements of one shape are, or are read by, which elements of
-//! another. Maps are plain data, which compose, invert, compare and print.
+//! another. Maps are plain data, which compose, invert, compare and print. An [`IndexBox`] is the
+//! common special case of a region, one range for each axis, in a form that is cheap enough for a search.
 //!
 //! ```
 //! use ir_core::AxisSlice;
@@ -18,7 +19,7 @@
 //! let rows = Reads::Window { axis: 0, stride: 1, dilation: 1, size: 3, padding: 1 };
 //! let conv = RegionMap::reads([56, 64], [56, 64], [rows, Reads::All])?;
 //! let needed = conv.then(&conv)?.backward(&Region::along([56, 64], 0, 10..20)?)?;
-//! assert_eq!(needed.bounding_box(), Some(vec![8..22, 0..64]));
+//! assert_eq!(needed.bounding_box(), Some([8..22, 0..64].into()));
 //! # Ok::<(), regions::Error>(())
 //! ```
 //!
@@ -35,12 +36,18 @@
 mod access;
 mod error;
 mod index;
+mod index_box;
 mod map;
+mod reads;
 mod region;
 mod set;
+mod stripe;
 
 pub use access::{Access, Accesses};
 pub use error::Error;
 pub use index::RegionIndex;
-pub use map::{Reads, RegionMap};
-pub use region::{Region, Stripe};
+pub use index_box::{IndexBox, even_part};
+pub use map::RegionMap;
+pub use reads::Reads;
+pub use region::Region;
+pub use stripe::Stripe;

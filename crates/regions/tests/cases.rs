@@ -1,7 +1,7 @@
 //! Worked examples, known pitfalls, huge shapes and bad input.
 
 use ir_core::{AxisSlice, Permutation, Shape};
-use regions::{Access, Accesses, Error, Reads, Region, RegionMap, Stripe};
+use regions::{Access, Accesses, Error, IndexBox, Reads, Region, RegionMap, Stripe};
 
 type Outcome = Result<(), Error>;
 
@@ -29,7 +29,7 @@ fn empty_regions_are_equal_whatever_their_bounds() -> Outcome {
 fn a_scalar_is_full_or_empty() -> Outcome {
     let (full, empty) = (Region::full([]), Region::empty([]));
     assert_eq!((full.count(), empty.count()), (1, 0));
-    assert_eq!((full.bounding_box(), empty.bounding_box()), (Some(Vec::new()), None));
+    assert_eq!((full.bounding_box(), empty.bounding_box()), (Some(IndexBox::default()), None));
     assert_eq!(RegionMap::broadcast([], [2, 2])?.forward(&full)?, Region::full([2, 2]));
     Ok(())
 }
@@ -120,7 +120,7 @@ fn huge_regions_are_exact() -> Outcome {
     let transpose = RegionMap::transpose([SIDE, SIDE], &Permutation::reversal(2))?;
     let square = fifteenths.reshaped([SIDE, SIDE])?;
     assert_eq!(transpose.backward(&transpose.forward(&square)?)?, square);
-    assert_eq!(square.to_boxes(), Err(Error::TooManyPieces));
+    assert_eq!(square.to_boxes(), Err(Error::TooManyBoxes));
     Ok(())
 }
 
@@ -203,4 +203,37 @@ fn bad_input_is_refused_by_name() {
 
     let oversized = Region::full(Shape::from([usize::MAX; 3]));
     assert!(oversized.complement().is_empty() && oversized.contains_index(&[usize::MAX - 1; 3]));
+}
+
+#[test]
+fn boxes_agree_with_regions() -> Outcome {
+    let shape = [4, 3];
+    let ranges = |len: usize| (0..=len).flat_map(move |end| (0..=end).map(move |start| start..end));
+    let boxes: Vec<IndexBox> =
+        ranges(4).flat_map(|a| ranges(3).map(move |b| [a.clone(), b].into())).collect();
+    let rules = [Reads::Same(1), Reads::All, Reads::Same(0)];
+    let map = RegionMap::reads([3, 2, 1], shape, rules)?;
+    for a in &boxes {
+        let region = Region::from_box(shape, a)?;
+        assert_eq!(a.count(), region.count());
+        for b in &boxes {
+            let other = Region::from_box(shape, b)?;
+            assert_eq!(a.overlaps(b), region.overlaps(&other)?);
+            if a.count() > 0 && b.count() > 0 {
+                assert_eq!(a.encloses(b), region.contains(&other)?);
+                assert_eq!(Some(a.hull(b)), region.union(&other)?.bounding_box());
+            }
+        }
+        if a.count() > 0 {
+            assert_eq!(
+                a.preimage(&[3, 2, 1], |axis| Some(rules[axis])),
+                map.backward(&region)?.bounding_box()
+            );
+        }
+    }
+    let rows = IndexBox::from([2..9, 0..3]);
+    assert_eq!([0, 1, 2].map(|number| rows.part(0, 3, number)[0].clone()), [2..4, 4..6, 6..9]);
+    assert_eq!(rows.part(0, 3, 1).relative_to(&rows), [2..4, 0..3]);
+    assert_eq!((rows.differing_axis(&rows), rows.differing_axis(&rows.with_range(1, 1..2))), (None, Some(1)));
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ir_core::TensorType;
 use reference::Concat;
-use regions::RegionMap;
+use regions::{IndexBox, RegionMap};
 
 use super::forward::forward_to_reference;
 use crate::cut::within;
@@ -31,7 +31,7 @@ impl Operator for Concat {
     fn tile(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let mut start = 0;
         let part = |ty: &&TensorType| {
-            let mut taken = window.to_vec();
+            let mut taken = IndexBox::from(window);
             taken[self.axis] = within(&window[self.axis], start, ty.shape[self.axis]);
             start += ty.shape[self.axis];
             taken

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ir_core::Shape;
 use reference::{Conv, View, WeightGradient, Window};
-use regions::{Reads, RegionMap};
+use regions::{IndexBox, Reads, RegionMap};
 
 use super::forward::forward_to_reference;
 use super::window;
@@ -25,7 +25,7 @@ impl Operator for Conv {
             }
             // What was added to the end of the output may make room for further positions.
             let all = b.apply(Self { transposed: None, ..self.clone() }, &[gradient, weights])?;
-            b.apply(View::window(&shape.whole_box()), &[all])
+            b.apply(View::window(&IndexBox::full(&shape)), &[all])
         })?;
         let operands = if self.transposed.is_some() { [gradient, x] } else { [x, gradient] };
         b.give(1, |b| {
@@ -59,7 +59,8 @@ impl Operator for Conv {
     fn tile(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let [source, weights] = [0, 1].map(|input| &signature.inputs()[input].shape);
         let result = &signature.outputs()[0].shape;
-        let (mut op, mut taken, mut filters) = (self.clone(), source.whole_box(), weights.whole_box());
+        let (mut op, mut taken, mut filters) =
+            (self.clone(), IndexBox::full(source), IndexBox::full(weights));
         // The channels are some whole groups, or a part of one.
         let (inputs, outputs, channels) = (source[1] / self.groups, result[1] / self.groups, &window[1]);
         let groups = channels.start / outputs..channels.end.div_ceil(outputs);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ir_core::{Data, OpId, Shape, Source, TensorId, TensorType};
-use regions::RegionMap;
+use regions::{IndexBox, RegionMap};
 use rustc_hash::FxHashMap;
 
 use crate::error::{invalid, require};
@@ -134,7 +134,7 @@ impl Operator for Fused {
     }
 
     fn tile(&self, _signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
-        let mut boxes = FxHashMap::from_iter([(self.body.outputs()[0].tensor, window.to_vec())]);
+        let mut boxes = FxHashMap::from_iter([(self.body.outputs()[0].tensor, IndexBox::from(window))]);
         let mut parts = Vec::new();
         for (id, node) in self.body.nodes().collect::<Vec<_>>().into_iter().rev() {
             let tile = node.op().cut(&Signature::of(&self.body, id).ok()?, boxes.get(&node.outputs()[0])?)?;

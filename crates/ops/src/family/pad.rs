@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use reference::{Pad, View};
-use regions::RegionMap;
+use regions::{IndexBox, RegionMap};
 
 use super::forward::forward_to_reference;
 use crate::cut::within;
@@ -40,7 +40,7 @@ impl Operator for Pad {
                 (taken, (kept, after))
             })
             .unzip();
-        Some(TiledOp { op: Self { margins }.into(), inputs: vec![taken, Vec::new()] })
+        Some(TiledOp { op: Self { margins }.into(), inputs: vec![taken, IndexBox::default()] })
     }
 
     fn in_place_modes(&self, _signature: &Signature<'_>) -> Vec<InPlace> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ir_core::{Shape, TensorId, TensorType};
 use reference::shapes::joined;
 use reference::{Conv, Function, MaxPoolIndices, Pool, PoolKind, Unpool, Window};
-use regions::Reads;
+use regions::{IndexBox, Reads};
 
 use super::conv::transposed_conv;
 use super::forward::forward_to_reference;
@@ -49,7 +49,7 @@ impl Operator for Pool {
 
     fn tile(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let (source, result) = (&signature.inputs()[0].shape, &signature.outputs()[0].shape);
-        let (mut op, mut taken) = (self.clone(), source.whole_box());
+        let (mut op, mut taken) = (self.clone(), IndexBox::full(source));
         taken[..2].clone_from_slice(&window[..2]);
         for axis in (2..source.len()).filter(|&axis| window[axis].len() < result[axis]) {
             (taken[axis], op.windows[axis - 2]) =

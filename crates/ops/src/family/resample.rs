@@ -5,7 +5,7 @@ use std::ops::Range;
 use ir_core::Scalar;
 use reference::shapes::split_at_axis;
 use reference::{Blend, Resample};
-use regions::Reads;
+use regions::{IndexBox, Reads};
 
 use super::forward::forward_to_reference;
 use crate::error::require;
@@ -41,7 +41,7 @@ impl Operator for Resample {
     fn tile(&self, _signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let kept = &self.blends[window[self.axis].clone()];
         let start = kept.iter().map(|blend| blend.start).min()?;
-        let mut taken = window.to_vec();
+        let mut taken = IndexBox::from(window);
         taken[self.axis] = start..kept.iter().map(|blend| blend.range().end).max()?;
         let blends = kept.iter().map(|blend| Blend { start: blend.start - start, ..blend.clone() }).collect();
         Some(TiledOp { op: Self { axis: self.axis, blends }.into(), inputs: vec![taken] })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use reference::{MaxPoolIndices, Unpool};
-use regions::Reads;
+use regions::{IndexBox, Reads};
 
 use super::forward::forward_to_reference;
 use super::window;
@@ -35,7 +35,8 @@ impl Operator for Unpool {
     }
 
     fn tile(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
-        let (source, mut op, mut taken) = (&signature.inputs()[0].shape, self.clone(), window.to_vec());
+        let (source, mut op, mut taken) =
+            (&signature.inputs()[0].shape, self.clone(), IndexBox::from(window));
         for (axis, own) in (2..).zip(&mut op.windows) {
             let len = Some(source[axis]).filter(|&len| len > 0)?;
             (taken[axis], *own, _) = window::tile_transposed(own, &window[axis], len);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ir_core::{AxisSlice, Layout, Shape};
 use reference::View;
-use regions::{Region, RegionMap};
+use regions::{IndexBox, Region, RegionMap};
 
 use super::forward::forward_to_reference;
 use crate::{Backward, Error, InPlace, Operator, Signature, TiledOp, maps};
@@ -36,7 +36,7 @@ impl Operator for View {
     fn tile(&self, signature: &Signature<'_>, window: &[Range<usize>]) -> Option<TiledOp> {
         let source = &signature.inputs()[0].shape;
         let (op, taken) = match self {
-            Self::Copy => (Self::Copy, window.to_vec()),
+            Self::Copy => (Self::Copy, IndexBox::from(window)),
             Self::Transpose(permutation) => {
                 (self.clone(), permutation.inverse().iter().map(|&axis| window[axis].clone()).collect())
             }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ir_core::Shape;
 use reference::WeightGradient;
-use regions::Reads;
+use regions::{IndexBox, Reads};
 
 use super::forward::forward_to_reference;
 use crate::{Operator, ReductionAxes, Signature, TiledOp};
@@ -30,7 +30,7 @@ impl Operator for WeightGradient {
         if groups.len() > 1 && (groups.len() * per_group, result[1]) != (outputs.len(), members.len()) {
             return None;
         }
-        let mut inputs: Vec<_> = signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect();
+        let mut inputs: Vec<_> = signature.inputs().iter().map(|ty| IndexBox::full(&ty.shape)).collect();
         inputs[0][1] = groups.start * result[1] + members.start..(groups.end - 1) * result[1] + members.end;
         inputs[1][1] = outputs.clone();
         Some(TiledOp { op: Self { groups: groups.len(), ..self.clone() }.into(), inputs })

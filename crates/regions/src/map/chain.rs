@@ -5,15 +5,16 @@ use std::fmt;
 use smallvec::{SmallVec, smallvec};
 
 use super::fuse::Series;
-use super::strand::Strand;
-use crate::set::{Bounded, Keep, Set, Work};
+use super::strided::StridedMap;
+use crate::set::combine::Keep;
+use crate::set::{Bounded, Set, Work};
 
 /// A relation between flat positions.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Link {
-    Strand(Strand),
+    Strided(StridedMap),
     /// Pairs each position with itself plus any multiple of `step` below `len` times: a sliding window.
-    Smear {
+    Window {
         len: usize,
         step: isize,
     },
@@ -24,16 +25,16 @@ pub(super) enum Link {
 impl Link {
     fn inverse(&self) -> Self {
         match self {
-            Self::Strand(strand) => Self::Strand(strand.inverse()),
-            &Self::Smear { len, step } => Self::Smear { len, step: -step },
+            Self::Strided(strided) => Self::Strided(strided.inverse()),
+            &Self::Window { len, step } => Self::Window { len, step: -step },
             Self::Filter(_) => self.clone(),
         }
     }
 
     fn image(&self, set: &Set) -> Bounded<Set> {
         match self {
-            Self::Strand(strand) => strand.image(set, &mut Work::for_size(set.size())),
-            &Self::Smear { len, step } => set.clone().smeared(len, step, &mut Work::for_window(set.size())),
+            Self::Strided(strided) => strided.image(set, &mut Work::for_size(set.size())),
+            &Self::Window { len, step } => set.clone().dilated(len, step, &mut Work::for_window(set.size())),
             Self::Filter(filter) => {
                 set.combine(filter, Keep::Both, &mut Work::for_size(set.size() + filter.size()))
             }
@@ -43,8 +44,8 @@ impl Link {
     /// A superset of the image that is quick to find.
     fn rough_image(&self, set: &Set) -> Set {
         match self {
-            Self::Strand(strand) => strand.inverse().sources_or_span().0,
-            &Self::Smear { len, step } => {
+            Self::Strided(strided) => strided.inverse().sources_or_span().0,
+            &Self::Window { len, step } => {
                 let (span, extent) = (set.span(), (len - 1) as isize * step);
                 Set::range(span.start.saturating_add_signed(extent.min(0))..span.end + extent.max(0) as usize)
             }
@@ -53,20 +54,24 @@ impl Link {
     }
 }
 
-/// Links applied in order. The first and the last are strands, which keep positions inside the shapes.
+/// Links applied in order. The first and the last are strided maps, which keep positions inside the shapes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Chain(SmallVec<[Link; 1]>);
 
-impl From<Strand> for Chain {
-    fn from(strand: Strand) -> Self {
-        Self(smallvec![Link::Strand(strand)])
+impl From<StridedMap> for Chain {
+    fn from(strided: StridedMap) -> Self {
+        Self(smallvec![Link::Strided(strided)])
     }
 }
 
 impl Chain {
     /// `None` if nothing passes through.
-    pub(super) fn new(first: Strand, middle: impl IntoIterator<Item = Link>, last: Strand) -> Option<Self> {
-        Self::from(first).followed_by(middle.into_iter().chain([Link::Strand(last)]))
+    pub(super) fn new(
+        first: StridedMap,
+        middle: impl IntoIterator<Item = Link>,
+        last: StridedMap,
+    ) -> Option<Self> {
+        Self::from(first).followed_by(middle.into_iter().chain([Link::Strided(last)]))
     }
 
     /// `None` if nothing passes through.
@@ -76,11 +81,11 @@ impl Chain {
 
     fn followed_by(mut self, links: impl Iterator<Item = Link>) -> Option<Self> {
         for mut link in links {
-            // A fused strand may fuse again, as when a shuffle is undone.
-            while let (Some(Link::Strand(last)), Link::Strand(next)) = (self.0.last(), &link) {
+            // A fused strided map may fuse again, as when a shuffle is undone.
+            while let (Some(Link::Strided(last)), Link::Strided(next)) = (self.0.last(), &link) {
                 match last.then(next) {
                     Series::Nothing => return None,
-                    Series::One(fused) => link = Link::Strand(fused),
+                    Series::One(fused) => link = Link::Strided(fused),
                     Series::Apart => break,
                 }
                 self.0.pop();
@@ -95,17 +100,17 @@ impl Chain {
         &self.0
     }
 
-    pub(super) fn as_strand(&self) -> Option<&Strand> {
+    pub(super) fn as_strided(&self) -> Option<&StridedMap> {
         match &self.0[..] {
-            [Link::Strand(strand)] => Some(strand),
+            [Link::Strided(strided)] => Some(strided),
             _ => None,
         }
     }
 
-    pub(super) fn ends(&self) -> (&Strand, &Strand) {
+    pub(super) fn ends(&self) -> (&StridedMap, &StridedMap) {
         match (self.0.first(), self.0.last()) {
-            (Some(Link::Strand(first)), Some(Link::Strand(last))) => (first, last),
-            _ => unreachable!("a chain starts and ends with a strand"),
+            (Some(Link::Strided(first)), Some(Link::Strided(last))) => (first, last),
+            _ => unreachable!("a chain starts and ends with a strided map"),
         }
     }
 
@@ -133,7 +138,7 @@ impl Chain {
     pub(super) fn covers(&self, other: &Self) -> bool {
         self.0.len() == other.0.len()
             && self.0.iter().zip(&other.0).all(|links| match links {
-                (Link::Strand(ours), Link::Strand(theirs)) => ours.covers(theirs),
+                (Link::Strided(ours), Link::Strided(theirs)) => ours.covers(theirs),
                 (ours, theirs) => ours == theirs,
             })
     }
@@ -142,8 +147,8 @@ impl Chain {
 impl fmt::Display for Chain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let links = self.0.iter().map(|link| match link {
-            Link::Strand(strand) => strand.to_string(),
-            Link::Smear { len, step } => format!("(window of {len} by {step})"),
+            Link::Strided(strided) => strided.to_string(),
+            Link::Window { len, step } => format!("(window of {len} by {step})"),
             Link::Filter(filter) => format!("(filter of {} elements)", filter.count()),
         });
         f.write_str(&links.collect::<Vec<_>>().join(" then "))

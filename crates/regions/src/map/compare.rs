@@ -1,9 +1,10 @@
 //! Comparing maps by the pairs that they hold.
 
-use super::{Chain, Link, RegionMap, Strand};
+use super::{Chain, Link, RegionMap, StridedMap};
 use crate::Region;
 use crate::region::len_of;
-use crate::set::{Keep, Set, Work};
+use crate::set::combine::Keep;
+use crate::set::{Set, Work};
 
 /// The most sources that are tried one by one, where strides settle nothing.
 const MAX_PROBES: usize = 1 << 12;
@@ -14,15 +15,15 @@ impl RegionMap {
         self.exact
             && self.source == self.target
             && self.chains.len() <= 1
-            && self.chains.first().map(Chain::as_strand)
-                == Strand::identity(len_of(&self.source)).as_ref().map(Some)
+            && self.chains.first().map(Chain::as_strided)
+                == StridedMap::identity(len_of(&self.source)).as_ref().map(Some)
     }
 
     /// Whether each target certainly has at most one source, as in a view.
     pub fn is_view(&self) -> bool {
         let copies = |link: &Link| match link {
-            Link::Strand(strand) => strand.axes.iter().all(|axis| axis.to != 0),
-            Link::Smear { .. } => false,
+            Link::Strided(strided) => strided.axes.iter().all(|axis| axis.to != 0),
+            Link::Window { .. } => false,
             Link::Filter(_) => true,
         };
         let disjoint = || {
@@ -80,12 +81,12 @@ impl RegionMap {
         Some(true)
     }
 
-    /// The chain's sources, less those whose pairs one of our strands is seen to cover.
+    /// The chain's sources, less those whose pairs one of our strided maps is seen to cover.
     fn unsettled(&self, chain: &Chain) -> Option<Set> {
         let work = &mut Work::for_size(self.chains.len());
         let mut sources = chain.ends().0.sources(work).ok()?;
-        if let Some(theirs) = chain.as_strand() {
-            for ours in self.chains.iter().filter_map(Chain::as_strand) {
+        if let Some(theirs) = chain.as_strided() {
+            for ours in self.chains.iter().filter_map(Chain::as_strided) {
                 let parts = theirs.restricted(&ours.sources(work).ok()?, work).ok()?;
                 for part in parts.iter().filter(|part| ours.covers(part)) {
                     sources = sources.combine(&part.sources(work).ok()?, Keep::FirstOnly, work).ok()?;

@@ -1,21 +1,21 @@
-//! Making two strands one, in series or side by side. This keeps long chains of views short.
+//! Making two strided maps one, in series or side by side. This keeps long chains of views short.
 
 use smallvec::SmallVec;
 
-use super::strand::{Axes, Axis, Strand};
+use super::strided::{Axes, Axis, StridedMap};
 use crate::set::Work;
 
 type Index = SmallVec<[isize; 6]>;
 
-/// What two strands in series come to.
+/// What two strided maps in series come to.
 pub(super) enum Series {
     Nothing,
-    One(Strand),
-    /// No single strand was found for them.
+    One(StridedMap),
+    /// No single strided map was found for them.
     Apart,
 }
 
-impl Strand {
+impl StridedMap {
     pub(super) fn then(&self, next: &Self) -> Series {
         let (ours, theirs) = (self.target_span(), next.source_span());
         if ours.end <= theirs.start || theirs.end <= ours.start {
@@ -99,7 +99,7 @@ impl Strand {
         self == other || (ours.start <= theirs.start && theirs.end <= ours.end && agree() == Some(true))
     }
 
-    /// The pairs of both as one strand, if one carries on from the other or is a shifted copy of it.
+    /// The pairs of both as one strided map, if one carries on from the other or is a shifted copy of it.
     pub(super) fn joined(&self, other: &Self) -> Option<Self> {
         self.extended_by(other).or_else(|| other.extended_by(self))
     }

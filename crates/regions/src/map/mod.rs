@@ -4,16 +4,14 @@ mod chain;
 mod compare;
 mod fuse;
 mod reads;
-mod strand;
+mod strided;
 mod views;
 
 use std::fmt;
 
 use ir_core::Shape;
 
-pub use reads::Reads;
-pub(crate) use strand::Strand;
-pub(crate) use views::{axis_strides, slices_along};
+pub(crate) use strided::{StridedMap, axis_strides, slices_along};
 
 use crate::error::check_shape;
 use crate::{Error, Region};
@@ -148,7 +146,7 @@ impl RegionMap {
         }
         self.chains.retain(|old| !chain.covers(old));
         while let Some(joined) =
-            self.chains.last().and_then(|last| last.as_strand()?.joined(chain.as_strand()?))
+            self.chains.last().and_then(|last| last.as_strided()?.joined(chain.as_strided()?))
         {
             self.chains.pop();
             chain = joined.into();
@@ -164,7 +162,7 @@ impl RegionMap {
         let ends = self.chains.iter().map(Chain::ends);
         let spans = ends.map(|(first, last)| [first.source_span(), last.target_span()]);
         let hulls = spans.reduce(|a, b| [0, 1].map(|k| a[k].start.min(b[k].start)..a[k].end.max(b[k].end)));
-        let complete = hulls.and_then(|[sources, targets]| Strand::complete(sources, targets));
+        let complete = hulls.and_then(|[sources, targets]| StridedMap::complete(sources, targets));
         (self.chains, self.exact) = (complete.into_iter().map(Chain::from).collect(), false);
     }
 }

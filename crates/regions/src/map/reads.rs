@@ -2,82 +2,18 @@
 
 use ir_core::Shape;
 
-use super::strand::{Axes, Axis, Strand};
+use super::strided::{Axes, Axis, StridedMap};
 use super::{Chain, Link, RegionMap, axis_strides};
-use crate::Error;
 use crate::error::check_rank;
 use crate::region::len_of;
-
-/// Which indices of one input axis an output element reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Reads {
-    /// The whole axis, as a sum over it does.
-    All,
-    /// The index that it has on this output axis, or index zero if the input axis is broadcast.
-    Same(usize),
-    /// Output index `o` reads `o * stride + k * dilation - padding` for each `k` below `size`,
-    /// where that lies in the input.
-    Window {
-        /// The output axis.
-        axis: usize,
-        /// The distance between windows.
-        stride: usize,
-        /// The distance between the taps of one window.
-        dilation: usize,
-        /// The number of taps.
-        size: usize,
-        /// The padding before the input's first index.
-        padding: usize,
-    },
-    /// Each block of output indices reads the block of input indices with the same number.
-    Groups {
-        /// The output axis.
-        axis: usize,
-        /// The length of a block of the output.
-        outputs: usize,
-        /// The length of a block of the input.
-        inputs: usize,
-    },
-}
-
-impl Reads {
-    fn output_axis(self) -> Option<usize> {
-        match self {
-            Self::All => None,
-            Self::Same(axis) | Self::Window { axis, .. } | Self::Groups { axis, .. } => Some(axis),
-        }
-    }
-
-    /// The padding before an input axis of `len`, and its padded length, for an output axis of `out`.
-    fn padded(self, len: usize, out: usize) -> Result<(usize, usize), &'static str> {
-        match self {
-            Self::Same(_) if len != out && len != 1 => Err("the axes differ in length"),
-            Self::Window { stride: 0, .. }
-            | Self::Window { dilation: 0, .. }
-            | Self::Window { size: 0, .. } => Err("stride, dilation and size must not be zero"),
-            Self::Window { stride, dilation, size, padding, .. } => {
-                let last = out.saturating_sub(1).saturating_mul(stride);
-                let end = last.saturating_add((size - 1).saturating_mul(dilation)).saturating_add(1);
-                Ok((padding, end.max(padding.saturating_add(len))))
-            }
-            Self::Groups { outputs, inputs, .. } => {
-                let groups = out.checked_div(outputs).or(len.checked_div(inputs)).unwrap_or(0);
-                let fits =
-                    groups.checked_mul(outputs) == Some(out) && groups.checked_mul(inputs) == Some(len);
-                if fits { Ok((0, len)) } else { Err("the axes do not hold the same number of whole blocks") }
-            }
-            Self::All | Self::Same(_) => Ok((0, len)),
-        }
-    }
-}
+use crate::{Error, Reads};
 
 impl RegionMap {
     /// Every target reads every source.
     pub fn everything(source: impl Into<Shape>, target: impl Into<Shape>) -> Self {
         let (source, target) = (source.into(), target.into());
-        let strand = Strand::complete(0..len_of(&source), 0..len_of(&target));
-        Self::of(source, target, strand)
+        let strided = StridedMap::complete(0..len_of(&source), 0..len_of(&target));
+        Self::of(source, target, strided)
     }
 
     /// What each output element reads, by one rule for each input axis. No two rules may name one
@@ -123,7 +59,7 @@ impl RegionMap {
         };
         let unnamed = (0..output.len()).filter(|&out| !named[out]);
         let mut axes: Axes = unnamed.map(|out| Axis { len: output[out], from: 0, to: to[out] }).collect();
-        let mut smears = Vec::new();
+        let mut windows = Vec::new();
         for ((rule, &len), from) in rules.into_iter().zip(input.iter()).zip(from) {
             let (out, to) = rule.output_axis().map_or((1, 0), |out| (output[out], to[out]));
             // The stride of an axis with one index is never used, and may overflow.
@@ -142,12 +78,13 @@ impl RegionMap {
                         axes.push(Axis { len: size, from: by(dilation, from), to: 0 });
                     } else {
                         // Windows overlap: each tap is first sent to the start of every window it could be in.
-                        smears.push(Link::Smear { len: size, step: -by(dilation, from) });
+                        windows.push(Link::Window { len: size, step: -by(dilation, from) });
                     }
                 }
             }
         }
-        let chain = Strand::new(0, 0, axes).and_then(|pick| Chain::new(pad.ends().0.clone(), smears, pick));
+        let chain =
+            StridedMap::new(0, 0, axes).and_then(|pick| Chain::new(pad.ends().0.clone(), windows, pick));
         Ok(Self::of(input, output, chain))
     }
 }

@@ -1,75 +1,28 @@
 //! The maps of views, where each target element is one source element.
 
 use ir_core::{AxisSlice, Permutation, Shape};
-use smallvec::{SmallVec, smallvec};
 
-use super::strand::{Axes, Axis, Strand};
+use super::strided::{Axis, StridedMap, axis_strides, shape_of, slices_along};
 use super::{Chain, Link, RegionMap};
 use crate::error::check_rank;
 use crate::region::len_of;
 use crate::set::Work;
 use crate::{Error, Region};
 
-/// Row-major strides. An empty axis counts as one long, so that it hides no overflow.
-pub(crate) fn axis_strides(shape: &Shape) -> Result<SmallVec<[isize; 6]>, Error> {
-    let mut strides = smallvec![0; shape.len()];
-    let mut stride: isize = 1;
-    for axis in (0..shape.len()).rev() {
-        strides[axis] = stride;
-        let next = isize::try_from(shape[axis].max(1)).ok().and_then(|len| stride.checked_mul(len));
-        stride = next.ok_or_else(|| Error::TooLarge(shape.clone()))?;
-    }
-    Ok(strides)
-}
-
-/// A slice for each axis: the given one on `axis`, and the whole of the others.
-pub(crate) fn slices_along(shape: &Shape, axis: usize, slice: AxisSlice) -> Result<Vec<AxisSlice>, Error> {
-    let mut slices: Vec<_> = shape.iter().map(|&len| (0..len).into()).collect();
-    *slices.get_mut(axis).ok_or_else(|| Error::NoSuchAxis(axis, shape.clone()))? = slice;
-    Ok(slices)
-}
-
-fn shape_of(slices: &[AxisSlice]) -> Shape {
-    slices.iter().map(|slice| slice.len).collect()
-}
-
-impl Strand {
-    /// The identity with the shape's axes kept apart, so that its images are found row by row.
-    pub(crate) fn by_axis(shape: &Shape) -> Result<Option<Self>, Error> {
-        let axes = shape.iter().zip(axis_strides(shape)?).map(|(&len, from)| Axis { len, from, to: from });
-        Ok((!shape.contains(&0)).then(|| Self { from: 0, to: 0, axes: axes.filter(|a| a.len > 1).collect() }))
-    }
-
-    pub(crate) fn slice(shape: &Shape, slices: &[AxisSlice]) -> Result<Option<Self>, Error> {
-        check_rank(slices.len(), shape)?;
-        if let Some(axis) = (0..shape.len()).find(|&axis| !slices[axis].fits(shape[axis])) {
-            return Err(Error::OutOfRange(slices[axis], axis, shape.clone()));
-        }
-        let (from, to) = (axis_strides(shape)?, axis_strides(&shape_of(slices))?);
-        let (mut offset, mut axes) = (0, Axes::new());
-        for (axis, slice) in slices.iter().enumerate() {
-            offset += if slice.len > 0 { slice.start * from[axis] as usize } else { 0 };
-            let step = if slice.len > 1 { slice.step } else { 0 };
-            axes.push(Axis { len: slice.len, from: from[axis] * step, to: to[axis] });
-        }
-        Ok(Self::new(offset, 0, axes))
-    }
-}
-
 impl RegionMap {
     /// Each element with itself.
     pub fn identity(shape: impl Into<Shape>) -> Self {
         let shape = shape.into();
-        let strand = Strand::identity(len_of(&shape));
-        Self::of(shape.clone(), shape, strand)
+        let strided = StridedMap::identity(len_of(&shape));
+        Self::of(shape.clone(), shape, strided)
     }
 
     /// Each element of a region with itself. Put in series, it restricts another map.
     pub fn filter(region: &Region) -> Self {
         let (shape, set) = (region.shape(), region.set());
-        let chain = Strand::identity(len_of(shape)).and_then(|all| {
+        let chain = StridedMap::identity(len_of(shape)).and_then(|all| {
             match all.restricted(set, &mut Work::for_tidying(0)).as_deref() {
-                Ok([strand]) => Some(strand.clone().into()),
+                Ok([strided]) => Some(strided.clone().into()),
                 _ => Chain::new(all.clone(), [Link::Filter(set.clone())], all),
             }
         });
@@ -95,15 +48,15 @@ impl RegionMap {
         let (from, to) = (axis_strides(&source)?, axis_strides(&target)?);
         let axes =
             permutation.iter().zip(to).map(|(&axis, to)| Axis { len: source[axis], from: from[axis], to });
-        let strand = Strand::new(0, 0, axes);
-        Ok(Self::of(source, target, strand))
+        let strided = StridedMap::new(0, 0, axes);
+        Ok(Self::of(source, target, strided))
     }
 
     /// A slice of each axis, with any step.
     pub fn slice(source: impl Into<Shape>, slices: &[AxisSlice]) -> Result<Self, Error> {
         let source = source.into();
-        let strand = Strand::slice(&source, slices)?;
-        Ok(Self::of(source, shape_of(slices), strand))
+        let strided = StridedMap::slice(&source, slices)?;
+        Ok(Self::of(source, shape_of(slices), strided))
     }
 
     /// A slice or range of one axis.

@@ -7,9 +7,10 @@ use ir_core::{AxisSlice, Shape};
 use num_integer::gcd;
 
 use crate::error::check_rank;
-use crate::map::{Strand, axis_strides, slices_along};
-use crate::set::{Bounded, Grid, Progression, Set, Work};
-use crate::{Error, Region};
+use crate::map::{StridedMap, axis_strides, slices_along};
+use crate::set::grid::{Grid, Progression};
+use crate::set::{Bounded, Set, Work};
+use crate::{Error, IndexBox, Region};
 
 /// The most boxes that a region is listed as.
 const MAX_BOXES: usize = 1 << 20;
@@ -22,15 +23,15 @@ impl Region {
         if let Some(range) = ranges.iter().find(|range| range.start > range.end) {
             return Err(Error::BackwardRange(range.start, range.end));
         }
-        Self::from_slices(shape, &ranges.iter().cloned().map(AxisSlice::from).collect::<Vec<_>>())
+        Self::from_slices(shape, &IndexBox::from(ranges).to_slices())
     }
 
     /// The elements whose index on each axis is in that axis's slice.
     pub fn from_slices(shape: impl Into<Shape>, slices: &[AxisSlice]) -> Result<Self, Error> {
         let shape = shape.into();
         check_rank(slices.len(), &shape)?;
-        let Some(strand) = Strand::slice(&shape, slices)? else { return Ok(Self::empty(shape)) };
-        let (set, exact) = strand.sources_or_span();
+        let Some(strided) = StridedMap::slice(&shape, slices)? else { return Ok(Self::empty(shape)) };
+        let (set, exact) = strided.sources_or_span();
         Ok(Self::new(shape, set, exact))
     }
 
@@ -53,7 +54,7 @@ impl Region {
 
     /// The least box that holds it, or `None` if it is empty. A region that is too intricate to take
     /// apart gets a looser box.
-    pub fn bounding_box(&self) -> Option<Vec<Range<usize>>> {
+    pub fn bounding_box(&self) -> Option<IndexBox> {
         let range = |slice: AxisSlice| slice.start..slice.start + (slice.len - 1) * slice.step as usize + 1;
         Some(self.bounding_slices()?.into_iter().map(range).collect())
     }
@@ -85,13 +86,13 @@ impl Region {
 
     /// Disjoint strided boxes that make it up, each with one ascending slice per axis.
     pub fn to_slices(&self) -> Result<Vec<Vec<AxisSlice>>, Error> {
-        self.pieces(true, MAX_BOXES)
+        self.strided_boxes(true, MAX_BOXES)
     }
 
     /// Disjoint boxes that make it up. A strided axis takes one for each index.
-    pub fn to_boxes(&self) -> Result<Vec<Vec<Range<usize>>>, Error> {
+    pub fn to_boxes(&self) -> Result<Vec<IndexBox>, Error> {
         let ranges = |slices: Vec<AxisSlice>| slices.iter().map(|s| s.start..s.start + s.len).collect();
-        Ok(self.pieces(false, MAX_BOXES)?.into_iter().map(ranges).collect())
+        Ok(self.strided_boxes(false, MAX_BOXES)?.into_iter().map(ranges).collect())
     }
 
     /// `None` if the shape is too large to have strides.
@@ -102,12 +103,12 @@ impl Region {
         Some(Set::grids(&self.set, &axes.collect::<Vec<_>>(), &mut Work::for_size(self.set.size())))
     }
 
-    fn pieces(&self, strided: bool, limit: usize) -> Result<Vec<Vec<AxisSlice>>, Error> {
+    fn strided_boxes(&self, strided: bool, limit: usize) -> Result<Vec<Vec<AxisSlice>>, Error> {
         if self.is_empty() {
             return Ok(Vec::new());
         }
-        let mut pieces = Vec::new();
-        for grid in self.grids().and_then(Result::ok).ok_or(Error::TooManyPieces)? {
+        let mut boxes = Vec::new();
+        for grid in self.grids().and_then(Result::ok).ok_or(Error::TooManyBoxes)? {
             // One level of each axis becomes its slice, and the others are spelt out.
             let mut first = Vec::new();
             let mut spelt_out = Vec::new();
@@ -120,19 +121,19 @@ impl Region {
                 spelt_out.extend(indices.levels.into_iter().map(|level| (axis, level)));
             }
             let count: usize = spelt_out.iter().map(|(_, level)| level.len).product();
-            if count > limit - pieces.len() {
-                return Err(Error::TooManyPieces);
+            if count > limit - boxes.len() {
+                return Err(Error::TooManyBoxes);
             }
-            pieces.extend((0..count).map(|mut number| {
-                let mut piece = first.clone();
+            boxes.extend((0..count).map(|mut number| {
+                let mut one = first.clone();
                 for &(axis, level) in spelt_out.iter().rev() {
-                    piece[axis].start += number % level.len * level.step;
+                    one[axis].start += number % level.len * level.step;
                     number /= level.len;
                 }
-                piece
+                one
             }));
         }
-        Ok(pieces)
+        Ok(boxes)
     }
 }
 
@@ -144,12 +145,11 @@ impl fmt::Display for Region {
             (len, 1) => format!("{}:{}", slice.start, slice.start + len),
             (len, step) => format!("{}:{}:{step}", slice.start, slice.start + (len - 1) * step + 1),
         };
-        let piece =
-            |slices: &Vec<_>| format!("[{}]", slices.iter().map(slice).collect::<Vec<_>>().join(", "));
-        let elements = match self.pieces(true, MAX_PRINTED) {
+        let one = |slices: &Vec<_>| format!("[{}]", slices.iter().map(slice).collect::<Vec<_>>().join(", "));
+        let elements = match self.strided_boxes(true, MAX_PRINTED) {
             _ if self.is_empty() => "none".into(),
             _ if self.count() == super::len_of(&self.shape) => "all".into(),
-            Ok(pieces) => pieces.iter().map(piece).collect::<Vec<_>>().join(" + "),
+            Ok(boxes) => boxes.iter().map(one).collect::<Vec<_>>().join(" + "),
             Err(_) => format!("{} elements", self.count()),
         };
         write!(f, "{}{elements} of {}", if self.exact { "" } else { "at most " }, self.shape)

@@ -7,12 +7,11 @@ use std::hash::{Hash, Hasher};
 
 use ir_core::Shape;
 
-pub use stripes::Stripe;
-
 use crate::Error;
 use crate::error::check_shape;
-use crate::map::Strand;
-use crate::set::{Bounded, Keep, MAX_LEN, Set, Work};
+use crate::map::StridedMap;
+use crate::set::combine::Keep;
+use crate::set::{Bounded, MAX_LEN, Set, Work};
 
 /// A set of elements of one shape.
 ///
@@ -49,7 +48,7 @@ impl Region {
     /// Uses the shape to shorten the description, since sets alone cannot tell where rows begin.
     pub(crate) fn new(shape: Shape, mut set: Set, exact: bool) -> Self {
         if !set.is_simple()
-            && let Ok(Some(by_axis)) = Strand::by_axis(&shape)
+            && let Ok(Some(by_axis)) = StridedMap::by_axis(&shape)
             && let Ok(tidy) = by_axis.image(&set, &mut Work::for_tidying(set.size()))
             && tidy.size() < set.size()
         {
@@ -172,7 +171,7 @@ impl Region {
     /// The same row-major positions in another shape.
     pub fn reshaped(&self, shape: impl Into<Shape>) -> Result<Self, Error> {
         let shape = shape.into();
-        Strand::by_axis(&shape)?;
+        StridedMap::by_axis(&shape)?;
         if shape.element_count() != self.shape.element_count() {
             return Err(Error::BadReshape(self.shape.clone(), shape));
         }

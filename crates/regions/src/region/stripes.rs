@@ -3,18 +3,7 @@
 use ir_core::Shape;
 
 use crate::set::{Bounded, MAX_LEN, Set, Work};
-use crate::{Error, Reads, Region, RegionMap};
-
-/// Holds index `i` when `(i - phase) mod (on + off) < on`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stripe {
-    /// The length of each run that it holds.
-    pub on: usize,
-    /// The length of each gap.
-    pub off: usize,
-    /// Where one of the runs starts.
-    pub phase: usize,
-}
+use crate::{Error, Reads, Region, RegionMap, Stripe};
 
 impl Region {
     /// The elements whose index on one axis is in a nest of stripes, outermost first. Each stripe

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::grid::Progression;
 use super::work::OutOfWork;
-use super::{Bounded, Pattern, Progression, Run, Set, Work};
+use super::{Bounded, Pattern, Run, Set, Work};
 
 /// Limits on a pattern. They bound recursion, and the cost of walking parts that are shared.
 const MAX_DEPTH: usize = 64;

@@ -70,7 +70,7 @@ impl Set {
     }
 
     /// The union of `len` copies, each shifted by `step` from the last. It takes log(len) unions.
-    pub(crate) fn smeared(mut self, len: usize, step: isize, work: &mut Work) -> Bounded<Self> {
+    pub(crate) fn dilated(mut self, len: usize, step: isize, work: &mut Work) -> Bounded<Self> {
         let mut copies = 1;
         while copies < len {
             let added = copies.min(len - copies);

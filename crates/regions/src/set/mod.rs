@@ -1,8 +1,8 @@
 //! Sets of flat positions, as nested repeating runs. They know no shape.
 
 mod build;
-mod combine;
-mod grid;
+pub(crate) mod combine;
+pub(crate) mod grid;
 mod work;
 
 use std::ops::Range;
@@ -10,8 +10,6 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-pub(crate) use combine::Keep;
-pub(crate) use grid::{Grid, Progression};
 pub(crate) use work::{Bounded, Work};
 
 /// Every position is below this, so the sum of two never overflows.

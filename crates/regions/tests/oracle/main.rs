@@ -5,7 +5,7 @@ mod model;
 
 use std::hash::{BuildHasher, RandomState};
 
-use fastrand::Rng;
+use fastrided::Rng;
 use ir_core::AxisSlice;
 use model::{Elements, Pairs};
 use proptest::prelude::*;
@@ -87,7 +87,7 @@ proptest! {
         let rng = &mut Rng::with_seed(seed);
         let shape = model::shape(rng);
         let (region, elements) = model::region(rng, &shape, 2);
-        let boxes = region.to_boxes().unwrap().into_iter().map(|b| b.into_iter().map(AxisSlice::from).collect());
+        let boxes = region.to_boxes().unwrap().into_iter().map(|b| b.to_slices());
         for pieces in [region.to_slices().unwrap(), boxes.collect()] {
             let mut all: Vec<_> = pieces.iter().flat_map(|piece| model::elements_of(&shape, piece)).collect();
             all.sort_unstable();

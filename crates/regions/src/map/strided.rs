@@ -4,11 +4,15 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::ops::Range;
 
-use smallvec::SmallVec;
+use ir_core::{AxisSlice, Shape};
+use smallvec::{SmallVec, smallvec};
 
-use crate::set::{Bounded, Grid, Progression, Set, Work};
+use crate::Error;
+use crate::error::check_rank;
+use crate::set::grid::{Grid, Progression};
+use crate::set::{Bounded, Set, Work};
 
-/// One axis of a strand's box, with its stride on each side.
+/// One axis of a strided map's box, with its stride on each side.
 ///
 /// A broadcast has `from` zero, and a reduction has `to` zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,21 +29,21 @@ pub(super) type Axes = SmallVec<[Axis; 3]>;
 /// It is never empty. Source strides are in descending order and not negative. On each side, every
 /// stride other than zero clears all the smaller ones, so a position has only one index.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Strand {
+pub(crate) struct StridedMap {
     pub(super) from: usize,
     pub(super) to: usize,
     pub(super) axes: Axes,
 }
 
-impl Strand {
-    /// The shortest form, which equal strands share. `None` if an axis is empty.
+impl StridedMap {
+    /// The shortest form, which equal strided maps share. `None` if an axis is empty.
     pub(super) fn new(from: usize, to: usize, axes: impl IntoIterator<Item = Axis>) -> Option<Self> {
-        let mut strand = Self { from, to, axes: axes.into_iter().collect() };
-        if strand.axes.iter().any(|axis| axis.len == 0) {
+        let mut strided = Self { from, to, axes: axes.into_iter().collect() };
+        if strided.axes.iter().any(|axis| axis.len == 0) {
             return None;
         }
-        strand.normalise();
-        Some(strand)
+        strided.normalise();
+        Some(strided)
     }
 
     fn normalise(&mut self) {
@@ -58,6 +62,27 @@ impl Strand {
             }
             continues
         });
+    }
+
+    /// The identity with the shape's axes kept apart, so that its images are found row by row.
+    pub(crate) fn by_axis(shape: &Shape) -> Result<Option<Self>, Error> {
+        let axes = shape.iter().zip(axis_strides(shape)?).map(|(&len, from)| Axis { len, from, to: from });
+        Ok((!shape.contains(&0)).then(|| Self { from: 0, to: 0, axes: axes.filter(|a| a.len > 1).collect() }))
+    }
+
+    pub(crate) fn slice(shape: &Shape, slices: &[AxisSlice]) -> Result<Option<Self>, Error> {
+        check_rank(slices.len(), shape)?;
+        if let Some(axis) = (0..shape.len()).find(|&axis| !slices[axis].fits(shape[axis])) {
+            return Err(Error::OutOfRange(slices[axis], axis, shape.clone()));
+        }
+        let (from, to) = (axis_strides(shape)?, axis_strides(&shape_of(slices))?);
+        let (mut offset, mut axes) = (0, Axes::new());
+        for (axis, slice) in slices.iter().enumerate() {
+            offset += if slice.len > 0 { slice.start * from[axis] as usize } else { 0 };
+            let step = if slice.len > 1 { slice.step } else { 0 };
+            axes.push(Axis { len: slice.len, from: from[axis] * step, to: to[axis] });
+        }
+        Ok(Self::new(offset, 0, axes))
     }
 
     /// Pairs each of the first `len` positions with itself.
@@ -137,7 +162,7 @@ impl Strand {
         Set::union_all(parts.iter().map(|part| part.targets(work)).collect::<Bounded<_>>()?, work)
     }
 
-    /// The pairs whose source is in the set, as strands with disjoint sources.
+    /// The pairs whose source is in the set, as strided maps with disjoint sources.
     pub(super) fn restricted(&self, sources: &Set, work: &mut Work) -> Bounded<Vec<Self>> {
         let grids = sources.window(self.source_span(), work)?.grids(&self.source_axes(), work)?;
         Ok(grids.iter().filter_map(|grid| self.part(grid)).collect())
@@ -158,12 +183,35 @@ impl Strand {
     }
 }
 
+/// Row-major strides. An empty axis counts as one long, so that it hides no overflow.
+pub(crate) fn axis_strides(shape: &Shape) -> Result<SmallVec<[isize; 6]>, Error> {
+    let mut strides = smallvec![0; shape.len()];
+    let mut stride: isize = 1;
+    for axis in (0..shape.len()).rev() {
+        strides[axis] = stride;
+        let next = isize::try_from(shape[axis].max(1)).ok().and_then(|len| stride.checked_mul(len));
+        stride = next.ok_or_else(|| Error::TooLarge(shape.clone()))?;
+    }
+    Ok(strides)
+}
+
+/// A slice for each axis: the given one on `axis`, and the whole of the others.
+pub(crate) fn slices_along(shape: &Shape, axis: usize, slice: AxisSlice) -> Result<Vec<AxisSlice>, Error> {
+    let mut slices: Vec<_> = shape.iter().map(|&len| (0..len).into()).collect();
+    *slices.get_mut(axis).ok_or_else(|| Error::NoSuchAxis(axis, shape.clone()))? = slice;
+    Ok(slices)
+}
+
+pub(super) fn shape_of(slices: &[AxisSlice]) -> Shape {
+    slices.iter().map(|slice| slice.len).collect()
+}
+
 fn span(least: usize, axes: &[Progression]) -> Range<usize> {
     least..least + axes.iter().map(|axis| axis.extent()).sum::<usize>() + 1
 }
 
 /// Prints as `(3i + j -> i + 2j for i<2, j<3)`, in row-major positions.
-impl fmt::Display for Strand {
+impl fmt::Display for StridedMap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = |axis: usize| "ijklmn".get(axis..=axis).map_or_else(|| format!("i{axis}"), String::from);
         let side = |offset: usize, stride: fn(&Axis) -> isize| {
