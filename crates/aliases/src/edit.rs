@@ -3,9 +3,9 @@
 use std::ops::{Deref, DerefMut};
 use std::{fmt, mem};
 
-use ir_core::{Data, Graph, OpId, Placement, TensorId, TensorType};
+use ir_core::{Data, Graph, OpId, Placement, Port, TensorId, TensorType};
 
-use crate::effects::{Effects, Makeup};
+use crate::effects::{Composition, Effects};
 use crate::table::Table;
 use crate::{Aliases, Aliasing, Error};
 
@@ -15,15 +15,15 @@ use crate::{Aliases, Aliasing, Error};
 /// downstream of it.
 pub struct AliasesMut<'a, O> {
     graph: &'a mut Graph<O>,
-    table: Held<'a>,
+    table: TableRef<'a>,
 }
 
-enum Held<'a> {
+enum TableRef<'a> {
     Owned(Table),
     Borrowed(&'a mut Table),
 }
 
-impl Deref for Held<'_> {
+impl Deref for TableRef<'_> {
     type Target = Table;
 
     fn deref(&self) -> &Table {
@@ -34,7 +34,7 @@ impl Deref for Held<'_> {
     }
 }
 
-impl DerefMut for Held<'_> {
+impl DerefMut for TableRef<'_> {
     fn deref_mut(&mut self) -> &mut Table {
         match self {
             Self::Owned(table) => table,
@@ -46,11 +46,11 @@ impl DerefMut for Held<'_> {
 impl<'a, O: Aliasing> AliasesMut<'a, O> {
     /// Analyses a graph, and holds it.
     pub fn new(graph: &'a mut Graph<O>) -> Result<Self, Error> {
-        Ok(Self { table: Held::Owned(Table::build(graph)?), graph })
+        Ok(Self { table: TableRef::Owned(Table::build(graph)?), graph })
     }
 
     pub(crate) fn borrowed(graph: &'a mut Graph<O>, table: &'a mut Table) -> Self {
-        Self { graph, table: Held::Borrowed(table) }
+        Self { graph, table: TableRef::Borrowed(table) }
     }
 
     /// The graph as it is now.
@@ -88,6 +88,17 @@ impl<'a, O: Aliasing> AliasesMut<'a, O> {
         Ok(old)
     }
 
+    /// As [`Graph::set_input`]. To change many inputs of one op, [`replace_op`](Self::replace_op) is cheaper.
+    pub fn set_input(&mut self, port: Port, tensor: TensorId) -> Result<(), Error> {
+        let node = self.graph.node(port.op)?;
+        let mut inputs = node.inputs().to_vec();
+        *inputs.get_mut(port.index).ok_or(ir_core::Error::NoSuchInput(port.op, port.index))? = tensor;
+        let effects = Effects::of(self.graph, node.op(), &inputs, node.outputs())?;
+        self.graph.set_input(port, tensor)?;
+        self.table.set(port.op, self.graph[port.op].outputs(), effects);
+        Ok(())
+    }
+
     /// As [`Graph::add_op`].
     pub fn add_op<N: Into<String>>(
         &mut self,
@@ -107,7 +118,8 @@ impl<'a, O: Aliasing> AliasesMut<'a, O> {
     /// As [`Graph::remove_op`].
     pub fn remove_op(&mut self, id: OpId) -> Result<O, Error> {
         let outputs = self.graph.node(id)?.outputs().to_vec();
-        let detached = outputs.iter().map(|&output| Makeup::allocated(self.graph[output].shape())).collect();
+        let detached =
+            outputs.iter().map(|&output| Composition::allocated(self.graph[output].shape())).collect();
         let op = self.graph.remove_op(id)?;
         self.table.set(id, &outputs, Effects { inputs: Vec::new(), outputs: detached });
         Ok(op)
@@ -123,6 +135,16 @@ impl<'a, O: Aliasing> AliasesMut<'a, O> {
     /// As [`Graph::set_output`].
     pub fn set_output(&mut self, name: &str, tensor: TensorId) -> Result<(), Error> {
         Ok(self.graph.set_output(name, tensor)?)
+    }
+
+    /// As [`Graph::rename_op`].
+    pub fn rename_op(&mut self, id: OpId, name: impl Into<String>) -> Result<(), Error> {
+        Ok(self.graph.rename_op(id, name)?)
+    }
+
+    /// As [`Graph::set_priority`].
+    pub fn set_priority(&mut self, id: OpId, priority: f32) -> Result<(), Error> {
+        Ok(self.graph.set_priority(id, priority)?)
     }
 
     /// As [`Graph::set_placement`].

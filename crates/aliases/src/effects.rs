@@ -2,6 +2,7 @@
 
 use ir_core::{Graph, Shape, TensorId, TensorType};
 use regions::{Accesses, Region, RegionMap};
+use smallvec::SmallVec;
 
 use crate::{Alias, Aliasing, Error};
 
@@ -16,20 +17,26 @@ pub(crate) struct Part {
 
 /// What a tensor's memory is made of.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Makeup {
+pub(crate) struct Composition {
     pub(crate) parts: Vec<Part>,
+    /// The inputs of its producer that it aliases, ascending. Unlike `parts`, this includes those with an empty map.
+    pub(crate) operands: SmallVec<[usize; 2]>,
     /// The elements that are allocated for it.
     pub(crate) fresh: Region,
 }
 
-impl Makeup {
+impl Composition {
     pub(crate) fn allocated(shape: &Shape) -> Self {
-        Self { parts: Vec::new(), fresh: Region::full(shape) }
+        Self { parts: Vec::new(), operands: SmallVec::new(), fresh: Region::full(shape) }
     }
 
     fn new(shape: &Shape, mut parts: Vec<Part>) -> Result<Self, regions::Error> {
+        let mut operands: SmallVec<_> = parts.iter().map(|part| part.input).collect();
+        operands.sort_unstable();
+        operands.dedup();
+        parts.retain(|part| !part.map.is_empty());
         if parts.is_empty() {
-            return Ok(Self::allocated(shape));
+            return Ok(Self { operands, ..Self::allocated(shape) });
         }
         let ranges: Vec<_> = parts.iter().map(|part| part.map.range()).collect();
         let claimed = ranges.iter().map(Region::count).fold(0, usize::saturating_add);
@@ -38,13 +45,17 @@ impl Makeup {
             parts.iter_mut().for_each(|part| part.map = part.map.clone().into_approximate());
             covered = covered.into_approximate();
         }
-        Ok(Self { parts, fresh: if covered.is_full() { Region::empty(shape) } else { covered.complement() } })
+        Ok(Self {
+            parts,
+            operands,
+            fresh: if covered.is_full() { Region::empty(shape) } else { covered.complement() },
+        })
     }
 }
 
 pub(crate) struct Effects {
     pub(crate) inputs: Vec<(TensorId, Accesses)>,
-    pub(crate) outputs: Vec<Makeup>,
+    pub(crate) outputs: Vec<Composition>,
 }
 
 impl Effects {
@@ -89,12 +100,10 @@ impl Effects {
         for Alias { input, output, map } in op.aliases(ins, outs)? {
             check_shape(map.source(), ins, "input", input)?;
             check_shape(map.target(), outs, "output", output)?;
-            if !map.is_empty() {
-                // Most tensors have one part, and the table keeps this list.
-                let room = usize::from(parts[output].is_empty());
-                parts[output].reserve_exact(room);
-                parts[output].push(Part { input, source: inputs[input], map });
-            }
+            // Most tensors have one part, and the table keeps this list.
+            let room = usize::from(parts[output].is_empty());
+            parts[output].reserve_exact(room);
+            parts[output].push(Part { input, source: inputs[input], map });
         }
         let mut accesses = Vec::with_capacity(inputs.len());
         for (input, &tensor) in inputs.iter().enumerate() {
@@ -103,7 +112,7 @@ impl Effects {
             check_shape(written.shape(), ins, "input", input)?;
             accesses.push((tensor, Accesses::from_regions(read, written)?));
         }
-        let outputs = outs.iter().zip(parts).map(|(ty, parts)| Makeup::new(&ty.shape, parts));
+        let outputs = outs.iter().zip(parts).map(|(ty, parts)| Composition::new(&ty.shape, parts));
         Ok(Self { inputs: accesses, outputs: outputs.collect::<Result<_, _>>()? })
     }
 }

@@ -62,8 +62,9 @@ mod effects;
 mod error;
 mod lookup;
 mod map;
-mod origins;
+mod origin;
 mod query;
+mod resolve;
 mod table;
 mod walk;
 
@@ -71,5 +72,5 @@ pub use aliasing::{Alias, Aliasing};
 pub use edit::AliasesMut;
 pub use error::Error;
 pub use map::AliasesMap;
-pub use origins::Origin;
+pub use origin::Origin;
 pub use query::Aliases;

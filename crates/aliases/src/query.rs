@@ -47,10 +47,39 @@ impl<'a, O> Aliases<'a, O> {
     /// The op inputs through which a region of this very tensor may be read or written, in id order.
     pub fn accessors(&self, tensor: TensorId, region: &Region) -> Result<Vec<Port>, Error> {
         self.check_region(tensor, region)?;
-        let mut ports = self.table.facts(tensor).accessors.near(|| region).into_vec();
+        let mut ports = self.table.info(tensor).accessors.near(|| region).into_vec();
         ports.retain(|&port| self.table.touched(port).overlaps(region) != Ok(false));
         ports.sort_unstable();
         Ok(ports)
+    }
+
+    /// The inputs of a tensor's producer that the tensor directly aliases, in order.
+    ///
+    /// This and [`aliasing_results`](Self::aliasing_results) give the edges as the ops declare them, even those
+    /// between tensors with no elements. They suit a pass that carries a property of a buffer from tensor to tensor.
+    pub fn aliasing_operands(&self, tensor: TensorId) -> Result<impl Iterator<Item = Port>, Error> {
+        let producer = self.graph.tensor(tensor)?.producer();
+        let operands = self.table.info(tensor).composition.operands.iter();
+        Ok(operands.filter_map(move |&index| Some(Port { op: producer?, index })))
+    }
+
+    /// The op outputs that directly alias a tensor, each with the input through which it does.
+    pub fn aliasing_results(
+        &self,
+        tensor: TensorId,
+    ) -> Result<impl Iterator<Item = (Port, TensorId)>, Error> {
+        let readers = self.graph.tensor(tensor)?.consumers();
+        let results =
+            readers.flat_map(|port| self.graph[port.op].outputs().iter().map(move |&result| (port, result)));
+        Ok(results.filter(|&(port, result)| {
+            self.table.info(result).composition.operands.binary_search(&port.index).is_ok()
+        }))
+    }
+
+    /// Whether a tensor has elements that are allocated for it, rather than aliased from its producer's inputs.
+    pub fn allocates(&self, tensor: TensorId) -> Result<bool, Error> {
+        self.graph.tensor(tensor)?;
+        Ok(!self.table.info(tensor).composition.fresh.is_empty())
     }
 
     /// Whether two tensors may share an element. False is certain.
@@ -133,7 +162,7 @@ fn in_common<'o>(ours: &'o [Origin], theirs: &'o [Origin]) -> impl Iterator<Item
 impl<O> fmt::Display for Aliases<'_, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (id, tensor) in
-            self.graph.tensors().filter(|&(id, _)| !self.table.facts(id).makeup.parts.is_empty())
+            self.graph.tensors().filter(|&(id, _)| !self.table.info(id).composition.parts.is_empty())
         {
             for origin in self.origins(id).map_err(|_| fmt::Error)?.iter() {
                 writeln!(

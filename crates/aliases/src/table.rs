@@ -8,29 +8,29 @@ use std::mem;
 use ir_core::{Graph, OpId, Port, TensorId};
 use regions::{Accesses, Region};
 
-use crate::effects::{Effects, Makeup, Part};
+use crate::effects::{Composition, Effects, Part};
 use crate::lookup::Lookup;
-use crate::origins::Memo;
+use crate::origin::OriginCache;
 use crate::{Aliasing, Error};
 
 /// A tensor, and the number of one of its parts.
 pub(crate) type PartId = (TensorId, usize);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Facts {
-    pub(crate) makeup: Makeup,
+pub(crate) struct TensorInfo {
+    pub(crate) composition: Composition,
     /// The numbers of its parts, by the elements that they cover.
     pub(crate) parts: Lookup<usize>,
     /// The parts of other tensors that view it.
     pub(crate) views: Lookup<PartId>,
     /// The op inputs that read or write it.
     pub(crate) accessors: Lookup<Port>,
-    pub(crate) memo: Memo,
+    pub(crate) cache: OriginCache,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Table {
-    tensors: Vec<Facts>,
+    tensors: Vec<TensorInfo>,
     ops: Vec<Vec<(TensorId, Accesses)>>,
 }
 
@@ -49,24 +49,24 @@ impl Table {
         let known = self.tensors.len();
         self.ops.resize_with(graph.op_bound(), Vec::new);
         self.tensors.resize_with(graph.tensor_bound(), || {
-            let (parts, views, accessors, memo) = Default::default();
-            Facts { makeup: Makeup::allocated(&[0].into()), parts, views, accessors, memo }
+            let (parts, views, accessors, cache) = Default::default();
+            TensorInfo { composition: Composition::allocated(&[0].into()), parts, views, accessors, cache }
         });
         for (id, tensor) in graph.tensors().rev().take_while(|(id, _)| id.index() >= known) {
-            self.facts_mut(id).makeup = Makeup::allocated(tensor.shape());
+            self.info_mut(id).composition = Composition::allocated(tensor.shape());
         }
     }
 
-    pub(crate) fn facts(&self, tensor: TensorId) -> &Facts {
+    pub(crate) fn info(&self, tensor: TensorId) -> &TensorInfo {
         &self.tensors[tensor.index()]
     }
 
-    fn facts_mut(&mut self, tensor: TensorId) -> &mut Facts {
+    fn info_mut(&mut self, tensor: TensorId) -> &mut TensorInfo {
         &mut self.tensors[tensor.index()]
     }
 
     pub(crate) fn part(&self, (tensor, number): PartId) -> &Part {
-        &self.facts(tensor).makeup.parts[number]
+        &self.info(tensor).composition.parts[number]
     }
 
     pub(crate) fn accesses(&self, port: Port) -> &Accesses {
@@ -82,45 +82,46 @@ impl Table {
     /// Replaces what is known of one op.
     pub(crate) fn set(&mut self, op: OpId, outputs: &[TensorId], effects: Effects) {
         if self.ops[op.index()] != effects.inputs {
-            self.file_accesses(op, |lookup, port, table| lookup.remove(port, |port| table.touched(port)));
+            self.index_accesses(op, |lookup, port, table| lookup.remove(port, |port| table.touched(port)));
             self.ops[op.index()] = effects.inputs;
-            self.file_accesses(op, |lookup, port, table| lookup.insert(port, |port| table.touched(port)));
+            self.index_accesses(op, |lookup, port, table| lookup.insert(port, |port| table.touched(port)));
         }
-        for (&output, makeup) in outputs.iter().zip(effects.outputs) {
-            if self.facts(output).makeup != makeup {
+        for (&output, composition) in outputs.iter().zip(effects.outputs) {
+            if self.info(output).composition != composition {
                 self.forget_origins(output);
-                self.file_parts(output, |lookup, id, table| {
+                self.index_parts(output, |lookup, id, table| {
                     lookup.remove(id, |id| table.part(id).map.domain())
                 });
                 let mut parts = Lookup::default();
-                (0..makeup.parts.len()).for_each(|k| parts.insert(k, |k| makeup.parts[k].map.range()));
-                (self.facts_mut(output).makeup, self.facts_mut(output).parts) = (makeup, parts);
-                self.file_parts(output, |lookup, id, table| {
+                (0..composition.parts.len())
+                    .for_each(|k| parts.insert(k, |k| composition.parts[k].map.range()));
+                (self.info_mut(output).composition, self.info_mut(output).parts) = (composition, parts);
+                self.index_parts(output, |lookup, id, table| {
                     lookup.insert(id, |id| table.part(id).map.domain())
                 });
             }
         }
     }
 
-    /// Calls `file` with the accessors of each tensor that the op touches.
-    fn file_accesses(&mut self, op: OpId, file: impl Fn(&mut Lookup<Port>, Port, &Self)) {
+    /// Calls `update` with the accessors of each tensor that the op touches.
+    fn index_accesses(&mut self, op: OpId, update: impl Fn(&mut Lookup<Port>, Port, &Self)) {
         for index in 0..self.ops[op.index()].len() {
             let (tensor, ref accesses) = self.ops[op.index()][index];
             if !accesses.read().is_empty() || !accesses.written().is_empty() {
-                let mut accessors = mem::take(&mut self.facts_mut(tensor).accessors);
-                file(&mut accessors, Port { op, index }, self);
-                self.facts_mut(tensor).accessors = accessors;
+                let mut accessors = mem::take(&mut self.info_mut(tensor).accessors);
+                update(&mut accessors, Port { op, index }, self);
+                self.info_mut(tensor).accessors = accessors;
             }
         }
     }
 
-    /// Calls `file` with the views of the source of each of the tensor's parts.
-    fn file_parts(&mut self, tensor: TensorId, file: impl Fn(&mut Lookup<PartId>, PartId, &Self)) {
-        for number in 0..self.facts(tensor).makeup.parts.len() {
+    /// Calls `update` with the views of the source of each of the tensor's parts.
+    fn index_parts(&mut self, tensor: TensorId, update: impl Fn(&mut Lookup<PartId>, PartId, &Self)) {
+        for number in 0..self.info(tensor).composition.parts.len() {
             let source = self.part((tensor, number)).source;
-            let mut views = mem::take(&mut self.facts_mut(source).views);
-            file(&mut views, (tensor, number), self);
-            self.facts_mut(source).views = views;
+            let mut views = mem::take(&mut self.info_mut(source).views);
+            update(&mut views, (tensor, number), self);
+            self.info_mut(source).views = views;
         }
     }
 
@@ -128,9 +129,9 @@ impl Table {
     fn forget_origins(&mut self, tensor: TensorId) {
         let mut pending = vec![tensor];
         while let Some(tensor) = pending.pop() {
-            let facts = self.facts_mut(tensor);
-            if mem::take(&mut facts.memo).is_visited() {
-                let views = facts.views.near(|| Region::full(facts.makeup.fresh.shape()));
+            let info = self.info_mut(tensor);
+            if mem::take(&mut info.cache).is_visited() {
+                let views = info.views.near(|| Region::full(info.composition.fresh.shape()));
                 pending.extend(views.into_iter().map(|(view, _)| view));
             }
         }

@@ -11,16 +11,16 @@ use smallvec::SmallVec;
 use crate::{Aliases, Error};
 
 /// Sorts each tensor after those that it views.
-pub(crate) type Place = (Option<i128>, TensorId);
+pub(crate) type OrderKey = (Option<i128>, TensorId);
 
-/// Regions that wait their turn, so that a tensor reached by many paths is visited once.
+/// Regions that are queued for a visit, so that a tensor reached by many paths is visited once.
 #[derive(Default)]
-struct Frontier(BTreeMap<Place, SmallVec<[Region; 1]>>);
+struct Frontier(BTreeMap<OrderKey, SmallVec<[Region; 1]>>);
 
 impl Frontier {
-    fn add(&mut self, place: Place, region: Region) {
+    fn add(&mut self, key: OrderKey, region: Region) {
         if !region.is_empty() {
-            self.0.entry(place).or_default().push(region);
+            self.0.entry(key).or_default().push(region);
         }
     }
 }
@@ -35,7 +35,7 @@ fn merged(mut regions: SmallVec<[Region; 1]>) -> Result<Region, regions::Error> 
 
 /// Which of the tensors that share the memory are wanted.
 #[derive(Clone, Copy, PartialEq)]
-enum Wanted {
+enum Scope {
     All,
     /// Not those that were overwritten on the way here, nor those that come of this writer.
     Intact(Option<OpId>),
@@ -45,7 +45,7 @@ impl<O> Aliases<'_, O> {
     /// Every tensor that shares memory with this one, itself included, in id order, each with the
     /// elements that it shares.
     pub fn aliases_of(&self, tensor: TensorId) -> Result<Vec<(TensorId, Region)>, Error> {
-        self.sharers(tensor, &Region::full(self.graph().tensor(tensor)?.shape()), Wanted::All)
+        self.sharers(tensor, &Region::full(self.graph().tensor(tensor)?.shape()), Scope::All)
     }
 
     /// Every alias of a tensor, as in [`aliases_of`](Self::aliases_of), with its [`chains`](Self::chains).
@@ -61,14 +61,14 @@ impl<O> Aliases<'_, O> {
     /// These are the elements of each tensor that share the memory, less those that were already
     /// overwritten to make this tensor. So in a chain of in-place ops, the earlier links are left out.
     pub fn clobbered(&self, tensor: TensorId, region: &Region) -> Result<Vec<(TensorId, Region)>, Error> {
-        self.sharers(tensor, region, Wanted::Intact(None))
+        self.sharers(tensor, region, Scope::Intact(None))
     }
 
     /// What an op would destroy by writing a region of one of its inputs: as
     /// [`clobbered`](Self::clobbered), less its own outputs and the views of them. The answer is the
     /// same whether or not the op is in place yet.
     pub fn clobbered_by(&self, writer: Port, region: &Region) -> Result<Vec<(TensorId, Region)>, Error> {
-        self.sharers(self.input(writer)?, region, Wanted::Intact(Some(writer.op)))
+        self.sharers(self.input(writer)?, region, Scope::Intact(Some(writer.op)))
     }
 
     /// The op inputs that read or write anything that is [`clobbered_by`](Self::clobbered_by) this
@@ -82,7 +82,7 @@ impl<O> Aliases<'_, O> {
         Ok(ports)
     }
 
-    pub(crate) fn place(&self, tensor: TensorId) -> Place {
+    pub(crate) fn order_key(&self, tensor: TensorId) -> OrderKey {
         (self.graph()[tensor].producer().map(|op| self.graph().rank(op)), tensor)
     }
 
@@ -90,16 +90,17 @@ impl<O> Aliases<'_, O> {
         &self,
         tensor: TensorId,
         region: &Region,
-        wanted: Wanted,
+        scope: Scope,
     ) -> Result<Vec<(TensorId, Region)>, Error> {
         self.check_region(tensor, region)?;
-        let mut frontier = self.starts(tensor, region, wanted)?;
+        let mut frontier = self.starts(tensor, region, scope)?;
         let mut found = Vec::new();
         while let Some(((_, tensor), regions)) = frontier.0.pop_first() {
             let region = merged(regions)?;
-            for (view, number) in self.table().facts(tensor).views.near(|| &region) {
-                if wanted != Wanted::Intact(self.graph()[view].producer()) {
-                    frontier.add(self.place(view), self.table().part((view, number)).map.forward(&region)?);
+            for (view, number) in self.table().info(tensor).views.near(|| &region) {
+                if scope != Scope::Intact(self.graph()[view].producer()) {
+                    frontier
+                        .add(self.order_key(view), self.table().part((view, number)).map.forward(&region)?);
                 }
             }
             found.push((tensor, region));
@@ -109,24 +110,25 @@ impl<O> Aliases<'_, O> {
     }
 
     /// Where the region's memory was allocated or, if only intact values are wanted, last overwritten.
-    fn starts(&self, tensor: TensorId, region: &Region, wanted: Wanted) -> Result<Frontier, Error> {
+    fn starts(&self, tensor: TensorId, region: &Region, scope: Scope) -> Result<Frontier, Error> {
         let (mut starts, mut frontier) = (Frontier::default(), Frontier::default());
-        frontier.add(self.place(tensor), region.clone());
-        while let Some((place @ (_, tensor), regions)) = frontier.0.pop_last() {
-            let (facts, region) = (self.table().facts(tensor), merged(regions)?);
-            starts.add(place, region.intersection(&facts.makeup.fresh)?);
+        frontier.add(self.order_key(tensor), region.clone());
+        while let Some((key @ (_, tensor), regions)) = frontier.0.pop_last() {
+            let (info, region) = (self.table().info(tensor), merged(regions)?);
+            starts.add(key, region.intersection(&info.composition.fresh)?);
             let Some(op) = self.graph()[tensor].producer() else { continue };
-            for part in facts.parts.near(|| &region).into_iter().map(|number| &facts.makeup.parts[number]) {
+            for part in info.parts.near(|| &region).into_iter().map(|number| &info.composition.parts[number])
+            {
                 let mut viewed = part.map.backward(&region)?;
                 let port = Port { op, index: part.input };
                 let written = self.table().accesses(port).written();
-                let overwrites = wanted != Wanted::All && written.is_exact() && !written.is_empty();
+                let overwrites = scope != Scope::All && written.is_exact() && !written.is_empty();
                 // Repeats can only be found from further up.
                 if overwrites && !self.repeats(part.source)? {
                     self.start_at_outputs(port, &viewed.intersection(written)?, &mut starts)?;
                     viewed = viewed.difference(written)?;
                 }
-                frontier.add(self.place(part.source), viewed);
+                frontier.add(self.order_key(part.source), viewed);
             }
         }
         Ok(starts)
@@ -136,8 +138,10 @@ impl<O> Aliases<'_, O> {
     fn start_at_outputs(&self, port: Port, region: &Region, starts: &mut Frontier) -> Result<(), Error> {
         let source = self.input(port)?;
         for &output in self.graph()[port.op].outputs() {
-            for part in self.table().facts(output).makeup.parts.iter().filter(|part| part.source == source) {
-                starts.add(self.place(output), part.map.forward(region)?);
+            for part in
+                self.table().info(output).composition.parts.iter().filter(|part| part.source == source)
+            {
+                starts.add(self.order_key(output), part.map.forward(region)?);
             }
         }
         Ok(())

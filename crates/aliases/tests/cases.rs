@@ -233,3 +233,21 @@ fn a_wrong_description_is_refused_and_changes_nothing() -> Outcome {
     assert!(matches!(aliases.clobbered(x, &Region::full([5])), Err(Error::Region(_))));
     Ok(())
 }
+
+#[test]
+fn direct_aliases_follow_edits_and_include_empty_views() -> Outcome {
+    let (mut graph, x) = with_input(&[4]);
+    let other = graph.add_input("other", f32s([4]))?;
+    let (half, nothing) = (slice(&mut graph, x, 0..2), slice(&mut graph, x, 1..1));
+    let [of_half, of_nothing] =
+        [half, nothing].map(|view| Port { op: graph[view].producer().unwrap(), index: 0 });
+    let mut editor = AliasesMut::new(&mut graph)?;
+    assert!(editor.aliases().aliasing_results(x)?.eq([(of_half, half), (of_nothing, nothing)]));
+    assert!(editor.aliases().aliasing_operands(nothing)?.eq([of_nothing]));
+    assert!(editor.aliases().allocates(x)? && !editor.aliases().allocates(half)?);
+
+    editor.set_input(of_half, other)?;
+    assert!(editor.aliases().aliasing_results(other)?.eq([(of_half, half)]));
+    assert!(editor.aliases().overlaps(half, other)? && !editor.aliases().overlaps(half, x)?);
+    Ok(())
+}

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use ir_core::{OpId, TensorId};
 
-use crate::Problem;
+use crate::limits::{MAX_BYTES, MAX_OPS};
 
 /// Why a constraint or a scheduling problem was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,7 +31,7 @@ pub enum Error {
     /// The graph returns this tensor, so no op can be the last to need its memory.
     #[error("{0} is an output of the graph, and would be overwritten")]
     OutputOverwritten(TensorId),
-    /// A [`Problem`] has no op of this number.
+    /// A [`Problem`](crate::Problem) has no op of this number.
     #[error("there is no op {op}: the problem has {count}, numbered from 0")]
     #[non_exhaustive]
     OutOfRange {
@@ -40,17 +40,17 @@ pub enum Error {
         /// How many ops there are.
         count: usize,
     },
-    /// A [`Problem`]'s edges, phases and stages put each of these ops before the next, and the last
+    /// A [`Problem`](crate::Problem)'s edges, phases and stages put each of these ops before the next, and the last
     /// before the first.
     #[error("no order exists, because these ops form a cycle: {}", cycle(.0))]
     Unschedulable(Vec<usize>),
-    /// More ops than [`Problem::MAX_OPS`].
-    #[error("there are {0} ops, and the limit is {limit}", limit = Problem::MAX_OPS)]
+    /// More ops than [`Problem::MAX_OPS`](crate::Problem::MAX_OPS).
+    #[error("there are {0} ops, and the limit is {MAX_OPS}")]
     TooManyOps(usize),
-    /// The buffers of a [`Problem`] add up to more than [`Problem::MAX_BYTES`].
-    #[error("the buffers add up to more than {} bytes", Problem::MAX_BYTES)]
+    /// The buffers of a [`Problem`](crate::Problem) add up to more than [`Problem::MAX_BYTES`](crate::Problem::MAX_BYTES).
+    #[error("the buffers add up to more than {MAX_BYTES} bytes")]
     TooManyBytes,
-    /// The priority of this op of a [`Problem`] is NaN.
+    /// The priority of this op of a [`Problem`](crate::Problem) is NaN.
     #[error("the priority of op {0} is not a number")]
     BadPriority(usize),
 }

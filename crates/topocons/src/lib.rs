@@ -4,6 +4,7 @@
 //! - [`final_consumer_constraints`] gives the edges that let an op overwrite its input.
 //! - [`schedule()`] orders a graph, counting memory that tensors share only once.
 //! - [`Problem`] is the same scheduler for numbered ops and buffers, with no graph.
+//! - [`LiveRange`] and [`LiveBytes`] give the liveness of values once the order is fixed.
 //!
 //! All of it works on your own op type. `examples/in_place.rs` is a whole in-place pass.
 //!
@@ -36,7 +37,7 @@
 //!
 //! # How the scheduler works
 //!
-//! It cuts the problem at the ops that all others precede or follow, and works on the pieces with the
+//! It cuts the problem at the ops that all others precede or follow, and works on the segments with the
 //! highest peaks. On each it tries depth-first orders, branch and bound, and simulated annealing,
 //! and stops as soon as it meets a lower bound: a minimum cut at the op where memory peaks, or the
 //! end of the branch and bound. Its limit counts work, not time, so the same problem always gets the
@@ -44,12 +45,17 @@
 
 #![forbid(unsafe_code)]
 
+mod constraint;
 mod constraints;
 mod error;
 mod final_consumer;
+mod limits;
+mod liveness;
 mod schedule;
 
-pub use constraints::{Constraint, TopoCons};
+pub use constraint::Constraint;
+pub use constraints::TopoCons;
 pub use error::Error;
 pub use final_consumer::{final_consumer_constraints, final_consumer_constraints_in};
+pub use liveness::{LiveBytes, LiveRange};
 pub use schedule::{Lifetime, Options, Problem, Schedule, Sizes, schedule};

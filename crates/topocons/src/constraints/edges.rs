@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ir_core::{Graph, OpId};
 use rustc_hash::FxHashMap;
 
-use super::Constraint;
+use crate::Constraint;
 
 /// For each op that has any, its neighbours on one side and whether each is tied.
 type Neighbours = FxHashMap<OpId, BTreeMap<OpId, bool>>;

@@ -6,8 +6,8 @@ use std::iter::successors;
 use ir_core::{Graph, GraphId, Ir, OpId};
 use rustc_hash::FxHashMap;
 
-use super::{Constraint, TopoCons};
-use crate::Error;
+use super::TopoCons;
+use crate::{Constraint, Error};
 
 impl TopoCons {
     /// Moves each constraint of `old`, with its tie, to every op of `new`.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use aliases::Aliases;
 use ir_core::{OpId, Placement, Port, Source, TensorId};
 use petgraph::unionfind::UnionFind;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Lifetime, Options, Problem, Schedule};
 use crate::{Error, TopoCons};
@@ -64,7 +65,7 @@ pub fn schedule<O>(
             problem.set_priority(number, graph[op].priority())?;
         }
     }
-    for Buffer { bytes, ops, lifetime } in buffers(aliases, sizes)? {
+    for Buffer { bytes, ops, lifetime } in buffers(aliases, &ops, sizes)? {
         problem.add_buffer(bytes, ops.iter().map(|op| numbers[op.index()]), lifetime)?;
     }
     for (&op, &bytes) in &sizes.scratch {
@@ -89,49 +90,91 @@ struct Buffer {
     lifetime: Lifetime,
 }
 
-/// A buffer for each tensor. Those of views, weights, and all but one of each shared set, have no bytes.
-fn buffers<O>(aliases: &Aliases<O>, sizes: &Sizes) -> Result<Vec<Buffer>, Error> {
+/// The allocations under a tensor, except for weights, each with the number of its elements that the tensor views.
+fn counted_origins<O>(
+    aliases: &Aliases<O>,
+    tensor: TensorId,
+) -> Result<SmallVec<[(TensorId, usize); 2]>, Error> {
     let graph = aliases.graph();
-    let counted_under = |tensor| -> Result<Vec<usize>, Error> {
-        let counts = |id: &TensorId| matches!(graph[*id].source(), Source::Input | Source::Op(_));
-        let origins = aliases.origins(tensor)?;
-        Ok(origins.iter().map(|origin| origin.allocation()).filter(counts).map(TensorId::index).collect())
+    let mut found: SmallVec<[(TensorId, usize); 2]> = if aliases.aliasing_operands(tensor)?.next().is_none() {
+        smallvec![(tensor, graph[tensor].shape().element_count())]
+    } else {
+        aliases.origins(tensor)?.iter().map(|origin| (origin.allocation(), origin.region().count())).collect()
     };
+    found.retain(|&mut (id, count)| count > 0 && matches!(graph[id].source(), Source::Input | Source::Op(_)));
+    Ok(found)
+}
+
+/// A buffer for each tensor. Those of views, weights, and all but one of each shared set, have no bytes.
+///
+/// `ops` is a topological order. Origins are costly under nested concatenations, so they are not asked for where
+/// the tensors that a view aliases already tell which buffer it is in.
+fn buffers<O>(aliases: &Aliases<O>, ops: &[OpId], sizes: &Sizes) -> Result<Vec<Buffer>, Error> {
+    let graph = aliases.graph();
+    let operand = |port: Port| graph[port.op].inputs()[port.index];
 
     let (mut sets, mut given_sizes) = (UnionFind::new(graph.tensor_bound()), Vec::new());
-    for (tensors, bytes) in &sizes.shared {
-        let members =
-            tensors.iter().map(|&tensor| counted_under(tensor)).collect::<Result<Vec<_>, _>>()?.concat();
-        members.windows(2).for_each(|pair| _ = sets.union(pair[0], pair[1]));
-        given_sizes.extend(members.first().map(|&member| (member, *bytes)));
-    }
-    let homes = sets.into_labeling();
-
-    let mut buffers = vec![Buffer::default(); graph.tensor_bound()];
-    for (id, tensor) in graph.tensors() {
-        let mut accessors = Vec::new();
-        for port @ Port { op, .. } in tensor.consumers() {
-            let accesses = aliases.accesses(port)?;
-            if !accesses.read().is_empty() || !accesses.written().is_empty() {
-                accessors.push(op);
+    let mut listed_in = vec![None; graph.tensor_bound()];
+    for (number, (tensors, bytes)) in sizes.shared.iter().enumerate() {
+        for &tensor in tensors {
+            graph.tensor(tensor)?;
+            listed_in[tensor.index()] = Some(number);
+        }
+        let mut first = None;
+        for &tensor in tensors {
+            let is_listed = |port| listed_in[operand(port).index()] == Some(number);
+            if aliases.allocates(tensor)? || !aliases.aliasing_operands(tensor)?.all(is_listed) {
+                for (allocation, _) in counted_origins(aliases, tensor)? {
+                    sets.union(*first.get_or_insert(allocation.index()), allocation.index());
+                }
             }
         }
-        for origin in aliases.origins(id)?.iter() {
-            let source = graph[origin.allocation()].source();
-            if !matches!(source, Source::Input | Source::Op(_)) {
-                continue;
+        given_sizes.extend(first.map(|member| (member, *bytes)));
+    }
+    let buffer_of = sets.into_labeling();
+
+    let mut buffers = vec![Buffer::default(); graph.tensor_bound()];
+    // For each tensor that lies wholly in one buffer, that buffer.
+    let mut sole_buffer = vec![None; graph.tensor_bound()];
+    let results = ops.iter().flat_map(|&op| graph[op].outputs());
+    for &id in graph.inputs().iter().chain(results).filter(|&&id| !graph[id].shape().contains(&0)) {
+        let tensor = &graph[id];
+        let mut accessors = SmallVec::<[OpId; 4]>::new();
+        for port in tensor.consumers() {
+            let accesses = aliases.accesses(port)?;
+            if !accesses.read().is_empty() || !accesses.written().is_empty() {
+                accessors.push(port.op);
             }
-            let buffer = &mut buffers[homes[origin.allocation().index()]];
+        }
+        let touch = |buffer: &mut Buffer| {
             buffer.ops.extend(&accessors);
             buffer.lifetime.to_end |= tensor.is_output();
-            if origin.allocation() == id {
-                buffer.bytes = (origin.region().count() * tensor.dtype().size()) as u64;
+        };
+
+        let mut aliased = aliases.aliasing_operands(id)?.map(|port| sole_buffer[operand(port).index()]);
+        let sole = match aliased.next() {
+            None => Some(buffer_of[id.index()]),
+            Some(first) if !aliases.allocates(id)? && aliased.all(|other| other == first) => first,
+            Some(_) => None,
+        };
+        sole_buffer[id.index()] = sole;
+        if let Some(buffer) = sole
+            && !aliases.allocates(id)?
+        {
+            touch(&mut buffers[buffer]);
+            continue;
+        }
+        for (allocation, count) in counted_origins(aliases, id)? {
+            let buffer = &mut buffers[buffer_of[allocation.index()]];
+            touch(buffer);
+            if allocation == id {
+                buffer.bytes = (count * tensor.dtype().size()) as u64;
                 buffer.ops.extend(tensor.producer());
-                buffer.lifetime.from_start |= matches!(source, Source::Input);
+                buffer.lifetime.from_start |= matches!(tensor.source(), Source::Input);
             }
         }
     }
     given_sizes.sort_by_key(|&(_, bytes)| bytes);
-    given_sizes.into_iter().for_each(|(member, bytes)| buffers[homes[member]].bytes = bytes);
+    given_sizes.into_iter().for_each(|(member, bytes)| buffers[buffer_of[member]].bytes = bytes);
     Ok(buffers)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ir_core::Placement;
 
 use super::dag::{Dag, Op};
-use crate::Error;
+use crate::{Error, limits};
 
 /// When a buffer is live. In every case it is live from the first of its ops to the last, both included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -63,9 +63,9 @@ const END: Op = 1;
 
 impl Problem {
     /// The most ops that a problem may have.
-    pub const MAX_OPS: usize = 1 << 24;
+    pub const MAX_OPS: usize = limits::MAX_OPS;
     /// The most bytes that its buffers may add up to.
-    pub const MAX_BYTES: u64 = 1 << 60;
+    pub const MAX_BYTES: u64 = limits::MAX_BYTES;
 
     /// So many ops, free to run in any order. Where nothing else decides, lower numbers tend to run first.
     pub fn new(op_count: usize) -> Result<Self, Error> {
