@@ -1,36 +1,44 @@
 //! From a graph to a program that fits.
 
-use std::collections::BTreeMap;
+use ir_core::TensorId;
+use ops::{Graph, Op, OpKind, describe};
+use transforms::{Budget, FitReport, PassLog};
 
-use ir_core::{OpId, Placement, TensorId};
-use ops::{Graph, Ir, Op, OpKind, describe};
-use topocons::TopoCons;
-use transforms::{Budget, FitReport, PassLog, Sharding};
-
-use crate::plan::Planner;
-use crate::training::TrainingGraphs;
-use crate::{Error, Options, Overflow, Program, TrainingConfig, expand, lower, split};
-
-/// How hard one attempt tries to save memory.
-#[derive(Clone, Copy)]
-pub(crate) struct Attempt {
-    /// The planner's price of a byte on a tile, in cycles.
-    pub(crate) thrift: f64,
-    /// The arguments of a call may take this part of an IPU.
-    argument_share: usize,
-    /// The weights of a phase may take this part.
-    phase_share: usize,
-    /// Whether the stages of a pipeline are balanced by their cycles, rather than by their weights.
-    balances_cycles: bool,
-}
-
-/// They are tried in turn, until one fits.
-const ATTEMPTS: [Attempt; 2] = [
-    Attempt { thrift: 1.0 / 16.0, argument_share: 8, phase_share: 3, balances_cycles: true },
-    Attempt { thrift: 4.0, argument_share: 32, phase_share: 16, balances_cycles: false },
-];
+use crate::attempt::{ATTEMPTS, Attempt};
+use crate::{Error, Options, Overflow, Program, TrainingConfig, expand, split};
 
 impl Program {
+    /// Compiles the training of a model whose calls have been [inlined](transforms::inline_calls).
+    ///
+    /// The program's inputs are the model's and then the labels. Its outputs are the loss of each micro-batch, and
+    /// those that the objective reports. A run only adds up gradients; [`Simulator::update`](crate::Simulator::update) applies them.
+    ///
+    /// # Errors
+    /// As for [`compile`](Self::compile) and [`LossGraph::new`]. Weights that are trained cannot be streamed.
+    pub fn compile_training(
+        model: &Graph,
+        config: &TrainingConfig,
+        options: &Options,
+        log: &mut PassLog,
+    ) -> Result<Self, Error> {
+        options.check()?;
+        if options.phases {
+            return Err(Error::BadOptions(
+                "training keeps its weights on the tiles, so it takes no phases".into(),
+            ));
+        }
+        let (outputs, mut model) = (model.outputs(), model.clone());
+        let reported =
+            outputs.iter().skip(1).filter(|output| config.objective.reported.contains(&output.name));
+        model.clear_outputs();
+        for output in outputs.iter().take(1).chain(reported) {
+            model.add_output(&output.name, output.tensor)?;
+        }
+        transforms::simplify(&mut model)?;
+        let prepared = prepare(&model, options, log)?;
+        Search::new(options, Some(config), log).run(&prepared, &[false])
+    }
+
     /// Compiles a graph whose calls have been [inlined](transforms::inline_calls), and logs each pass.
     ///
     /// # Errors
@@ -57,10 +65,10 @@ impl Program {
 }
 
 /// Tries ever slower and smaller programs, until one fits the tiles and the budget.
-pub(crate) struct Search<'a> {
+struct Search<'a> {
     options: &'a Options,
     /// What the program is to learn, if it trains.
-    lesson: Option<&'a TrainingConfig>,
+    config: Option<&'a TrainingConfig>,
     log: &'a mut PassLog,
     /// The smallest so far that fits the tiles.
     least: Option<Program>,
@@ -71,15 +79,11 @@ pub(crate) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub(crate) fn new(
-        options: &'a Options,
-        lesson: Option<&'a TrainingConfig>,
-        log: &'a mut PassLog,
-    ) -> Self {
-        Self { options, lesson, log, least: None, allowed_cycles: None, overflow: None }
+    fn new(options: &'a Options, config: Option<&'a TrainingConfig>, log: &'a mut PassLog) -> Self {
+        Self { options, config, log, least: None, allowed_cycles: None, overflow: None }
     }
 
-    pub(crate) fn run(&mut self, graph: &Graph, streaming: &[bool]) -> Result<Program, Error> {
+    fn run(&mut self, graph: &Graph, streaming: &[bool]) -> Result<Program, Error> {
         let mut is_done = false;
         for (&streams, attempt) in
             streaming.iter().flat_map(|streams| ATTEMPTS.map(|attempt| (streams, attempt)))
@@ -89,7 +93,7 @@ impl<'a> Search<'a> {
         // Splitting the forward pass would save nothing, as the backward pass needs its results.
         if !is_done
             && self.options.budget != Budget::Whole
-            && self.lesson.is_none()
+            && self.config.is_none()
             && (self.least.is_some()
                 || self.overflow.as_ref().is_some_and(|overflow| !overflow.is_due_to_weights()))
         {
@@ -120,8 +124,8 @@ impl<'a> Search<'a> {
         fit_report: FitReport,
         streams: bool,
     ) -> Result<bool, Error> {
-        let compiled = match self.lesson {
-            Some(lesson) => attempt.compile_training(graph, lesson, self.options, self.log),
+        let compiled = match self.config {
+            Some(config) => attempt.compile_training(graph, config, self.options, self.log),
             None => attempt.compile(graph.try_into()?, self.options, streams, None, self.log),
         };
         let program = match compiled {
@@ -147,7 +151,7 @@ impl<'a> Search<'a> {
 }
 
 /// The graph of one micro-batch, with only ops that the tiles can share.
-pub(crate) fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph, Error> {
+fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph, Error> {
     ops::verify_types(graph)?;
     let mut graph = graph.clone();
     graph.prune();
@@ -170,93 +174,4 @@ pub(crate) fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Re
     })?;
     ops::verify(&graph.clone().try_into()?)?;
     Ok(graph)
-}
-
-impl Attempt {
-    pub(crate) fn compile(
-        self,
-        mut ir: Ir,
-        options: &Options,
-        streams: bool,
-        course: Option<&TrainingGraphs>,
-        log: &mut PassLog,
-    ) -> Result<Program, Error> {
-        let (machine, mut constraints) = (&options.machine, TopoCons::new());
-        let mut planner = Planner::new(machine, self.thrift);
-        log.run("shard", || {
-            // A graph that trains has its places already.
-            let attempt = Self { balances_cycles: self.balances_cycles && course.is_none(), ..self };
-            let sharding = attempt.sharding(&ir, options, streams, &mut planner)?;
-            Ok::<_, Error>((
-                (),
-                format!("{} copies between IPUs", transforms::shard(&mut ir, &constraints, &sharding)?),
-            ))
-        })?;
-        if streams {
-            log.run("phases", || {
-                let phases =
-                    transforms::stream_weights(&mut ir, &mut constraints, machine.bytes() / self.phase_share);
-                phases.map(|phases| ((), format!("{phases} phases")))
-            })?;
-        }
-        if options.outline {
-            log.run("outline", || {
-                let calls =
-                    transforms::outline(&mut ir, &mut constraints, machine.bytes() / self.argument_share);
-                calls.map(|calls| ((), format!("{calls} calls of {} subgraphs", ir.graphs().len() - 1)))
-            })?;
-        }
-        let mut program = log.run("lower", || {
-            let (program, _) = lower::lower(&ir, &constraints, options, course, &mut planner)?;
-            let summary =
-                format!("{} distinct steps, {} codelets", program.steps.len(), program.codelets.len());
-            Ok::<_, Error>((program, summary))
-        })?;
-        if program.stages.len() > options.micro_batches {
-            return Err(Error::TooFewMicroBatches {
-                stages: program.stages.len(),
-                micro_batches: options.micro_batches,
-            });
-        }
-        log.run("pack", || {
-            program.allocate()?;
-            Ok::<_, Error>(((), format!("at most {} bytes of data on a tile", program.max_tile_bytes())))
-        })?;
-        Ok(program)
-    }
-
-    pub(crate) fn sharding(
-        self,
-        ir: &Ir,
-        options: &Options,
-        streams: bool,
-        planner: &mut Planner,
-    ) -> Result<Sharding, Error> {
-        let machine = &options.machine;
-        let mut sharding = Sharding::new(options.ipus as u32);
-        sharding.pipelined = options.is_pipelined();
-        if self.balances_cycles && options.micro_batches > 1 && options.ipus > 1 {
-            sharding.cycles = Some(cycles_by_op(ir, options, planner)?);
-            // The rest of an IPU is left for activations, buffers and code.
-            sharding.weight_limit = if streams { usize::MAX } else { machine.bytes() / 3 * 2 };
-            sharding.link_bytes_per_cycle = (machine.link_bytes_per_second / machine.clock_hertz) as u64;
-        }
-        Ok(sharding)
-    }
-}
-
-/// What each op costs when all are on one IPU, were that large enough.
-fn cycles_by_op(ir: &Ir, options: &Options, planner: &mut Planner) -> Result<BTreeMap<OpId, u64>, Error> {
-    let mut ir = ir.clone();
-    ir.main()
-        .ops_since(0)
-        .into_iter()
-        .try_for_each(|op| ir.main_mut().set_placement(op, Placement::default()))?;
-    let (program, sources) =
-        lower::lower(&ir, &TopoCons::new(), &Options::new(options.machine.clone()), None, planner)?;
-    let mut cycles = BTreeMap::<OpId, u64>::new();
-    for (step, op) in program.steps.iter().zip(sources).filter_map(|(step, op)| Some((step, op?))) {
-        *cycles.entry(op).or_default() += step.cycles.total();
-    }
-    Ok(cycles)
 }

@@ -1,7 +1,5 @@
 //! Why a graph was not compiled or not run.
 
-use std::fmt;
-
 use crate::Peak;
 
 /// Why a graph was not compiled or not run.
@@ -78,19 +76,6 @@ impl Overflow {
     /// Whether more of the tile goes to weights that stay there than to anything else.
     pub fn is_due_to_weights(&self) -> bool {
         self.peak.weight_bytes > self.needed_bytes / 2
-    }
-}
-
-impl fmt::Display for Peak {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LISTED: usize = 4;
-        let Self { ipu, tile, step, weight_bytes, code_bytes, variables } = self;
-        write!(f, "on tile {tile} of IPU {ipu}, at {step}")?;
-        if weight_bytes + code_bytes > 0 {
-            write!(f, ". Weights take {weight_bytes} there and code {code_bytes}")?;
-        }
-        let largest = variables.iter().take(LISTED).map(|(name, bytes)| format!("{name:?} ({bytes})"));
-        write!(f, "; the largest tensors are {}", largest.collect::<Vec<_>>().join(", "))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Writing out ops whose pieces would each need too much of an input.
+//! Writing out ops whose chunks would each need too much of an input.
 
 use ir_core::{DType, TensorId};
 use ops::{Attention, Builder, Error, Function, Graph, MatMul, Norm, OpKind, Reduce, ReduceKind, Softmax};

@@ -1,13 +1,9 @@
 //! How a tensor is spread over tiles.
 
 use std::cmp::Reverse;
-use std::ops::Range;
 
 use ir_core::{Permutation, Shape};
-use regions::Region;
-
-/// A box of a tensor: one range for each axis.
-pub(crate) type Window = Vec<Range<usize>>;
+use regions::{IndexBox, Region, even_part};
 
 /// A tensor cut into boxes, each on one tile. Each axis is cut into parts whose lengths differ by one at most.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,17 +19,17 @@ impl Grid {
     /// Each tile, with the elements that it holds in row-major order.
     pub fn regions(&self) -> impl ExactSizeIterator<Item = (u32, Region)> {
         let region =
-            |window: Window| Region::from_box(&self.shape, &window).expect("a cell lies in its tensor");
+            |window: IndexBox| Region::from_box(&self.shape, &window).expect("a cell lies in its tensor");
         self.tiles.iter().copied().zip(self.windows().map(region))
     }
 
-    pub(crate) fn windows(&self) -> impl ExactSizeIterator<Item = Window> {
+    pub(crate) fn windows(&self) -> impl ExactSizeIterator<Item = IndexBox> {
         (0..self.tiles.len()).map(|cell| self.window(cell))
     }
 
-    pub(crate) fn window(&self, cell: usize) -> Window {
+    pub(crate) fn window(&self, cell: usize) -> IndexBox {
         let parts = unravel(cell, &self.counts);
-        (0..parts.len()).map(|axis| part(self.shape[axis], self.counts[axis], parts[axis])).collect()
+        (0..parts.len()).map(|axis| even_part(self.shape[axis], self.counts[axis], parts[axis])).collect()
     }
 
     /// Which part of an axis an index is in.
@@ -68,11 +64,6 @@ pub(crate) fn moved_counts(
         moved[other] = counts[axis];
     }
     Some(moved)
-}
-
-/// One of the `count` parts of an axis. Those of a multiple of `count` divide these further.
-pub(crate) fn part(len: usize, count: usize, number: usize) -> Range<usize> {
-    number * len / count..(number + 1) * len / count
 }
 
 /// The index on each axis of a row-major position.

@@ -27,7 +27,9 @@
 
 #![forbid(unsafe_code)]
 
+mod attempt;
 mod compile;
+mod cost_model;
 mod cycles;
 mod error;
 mod expand;
@@ -42,15 +44,16 @@ mod simulator;
 mod split;
 mod strided;
 mod training;
+mod usage;
 
 pub use cycles::Cycles;
 pub use error::{Error, Overflow};
 pub use grid::Grid;
 pub use machine::Machine;
-pub use memory::{Peak, TileUse};
 pub use options::Options;
-pub use program::{Action, Contents, Program, Share, Stage, Step, Variable};
+pub use program::{Action, Contents, Program, Share, Stage, Step, Trained, Update, Variable};
 use program::{Block, Codelet, Message, Place, Recipients, Vertex, Work};
 pub use simulator::Simulator;
 use strided::Loop;
-pub use training::{Trained, TrainingConfig, Update};
+pub use training::TrainingConfig;
+pub use usage::{Peak, TileUse};

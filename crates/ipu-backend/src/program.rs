@@ -8,7 +8,7 @@ use ops::Op;
 use smallvec::SmallVec;
 use transforms::FitReport;
 
-use crate::{Cycles, Grid, Loop, Options, Peak, TileUse, Update};
+use crate::{Cycles, Grid, Loop, Options, Peak, TileUse};
 
 /// What each tile of some IPUs holds, runs and sends.
 ///
@@ -229,6 +229,15 @@ impl Program {
         &self.stages
     }
 
+    /// What changes its weights, if it trains.
+    pub fn update(&self) -> Option<&Update> {
+        self.update.as_ref()
+    }
+
+    pub(crate) fn update_steps(&self) -> impl Iterator<Item = usize> {
+        self.update.iter().flat_map(|update| &update.steps).copied()
+    }
+
     /// The steps of each outlined function.
     pub fn functions(&self) -> &[Vec<usize>] {
         &self.functions
@@ -336,4 +345,38 @@ impl Codelet {
     pub(crate) fn bytes(&self) -> usize {
         self.inputs.iter().chain(&self.outputs).fold(0, |sum, ty| sum.saturating_add(ty.byte_len()))
     }
+}
+
+/// The part of a program that changes its weights.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Update {
+    /// Its steps, which end by setting the sums to zero.
+    pub steps: Vec<usize>,
+    /// The tensors that it trains.
+    pub tensors: Vec<Trained>,
+    /// How many classes there are, if the labels are class numbers.
+    pub classes: Option<usize>,
+    /// The variables that the host puts the optimiser's rates in.
+    pub(crate) rates: Vec<usize>,
+}
+
+/// A tensor that is trained where it lies on the tiles.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Trained {
+    /// Its name.
+    pub name: String,
+    /// Its first value.
+    pub initial: Data,
+    /// Itself, each of its moments, and the sum of its gradients.
+    pub(crate) parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    /// A weight has one on each IPU that reads it.
+    pub(crate) variables: Vec<usize>,
+    /// What brings it to the host.
+    pub(crate) download: Message,
 }

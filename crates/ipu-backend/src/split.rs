@@ -1,4 +1,4 @@
-//! Running chains of ops a piece at a time, when their tensors would crowd the tiles.
+//! Running chains of ops a chunk at a time, when their tensors would crowd the tiles.
 
 use ir_core::OpId;
 use ops::{Graph, Op, Signature};

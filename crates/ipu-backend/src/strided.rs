@@ -3,15 +3,14 @@
 //! A copy is kept as a few loops, never element by element. It is cut only where strides can no longer describe
 //! it: where a reshape carries from one axis into the next, and at the edges of cells.
 
-use std::ops::Range;
-
 use ir_core::{Layout, Shape};
+use regions::IndexBox;
 use smallvec::{SmallVec, smallvec};
 
 /// One loop of a strided copy. Its steps count elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Loop {
-    /// How many turns it takes.
+    /// How many iterations it takes.
     pub(crate) len: usize,
     /// The step in the source. Zero repeats an element.
     pub(crate) from: usize,
@@ -44,7 +43,7 @@ impl Loop {
     }
 }
 
-/// If these loops together reach `room` or further, the widest of them and how many of its turns to cut off.
+/// If these loops together reach `room` or further, the widest of them and how many of its iterations to cut off.
 fn excess(loops: &[Loop], chosen: impl Fn(usize) -> bool, room: usize) -> Option<(usize, usize)> {
     let chosen = (0..loops.len()).filter(|&number| loops[number].len > 1 && chosen(number));
     let reach: usize = chosen.clone().map(|number| loops[number].reach()).sum();
@@ -64,22 +63,22 @@ impl Strided {
             let carries = strides.iter().find_map(|&row| {
                 let is_inner = |number: usize| !copy.loops[number].from.is_multiple_of(row);
                 excess(&copy.loops, is_inner, row - copy.from % row)
-                    .map(|(number, turns)| (row, number, turns))
+                    .map(|(number, iterations)| (row, number, iterations))
             });
-            let Some((row, number, turns)) = carries else {
+            let Some((row, number, iterations)) = carries else {
                 emit(copy.indexed(shape, &strides));
                 continue;
             };
             let Loop { len, from, to } = copy.loops[number];
             // A loop that covers whole rows becomes two, so that it is not cut at each.
-            let rows = if turns * from == row { len / turns } else { 1 };
+            let rows = if iterations * from == row { len / iterations } else { 1 };
             let mut rest = copy.clone();
-            rest.loops[number].len -= rows * turns;
-            rest.from += rows * turns * from;
-            rest.to = rest.to.wrapping_add_signed((rows * turns) as isize * to);
+            rest.loops[number].len -= rows * iterations;
+            rest.from += rows * iterations * from;
+            rest.to = rest.to.wrapping_add_signed((rows * iterations) as isize * to);
             pending.extend((rest.loops[number].len > 0).then_some(rest));
-            copy.loops[number].len = turns;
-            copy.loops.insert(number, Loop { len: rows, from: row, to: turns as isize * to });
+            copy.loops[number].len = iterations;
+            copy.loops.insert(number, Loop { len: rows, from: row, to: iterations as isize * to });
             pending.push(copy);
         }
     }
@@ -109,9 +108,9 @@ impl Strided {
 
 impl Indexed {
     /// The copy of a box, which is not empty, into row-major order.
-    pub(crate) fn of_box(window: &[Range<usize>]) -> Self {
-        let dense = Layout::dense(Shape::of_box(window));
-        let each = |(range, &to): (&Range<usize>, &isize)| Loop { len: range.len(), from: 1, to };
+    pub(crate) fn of_box(window: &IndexBox) -> Self {
+        let dense = Layout::dense(window.shape());
+        let each = |(range, &to): (&std::ops::Range<usize>, &isize)| Loop { len: range.len(), from: 1, to };
         Self {
             first: window.iter().map(|range| range.start).collect(),
             to: 0,
@@ -128,15 +127,15 @@ impl Indexed {
                 let room = end(axis, copy.first[axis]) - copy.first[axis];
                 excess(&copy.loops, |number| copy.axes[number] == axis, room).map(|excess| (axis, excess))
             });
-            let Some((axis, (number, turns))) = crosses else {
+            let Some((axis, (number, iterations))) = crosses else {
                 emit(copy);
                 continue;
             };
             let mut rest = copy.clone();
-            rest.loops[number].len -= turns;
-            rest.first[axis] += turns * rest.loops[number].from;
-            rest.to = rest.to.wrapping_add_signed(turns as isize * rest.loops[number].to);
-            copy.loops[number].len = turns;
+            rest.loops[number].len -= iterations;
+            rest.first[axis] += iterations * rest.loops[number].from;
+            rest.to = rest.to.wrapping_add_signed(iterations as isize * rest.loops[number].to);
+            copy.loops[number].len = iterations;
             pending.extend([(axis, rest), (axis, copy)]);
         }
     }
@@ -172,15 +171,15 @@ pub(crate) fn copy(size: usize, loops: &[Loop], source: (&[u8], usize), destinat
         [Loop { len, from: 1, to: 1 }] => run(len),
         [each] if size == 4 => {
             let (source, destination) = (source.as_chunks::<4>().0, destination.as_chunks_mut::<4>().0);
-            for turn in 0..each.len {
-                destination[to.wrapping_add_signed(turn as isize * each.to)] =
-                    source[from + turn * each.from];
+            for iteration in 0..each.len {
+                destination[to.wrapping_add_signed(iteration as isize * each.to)] =
+                    source[from + iteration * each.from];
             }
         }
         [each, ref inner @ ..] => {
-            for turn in 0..each.len {
-                let to = to.wrapping_add_signed(turn as isize * each.to);
-                copy(size, inner, (source, from + turn * each.from), (destination, to));
+            for iteration in 0..each.len {
+                let to = to.wrapping_add_signed(iteration as isize * each.to);
+                copy(size, inner, (source, from + iteration * each.from), (destination, to));
             }
         }
     }

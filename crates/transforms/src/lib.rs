@@ -5,7 +5,7 @@
 //! 1. [`inline_calls`], for a target with no calls of its own;
 //! 2. [`simplify`], and for gradients [`autodiff`] and then `simplify` again;
 //! 3. the target's own fusions;
-//! 4. [`Storage::plan`], which decides layouts, views, overwrites and the order, by asking the [`Target`].
+//! 4. [`Storage::plan`], which decides layouts, views, in-place ops and the order, by asking the [`Target`].
 //!
 //! [`fit`] repeats the last two on rewrites of the graph, until the plan is within a [`Budget`].
 //!
@@ -32,6 +32,7 @@
 #![forbid(unsafe_code)]
 
 mod autodiff;
+mod batch;
 mod builder;
 mod devices;
 mod error;

@@ -1,17 +1,11 @@
 //! Outlined subgraphs. Exchanges name fixed addresses, so a call copies its arguments in and its results out.
 
 use ir_core::{GraphId, Subgraphs, TensorId};
+use regions::IndexBox;
 
-use super::values::{Form, ValueId};
-use super::{Body, Lowering};
+use super::value::{Form, ValueId};
+use super::{Body, Function, Lowering};
 use crate::{Action, Contents, Error, Step};
-
-#[derive(Clone)]
-pub(super) struct Function {
-    number: usize,
-    parameters: Vec<ValueId>,
-    results: Vec<ValueId>,
-}
 
 impl Lowering<'_> {
     pub(super) fn call(
@@ -67,16 +61,16 @@ impl Lowering<'_> {
         let parameters: Vec<_> = graph.inputs().iter().map(parameter).collect();
 
         self.program.functions.push(Vec::new());
-        let (caller, held) = (self.body, self.held.clone());
+        let (caller, resident_bytes) = (self.body, self.resident_bytes.clone());
         self.calls = ir.main().nodes().filter(|(_, node)| node.op().subgraphs() == [callee]).count();
         self.body = Body::Function(number);
         self.graph(graph)?;
         // A result may be a view of a parameter that no step reads, which must be filled all the same.
         let results: Vec<_> = graph.outputs().iter().map(|output| self.tensors[&output.tensor]).collect();
         for &result in &results {
-            self.blocks(result, &self[result].ty.shape.whole_box());
+            self.blocks(result, &IndexBox::full(&self[result].ty.shape));
         }
-        (self.body, self.held, self.calls) = (caller, held, 1);
+        (self.body, self.resident_bytes, self.calls) = (caller, resident_bytes, 1);
 
         let function = Function { number, parameters, results };
         self.functions.insert(callee, function.clone());

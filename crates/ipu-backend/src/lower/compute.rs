@@ -2,14 +2,15 @@
 
 use ir_core::{DType, Shape, TensorType};
 use ops::{Function, Op, View};
+use regions::IndexBox;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Lowering;
-use super::tied::Tie;
-use super::values::{Form, ValueId};
-use crate::grid::{Grid, Window};
-use crate::plan::{Holding, Task};
+use super::shared_weights::SharedWeight;
+use super::value::{Form, ValueId};
+use crate::grid::Grid;
+use crate::plan::{Residency, Task};
 use crate::{
     Block, Codelet, Contents, Error, Message, Overflow, Peak, Place, Recipients, Share, Step, Variable,
     Vertex,
@@ -23,7 +24,7 @@ impl Lowering<'_> {
         op: &Op,
         inputs: &[ValueId],
         names: &[&str],
-        tie: Option<Tie>,
+        shared: Option<SharedWeight>,
     ) -> Result<Vec<ValueId>, Error> {
         let types: Vec<_> = inputs.iter().map(|&input| self[input].ty.clone()).collect();
         let task = Task::new(op, &types)?;
@@ -35,8 +36,8 @@ impl Lowering<'_> {
                 .map(|(ty, name)| self.join(name, &[], 0, ty, ipu))
                 .collect());
         }
-        let work = self.choose_grid(&task, inputs, ipu, tie)?;
-        let Some(depth) = task.depth.as_ref().filter(|_| work.counts[0] > 1) else {
+        let work = self.choose_grid(&task, inputs, ipu, shared)?;
+        let Some(reduction) = task.reduction.as_ref().filter(|_| work.counts[0] > 1) else {
             let axes: Vec<_> = (0..work.shape.len()).map(|axis| axis.checked_sub(1)).collect();
             let outputs =
                 results.iter().zip(names).map(|(ty, &name)| (name, ty, work.moved(&ty.shape, &axes)));
@@ -46,17 +47,18 @@ impl Lowering<'_> {
         };
 
         let (result, mut stacked) = (&results[0], work.clone());
-        if depth.rounds_partial_results() {
+        if reduction.rounds_partial_results() {
             let wide = self.compute(step.clone(), &Function::Cast(DType::F32).into(), inputs, names, None)?;
             let reduced = self.compute(step.clone(), op, &wide, names, None)?;
             return self.compute(step, &Function::Cast(result.dtype).into(), &reduced, names, None);
         }
         stacked.shape[0] = work.counts[0];
-        let (name, ty) = (format!("{} (partial)", names[0]), TensorType::new(depth.dtype, &stacked.shape));
+        let (name, ty) =
+            (format!("{} (partial)", names[0]), TensorType::new(reduction.dtype, &stacked.shape));
         let partials = self.superstep(step.clone(), &task, &work, inputs, vec![(&name, &ty, stacked)])?;
         let step = Step { op: format!("{} (merge)", step.op.trim_end_matches(" (merge)")), ..step };
-        let mut merged = self.compute(step.clone(), &depth.merge(), &partials, names, None)?;
-        if depth.dtype.size() != result.dtype.size() {
+        let mut merged = self.compute(step.clone(), &reduction.merge(), &partials, names, None)?;
+        if reduction.dtype.size() != result.dtype.size() {
             merged = self.compute(step, &Function::Cast(result.dtype).into(), &merged, names, None)?;
         }
         Ok(vec![self.view(merged[0], &View::Reshape(result.shape.clone()), result)])
@@ -68,27 +70,27 @@ impl Lowering<'_> {
         task: &Task<'_>,
         inputs: &[ValueId],
         ipu: usize,
-        tie: Option<Tie>,
+        shared: Option<SharedWeight>,
     ) -> Result<Grid, Error> {
-        let holding = |&input| if self.is_unplaced(input) { Holding::Unplaced } else { Holding::Elsewhere };
-        let holdings: Vec<_> = inputs.iter().map(holding).collect();
-        if let Some(tie) = tie {
-            let counts = self.planner.best_with(task, &holdings, &tie.companion(task)?);
+        let residency =
+            |&input| if self.is_unplaced(input) { Residency::Unplaced } else { Residency::Remote };
+        let residencies: Vec<_> = inputs.iter().map(residency).collect();
+        if let Some(shared) = shared {
+            let counts = self.planner.best_with(task, &residencies, &shared.second_reader(task)?);
             return Ok(self.free_grid(&task.shape, counts, ipu));
         }
-        let (counts, mut lowest) = self.planner.best(task, &holdings);
+        let (counts, mut lowest) = self.planner.best(task, &residencies);
         let mut best = self.free_grid(&task.shape, counts, ipu);
 
         let follow = |(input, &value)| self.grid_of(value)?.moved(&task.shape, &task.axes_of(input));
         let followed: Vec<_> = inputs.iter().enumerate().map(follow).collect();
         for grid in followed.iter().flatten().filter(|grid| !grid.tiles.is_empty()) {
-            let holding = |(own, &otherwise): (&Option<Grid>, _)| {
-                if own.as_ref() == Some(grid) { Holding::InPlace } else { otherwise }
+            let residency = |(own, &otherwise): (&Option<Grid>, _)| {
+                if own.as_ref() == Some(grid) { Residency::Local } else { otherwise }
             };
-            let holdings: Vec<_> = followed.iter().zip(&holdings).map(holding).collect();
-            if let Some(price) = self.planner.price_of(task, grid, &holdings).filter(|&price| price < lowest)
-            {
-                (best, lowest) = (grid.clone(), price);
+            let residencies: Vec<_> = followed.iter().zip(&residencies).map(residency).collect();
+            if let Some(cost) = self.planner.cost_on(task, grid, &residencies).filter(|&cost| cost < lowest) {
+                (best, lowest) = (grid.clone(), cost);
             }
         }
         Ok(best)
@@ -106,7 +108,7 @@ impl Lowering<'_> {
         for (window, &tile) in work.windows().zip(&work.tiles) {
             let uncut =
                 || ops::Error::Unsupported(format!("cutting {} on several axes at once", step.describe()));
-            let (codelet, taken) = task.piece(&window).ok_or_else(uncut)?;
+            let (codelet, taken) = task.chunk(&window).ok_or_else(uncut)?;
             if codelet.bytes() > self.machine().tile_bytes {
                 let names = inputs
                     .iter()
@@ -143,8 +145,8 @@ impl Lowering<'_> {
 
     /// Gives each vertex of a step its box of a value as a further input. One that lies on the vertex's tile is
     /// read there, and any other is received into a buffer.
-    fn bring<'w>(&mut self, step: &mut Step, value: ValueId, boxes: impl Iterator<Item = &'w Window>) {
-        let (mut numbers, mut groups) = (FxHashMap::default(), Vec::<(&Window, Vec<usize>)>::new());
+    fn bring<'w>(&mut self, step: &mut Step, value: ValueId, boxes: impl Iterator<Item = &'w IndexBox>) {
+        let (mut numbers, mut groups) = (FxHashMap::default(), Vec::<(&IndexBox, Vec<usize>)>::new());
         for (vertex, window) in boxes.enumerate() {
             let number = *numbers.entry(window).or_insert(groups.len());
             groups.extend((number == groups.len()).then_some((window, Vec::new())));
@@ -162,7 +164,7 @@ impl Lowering<'_> {
         let size = self[value].ty.dtype.size();
         let buffer = self.add_buffer(format!("{} (received)", self[value].name), size, Vec::new());
         for (window, readers) in groups {
-            let (blocks, shape): (_, Shape) = (self.blocks(value, window), Shape::of_box(window));
+            let (blocks, shape): (_, Shape) = (self.blocks(value, window), window.shape());
             let (bytes, nest, mut places) =
                 (shape.element_count() * size, self.nests.dense(shape.element_count()), Vec::new());
             for reader in readers {

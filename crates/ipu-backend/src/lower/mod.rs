@@ -2,17 +2,19 @@
 
 mod calls;
 mod compute;
+mod gather;
 mod placing;
+mod shared_weights;
 mod stashes;
-mod tied;
 mod training;
-mod values;
+mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aliases::Aliases;
+use aliases::AliasesMap;
 use ir_core::{GraphId, Layout, OpId, Placement, TensorId};
 use ops::{Graph, Ir, OpKind};
+use regions::IndexBox;
 use rustc_hash::FxHashMap;
 use topocons::{Sizes, TopoCons};
 use transforms::{Transfer, Weight};
@@ -21,15 +23,14 @@ use crate::plan::Planner;
 use crate::strided::{Loop, Loops};
 use crate::training::TrainingGraphs;
 use crate::{Action, Codelet, Contents, Error, Machine, Options, Program, Recipients, Stage, Step};
-use calls::Function;
-use values::{Form, Value, ValueId};
+use value::{Form, Value, ValueId};
 
 /// A program whose variables have no addresses yet, and the op that each of its steps comes from, if one.
 pub(crate) fn lower(
     ir: &Ir,
     constraints: &TopoCons,
     options: &Options,
-    course: Option<&TrainingGraphs>,
+    training: Option<&TrainingGraphs>,
     planner: &mut Planner,
 ) -> Result<(Program, Vec<Option<OpId>>), Error> {
     let graph = ir.main();
@@ -37,8 +38,9 @@ pub(crate) fn lower(
     let stages: BTreeSet<_> = stages.filter(|_| options.is_pipelined()).collect();
     let mut lowering = Lowering {
         ir,
+        aliases: AliasesMap::new(ir)?,
         constraints,
-        course,
+        training,
         planner,
         program: Program::empty(options, stages.len().max(1)),
         stages: stages.into_iter().zip(0..).collect(),
@@ -50,7 +52,7 @@ pub(crate) fn lower(
         sums: FxHashMap::default(),
         codelets: FxHashMap::default(),
         nests: Nests::default(),
-        held: vec![0; options.ipus * options.machine.tiles],
+        resident_bytes: vec![0; options.ipus * options.machine.tiles],
         calls: 1,
         body: Body::Stage(0),
         sources: Vec::new(),
@@ -58,13 +60,21 @@ pub(crate) fn lower(
     lowering.inputs();
     lowering.graph(graph)?;
     lowering.outputs()?;
-    lowering.program.update = course.map(|course| lowering.update(course)).transpose()?;
+    lowering.program.update = training.map(|training| lowering.update(training)).transpose()?;
 
     let Lowering { mut program, nests, mut sources, .. } = lowering;
     program.nests = nests.list;
     program.estimate_steps();
     sources.resize(program.steps.len(), None);
     Ok((program, sources))
+}
+
+/// An outlined subgraph that has been lowered.
+#[derive(Clone)]
+struct Function {
+    number: usize,
+    parameters: Vec<ValueId>,
+    results: Vec<ValueId>,
 }
 
 /// Where steps are being added.
@@ -76,8 +86,10 @@ enum Body {
 
 struct Lowering<'a> {
     ir: &'a Ir,
+    /// For the main graph and each outlined subgraph.
+    aliases: AliasesMap<&'a Ir>,
     constraints: &'a TopoCons,
-    course: Option<&'a TrainingGraphs>,
+    training: Option<&'a TrainingGraphs>,
     planner: &'a mut Planner,
     program: Program,
     /// The program's stage for each of the graph's. Empty without a pipeline.
@@ -94,8 +106,8 @@ struct Lowering<'a> {
     codelets: FxHashMap<Codelet, (u32, usize)>,
     nests: Nests,
     /// The bytes of weights and inputs on each tile so far.
-    held: Vec<u128>,
-    /// How often the graph in hand is called. Its arguments will lie as its parameters do, so those weigh as much.
+    resident_bytes: Vec<u128>,
+    /// How often the graph being lowered is called. Its arguments will lie as its parameters do, so those weigh as much.
     calls: usize,
     body: Body,
     sources: Vec<Option<OpId>>,
@@ -134,7 +146,7 @@ impl Lowering<'_> {
         placement.pipeline_stage.and_then(|stage| self.stages.get(&stage).copied()).unwrap_or(0)
     }
 
-    /// Adds a step to the body in hand, and gives its number.
+    /// Adds a step to the body being lowered, and gives its number.
     fn add_step(&mut self, step: Step) -> usize {
         let number = self.program.steps.len();
         self.program.steps.push(step);
@@ -145,7 +157,7 @@ impl Lowering<'_> {
         number
     }
 
-    /// The last step of the stage in hand if it does the same on the same IPU, or else this one, added.
+    /// The last step of the stage being lowered if it does the same on the same IPU, or else this one, added.
     fn continue_step(&mut self, step: Step) -> usize {
         if let Body::Stage(stage) = self.body
             && let Some(&Action::Step(last)) = self.program.stages[stage].body.last()
@@ -170,13 +182,13 @@ impl Lowering<'_> {
     fn inputs(&mut self) {
         let graph = self.ir.main();
         for (number, &input) in graph.inputs().iter().enumerate() {
-            let (tensor, home) = (&graph[input], self.location(input));
-            self.body = Body::Stage(self.stage_of(home));
-            let step = self.continue_step(Step::new("Input", tensor.name(), ipu_of(home)));
+            let (tensor, placement) = (&graph[input], self.location(input));
+            self.body = Body::Stage(self.stage_of(placement));
+            let step = self.continue_step(Step::new("Input", tensor.name(), ipu_of(placement)));
             let value = self.add_value(
                 tensor.name(),
                 tensor.ty(),
-                ipu_of(home),
+                ipu_of(placement),
                 Form::Unplaced(Contents::Input(number), Some(step)),
             );
             self.tensors.insert(input, value);
@@ -186,15 +198,18 @@ impl Lowering<'_> {
     fn outputs(&mut self) -> Result<(), Error> {
         let graph = self.ir.main();
         let returned: Vec<_> = self
-            .course
-            .map_or_else(|| graph.outputs().iter().collect(), |course| course.returned(graph).collect());
+            .training
+            .map_or_else(|| graph.outputs().iter().collect(), |training| training.returned(graph).collect());
         for (number, output) in returned.into_iter().enumerate() {
-            let home = self.location(output.tensor);
-            let value = self.value(graph, output.tensor, ipu_of(home))?;
-            let message =
-                self.message(value, &graph[output.tensor].shape().whole_box(), Recipients::Output(number));
-            self.body = Body::Stage(self.stage_of(home));
-            let step = self.continue_step(Step::new("Output", &output.name, ipu_of(home)));
+            let placement = self.location(output.tensor);
+            let value = self.value(graph, output.tensor, ipu_of(placement))?;
+            let message = self.message(
+                value,
+                &IndexBox::full(graph[output.tensor].shape()),
+                Recipients::Output(number),
+            );
+            self.body = Body::Stage(self.stage_of(placement));
+            let step = self.continue_step(Step::new("Output", &output.name, ipu_of(placement)));
             self.program.steps[step].messages.push(message);
         }
         Ok(())
@@ -202,7 +217,7 @@ impl Lowering<'_> {
 
     fn graph(&mut self, graph: &Graph) -> Result<(), Error> {
         let order = topocons::schedule(
-            &Aliases::new(graph)?,
+            &self.aliases.get(graph.id())?,
             self.constraints,
             &Sizes::default(),
             &topocons::Options::quick(),
@@ -265,8 +280,8 @@ impl Lowering<'_> {
             }
             _ if Transfer::of(node.op()).is_some() => vec![self.copy_in(step, inputs[0], names[0])],
             _ => {
-                let tie = self.tie(graph, op, &inputs);
-                self.compute(step, node.op(), &inputs, &names, tie)?
+                let shared = self.shared_weight(graph, op, &inputs);
+                self.compute(step, node.op(), &inputs, &names, shared)?
             }
         })
     }
@@ -320,7 +335,7 @@ impl Lowering<'_> {
         };
         let places = self.program.steps[step].messages.iter().flat_map(|message| message.places());
         let arrivals: BTreeSet<_> = places.map(|place| place.variable).collect();
-        self.blocks(value, &self[value].ty.shape.whole_box())
+        self.blocks(value, &IndexBox::full(&self[value].ty.shape))
             .iter()
             .any(|block| arrivals.contains(&block.place.variable))
     }

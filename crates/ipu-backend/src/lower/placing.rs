@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use ir_core::{DType, Shape, TensorType};
+use regions::IndexBox;
 
 use super::Lowering;
-use super::values::{Form, ValueId};
-use crate::grid::{self, Grid, Window};
+use super::value::{Form, ValueId};
+use crate::grid::{self, Grid};
 use crate::{Contents, Share, Variable};
 
 /// A tensor is not cut into cells smaller than this merely to spread it.
@@ -14,10 +15,10 @@ const SMALLEST_CELL_BYTES: usize = 64;
 
 impl Lowering<'_> {
     pub(super) fn add_variable(&mut self, name: &str, contents: Contents, dtype: DType, grid: Grid) -> usize {
-        let share = |(window, &tile): (Window, &u32)| Share {
+        let share = |(window, &tile): (IndexBox, &u32)| Share {
             tile,
             address: 0,
-            bytes: Shape::of_box(&window).element_count() * dtype.size(),
+            bytes: window.count() * dtype.size(),
         };
         let shares = grid.windows().zip(&grid.tiles).map(share).collect();
         let (name, element_bytes) = (name.into(), dtype.size());
@@ -28,10 +29,10 @@ impl Lowering<'_> {
     /// A grid on the run of neighbouring tiles that hold the least so far.
     pub(super) fn free_grid(&self, shape: &Shape, counts: Shape, ipu: usize) -> Grid {
         let (tiles, cells) = (self.machine().tiles, counts.element_count());
-        let held = |tile: usize| self.held[ipu * tiles + tile % tiles];
-        let totals = (0..tiles).scan((0..cells).map(held).sum::<u128>(), |total, first| {
+        let resident_bytes = |tile: usize| self.resident_bytes[ipu * tiles + tile % tiles];
+        let totals = (0..tiles).scan((0..cells).map(resident_bytes).sum::<u128>(), |total, first| {
             let own = *total;
-            *total = own + held(first + cells) - held(first);
+            *total = own + resident_bytes(first + cells) - resident_bytes(first);
             Some((own, first))
         });
         // Tiles listen in pairs, so the run starts at the first of one.
@@ -62,7 +63,7 @@ impl Lowering<'_> {
         let Some(grid) = grid.moved(&self[root].ty.shape, &axes) else { return };
         let variable = self.add_variable(&self[root].name.clone(), contents, self[root].ty.dtype, grid);
         for share in &self.program.variables[variable].shares {
-            self.held[share.tile as usize] += share.bytes as u128 * self.calls as u128;
+            self.resident_bytes[share.tile as usize] += share.bytes as u128 * self.calls as u128;
         }
         if let Some(step) = filler {
             self.program.steps[step].fills.push(variable);
@@ -72,7 +73,7 @@ impl Lowering<'_> {
 
     /// Puts each box of a value that has no tiles yet with the tiles that read it. A box that several read is
     /// divided among them. Boxes that overlap or leave gaps decide nothing.
-    pub(super) fn place_with_readers(&mut self, id: ValueId, readers: &[(&Window, Vec<u32>)]) {
+    pub(super) fn place_with_readers(&mut self, id: ValueId, readers: &[(&IndexBox, Vec<u32>)]) {
         let ty = self[id].ty.clone();
         let Some(mut grid) = self.is_unplaced(id).then(|| grid_of_boxes(&ty.shape, readers)).flatten() else {
             return;
@@ -81,18 +82,20 @@ impl Lowering<'_> {
             ty.shape.iter().zip(grid.counts.iter()).map(|(len, count)| len / count).collect();
         let fewest = readers.iter().map(|(_, tiles)| tiles.len()).min().unwrap_or(1);
         let worthwhile = smallest.element_count() * ty.dtype.size() / SMALLEST_CELL_BYTES;
-        let pieces = grid::even_counts(&smallest, fewest.min(worthwhile));
+        let chunks = grid::even_counts(&smallest, fewest.min(worthwhile));
 
         let mut candidates: Vec<_> =
             grid.tiles.iter().map(|&reader| readers[reader as usize].1.clone()).collect();
-        candidates.iter_mut().for_each(|tiles| tiles.sort_by_key(|&tile| Reverse(self.held[tile as usize])));
+        candidates
+            .iter_mut()
+            .for_each(|tiles| tiles.sort_by_key(|&tile| Reverse(self.resident_bytes[tile as usize])));
         let coarse = grid.counts.clone();
-        grid.counts = coarse.iter().zip(pieces.iter()).map(|(count, pieces)| count * pieces).collect();
+        grid.counts = coarse.iter().zip(chunks.iter()).map(|(count, chunks)| count * chunks).collect();
         let tile = |cell: usize| {
             let parts = grid::unravel(cell, &grid.counts);
             let owner =
-                (0..parts.len()).fold(0, |owner, axis| owner * coarse[axis] + parts[axis] / pieces[axis]);
-            candidates[owner].pop().expect("a box has no more pieces than readers")
+                (0..parts.len()).fold(0, |owner, axis| owner * coarse[axis] + parts[axis] / chunks[axis]);
+            candidates[owner].pop().expect("a box has no more chunks than readers")
         };
         grid.tiles = (0..grid.counts.element_count()).map(tile).collect();
         self.place(id, &grid);
@@ -100,7 +103,7 @@ impl Lowering<'_> {
 }
 
 /// The grid whose cells are these boxes, if there is one, with the number of each cell's box in place of its tile.
-fn grid_of_boxes(shape: &Shape, boxes: &[(&Window, Vec<u32>)]) -> Option<Grid> {
+fn grid_of_boxes(shape: &Shape, boxes: &[(&IndexBox, Vec<u32>)]) -> Option<Grid> {
     let count = |axis: usize| {
         boxes.iter().map(|(window, _)| window[axis].start).collect::<rustc_hash::FxHashSet<_>>().len()
     };
@@ -109,7 +112,7 @@ fn grid_of_boxes(shape: &Shape, boxes: &[(&Window, Vec<u32>)]) -> Option<Grid> {
         boxes[number as usize].0.iter().map(|range| range.start).collect::<Shape>()
     });
     let grid = Grid { shape: shape.clone(), counts: (0..shape.len()).map(count).collect(), tiles: order };
-    let is_cell = |(window, &number): (Window, &u32)| window == *boxes[number as usize].0;
+    let is_cell = |(window, &number): (IndexBox, &u32)| window == *boxes[number as usize].0;
     let fits = !shape.contains(&0) && grid.counts.element_count() == boxes.len();
     (fits && grid.windows().zip(&grid.tiles).all(is_cell)).then_some(grid)
 }

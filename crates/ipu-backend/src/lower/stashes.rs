@@ -4,7 +4,7 @@ use ir_core::{Graph, OpId};
 use ops::Op;
 use transforms::Transfer;
 
-use super::values::ValueId;
+use super::value::ValueId;
 use super::{Body, Lowering};
 use crate::{Action, Contents, Step};
 

@@ -2,11 +2,13 @@
 
 use ir_core::{Data, Layout, Placement, TensorId, TensorType};
 use ops::Function;
+use regions::IndexBox;
 use rustc_hash::FxHashMap;
 
-use super::values::{Form, ValueId};
+use super::value::{Form, ValueId};
 use super::{Body, Lowering, ipu_of};
-use crate::training::{Part, TrainingGraphs};
+use crate::program::Part;
+use crate::training::TrainingGraphs;
 use crate::{Contents, Error, Recipients, Step, Trained, Update};
 
 impl Lowering<'_> {
@@ -39,11 +41,11 @@ impl Lowering<'_> {
     /// Adds a tensor to its sum if it is a gradient, so that it need not outlive its last reader.
     pub(super) fn add_up(&mut self, tensor: TensorId) -> Result<(), Error> {
         let graph = self.ir.main();
-        let Some(course) = self.course.filter(|_| graph.tensor(tensor).is_ok_and(|own| own.is_output()))
+        let Some(training) = self.training.filter(|_| graph.tensor(tensor).is_ok_and(|own| own.is_output()))
         else {
             return Ok(());
         };
-        for (output, &(parameter, _)) in graph.outputs()[1..].iter().zip(course.backward.trained()) {
+        for (output, &(parameter, _)) in graph.outputs()[1..].iter().zip(training.backward.trained()) {
             if output.tensor == tensor && !self.sums.contains_key(&parameter) {
                 let gradient = self.value(graph, tensor, ipu_of(self.location(tensor)))?;
                 let name = format!("{}.sum", graph[parameter].name());
@@ -58,15 +60,15 @@ impl Lowering<'_> {
     }
 
     /// Lowers the update of each tensor on the IPU that has its sum.
-    pub(super) fn update(&mut self, course: &TrainingGraphs) -> Result<Update, Error> {
-        let (main, mut graph) = (self.ir.main(), course.update.graph.clone());
+    pub(super) fn update(&mut self, training: &TrainingGraphs) -> Result<Update, Error> {
+        let (main, mut graph) = (self.ir.main(), training.update.graph.clone());
         // One that is constant has no op to follow.
         for output in &main.outputs()[1..] {
             self.body = Body::Stage(self.stage_of(self.location(output.tensor)));
             self.add_up(output.tensor)?;
         }
-        let trained = course.backward.trained();
-        let states = course.update.states.chunks(course.update.states.len() / trained.len());
+        let trained = training.backward.trained();
+        let states = training.update.states.chunks(training.update.states.len() / trained.len());
         let (mut inputs, mut owners, mut holders) = (FxHashMap::default(), FxHashMap::default(), Vec::new());
         for (number, (states, &(parameter, _))) in states.clone().zip(trained).enumerate() {
             let sum = self.sums[&parameter];
@@ -85,7 +87,7 @@ impl Lowering<'_> {
             holders.push(parts);
         }
         let mut rates = Vec::new();
-        for &rate in &course.update.rates {
+        for &rate in &training.update.rates {
             let (name, ty) = (graph[rate].name(), graph[rate].ty());
             let value = self.add_value(name, ty, 0, Form::Unplaced(zero_contents(ty)?, None));
             inputs.insert(rate, value);
@@ -124,11 +126,15 @@ impl Lowering<'_> {
         let tensors = holders.into_iter().zip(trained).map(|(parts, (parameter, initial))| {
             let parts = parts.into_iter().map(|copies| Part {
                 variables: copies.iter().map(|&copy| self.variable_of(copy)).collect(),
-                download: self.message(copies[0], &initial.ty().shape.whole_box(), Recipients::Output(0)),
+                download: self.message(
+                    copies[0],
+                    &IndexBox::full(&initial.ty().shape),
+                    Recipients::Output(0),
+                ),
             });
             Trained { name: main[*parameter].name().into(), initial: initial.clone(), parts: parts.collect() }
         });
-        let (tensors, classes) = (tensors.collect(), course.backward.classes());
+        let (tensors, classes) = (tensors.collect(), training.backward.classes());
         Ok(Update { steps: self.program.functions.pop().unwrap_or_default(), tensors, classes, rates })
     }
 

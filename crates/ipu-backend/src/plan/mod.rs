@@ -1,9 +1,10 @@
-//! Choosing how to cut each op over the tiles, by a price of cycles and memory.
+//! Choosing how to cut each op over the tiles, by a cost of cycles and memory.
 
 mod task;
 
 use ir_core::{Shape, TensorType};
 use ops::Op;
+use regions::IndexBox;
 use rustc_hash::FxHashMap;
 
 pub(crate) use task::Task;
@@ -13,59 +14,59 @@ use crate::grid::{self, Grid};
 
 /// One vertex should take no more than this part of a tile. Each byte beyond costs as much as many cycles.
 const VERTEX_SHARE: usize = 3;
-const EXCESS_PRICE: f64 = 64.0;
-/// What each tile that an op uses adds to its price, so that little work is not spread thin for nothing.
-const TILE_PRICE: f64 = 1.0 / 32.0;
+const EXCESS_COST: f64 = 64.0;
+/// What each tile that an op uses adds to its cost, so that little work is not spread thin for nothing.
+const TILE_COST: f64 = 1.0 / 32.0;
 /// Numbers of parts that do not divide an axis are tried only this far apart.
 const SPACING: f64 = 1.1;
 const MAX_ROUNDS: usize = 16;
 
 /// Where an input of an op is so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Holding {
+pub(crate) enum Residency {
     /// Nowhere yet, so it will be put where it is read.
     Unplaced,
     /// On the tiles that read it.
-    InPlace,
+    Local,
     /// Somewhere else.
-    Elsewhere,
+    Remote,
 }
 
-/// A later op that reads a weight which the op in hand will place.
-pub(crate) struct Companion<'a> {
+/// A later op that reads a weight which the op being planned will place.
+pub(crate) struct SecondReader<'a> {
     pub(crate) task: Task<'a>,
     /// Where its inputs will be, if it works on the weight's tiles.
-    pub(crate) holdings: Vec<Holding>,
-    /// For each axis of the work in hand, the axis of its own work that cuts the weight alike.
+    pub(crate) residencies: Vec<Residency>,
+    /// For each axis of the work being planned, the axis of its own work that cuts the weight alike.
     pub(crate) axes: Vec<Option<usize>>,
 }
 
 /// What it costs to cut each axis into so many parts, if that can be done.
-type Price<'a> = dyn Fn(&Shape) -> Option<f64> + 'a;
+type CostFn<'a> = dyn Fn(&Shape) -> Option<f64> + 'a;
 
 /// An op with its inputs, and where those are.
-type Question = (Op, Vec<TensorType>, Vec<Holding>);
+type PlanKey = (Op, Vec<TensorType>, Vec<Residency>);
 
 pub(crate) struct Planner {
     machine: Machine,
-    /// The price of a byte on a tile, in cycles.
-    thrift: f64,
-    known: FxHashMap<Question, (Shape, f64)>,
+    /// The cost of a byte on a tile, in cycles.
+    byte_cost: f64,
+    known: FxHashMap<PlanKey, (Shape, f64)>,
 }
 
 impl Planner {
-    pub(crate) fn new(machine: &Machine, thrift: f64) -> Self {
-        Self { machine: machine.clone(), thrift, known: FxHashMap::default() }
+    pub(crate) fn new(machine: &Machine, byte_cost: f64) -> Self {
+        Self { machine: machine.clone(), byte_cost, known: FxHashMap::default() }
     }
 
-    /// The cheapest number of parts for each axis of the work, with its price.
-    pub(crate) fn best(&mut self, task: &Task<'_>, holdings: &[Holding]) -> (Shape, f64) {
+    /// The cheapest number of parts for each axis of the work, with its cost.
+    pub(crate) fn best(&mut self, task: &Task<'_>, residencies: &[Residency]) -> (Shape, f64) {
         let types = task.signature.inputs().iter().map(|&ty| ty.clone()).collect();
-        let key = (task.op.clone(), types, holdings.to_vec());
+        let key = (task.op.clone(), types, residencies.to_vec());
         if let Some(known) = self.known.get(&key) {
             return known.clone();
         }
-        let best = self.search(task, &|counts| self.price(task, counts, holdings));
+        let best = self.search(task, &|counts| self.cost(task, counts, residencies));
         self.known.insert(key, best.clone());
         best
     }
@@ -74,36 +75,37 @@ impl Planner {
     pub(crate) fn best_with(
         &mut self,
         task: &Task<'_>,
-        holdings: &[Holding],
-        other: &Companion<'_>,
+        residencies: &[Residency],
+        other: &SecondReader<'_>,
     ) -> Shape {
-        let (_, moving) = self.best(&other.task, &vec![Holding::Elsewhere; other.holdings.len()]);
+        let (_, moving) = self.best(&other.task, &vec![Residency::Remote; other.residencies.len()]);
         let following = |counts: &Shape| {
             let counts = grid::moved_counts(&task.shape, counts, &other.task.shape, &other.axes)?;
-            self.price(&other.task, &counts, &other.holdings).filter(|_| other.task.admits_parts(counts[0]))
+            self.cost(&other.task, &counts, &other.residencies).filter(|_| other.task.admits_parts(counts[0]))
         };
         let both = |counts: &Shape| {
-            Some(self.price(task, counts, holdings)? + following(counts).unwrap_or(moving).min(moving))
+            Some(self.cost(task, counts, residencies)? + following(counts).unwrap_or(moving).min(moving))
         };
         self.search(task, &both).0
     }
 
-    fn search(&self, task: &Task<'_>, price: &Price<'_>) -> (Shape, f64) {
+    fn search(&self, task: &Task<'_>, cost: &CostFn<'_>) -> (Shape, f64) {
         let mut choices: Vec<_> = (0..task.shape.len()).map(|axis| self.choices(task, axis)).collect();
-        // The price looks at one piece, and the others may turn out not to exist: half a group of channels, say.
+        // The cost looks at one chunk, and the others may turn out not to exist: half a group of channels, say.
         loop {
-            let (counts, price) = self.descend(&choices, price);
+            let (counts, cost) = self.descend(&choices, cost);
             match (0..counts.len()).find(|&axis| !can_cut(task, axis, counts[axis])) {
                 Some(axis) => choices[axis].retain(|&count| count != counts[axis]),
-                None => return (counts, price),
+                None => return (counts, cost),
             }
         }
     }
 
-    /// The price of working on the tiles of a grid, if the op can be cut so.
-    pub(crate) fn price_of(&self, task: &Task<'_>, grid: &Grid, holdings: &[Holding]) -> Option<f64> {
-        let price = self.price(task, &grid.counts, holdings).filter(|_| task.admits_parts(grid.counts[0]))?;
-        (0..grid.counts.len()).all(|axis| can_cut(task, axis, grid.counts[axis])).then_some(price)
+    /// The cost of working on the tiles of a grid, if the op can be cut so.
+    pub(crate) fn cost_on(&self, task: &Task<'_>, grid: &Grid, residencies: &[Residency]) -> Option<f64> {
+        let cost =
+            self.cost(task, &grid.counts, residencies).filter(|_| task.admits_parts(grid.counts[0]))?;
+        (0..grid.counts.len()).all(|axis| can_cut(task, axis, grid.counts[axis])).then_some(cost)
     }
 
     /// The numbers of parts that are worth trying on an axis, ascending.
@@ -120,16 +122,16 @@ impl Planner {
         choices
     }
 
-    /// Starts from one tile and takes the best move until none helps. A move sets one axis, and may give
+    /// Starts from one tile and takes the best change until none helps. A change sets one axis, and may give
     /// another all the tiles that are then left.
-    fn descend(&self, choices: &[Vec<usize>], price: &Price<'_>) -> (Shape, f64) {
-        let mut prices = FxHashMap::default();
-        let mut price = |counts: &Shape| {
-            *prices.entry(counts.clone()).or_insert_with(|| price(counts).unwrap_or(f64::INFINITY))
+    fn descend(&self, choices: &[Vec<usize>], cost: &CostFn<'_>) -> (Shape, f64) {
+        let mut costs = FxHashMap::default();
+        let mut cost = |counts: &Shape| {
+            *costs.entry(counts.clone()).or_insert_with(|| cost(counts).unwrap_or(f64::INFINITY))
         };
         let axes: Vec<_> = (0..choices.len()).filter(|&axis| choices[axis].len() > 1).collect();
         let ones: Shape = choices.iter().map(|_| 1).collect();
-        let mut best = (ones.clone(), price(&ones));
+        let mut best = (ones.clone(), cost(&ones));
         for _ in 0..MAX_ROUNDS {
             let start = best.0.clone();
             let settings =
@@ -143,8 +145,8 @@ impl Planner {
                     let left = self.machine.tiles / (counts.element_count() / counts[other]);
                     counts[other] = choices[other].iter().copied().rfind(|&count| count <= left).unwrap_or(1);
                 }
-                if counts.element_count() <= self.machine.tiles && price(&counts) < best.1 {
-                    best = (counts.clone(), price(&counts));
+                if counts.element_count() <= self.machine.tiles && cost(&counts) < best.1 {
+                    best = (counts.clone(), cost(&counts));
                 }
             }
             if best.0 == start {
@@ -154,32 +156,32 @@ impl Planner {
         best
     }
 
-    /// The estimated cycles of the largest piece, with its exchange and any merge, plus the price of its memory.
-    fn price(&self, task: &Task<'_>, counts: &Shape, holdings: &[Holding]) -> Option<f64> {
+    /// The estimated cycles of the largest chunk, with its exchange and any merge, plus the cost of its memory.
+    fn cost(&self, task: &Task<'_>, counts: &Shape, residencies: &[Residency]) -> Option<f64> {
         let machine = &self.machine;
         // A part in the middle reads a halo on both sides.
         let largest = |(&len, &count): (&usize, &usize)| {
             (count / 2..count)
-                .map(|number| grid::part(len, count, number))
+                .map(|number| regions::even_part(len, count, number))
                 .find(|part| part.len() == len.div_ceil(count))
         };
-        let window: Vec<_> = task.shape.iter().zip(counts.iter()).map(largest).collect::<Option<_>>()?;
-        let (codelet, _) = task.piece(&window)?;
+        let window: IndexBox = task.shape.iter().zip(counts.iter()).map(largest).collect::<Option<_>>()?;
+        let (codelet, _) = task.chunk(&window)?;
         let tiles = counts.element_count() as f64;
 
-        let received = |((part, whole), holding): ((&TensorType, &&TensorType), &Holding)| {
+        let received = |((part, whole), residency): ((&TensorType, &&TensorType), &Residency)| {
             let is_shared = tiles * part.byte_len() as f64 >= 2.0 * whole.byte_len() as f64;
-            let moves = *holding == Holding::Elsewhere || (*holding == Holding::Unplaced && is_shared);
+            let moves = *residency == Residency::Remote || (*residency == Residency::Unplaced && is_shared);
             if moves { part.byte_len() as f64 } else { 0.0 }
         };
         let received: f64 =
-            codelet.inputs.iter().zip(task.signature.inputs()).zip(holdings).map(received).sum();
+            codelet.inputs.iter().zip(task.signature.inputs()).zip(residencies).map(received).sum();
         let exchange =
             |bytes: f64| machine.sync_cycles as f64 + bytes / machine.exchange_bytes_per_cycle as f64;
         let mut cycles =
             codelet.cycles(machine) as f64 + if received > 0.0 { exchange(received) } else { 0.0 };
         let in_place =
-            codelet.inputs.iter().zip(holdings).filter(|(_, holding)| **holding == Holding::InPlace);
+            codelet.inputs.iter().zip(residencies).filter(|(_, residency)| **residency == Residency::Local);
         let mut bytes = codelet.bytes() as f64 - in_place.map(|(ty, _)| ty.byte_len() as f64).sum::<f64>();
         if counts[0] > 1 {
             // Each tile of the merge gets every part of at least one element.
@@ -191,16 +193,16 @@ impl Planner {
             bytes = bytes.max(2.0 * partials);
         }
         let excess = (bytes - (machine.tile_bytes / VERTEX_SHARE) as f64).max(0.0);
-        Some(cycles + self.thrift * bytes + EXCESS_PRICE * excess + TILE_PRICE * tiles)
+        Some(cycles + self.byte_cost * bytes + EXCESS_COST * excess + TILE_COST * tiles)
     }
 }
 
-/// Whether the op has a piece for every one of so many parts of an axis.
+/// Whether the op has a chunk for every one of so many parts of an axis.
 fn can_cut(task: &Task<'_>, axis: usize, count: usize) -> bool {
-    let mut window = task.shape.whole_box();
+    let mut window = IndexBox::full(&task.shape);
     count == 1
         || (0..count).all(|number| {
-            window[axis] = grid::part(task.shape[axis], count, number);
-            task.piece(&window).is_some()
+            window[axis] = regions::even_part(task.shape[axis], count, number);
+            task.chunk(&window).is_some()
         })
 }

@@ -1,25 +1,22 @@
-//! An op as work that can be cut into pieces.
-
-use std::ops::Range;
+//! An op as work that can be cut into chunks.
 
 use ir_core::{DType, MAX_RANK, Shape, TensorType};
 use ops::{Op, OpKind, Reduce, ReduceKind, ReductionAxes, Signature};
-use regions::Reads;
+use regions::{IndexBox, Reads};
 
-use crate::grid::Window;
 use crate::{Codelet, Work};
 
-/// An op with its types. Its work is a box: the [depth](Depth) first, and then the axes of its output.
+/// An op with its types. Its work is a box: the [reduction axis](Reduction) first, and then the axes of its output.
 pub(crate) struct Task<'a> {
     pub(crate) op: &'a Op,
     pub(crate) signature: Signature<'a>,
     pub(crate) shape: Shape,
-    pub(crate) depth: Option<Depth>,
+    pub(crate) reduction: Option<Reduction>,
 }
 
-/// An axis that an op sums over or looks along. If it is cut, each piece gives a partial result, and a further
+/// An axis that an op sums over or looks along. If it is cut, each chunk gives a partial result, and a further
 /// step merges them.
-pub(crate) struct Depth {
+pub(crate) struct Reduction {
     /// Which axis it is in each of the first inputs.
     axes: Vec<usize>,
     /// The type of the partial results.
@@ -27,7 +24,7 @@ pub(crate) struct Depth {
     merge: ReduceKind,
 }
 
-impl Depth {
+impl Reduction {
     fn of(op: &Op, signature: &Signature<'_>) -> Option<Self> {
         let [result] = signature.outputs() else { return None };
         let wide = if matches!(result.dtype, DType::F16 | DType::BF16) { DType::F32 } else { result.dtype };
@@ -66,16 +63,17 @@ impl Depth {
 impl<'a> Task<'a> {
     pub(crate) fn new(op: &'a Op, inputs: &'a [TensorType]) -> Result<Self, ops::Error> {
         let signature = Signature::infer(&**op, inputs)?;
-        let depth = Depth::of(op, &signature);
-        let depth_len = depth.as_ref().map_or(1, |depth| inputs[0].shape[depth.axes[0]].max(1));
+        let reduction = Reduction::of(op, &signature);
+        let reduction_len =
+            reduction.as_ref().map_or(1, |reduction| inputs[0].shape[reduction.axes[0]].max(1));
         let axes = match signature.outputs() {
             [result] => &result.shape[..],
             _ => &[],
         };
-        Ok(Self { op, shape: [&[depth_len], axes].concat().into(), signature, depth })
+        Ok(Self { op, shape: [&[reduction_len], axes].concat().into(), signature, reduction })
     }
 
-    /// Whether the depth can be cut into so many parts.
+    /// Whether the reduction axis can be cut into so many parts.
     pub(crate) fn admits_parts(&self, parts: usize) -> bool {
         let len = self.shape[0];
         match self.op.kind() {
@@ -90,9 +88,9 @@ impl<'a> Task<'a> {
 
     /// The axis of the work that each axis of an input follows, if it follows one.
     pub(crate) fn axes_of(&self, input: usize) -> Vec<Option<usize>> {
-        let depth = self.depth.as_ref().and_then(|depth| depth.axes.get(input));
+        let reduction = self.reduction.as_ref().and_then(|reduction| reduction.axes.get(input));
         let follows = |axis: usize| match self.op.reads(&self.signature, input, axis) {
-            _ if depth == Some(&axis) => Some(0),
+            _ if reduction == Some(&axis) => Some(0),
             Some(Reads::Same(followed)) if followed + 1 < self.shape.len() => Some(followed + 1),
             _ => None,
         };
@@ -100,32 +98,27 @@ impl<'a> Task<'a> {
     }
 
     /// The codelet that does a box of the work, with the box of each input that it reads.
-    pub(crate) fn piece(&self, window: &[Range<usize>]) -> Option<(Codelet, Vec<Window>)> {
+    pub(crate) fn chunk(&self, window: &IndexBox) -> Option<(Codelet, Vec<IndexBox>)> {
         let (inputs, outputs) = (self.signature.inputs(), self.signature.outputs());
         let (mut work, mut boxes, mut outputs) = match outputs {
             [result] => {
-                let piece = self.op.cut(&self.signature, &window[1..])?;
-                (
-                    Work::Op(piece.op),
-                    piece.inputs,
-                    vec![TensorType::new(result.dtype, Shape::of_box(&window[1..]))],
-                )
+                let chunk = self.op.cut(&self.signature, &window[1..])?;
+                (Work::Op(chunk.op), chunk.inputs, vec![TensorType::new(result.dtype, &window.shape()[1..])])
             }
             _ => (
                 Work::Op(self.op.clone()),
-                inputs.iter().map(|ty| ty.shape.whole_box()).collect(),
+                inputs.iter().map(|ty| IndexBox::full(&ty.shape)).collect(),
                 outputs.to_vec(),
             ),
         };
-        if let Some(depth) = self.depth.as_ref().filter(|_| window[0].len() < self.shape[0]) {
-            boxes.iter_mut().zip(&depth.axes).for_each(|(taken, &axis)| taken[axis] = window[0].clone());
-            outputs[0].dtype = depth.dtype;
+        if let Some(reduction) = self.reduction.as_ref().filter(|_| window[0].len() < self.shape[0]) {
+            boxes.iter_mut().zip(&reduction.axes).for_each(|(taken, &axis)| taken[axis] = window[0].clone());
+            outputs[0].dtype = reduction.dtype;
             if let OpKind::Gather(gather) = self.op.kind() {
                 work = Work::Lookup { axis: gather.axis, start: window[0].start, len: self.shape[0] };
             }
         }
-        let inputs =
-            inputs.iter().zip(&boxes).map(|(ty, taken)| TensorType::new(ty.dtype, Shape::of_box(taken)));
+        let inputs = inputs.iter().zip(&boxes).map(|(ty, taken)| TensorType::new(ty.dtype, taken.shape()));
         Some((Codelet { work, inputs: inputs.collect(), outputs }, boxes))
     }
 }

@@ -72,14 +72,18 @@ fn multiply(left: ArrayView2<'_, f32>, right: ArrayView2<'_, f32>, result: &mut 
 }
 
 fn matmul(left: &TensorType, right: &TensorType, result: &TensorType) -> Option<Box<Body>> {
-    let ((batch, &[rows, columns]), &depth) = (result.shape.split_last_chunk()?, left.shape.last()?);
+    let ((batch, &[rows, columns]), &reduction) = (result.shape.split_last_chunk()?, left.shape.last()?);
     let picks = |ty: &TensorType| Layout::dense(&ty.shape[..ty.shape.len() - 2]).broadcast(batch);
     let (left_picks, right_picks) = (picks(left)?, picks(right)?);
     Some(Box::new(move |left, right, result| {
         let picks = left_picks.positions().zip(right_picks.positions());
         for (product, (left_pick, right_pick)) in result.chunks_exact_mut(rows * columns).zip(picks) {
-            let left = matrix(&left[left_pick * rows * depth..][..rows * depth], rows);
-            multiply(left, matrix(&right[right_pick * depth * columns..][..depth * columns], depth), product);
+            let left = matrix(&left[left_pick * rows * reduction..][..rows * reduction], rows);
+            multiply(
+                left,
+                matrix(&right[right_pick * reduction * columns..][..reduction * columns], reduction),
+                product,
+            );
         }
     }))
 }

@@ -6,7 +6,7 @@ use ir_core::Layout;
 use transforms::Rates;
 
 use super::{Host, Simulator};
-use crate::training::Part;
+use crate::program::Part;
 use crate::{Error, Program};
 
 impl Simulator {

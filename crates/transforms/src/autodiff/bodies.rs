@@ -4,12 +4,15 @@ use ir_core::{DType, OpId, TensorId, TensorType};
 use ops::{Backward, Builder, Control, Flow, Function, Fused, Gather, Gradients, Graph};
 use rustc_hash::FxHashMap;
 
-use super::propagate;
 use crate::Error;
 use crate::inline::splice;
 
+/// The backward pass over some ops, given in topological order, from these seeds. Bodies recurse through it.
+type Propagate = fn(&mut Graph, &[OpId], &[(TensorId, TensorId)], &mut Gradients) -> Result<(), Error>;
+
 /// An op that gradients have reached.
 struct Site {
+    propagate: Propagate,
     op: OpId,
     inputs: Vec<TensorId>,
     /// The positions of the inputs whose gradients are needed.
@@ -19,9 +22,15 @@ struct Site {
 }
 
 impl Site {
-    fn new(graph: &mut Graph, op: OpId, sums: &mut Gradients) -> Result<Option<Self>, Error> {
+    fn new(
+        graph: &mut Graph,
+        op: OpId,
+        sums: &mut Gradients,
+        propagate: Propagate,
+    ) -> Result<Option<Self>, Error> {
         let reached: Vec<_> = graph[op].outputs().iter().map(|&output| sums.has(output)).collect();
         Ok(Backward::new(graph, op, sums)?.map(|step| Self {
+            propagate,
             op,
             inputs: step.inputs().to_vec(),
             wanted: (0..step.inputs().len()).filter(|&input| step.wants(input)).collect(),
@@ -44,6 +53,35 @@ impl Site {
         self.given.iter().map(|&(_, gradient)| gradient)
     }
 
+    /// Copies `body` into `graph`, and gives the gradients of its inputs at the positions `wanted`.
+    ///
+    /// `given` has gradients for some of its outputs, and `sums_so_far` for some of its inputs, by position.
+    fn replay(
+        &self,
+        graph: &mut Graph,
+        body: &Graph,
+        inputs: &[TensorId],
+        given: impl Iterator<Item = (usize, TensorId)>,
+        sums_so_far: &[(usize, TensorId)],
+        wanted: &[usize],
+    ) -> Result<Vec<TensorId>, Error> {
+        // One tensor may be passed twice, or have other readers, so each position gets a tensor of its own.
+        let mut inputs = inputs.to_vec();
+        for &position in wanted {
+            let copy = Builder::new(graph).insert(ops::View::Copy, &[inputs[position]])?;
+            inputs[position] = graph[copy].outputs()[0];
+        }
+        let bound = body.inputs().iter().copied().zip(inputs.iter().copied()).collect();
+        let (results, order) = splice(graph, body, bound, None, &mut FxHashMap::default())?;
+        let wanted: Vec<_> = wanted.iter().map(|&position| inputs[position]).collect();
+        let started = sums_so_far.iter().map(|&(input, sum)| (inputs[input], sum));
+        let seeds: Vec<_> =
+            started.chain(given.map(|(output, gradient)| (results[output], gradient))).collect();
+        let mut sums = Gradients::new(graph, &wanted)?;
+        (self.propagate)(graph, &order, &seeds, &mut sums)?;
+        wanted.iter().map(|&input| Ok(sums.total_or_zeros(&mut Builder::new(graph), input)?)).collect()
+    }
+
     /// Adds a gradient to each of the wanted inputs.
     fn give(&self, graph: &mut Graph, sums: &mut Gradients, gradients: &[TensorId]) -> Result<(), Error> {
         let mut builder = self.builder(graph);
@@ -54,36 +92,16 @@ impl Site {
     }
 }
 
-/// Copies `body` into `graph`, and gives the gradients of its inputs at the positions `wanted`.
-///
-/// `given` has gradients for some of its outputs, and `sums_so_far` for some of its inputs, by position.
-fn replay(
+pub(super) fn fused(
     graph: &mut Graph,
-    body: &Graph,
-    inputs: &[TensorId],
-    given: impl Iterator<Item = (usize, TensorId)>,
-    sums_so_far: &[(usize, TensorId)],
-    wanted: &[usize],
-) -> Result<Vec<TensorId>, Error> {
-    // One tensor may be passed twice, or have other readers, so each position gets a tensor of its own.
-    let mut inputs = inputs.to_vec();
-    for &position in wanted {
-        let copy = Builder::new(graph).insert(ops::View::Copy, &[inputs[position]])?;
-        inputs[position] = graph[copy].outputs()[0];
-    }
-    let bound = body.inputs().iter().copied().zip(inputs.iter().copied()).collect();
-    let (results, order) = splice(graph, body, bound, None, &mut FxHashMap::default())?;
-    let wanted: Vec<_> = wanted.iter().map(|&position| inputs[position]).collect();
-    let started = sums_so_far.iter().map(|&(input, sum)| (inputs[input], sum));
-    let seeds: Vec<_> = started.chain(given.map(|(output, gradient)| (results[output], gradient))).collect();
-    let mut sums = Gradients::new(graph, &wanted)?;
-    propagate(graph, &order, &seeds, &mut sums)?;
-    wanted.iter().map(|&input| Ok(sums.total_or_zeros(&mut Builder::new(graph), input)?)).collect()
-}
-
-pub(super) fn fused(graph: &mut Graph, op: OpId, fused: &Fused, sums: &mut Gradients) -> Result<(), Error> {
-    let Some(site) = Site::new(graph, op, sums)? else { return Ok(()) };
-    let gradients = replay(graph, fused.body(), &site.inputs, site.given.iter().copied(), &[], &site.wanted)?;
+    op: OpId,
+    fused: &Fused,
+    sums: &mut Gradients,
+    propagate: Propagate,
+) -> Result<(), Error> {
+    let Some(site) = Site::new(graph, op, sums, propagate)? else { return Ok(()) };
+    let gradients =
+        site.replay(graph, fused.body(), &site.inputs, site.given.iter().copied(), &[], &site.wanted)?;
     site.give(graph, sums, &gradients)
 }
 
@@ -92,8 +110,9 @@ pub(super) fn control(
     op: OpId,
     control: &Control,
     sums: &mut Gradients,
+    propagate: Propagate,
 ) -> Result<(), Error> {
-    let Some(mut site) = Site::new(graph, op, sums)? else { return Ok(()) };
+    let Some(mut site) = Site::new(graph, op, sums, propagate)? else { return Ok(()) };
     let gradients = match control.flow() {
         Flow::If => branch(graph, &site, control)?,
         Flow::For { trips: 0, carried } => {
@@ -130,7 +149,7 @@ fn branch(graph: &mut Graph, site: &Site, control: &Control) -> Result<Vec<Tenso
         let own = add_inputs(&mut body, graph, &inputs[1..])?;
         let (captured, gradients) = own.split_at(forward.inputs().len());
         let given = site.given.iter().zip(gradients).map(|(&(output, _), &gradient)| (output, gradient));
-        let outputs = replay(&mut body, forward, captured, given, &[], &wanted)?;
+        let outputs = site.replay(&mut body, forward, captured, given, &[], &wanted)?;
         add_outputs(&mut body, &outputs)?;
         bodies.push(body);
     }
@@ -178,7 +197,7 @@ fn repeat(
     let sums_so_far: Vec<_> = sums_so_far.into_iter().map(|(input, sum)| (input + 1, sum)).collect();
     let wanted: Vec<_> = site.wanted.iter().map(|input| input + 1).collect();
     let given = next.into_iter().chain(stacked.into_iter().zip(layers));
-    let outputs = replay(&mut body, forward, &inputs, given, &sums_so_far, &wanted)?;
+    let outputs = site.replay(&mut body, forward, &inputs, given, &sums_so_far, &wanted)?;
     add_outputs(&mut body, &outputs)?;
 
     let backward = Control::new(Flow::For { trips, carried: first.len() }, vec![body])?;

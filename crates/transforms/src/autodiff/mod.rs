@@ -99,8 +99,8 @@ fn propagate(
     for &id in order.iter().rev() {
         let (op, name) = (graph[id].op().clone(), ops::describe(graph, &graph[id]));
         let stepped = match op.kind() {
-            OpKind::Control(control) => bodies::control(graph, id, control, sums),
-            OpKind::Fused(fused) => bodies::fused(graph, id, fused, sums),
+            OpKind::Control(control) => bodies::control(graph, id, control, sums, propagate),
+            OpKind::Fused(fused) => bodies::fused(graph, id, fused, sums, propagate),
             _ => Backward::new(graph, id, sums)
                 .and_then(|step| step.map_or(Ok(()), |mut step| op.backward(&mut step)))
                 .map_err(Error::Op),

@@ -24,6 +24,22 @@ impl TransformBuilder<'_> {
         self.op(Op::from(Function::Add).with_in_place(Some(InPlace::Overwrite(0))), &[a, b], to)
     }
 
+    /// A function of two inputs, the second of which is a number.
+    pub fn with_scalar(
+        &mut self,
+        function: Function,
+        x: TensorId,
+        value: f64,
+        to: impl Into<Destination>,
+    ) -> Built {
+        let value = self.scalar_like(value, x)?;
+        let result = self.op(function, &[x, value], to);
+        if result.is_err() {
+            self.remove_unused(value)?;
+        }
+        result
+    }
+
     /// The sum of one or more tensors, with broadcasting.
     pub fn sum(&mut self, terms: &[TensorId], to: impl Into<Destination>) -> Built {
         let (&first, rest) =

@@ -17,6 +17,8 @@ pub enum Destination {
     New(String),
     /// A tensor that has no source yet, such as one whose producer was [detached](TransformBuilder::detach).
     Existing(TensorId),
+    /// A new tensor with a generated name, `scope/Op`, which its op gets too. See [`TransformBuilder::set_scope`].
+    Auto,
 }
 
 impl From<&str> for Destination {
@@ -39,8 +41,8 @@ impl From<TensorId> for Destination {
 
 /// Adds ops to the graphs of an IR, inferring their shapes. A call that fails changes nothing.
 ///
-/// Every method takes a [`Destination`]: a name for a new tensor, or an existing tensor to become the
-/// producer of. The op that is asked for is added as it is; only what stands for several ops, such as a
+/// Every method takes a [`Destination`]: a name for a new tensor, a generated name, or an existing tensor to
+/// become the producer of. The op that is asked for is added as it is; only what stands for several ops, such as a
 /// [`named_op`](Self::named_op) or a product of vectors, is folded on constants.
 ///
 /// ```
@@ -66,17 +68,29 @@ pub struct TransformBuilder<'ir> {
     graph: GraphId,
     names: Names,
     placement: Placement,
+    scope: String,
 }
 
 impl<'ir> TransformBuilder<'ir> {
     /// Builds in the main graph, with no placement. It reads every name, so use one builder for a whole pass.
     pub fn new(ir: &'ir mut Ir) -> Self {
-        Self { names: Names::of(ir), ir, graph: GraphId::MAIN, placement: Placement::default() }
+        Self {
+            names: Names::of(ir),
+            ir,
+            graph: GraphId::MAIN,
+            placement: Placement::default(),
+            scope: String::new(),
+        }
     }
 
     /// The IR so far.
     pub fn ir(&self) -> &Ir {
         self.ir
+    }
+
+    /// The type of a tensor of any graph.
+    pub fn ty(&self, tensor: TensorId) -> Result<TensorType, Error> {
+        Ok(self.ir.graph(tensor.graph())?.tensor(tensor)?.ty().clone())
     }
 
     /// Adds an empty subgraph, to [`enter`](Self::enter) and then to [`call`](Self::call).
@@ -93,6 +107,11 @@ impl<'ir> TransformBuilder<'ir> {
     /// Places the ops that are built from now on. Nothing is inherited from their inputs.
     pub fn set_placement(&mut self, placement: Placement) {
         self.placement = placement;
+    }
+
+    /// Starts the [generated](Destination::Auto) names with `scope/` from now on. By default there is no prefix.
+    pub fn set_scope(&mut self, scope: impl Into<String>) {
+        self.scope = scope.into();
     }
 
     /// A name that no tensor has: `stem`, or else `stem/1`, `stem/2` and so on. It is reserved, so no
@@ -119,6 +138,13 @@ impl<'ir> TransformBuilder<'ir> {
     /// Adds a constant.
     pub fn constant(&mut self, name: &str, value: Data) -> Result<TensorId, Error> {
         self.add_tensor(name, |graph| Ok(graph.add_constant(name, value)))
+    }
+
+    /// Adds a scalar constant with the element type of another tensor, under a generated name.
+    pub fn scalar_like(&mut self, value: f64, like: TensorId) -> Result<TensorId, Error> {
+        let value = Data::from_scalars(TensorType::new(self.ty(like)?.dtype, []), [value.into()])?;
+        let name = self.names.reserve(&scoped(&self.scope, "constant"));
+        self.constant(&name, value)
     }
 
     /// Adds a tensor that training changes.
@@ -192,6 +218,13 @@ impl<'ir> TransformBuilder<'ir> {
         Ok(self.ir.graph(self.graph)?)
     }
 
+    fn remove_unused(&mut self, tensor: TensorId) -> Result<(), Error> {
+        let graph = self.ir.graph_mut(tensor.graph())?;
+        self.names.unbind(graph.tensor(tensor)?.name());
+        graph.remove_tensor(tensor)?;
+        Ok(())
+    }
+
     fn check_free(&self, name: &str) -> Result<(), Error> {
         self.names.tensor(name).map_or(Ok(()), |_| Err(Error::NameTaken(name.into())))
     }
@@ -203,19 +236,24 @@ impl<'ir> TransformBuilder<'ir> {
     ) -> Result<TensorId, Error> {
         self.check_free(name)?;
         let tensor = add(self.ir.graph_mut(self.graph)?)?;
-        self.names.give(name, tensor);
+        self.names.bind(name, tensor);
         Ok(tensor)
     }
 
-    /// Runs `make`, and sends its results to their destinations or else takes back all that it made.
+    /// Runs `make`, and sends its results to their destinations or else rolls back all that it made.
     fn build(
         &mut self,
         to: impl IntoIterator<Item = impl Into<Destination>>,
         make: impl FnOnce(&mut Builder<'_>) -> Result<Vec<TensorId>, ops::Error>,
     ) -> Result<Vec<TensorId>, Error> {
-        let to: Vec<Destination> = to.into_iter().map(Into::into).collect();
+        self.build_into(to.into_iter().map(Into::into).collect(), Box::new(make))
+    }
+
+    /// The part of [`build`](Self::build) that is not generic.
+    fn build_into(&mut self, to: Vec<Destination>, make: Make<'_>) -> Result<Vec<TensorId>, Error> {
         for (index, destination) in to.iter().enumerate() {
             match destination {
+                Destination::Auto => {}
                 Destination::New(name) if to[..index].contains(destination) => {
                     return Err(Error::NameTaken(name.clone()));
                 }
@@ -229,41 +267,56 @@ impl<'ir> TransformBuilder<'ir> {
             }
         }
         let graph = self.ir.graph_mut(self.graph)?;
-        let mut draft = Draft {
+        let mut transaction = Transaction {
             first_op: graph.op_bound(),
             first_tensor: graph.tensor_bound(),
             graph,
             placement: self.placement,
         };
-        let results = make(&mut draft.builder()).and_then(|results| draft.deliver(results, &to));
-        let results = results.inspect_err(|_| draft.take_back())?;
+        let results = make(&mut transaction.builder()).and_then(|results| transaction.deliver(results, &to));
+        let results = results.inspect_err(|_| transaction.roll_back())?;
 
-        let graph = draft.graph;
-        let new = graph.tensors_since(draft.first_tensor);
+        let graph = transaction.graph;
+        let new = graph.tensors_since(transaction.first_tensor);
         for (destination, &result) in to.iter().zip(&results) {
-            if let Destination::New(name) = destination {
-                graph.rename_tensor(result, name)?;
-                self.names.give(name, result);
-            }
+            let name = match destination {
+                Destination::Existing(_) => continue,
+                Destination::New(name) => name.clone(),
+                Destination::Auto => {
+                    let op = graph[result].producer();
+                    let what = op.map_or("constant", |op| graph[op].op().name());
+                    let name = self.names.reserve(&scoped(&self.scope, what));
+                    op.into_iter().try_for_each(|op| graph.rename_op(op, &name))?;
+                    name
+                }
+            };
+            self.names.bind(&name, result);
+            graph.rename_tensor(result, name)?;
         }
         for tensor in new.into_iter().filter(|tensor| !results.contains(tensor)) {
             let name = self.names.reserve(graph[tensor].name());
             graph.rename_tensor(tensor, &name)?;
-            self.names.give(&name, tensor);
+            self.names.bind(&name, tensor);
         }
         Ok(results)
     }
 }
 
+type Make<'a> = Box<dyn FnOnce(&mut Builder<'_>) -> Result<Vec<TensorId>, ops::Error> + 'a>;
+
+fn scoped(scope: &str, name: &str) -> String {
+    if scope.is_empty() { name.to_owned() } else { format!("{scope}/{name}") }
+}
+
 /// What one call has added to a graph so far.
-struct Draft<'g> {
+struct Transaction<'g> {
     graph: &'g mut Graph,
     first_op: usize,
     first_tensor: usize,
     placement: Placement,
 }
 
-impl Draft<'_> {
+impl Transaction<'_> {
     fn builder(&mut self) -> Builder<'_> {
         Builder::new(self.graph).with_placement(self.placement)
     }
@@ -300,7 +353,7 @@ impl Draft<'_> {
         Ok(results)
     }
 
-    fn take_back(&mut self) {
+    fn roll_back(&mut self) {
         self.graph.ops_since(self.first_op).into_iter().for_each(|op| drop(self.graph.detach_op(op)));
         self.graph
             .tensors_since(self.first_tensor)

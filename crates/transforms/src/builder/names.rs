@@ -36,7 +36,11 @@ impl Names {
         name
     }
 
-    pub(super) fn give(&mut self, name: &str, tensor: TensorId) {
+    pub(super) fn unbind(&mut self, name: &str) {
+        self.taken.remove(name);
+    }
+
+    pub(super) fn bind(&mut self, name: &str, tensor: TensorId) {
         self.taken.insert(name.to_owned(), Some(tensor));
     }
 }

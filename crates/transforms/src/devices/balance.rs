@@ -2,56 +2,51 @@
 
 use ir_core::OpId;
 use ops::Graph;
+use topocons::{LiveBytes, LiveRange};
 
 use super::Sharding;
 use super::order::weight_bytes;
 use crate::Weight;
 
-/// A device for each op of `order`, ascending, such that the dearest share is as cheap as it can be.
+/// A device for each op of `order`, ascending, such that the most expensive share is as cheap as it can be.
 ///
 /// A share costs its cycles and the copying of what it hands on. If there are no cycles, or the weights then
 /// fit no device, it costs the bytes of both instead.
 pub(super) fn devices(graph: &Graph, order: &[OpId], sharding: &Sharding) -> Vec<u32> {
     let weights: Vec<_> = order.iter().map(|&op| weight_bytes(graph, op) as u64).collect();
     let crossing = crossing_bytes(graph, order);
-    let shares = |costs: &[u64], tolls: &[u64], limit: u64| {
-        Shares { costs, tolls, weights: &weights, limit, count: sharding.devices }.best()
+    let shares = |costs: &[u64], cut_costs: &[u64], limit: u64| {
+        Shares { costs, cut_costs, weights: &weights, limit, count: sharding.devices }.best()
     };
     let by_cycles = sharding.cycles.as_ref().and_then(|cycles| {
         let costs: Vec<_> = order.iter().map(|op| cycles.get(op).copied().unwrap_or(0)).collect();
-        let tolls: Vec<_> =
+        let cut_costs: Vec<_> =
             crossing.iter().map(|bytes| bytes / sharding.link_bytes_per_cycle.max(1)).collect();
-        shares(&costs, &tolls, sharding.weight_limit as u64)
+        shares(&costs, &cut_costs, sharding.weight_limit as u64)
     });
     by_cycles.or_else(|| shares(&weights, &crossing, u64::MAX)).unwrap_or_else(|| vec![0; order.len()])
 }
 
-/// For each op, the bytes that it or an earlier one holds and a later one reads.
+/// For each op, the bytes of activations that are live from it to the next.
 fn crossing_bytes(graph: &Graph, order: &[OpId]) -> Vec<u64> {
-    let mut spans = vec![None; graph.tensor_bound()];
+    let mut ranges = vec![LiveRange::default(); graph.tensor_bound()];
     for (position, &op) in order.iter().enumerate() {
         for tensor in graph[op].inputs().iter().chain(graph[op].outputs()) {
-            spans[tensor.index()].get_or_insert(position..position).end = position;
+            // A graph input arrives on the device of its first reader.
+            let range = &mut ranges[tensor.index()];
+            if range.span().is_none() { range.add_def(position) } else { range.add_use(position) }
         }
     }
-    let mut changes = vec![0i128; order.len()];
-    for (id, tensor) in graph.tensors().filter(|&(id, _)| Weight::of(graph, id).is_none()) {
-        if let Some(span) = &spans[id.index()] {
-            changes[span.start] += tensor.ty().byte_len() as i128;
-            changes[span.end] -= tensor.ty().byte_len() as i128;
-        }
-    }
-    let totals = changes.into_iter().scan(0, |total, change| {
-        *total += change;
-        Some(u64::try_from(*total).unwrap_or(u64::MAX))
-    });
-    totals.collect()
+    let activations = graph.tensors().filter(|&(id, _)| Weight::of(graph, id).is_none());
+    let spans =
+        activations.filter_map(|(id, tensor)| Some((ranges[id.index()].span()?, tensor.ty().byte_len())));
+    LiveBytes::across(order.len(), spans).iter().map(|&bytes| bytes as u64).collect()
 }
 
 struct Shares<'a> {
     costs: &'a [u64],
     /// What it costs to end a share after each op.
-    tolls: &'a [u64],
+    cut_costs: &'a [u64],
     weights: &'a [u64],
     /// The most weights in a share.
     limit: u64,
@@ -79,7 +74,7 @@ impl Shares<'_> {
                 if cost > most || weight > self.limit {
                     break;
                 }
-                if cost.saturating_add(self.tolls[op]) <= most {
+                if cost.saturating_add(self.cut_costs[op]) <= most {
                     end = op + 1;
                 }
             }

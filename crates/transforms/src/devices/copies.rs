@@ -19,18 +19,18 @@ pub(super) fn insert(ir: &mut Ir, constraints: &TopoCons, pipelined: bool) -> Re
     let sites: BTreeMap<_, _> = placements.rev().map(|placement| (site(placement), placement)).collect();
 
     let mut builder = TransformBuilder::new(ir);
-    let (mut homes, mut copies, mut reads) = (FxHashMap::default(), FxHashMap::default(), Vec::new());
+    let (mut origins, mut copies, mut reads) = (FxHashMap::default(), FxHashMap::default(), Vec::new());
     for op in order {
         let node = builder.ir().main()[op].clone();
         let here = site(node.placement());
-        homes.extend(node.outputs().iter().map(|&output| (output, here)));
+        origins.extend(node.outputs().iter().map(|&output| (output, here)));
         for (index, &input) in node.inputs().iter().enumerate() {
-            let home = *homes.entry(input).or_insert(here);
-            if home == here || Weight::of(builder.ir().main(), input).is_some() {
+            let origin = *origins.entry(input).or_insert(here);
+            if origin == here || Weight::of(builder.ir().main(), input).is_some() {
                 continue;
             }
             let route = match pipelined {
-                true => route(&sites, home, here),
+                true => route(&sites, origin, here),
                 false => vec![(Transfer::Copy, node.placement())],
             };
             let mut latest = input;
@@ -49,8 +49,8 @@ pub(super) fn insert(ir: &mut Ir, constraints: &TopoCons, pipelined: bool) -> Re
 }
 
 /// A tensor is handed from stage to stage until it reaches its reader's device, and then waits there.
-fn route(stages: &BTreeMap<u32, Placement>, home: u32, reader: u32) -> Vec<(Transfer, Placement)> {
-    let stops: Vec<_> = stages.range(home..=reader).map(|(_, &placement)| placement).collect();
+fn route(stages: &BTreeMap<u32, Placement>, origin: u32, reader: u32) -> Vec<(Transfer, Placement)> {
+    let stops: Vec<_> = stages.range(origin..=reader).map(|(_, &placement)| placement).collect();
     let Some((&end, before)) = stops.split_last() else { return Vec::new() };
     // From the stage just before, a plain copy is smaller than a ring.
     let wait = before

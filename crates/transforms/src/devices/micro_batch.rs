@@ -1,12 +1,13 @@
 //! The graph for one micro-batch of a pipeline.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
-use ir_core::{OpId, Shape, Source, TensorId};
+use ir_core::{OpId, Source, TensorId};
 use ops::{Builder, Graph, Signature, TiledOp, View, describe, evaluate_op};
+use regions::IndexBox;
 
 use crate::Error;
+use crate::batch::{BatchSplit, slice_operands};
 
 /// Which part of a tensor a micro-batch needs: its own share of this axis, or else all of it.
 type Part = Option<usize>;
@@ -30,44 +31,41 @@ pub fn micro_batch(graph: &Graph, count: usize) -> Result<Graph, Error> {
             varying.extend(node.outputs());
         }
     }
-    let mut cutter = Cutter { graph, count, varying, needs: BTreeMap::new(), pieces: BTreeMap::new() };
+    let mut tracer = Tracer {
+        graph,
+        split: BatchSplit { examples: count, parts: count },
+        varying,
+        needs: BTreeMap::new(),
+        tiles: BTreeMap::new(),
+    };
     let inputs = graph.inputs().iter().map(|&input| ("input", graph[input].name(), input));
     let outputs = graph.outputs().iter().map(|output| ("output", &*output.name, output.tensor));
     for (kind, name, tensor) in inputs.chain(outputs) {
         if !graph[tensor].shape().first().is_some_and(|&len| len > 0 && len.is_multiple_of(count)) {
-            return Err(cutter.refusal(format!(
+            return Err(tracer.refusal(format!(
                 "the first axis of {kind} {name:?}, {}, does not divide",
                 graph[tensor].ty()
             )));
         }
-        cutter.needs.entry(tensor).or_default().insert(Some(0));
+        tracer.needs.entry(tensor).or_default().insert(Some(0));
     }
-    order.iter().rev().try_for_each(|&op| cutter.trace(op))?;
-    cutter.build(&order)
+    order.iter().rev().try_for_each(|&op| tracer.trace(op))?;
+    tracer.build(&order)
 }
 
-struct Cutter<'g> {
+struct Tracer<'g> {
     graph: &'g Graph,
-    count: usize,
+    split: BatchSplit,
     /// The tensors that depend on the inputs, and so differ between micro-batches.
     varying: BTreeSet<TensorId>,
     needs: BTreeMap<TensorId, BTreeSet<Part>>,
-    /// For each part of an op's result, the first micro-batch's piece and the part of each input that it reads.
-    pieces: BTreeMap<OpId, Vec<(Part, TiledOp, Vec<Part>)>>,
+    /// For each part of an op's result, the first micro-batch's tile and the part of each input that it reads.
+    tiles: BTreeMap<OpId, Vec<(Part, TiledOp, Vec<Part>)>>,
 }
 
-impl Cutter<'_> {
+impl Tracer<'_> {
     fn refusal(&self, why: String) -> Error {
-        Error::MicroBatch { count: self.count, why }
-    }
-
-    fn window(&self, shape: &Shape, part: Part, batch: usize) -> Vec<Range<usize>> {
-        let share = |len: usize| batch * (len / self.count)..(batch + 1) * (len / self.count);
-        shape
-            .iter()
-            .enumerate()
-            .map(|(axis, &len)| if part == Some(axis) { share(len) } else { 0..len })
-            .collect()
+        Error::MicroBatch { count: self.split.parts, why }
     }
 
     /// Passes what is needed of an op's outputs on to its inputs.
@@ -76,7 +74,7 @@ impl Cutter<'_> {
         let parts = node.outputs().iter().filter_map(|output| self.needs.get(output)).flatten();
         for part in parts.copied().collect::<BTreeSet<_>>() {
             let why = || format!("{} does not keep them apart", describe(graph, node));
-            let (piece, reads) = self.cut(op, part).ok_or_else(|| self.refusal(why()))?;
+            let (tile, reads) = self.cut(op, part).ok_or_else(|| self.refusal(why()))?;
             for (&input, &read) in node.inputs().iter().zip(&reads) {
                 let is_input = matches!(graph[input].source(), Source::Input);
                 if (self.varying.contains(&input) && read.is_none()) || (is_input && read != Some(0)) {
@@ -84,42 +82,41 @@ impl Cutter<'_> {
                 }
                 self.needs.entry(input).or_default().insert(read);
             }
-            self.pieces.entry(op).or_default().push((part, piece, reads));
+            self.tiles.entry(op).or_default().push((part, tile, reads));
         }
         Ok(())
     }
 
-    /// The piece that every micro-batch runs, with what it reads.
+    /// The tile that every micro-batch runs, with what it reads.
     fn cut(&self, op: OpId, part: Part) -> Option<(TiledOp, Vec<Part>)> {
         let (node, signature) = (&self.graph[op], Signature::of(self.graph, op).ok()?);
         let Some(axis) = part else {
-            let inputs = signature.inputs().iter().map(|ty| ty.shape.whole_box()).collect();
+            let inputs = signature.inputs().iter().map(|ty| IndexBox::full(&ty.shape)).collect();
             return Some((TiledOp::new(node.op().clone(), inputs), vec![None; node.inputs().len()]));
         };
-        let shape = &signature.outputs().first()?.shape;
-        let piece = |batch| node.op().cut(&signature, &self.window(shape, Some(axis), batch));
-        let (first, last) = (piece(0)?, piece(self.count - 1)?);
+        let mut tiles = self.split.tiles(node.op(), &signature, axis, &|_, _| true)?;
+        let (first, last) = (tiles.first()?, tiles.last()?);
         let moving =
-            |(first, last): (&Vec<_>, &Vec<_>)| (0..first.len()).find(|&axis| first[axis] != last[axis]);
+            |(first, last): (&IndexBox, &IndexBox)| (0..first.len()).find(|&axis| first[axis] != last[axis]);
         let reads: Vec<Part> = first.inputs.iter().zip(&last.inputs).map(moving).collect();
-        let is_alike = |batch: usize| {
+        // Each tile must be the first one, moved to its own share of the inputs.
+        for (batch, tile) in tiles.iter().enumerate() {
             let mut expected = first.clone();
             for ((taken, ty), &read) in expected.inputs.iter_mut().zip(signature.inputs()).zip(&reads) {
                 let Some(axis) = read else { continue };
-                ty.shape[axis].is_multiple_of(self.count).then_some(())?;
-                taken[axis] = self.window(&ty.shape, read, batch)[axis].clone();
+                self.split.divides(ty.shape[axis]).then_some(())?;
+                taken[axis] = self.split.range(ty.shape[axis], batch);
             }
-            (piece(batch)? == expected).then_some(())
-        };
-        (0..self.count).try_for_each(is_alike)?;
-        Some((first, reads))
+            (*tile == expected).then_some(())?;
+        }
+        Some((tiles.swap_remove(0), reads))
     }
 
     fn build(&self, order: &[OpId]) -> Result<Graph, Error> {
         let (mut cut, mut made) = (Graph::new(self.graph.name()), BTreeMap::new());
         for &input in self.graph.inputs() {
             let mut ty = self.graph[input].ty().clone();
-            ty.shape[0] /= self.count;
+            ty.shape[0] /= self.split.parts;
             made.insert((input, Some(0)), cut.add_input(self.graph[input].name(), ty)?);
         }
         for (&id, parts) in &self.needs {
@@ -128,16 +125,14 @@ impl Cutter<'_> {
             }
         }
         for (op, node) in order.iter().map(|&op| (op, &self.graph[op])) {
-            for (part, piece, reads) in self.pieces.get(&op).into_iter().flatten() {
+            for (part, tile, reads) in self.tiles.get(&op).into_iter().flatten() {
                 let mut builder = Builder::new(&mut cut)
                     .with_label(node.name())
                     .with_placement(node.placement())
                     .with_priority(node.priority());
-                let mut inputs = Vec::new();
-                for ((&input, &read), taken) in node.inputs().iter().zip(reads).zip(&piece.inputs) {
-                    inputs.push(builder.apply(View::window(taken), &[made[&(input, read)]])?);
-                }
-                let copy = builder.insert(piece.op.clone(), &inputs)?;
+                let sources = node.inputs().iter().zip(reads).map(|(&input, &read)| made[&(input, read)]);
+                let inputs = slice_operands(&mut builder, sources.zip(tile.inputs.iter().cloned()))?;
+                let copy = builder.insert(tile.op.clone(), &inputs)?;
                 for (&old, new) in node.outputs().iter().zip(cut[copy].outputs().to_vec()) {
                     cut.rename_tensor(new, self.graph[old].name())?;
                     made.insert((old, *part), new);
@@ -157,13 +152,13 @@ impl Cutter<'_> {
         Ok(Some(match (tensor.source(), part) {
             (Source::Constant(value), None) => cut.add_constant(tensor.name(), value.clone()),
             (Source::Parameter(value), None) => cut.add_parameter(tensor.name(), value.clone()),
-            (Source::Constant(value), Some(_)) => {
+            (Source::Constant(value), Some(axis)) => {
                 let share = |batch| {
-                    let view = View::window(&self.window(tensor.shape(), part, batch));
+                    let view = View::window(&self.split.window(tensor.shape(), axis, batch));
                     evaluate_op(&view, std::slice::from_ref(value)).map(|mut shares| shares.remove(0))
                 };
                 let first = share(0)?;
-                if !(1..self.count).all(|batch| share(batch).is_ok_and(|other| other == first)) {
+                if !(1..self.split.parts).all(|batch| share(batch).is_ok_and(|other| other == first)) {
                     return Err(differs());
                 }
                 cut.add_constant(tensor.name(), first)

@@ -9,12 +9,14 @@ mod micro_batch;
 mod order;
 mod outline;
 mod phases;
-mod repeats;
+mod recurring;
 mod shard;
+mod sharding;
 mod transfer;
 
 pub use micro_batch::micro_batch;
 pub use outline::outline;
 pub use phases::stream_weights;
-pub use shard::{Sharding, shard};
+pub use shard::shard;
+pub use sharding::Sharding;
 pub use transfer::Transfer;

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use topocons::TopoCons;
 
 use super::order;
-use super::repeats::Search;
+use super::recurring::Search;
 use crate::{Error, TransformBuilder};
 
 /// Replaces runs of ops that recur in the main graph by calls of one subgraph each, so that their code is held
@@ -52,17 +52,17 @@ pub fn outline(ir: &mut Ir, constraints: &mut TopoCons, argument_bytes: usize) -
 }
 
 /// The tensors that a run makes, in order.
-fn products(graph: &Graph, run: &[OpId]) -> Vec<TensorId> {
+fn definitions(graph: &Graph, run: &[OpId]) -> Vec<TensorId> {
     run.iter().flat_map(|&op| graph[op].outputs()).copied().collect()
 }
 
 /// The tensors that a run takes from outside, in the order first read.
 fn arguments(graph: &Graph, run: &[OpId]) -> Vec<TensorId> {
-    let mut known: FxHashSet<_> = products(graph, run).into_iter().collect();
+    let mut known: FxHashSet<_> = definitions(graph, run).into_iter().collect();
     run.iter().flat_map(|&op| graph[op].inputs()).copied().filter(|&input| known.insert(input)).collect()
 }
 
-/// Which of their [`products`] any of the runs must give back.
+/// Which of their [`definitions`] any of the runs must give back.
 fn results(graph: &Graph, runs: &[Vec<OpId>]) -> Vec<usize> {
     let mut results = Vec::new();
     for run in runs {
@@ -70,7 +70,8 @@ fn results(graph: &Graph, runs: &[Vec<OpId>]) -> Vec<usize> {
         let leaves = |&(_, tensor): &(usize, TensorId)| {
             graph[tensor].is_output() || graph[tensor].consumers().any(|port| !inside.contains(&port.op))
         };
-        results.extend(products(graph, run).into_iter().enumerate().filter(leaves).map(|(number, _)| number));
+        results
+            .extend(definitions(graph, run).into_iter().enumerate().filter(leaves).map(|(number, _)| number));
     }
     results.sort_unstable();
     results.dedup();
@@ -93,7 +94,7 @@ impl Outliner<'_> {
         self.builder.unique_name(&stem)
     }
 
-    /// Finishes the op that made `outputs` as a stand-in for a node of this name and priority.
+    /// Finishes the op that made `outputs` as the replacement of a node of this name and priority.
     fn adopt(&mut self, outputs: &[TensorId], name: &str, priority: f32) -> Result<OpId, Error> {
         let op = outputs.first().and_then(|&output| self.builder.producer(output));
         let op = op.ok_or_else(|| ops::Error::Invalid(format!("node {name:?} has no output")))?;
@@ -123,19 +124,18 @@ impl Outliner<'_> {
             body.push(self.adopt(&outputs, node.name(), node.priority())?);
             inner.extend(node.outputs().iter().copied().zip(outputs));
         }
-        let products = products(self.main(), run);
-        results.iter().try_for_each(|&result| self.builder.output(inner[&products[result]]))?;
+        let defined = definitions(self.main(), run);
+        results.iter().try_for_each(|&result| self.builder.output(inner[&defined[result]]))?;
         Ok((callee, body))
     }
 
     fn call(&mut self, callee: GraphId, run: &[OpId], results: &[usize]) -> Result<OpId, Error> {
         let first = self.main()[run[0]].clone();
-        let (arguments, products) = (arguments(self.main(), run), products(self.main(), run));
+        let (arguments, defined) = (arguments(self.main(), run), definitions(self.main(), run));
         run.iter().try_for_each(|&op| self.builder.detach(op).map(drop))?;
         self.builder.enter(GraphId::MAIN)?;
         self.builder.set_placement(first.placement());
-        let outputs =
-            self.builder.call(callee, &arguments, results.iter().map(|&result| products[result]))?;
+        let outputs = self.builder.call(callee, &arguments, results.iter().map(|&result| defined[result]))?;
         self.adopt(&outputs, first.name(), first.priority())
     }
 }

@@ -5,13 +5,14 @@ use std::collections::hash_map::Entry;
 use ir_core::{OpId, Port};
 use ops::{Graph, Ir};
 use rustc_hash::FxHashMap;
-use topocons::TopoCons;
+use topocons::{Constraint, TopoCons};
 
 use super::{Transfer, order};
 use crate::{Error, TransformBuilder, Weight};
 
 /// Makes each phase of a [sharded](crate::shard) graph [load](Transfer::Load) its weights before its first op,
-/// and says how many phases there are.
+/// and says how many phases there are. The loads of a phase are tied to each other, so that a back end can make them
+/// one transfer.
 ///
 /// Unless the ops have phases, they are cut into phases with about equal weights, of at most `phase_bytes`
 /// where no one op reads more. A weight that is broadcast stays on the device, as loading it would enlarge it.
@@ -24,7 +25,7 @@ pub fn stream_weights(ir: &mut Ir, constraints: &mut TopoCons, phase_bytes: usiz
 
     let mut builder = TransformBuilder::new(ir);
     let (mut firsts, mut loads) = (FxHashMap::default(), FxHashMap::default());
-    let (mut reads, mut orderings) = (Vec::new(), Vec::new());
+    let (mut reads, mut orderings, mut last_loads) = (Vec::new(), Vec::new(), FxHashMap::default());
     for op in order {
         let node = builder.ir().main()[op].clone();
         let first = *firsts.entry(node.placement()).or_insert(op);
@@ -41,7 +42,9 @@ pub fn stream_weights(ir: &mut Ir, constraints: &mut TopoCons, phase_bytes: usiz
                 Entry::Vacant(slot) => {
                     let name = builder.unique_name(&format!("{}_loaded", graph[input].name()));
                     let loaded = builder.op(Transfer::Load, &[input], name)?;
-                    orderings.extend(builder.producer(loaded).map(|load| (load, first)));
+                    let load = builder.producer(loaded).expect("the load was just added");
+                    orderings.push(Constraint::new(load, first));
+                    orderings.extend(last_loads.insert(first, load).map(|last| Constraint::tied(last, load)));
                     *slot.insert(loaded)
                 }
             };

@@ -6,31 +6,8 @@ use ir_core::{OpId, Placement};
 use ops::{Graph, Ir, describe};
 use topocons::TopoCons;
 
-use super::{balance, copies, order};
+use super::{Sharding, balance, copies, order};
 use crate::Error;
-
-/// How a graph is spread over devices.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Sharding {
-    /// How many devices there are.
-    pub devices: u32,
-    /// Whether the stages will run at once, each on a micro-batch of its own.
-    pub pipelined: bool,
-    /// What each op costs, if that is to be balanced. Otherwise the weights are.
-    pub cycles: Option<BTreeMap<OpId, u64>>,
-    /// The most bytes of weights that balancing the cycles may put on a device.
-    pub weight_limit: usize,
-    /// How fast a tensor is copied between devices.
-    pub link_bytes_per_cycle: u64,
-}
-
-impl Sharding {
-    /// Equal shares of the weights on so many devices, with no pipeline.
-    pub fn new(devices: u32) -> Self {
-        Self { devices, pipelined: false, cycles: None, weight_limit: usize::MAX, link_bytes_per_cycle: 1 }
-    }
-}
 
 /// One of the three parts of a placement.
 type Level = fn(&mut Placement) -> &mut Option<u32>;
@@ -56,44 +33,44 @@ pub fn shard(ir: &mut Ir, constraints: &TopoCons, sharding: &Sharding) -> Result
     let graph = ir.main();
     let order = order::by_flow(graph, constraints);
     let placements = order.iter().map(|&op| (op, graph[op].placement())).collect();
-    let mut draft = Draft { graph, constraints, order, placements };
+    let mut placer = Placer { graph, constraints, order, placements };
 
-    if draft.gives(STAGE) {
-        draft.inherit(STAGE);
-        draft.put_stages_on_devices(sharding.devices)?;
-    } else if draft.gives(DEVICE) {
-        draft.inherit(DEVICE);
-        for placement in draft.placements.values_mut().filter(|_| sharding.pipelined) {
+    if placer.gives(STAGE) {
+        placer.inherit(STAGE);
+        placer.put_stages_on_devices(sharding.devices)?;
+    } else if placer.gives(DEVICE) {
+        placer.inherit(DEVICE);
+        for placement in placer.placements.values_mut().filter(|_| sharding.pipelined) {
             placement.pipeline_stage = placement.virtual_graph;
         }
     } else {
-        draft.inherit(PHASE);
-        draft.check_ascent(PHASE, "phase")?;
-        draft.order.sort_by_key(|op| draft.placements[op].execution_phase);
-        for (op, device) in draft.order.iter().zip(balance::devices(graph, &draft.order, sharding)) {
-            draft
+        placer.inherit(PHASE);
+        placer.check_ascending(PHASE, "phase")?;
+        placer.order.sort_by_key(|op| placer.placements[op].execution_phase);
+        for (op, device) in placer.order.iter().zip(balance::devices(graph, &placer.order, sharding)) {
+            placer
                 .placements
                 .entry(*op)
                 .and_modify(|at| *at = at.with_virtual_graph(device).with_pipeline_stage(device));
         }
     }
-    draft.inherit(PHASE);
-    draft.check(sharding.devices)?;
+    placer.inherit(PHASE);
+    placer.check(sharding.devices)?;
 
-    for (op, placement) in draft.placements {
+    for (op, placement) in placer.placements {
         ir.main_mut().set_placement(op, placement)?;
     }
     copies::insert(ir, constraints, sharding.pipelined)
 }
 
-struct Draft<'a> {
+struct Placer<'a> {
     graph: &'a Graph,
     constraints: &'a TopoCons,
     order: Vec<OpId>,
     placements: BTreeMap<OpId, Placement>,
 }
 
-impl Draft<'_> {
+impl Placer<'_> {
     fn get(&self, op: OpId, level: Level) -> Option<u32> {
         *level(&mut self.placements.get(&op).copied()?)
     }
@@ -131,20 +108,21 @@ impl Draft<'_> {
     }
 
     fn put_stages_on_devices(&mut self, devices: u32) -> Result<(), Error> {
-        let mut homes = BTreeMap::new();
+        let mut devices_of_stages = BTreeMap::new();
         for &op in &self.order {
             let (Some(stage), Some(device)) = (self.get(op, STAGE), self.get(op, DEVICE)) else { continue };
-            let &mut (first, home) = homes.entry(stage).or_insert((op, device));
-            if home != device {
+            let &mut (first, known) = devices_of_stages.entry(stage).or_insert((op, device));
+            if known != device {
                 let (first, second) = (self.name(first), self.name(op));
                 return Err(Error::Placement(format!(
-                    "{first} and {second} are both in stage {stage}, but on devices {home} and {device}"
+                    "{first} and {second} are both in stage {stage}, but on devices {known} and {device}"
                 )));
             }
         }
         for op in self.order.clone() {
-            let home = |stage| homes.get(&stage).map_or(stage % devices.max(1), |&(_, device)| device);
-            self.set_default(op, DEVICE, self.get(op, STAGE).map(home));
+            let device_of =
+                |stage| devices_of_stages.get(&stage).map_or(stage % devices.max(1), |&(_, device)| device);
+            self.set_default(op, DEVICE, self.get(op, STAGE).map(device_of));
         }
         Ok(())
     }
@@ -158,8 +136,8 @@ impl Draft<'_> {
                 "{name} is on device {device}, counted from 0, but the number of devices is {devices}"
             )));
         }
-        self.check_ascent(STAGE, "stage")?;
-        self.check_ascent(PHASE, "phase")?;
+        self.check_ascending(STAGE, "stage")?;
+        self.check_ascending(PHASE, "phase")?;
 
         let mut order = self.order.clone();
         order.sort_by_key(|&op| (self.get(op, STAGE), self.get(op, PHASE)));
@@ -173,7 +151,7 @@ impl Draft<'_> {
         }
     }
 
-    fn check_ascent(&self, level: Level, what: &str) -> Result<(), Error> {
+    fn check_ascending(&self, level: Level, what: &str) -> Result<(), Error> {
         for (op, own) in self.order.iter().filter_map(|&op| Some((op, self.get(op, level)?))) {
             let mut befores = self.befores(op).filter_map(|before| Some((before, self.get(before, level)?)));
             if let Some((before, later)) = befores.find(|&(_, theirs)| theirs > own) {

@@ -2,20 +2,21 @@
 
 use std::rc::Rc;
 
-use super::{Planned, Rewrite, TradeOff};
+use super::planner::AnyPlan;
+use super::report::{Rewrite, TradeOff};
 
-/// Sizes within one part in this many count as alike.
-pub(super) const ALIKE: usize = 32;
+/// Sizes within 1/N of each other count as equal.
+pub(super) const SIZE_TOLERANCE: usize = 32;
 
 /// A real plan, and the rewrites that it was made with.
-pub(super) struct Candidate<T> {
-    pub(super) planned: Planned<T>,
+pub(super) struct Candidate {
+    pub(super) planned: AnyPlan,
     pub(super) rewrites: Vec<Rewrite>,
-    /// What it adds to the weights, if that is too much to overlook.
-    pub(super) excess: usize,
+    /// What it adds to the weights, or zero if that is tolerable.
+    pub(super) excess_weights: usize,
 }
 
-impl<T> Candidate<T> {
+impl Candidate {
     pub(super) fn bytes(&self) -> usize {
         self.planned.bytes
     }
@@ -25,13 +26,13 @@ impl<T> Candidate<T> {
     }
 
     pub(super) fn is_clearly_smaller_than(&self, other: &Self) -> bool {
-        let [own, other] = [self, other].map(|plan| plan.bytes().saturating_add(plan.excess));
-        own < other - other / ALIKE
+        let [own, other] = [self, other].map(|plan| plan.bytes().saturating_add(plan.excess_weights));
+        own < other - other / SIZE_TOLERANCE
     }
 
     /// Of two plans that are both small enough, whether this is the one to take.
     pub(super) fn is_cheaper_than(&self, other: &Self) -> bool {
-        (self.excess, self.extra_time()) < (other.excess, other.extra_time())
+        (self.excess_weights, self.extra_time()) < (other.excess_weights, other.extra_time())
     }
 
     pub(super) fn trade_off(&self) -> TradeOff {
@@ -40,28 +41,28 @@ impl<T> Candidate<T> {
 }
 
 /// The best of the plans that a sequence of searches has made so far.
-pub(super) struct Record<T> {
+pub(super) struct BestPlans {
     budget: usize,
     /// A plan of this size ends the sequence. Nothing else about a sequence may depend on this or on the budget.
     enough: usize,
-    smallest: Rc<Candidate<T>>,
-    /// Of those within the budget.
-    cheapest: Option<Rc<Candidate<T>>>,
+    smallest: Rc<Candidate>,
+    /// The cheapest of those within the budget.
+    cheapest: Option<Rc<Candidate>>,
 }
 
-impl<T> Record<T> {
-    pub(super) fn new(first: &Rc<Candidate<T>>, budget: usize, enough: usize) -> Self {
-        let mut record = Self { budget, enough, smallest: Rc::clone(first), cheapest: None };
-        record.offer(first);
-        record
+impl BestPlans {
+    pub(super) fn new(first: &Rc<Candidate>, budget: usize, enough: usize) -> Self {
+        let mut best = Self { budget, enough, smallest: Rc::clone(first), cheapest: None };
+        best.offer(first);
+        best
     }
 
     /// One for a sequence that runs to its end.
-    pub(super) fn unlimited(first: &Rc<Candidate<T>>) -> Self {
+    pub(super) fn unlimited(first: &Rc<Candidate>) -> Self {
         Self::new(first, 0, 0)
     }
 
-    pub(super) fn offer(&mut self, plan: &Rc<Candidate<T>>) {
+    pub(super) fn offer(&mut self, plan: &Rc<Candidate>) {
         if plan.bytes() < self.smallest.bytes() {
             self.smallest = Rc::clone(plan);
         }
@@ -79,7 +80,7 @@ impl<T> Record<T> {
     }
 
     /// The cheapest plan within the budget, or else the smallest.
-    pub(super) fn best(self) -> Rc<Candidate<T>> {
+    pub(super) fn into_best(self) -> Rc<Candidate> {
         self.cheapest.unwrap_or(self.smallest)
     }
 }

@@ -1,284 +1,309 @@
-//! A run of steps that is done a piece at a time.
+//! A chain: consecutive steps that run tile by tile.
 //!
-//! The last step is cut first. Each op that is cut says which blocks of its inputs its pieces read, and so the
-//! chain grows backwards, one step at a time. What two pieces in turn both read is carried over, not made twice.
+//! The last step is tiled first. Each op that is tiled says which boxes of its inputs its tiles read, so the chain
+//! grows backwards, one step at a time. What two consecutive tiles both read is carried over, not computed twice.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use ir_core::{OpId, TensorId};
-use ops::{OpKind, Signature, TiledOp};
+use ops::{Function, OpKind, ReduceKind};
+use regions::IndexBox;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
 
-use super::block::{self, Block};
-use super::menu::Segment;
-use super::sketch::{Sketch, rearranges};
+use super::costs::Costs;
+use super::profile::MemoryProfile;
+use super::tiler::{Tile, rearranges};
+use super::tiling::{Segment, TileAxis, Tiling};
 
-/// The most separate parts of one tensor that a piece may read, such as the query, key and value of one head.
-const MAX_STRANDS: usize = 4;
+/// The most disjoint parts of one tensor that a tile may read, such as the query, key and value of one head.
+const MAX_WINDOWS: usize = 4;
 
-/// What the last step of a chain is cut along.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Direction {
-    /// An axis of its result. The pieces are joined.
-    Axis(usize),
-    /// Its [reduction axes](ops::ReductionAxes). The pieces are merged, mostly by adding.
-    Terms,
-}
+/// One item for each tile. An estimate looks at two tiles, and then nothing is allocated.
+type PerTile<T> = SmallVec<[T; 2]>;
 
-/// How the last step of a chain is cut.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Seed {
-    pub(super) unit: usize,
-    pub(super) direction: Direction,
-    /// The number of indices in that direction, and in each piece.
-    pub(super) len: usize,
-    pub(super) step: usize,
-}
-
-impl Seed {
-    pub(super) fn pieces(&self) -> usize {
-        self.len.div_ceil(self.step)
-    }
-
-    pub(super) fn range(&self, piece: usize) -> Range<usize> {
-        piece * self.step..((piece + 1) * self.step).min(self.len)
-    }
-}
-
-/// The part of a tensor that moves along with the pieces.
+/// A sliding window over a tensor: the part of it that exists during each tile.
 #[derive(Clone, Debug)]
-pub(super) struct Strand {
+pub(super) struct Window {
     pub(super) tensor: TensorId,
-    /// What each piece reads of it.
-    pub(super) needed: Vec<Option<Block>>,
-    /// The last unit that reads it, perhaps through views.
+    /// `None` for a tile that reads none of it.
+    pub(super) boxes: PerTile<Option<IndexBox>>,
+    /// The last step that reads it, perhaps through views.
     pub(super) last_reader: usize,
 }
 
-/// What one piece does to get its part of a strand.
+/// How a stage fills its window for one tile.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Turn {
-    /// The block that it takes over from the piece before, and the axis along which the rest follows.
-    pub(super) carried: Option<(Block, usize)>,
-    /// The block that it makes, and how.
-    pub(super) made: Option<(Block, TiledOp)>,
+pub(super) struct Iteration {
+    /// The box that is carried over from the previous tile, and the axis along which the rest follows.
+    pub(super) carried: Option<(IndexBox, usize)>,
+    /// The box that is computed.
+    pub(super) computed: Option<IndexBox>,
+    /// What computes it. It is not looked up for an elementwise op that is fused into another.
+    pub(super) tile: Option<Rc<Tile>>,
 }
 
-/// An op, making one strand.
+/// An op that fills one window, tile by tile.
 #[derive(Clone, Debug)]
-pub(super) struct Job {
+pub(super) struct Stage {
     pub(super) op: OpId,
-    pub(super) strand: usize,
-    pub(super) turns: Vec<Turn>,
-    /// The strand of each input, unless no piece reads any of it.
-    pub(super) sources: Vec<Option<usize>>,
-    /// How the whole result comes of the pieces, if ops after the chain need it.
-    pub(super) joined: Option<Direction>,
+    pub(super) window: usize,
+    pub(super) iterations: PerTile<Iteration>,
+    /// The window of each input. `None` for a weight, and for an input that no tile reads.
+    pub(super) sources: SmallVec<[Option<usize>; 3]>,
+    /// How the tiles are joined into the whole result, if ops after the chain need that.
+    pub(super) joined: Option<TileAxis>,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Chain<'s> {
-    pub(super) sketch: &'s Sketch,
-    pub(super) seed: Seed,
-    /// Its first unit.
+pub(super) struct Chain<'a> {
+    pub(super) profile: &'a MemoryProfile,
+    pub(super) costs: &'a Costs<'a>,
+    pub(super) tiling: Tiling,
+    /// Its first step.
     pub(super) first: usize,
     /// From the last to the first.
-    pub(super) jobs: Vec<Job>,
-    pub(super) strands: Vec<Strand>,
-    /// How many pieces are worked out. Two are enough for an estimate.
-    pieces: usize,
-    strands_of: FxHashMap<TensorId, Vec<usize>>,
-    /// The ops that the pieces stand in for, so that their inputs need not be whole for them.
+    pub(super) stages: Vec<Stage>,
+    pub(super) windows: Vec<Window>,
+    /// How many of its tiles are worked out.
+    tiles: usize,
+    windows_of: FxHashMap<TensorId, SmallVec<[usize; MAX_WINDOWS]>>,
+    /// The ops that tiles replace entirely, so that they need no whole input.
     replaced: FxHashSet<OpId>,
-    /// Tensors that must be whole before the first piece.
-    prior: FxHashSet<TensorId>,
+    /// Tensors that must be whole before the first tile.
+    invariant: FxHashSet<TensorId>,
 }
 
-impl<'s> Chain<'s> {
-    /// The chain of just the seed's unit, if that can be cut so.
-    pub(super) fn new(sketch: &'s Sketch, seed: Seed, pieces: usize) -> Option<Self> {
-        let mut chain = Self {
-            sketch,
-            seed,
-            first: seed.unit,
-            jobs: Vec::new(),
-            strands: Vec::new(),
-            pieces: pieces.min(seed.pieces()),
-            strands_of: FxHashMap::default(),
-            replaced: FxHashSet::default(),
-            prior: FxHashSet::default(),
-        };
-        let unit = Some(&sketch.units[seed.unit]).filter(|unit| !unit.is_fixed)?;
-        let rest = match seed.direction {
-            Direction::Axis(axis) => {
-                let result = *sketch.graph[*unit.ops.last()?].outputs().first()?;
-                let whole = sketch.graph[result].shape().whole_box();
-                let blocks =
-                    (0..chain.pieces).map(|piece| Some(block::with_range(&whole, axis, seed.range(piece))));
-                chain.need(result, blocks.collect(), seed.unit)?;
-                &unit.ops[..]
-            }
-            Direction::Terms => {
-                chain.add_sum(unit.lead)?;
-                &unit.ops[..unit.ops.iter().position(|&op| op == unit.lead)?]
-            }
-        };
-        rest.iter().rev().try_for_each(|&op| chain.add(op))?;
+impl<'a> Chain<'a> {
+    /// A chain to [`start`](Self::start). Starting it again and again reuses its memory.
+    pub(super) fn empty(profile: &'a MemoryProfile, costs: &'a Costs<'a>) -> Self {
+        let tiling = Tiling { root: 0, axis: TileAxis::Reduction, len: 0, tile_len: 1 };
+        let (stages, windows, windows_of, replaced, invariant) = Default::default();
+        Self { profile, costs, tiling, first: 0, stages, windows, tiles: 0, windows_of, replaced, invariant }
+    }
+
+    /// A segment's chain with all its tiles. `None` if a tile that the estimate did not look at cannot be cut.
+    pub(super) fn of(profile: &'a MemoryProfile, costs: &'a Costs<'a>, segment: &Segment) -> Option<Self> {
+        let mut chain = Self::empty(profile, costs);
+        chain.start(segment.tiling?, usize::MAX)?;
+        (segment.first..segment.last).try_for_each(|_| chain.grow())?;
         Some(chain)
     }
 
-    /// A segment's chain with all its pieces, unless one of those that were not sampled is impossible.
-    pub(super) fn of(sketch: &'s Sketch, segment: &Segment) -> Option<Self> {
-        (segment.first..segment.last)
-            .try_fold(Self::new(sketch, segment.seed?, usize::MAX)?, |chain, _| chain.grown())
+    /// Becomes the chain of just the tiling's root, with at most so many tiles worked out. `None` if it cannot be cut so.
+    pub(super) fn start(&mut self, tiling: Tiling, tiles: usize) -> Option<()> {
+        (self.tiling, self.first, self.tiles) = (tiling, tiling.root, tiles.min(tiling.tiles()));
+        self.stages.clear();
+        self.windows.clear();
+        self.windows_of.clear();
+        self.replaced.clear();
+        self.invariant.clear();
+
+        let (graph, step) = (&self.profile.graph, &self.profile.steps[tiling.root]);
+        (!step.is_pinned).then_some(())?;
+        let rest = match tiling.axis {
+            TileAxis::Result(axis) => {
+                let result = *graph[*step.ops.last()?].outputs().first()?;
+                let whole = Some(IndexBox::full(graph[result].shape())).filter(|whole| whole.count() > 0)?;
+                let boxes = (0..self.tiles).map(|tile| Some(whole.with_range(axis, tiling.range(tile))));
+                self.require(result, boxes.collect(), tiling.root)?;
+                &step.ops[..]
+            }
+            TileAxis::Reduction => {
+                self.add_reduction(step.anchor)?;
+                &step.ops[..step.ops.iter().position(|&op| op == step.anchor)?]
+            }
+        };
+        rest.iter().rev().try_for_each(|&op| self.add(op))
     }
 
-    /// The chain with one more unit at its start, if that can be cut too.
-    pub(super) fn grown(mut self) -> Option<Self> {
+    /// Takes in the step before its first. After `None`, the chain can only be started again.
+    pub(super) fn grow(&mut self) -> Option<()> {
         self.first = self.first.checked_sub(1)?;
-        let unit = Some(&self.sketch.units[self.first]).filter(|unit| !unit.is_fixed)?;
-        unit.ops.iter().rev().try_for_each(|&op| self.add(op))?;
-        Some(self)
+        let step = Some(&self.profile.steps[self.first]).filter(|step| !step.is_pinned)?;
+        step.ops.iter().rev().try_for_each(|&op| self.add(op))
     }
 
     pub(super) fn reads(&self, tensor: TensorId) -> bool {
-        self.strands_of.contains_key(&tensor)
+        self.windows_of.contains_key(&tensor)
     }
 
-    fn add_sum(&mut self, op: OpId) -> Option<()> {
-        let (graph, node) = (&self.sketch.graph, &self.sketch.graph[op]);
-        let terms = super::terms::of(graph, op).into_iter().next()?;
-        let result = node.outputs()[0];
-        let whole = graph[result].shape().whole_box();
-        let turn = |piece| {
-            let partial = super::terms::piece(graph, op, &terms, |_| self.seed.range(piece));
-            Turn { carried: None, made: Some((whole.clone(), partial)) }
+    /// How the partial results are merged, if the chain is tiled along a reduction axis.
+    pub(super) fn merge(&self) -> Option<ReduceKind> {
+        (self.tiling.axis == TileAxis::Reduction).then_some(())?;
+        let anchor = self.profile.steps[self.tiling.root].anchor;
+        Some(self.profile.tiler(anchor).reduction_axes(&self.profile.graph, anchor)?.merge)
+    }
+
+    /// The additions that directly follow the chain's sum, each with its addend, if that exists before the chain.
+    /// They are done first, so that the sum can accumulate in place in a residual.
+    pub(super) fn leading_addends(&self) -> impl Iterator<Item = (OpId, TensorId)> {
+        let (profile, graph) = (self.profile, &self.profile.graph);
+        let step = &profile.steps[self.tiling.root];
+        let next = move |&(op, _): &(OpId, TensorId)| {
+            let sum = &graph[graph[op].outputs()[0]];
+            let port = sum.consumers().next().filter(|_| sum.consumers().len() == 1 && !sum.is_output())?;
+            let node = &graph[port.op];
+            let adds = *node.op().kind() == OpKind::Function(Function::Add) && step.ops.contains(&port.op);
+            let addend = *node.inputs().get(1 - port.index.min(1)).filter(|_| adds)?;
+            let fits = graph[node.outputs()[0]].ty() == sum.ty() && profile.def(addend) < Some(self.first);
+            fits.then_some((port.op, addend))
         };
-        let turns = (0..self.pieces).map(turn).collect();
-        let strand = self.need(result, vec![Some(whole); self.pieces], self.seed.unit)?;
-        self.add_job(op, strand, turns, Some(Direction::Terms))?;
+        let start =
+            (self.merge() == Some(ReduceKind::Sum)).then(|| (step.anchor, graph[step.anchor].outputs()[0]));
+        std::iter::successors(start, next).skip(1)
+    }
+
+    fn add_reduction(&mut self, op: OpId) -> Option<()> {
+        let graph = &self.profile.graph;
+        let result = *graph[op].outputs().first()?;
+        let whole = IndexBox::full(graph[result].shape());
+        let iteration = |tile| {
+            let partial = self.profile.tiler(op).partial(graph, op, self.tiling.range(tile), self.costs)?;
+            Some(Iteration { carried: None, computed: Some(whole.clone()), tile: Some(partial) })
+        };
+        let iterations = (0..self.tiles).map(iteration).collect::<Option<_>>()?;
+        let window = self.require(result, smallvec![Some(whole); self.tiles], self.tiling.root)?;
+        self.add_stage(op, window, iterations, Some(TileAxis::Reduction))?;
         self.replaced.insert(op);
         Some(())
     }
 
+    /// Fuses an op into the chain. All its readers in the chain have been added already.
     fn add(&mut self, op: OpId) -> Option<()> {
-        let graph = &self.sketch.graph;
-        let &[result] = graph[op].outputs() else { return None };
-        let strands = self.strands_of.get(&result).cloned().unwrap_or_default();
-        let stands_still =
-            |&strand: &usize| self.strands[strand].needed.windows(2).all(|two| two[0] == two[1]);
-        let is_prior = self.prior.contains(&result) || strands.iter().any(stands_still);
-        let is_view = rearranges(graph, op);
-        if is_prior || strands.is_empty() {
-            // A view can stay outside the chain. Work that no piece divides ends it.
-            self.prior.extend(graph[op].inputs().iter().filter(|_| is_prior));
+        let (graph, tiler) = (&self.profile.graph, self.profile.tiler(op));
+        let node = &graph[op];
+        let &[result] = node.outputs() else { return None };
+        let windows = self.windows_of.get(&result).cloned().unwrap_or_default();
+        let never_slides =
+            |&window: &usize| self.windows[window].boxes.windows(2).all(|two| two[0] == two[1]);
+        let is_invariant = self.invariant.contains(&result) || windows.iter().any(never_slides);
+        let is_view = rearranges(node.op());
+        if is_invariant || windows.is_empty() {
+            // A view can stay outside the chain. Any other op that the tiles do not divide ends it.
+            self.invariant.extend(node.inputs().iter().filter(|_| is_invariant));
             return is_view.then_some(());
         }
-        let outlives = graph[result].is_output()
+        let escapes = graph[result].is_output()
             || graph[result].consumers().any(|port| !self.replaced.contains(&port.op));
-        let is_last = self.jobs.is_empty();
-        let joined = match strands[..] {
-            _ if !outlives || (is_view && !is_last) => None,
-            [strand] => Some(Direction::Axis(self.cover(strand)?)),
+        let is_root = self.stages.is_empty();
+        let joined = match windows[..] {
+            _ if !escapes || (is_view && !is_root) => None,
+            [window] => Some(TileAxis::Result(self.cover(window)?)),
             _ => return None,
         };
-        let signature = Signature::of(graph, op).ok()?;
-        for strand in strands {
-            let needed = &self.strands[strand].needed;
-            let turn = |piece: usize| {
-                // A view passes all that is read of it on to the op that computes it.
+        let needs_tile =
+            op == self.profile.steps[self.first].anchor || tiler.elementwise_rules(graph, op).is_none();
+        for window in windows {
+            let (boxes, mut iterations) = (&self.windows[window].boxes, PerTile::new());
+            for (tile, now) in boxes.iter().enumerate() {
+                // A view carries nothing over. It passes the whole box on to the op that computes it.
                 let before =
-                    piece.checked_sub(1).filter(|_| !is_view).and_then(|before| needed[before].as_ref());
-                let (carried, fresh) = needed[piece].as_ref().map_or((None, None), |now| carry(before, now));
-                let made = match fresh {
-                    Some(fresh) => Some(graph[op].op().cut(&signature, &fresh).map(|piece| (fresh, piece))?),
-                    None => None,
-                };
-                Some(Turn { carried, made })
-            };
-            let turns = (0..self.pieces).map(turn).collect::<Option<_>>()?;
-            self.add_job(op, strand, turns, joined)?;
+                    tile.checked_sub(1).filter(|_| !is_view).and_then(|before| boxes[before].as_ref());
+                let mut iteration = now.as_ref().map_or_else(Iteration::default, |now| slide(before, now));
+                if let Some(computed) = iteration.computed.as_ref().filter(|_| needs_tile) {
+                    iteration.tile = Some(tiler.tile(graph, op, computed, self.costs)?);
+                }
+                iterations.push(iteration);
+            }
+            self.add_stage(op, window, iterations, joined)?;
         }
-        self.replaced.extend((!outlives || joined.is_some()).then_some(op));
+        self.replaced.extend((!escapes || joined.is_some()).then_some(op));
         Some(())
     }
 
-    fn add_job(
+    fn add_stage(
         &mut self,
         op: OpId,
-        strand: usize,
-        turns: Vec<Turn>,
-        joined: Option<Direction>,
+        window: usize,
+        iterations: PerTile<Iteration>,
+        joined: Option<TileAxis>,
     ) -> Option<()> {
-        let graph = &self.sketch.graph;
+        let (profile, graph) = (self.profile, &self.profile.graph);
         let is_view = matches!(graph[op].op().kind(), OpKind::View(_));
-        let reader = if is_view { self.strands[strand].last_reader } else { self.first };
-        let mut sources = Vec::new();
+        let reader = if is_view { self.windows[window].last_reader } else { self.first };
+        let mut sources = SmallVec::new();
         for (index, &input) in graph[op].inputs().iter().enumerate() {
-            let read = |turn: &Turn| {
-                let taken = &turn.made.as_ref()?.1.inputs[index];
-                (block::count(taken) > 0).then(|| taken.clone())
-            };
-            let needed: Vec<_> = turns.iter().map(read).collect();
-            let is_read = needed.iter().any(Option::is_some);
-            sources.push(if is_read { Some(self.need(input, needed, reader)?) } else { None });
+            if profile.is_weight(input) {
+                sources.push(None);
+                continue;
+            }
+            let mut boxes = PerTile::new();
+            for iteration in &iterations {
+                let read = match (&iteration.tile, &iteration.computed) {
+                    (Some(tile), _) => Some(tile.inputs[index].clone()),
+                    (None, Some(computed)) => {
+                        let rules = &profile.tiler(op).elementwise_rules(graph, op)?[index];
+                        Some(computed.preimage(graph[input].shape(), |axis| Some(rules[axis]))?)
+                    }
+                    (None, None) => None,
+                };
+                boxes.push(read.filter(|read| read.count() > 0));
+            }
+            let is_read = boxes.iter().any(Option::is_some);
+            sources.push(if is_read { Some(self.require(input, boxes, reader)?) } else { None });
         }
-        self.jobs.push(Job { op, strand, turns, sources, joined });
+        self.stages.push(Stage { op, window, iterations, sources, joined });
         Some(())
     }
 
-    /// Notes that the pieces read these blocks of a tensor, and gives the strand that will hold them.
-    fn need(&mut self, tensor: TensorId, needed: Vec<Option<Block>>, reader: usize) -> Option<usize> {
-        let known = self.strands_of.entry(tensor).or_default();
-        let meets = |&&strand: &&usize| {
-            let both = self.strands[strand].needed.iter().zip(&needed);
-            both.filter_map(|(a, b)| a.as_ref().zip(b.as_ref())).any(|(a, b)| block::meet(a, b))
+    /// Records that the tiles read these boxes of a tensor, and returns the window that will hold them.
+    fn require(
+        &mut self,
+        tensor: TensorId,
+        boxes: PerTile<Option<IndexBox>>,
+        reader: usize,
+    ) -> Option<usize> {
+        let known = self.windows_of.entry(tensor).or_default();
+        let overlaps = |&&window: &&usize| {
+            let both = self.windows[window].boxes.iter().zip(&boxes);
+            both.filter_map(|(a, b)| a.as_ref().zip(b.as_ref())).any(|(a, b)| a.overlaps(b))
         };
-        let Some(&number) = known.iter().find(meets) else {
-            (known.len() < MAX_STRANDS).then_some(())?;
-            known.push(self.strands.len());
-            self.strands.push(Strand { tensor, needed, last_reader: reader });
-            return Some(self.strands.len() - 1);
+        let Some(&number) = known.iter().find(overlaps) else {
+            (known.len() < MAX_WINDOWS).then_some(())?;
+            known.push(self.windows.len());
+            self.windows.push(Window { tensor, boxes, last_reader: reader });
+            return Some(self.windows.len() - 1);
         };
-        let strand = &mut self.strands[number];
-        strand.last_reader = strand.last_reader.max(reader);
-        for (old, new) in strand.needed.iter_mut().zip(needed) {
-            *old =
-                old.as_ref().zip(new.as_ref()).map(|(old, new)| block::hull(old, new)).or(old.take()).or(new);
+        let window = &mut self.windows[number];
+        window.last_reader = window.last_reader.max(reader);
+        for (old, new) in window.boxes.iter_mut().zip(&boxes) {
+            if let Some(new) = new {
+                *old = Some(old.as_ref().map_or_else(|| new.clone(), |old| old.hull(new)));
+            }
         }
         Some(number)
     }
 
-    /// Widens a strand until its pieces make all of the tensor, in order along one axis, which it gives.
-    fn cover(&mut self, strand: usize) -> Option<usize> {
-        let Strand { tensor, needed, .. } = &mut self.strands[strand];
-        let whole = self.sketch.graph[*tensor].shape().whole_box();
-        let axis = block::differing_axis(needed[0].as_ref()?, &whole)?;
+    /// Widens a window until its boxes cover the tensor, in order along one axis, and returns that axis.
+    fn cover(&mut self, window: usize) -> Option<usize> {
+        let Window { tensor, boxes, .. } = &mut self.windows[window];
+        let whole = IndexBox::full(self.profile.graph[*tensor].shape());
+        let axis = boxes[0].as_ref()?.differing_axis(&whole)?;
         let mut covered = 0..0;
-        for (piece, block) in needed.iter_mut().enumerate() {
-            let read = block.as_ref().map_or(covered.end..covered.end, |block| block[axis].clone());
+        for (tile, own) in boxes.iter_mut().enumerate() {
+            let read = own.as_ref().map_or(covered.end..covered.end, |own| own[axis].clone());
             (read.start >= covered.start).then_some(())?;
             let end =
-                if piece + 1 == self.seed.pieces() { whole[axis].end } else { read.end.max(covered.end) };
+                if tile + 1 == self.tiling.tiles() { whole[axis].end } else { read.end.max(covered.end) };
             covered = read.start.min(covered.end)..end;
-            *block = (!covered.is_empty()).then(|| block::with_range(&whole, axis, covered.clone()));
+            *own = (!covered.is_empty()).then(|| whole.with_range(axis, covered.clone()));
         }
         Some(axis)
     }
 }
 
-/// What a piece can take over from the one before it, with the axis, and what is left for it to make.
-fn carry(before: Option<&Block>, now: &Block) -> (Option<(Block, usize)>, Option<Block>) {
-    let axis = before.and_then(|before| {
-        if before == now { (!now.is_empty()).then_some(0) } else { block::differing_axis(before, now) }
-    });
+/// Divides a window's new box into what it shares with the previous box and what must be computed.
+fn slide(before: Option<&IndexBox>, now: &IndexBox) -> Iteration {
+    let axis = before
+        .and_then(|before| if before == now { now.first().map(|_| 0) } else { before.differing_axis(now) });
     match before.zip(axis).filter(|&(before, axis)| before[axis].contains(&now[axis].start)) {
-        None => (None, Some(now.clone())),
+        None => Iteration { carried: None, computed: Some(now.clone()), tile: None },
         Some((before, axis)) => {
             let Range { start, end } = now[axis];
             let middle = before[axis].end.min(end);
-            let fresh = (middle < end).then(|| block::with_range(now, axis, middle..end));
-            (Some((block::with_range(now, axis, start..middle), axis)), fresh)
+            let computed = (middle < end).then(|| now.with_range(axis, middle..end));
+            Iteration { carried: Some((now.with_range(axis, start..middle), axis)), computed, tile: None }
         }
     }
 }

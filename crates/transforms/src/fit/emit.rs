@@ -1,18 +1,18 @@
 //! Writing the chosen chains into the graph.
 //!
-//! The memory that was estimated holds only if the pieces run in turn, so every op gets a priority of its own,
-//! which the scheduler obeys. The parts of one step share theirs, so that they can be fused again.
-
-use std::ops::Range;
+//! The estimated peak holds only if the tiles run one after another, so every step gets a priority of its own, which
+//! the scheduler obeys. The ops of one step share theirs, so that the back end can fuse them again.
 
 use ir_core::{Data, OpId, TensorId, TensorType};
-use ops::{Builder, Concat, Function, Graph, OpKind, ReduceKind, View};
+use ops::{Builder, Concat, Graph, ReduceKind, Signature, TiledOp, View};
+use regions::IndexBox;
 use rustc_hash::FxHashMap;
 
-use super::block::{self, Block};
-use super::chain::{Chain, Direction, Job};
-use super::sketch::Sketch;
-use super::terms;
+use super::chain::{Chain, Stage};
+use super::profile::MemoryProfile;
+use super::reduction;
+use super::tiler::rearranges;
+use super::tiling::TileAxis;
 use crate::Error;
 
 /// The priority of the first step. Every whole number below it is an `f32`.
@@ -21,88 +21,67 @@ const FIRST: usize = 1 << 24;
 /// A graph with its chains split, and with the order of its steps fixed.
 pub(super) struct Rewritten {
     pub(super) graph: Graph,
-    pub(super) origins: Origins,
+    pub(super) priorities: PriorityMap,
 }
 
-/// For each priority, from the highest, the first unit of the chain that has it, or the unit itself.
-pub(super) struct Origins(Vec<usize>);
+/// For each priority, from the highest, the first step of the segment whose ops have it.
+pub(super) struct PriorityMap(Vec<usize>);
 
-impl Origins {
-    pub(super) fn of(&self, priority: f32) -> Option<usize> {
+impl PriorityMap {
+    pub(super) fn segment_of(&self, priority: f32) -> Option<usize> {
         self.0.get(FIRST.checked_sub(priority as usize)?).copied()
     }
 }
 
-/// `chains` are in order, and have all their pieces worked out.
-pub(super) fn rewrite(sketch: &Sketch, chains: &[Chain<'_>]) -> Result<Rewritten, Error> {
-    let mut writer =
-        Writer { graph: sketch.graph.clone(), origins: Vec::new(), stand_ins: FxHashMap::default() };
-    for (op, _) in sketch.graph.nodes() {
+/// `chains` are in order, and have all their tiles worked out.
+pub(super) fn rewrite(profile: &MemoryProfile, chains: &[Chain<'_>]) -> Result<Rewritten, Error> {
+    let mut writer = GraphWriter {
+        graph: profile.graph.clone(),
+        priorities: Vec::new(),
+        replacements: FxHashMap::default(),
+    };
+    for (op, _) in profile.graph.nodes() {
         writer.graph.set_priority(op, FIRST as f32)?;
     }
     let mut chains = chains.iter().peekable();
-    let mut unit = 0;
-    while unit < sketch.units.len() {
-        let chain = chains.next_if(|chain| chain.first == unit);
-        let units = &sketch.units[unit..=chain.map_or(unit, |chain| chain.seed.unit)];
+    let mut step = 0;
+    while step < profile.steps.len() {
+        let chain = chains.next_if(|chain| chain.first == step);
+        let steps = &profile.steps[step..=chain.map_or(step, |chain| chain.tiling.root)];
         // Of a chain's own ops, only views and what follows a sum are left.
         let priority = match chain {
-            Some(chain) => Pieces::write(&mut writer, chain)?,
-            None => writer.next_priority(unit),
+            Some(chain) => ChainWriter::write(&mut writer, chain)?,
+            None => writer.next_priority(step),
         };
-        for &op in units.iter().flat_map(|unit| &unit.ops) {
-            let is_early = chain.is_some() && super::sketch::rearranges(&sketch.graph, op);
-            writer.graph.set_priority(op, if is_early { writer.first_priority(unit) } else { priority })?;
+        for &op in steps.iter().flat_map(|step| &step.ops) {
+            let is_early = chain.is_some() && rearranges(profile.graph[op].op());
+            writer.graph.set_priority(op, if is_early { writer.first_priority(step) } else { priority })?;
         }
-        unit += units.len();
+        step += steps.len();
     }
     writer.graph.prune();
-    Ok(Rewritten { graph: writer.graph, origins: Origins(writer.origins) })
+    Ok(Rewritten { graph: writer.graph, priorities: PriorityMap(writer.priorities) })
 }
 
-/// The additions that directly follow a chain's sum, each with what it adds, if that is known before the chain.
-/// They are done first, so that the sum can be gathered in the place of a residual.
-pub(super) fn leading_addends(chain: &Chain<'_>) -> Vec<(OpId, TensorId)> {
-    let (sketch, graph) = (chain.sketch, &chain.sketch.graph);
-    let unit = &sketch.units[chain.seed.unit];
-    let next = |&(op, _): &(OpId, TensorId)| {
-        let sum = &graph[graph[op].outputs()[0]];
-        let port = sum.consumers().next().filter(|_| sum.consumers().len() == 1 && !sum.is_output())?;
-        let node = &graph[port.op];
-        let adds = *node.op().kind() == OpKind::Function(Function::Add) && unit.ops.contains(&port.op);
-        let addend = *node.inputs().get(1 - port.index.min(1)).filter(|_| adds)?;
-        let fits = graph[node.outputs()[0]].ty() == sum.ty() && sketch.made(addend) < Some(chain.first);
-        fits.then_some((port.op, addend))
-    };
-    let is_sum = chain.seed.direction == Direction::Terms && merge_of(chain) == ReduceKind::Sum;
-    let start = is_sum.then(|| (unit.lead, graph[unit.lead].outputs()[0]));
-    std::iter::successors(start, next).skip(1).collect()
-}
-
-fn merge_of(chain: &Chain<'_>) -> ReduceKind {
-    let lead = chain.sketch.units[chain.seed.unit].lead;
-    terms::of(&chain.sketch.graph, lead).first().map_or(ReduceKind::Sum, |terms| terms.merge)
-}
-
-struct Writer {
+struct GraphWriter {
     graph: Graph,
-    origins: Vec<usize>,
-    /// What has taken the place of each result of an earlier chain.
-    stand_ins: FxHashMap<TensorId, TensorId>,
+    priorities: Vec<usize>,
+    /// The tensor that replaces each result of an earlier chain.
+    replacements: FxHashMap<TensorId, TensorId>,
 }
 
-impl Writer {
-    fn next_priority(&mut self, origin: usize) -> f32 {
-        self.origins.push(origin);
-        (FIRST + 1).saturating_sub(self.origins.len()) as f32
+impl GraphWriter {
+    fn next_priority(&mut self, segment: usize) -> f32 {
+        self.priorities.push(segment);
+        (FIRST + 1).saturating_sub(self.priorities.len()) as f32
     }
 
-    fn first_priority(&self, origin: usize) -> f32 {
-        FIRST.saturating_sub(self.origins.partition_point(|&earlier| earlier < origin)) as f32
+    fn first_priority(&self, segment: usize) -> f32 {
+        FIRST.saturating_sub(self.priorities.partition_point(|&earlier| earlier < segment)) as f32
     }
 
-    fn present(&self, tensor: TensorId) -> TensorId {
-        self.stand_ins.get(&tensor).copied().unwrap_or(tensor)
+    fn current(&self, tensor: TensorId) -> TensorId {
+        self.replacements.get(&tensor).copied().unwrap_or(tensor)
     }
 
     fn builder(&mut self, op: OpId, priority: f32) -> Result<Builder<'_>, Error> {
@@ -111,152 +90,170 @@ impl Writer {
 }
 
 /// One chain, while it is being written.
-struct Pieces<'w, 'c> {
-    writer: &'w mut Writer,
+struct ChainWriter<'w, 'c> {
+    writer: &'w mut GraphWriter,
     chain: &'c Chain<'c>,
     priority: f32,
-    /// By strand: the present piece, what is kept of it for the next, and the parts of the result.
+    /// By window: the current tile, what is kept of it for the next, and the parts of the result.
     values: Vec<Option<TensorId>>,
     kept: Vec<Option<TensorId>>,
     parts: Vec<Vec<TensorId>>,
-    slices: FxHashMap<(TensorId, Block), TensorId>,
+    slices: FxHashMap<(TensorId, IndexBox), TensorId>,
 }
 
-impl<'w, 'c> Pieces<'w, 'c> {
-    /// Gives the priority of the last piece.
-    fn write(writer: &'w mut Writer, chain: &'c Chain<'c>) -> Result<f32, Error> {
-        let strands = chain.strands.len();
-        let (values, kept, parts) = (vec![None; strands], vec![None; strands], vec![Vec::new(); strands]);
-        let mut pieces =
+impl<'w, 'c> ChainWriter<'w, 'c> {
+    /// Gives the priority of the last tile.
+    fn write(writer: &'w mut GraphWriter, chain: &'c Chain<'c>) -> Result<f32, Error> {
+        let windows = chain.windows.len();
+        let (values, kept, parts) = (vec![None; windows], vec![None; windows], vec![Vec::new(); windows]);
+        let mut this =
             Self { writer, chain, priority: 0.0, values, kept, parts, slices: FxHashMap::default() };
-        for piece in 0..chain.seed.pieces() {
-            let mut unit = None;
-            for job in chain.jobs.iter().rev() {
-                if std::mem::replace(&mut unit, chain.sketch.unit_of(job.op)) != unit {
-                    pieces.priority = pieces.writer.next_priority(chain.first);
+        for tile in 0..chain.tiling.tiles() {
+            let mut step = None;
+            for stage in chain.stages.iter().rev() {
+                if std::mem::replace(&mut step, chain.profile.step_of(stage.op)) != step {
+                    this.priority = this.writer.next_priority(chain.first);
                 }
-                pieces.take_turn(job, piece)?;
+                this.write_iteration(stage, tile)?;
             }
         }
-        chain.jobs.iter().try_for_each(|job| pieces.join(job))?;
-        Ok(pieces.priority)
+        chain.stages.iter().try_for_each(|stage| this.join(stage))?;
+        Ok(this.priority)
     }
 
-    fn take_turn(&mut self, job: &Job, piece: usize) -> Result<(), Error> {
-        let (turn, strand) = (&job.turns[piece], &self.chain.strands[job.strand]);
+    fn write_iteration(&mut self, stage: &Stage, tile: usize) -> Result<(), Error> {
+        let (iteration, window) = (&stage.iterations[tile], &self.chain.windows[stage.window]);
         let mut made = None;
-        if let Some((_, cut)) = &turn.made {
+        if let Some(computed) = &iteration.computed {
+            let cut = self.cut(stage, computed, tile)?;
             let inputs =
-                cut.inputs.iter().enumerate().map(|(index, taken)| self.input(job, index, taken, piece));
+                cut.inputs.iter().enumerate().map(|(index, taken)| self.input(stage, index, taken, tile));
             let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
             let first_new = self.writer.graph.tensor_bound();
-            let result = self.builder(job)?.apply(cut.op.clone().with_in_place(None), &inputs)?;
+            let result = self.builder(stage)?.apply(cut.op.with_in_place(None), &inputs)?;
             if result.index() >= first_new {
-                self.name_piece(result, strand.tensor, piece)?;
+                self.name_tile(result, window.tensor, tile)?;
             }
             made = Some(result);
         }
-        let carried = turn.carried.as_ref().zip(self.kept[job.strand].take());
-        self.values[job.strand] = match carried {
+        let carried = iteration.carried.as_ref().zip(self.kept[stage.window].take());
+        self.values[stage.window] = match carried {
             None => made,
             Some((&(_, axis), kept)) => {
-                // Were it kept in the next piece's buffer, that would have to be reserved all the while.
-                let parts: Vec<_> = [self.copy(job, kept)?].into_iter().chain(made).collect();
-                let joined = self.builder(job)?.apply(Concat { axis }, &parts)?;
-                self.name_piece(joined, strand.tensor, piece)?;
+                // It is copied, or the next tile's whole buffer would be live from the previous tile on.
+                let parts: Vec<_> = [self.copy(stage, kept)?].into_iter().chain(made).collect();
+                let joined = self.builder(stage)?.apply(Concat { axis }, &parts)?;
+                self.name_tile(joined, window.tensor, tile)?;
                 Some(joined)
             }
         };
-        let next = job.turns.get(piece + 1).and_then(|next| next.carried.as_ref());
-        if let Some(((wanted, _), value)) = next.zip(self.values[job.strand])
-            && let Some(held) = &strand.needed[piece]
+        let next = stage.iterations.get(tile + 1).and_then(|next| next.carried.as_ref());
+        if let Some(((wanted, _), value)) = next.zip(self.values[stage.window])
+            && let Some(held) = &window.boxes[tile]
         {
-            let tail = self.slice(job, value, block::relative(wanted, held))?;
-            self.kept[job.strand] = Some(self.copy(job, tail)?);
+            let tail = self.slice(stage, value, wanted.relative_to(held))?;
+            self.kept[stage.window] = Some(self.copy(stage, tail)?);
         }
-        match (job.joined, made) {
-            (Some(Direction::Terms), Some(partial)) => self.accumulate(job, partial, piece)?,
-            (Some(_), Some(part)) => self.parts[job.strand].push(part),
+        match (stage.joined, made) {
+            (Some(TileAxis::Reduction), Some(partial)) => self.accumulate(stage, partial, tile)?,
+            (Some(_), Some(part)) => self.parts[stage.window].push(part),
             _ => {}
         }
         Ok(())
     }
 
-    fn input(&mut self, job: &Job, index: usize, taken: &Block, piece: usize) -> Result<TensorId, Error> {
-        let original = self.chain.sketch.graph[job.op].inputs()[index];
-        if block::count(taken) == 0 {
-            let shape: Vec<_> = taken.iter().map(Range::len).collect();
+    /// The op that computes one tile of a stage.
+    fn cut(&self, stage: &Stage, computed: &IndexBox, tile: usize) -> Result<TiledOp, Error> {
+        let (profile, op) = (self.chain.profile, stage.op);
+        let cut = if stage.joined == Some(TileAxis::Reduction) {
+            let axes = profile.tiler(op).reduction_axes(&profile.graph, op);
+            axes.map(|axes| reduction::partial(&profile.graph, op, axes, |_| self.chain.tiling.range(tile)))
+        } else {
+            profile.graph[op].op().cut(&Signature::of(&profile.graph, op)?, computed)
+        };
+        Ok(cut.ok_or_else(|| ops::Error::Invalid("the op cannot be cut as its rules say".into()))?)
+    }
+
+    fn input(
+        &mut self,
+        stage: &Stage,
+        index: usize,
+        taken: &IndexBox,
+        tile: usize,
+    ) -> Result<TensorId, Error> {
+        let original = self.chain.profile.graph[stage.op].inputs()[index];
+        if taken.count() == 0 {
+            let shape = taken.shape();
             let nothing = Data::build(TensorType::new(self.writer.graph[original].dtype(), shape), |_| {})?;
-            return Ok(self.builder(job)?.constant(nothing));
+            return Ok(self.builder(stage)?.constant(nothing));
         }
         let made_here =
-            |strand: usize| self.values[strand].zip(self.chain.strands[strand].needed[piece].as_ref());
-        match job.sources[index].and_then(made_here) {
-            Some((value, held)) => self.slice(job, value, block::relative(taken, held)),
-            None => self.slice(job, self.writer.present(original), taken.clone()),
+            |window: usize| self.values[window].zip(self.chain.windows[window].boxes[tile].as_ref());
+        match stage.sources[index].and_then(made_here) {
+            Some((value, held)) => self.slice(stage, value, taken.relative_to(held)),
+            None => self.slice(stage, self.writer.current(original), taken.clone()),
         }
     }
 
-    fn accumulate(&mut self, job: &Job, partial: TensorId, piece: usize) -> Result<(), Error> {
-        let addends = match self.parts[job.strand].pop() {
+    fn accumulate(&mut self, stage: &Stage, partial: TensorId, tile: usize) -> Result<(), Error> {
+        let addends = match self.parts[stage.window].pop() {
             Some(so_far) => vec![so_far],
-            None => {
-                leading_addends(self.chain).iter().map(|&(_, addend)| self.writer.present(addend)).collect()
-            }
+            None => self.chain.leading_addends().map(|(_, addend)| self.writer.current(addend)).collect(),
         };
-        let (seed, merge) = (self.chain.seed, merge_of(self.chain));
-        let divisor = terms::divisor(&self.chain.sketch.graph, self.chain.sketch.units[seed.unit].lead);
-        let divisor = divisor.filter(|_| seed.range(piece).end == seed.len);
-        let sum = terms::merge(&mut self.builder(job)?, merge, divisor, partial, addends)?;
-        self.parts[job.strand].push(sum);
+        let (tiling, merge) = (self.chain.tiling, self.chain.merge().unwrap_or(ReduceKind::Sum));
+        let divisor =
+            reduction::divisor(&self.chain.profile.graph, self.chain.profile.steps[tiling.root].anchor);
+        let divisor = divisor.filter(|_| tiling.range(tile).end == tiling.len);
+        let sum = reduction::merge(&mut self.builder(stage)?, merge, divisor, partial, addends)?;
+        self.parts[stage.window].push(sum);
         Ok(())
     }
 
-    fn join(&mut self, job: &Job) -> Result<(), Error> {
-        let (graph, parts) = (&self.chain.sketch.graph, std::mem::take(&mut self.parts[job.strand]));
-        let (last, whole) = match job.joined {
+    fn join(&mut self, stage: &Stage) -> Result<(), Error> {
+        let (graph, parts) = (&self.chain.profile.graph, std::mem::take(&mut self.parts[stage.window]));
+        let (last, whole) = match stage.joined {
             None => return Ok(()),
-            Some(Direction::Terms) => {
-                (leading_addends(self.chain).last().map_or(job.op, |&(op, _)| op), parts[0])
+            Some(TileAxis::Reduction) => {
+                (self.chain.leading_addends().last().map_or(stage.op, |(op, _)| op), parts[0])
             }
             // A part that has to be copied in gets this priority, and so is copied as soon as it is made.
-            Some(Direction::Axis(axis)) => {
+            Some(TileAxis::Result(axis)) => {
                 let priority = self.writer.first_priority(self.chain.first);
-                (job.op, self.writer.builder(job.op, priority)?.apply(Concat { axis }, &parts)?)
+                (stage.op, self.writer.builder(stage.op, priority)?.apply(Concat { axis }, &parts)?)
             }
         };
         let old = graph[last].outputs()[0];
         self.writer.graph.rename_tensor(whole, graph[old].name())?;
         self.writer.graph.replace_uses(old, whole)?;
-        self.writer.stand_ins.insert(old, whole);
+        self.writer.replacements.insert(old, whole);
         Ok(())
     }
 
-    fn name_piece(&mut self, tensor: TensorId, whole: TensorId, piece: usize) -> Result<(), Error> {
-        let (name, count) = (self.chain.sketch.graph[whole].name(), self.chain.seed.pieces());
-        Ok(self.writer.graph.rename_tensor(tensor, format!("{name} (piece {} of {count})", piece + 1))?)
+    fn name_tile(&mut self, tensor: TensorId, whole: TensorId, tile: usize) -> Result<(), Error> {
+        let (name, count) = (self.chain.profile.graph[whole].name(), self.chain.tiling.tiles());
+        Ok(self.writer.graph.rename_tensor(tensor, format!("{name} (tile {} of {count})", tile + 1))?)
     }
 
-    fn builder(&mut self, job: &Job) -> Result<Builder<'_>, Error> {
-        self.writer.builder(job.op, self.priority)
+    fn builder(&mut self, stage: &Stage) -> Result<Builder<'_>, Error> {
+        self.writer.builder(stage.op, self.priority)
     }
 
-    fn slice(&mut self, job: &Job, tensor: TensorId, block: Block) -> Result<TensorId, Error> {
-        let key = (tensor, block);
+    fn slice(&mut self, stage: &Stage, tensor: TensorId, part: IndexBox) -> Result<TensorId, Error> {
+        let key = (tensor, part);
         if let Some(&slice) = self.slices.get(&key) {
             return Ok(slice);
         }
-        let slice = self.builder(job)?.apply(View::window(&key.1), &[tensor])?;
+        let slice = self.builder(stage)?.apply(View::window(&key.1), &[tensor])?;
         self.slices.insert(key, slice);
         Ok(slice)
     }
 
-    fn copy(&mut self, job: &Job, tensor: TensorId) -> Result<TensorId, Error> {
-        let op = self.builder(job)?.insert(View::Copy, &[tensor])?;
-        let (copy, whole) = (self.writer.graph[op].outputs()[0], self.chain.strands[job.strand].tensor);
+    fn copy(&mut self, stage: &Stage, tensor: TensorId) -> Result<TensorId, Error> {
+        let op = self.builder(stage)?.insert(View::Copy, &[tensor])?;
+        let (copy, whole) = (self.writer.graph[op].outputs()[0], self.chain.windows[stage.window].tensor);
         self.writer
             .graph
-            .rename_tensor(copy, format!("{} (carried over)", self.chain.sketch.graph[whole].name()))?;
+            .rename_tensor(copy, format!("{} (carried over)", self.chain.profile.graph[whole].name()))?;
         Ok(copy)
     }
 }

@@ -1,16 +1,6 @@
-//! What fitting did, or why it failed, in the model's own names.
+//! What fitting did, in the model's own names.
 
-use std::cmp::Reverse;
 use std::fmt;
-
-use super::Planned;
-use super::chain::Direction;
-use super::menu::Segment;
-use super::recompute::Recomputed;
-use crate::Error;
-
-/// The most tensors that a refusal names.
-const NAMED: usize = 5;
 
 /// What was done to a graph to make its plan smaller.
 #[derive(Clone, Debug, Default)]
@@ -42,18 +32,18 @@ pub struct Rewrite {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RewriteKind {
-    /// The steps run a piece at a time, each giving a part of the last one's result.
+    /// The steps run tile by tile, each tile giving a part of the last one's result.
     #[non_exhaustive]
     Split {
-        /// How many pieces.
+        /// How many tiles.
         tiles: usize,
         /// The axis of that result.
         axis: usize,
     },
-    /// The steps run a piece at a time, each giving some terms of the last one's sums.
+    /// The steps run tile by tile, each tile giving some terms of the last one's sums.
     #[non_exhaustive]
     Serialised {
-        /// How many pieces.
+        /// How many tiles.
         tiles: usize,
     },
     /// The steps run on one part of the batch after another, and sums over the batch are added up.
@@ -62,7 +52,7 @@ pub enum RewriteKind {
         /// How many parts.
         parts: usize,
     },
-    /// The steps run a second time, so that a tensor need not be held until it is next needed.
+    /// The steps run a second time, so that a tensor need not be kept live until it is next needed.
     #[non_exhaustive]
     Recomputed {
         /// Its name.
@@ -70,7 +60,7 @@ pub enum RewriteKind {
     },
 }
 
-/// A size that a plan can have, with its price.
+/// A size that a plan can have, with its cost in time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct TradeOff {
@@ -81,11 +71,7 @@ pub struct TradeOff {
 }
 
 impl FitReport {
-    pub(super) fn none(whole_bytes: usize) -> Self {
-        Self { whole_bytes, rewrites: Vec::new(), plans: 1, failed_plans: 0 }
-    }
-
-    /// The time that the moves are estimated to add, as a share of the whole graph's.
+    /// The time that the rewrites are estimated to add, as a share of the whole graph's.
     pub fn extra_time(&self) -> f64 {
         self.rewrites.iter().fold(0.0, |total, one| total + one.extra_time)
     }
@@ -100,39 +86,6 @@ impl fmt::Display for RewriteKind {
             Self::Recomputed { tensor } => write!(f, "run again for {tensor:?}"),
         }
     }
-}
-
-pub(super) fn rewrites(recomputed: &Recomputed, choice: &[Segment], whole_cycles: u64) -> Vec<Rewrite> {
-    let (sketch, share) = (&recomputed.sketch, |cycles: u64| cycles as f64 / whole_cycles as f64);
-    let split = |segment: &Segment| {
-        let tiles = segment.seed?.pieces();
-        let kind = match segment.seed?.direction {
-            Direction::Axis(axis) => RewriteKind::Split { tiles, axis },
-            Direction::Terms => RewriteKind::Serialised { tiles },
-        };
-        let units = &sketch.units[segment.first..=segment.last];
-        let nodes = units.iter().map(|unit| sketch.graph[unit.lead].name().into()).collect();
-        Some(Rewrite { kind, nodes, extra_time: share(segment.cycles) })
-    };
-    let again =
-        recomputed.rewrites.iter().map(|(one, cycles)| Rewrite { extra_time: share(*cycles), ..one.clone() });
-    choice.iter().filter_map(split).chain(again).collect()
-}
-
-pub(super) fn over_budget<T>(budget: usize, least: &Planned<T>) -> Error {
-    let (graph, live_bytes) = (&least.graph, least.live_bytes());
-    let peak = (0..live_bytes.len()).rev().max_by_key(|&moment| live_bytes[moment]).unwrap_or(0);
-    let name = |allocation: &crate::Allocation| {
-        let latest = allocation.tensors.iter().rfind(|&&(made, _)| made <= peak).map(|&(_, tensor)| tensor);
-        let whole = allocation
-            .buffer
-            .filter(|&buffer| latest.is_none_or(|part| graph[part].ty() != graph[buffer].ty()));
-        whole.or(latest).map_or("a step's scratch".into(), |tensor| format!("{:?}", graph[tensor].name()))
-    };
-    let mut live: Vec<_> = least.own_allocations().filter(|own| own.live_bytes_at(peak) > 0).collect();
-    live.sort_by_key(|allocation| Reverse(allocation.live_bytes_at(peak)));
-    let obstacles = live.iter().take(NAMED).map(|own| (name(own), own.live_bytes_at(peak))).collect();
-    Error::OverBudget { budget, least: least.bytes, obstacles }
 }
 
 impl fmt::Display for Rewrite {

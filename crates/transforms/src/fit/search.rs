@@ -1,38 +1,53 @@
-//! Choosing rewrites, planning them, and learning from the plan.
+//! The loop of choosing rewrites, planning them, and correcting the estimates.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::candidate::{ALIKE, Candidate, Record};
+use ops::Graph;
+
+use super::batch;
+use super::candidate::{BestPlans, Candidate, SIZE_TOLERANCE};
 use super::chain::Chain;
-use super::emit::{self, Origins, Rewritten};
-use super::ladder::{Ceiling, Choice, Ladder, Targets};
-use super::menu::{MOST_UNITS, Reach};
-use super::sketch::Sketch;
-use super::watcher::Tally;
-use super::weights::Reference;
-use super::{Planned, Planner, Rewrite, RewriteKind, TradeOff, batch, report};
+use super::cost_cache::CostCache;
+use super::costs::Costs;
+use super::emit::{self, PriorityMap, Rewritten};
+use super::limits::{MAX_CHAIN_STEPS, SearchLimits};
+use super::planner::AnyPlan;
+use super::profile::MemoryProfile;
+use super::progress::SearchStats;
+use super::report::{Rewrite, RewriteKind, TradeOff};
+use super::search_space::{Choice, PeakLimit, RematTargets, SearchSpace};
+use super::weights::WeightBaseline;
+use crate::StorageOptions;
 
 /// A plan below this many bytes is left whole unless there is a budget.
 const WORTH_SPLITTING: usize = 1 << 18;
-/// The share of the time that splitting may add and still count as free. Caches give back about as much.
+/// The share of the time that splitting may add and still count as free. Better cache use wins back about as much.
 const FREE_TIME: f64 = 0.02;
-/// The share that [`Budget::Min`](super::Budget::Min) may add. It leaves room for errors in the estimate.
+/// The share that [`Budget::Min`](crate::Budget::Min) may add. It leaves room for errors in the estimate.
 const MIN_BUDGET_TIME: f64 = 0.8;
 /// The most that any budget may add.
-pub(super) const MOST_TIME: f64 = 8.0;
-/// How many more plans a search may make, in place of those that add too much to the weights.
+pub(super) const MAX_TIME: f64 = 8.0;
+/// How many extra plans a search may make, to replace those that add too much to the weights.
 const SPARE_PLANS: usize = 8;
-/// The work that a search may do on a graph of up to so many units. On a larger one it grows in proportion.
+/// The work that a search may do on a graph of up to `USUAL_STEPS`. On a larger one it grows in proportion.
 const QUICK_WORK: usize = 10_000;
 const FULL_WORK: usize = 100_000;
-const USUAL_UNITS: usize = 500;
+const USUAL_STEPS: usize = 500;
 
-const FEW_PIECES: &[usize] = &[2, 4, 8, 16];
-const ANY_PIECES: &[usize] = &[2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64];
+const FEW_TILE_COUNTS: &[usize] = &[2, 4, 8, 16];
+const ALL_TILE_COUNTS: &[usize] = &[2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64];
 
-pub(super) type Found<P> = Rc<Candidate<<P as Planner>::Details>>;
+/// The back end, and what all searches of one graph share.
+pub(super) struct Context<'a> {
+    /// `None` if the back end fails.
+    pub(super) plan: &'a dyn Fn(Graph) -> Option<AnyPlan>,
+    pub(super) options: &'a StorageOptions,
+    pub(super) costs: Costs<'a>,
+    pub(super) stats: SearchStats<'a>,
+}
 
-/// The choices that have been planned from one ladder, and how many more may be.
+/// The choices that have been planned from one search space, and how many more may be.
 struct Trials {
     tried: Vec<Choice>,
     left: usize,
@@ -40,83 +55,98 @@ struct Trials {
 }
 
 impl Trials {
-    fn new(most_plans: usize) -> Self {
-        Self { tried: Vec::new(), left: most_plans, spare: SPARE_PLANS }
+    fn new(max_plans: usize) -> Self {
+        Self { tried: Vec::new(), left: max_plans, spare: SPARE_PLANS }
     }
 
-    fn whatever_the_weights(most_plans: usize) -> Self {
-        Self { spare: 0, ..Self::new(most_plans) }
+    fn ignoring_weights(max_plans: usize) -> Self {
+        Self { spare: 0, ..Self::new(max_plans) }
     }
 
-    fn has(&self, choice: &Choice) -> bool {
-        self.tried.iter().any(|old| old.rewrites_like(choice))
+    fn contains(&self, choice: &Choice) -> bool {
+        self.tried.iter().any(|old| old.has_same_rewrites(choice))
     }
 }
 
-pub(super) struct Search<'a, P: Planner> {
-    planner: &'a P,
-    tally: &'a Tally<'a>,
-    sketch: Sketch,
+/// The search of one graph, whose batch is whole or divided in one way.
+pub(super) struct Search<'a> {
+    pub(super) context: &'a Context<'a>,
+    profile: MemoryProfile,
     /// The time of the graph with no rewrite at all.
     whole_cycles: u64,
-    /// How the batch was divided before the sketch was made, if it was.
+    /// How the batch was divided before the profile was made, if it was.
     division: Option<Rewrite>,
-    /// What tells whether a plan adds too much to the weights: the best so far with an undivided batch.
-    reference: Reference,
+    /// Tells whether a plan adds too much to the weights. It is of the best plan so far with an undivided batch.
+    baseline: WeightBaseline,
+    /// For the search spaces that decide the least size. One that depends on the budget must not use it, or a
+    /// collision of hashes could make the least size depend on the budget too.
+    cost_cache: RefCell<CostCache>,
     /// Its plan at full speed.
-    pub(super) first: Found<P>,
+    pub(super) first: Rc<Candidate>,
 }
 
-impl<'a, P: Planner> Search<'a, P> {
-    /// Plans a graph with every op whole.
+impl<'a> Search<'a> {
+    /// Starts from a pruned graph and its plan with every op whole.
     pub(super) fn new(
-        mut graph: ops::Graph,
-        planner: &'a P,
-        tally: &'a Tally<'a>,
-        reference: Option<Reference>,
-    ) -> Result<Self, P::Error> {
-        graph.prune();
-        let planned = planner.plan(graph.clone())?;
-        tally.count(planned.bytes);
-        let sketch = Sketch::new(graph, &planned, planner.storage_options());
-        let cycles = (0..sketch.units.len()).map(|unit| sketch.cycles(unit, planner));
+        context: &'a Context<'a>,
+        graph: Graph,
+        planned: AnyPlan,
+        baseline: Option<WeightBaseline>,
+    ) -> Self {
+        context.stats.count_plan(planned.bytes);
+        let profile = MemoryProfile::new(graph, &planned, context.options);
+        let cycles = (0..profile.steps.len()).map(|step| profile.cycles(step, &context.costs));
         let whole_cycles = cycles.fold(1, u64::saturating_add);
-        let reference = reference.unwrap_or_else(|| Reference::new(&planned));
-        let first = Rc::new(Candidate { excess: reference.excess(&planned), planned, rewrites: Vec::new() });
-        Ok(Self { planner, tally, sketch, whole_cycles, division: None, reference, first })
+        let baseline = baseline.unwrap_or_else(|| WeightBaseline::new(&planned));
+        let first =
+            Rc::new(Candidate { excess_weights: baseline.excess(&planned), planned, rewrites: Vec::new() });
+        Self {
+            context,
+            profile,
+            whole_cycles,
+            division: None,
+            baseline,
+            cost_cache: RefCell::default(),
+            first,
+        }
     }
 
     /// Makes the rewrites that cost no time. Every compilation does this, so it looks only at short chains near the
-    /// peak and at tensors that one function makes, and plans just one choice of them.
+    /// peak and at results of elementwise ops, and plans just one choice of them.
     pub(super) fn at_full_speed(self) -> Self {
         let bytes = self.bytes();
         if bytes < WORTH_SPLITTING {
             return self;
         }
-        let (most_cycles, work) = (self.share_of_time(FREE_TIME), self.scaled(QUICK_WORK));
-        let reach = Reach { most_units: 6, piece_counts: FEW_PIECES, floor: bytes / 3, most_cycles, work };
-        let sizes = Vec::from_iter(self.sketch.holds_cheap_tensors().then_some(bytes / 2));
-        let targets = Targets { sizes, is_open_ended: false };
-        let ladder = Ladder::new(&self.sketch, &reach, targets, Ceiling::Lowest, self.planner);
-        let mut ladder = self.tally.unless_failed(ladder).unwrap_or_default();
+        let (max_cycles, work) = (self.cycles_left(FREE_TIME), self.scaled(QUICK_WORK));
+        let limits = SearchLimits {
+            max_chain_steps: 6,
+            tile_counts: FEW_TILE_COUNTS,
+            floor: bytes / 3,
+            max_cycles,
+            work,
+        };
+        let peaks = Vec::from_iter(self.profile.has_cheap_idle_tensors().then_some(bytes / 2));
+        let (targets, costs) = (RematTargets { peaks, is_open_ended: false }, &self.context.costs);
+        let space = SearchSpace::new(&self.profile, &limits, targets, PeakLimit::BestUnsplit, costs, None);
+        let mut space = self.context.stats.count_failure(space.ok()).unwrap_or_default();
         let first =
-            self.smallest(&mut ladder, most_cycles, Trials::new(1), &mut Record::unlimited(&self.first));
+            self.smallest(&mut space, max_cycles, Trials::new(1), &mut BestPlans::unlimited(&self.first));
         Self { first, ..self }
     }
 
-    /// Has later plans compared with the one at full speed.
-    pub(super) fn rebased(self) -> Self {
-        Self { reference: Reference::new(&self.first.planned), ..self }
+    /// Compares the weights of later plans with those of the plan at full speed.
+    pub(super) fn with_new_baseline(self) -> Self {
+        Self { baseline: WeightBaseline::new(&self.first.planned), ..self }
     }
 
-    /// A search of its own, for the same graph run on so many parts of its batch in turn.
+    /// A new search, of the same graph run on so many parts of its batch in turn.
     pub(super) fn divided(&self, parts: usize) -> Option<Self> {
-        let (graph, nodes) = self.tally.unless_failed(batch::divide(&self.sketch, parts))?;
+        let context = self.context;
+        let (graph, nodes) = context.stats.count_failure(batch::divide(&self.profile, parts).ok())?;
         (!nodes.is_empty()).then_some(())?;
-        let mut search = self
-            .tally
-            .unless_failed(Self::new(graph, self.planner, self.tally, Some(self.reference.clone())))?
-            .at_full_speed();
+        let planned = context.stats.count_failure((context.plan)(graph.clone()))?;
+        let mut search = Self::new(context, graph, planned, Some(self.baseline.clone())).at_full_speed();
         let ratio = search.whole_cycles as f64 / self.whole_cycles as f64;
         let division =
             Rewrite { kind: RewriteKind::Batched { parts }, nodes, extra_time: (ratio - 1.0).max(0.0) };
@@ -127,13 +157,10 @@ impl<'a, P: Planner> Search<'a, P> {
     /// Some numbers of parts that the batch can be divided into, ascending.
     pub(super) fn part_counts(&self) -> Vec<usize> {
         // Constraints name ops, which dividing replaces.
-        let len = if self.planner.storage_options().constraints.is_empty() {
-            batch::batch_of(&self.sketch).0
-        } else {
-            0
-        };
-        let wanted = FEW_PIECES.iter().filter(|_| len > 1);
-        // Fewer parts do as well if the largest is the same.
+        let len =
+            if self.context.options.constraints.is_empty() { batch::batch_of(&self.profile).0 } else { 0 };
+        let wanted = FEW_TILE_COUNTS.iter().filter(|_| len > 1);
+        // Fewer parts are as good if the largest is no larger.
         let mut counts: Vec<_> = wanted.map(|&parts| len.div_ceil(len.div_ceil(parts))).collect();
         counts.dedup();
         counts
@@ -149,68 +176,68 @@ impl<'a, P: Planner> Search<'a, P> {
     }
 
     /// Looks for the quickest plan within a size. A size far below the inputs or the outputs is not tried.
-    pub(super) fn aim_at(&self, bytes: usize) -> Option<Found<P>> {
-        const MOST_PLANS: usize = 12;
+    pub(super) fn quickest_within(&self, bytes: usize) -> Option<Rc<Candidate>> {
+        const MAX_PLANS: usize = 12;
         if self.bytes() <= bytes {
             return Some(Rc::clone(&self.first));
         }
-        let ends = [self.sketch.between.first(), self.sketch.between.last()];
-        ends.into_iter().flatten().all(|&held| held / 2 <= bytes).then_some(())?;
-        let (mut ladder, mut trials, mut limit) = (self.ladder_for(bytes), Trials::new(MOST_PLANS), bytes);
-        let mut record = Record::new(&self.first, bytes, 0);
-        while let Some(plan) = self.attempt(&mut ladder, |_| limit, &mut trials) {
-            record.offer(&plan);
-            let peak = plan.planned.peak_bytes();
+        let ends = [self.profile.live_before.first(), self.profile.live_before.last()];
+        ends.into_iter().flatten().all(|&live| live / 2 <= bytes).then_some(())?;
+        let (mut space, mut trials, mut limit) = (self.space_for(bytes, None), Trials::new(MAX_PLANS), bytes);
+        let mut best = BestPlans::new(&self.first, bytes, 0);
+        while let Some(plan) = self.try_cheapest(&mut space, limit, None, &mut trials) {
+            best.offer(&plan);
+            let (_, peak) = plan.planned.live_bytes().peak();
             match plan.bytes().saturating_sub(bytes) {
-                0 if plan.excess == 0 => break,
-                // Gaps between buffers are the fault of no one segment, so all must leave room for them.
-                over @ 1.. if peak <= limit => limit = peak.saturating_sub(over.max(bytes / ALIKE)),
+                0 if plan.excess_weights == 0 => break,
+                // Fragmentation is due to no one segment, so all must leave room for it.
+                over @ 1.. if peak <= limit => limit = peak.saturating_sub(over.max(bytes / SIZE_TOLERANCE)),
                 _ => {}
             }
         }
-        Some(record.best()).filter(|plan| plan.bytes() <= bytes)
+        Some(best.into_best()).filter(|plan| plan.bytes() <= bytes)
     }
 
     /// Looks for the smallest plan that takes about twice the time.
-    pub(super) fn least(&self, record: &mut Record<P::Details>) -> Found<P> {
-        self.least_within(MIN_BUDGET_TIME, Trials::new(6), record)
+    pub(super) fn least(&self, best: &mut BestPlans) -> Rc<Candidate> {
+        self.least_within(MIN_BUDGET_TIME, Trials::new(6), best)
     }
 
-    pub(super) fn least_at_any_price(&self, record: &mut Record<P::Details>) -> Found<P> {
-        self.least_within(MOST_TIME, Trials::whatever_the_weights(6), record)
+    pub(super) fn least_at_any_cost(&self, best: &mut BestPlans) -> Rc<Candidate> {
+        self.least_within(MAX_TIME, Trials::ignoring_weights(6), best)
     }
 
-    fn least_within(&self, time: f64, trials: Trials, record: &mut Record<P::Details>) -> Found<P> {
-        record.offer(&self.first);
-        if record.is_done() {
+    fn least_within(&self, time: f64, trials: Trials, best: &mut BestPlans) -> Rc<Candidate> {
+        best.offer(&self.first);
+        if best.is_done() {
             return Rc::clone(&self.first);
         }
         self.smallest(
-            &mut self.lowest_ladder(time, Ceiling::Lowest),
-            self.share_of_time(time),
+            &mut self.deepest_space(time, PeakLimit::BestUnsplit),
+            self.cycles_left(time),
             trials,
-            record,
+            best,
         )
     }
 
     /// Plans choices from just under the least size so far down to the lowest estimate. That one need not give the
     /// smallest plan, since buffers that grow and shrink can pack badly.
-    pub(super) fn go_below(&self, record: &mut Record<P::Details>) {
-        const MOST_PLANS: usize = 12;
-        if record.is_done() {
+    pub(super) fn go_below(&self, best: &mut BestPlans) {
+        const MAX_PLANS: usize = 12;
+        if best.is_done() {
             return;
         }
-        let mut limit = record.least_bytes() - 1;
-        let (mut ladder, mut trials) = (self.ladder_for(limit), Trials::whatever_the_weights(MOST_PLANS));
-        for left in (1..=MOST_PLANS).rev() {
-            if let Some(plan) = self.attempt(&mut ladder, |_| limit, &mut trials) {
-                record.offer(&plan);
+        let (mut limit, mut trials) = (best.least_bytes() - 1, Trials::ignoring_weights(MAX_PLANS));
+        let mut space = self.space_for(limit, Some(&mut self.cost_cache.borrow_mut()));
+        for left in (1..=MAX_PLANS).rev() {
+            if let Some(plan) = self.try_cheapest(&mut space, limit, None, &mut trials) {
+                best.offer(&plan);
             }
-            // A choice whose estimates were too low has been corrected, and now leaves the limit to the next.
-            let Some(choice) = ladder.cheapest(limit).filter(|_| !record.is_done()) else { break };
-            if trials.has(&choice) {
-                let highest = choice.peak().min(record.least_bytes()).saturating_sub(1);
-                limit = highest - highest.saturating_sub(ladder.lowest_limit(u64::MAX)) / left;
+            // If the estimates were too low, they have been corrected, and another choice gets this limit.
+            let Some(choice) = space.cheapest(limit).filter(|_| !best.is_done()) else { break };
+            if trials.contains(&choice) {
+                let highest = choice.peak().min(best.least_bytes()).saturating_sub(1);
+                limit = highest - highest.saturating_sub(space.lowest_limit(u64::MAX)) / left;
             }
         }
     }
@@ -218,122 +245,139 @@ impl<'a, P: Planner> Search<'a, P> {
     /// Some plans between the one at full speed and one of the `least` size.
     pub(super) fn trade_offs(&self, least: usize) -> Vec<TradeOff> {
         const POINTS: i32 = 8;
-        let mut ladder = self.lowest_ladder(MIN_BUDGET_TIME, Ceiling::None);
+        let mut space = self.deepest_space(MIN_BUDGET_TIME, PeakLimit::None);
         let ratio = (least as f64 / self.bytes() as f64).powf(1.0 / f64::from(POINTS));
-        let limits = (1..POINTS).map(|step| (self.bytes() as f64 * ratio.powi(step)) as usize);
-        limits
-            .filter_map(|limit| {
-                Some(
-                    self.attempt(&mut ladder, |_| limit, &mut Trials::new(1))
-                        .filter(|plan| plan.excess == 0)?
-                        .trade_off(),
-                )
-            })
-            .collect()
+        let limits = (1..POINTS).map(|point| (self.bytes() as f64 * ratio.powi(point)) as usize);
+        let plans =
+            limits.filter_map(|limit| self.try_cheapest(&mut space, limit, None, &mut Trials::new(1)));
+        plans.filter(|plan| plan.excess_weights == 0).map(|plan| plan.trade_off()).collect()
     }
 
-    /// What is left of a share of the time.
-    fn share_of_time(&self, share: f64) -> u64 {
+    /// The cycles that rewrites may add within a share of the time, after what dividing the batch has added.
+    fn cycles_left(&self, share: f64) -> u64 {
         let dividing = self.division.as_ref().map_or(0.0, |division| division.extra_time);
         (self.whole_cycles as f64 * (share - dividing)) as u64
     }
 
     fn scaled(&self, work: usize) -> usize {
-        work / USUAL_UNITS * self.sketch.units.len().max(USUAL_UNITS)
+        work / USUAL_STEPS * self.profile.steps.len().max(USUAL_STEPS)
     }
 
-    fn lowest_ladder(&self, time: f64, ceiling: Ceiling) -> Ladder {
-        let sizes = [0.7, 0.5, 0.35, 0.25, 0.15].map(|share| (self.sketch.highest() as f64 * share) as usize);
-        self.ladder(0, ceiling, time, Targets { sizes: sizes.into(), is_open_ended: true })
+    /// A space that goes as low as rematerialisation can.
+    fn deepest_space(&self, time: f64, peak_limit: PeakLimit) -> SearchSpace {
+        let peaks = [0.7, 0.5, 0.35, 0.25, 0.15].map(|share| (self.profile.peak() as f64 * share) as usize);
+        let targets = RematTargets { peaks: peaks.into(), is_open_ended: true };
+        self.space(0, peak_limit, time, targets, Some(&mut self.cost_cache.borrow_mut()))
     }
 
-    fn ladder_for(&self, bytes: usize) -> Ladder {
-        let sizes = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
-        self.ladder(
-            bytes / 2,
-            Ceiling::Bytes(bytes),
-            MOST_TIME,
-            Targets { sizes: sizes.into(), is_open_ended: false },
-        )
+    /// A space around one size.
+    fn space_for(&self, bytes: usize, cache: Option<&mut CostCache>) -> SearchSpace {
+        let peaks = [1.6, 1.25, 1.0, 0.9, 0.75, 0.5].map(|factor| (bytes as f64 * factor) as usize);
+        let targets = RematTargets { peaks: peaks.into(), is_open_ended: false };
+        self.space(bytes / 2, PeakLimit::Bytes(bytes), MAX_TIME, targets, cache)
     }
 
-    fn ladder(&self, floor: usize, ceiling: Ceiling, time: f64, targets: Targets) -> Ladder {
-        let (most_cycles, work) = (self.share_of_time(time), self.scaled(FULL_WORK));
-        let reach = Reach { most_units: MOST_UNITS, piece_counts: ANY_PIECES, floor, most_cycles, work };
-        self.tally.tell(false);
-        let ladder = Ladder::new(&self.sketch, &reach, targets, ceiling, self.planner);
-        self.tally.unless_failed(ladder).unwrap_or_default()
+    fn space(
+        &self,
+        floor: usize,
+        peak_limit: PeakLimit,
+        time: f64,
+        targets: RematTargets,
+        cache: Option<&mut CostCache>,
+    ) -> SearchSpace {
+        let (max_cycles, work) = (self.cycles_left(time), self.scaled(FULL_WORK));
+        let limits = SearchLimits {
+            max_chain_steps: MAX_CHAIN_STEPS,
+            tile_counts: ALL_TILE_COUNTS,
+            floor,
+            max_cycles,
+            work,
+        };
+        self.context.stats.report(false);
+        let space = SearchSpace::new(&self.profile, &limits, targets, peak_limit, &self.context.costs, cache);
+        self.context.stats.count_failure(space.ok()).unwrap_or_default()
     }
 
     /// The smallest of some plans that add at most so much time.
     fn smallest(
         &self,
-        ladder: &mut Ladder,
+        space: &mut SearchSpace,
         cycles: u64,
         mut trials: Trials,
-        record: &mut Record<P::Details>,
-    ) -> Found<P> {
-        let mut best = Rc::clone(&self.first);
-        let limit = |ladder: &Ladder| ladder.lowest_limit(cycles).saturating_mul(ALIKE + 1) / ALIKE;
-        while trials.left > 0 && !record.is_done() && limit(ladder) < best.bytes() + best.excess {
-            let Some(plan) = self.attempt(ladder, limit, &mut trials) else { break };
-            record.offer(&plan);
-            if plan.is_clearly_smaller_than(&best) {
-                best = plan;
+        best: &mut BestPlans,
+    ) -> Rc<Candidate> {
+        let mut smallest = Rc::clone(&self.first);
+        while trials.left > 0 && !best.is_done() {
+            let limit = near_lowest_limit(space, cycles);
+            if limit >= smallest.bytes() + smallest.excess_weights {
+                break;
+            }
+            let Some(plan) = self.try_cheapest(space, limit, Some(cycles), &mut trials) else { break };
+            best.offer(&plan);
+            if plan.is_clearly_smaller_than(&smallest) {
+                smallest = plan;
             }
         }
-        best
+        smallest
     }
 
     /// Plans the cheapest choice within a limit, unless it was tried before, and corrects its estimates.
-    fn attempt(
+    ///
+    /// If the limit is the lowest for some added time, `lowest_for` is that time. The limit then rises whenever a chain
+    /// turns out to be impossible.
+    fn try_cheapest(
         &self,
-        ladder: &mut Ladder,
-        limit: impl Fn(&Ladder) -> usize,
+        space: &mut SearchSpace,
+        mut limit: usize,
+        lowest_for: Option<u64>,
         trials: &mut Trials,
-    ) -> Option<Found<P>> {
+    ) -> Option<Rc<Candidate>> {
+        let context = self.context;
         trials.left = trials.left.checked_sub(1)?;
         let (choice, rewritten) = loop {
-            let choice = ladder.cheapest(limit(ladder));
-            let choice = choice.filter(|choice| !trials.has(choice))?;
-            let sketch = &ladder.recomputed(&choice).sketch;
-            let chains = choice.segments.iter().filter(|segment| segment.seed.is_some());
-            let chains = chains.map(|segment| Chain::of(sketch, segment).ok_or(*segment));
-            match chains.collect::<Result<Vec<_>, _>>() {
-                Ok(chains) => break (choice.clone(), emit::rewrite(sketch, &chains)),
-                Err(impossible) => ladder.menu(&choice).strike(&impossible),
-            }
+            let choice = space.cheapest(limit).filter(|choice| !trials.contains(choice))?;
+            let profile = space.profile(&choice);
+            let tiled = choice.segments.iter().filter(|segment| segment.tiling.is_some());
+            let chains = tiled.map(|segment| Chain::of(profile, &context.costs, segment).ok_or(*segment));
+            let impossible = match chains.collect::<Result<Vec<_>, _>>() {
+                Ok(chains) => break (choice, emit::rewrite(profile, &chains)),
+                Err(impossible) => impossible,
+            };
+            space.splits_mut(&choice).remove(&impossible);
+            limit = lowest_for.map_or(limit, |cycles| near_lowest_limit(space, cycles));
         };
         trials.tried.push(choice.clone());
-        let plan = |Rewritten { graph, origins }| Ok((self.planner.plan(graph)?, origins));
-        let (planned, origins) =
-            self.tally.unless_failed(rewritten.map_err(P::Error::from).and_then(plan))?;
-        let peaks = measured_peaks(&ladder.recomputed(&choice).sketch, &planned, &origins);
-        choice
-            .segments
-            .iter()
-            .for_each(|segment| ladder.menu(&choice).correct(segment, peaks[segment.first]));
-        self.tally.count(planned.bytes);
-        let rewrites = report::rewrites(ladder.recomputed(&choice), &choice.segments, self.whole_cycles);
-        let excess = self.reference.excess(&planned);
-        if excess > 0 && trials.spare > 0 {
-            (trials.spare, trials.left) = (trials.spare - 1, trials.left + 1);
-            let sketch = &ladder.recomputed(&choice).sketch;
-            ladder.avoid(&self.reference.culprits(sketch, &choice.segments, &planned, &origins));
+        let plan = |Rewritten { graph, priorities }| Some(((context.plan)(graph)?, priorities));
+        let (planned, priorities) = context.stats.count_failure(rewritten.ok().and_then(plan))?;
+        context.stats.count_plan(planned.bytes);
+
+        let peaks = measured_peaks(space.profile(&choice), &planned, &priorities);
+        for segment in &choice.segments {
+            space.splits_mut(&choice).correct(segment, peaks[segment.first]);
         }
-        Some(Rc::new(Candidate {
-            planned,
-            rewrites: self.division.iter().cloned().chain(rewrites).collect(),
-            excess,
-        }))
+        let excess_weights = self.baseline.excess(&planned);
+        if excess_weights > 0 && trials.spare > 0 {
+            (trials.spare, trials.left) = (trials.spare - 1, trials.left + 1);
+            let worst =
+                self.baseline.worst_chains(space.profile(&choice), &choice.segments, &planned, &priorities);
+            space.remove_similar(&worst);
+        }
+        let rewrites =
+            self.division.iter().cloned().chain(space.rewrites(&choice, self.whole_cycles)).collect();
+        Some(Rc::new(Candidate { planned, rewrites, excess_weights }))
     }
 }
 
-/// The most bytes that a plan has alive during each segment, by its first unit.
-fn measured_peaks<T>(sketch: &Sketch, planned: &Planned<T>, origins: &Origins) -> Vec<usize> {
-    let mut peaks = vec![0; sketch.units.len()];
+/// A little above the lowest limit for so much added time, since the last few bytes cost the most.
+fn near_lowest_limit(space: &SearchSpace, cycles: u64) -> usize {
+    space.lowest_limit(cycles).saturating_mul(SIZE_TOLERANCE + 1) / SIZE_TOLERANCE
+}
+
+/// The most bytes that are live in a plan during each segment, by its first step.
+fn measured_peaks(profile: &MemoryProfile, planned: &AnyPlan, priorities: &PriorityMap) -> Vec<usize> {
+    let mut peaks = vec![0; profile.steps.len()];
     for (&step, &live) in planned.storage.steps().iter().zip(&planned.live_bytes()[1..]) {
-        if let Some(first) = origins.of(planned.graph[step].priority()) {
+        if let Some(first) = priorities.segment_of(planned.graph[step].priority()) {
             peaks[first] = peaks[first].max(live);
         }
     }

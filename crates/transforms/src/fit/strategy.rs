@@ -6,27 +6,27 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::candidate::Record;
-use super::search::{Found, MOST_TIME, Search};
-use super::{Planner, TradeOff};
+use super::candidate::{BestPlans, Candidate};
+use super::report::TradeOff;
+use super::search::{MAX_TIME, Search};
 
-/// A plan that adds no more than this share of the time is not worth bettering.
+/// A plan that adds no more than this share of the time is good enough.
 const CHEAP_TIME: f64 = 0.08;
-/// The most that dividing the batch may add in a search for the least size. The rest is left to other moves.
+/// The most that dividing the batch may add in a search for the least size. The rest is left to other rewrites.
 const DIVIDING_TIME: f64 = 0.4;
 /// How often the least size so far is made the start of a new search.
-const MOST_ROUNDS: usize = 3;
+const MAX_ROUNDS: usize = 3;
 
 /// The search of a graph as it is, and those with its batch divided, each begun when it is first wanted.
-pub(super) struct Searches<'a, P: Planner> {
-    whole: Search<'a, P>,
+pub(super) struct Searches<'a> {
+    whole: Search<'a>,
     /// By the number of parts, ascending.
-    divided: Vec<(usize, OnceCell<Option<Search<'a, P>>>)>,
+    divided: Vec<(usize, OnceCell<Option<Search<'a>>>)>,
 }
 
-impl<'a, P: Planner> Searches<'a, P> {
-    pub(super) fn new(whole: Search<'a, P>) -> Self {
-        let whole = whole.rebased();
+impl<'a> Searches<'a> {
+    pub(super) fn new(whole: Search<'a>) -> Self {
+        let whole = whole.with_new_baseline();
         Self {
             divided: whole.part_counts().into_iter().map(|parts| (parts, OnceCell::new())).collect(),
             whole,
@@ -34,19 +34,19 @@ impl<'a, P: Planner> Searches<'a, P> {
     }
 
     /// One of the divided searches, if dividing so makes the plan smaller.
-    fn divided(&self, index: usize) -> Option<&Search<'a, P>> {
+    fn divided(&self, index: usize) -> Option<&Search<'a>> {
         let (parts, search) = self.divided.get(index)?;
         let divide = || self.whole.divided(*parts).filter(|search| search.bytes() < self.whole.bytes());
         search.get_or_init(divide).as_ref()
     }
 
     /// From the most parts to the fewest.
-    fn all_divided(&self) -> impl Iterator<Item = &Search<'a, P>> {
+    fn all_divided(&self) -> impl Iterator<Item = &Search<'a>> {
         (0..self.divided.len()).rev().filter_map(|index| self.divided(index))
     }
 
     /// The search with about the fewest parts that could fit.
-    fn least_divided(&self, bytes: usize) -> Option<&Search<'a, P>> {
+    fn least_divided(&self, bytes: usize) -> Option<&Search<'a>> {
         let fewest = self.divided.partition_point(|(parts, _)| self.whole.bytes() / parts > bytes);
         let fewest = fewest.min(self.divided.len().checked_sub(1)?);
         let first = self.divided(fewest)?;
@@ -55,92 +55,95 @@ impl<'a, P: Planner> Searches<'a, P> {
     }
 
     /// The search with the most parts that add at most this share of the time.
-    fn most_divided(&self, time: f64) -> Option<&Search<'a, P>> {
+    fn most_divided(&self, time: f64) -> Option<&Search<'a>> {
         self.all_divided().find(|search| search.first.extra_time() <= time)
     }
 }
 
 /// The quickest plan that is found within a size, or else the least.
-pub(super) fn within<P: Planner>(searches: &Searches<'_, P>, bytes: usize) -> Found<P> {
+pub(super) fn within(searches: &Searches<'_>, bytes: usize) -> Rc<Candidate> {
     let first = &searches.whole.first;
     if first.bytes() <= bytes {
         return Rc::clone(first);
     }
-    let aimed = aim_at(searches, bytes);
-    let mut record = Record::new(first, bytes, aimed.as_ref().map_or(bytes, |plan| plan.bytes()));
-    descend(searches, &mut record);
+    let quickest = quickest_within(searches, bytes);
+    let mut best = BestPlans::new(first, bytes, quickest.as_ref().map_or(bytes, |plan| plan.bytes()));
+    descend(searches, &mut best);
     // A plan below the least would have a size that is refused when it is asked for.
-    if let Some(plan) = aimed.filter(|_| record.is_done()) {
-        record.offer(&plan);
+    if let Some(plan) = quickest.filter(|_| best.is_done()) {
+        best.offer(&plan);
     }
-    record.best()
+    best.into_best()
 }
 
-fn aim_at<P: Planner>(searches: &Searches<'_, P>, bytes: usize) -> Option<Found<P>> {
+fn quickest_within(searches: &Searches<'_>, bytes: usize) -> Option<Rc<Candidate>> {
     // Dividing is quick to try, and often enough by itself.
     let divided = searches.least_divided(bytes);
-    let is_enough =
-        |plan: &&Found<P>| plan.bytes() <= bytes && plan.excess == 0 && plan.extra_time() <= CHEAP_TIME;
+    let is_enough = |plan: &&Rc<Candidate>| {
+        plan.bytes() <= bytes && plan.excess_weights == 0 && plan.extra_time() <= CHEAP_TIME
+    };
     if let Some(plan) = divided.map(|search| &search.first).filter(is_enough) {
         return Some(Rc::clone(plan));
     }
     let is_near = divided.is_none_or(|search| search.bytes() / 2 <= bytes);
-    let undivided = is_near.then(|| searches.whole.aim_at(bytes)).flatten();
-    let is_cheaper = |plan: &Found<P>| undivided.as_ref().is_none_or(|other| plan.is_cheaper_than(other));
-    let divided = divided.filter(|search| is_cheaper(&search.first)).and_then(|search| search.aim_at(bytes));
+    let undivided = is_near.then(|| searches.whole.quickest_within(bytes)).flatten();
+    let is_cheaper =
+        |plan: &Rc<Candidate>| undivided.as_ref().is_none_or(|other| plan.is_cheaper_than(other));
+    let divided =
+        divided.filter(|search| is_cheaper(&search.first)).and_then(|search| search.quickest_within(bytes));
     divided.filter(is_cheaper).or(undivided)
 }
 
-/// Offers ever dearer plans, until the record has enough. They are the same plans whatever the budget.
-fn descend<P: Planner>(searches: &Searches<'_, P>, record: &mut Record<P::Details>) {
-    // Each of these is offered below in any case, so offering it early changes only when the record is done.
+/// Offers ever slower plans, until one is small enough. They are the same plans whatever the budget.
+fn descend(searches: &Searches<'_>, best: &mut BestPlans) {
+    // Each of these is offered below in any case, so offering it early changes only when the sequence ends.
     let begun = searches.divided.iter().filter_map(|(_, search)| search.get()?.as_ref());
-    begun.for_each(|search| record.offer(&search.first));
-    if record.is_done() {
+    begun.for_each(|search| best.offer(&search.first));
+    if best.is_done() {
         return;
     }
-    let (mut search, mut plan) = least(searches, record);
-    if record.is_done() {
+    let (mut search, mut plan) = least(searches, best);
+    if best.is_done() {
         return;
     }
-    searches.all_divided().for_each(|search| record.offer(&search.first));
-    let finest = searches.most_divided(MOST_TIME).filter(|finest| finest.parts() > search.parts());
+    searches.all_divided().for_each(|search| best.offer(&search.first));
+    let finest = searches.most_divided(MAX_TIME).filter(|finest| finest.parts() > search.parts());
     for other in [search].into_iter().chain(finest) {
-        let smaller = other.least_at_any_price(record);
+        let smaller = other.least_at_any_cost(best);
         if smaller.bytes() < plan.bytes() {
             (search, plan) = (other, smaller);
         }
     }
-    for _ in 0..MOST_ROUNDS {
-        let least = record.least_bytes();
-        search.go_below(record);
-        if record.least_bytes() == least {
+    for _ in 0..MAX_ROUNDS {
+        let least = best.least_bytes();
+        search.go_below(best);
+        if best.least_bytes() == least {
             break;
         }
     }
 }
 
-/// The plan for [`Budget::Min`](super::Budget::Min), and the search that found it.
-pub(super) fn least<'s, 'a, P: Planner>(
-    searches: &'s Searches<'a, P>,
-    record: &mut Record<P::Details>,
-) -> (&'s Search<'a, P>, Found<P>) {
+/// The plan for [`Budget::Min`](crate::Budget::Min), and the search that found it.
+pub(super) fn least<'s, 'a>(
+    searches: &'s Searches<'a>,
+    best: &mut BestPlans,
+) -> (&'s Search<'a>, Rc<Candidate>) {
     let divided = searches.most_divided(DIVIDING_TIME);
-    let divided = divided.map(|search| (search, search.least(record)));
-    // Dividing holds all the gradients at once, which in a deep model can be more than it saves.
-    let undivided = searches.whole.least(record);
+    let divided = divided.map(|search| (search, search.least(best)));
+    // Dividing keeps all the gradients live at once, which in a deep model can be more than it saves.
+    let undivided = searches.whole.least(best);
     divided
         .filter(|(_, plan)| !undivided.is_clearly_smaller_than(plan))
         .unwrap_or((&searches.whole, undivided))
 }
 
-pub(super) fn min<P: Planner>(searches: &Searches<'_, P>) -> Found<P> {
-    least(searches, &mut Record::unlimited(&searches.whole.first)).1
+pub(super) fn min(searches: &Searches<'_>) -> Rc<Candidate> {
+    least(searches, &mut BestPlans::unlimited(&searches.whole.first)).1
 }
 
 /// Real plans from the one at full speed down to the least, each smaller and slower than the one before.
-pub(super) fn trade_offs<P: Planner>(searches: &Searches<'_, P>) -> Vec<TradeOff> {
-    let (search, least) = least(searches, &mut Record::unlimited(&searches.whole.first));
+pub(super) fn trade_offs(searches: &Searches<'_>) -> Vec<TradeOff> {
+    let (search, least) = least(searches, &mut BestPlans::unlimited(&searches.whole.first));
     let firsts = searches.all_divided().chain([&searches.whole]).map(|search| search.first.trade_off());
     let mut points: Vec<_> = firsts.chain(search.trade_offs(least.bytes())).collect();
     points.retain(|point| point.bytes > least.bytes());

@@ -4,8 +4,7 @@ use ir_core::{OpId, TensorId};
 use ops::Function::{Abs, Add, And, Cast, Div, Mul, Or, Pow, Reciprocal, Select, Sqrt, Sub};
 use ops::{Builder, Graph, OpKind, Scalar, Signature};
 
-use super::Rewritten;
-use super::matching::{Matching, some};
+use super::matching::{Matching, Rewritten, some};
 use crate::Weight;
 
 /// The most ops that are looked through for a sign.

@@ -4,8 +4,7 @@ use ir_core::{OpId, Shape, TensorId};
 use ops::Function::{Add, IsNan, Mul, Select};
 use ops::{Attention, Builder, Graph, Mask, OpKind, Softmax, View, ZeroedRows};
 
-use super::Rewritten;
-use super::matching::{Matching, some};
+use super::matching::{Matching, Rewritten, some};
 
 /// The most ops between the first product and the softmax.
 const MAX_DEPTH: usize = 8;

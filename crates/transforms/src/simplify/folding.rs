@@ -3,13 +3,12 @@
 use ir_core::OpId;
 use ops::{Builder, Function, Graph, OpKind, Signature, View};
 
-use super::Rewritten;
-use super::matching::{Matching, some};
+use super::matching::{Matching, Rewritten, some};
 use crate::Weight;
 
 /// The largest constant that one fold makes.
 const MAX_BYTES: usize = 64 << 20;
-/// The most work that one fold does. Plain evaluation takes about a second over it.
+/// The most work that one fold does. Reference evaluation takes about a second over it.
 const MAX_FLOPS: u64 = 1 << 26;
 /// A smaller tensor is no weight worth keeping narrow, or keeping as a view.
 const SMALL_BYTES: usize = 16 << 10;

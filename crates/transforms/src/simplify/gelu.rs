@@ -6,8 +6,7 @@ use ir_core::{OpId, TensorId};
 use ops::Function::{self, Add, Div, Erf, Gelu, GeluTanh, Mul, Neg, Sub, Tanh};
 use ops::{Builder, Graph, OpKind};
 
-use super::Rewritten;
-use super::matching::{Matching, some};
+use super::matching::{Matching, Rewritten, some};
 
 /// The most ops between GELU's input and its output.
 const MAX_DEPTH: usize = 9;

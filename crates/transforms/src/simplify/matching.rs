@@ -1,7 +1,10 @@
-//! Questions that rules ask of a graph.
+//! Helpers for matching patterns in a graph.
 
 use ir_core::{OpId, TensorId};
 use ops::{Function, Graph, OpKind, Scalar};
+
+/// What a rule returns: the tensor that replaces the op's result, or `None` if the rule does not apply.
+pub(super) type Rewritten = Result<Option<TensorId>, ops::Error>;
 
 /// Ends a rule, as not applying, unless there is a value.
 macro_rules! some {

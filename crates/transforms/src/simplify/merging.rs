@@ -13,19 +13,19 @@ pub(super) const SAMPLE_BYTES: usize = 256;
 /// How many constants that begin alike a new one is compared with.
 const MAX_COMPARED: usize = 8;
 
-/// Merges equal constants of up to `most_bytes`, and says how many went.
-pub(super) fn merge_constants(graph: &mut Graph, most_bytes: usize) -> Result<usize, Error> {
+/// Merges equal constants of up to `max_bytes`, and says how many went.
+pub(super) fn merge_constants(graph: &mut Graph, max_bytes: usize) -> Result<usize, Error> {
     let mut alike: FxHashMap<_, Vec<(TensorId, &Data)>> = FxHashMap::default();
-    let mut twins = Vec::new();
+    let mut duplicates = Vec::new();
     let constants = graph
         .tensors()
         .filter(|(_, tensor)| tensor.is_used())
         .filter_map(|(id, tensor)| Some((id, tensor.constant()?)));
-    for (id, value) in constants.filter(|(_, value)| value.bytes().len() <= most_bytes) {
+    for (id, value) in constants.filter(|(_, value)| value.bytes().len() <= max_bytes) {
         let sample = value.bytes()[..value.bytes().len().min(SAMPLE_BYTES)].to_vec();
         let earlier = alike.entry((value.ty(), sample)).or_default();
         match earlier.iter().take(MAX_COMPARED).find(|(_, other)| *other == value) {
-            Some(&(first, _)) => twins.push((id, first)),
+            Some(&(first, _)) => duplicates.push((id, first)),
             None => earlier.push((id, value)),
         }
         earlier
@@ -36,8 +36,8 @@ pub(super) fn merge_constants(graph: &mut Graph, most_bytes: usize) -> Result<us
             .filter(|data| data.bytes().len() > SAMPLE_BYTES)
             .for_each(Data::evict);
     }
-    twins.iter().try_for_each(|&(twin, first)| graph.replace_uses(twin, first))?;
-    Ok(twins.len())
+    duplicates.iter().try_for_each(|&(duplicate, first)| graph.replace_uses(duplicate, first))?;
+    Ok(duplicates.len())
 }
 
 /// Merges ops that apply the same thing to the same inputs, and says how many went.
@@ -59,7 +59,7 @@ pub(super) fn merge_duplicates(graph: &mut Graph) -> Result<usize, Error> {
                     .copied()
                     .zip(graph[*first.get()].outputs().iter().copied())
                     .collect();
-                pairs.into_iter().try_for_each(|(twin, first)| graph.replace_uses(twin, first))?;
+                pairs.into_iter().try_for_each(|(duplicate, first)| graph.replace_uses(duplicate, first))?;
                 graph.remove_op(op)?;
                 merged += 1;
             }

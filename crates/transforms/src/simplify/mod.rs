@@ -15,14 +15,14 @@ mod widening;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ir_core::{OpId, TensorId};
+use ir_core::OpId;
 use ops::{Builder, Graph};
 
 use crate::Error;
+use matching::Rewritten;
 
-/// Gives a tensor that can stand in for the op's one output, or `None` if the rule does not apply.
+/// Gives a tensor that can replace the op's one output, or `None` if the rule does not apply.
 type Rule = fn(&mut Builder<'_>, OpId) -> Rewritten;
-type Rewritten = Result<Option<TensorId>, ops::Error>;
 
 const FOLD: &str = "constant";
 /// The most that all folds together make. What is left over is computed at run time.
@@ -71,7 +71,7 @@ impl Rewrites {
         self.0.get(name).copied().unwrap_or_default()
     }
 
-    fn note(&mut self, name: &'static str, count: usize) {
+    fn add(&mut self, name: &'static str, count: usize) {
         if count > 0 {
             *self.0.entry(name).or_default() += count;
         }
@@ -103,12 +103,12 @@ pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
 
 /// `allowance` is how many bytes of constants folding may still make.
 fn simplify_into(graph: &mut Graph, rewrites: &mut Rewrites, allowance: &mut usize) -> Result<(), Error> {
-    rewrites.note("dead", graph.prune());
-    rewrites.note("equal constant", merging::merge_constants(graph, usize::MAX)?);
+    rewrites.add("dead", graph.prune());
+    rewrites.add("equal constant", merging::merge_constants(graph, usize::MAX)?);
     for _ in 0..MAX_ROUNDS {
         let before = rewrites.total();
-        rewrites.note("equal constant", merging::merge_constants(graph, merging::SAMPLE_BYTES)?);
-        rewrites.note("duplicate", merging::merge_duplicates(graph)?);
+        rewrites.add("equal constant", merging::merge_constants(graph, merging::SAMPLE_BYTES)?);
+        rewrites.add("duplicate", merging::merge_duplicates(graph)?);
         for rules in [CANONICAL, RECOGNISED, NARROWING] {
             sweep(graph, rules, rewrites, allowance)?;
             if rewrites.total() > before {
@@ -148,9 +148,9 @@ fn sweep(
             }
             graph.replace_uses(old, new)?;
             remove_dead(graph, op);
-            rewrites.note(name, 1);
+            rewrites.add(name, 1);
             *allowance = left;
-            // What the rule built gets its turn at once, so that a rewrite can travel far in one sweep.
+            // What the rule built is visited next, so that a rewrite can travel far in one sweep.
             pending.extend(graph.ops_since(first_new_op).into_iter().rev());
             break;
         }

@@ -4,8 +4,7 @@ use ir_core::{AxisSlice, OpId};
 use ops::{Builder, OpKind, Signature, View};
 use regions::Region;
 
-use super::Rewritten;
-use super::matching::{Matching, some};
+use super::matching::{Matching, Rewritten, some};
 use crate::Weight;
 
 /// A slice of an op's result becomes that op on the slices of its inputs that its region maps name.

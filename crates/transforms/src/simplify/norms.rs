@@ -4,8 +4,7 @@ use ir_core::{OpId, Shape, TensorId};
 use ops::Function::{Add, Div, Mul, Reciprocal, Sqrt, Sub};
 use ops::{Builder, Graph, Norm, OpKind, Reduce, ReduceKind};
 
-use super::Rewritten;
-use super::matching::{Matching, some};
+use super::matching::{Matching, Rewritten, some};
 
 /// How many products and quotients are looked through.
 const MAX_DEPTH: usize = 3;

@@ -3,8 +3,7 @@
 use ir_core::{AxisSlice, Layout, OpId, Permutation, Shape, TensorId};
 use ops::{Builder, Gather, Graph, MatMul, OpKind, Scatter, View};
 
-use super::Rewritten;
-use super::matching::{Matching, some};
+use super::matching::{Matching, Rewritten, some};
 
 /// How many ops back a rule looks.
 const LOOK_BACK: usize = 8;

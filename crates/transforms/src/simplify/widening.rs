@@ -7,8 +7,7 @@ use ir_core::{DType, Data, Layout, OpId, Shape, TensorId, TensorType};
 use ops::Function::{Add, Cast, Mul, Sub};
 use ops::{Builder, Error, Gather, Graph, OpKind, Scalar, View};
 
-use super::Rewritten;
-use super::matching::{Matching, some};
+use super::matching::{Matching, Rewritten, some};
 use crate::Weight;
 
 /// The most ops from a narrow tensor to what reads it.

@@ -4,7 +4,7 @@ use ir_core::{OpId, TensorId};
 use ops::{Graph, OpKind, describe};
 use rustc_hash::FxHashMap;
 
-use super::TensorLocation;
+use super::location::TensorLocation;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Reason {
@@ -13,8 +13,8 @@ pub(super) enum Reason {
     CopiedAsOutput,
     CopiedToFreeBuffer,
     CopiedOutOfState,
-    /// Its op could have overwritten this input, but for the refusal.
-    Spared(TensorId, Refusal),
+    /// Its op could run in place on this input, but that was refused.
+    NotInPlace(TensorId, Refusal),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,21 +32,26 @@ pub(super) enum Refusal {
 pub(super) struct Reasons(FxHashMap<TensorId, Reason>);
 
 impl Reasons {
-    /// The first reason that is given stands.
-    pub(super) fn give(&mut self, tensor: TensorId, reason: Reason) {
+    /// Only the first reason for a tensor is kept.
+    pub(super) fn record(&mut self, tensor: TensorId, reason: Reason) {
         self.0.entry(tensor).or_insert(reason);
     }
 
-    pub(super) fn explain(&self, graph: &Graph, tensor: TensorId, home: &TensorLocation) -> Option<String> {
+    pub(super) fn explain(
+        &self,
+        graph: &Graph,
+        tensor: TensorId,
+        location: &TensorLocation,
+    ) -> Option<String> {
         let node = graph
             .node(graph.tensor(tensor).ok()?.producer()?)
             .ok()
             .filter(|node| node.op().in_place().is_none())?;
         let named = |op: OpId| graph.node(op).map_or("another op".into(), |node| describe(graph, node));
-        if graph.tensor(home.buffer).ok()?.ty().byte_len() > graph[tensor].ty().byte_len() {
+        if graph.tensor(location.buffer).ok()?.ty().byte_len() > graph[tensor].ty().byte_len() {
             return Some(format!(
                 "it is the first part to be written into the concatenation {:?}",
-                graph[home.buffer].name()
+                graph[location.buffer].name()
             ));
         }
         Some(match self.0.get(&tensor) {
@@ -62,7 +67,7 @@ impl Reasons {
             Some(Reason::CopiedOutOfState) => {
                 "it is a copy, because its memory is about to take a state's new value".into()
             }
-            Some(&Reason::Spared(input, refusal)) => {
+            Some(&Reason::NotInPlace(input, refusal)) => {
                 let why = match refusal {
                     Refusal::ReadLaterBy(op) => format!("{} still needs it", named(op)),
                     Refusal::Returned => "that is an output, or is kept".into(),

@@ -1,15 +1,16 @@
 //! Outputs that must end up in an input's memory.
 //!
-//! Usually a chain of overwrites leads from the one to the other, and only what changes is written.
+//! Usually a chain of in-place ops leads from the one to the other, and only what changes is written.
 //! Otherwise the output is copied there once everything else is done with that memory.
 
 use ir_core::{Layout, OpId, Source, TensorId};
-use ops::{Builder, Graph, InPlace, OpKind, Signature, View};
+use ops::{Graph, InPlace, OpKind, Signature, View};
 use rustc_hash::FxHashSet;
 use topocons::TopoCons;
 
-use super::TensorLocation;
-use super::homes::Homes;
+use super::assignment::BufferAssignment;
+use super::edit::{self, Editor};
+use super::location::TensorLocation;
 use super::reasons::{Reason, Reasons};
 use crate::Error;
 
@@ -22,7 +23,7 @@ pub struct State {
     /// The input, which has the output's type.
     pub input: TensorId,
     /// Whether it is a weight in training, or what an optimiser keeps for one. Like any weight, it then has no
-    /// [allocation](super::Allocation) and counts towards no peak: the back end holds it beside the arena.
+    /// [allocation](crate::Allocation) and counts towards no peak: the back end holds it beside the arena.
     pub is_learned: bool,
 }
 
@@ -67,7 +68,7 @@ impl State {
     }
 }
 
-/// The overwrites, as op and input, by which a buffer could come to hold a state's new value.
+/// The in-place updates, as op and input, by which a buffer could come to hold a state's new value.
 pub(super) fn updates(graph: &Graph, states: &[State]) -> Result<FxHashSet<(OpId, usize)>, Error> {
     let mut pending = states.iter().map(|state| state.value(graph)).collect::<Result<Vec<_>, _>>()?;
     let (mut updates, mut seen) = (FxHashSet::default(), FxHashSet::default());
@@ -87,51 +88,53 @@ pub(super) fn updates(graph: &Graph, states: &[State]) -> Result<FxHashSet<(OpId
     Ok(updates)
 }
 
-/// Copies into place each state that overwrites did not bring there.
+/// Copies each state's new value into its input's buffer, unless in-place ops have put it there.
 pub(super) fn write_back(
-    graph: &mut Graph,
+    editor: &mut Editor<'_>,
     states: &[State],
-    homes: &mut Homes,
+    assignment: &mut BufferAssignment,
     constraints: &mut TopoCons,
     reasons: &mut Reasons,
 ) -> Result<(), Error> {
-    let mut astray = Vec::new();
+    let mut to_copy = Vec::new();
     for state in states {
-        if homes.get(state.value(graph)?) != homes.get(state.input) {
-            astray.push(state);
+        if assignment.get(state.value(editor.graph())?) != assignment.get(state.input) {
+            to_copy.push(state);
         }
     }
-    let doomed: FxHashSet<_> = astray.iter().map(|state| state.input).collect();
-    let is_doomed =
-        |homes: &Homes, tensor| homes.get(tensor).is_some_and(|home| doomed.contains(&home.buffer));
+    let replaced: FxHashSet<_> = to_copy.iter().map(|state| state.input).collect();
+    let is_replaced = |assignment: &BufferAssignment, tensor| {
+        assignment.get(tensor).is_some_and(|location| replaced.contains(&location.buffer))
+    };
+    let dense = |editor: &Editor<'_>, tensor: TensorId| Layout::dense(editor.graph()[tensor].shape());
 
     // No copy into a state may read one that is replaced, so that two states can swap.
-    for output in graph.outputs().to_vec() {
-        if is_doomed(homes, output.tensor) {
-            let (_, saved) = copy_output(graph, &output.name, output.tensor)?;
-            homes.set(saved, TensorLocation::own(saved, Layout::dense(graph[saved].shape())));
-            reasons.give(saved, Reason::CopiedOutOfState);
+    for output in editor.graph().outputs().to_vec() {
+        if is_replaced(assignment, output.tensor) {
+            let (_, saved) = copy_output(editor, &output.name, output.tensor)?;
+            assignment.set(saved, TensorLocation::own(saved, dense(editor, saved)));
+            reasons.record(saved, Reason::CopiedOutOfState);
         }
     }
-    let tenants: Vec<_> = graph.tensors().map(|(id, _)| id).filter(|&id| is_doomed(homes, id)).collect();
-    for state in astray {
-        let (last, updated) = copy_output(graph, &state.output, state.value(graph)?)?;
-        let own = tenants
-            .iter()
-            .filter(|&&tenant| homes.get(tenant).is_some_and(|home| home.buffer == state.input));
-        let users = own.flat_map(|&tenant| {
-            graph[tenant].producer().into_iter().chain(graph[tenant].consumers().map(|port| port.op))
+    let old_values: Vec<_> =
+        editor.graph().tensors().map(|(id, _)| id).filter(|&id| is_replaced(assignment, id)).collect();
+    for state in to_copy {
+        let (last, updated) = copy_output(editor, &state.output, state.value(editor.graph())?)?;
+        let graph = editor.graph();
+        let own =
+            old_values.iter().filter(|&&old| assignment.get(old).is_some_and(|at| at.buffer == state.input));
+        let users = own.flat_map(|&old| {
+            graph[old].producer().into_iter().chain(graph[old].consumers().map(|port| port.op))
         });
         constraints.insert_all(graph, users.map(|user| (user, last)).collect::<Vec<_>>())?;
-        homes.set(updated, TensorLocation::own(state.input, Layout::dense(graph[updated].shape())));
+        assignment.set(updated, TensorLocation::own(state.input, dense(editor, updated)));
     }
     Ok(())
 }
 
-fn copy_output(graph: &mut Graph, name: &str, tensor: TensorId) -> Result<(OpId, TensorId), Error> {
-    let op = Builder::new(graph).with_label(name).insert(View::Copy, &[tensor])?;
-    let copy = graph[op].outputs()[0];
-    graph.rename_tensor(copy, name)?;
-    graph.set_output(name, copy)?;
+fn copy_output(editor: &mut Editor<'_>, name: &str, tensor: TensorId) -> Result<(OpId, TensorId), Error> {
+    let (op, copy) = edit::insert(editor, View::Copy.into(), [tensor; 2], name.into(), None)?;
+    editor.rename_op(op, name)?;
+    editor.set_output(name, copy)?;
     Ok((op, copy))
 }

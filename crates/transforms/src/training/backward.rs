@@ -6,11 +6,10 @@ use ir_core::{Data, Placement, Source, TensorId, TensorType};
 use ops::{Builder, Function, Graph, Ir};
 use rustc_hash::FxHashMap;
 
-use super::precision::widen_gradients;
-use super::writer::with_writer;
-use super::{Objective, working_type};
+use super::Objective;
+use super::precision::{widen_gradients, working_type};
 use crate::inline::splice;
-use crate::{Error, autodiff, simplify};
+use crate::{Error, TransformBuilder, autodiff, simplify};
 
 /// The forward pass, the loss and the backward pass of one batch.
 ///
@@ -78,11 +77,13 @@ impl LossGraph {
         let (result, reported) = (ir.main().outputs()[0].tensor, ir.main().outputs()[1..].to_vec());
         ir.main_mut().clear_outputs();
         let placement = ir.main()[result].producer().map(|op| ir.main()[op].placement()).unwrap_or_default();
-        let (result, terms) = with_writer(&mut ir, placement, |w| objective.write(w, &output.name, result))?;
+        let mut builder = TransformBuilder::new(&mut ir);
+        builder.set_placement(placement);
+        let (result, outputs) = objective.write(&mut builder, &output.name, result)?;
 
-        // Ids do not outlast simplifying, but outputs do. It is what lets attention and norms be differentiated whole.
+        // Simplifying lets attention and norms be differentiated whole. It changes ids, so these are tracked as outputs.
         let mut forward = ir.main().clone();
-        for (name, tensor) in [("loss", terms.loss), ("result", result), ("seed", terms.gradient)] {
+        for (name, tensor) in [("loss", outputs.loss), ("result", result), ("seed", outputs.gradient)] {
             forward.add_output(name, tensor)?;
         }
         reported.iter().try_for_each(|output| forward.add_output(&output.name, output.tensor))?;
@@ -110,7 +111,7 @@ impl LossGraph {
         reported.iter().try_for_each(|output| forward.add_output(&output.name, output.tensor))?;
         widen_gradients(&mut forward, &[seed])?;
         simplify(&mut forward)?;
-        Ok(Self { graph: forward, trained: reached, classes: terms.classes })
+        Ok(Self { graph: forward, trained: reached, classes: outputs.classes })
     }
 
     /// Its inputs are the model's and then the labels. Its outputs are the loss, an `f32[1]`, then the

@@ -5,7 +5,8 @@ use ops::Function::{self, Add, Cast, Clip, Div, Exp, Log, Max, Min};
 use ops::{Gather, Graph, OpKind, Reduce, ReduceKind, View};
 
 use super::probabilities::number;
-use super::writer::{Built, Writer};
+use crate::Destination::Auto;
+use crate::{Error, TransformBuilder};
 
 /// The lines along an axis, told in a way that a reshape does not change.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,8 +40,12 @@ enum Passed {
 /// What the output would be without a softmax over its classes, which may lie behind views, gathers, casts, and
 /// either guards or a logarithm. All but the views and gathers are left out too: a type that holds probabilities may
 /// not hold logits, and a guard would only stop the gradient of the worst mistakes.
-pub(super) fn logits(w: &mut Writer<'_>, output: TensorId, class_axis: usize) -> Built {
-    let (graph, mut tensor, mut after) = (w.graph(), output, Vec::new());
+pub(super) fn logits(
+    b: &mut TransformBuilder<'_>,
+    output: TensorId,
+    class_axis: usize,
+) -> Result<TensorId, Error> {
+    let (graph, mut tensor, mut after) = (b.ir().main(), output, Vec::new());
     let (mut lines, mut passed) = (Lines::along(graph[output].shape(), class_axis), Passed::Nothing);
     let logits = loop {
         let Some(node) = graph[tensor].producer().map(|op| &graph[op]) else { return Ok(output) };
@@ -81,7 +86,7 @@ pub(super) fn logits(w: &mut Writer<'_>, output: TensorId, class_axis: usize) ->
     after
         .into_iter()
         .rev()
-        .try_fold(logits, |logits, (op, others)| w.op(op, &[vec![logits], others].concat()))
+        .try_fold(logits, |logits, (op, others)| b.op(op, &[vec![logits], others].concat(), Auto))
 }
 
 /// Whether `total` is the sum of each of these lines of `x`.

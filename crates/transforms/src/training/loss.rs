@@ -1,16 +1,16 @@
 //! Losses, each with its gradient.
 //!
-//! The gradients are written out, since each is then one elementwise step that can overwrite the model's output.
+//! The gradients are written out, since each is then one elementwise step that can run in place on the model's output.
 
 use ir_core::{DType, Data, Shape, TensorId, TensorType};
 use ops::Function::{Div, Equal, Exp, LessOrEqual, Max, Mul, Neg, Select, Sub};
 use ops::{GatherElements, Scalar, Softmax};
 
 use super::logits::logits;
+use super::precision::{converted, working_type};
 use super::probabilities::{Content, content};
-use super::working_type;
-use super::writer::Writer;
-use crate::Error;
+use crate::Destination::Auto;
+use crate::{Error, TransformBuilder};
 
 /// How far a model's first output is from the labels. Each is a mean, as PyTorch's are by default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +46,7 @@ pub struct Objective {
 }
 
 /// What a loss adds to a graph.
-pub(super) struct ReductionAxes {
+pub(super) struct LossOutputs {
     pub(super) loss: TensorId,
     /// With respect to the tensor that the loss is taken on. It is never of half precision.
     pub(super) gradient: TensorId,
@@ -66,26 +66,26 @@ impl Objective {
     /// Also gives the tensor that the loss is taken on.
     pub(super) fn write(
         &self,
-        w: &mut Writer<'_>,
+        b: &mut TransformBuilder<'_>,
         name: &str,
         output: TensorId,
-    ) -> Result<(TensorId, ReductionAxes), Error> {
-        let ty = w.ty(output);
+    ) -> Result<(TensorId, LossOutputs), Error> {
+        let ty = b.ty(output)?;
         let refuse = |why: &str| Err(Error::Loss(format!("the first output, {name:?}, is {ty}, {why}")));
         if !ty.dtype.is_float() || ty.shape.element_count() == 0 {
             return refuse("but a loss needs real numbers");
         }
-        w.subject = "loss".into();
+        b.set_scope("loss");
         let mut scored = output;
-        let terms = match (self.loss, &self.label_shape) {
+        let outputs = match (self.loss, &self.label_shape) {
             (Loss::MeanSquaredError, Some(given)) if !is_alike(given, &ty.shape) => {
                 return refuse(&format!(
                     "but for the mean squared error a batch of labels must be too, not {given}"
                 ));
             }
             (Loss::MeanSquaredError, _) => {
-                let wide = w.cast(output, working_type(ty.dtype))?;
-                self.squared_error(w, wide)?
+                let wide = converted(b, output, working_type(ty.dtype))?;
+                self.squared_error(b, wide)?
             }
             (Loss::CrossEntropy, _) if ty.shape.len() < 2 => {
                 return refuse("but cross-entropy needs an axis of examples and one of classes");
@@ -118,10 +118,10 @@ impl Objective {
                     }
                     _ => return Err(Error::ClassAxis { output: name.into(), axes }),
                 };
-                scored = logits(w, output, axis)?;
-                match content(w.graph(), output) {
+                scored = logits(b, output, axis)?;
+                match content(b.ir().main(), output) {
                     _ if scored != output => {}
-                    Content::Probabilities | Content::Chances => {
+                    Content::Probabilities | Content::Sigmoids => {
                         return refuse(
                             "and holds probabilities that are no plain softmax over the classes, but cross-entropy \
                              needs logits; end the model at its logits, or with a Log",
@@ -135,68 +135,81 @@ impl Objective {
                     }
                     _ => {}
                 }
-                let logits = w.cast(scored, working_type(w.ty(scored).dtype))?;
-                self.cross_entropy(w, logits, axis, given)?
+                let dtype = working_type(b.ty(scored)?.dtype);
+                let logits = converted(b, scored, dtype)?;
+                self.cross_entropy(b, logits, axis, given)?
             }
         };
-        Ok((scored, ReductionAxes { loss: w.cast(terms.loss, DType::F32)?, ..terms }))
+        Ok((scored, LossOutputs { loss: converted(b, outputs.loss, DType::F32)?, ..outputs }))
     }
 
-    fn squared_error(&self, w: &mut Writer<'_>, output: TensorId) -> Result<ReductionAxes, Error> {
-        let ty = w.ty(output);
+    fn squared_error(&self, b: &mut TransformBuilder<'_>, output: TensorId) -> Result<LossOutputs, Error> {
+        let ty = b.ty(output)?;
         let count = ty.shape.element_count() as f64;
         let given = self.label_shape.as_ref().unwrap_or(&ty.shape);
-        let labels = w.input("labels", TensorType::new(ty.dtype, given))?;
-        let targets = w.reshape(labels, ty.shape)?;
-        let errors = w.op(Sub, &[output, targets])?;
-        let squares = w.op(Mul, &[errors, errors])?;
-        let total = w.total(squares)?;
-        Ok(ReductionAxes {
-            loss: w.with_number(Div, total, count)?,
-            gradient: w.with_number(Mul, errors, 2.0 / count / self.batches as f64)?,
+        let labels = add_labels(b, TensorType::new(ty.dtype, given))?;
+        let targets = b.reshape(labels, ty.shape, Auto)?;
+        let errors = b.op(Sub, &[output, targets], Auto)?;
+        let squares = b.op(Mul, &[errors, errors], Auto)?;
+        let total = sum_all(b, squares)?;
+        Ok(LossOutputs {
+            loss: b.with_scalar(Div, total, count, Auto)?,
+            gradient: b.with_scalar(Mul, errors, 2.0 / count / self.batches as f64, Auto)?,
             classes: None,
         })
     }
 
     fn cross_entropy(
         &self,
-        w: &mut Writer<'_>,
+        b: &mut TransformBuilder<'_>,
         logits: TensorId,
         axis: usize,
         given: Shape,
-    ) -> Result<ReductionAxes, Error> {
-        let TensorType { dtype, mut shape } = w.ty(logits);
+    ) -> Result<LossOutputs, Error> {
+        let TensorType { dtype, mut shape } = b.ty(logits)?;
         let classes = std::mem::replace(&mut shape[axis], 1);
-        let labels = w.input("labels", TensorType::new(DType::I64, given))?;
-        let labels = w.reshape(labels, &shape)?;
+        let labels = add_labels(b, TensorType::new(DType::I64, given))?;
+        let labels = b.reshape(labels, &shape, Auto)?;
         // Classes are compared as floats, so that the comparison fuses with the arithmetic around it.
         let exact = if classes < 1 << f32::MANTISSA_DIGITS { dtype } else { DType::F64 };
-        let numbers = w.cast(labels, exact)?;
-        let least = w.number_like(0.0, numbers)?;
-        let is_counted = w.op(LessOrEqual, &[least, numbers])?;
-        let weights = w.cast(is_counted, dtype)?;
+        let numbers = converted(b, labels, exact)?;
+        let least = b.scalar_like(0.0, numbers)?;
+        let is_counted = b.op(LessOrEqual, &[least, numbers], Auto)?;
+        let weights = converted(b, is_counted, dtype)?;
         // A batch in which no label counts adds nothing.
-        let count = w.total(weights).and_then(|count| w.with_number(Max, count, 1.0))?;
+        let count = sum_all(b, weights).and_then(|count| b.with_scalar(Max, count, 1.0, Auto))?;
 
-        let logs = w.op(Softmax { axis, log: true }, &[logits])?;
-        let indices = w.with_number(Max, labels, 0.0)?;
-        let picked = w.op(GatherElements { axis }, &[logs, indices])?;
-        let (surprises, zero) = (w.op(Neg, &[picked])?, w.number_like(0.0, picked)?);
-        let surprises = w.op(Select, &[is_counted, surprises, zero])?;
-        let total = w.total(surprises)?;
+        let logs = b.op(Softmax { axis, log: true }, &[logits], Auto)?;
+        let indices = b.with_scalar(Max, labels, 0.0, Auto)?;
+        let picked = b.op(GatherElements { axis }, &[logs, indices], Auto)?;
+        let (losses, zero) = (b.op(Neg, &[picked], Auto)?, b.scalar_like(0.0, picked)?);
+        let losses = b.op(Select, &[is_counted, losses, zero], Auto)?;
+        let total = sum_all(b, losses)?;
 
         let along: Shape = (0..shape.len()).map(|other| if other == axis { classes } else { 1 }).collect();
         let all = (0..classes).map(|class| Scalar::Float(class as f64));
-        let all = w.constant(Data::from_scalars(TensorType::new(exact, along), all)?)?;
-        let is_label = w.op(Equal, &[all, numbers])?;
-        let (chances, wanted) = (w.op(Exp, &[logs])?, w.cast(is_label, dtype)?);
-        let excess = w.op(Sub, &[chances, wanted])?;
-        let divisor = w.with_number(Mul, count, self.batches as f64)?;
-        let shares = w.op(Div, &[weights, divisor])?;
-        Ok(ReductionAxes {
-            loss: w.op(Div, &[total, count])?,
-            gradient: w.op(Mul, &[excess, shares])?,
+        let name = b.unique_name("loss/classes");
+        let all = b.constant(&name, Data::from_scalars(TensorType::new(exact, along), all)?)?;
+        let is_label = b.op(Equal, &[all, numbers], Auto)?;
+        let (probabilities, wanted) = (b.op(Exp, &[logs], Auto)?, converted(b, is_label, dtype)?);
+        let excess = b.op(Sub, &[probabilities, wanted], Auto)?;
+        let divisor = b.with_scalar(Mul, count, self.batches as f64, Auto)?;
+        let shares = b.op(Div, &[weights, divisor], Auto)?;
+        Ok(LossOutputs {
+            loss: b.op(Div, &[total, count], Auto)?,
+            gradient: b.op(Mul, &[excess, shares], Auto)?,
             classes: Some(classes),
         })
     }
+}
+
+fn add_labels(b: &mut TransformBuilder<'_>, ty: TensorType) -> Result<TensorId, Error> {
+    let name = b.unique_name("labels");
+    b.input(&name, ty)
+}
+
+/// The sum of all elements, with shape `[1]`.
+fn sum_all(b: &mut TransformBuilder<'_>, x: TensorId) -> Result<TensorId, Error> {
+    let flat = b.reshape(x, [b.ty(x)?.shape.element_count()], Auto)?;
+    b.reduce_sum(flat, &[0], true, Auto)
 }

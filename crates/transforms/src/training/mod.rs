@@ -11,16 +11,8 @@ mod optimizer;
 mod precision;
 mod probabilities;
 mod step;
-mod writer;
 
 pub use backward::LossGraph;
 pub use loss::{Loss, Objective};
 pub use optimizer::{Optimizer, Rates};
 pub use step::TrainingGraph;
-
-use ir_core::DType;
-
-/// Half precision would round most updates away, so it is trained as `f32`.
-fn working_type(dtype: DType) -> DType {
-    if dtype == DType::F64 { DType::F64 } else { DType::F32 }
-}

@@ -3,8 +3,9 @@
 use ir_core::TensorId;
 use ops::Function::{Add, Div, Mul, Sqrt, Sub};
 
-use super::writer::{Built, Writer};
-use crate::Error;
+use super::precision::converted;
+use crate::Destination::Auto;
+use crate::{Error, TransformBuilder};
 
 /// How a gradient changes a weight. The formulas and the defaults are PyTorch's.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,38 +100,51 @@ impl Optimizer {
     /// Gives the new weight, and makes `moments` the new moments.
     pub(super) fn write(
         &self,
-        w: &mut Writer<'_>,
+        b: &mut TransformBuilder<'_>,
         weight: TensorId,
         mut gradient: TensorId,
         moments: &mut [TensorId],
         rates: [TensorId; 3],
-    ) -> Built {
-        let [step, decay, correction] = rates.map(|rate| w.cast(rate, w.ty(weight).dtype));
+    ) -> Result<TensorId, Error> {
+        let dtype = b.ty(weight)?.dtype;
+        let [step, decay, correction] = rates.map(|rate| converted(b, rate, dtype));
         let (start, direction) = match self.method {
             Method::Sgd { momentum } => {
                 if self.weight_decay != 0.0 {
-                    gradient = w.scaled_plus(weight, self.weight_decay, gradient)?;
+                    gradient = scaled_plus(b, weight, self.weight_decay, gradient)?;
                 }
                 if let [velocity] = moments {
-                    *velocity = w.scaled_plus(*velocity, momentum, gradient)?;
+                    *velocity = scaled_plus(b, *velocity, momentum, gradient)?;
                     gradient = *velocity;
                 }
                 (weight, gradient)
             }
             Method::AdamW { betas, epsilon } => {
-                let square = w.op(Mul, &[gradient, gradient])?;
+                let square = b.op(Mul, &[gradient, gradient], Auto)?;
                 for ((moment, latest), beta) in moments.iter_mut().zip([gradient, square]).zip(betas) {
-                    let share = w.with_number(Mul, latest, 1.0 - beta)?;
-                    *moment = w.scaled_plus(*moment, beta, share)?;
+                    let share = b.with_scalar(Mul, latest, 1.0 - beta, Auto)?;
+                    *moment = scaled_plus(b, *moment, beta, share)?;
                 }
-                let spread = w.op(Sqrt, &[moments[1]])?;
-                let spread = w.op(Mul, &[spread, correction?])?;
-                let spread = w.with_number(Add, spread, epsilon)?;
-                let start = if self.weight_decay == 0.0 { weight } else { w.op(Mul, &[weight, decay?])? };
-                (start, w.op(Div, &[moments[0], spread])?)
+                let spread = b.op(Sqrt, &[moments[1]], Auto)?;
+                let spread = b.op(Mul, &[spread, correction?], Auto)?;
+                let spread = b.with_scalar(Add, spread, epsilon, Auto)?;
+                let start =
+                    if self.weight_decay == 0.0 { weight } else { b.op(Mul, &[weight, decay?], Auto)? };
+                (start, b.op(Div, &[moments[0], spread], Auto)?)
             }
         };
-        let change = w.op(Mul, &[direction, step?])?;
-        w.op(Sub, &[start, change])
+        let change = b.op(Mul, &[direction, step?], Auto)?;
+        b.op(Sub, &[start, change], Auto)
     }
+}
+
+/// `x * factor + y`
+fn scaled_plus(
+    b: &mut TransformBuilder<'_>,
+    x: TensorId,
+    factor: f64,
+    y: TensorId,
+) -> Result<TensorId, Error> {
+    let scaled = b.with_scalar(Mul, x, factor, Auto)?;
+    b.add(scaled, y, Auto)
 }

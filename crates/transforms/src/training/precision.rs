@@ -6,8 +6,19 @@ use ops::Function::Cast;
 use ops::{Builder, Control, Graph, OpKind};
 use rustc_hash::FxHashMap;
 
-use crate::Error;
+use crate::Destination::Auto;
 use crate::inline::splice;
+use crate::{Error, TransformBuilder};
+
+/// The type that a weight is trained in. Half precision would round most updates away.
+pub(super) fn working_type(dtype: DType) -> DType {
+    if dtype == DType::F64 { DType::F64 } else { DType::F32 }
+}
+
+/// `x` in this type, with a cast only if it has another.
+pub(super) fn converted(b: &mut TransformBuilder<'_>, x: TensorId, dtype: DType) -> Result<TensorId, Error> {
+    if b.ty(x)?.dtype == dtype { Ok(x) } else { b.cast(x, dtype, Auto) }
+}
 
 fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)

@@ -15,7 +15,7 @@ pub(super) enum Content {
     /// Shares of a sum, as a softmax gives, or what elementwise arithmetic and pooling make of those.
     Probabilities,
     /// The same of a sigmoid.
-    Chances,
+    Sigmoids,
     /// The natural logarithms of either, which will do as logits.
     Logarithms,
     /// A multiple of those, such as their negation.
@@ -23,7 +23,7 @@ pub(super) enum Content {
     Other,
 }
 
-use Content::{Chances, Logarithms, Neutral, Other, Probabilities, ScaledLogarithms};
+use Content::{Logarithms, Neutral, Other, Probabilities, ScaledLogarithms, Sigmoids};
 
 pub(super) fn content(graph: &Graph, tensor: TensorId) -> Content {
     contents(graph, &[]).get(&tensor).copied().unwrap_or(Other)
@@ -82,7 +82,7 @@ fn contents(graph: &Graph, captured: &[Content]) -> FxHashMap<TensorId, Content>
 fn common(all: impl IntoIterator<Item = Content>) -> Content {
     all.into_iter().fold(Neutral, |first, second| match (first, second) {
         (Neutral, only) | (only, Neutral) => only,
-        (Probabilities, Chances) | (Chances, Probabilities) => Probabilities,
+        (Probabilities, Sigmoids) | (Sigmoids, Probabilities) => Probabilities,
         _ if first == second => first,
         _ => Other,
     })
@@ -100,15 +100,15 @@ fn elementwise(graph: &Graph, function: Function, operands: &[TensorId], inputs:
     };
     let factor = operands.iter().find_map(|&operand| number(graph, operand));
     match (function, operands, common(inputs.iter().copied())) {
-        (Sigmoid, ..) => Chances,
+        (Sigmoid, ..) => Sigmoids,
         (Div, &[x, sum], _) if is_sum(sum, x) => Probabilities,
         (Mul, &[a, b], _) if is_inverse_sum(a, b) || is_inverse_sum(b, a) => Probabilities,
         (Sub, &[_, shift], _) if is_log_of_sum(graph, shift) => Logarithms,
         // Logits are sometimes capped so.
-        (Mul, _, Chances) if factor.is_none_or(|factor| factor > 1.0) && inputs.contains(&Neutral) => Other,
-        (Log, _, Probabilities | Chances) => Logarithms,
+        (Mul, _, Sigmoids) if factor.is_none_or(|factor| factor > 1.0) && inputs.contains(&Neutral) => Other,
+        (Log, _, Probabilities | Sigmoids) => Logarithms,
         (Exp, _, Logarithms | ScaledLogarithms) => Probabilities,
-        (.., own @ (Probabilities | Chances)) => own,
+        (.., own @ (Probabilities | Sigmoids)) => own,
         (Neg, _, Logarithms) => ScaledLogarithms,
         (Mul | Div, _, Logarithms) if factor.is_some_and(|factor| factor != 1.0) => ScaledLogarithms,
         (Cast(_) | Clip | Max | Min | Select, _, own) => own,

@@ -1,13 +1,13 @@
 //! Graphs whose states are the weights and what the optimiser keeps.
 
 use ir_core::{DType, Placement, TensorId, TensorType};
-use ops::{Function, Graph, Ir};
+use ops::{Graph, Ir};
 
 use super::backward::copy_inputs;
-use super::writer::{Writer, with_writer};
 use super::{LossGraph, Optimizer};
+use crate::Destination::Auto;
 use crate::inline::splice;
-use crate::{Error, State, simplify};
+use crate::{Error, State, TransformBuilder, simplify};
 
 /// A step of training, or half of one.
 #[derive(Clone, Debug)]
@@ -23,13 +23,13 @@ pub struct TrainingGraph {
 }
 
 /// The latest value of each state of one trained tensor.
-struct Kept {
+struct ParameterState {
     weight: TensorId,
     moments: Vec<TensorId>,
     sum: Option<TensorId>,
 }
 
-impl Kept {
+impl ParameterState {
     fn all(&self) -> impl Iterator<Item = TensorId> {
         [self.weight].into_iter().chain(self.moments.iter().copied()).chain(self.sum)
     }
@@ -37,7 +37,7 @@ impl Kept {
 
 /// Which halves of a step a graph does.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
+enum Phase {
     Both,
     Accumulate,
     Update,
@@ -46,44 +46,46 @@ enum Part {
 impl TrainingGraph {
     /// Takes a batch, and updates the weights by its gradients.
     pub fn whole(backward: &LossGraph, optimizer: &Optimizer) -> Result<Self, Error> {
-        Self::new(backward, optimizer, Part::Both)
+        Self::new(backward, optimizer, Phase::Both)
     }
 
     /// Takes a batch, and adds its gradients to the sums.
     pub fn accumulating(backward: &LossGraph, optimizer: &Optimizer) -> Result<Self, Error> {
-        Self::new(backward, optimizer, Part::Accumulate)
+        Self::new(backward, optimizer, Phase::Accumulate)
     }
 
     /// Updates the weights by the sums, which the caller then sets to zero. It has the same states as
     /// [`accumulating`](Self::accumulating).
     pub fn updating(backward: &LossGraph, optimizer: &Optimizer) -> Result<Self, Error> {
-        Self::new(backward, optimizer, Part::Update)
+        Self::new(backward, optimizer, Phase::Update)
     }
 
-    fn new(backward: &LossGraph, optimizer: &Optimizer, part: Part) -> Result<Self, Error> {
+    fn new(backward: &LossGraph, optimizer: &Optimizer, phase: Phase) -> Result<Self, Error> {
         optimizer.check()?;
         let (source, mut ir) = (backward.graph(), Ir::new(backward.graph().name()));
-        let inputs = (part != Part::Update).then(|| copy_inputs(source, ir.main_mut())).transpose()?;
-        let (mut kept, rates) = with_writer(&mut ir, Placement::default(), |w| {
-            let kept = backward.trained().iter().map(|&(id, _)| declare(w, &source[id], optimizer, part));
-            let kept = kept.collect::<Result<Vec<_>, _>>()?;
-            let mut rate = |name| w.input(name, TensorType::new(DType::F32, []));
-            let rates = match part {
-                Part::Accumulate => None,
-                _ => Some([rate("step size")?, rate("decay")?, rate("correction")?]),
-            };
-            Ok((kept, rates))
-        })?;
-        let holders: Vec<_> = kept.iter().flat_map(Kept::all).collect();
+        let inputs = (phase != Phase::Update).then(|| copy_inputs(source, ir.main_mut())).transpose()?;
+        let b = &mut TransformBuilder::new(&mut ir);
+        let parameters = backward.trained().iter().map(|&(id, _)| declare(b, &source[id], optimizer, phase));
+        let mut parameters = parameters.collect::<Result<Vec<_>, _>>()?;
+        let mut rate = |name| unique_input(b, name, &TensorType::new(DType::F32, []));
+        let rates = match phase {
+            Phase::Accumulate => None,
+            _ => Some([rate("step size")?, rate("decay")?, rate("correction")?]),
+        };
+        let state_inputs: Vec<_> = parameters.iter().flat_map(ParameterState::all).collect();
 
         let gradients = match inputs {
-            None => kept.iter().filter_map(|kept| kept.sum).collect(),
+            None => parameters.iter().filter_map(|parameter| parameter.sum).collect(),
             Some(inputs) => {
-                let weights = backward.trained().iter().zip(&kept).map(|((id, _), kept)| (*id, kept.weight));
+                let weights = backward
+                    .trained()
+                    .iter()
+                    .zip(&parameters)
+                    .map(|((id, _), parameter)| (*id, parameter.weight));
                 let (mut results, ops) = splice(ir.main_mut(), source, inputs, None, &mut weights.collect())?;
                 ir.main_mut().add_output("loss", results.remove(0))?;
-                let reported = results.split_off(kept.len());
-                for (output, tensor) in source.outputs()[1 + kept.len()..].iter().zip(reported) {
+                let reported = results.split_off(parameters.len());
+                for (output, tensor) in source.outputs()[1 + parameters.len()..].iter().zip(reported) {
                     ir.main_mut().add_output(&output.name, tensor)?;
                 }
                 // In one memory, the model's own order for its forward pass would only keep gradients waiting.
@@ -94,25 +96,24 @@ impl TrainingGraph {
                 results
             }
         };
-        with_writer(&mut ir, Placement::default(), |w| {
-            for ((kept, gradient), (id, _)) in kept.iter_mut().zip(gradients).zip(backward.trained()) {
-                w.subject = format!("{}.update", source[*id].name());
-                match (rates, &mut kept.sum) {
-                    (Some(rates), _) => {
-                        kept.weight = optimizer.write(w, kept.weight, gradient, &mut kept.moments, rates)?;
-                    }
-                    (None, Some(sum)) => *sum = w.op(Function::Add, &[gradient, *sum])?,
-                    (None, None) => {}
+        let b = &mut TransformBuilder::new(&mut ir);
+        for ((parameter, gradient), (id, _)) in parameters.iter_mut().zip(gradients).zip(backward.trained()) {
+            b.set_scope(format!("{}.update", source[*id].name()));
+            match (rates, &mut parameter.sum) {
+                (Some(rates), _) => {
+                    parameter.weight =
+                        optimizer.write(b, parameter.weight, gradient, &mut parameter.moments, rates)?
                 }
+                (None, Some(sum)) => *sum = b.add(gradient, *sum, Auto)?,
+                (None, None) => {}
             }
-            Ok(())
-        })?;
+        }
 
         let (mut graph, mut states) = (ir.main().clone(), Vec::new());
-        for (holder, value) in holders.into_iter().zip(kept.iter().flat_map(Kept::all)) {
-            let name = format!("next {}", graph[holder].name());
+        for (input, value) in state_inputs.into_iter().zip(parameters.iter().flat_map(ParameterState::all)) {
+            let name = format!("next {}", graph[input].name());
             graph.add_output(&name, value)?;
-            states.push(State::new(name, holder).learned());
+            states.push(State::new(name, input).learned());
         }
         simplify(&mut graph)?;
         Ok(Self { graph, states, rates: rates.into_iter().flatten().collect() })
@@ -120,13 +121,18 @@ impl TrainingGraph {
 }
 
 fn declare(
-    w: &mut Writer<'_>,
+    b: &mut TransformBuilder<'_>,
     tensor: &ir_core::Tensor,
     optimizer: &Optimizer,
-    part: Part,
-) -> Result<Kept, Error> {
-    let weight = w.input(tensor.name(), tensor.ty().clone())?;
-    let mut beside = |what: &&str| w.input(&format!("{}.{what}", tensor.name()), tensor.ty().clone());
+    phase: Phase,
+) -> Result<ParameterState, Error> {
+    let weight = unique_input(b, tensor.name(), tensor.ty())?;
+    let mut beside = |what: &&str| unique_input(b, &format!("{}.{what}", tensor.name()), tensor.ty());
     let moments = optimizer.moments().iter().map(&mut beside).collect::<Result<_, _>>()?;
-    Ok(Kept { weight, moments, sum: (part != Part::Both).then(|| beside(&"sum")).transpose()? })
+    Ok(ParameterState { weight, moments, sum: (phase != Phase::Both).then(|| beside(&"sum")).transpose()? })
+}
+
+fn unique_input(b: &mut TransformBuilder<'_>, stem: &str, ty: &TensorType) -> Result<TensorId, Error> {
+    let name = b.unique_name(stem);
+    b.input(&name, ty.clone())
 }

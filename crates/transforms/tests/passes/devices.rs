@@ -123,6 +123,8 @@ fn each_phase_loads_its_weights_first() {
     assert_same_values(&before, &ir);
     assert_eq!(transfers(&ir, Transfer::Load), ["w0_loaded", "w1_loaded", "w2_loaded", "w3_loaded"]);
     assert!(constraints.contains(maker(&ir, "w3_loaded"), maker(&ir, "p2")));
+    assert!(constraints.is_tied(maker(&ir, "w2_loaded"), maker(&ir, "w3_loaded")));
+    assert!(!constraints.contains(maker(&ir, "w1_loaded"), maker(&ir, "w2_loaded")));
     assert_eq!(ir.main()[maker(&ir, "w3_loaded")].placement().execution_phase, Some(1));
 }
 

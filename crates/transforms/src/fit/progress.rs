@@ -1,4 +1,4 @@
-//! Telling a caller how a long search is going.
+//! Progress reports from a long search.
 
 use std::cell::Cell;
 use std::fmt;
@@ -16,7 +16,7 @@ pub struct Progress {
     pub is_done: bool,
 }
 
-/// Who is told of [`Progress`]. By default, nobody.
+/// Receives [`Progress`] reports. The default ignores them.
 #[derive(Clone, Default)]
 pub struct ProgressCallback(Option<Arc<dyn Fn(Progress) + Send + Sync>>);
 
@@ -28,34 +28,35 @@ impl ProgressCallback {
 }
 
 /// What all the searches for one graph have done.
-pub(super) struct Tally<'a> {
-    watcher: &'a ProgressCallback,
+pub(super) struct SearchStats<'a> {
+    callback: &'a ProgressCallback,
     pub(super) plans: Cell<usize>,
     pub(super) failures: Cell<usize>,
     least: Cell<usize>,
 }
 
-impl<'a> Tally<'a> {
-    pub(super) fn new(watcher: &'a ProgressCallback) -> Self {
-        Self { watcher, plans: 0.into(), failures: 0.into(), least: usize::MAX.into() }
+impl<'a> SearchStats<'a> {
+    pub(super) fn new(callback: &'a ProgressCallback) -> Self {
+        Self { callback, plans: 0.into(), failures: 0.into(), least: usize::MAX.into() }
     }
 
-    pub(super) fn count(&self, plan_bytes: usize) {
+    pub(super) fn count_plan(&self, plan_bytes: usize) {
         self.least.update(|least| least.min(plan_bytes));
         self.plans.update(|plans| plans + 1);
         if self.plans.get() > 1 {
-            self.tell(false);
+            self.report(false);
         }
     }
 
-    /// There is a sound plan already, so a rewrite that fails refuses no model.
-    pub(super) fn unless_failed<T, E>(&self, outcome: Result<T, E>) -> Option<T> {
-        outcome.inspect_err(|_| self.failures.update(|failures| failures + 1)).ok()
+    /// Counts a rewrite or a plan that failed. That is no error, since there is a valid plan already.
+    pub(super) fn count_failure<T>(&self, outcome: Option<T>) -> Option<T> {
+        self.failures.update(|failures| failures + usize::from(outcome.is_none()));
+        outcome
     }
 
-    pub(super) fn tell(&self, is_done: bool) {
+    pub(super) fn report(&self, is_done: bool) {
         let progress = Progress { plans: self.plans.get(), bytes: self.least.get(), is_done };
-        self.watcher.0.iter().for_each(|report| report(progress));
+        self.callback.0.iter().for_each(|report| report(progress));
     }
 }
 

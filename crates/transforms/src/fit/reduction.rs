@@ -1,37 +1,37 @@
-//! Sums, and the like, that are worked out a part at a time.
+//! Tiling along a reduction axis: partial results, and merging them.
 
 use std::ops::Range;
 
 use ir_core::{OpId, TensorId};
 use ops::{Builder, Function, Graph, OpKind, Reduce, ReduceKind, ReductionAxes, Signature, TiledOp};
+use regions::IndexBox;
 
-use super::block;
-
-/// The ways in which an op may be so worked out, best first.
-pub(super) fn of(graph: &Graph, op: OpId) -> Vec<ReductionAxes> {
+/// The reduction axes along which an op may be tiled, best first.
+pub(super) fn axes(graph: &Graph, op: OpId) -> Vec<ReductionAxes> {
     let Ok(signature) = Signature::of(graph, op) else { return Vec::new() };
     let mut all = graph[op].op().reduction_axes(&signature);
     // Rounding each partial sum to half precision would lose what the whole sum keeps.
-    all.retain(|terms| {
-        matches!(terms.merge, ReduceKind::Max | ReduceKind::Min) || signature.outputs()[0].dtype.size() >= 4
+    all.retain(|reduction| {
+        matches!(reduction.merge, ReduceKind::Max | ReduceKind::Min)
+            || signature.outputs()[0].dtype.size() >= 4
     });
     all
 }
 
-/// An op over just some of its terms. `taken` picks them, given how many there are.
-pub(super) fn piece(
+/// The op over a part of its reduction axes. `taken` gives that part from an axis's length.
+pub(super) fn partial(
     graph: &Graph,
     op: OpId,
-    terms: &ReductionAxes,
+    reduction: &ReductionAxes,
     taken: impl Fn(usize) -> Range<usize>,
 ) -> TiledOp {
     let part = |(&input, &axis): (&TensorId, &usize)| {
         let shape = graph[input].shape();
-        block::with_range(&shape.whole_box(), axis, taken(shape[axis]))
+        IndexBox::full(shape).with_range(axis, taken(shape[axis]))
     };
-    let inputs = graph[op].inputs().iter().zip(&terms.axes).map(part).collect();
+    let inputs = graph[op].inputs().iter().zip(&reduction.axes).map(part).collect();
     match graph[op].op().kind() {
-        // A mean is divided once, at the end. Shares of means would not add up to a whole number where it is one.
+        // A mean is divided once, at the end. Dividing each part would round a mean that is exactly a whole number.
         OpKind::Reduce(Reduce { kind: ReduceKind::Mean, axes }) => {
             TiledOp::new(Reduce { kind: ReduceKind::Sum, axes: axes.clone() }, inputs)
         }
@@ -39,13 +39,13 @@ pub(super) fn piece(
     }
 }
 
-/// What the merged pieces of an op are divided by, if it is a mean.
+/// What the merged partial results of an op are divided by, if it is a mean.
 pub(super) fn divisor(graph: &Graph, op: OpId) -> Option<usize> {
     let OpKind::Reduce(Reduce { kind: ReduceKind::Mean, axes }) = graph[op].op().kind() else { return None };
     Some(axes.iter().map(|&axis| graph[graph[op].inputs()[0]].shape()[axis]).product())
 }
 
-/// Merges the result of one piece with what there is already. The last piece brings the [`divisor`].
+/// Merges a partial result into `others`. The last one is given the [`divisor`].
 pub(super) fn merge(
     b: &mut Builder<'_>,
     kind: ReduceKind,

@@ -4,40 +4,45 @@ use ir_core::{OpId, Port, Subgraphs, TensorType};
 use ops::{Graph, Op, OpKind, Signature};
 use transforms::{Transfer, Weight};
 
-use super::values::ValueId;
+use super::value::ValueId;
 use super::{Lowering, ipu_of};
 use crate::Error;
-use crate::plan::{Companion, Holding, Task};
+use crate::plan::{Residency, SecondReader, Task};
 
 /// A weight of less than this part of a tile is cheap enough to move.
 const SMALL_SHARE: usize = 8;
 
 /// The next reader of a weight that an op is about to place.
-pub(super) struct Tie {
-    /// Which input of the op in hand the weight is.
+pub(super) struct SharedWeight {
+    /// Which input of the op being lowered the weight is.
     own: usize,
     op: Op,
     types: Vec<TensorType>,
     /// Which input of the other op it is.
     input: usize,
-    /// For each axis that the op in hand sees, the axis that the other op sees.
+    /// For each axis that the op being lowered sees, the axis that the other op sees.
     axes: Vec<Option<usize>>,
 }
 
-impl Tie {
-    pub(super) fn companion(&self, first: &Task<'_>) -> Result<Companion<'_>, Error> {
+impl SharedWeight {
+    pub(super) fn second_reader(&self, first: &Task<'_>) -> Result<SecondReader<'_>, Error> {
         let task = Task::new(&self.op, &self.types)?;
         let (ours, theirs) = (first.axes_of(self.own), task.axes_of(self.input));
         let shared = |axis| theirs[self.axes[ours.iter().position(|&own| own == Some(axis))?]?];
         let axes = (0..first.shape.len()).map(shared).collect();
-        let holding = |input| if input == self.input { Holding::InPlace } else { Holding::Elsewhere };
-        Ok(Companion { holdings: (0..self.types.len()).map(holding).collect(), task, axes })
+        let residency = |input| if input == self.input { Residency::Local } else { Residency::Remote };
+        Ok(SecondReader { residencies: (0..self.types.len()).map(residency).collect(), task, axes })
     }
 }
 
 impl Lowering<'_> {
     /// The busiest other reader of the largest weight that this op will place, if that is worth planning for.
-    pub(super) fn tie(&mut self, graph: &Graph, op: OpId, inputs: &[ValueId]) -> Option<Tie> {
+    pub(super) fn shared_weight(
+        &mut self,
+        graph: &Graph,
+        op: OpId,
+        inputs: &[ValueId],
+    ) -> Option<SharedWeight> {
         let unplaced = (0..inputs.len()).filter(|&input| self.is_unplaced(inputs[input]));
         let own = unplaced.max_by_key(|&input| self[inputs[input]].ty.byte_len())?;
         let weight = Weight::of(graph, graph[op].inputs()[own])?;
@@ -65,7 +70,7 @@ impl Lowering<'_> {
         let node = &graph[port.op];
         let seen = self.value(graph, node.inputs()[port.index], ipu).ok()?;
         let ((root, ours), (their_root, theirs)) = (self.root(inputs[own]), self.root(seen));
-        (root == their_root).then(|| Tie {
+        (root == their_root).then(|| SharedWeight {
             own,
             op: node.op().clone(),
             types: node.inputs().iter().map(|&input| graph[input].ty().clone()).collect(),

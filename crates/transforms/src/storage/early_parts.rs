@@ -1,23 +1,23 @@
-//! Concatenations that cost more than they save.
+//! Inputs of a concatenation that are better copied than written in place.
 //!
-//! A part that is written straight into its concatenation saves a copy, but if the parts interleave, all of
-//! the buffer is then taken from that moment on. If the peak comes before the other parts, a copy is cheaper.
+//! Writing an input straight into the result saves a copy. But if the inputs interleave, as channels do, the whole
+//! result is live from that write on. If the peak comes before the other inputs are written, the copy lowers it.
 
 use ir_core::TensorId;
 use ops::Graph;
 
 use super::Storage;
 
-/// Copies take time, so they must lower the peak by at least one part in this many.
+/// Copies take time, so they must lower the peak by at least 1/N.
 const LEAST_GAIN: usize = 32;
 
 pub(super) fn repays_copies(before: usize, after: usize) -> bool {
     after < before - before / LEAST_GAIN
 }
 
-/// The tensors that lie in a buffer that is mostly still empty at the peak, if that space is worth winning.
-pub(super) fn early_parts(graph: &Graph, storage: &Storage) -> Vec<TensorId> {
-    let (peak, peak_bytes) = storage.timeline.peak();
+/// The tensors in buffers that are mostly unwritten at the peak, if copying them could lower it enough.
+pub(super) fn find(graph: &Graph, storage: &Storage) -> Vec<TensorId> {
+    let (peak, peak_bytes) = storage.allocations.live_bytes.peak();
     let (mut parts, mut empty) = (Vec::new(), 0);
     for allocation in storage.allocations().iter().filter(|allocation| allocation.buffer.is_some()) {
         let unfilled = allocation.unfilled_at(graph, peak);

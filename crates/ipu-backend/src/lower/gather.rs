@@ -1,34 +1,14 @@
-//! Where each tensor's elements are: in a variable, or in other tensors that it is a view of.
+//! Following values through views to the blocks of tile memory that hold their elements.
 
 use ir_core::{Layout, Shape, TensorType};
 use ops::View;
+use regions::IndexBox;
 
 use super::Lowering;
-use crate::grid::{self, Grid, Window};
+use super::value::{Form, Value, ValueId};
+use crate::grid::Grid;
 use crate::strided::Indexed;
 use crate::{Block, Contents, Message, Place, Recipients};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct ValueId(usize);
-
-pub(super) struct Value {
-    pub(super) name: String,
-    pub(super) ty: TensorType,
-    pub(super) ipu: usize,
-    pub(super) form: Form,
-}
-
-#[derive(Clone)]
-pub(super) enum Form {
-    /// It comes from outside, and gets its tiles from its first reader. The step, if any, fills it.
-    Unplaced(Contents, Option<usize>),
-    /// In this variable.
-    Stored(usize),
-    /// Elements of another value, by their row-major positions there.
-    View(ValueId, Layout),
-    /// Other values side by side along an axis, each with the index where it ends.
-    Joined(usize, Vec<(ValueId, usize)>),
-}
 
 impl std::ops::Index<ValueId> for Lowering<'_> {
     type Output = Value;
@@ -109,7 +89,7 @@ impl Lowering<'_> {
     }
 
     /// The blocks that make up a box of a value. Whatever they need that has no tiles yet is spread evenly.
-    pub(super) fn blocks(&mut self, id: ValueId, window: &Window) -> Vec<Block> {
+    pub(super) fn blocks(&mut self, id: ValueId, window: &IndexBox) -> Vec<Block> {
         if window.iter().any(|range| range.is_empty()) {
             return Vec::new();
         }
@@ -143,7 +123,7 @@ impl Lowering<'_> {
 
     fn cut_at_cells(&mut self, variable: usize, copy: Indexed, blocks: &mut Vec<Block>) {
         let grid = self.program.variables[variable].grid.as_ref().expect("a tensor's variable has a grid");
-        let range = |axis: usize, part: usize| grid::part(grid.shape[axis], grid.counts[axis], part);
+        let range = |axis: usize, part: usize| regions::even_part(grid.shape[axis], grid.counts[axis], part);
         let end = |axis, index| range(axis, grid.part_at(axis, index)).end;
         copy.cut(end, |mut copy| {
             let (mut cell, mut shape): (usize, Shape) = (0, grid.shape.clone());
@@ -165,15 +145,15 @@ impl Lowering<'_> {
     }
 
     /// The message that brings a box of a value to some recipients.
-    pub(super) fn message(&mut self, id: ValueId, window: &Window, to: Recipients) -> Message {
-        let bytes = Shape::of_box(window).element_count() * self[id].ty.dtype.size();
+    pub(super) fn message(&mut self, id: ValueId, window: &IndexBox, to: Recipients) -> Message {
+        let bytes = window.count() * self[id].ty.dtype.size();
         Message { bytes, blocks: self.blocks(id, window), to }
     }
 
     /// The messages that fill a variable with a value.
     pub(super) fn fill(&mut self, variable: usize, from: ValueId) -> Vec<Message> {
         let windows: Vec<_> = self.program.variables[variable].grid.iter().flat_map(Grid::windows).collect();
-        let message = |(share, window): (u32, &Window)| {
+        let message = |(share, window): (u32, &IndexBox)| {
             self.message(from, window, Recipients::Tiles(vec![Place { variable: variable as u32, share }]))
         };
         (0..).zip(&windows).map(message).collect()
