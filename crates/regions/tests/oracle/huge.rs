@@ -1,6 +1,6 @@
 //! Shapes far too large to list, checked at sample elements against `Layout`.
 
-use fastrided::Rng;
+use fastrand::Rng;
 use ir_core::{AxisSlice, Layout, Permutation, Shape};
 use regions::{Reads, Region, RegionMap};
 

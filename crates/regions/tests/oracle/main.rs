@@ -5,8 +5,7 @@ mod model;
 
 use std::hash::{BuildHasher, RandomState};
 
-use fastrided::Rng;
-use ir_core::AxisSlice;
+use fastrand::Rng;
 use model::{Elements, Pairs};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fastrided::Rng;
+use fastrand::Rng;
 use ir_core::{AxisSlice, Permutation, Shape};
 use regions::{Reads, Region, RegionMap};
 

@@ -196,3 +196,25 @@ fn one_result_can_go_to_two_destinations() {
         .unwrap();
     assert!(ir.to_string().contains("%second: f32[2] = Copy(%first)"), "{ir}");
 }
+
+#[test]
+fn generated_names_are_scoped_and_unique() -> Result<(), transforms::Error> {
+    let mut ir = Ir::new("test");
+    let mut b = TransformBuilder::new(&mut ir);
+    let x = b.input("x", floats([2]))?;
+    let doubled = b.add(x, x, Destination::Auto)?;
+    b.set_scope("loss");
+    let first = b.with_scalar(Function::Mul, doubled, 3.0, Destination::Auto)?;
+    let second = b.with_scalar(Function::Mul, first, 3.0, Destination::Auto)?;
+    let before = b.ir().to_string();
+    assert!(b.with_scalar(Function::Mul, x, 3.0, "x").is_err());
+    assert_eq!((b.ir().to_string(), b.tensor("loss/constant/2")), (before, None));
+
+    let graph = ir.main();
+    assert_eq!(
+        [doubled, first, second].map(|tensor| graph[tensor].name()),
+        ["Add", "loss/Mul", "loss/Mul/1"]
+    );
+    assert_eq!(graph[graph[second].producer().unwrap()].name(), "loss/Mul/1");
+    Ok(())
+}

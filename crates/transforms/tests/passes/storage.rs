@@ -213,3 +213,24 @@ fn a_constraint_on_an_op_that_a_pass_removed_is_refused() {
         "op0 is not in this graph"
     );
 }
+
+/// Runs `Neg` only into rows that are at most four elements apart.
+struct NarrowRows;
+
+impl Target for NarrowRows {
+    fn scratch_bytes(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Option<usize> {
+        (graph[op].op().name() != "Neg" || layouts.outputs[0].strides()[0] <= 4).then_some(0)
+    }
+}
+
+#[test]
+fn a_part_is_copied_if_only_the_outer_concatenation_is_too_wide_for_its_producer() {
+    let before = parse(
+        "x = input 3,2; a = Neg x; b = Exp x; c = Tanh x; inner = Concat a b axis=1; y = Concat inner c axis=1",
+    );
+    let mut after = before.clone();
+    let storage = Storage::plan(after.main_mut(), &NarrowRows, &StorageOptions::default()).unwrap();
+    assert_same_values(&before, &after);
+    let steps = storage.steps().iter().map(|&op| after.main()[op].op().kind());
+    assert_eq!(steps.filter(|&kind| *kind == OpKind::View(ops::View::Copy)).count(), 1);
+}
