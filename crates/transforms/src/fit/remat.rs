@@ -88,6 +88,9 @@ impl Round {
     }
 }
 
+/// For each round, each tensor that it rematerialised, with the step of its next use and the ops that were copied.
+pub(super) type History = Vec<Rc<[(TensorId, usize, Vec<OpId>)]>>;
+
 /// A profile in which some tensors are rematerialised.
 #[derive(Clone, Debug)]
 pub(super) struct Variant {
@@ -95,6 +98,8 @@ pub(super) struct Variant {
     pub(super) cycles: u64,
     /// Each with its time in cycles.
     pub(super) rewrites: Vec<(Rewrite, u64)>,
+    /// The rounds that made it. Two variants of one profile with the same history are equal.
+    pub(super) history: History,
     /// How many tensors have been looked at so far.
     visits: usize,
     /// Long idle ranges whose tensors cannot be rematerialised in the current profile.
@@ -103,7 +108,14 @@ pub(super) struct Variant {
 
 impl Variant {
     pub(super) fn new(profile: MemoryProfile) -> Self {
-        Self { profile, cycles: 0, rewrites: Vec::new(), visits: 0, rejected: FxHashMap::default() }
+        Self {
+            profile,
+            cycles: 0,
+            rewrites: Vec::new(),
+            history: Vec::new(),
+            visits: 0,
+            rejected: FxHashMap::default(),
+        }
     }
 
     /// Lowers the live bytes at every step towards `target`, the highest first, and always by the rewrite that costs
@@ -201,6 +213,9 @@ impl Variant {
         if remats.is_empty() {
             return Ok(());
         }
+        let describe =
+            |remat: &Remat| (remat.tensor, remat.next_use, remat.ops.iter().map(|&(.., op)| op).collect());
+        self.history.push(remats.iter().map(describe).collect());
         let mut added = BTreeMap::<usize, Vec<Step>>::new();
         for remat in remats {
             added.entry(remat.next_use).or_default().extend(self.copy_ops(remat)?);

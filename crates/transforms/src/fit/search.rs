@@ -1,9 +1,10 @@
 //! The loop of choosing rewrites, planning them, and correcting the estimates.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use ops::Graph;
+use rustc_hash::FxHashMap;
 
 use super::batch;
 use super::candidate::{BestPlans, Candidate, SIZE_TOLERANCE};
@@ -16,7 +17,7 @@ use super::planner::AnyPlan;
 use super::profile::MemoryProfile;
 use super::progress::SearchStats;
 use super::report::{Rewrite, RewriteKind, TradeOff};
-use super::search_space::{Choice, PeakLimit, RematTargets, SearchSpace};
+use super::search_space::{Choice, ChoiceKey, PeakLimit, RematTargets, SearchSpace};
 use super::weights::WeightBaseline;
 use crate::StorageOptions;
 
@@ -47,20 +48,40 @@ pub(super) struct Context<'a> {
     pub(super) stats: SearchStats<'a>,
 }
 
+/// What to do about a choice that was planned from an earlier search space. Spaces overlap, so that is common.
+#[derive(Clone, Copy, PartialEq)]
+enum Repeats {
+    /// Plan it again. These trials are not in the sequence that decides the least size, and are not recorded.
+    Replan,
+    /// Use the earlier plan if that still exists.
+    Reuse,
+    /// Use only its measurements. The plan itself has been offered already.
+    Skip,
+}
+
+/// What planning a choice showed.
+struct Measured {
+    /// The peak of each segment, by its first step.
+    peaks: Vec<usize>,
+    /// Plans are large, so only those that are still wanted elsewhere are kept.
+    plan: Weak<Candidate>,
+}
+
 /// The choices that have been planned from one search space, and how many more may be.
 struct Trials {
     tried: Vec<Choice>,
     left: usize,
     spare: usize,
+    repeats: Repeats,
 }
 
 impl Trials {
-    fn new(max_plans: usize) -> Self {
-        Self { tried: Vec::new(), left: max_plans, spare: SPARE_PLANS }
+    fn new(max_plans: usize, repeats: Repeats) -> Self {
+        Self { tried: Vec::new(), left: max_plans, spare: SPARE_PLANS, repeats }
     }
 
-    fn ignoring_weights(max_plans: usize) -> Self {
-        Self { spare: 0, ..Self::new(max_plans) }
+    fn ignoring_weights(self) -> Self {
+        Self { spare: 0, ..self }
     }
 
     fn contains(&self, choice: &Choice) -> bool {
@@ -81,6 +102,8 @@ pub(super) struct Search<'a> {
     /// For the search spaces that decide the least size. One that depends on the budget must not use it, or a
     /// collision of hashes could make the least size depend on the budget too.
     cost_cache: RefCell<CostCache>,
+    /// The choices that have been planned from those spaces.
+    measured: RefCell<FxHashMap<ChoiceKey, Measured>>,
     /// Its plan at full speed.
     pub(super) first: Rc<Candidate>,
 }
@@ -107,6 +130,7 @@ impl<'a> Search<'a> {
             division: None,
             baseline,
             cost_cache: RefCell::default(),
+            measured: RefCell::default(),
             first,
         }
     }
@@ -130,8 +154,12 @@ impl<'a> Search<'a> {
         let (targets, costs) = (RematTargets { peaks, is_open_ended: false }, &self.context.costs);
         let space = SearchSpace::new(&self.profile, &limits, targets, PeakLimit::BestUnsplit, costs, None);
         let mut space = self.context.stats.count_failure(space.ok()).unwrap_or_default();
-        let first =
-            self.smallest(&mut space, max_cycles, Trials::new(1), &mut BestPlans::unlimited(&self.first));
+        let first = self.smallest(
+            &mut space,
+            max_cycles,
+            Trials::new(1, Repeats::Replan),
+            &mut BestPlans::unlimited(&self.first),
+        );
         Self { first, ..self }
     }
 
@@ -183,7 +211,8 @@ impl<'a> Search<'a> {
         }
         let ends = [self.profile.live_before.first(), self.profile.live_before.last()];
         ends.into_iter().flatten().all(|&live| live / 2 <= bytes).then_some(())?;
-        let (mut space, mut trials, mut limit) = (self.space_for(bytes, None), Trials::new(MAX_PLANS), bytes);
+        let (mut space, mut trials, mut limit) =
+            (self.space_for(bytes, None), Trials::new(MAX_PLANS, Repeats::Replan), bytes);
         let mut best = BestPlans::new(&self.first, bytes, 0);
         while let Some(plan) = self.try_cheapest(&mut space, limit, None, &mut trials) {
             best.offer(&plan);
@@ -200,11 +229,11 @@ impl<'a> Search<'a> {
 
     /// Looks for the smallest plan that takes about twice the time.
     pub(super) fn least(&self, best: &mut BestPlans) -> Rc<Candidate> {
-        self.least_within(MIN_BUDGET_TIME, Trials::new(6), best)
+        self.least_within(MIN_BUDGET_TIME, Trials::new(6, Repeats::Reuse), best)
     }
 
     pub(super) fn least_at_any_cost(&self, best: &mut BestPlans) -> Rc<Candidate> {
-        self.least_within(MAX_TIME, Trials::ignoring_weights(6), best)
+        self.least_within(MAX_TIME, Trials::new(6, Repeats::Reuse).ignoring_weights(), best)
     }
 
     fn least_within(&self, time: f64, trials: Trials, best: &mut BestPlans) -> Rc<Candidate> {
@@ -227,7 +256,8 @@ impl<'a> Search<'a> {
         if best.is_done() {
             return;
         }
-        let (mut limit, mut trials) = (best.least_bytes() - 1, Trials::ignoring_weights(MAX_PLANS));
+        let (mut limit, mut trials) =
+            (best.least_bytes() - 1, Trials::new(MAX_PLANS, Repeats::Skip).ignoring_weights());
         let mut space = self.space_for(limit, Some(&mut self.cost_cache.borrow_mut()));
         for left in (1..=MAX_PLANS).rev() {
             if let Some(plan) = self.try_cheapest(&mut space, limit, None, &mut trials) {
@@ -248,8 +278,9 @@ impl<'a> Search<'a> {
         let mut space = self.deepest_space(MIN_BUDGET_TIME, PeakLimit::None);
         let ratio = (least as f64 / self.bytes() as f64).powf(1.0 / f64::from(POINTS));
         let limits = (1..POINTS).map(|point| (self.bytes() as f64 * ratio.powi(point)) as usize);
-        let plans =
-            limits.filter_map(|limit| self.try_cheapest(&mut space, limit, None, &mut Trials::new(1)));
+        let plans = limits.filter_map(|limit| {
+            self.try_cheapest(&mut space, limit, None, &mut Trials::new(1, Repeats::Replan))
+        });
         plans.filter(|plan| plan.excess_weights == 0).map(|plan| plan.trade_off()).collect()
     }
 
@@ -321,7 +352,8 @@ impl<'a> Search<'a> {
         smallest
     }
 
-    /// Plans the cheapest choice within a limit, unless it was tried before, and corrects its estimates.
+    /// Plans the cheapest choice within a limit, and corrects its estimates. `None` if these trials have had that choice
+    /// already, if it fails, or if it is [skipped](Repeats::Skip).
     ///
     /// If the limit is the lowest for some added time, `lowest_for` is that time. The limit then rises whenever a chain
     /// turns out to be impossible.
@@ -336,6 +368,14 @@ impl<'a> Search<'a> {
         trials.left = trials.left.checked_sub(1)?;
         let (choice, rewritten) = loop {
             let choice = space.cheapest(limit).filter(|choice| !trials.contains(choice))?;
+            if trials.repeats != Repeats::Replan
+                && let Some(Measured { peaks, plan }) = self.measured.borrow().get(&space.key(&choice))
+                && (trials.repeats == Repeats::Skip || plan.strong_count() > 0)
+            {
+                space.correct(&choice, peaks);
+                trials.tried.push(choice);
+                return plan.upgrade();
+            }
             let profile = space.profile(&choice);
             let tiled = choice.segments.iter().filter(|segment| segment.tiling.is_some());
             let chains = tiled.map(|segment| Chain::of(profile, &context.costs, segment).ok_or(*segment));
@@ -352,9 +392,7 @@ impl<'a> Search<'a> {
         context.stats.count_plan(planned.bytes);
 
         let peaks = measured_peaks(space.profile(&choice), &planned, &priorities);
-        for segment in &choice.segments {
-            space.splits_mut(&choice).correct(segment, peaks[segment.first]);
-        }
+        space.correct(&choice, &peaks);
         let excess_weights = self.baseline.excess(&planned);
         if excess_weights > 0 && trials.spare > 0 {
             (trials.spare, trials.left) = (trials.spare - 1, trials.left + 1);
@@ -364,7 +402,13 @@ impl<'a> Search<'a> {
         }
         let rewrites =
             self.division.iter().cloned().chain(space.rewrites(&choice, self.whole_cycles)).collect();
-        Some(Rc::new(Candidate { planned, rewrites, excess_weights }))
+        let plan = Rc::new(Candidate { planned, rewrites, excess_weights });
+        if trials.repeats != Repeats::Replan {
+            self.measured
+                .borrow_mut()
+                .insert(space.key(&choice), Measured { peaks, plan: Rc::downgrade(&plan) });
+        }
+        Some(plan)
     }
 }
 

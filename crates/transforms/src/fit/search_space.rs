@@ -8,10 +8,10 @@ use super::cost_cache::CostCache;
 use super::costs::Costs;
 use super::limits::SearchLimits;
 use super::profile::MemoryProfile;
-use super::remat::Variant;
+use super::remat::{History, Variant};
 use super::report::{Rewrite, RewriteKind};
 use super::splits::{Caches, SplitCandidates, total_cycles};
-use super::tiling::{Segment, TileAxis};
+use super::tiling::{Segment, TileAxis, Tiling};
 use crate::Error;
 
 /// The variants together may do this many times the work that one may.
@@ -47,6 +47,10 @@ pub(super) struct Choice {
     /// The time that it adds.
     cycles: u64,
 }
+
+/// Identifies the graph that a choice gives, among all the search spaces of one profile.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct ChoiceKey(History, Vec<(usize, Option<Tiling>)>);
 
 impl Choice {
     /// Its estimated peak.
@@ -142,6 +146,18 @@ impl SearchSpace {
 
     pub(super) fn profile(&self, choice: &Choice) -> &MemoryProfile {
         &self.0[choice.variant].0.profile
+    }
+
+    pub(super) fn key(&self, choice: &Choice) -> ChoiceKey {
+        let chains = choice.segments.iter().map(|segment| (segment.first, segment.tiling));
+        ChoiceKey(self.0[choice.variant].0.history.clone(), chains.collect())
+    }
+
+    /// Corrects the estimates of a choice's segments, given the measured peak of each by its first step.
+    pub(super) fn correct(&mut self, choice: &Choice, peaks: &[usize]) {
+        for segment in &choice.segments {
+            self.splits_mut(choice).correct(segment, peaks[segment.first]);
+        }
     }
 
     pub(super) fn splits_mut(&mut self, choice: &Choice) -> &mut SplitCandidates {
