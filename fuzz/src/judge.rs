@@ -6,7 +6,7 @@
 use ir_core::{Data, TensorId};
 use ops::{Error, Graph, Ir, OpKind, Scalar};
 
-use crate::rounding::Rounding;
+use crate::rounding::{Orders, Rounding};
 
 /// An element that no fewer runs can explain is wrong. One in two runs may put a value on either side of a
 /// threshold, and many thresholds may decide one element.
@@ -54,6 +54,7 @@ pub(crate) struct Judge<'g> {
     /// By output.
     seen: Vec<Vec<Seen>>,
     runs: u64,
+    orders: Orders,
 }
 
 fn evaluate(graph: &Graph, inputs: &[Data]) -> Result<Vec<Data>, Error> {
@@ -65,7 +66,7 @@ impl<'g> Judge<'g> {
     pub(crate) fn new(graph: &'g Graph, inputs: Vec<Data>) -> Result<Self, Error> {
         let expected = evaluate(graph, &inputs)?;
         let seen = expected.iter().map(|value| value.scalars().map(Seen::new).collect()).collect();
-        Ok(Self { graph, inputs, seen, runs: 0 })
+        Ok(Self { graph, inputs, seen, runs: 0, orders: Orders::new() })
     }
 
     /// Names the first output, or element of one, that is wrong.
@@ -99,7 +100,9 @@ impl<'g> Judge<'g> {
     fn run_again(&mut self) {
         self.runs += 1;
         // Another rounding can put an index out of range, and then says nothing.
-        let Ok(outputs) = Rounding::new(self.runs).outputs(self.graph, &self.inputs) else { return };
+        let Ok(outputs) = Rounding::new(self.runs, &mut self.orders).outputs(self.graph, &self.inputs) else {
+            return;
+        };
         for (seen, output) in self.seen.iter_mut().zip(&outputs) {
             seen.iter_mut().zip(output.scalars()).for_each(|(seen, value)| seen.add(value));
         }
@@ -147,6 +150,13 @@ mod tests {
         assert!(!admits(model, &x, &[f32::NAN, 1e8, 1.415]));
         assert!(!admits(model, &x, &[0.0, 1e8, 2f32.sqrt()]));
         assert!(!admits(model, &x, &[f32::NAN, 1e8]));
+    }
+
+    #[test]
+    fn only_numbers_that_rounding_can_bring_together_may_be_equal() {
+        let model = "m (float[3] x) => (y) <float near = {0.125}> { s = ReduceSum(x)  e = Equal(s, near)  y = Cast<to = 1>(e) }";
+        assert!(admits(model, &[1e6, 0.1, -1e6], &[1.0]));
+        assert!(!admits(model, &[1.0, 0.1, -1.0], &[1.0]));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! Floats are held as `f64`. Each op's result is moved by a few last bits of its own type, measured against its own
 //! terms, unless it is exact. Half precision may also stay as wide as `f32`.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use fastrand::Rng;
@@ -21,7 +22,13 @@ const TINY: f64 = 1e-30;
 /// The squares of numbers above this, or below its reciprocal, are out of the range of `f32`.
 const HUGE: f64 = 1e18;
 
-pub(crate) struct Rounding {
+/// How the two sides of each test of floats for equality were first ordered, by the test's place in a run.
+pub(crate) type Orders = HashMap<(*const Op, usize), Vec<Option<Ordering>>>;
+
+pub(crate) struct Rounding<'o> {
+    orders: &'o mut Orders,
+    /// How many of those tests this run has made.
+    tests: usize,
     random: Rng,
     /// Whether ops move their results by little, or not at all. That matters where a result is divided by its own error.
     is_gentle: bool,
@@ -98,9 +105,11 @@ fn first_result(op: &Op, inputs: &[Data]) -> Result<Vec<f64>, Error> {
     Ok(numbers(&evaluate_op(&**op, inputs)?[0]))
 }
 
-impl Rounding {
-    pub(crate) fn new(seed: u64) -> Self {
+impl<'o> Rounding<'o> {
+    pub(crate) fn new(seed: u64, orders: &'o mut Orders) -> Self {
         Self {
+            orders,
+            tests: 0,
             random: Rng::with_seed(seed),
             is_gentle: seed.is_multiple_of(2),
             reach: 1.0,
@@ -138,11 +147,28 @@ impl Rounding {
                         &evaluate_op(&*op, &[converted(&inputs[0], graph[node.inputs()[0]].dtype())?])?[0],
                     )?]
                 }
+                OpKind::Function(Function::Equal) if inputs[0].ty().dtype.is_float() => {
+                    vec![self.equal(node.op(), &inputs)?]
+                }
                 _ => self.op(&op, &inputs, types[0].dtype)?,
             };
             values.extend(node.outputs().iter().copied().zip(results));
         }
         Ok(graph.outputs().iter().map(|output| values[&output.tensor].clone()).collect())
+    }
+
+    /// Rounding at random hardly ever makes two numbers equal. Where it has swapped their order, it could have.
+    fn equal(&mut self, op: &Op, inputs: &[Data]) -> Result<Data, Error> {
+        let ty = evaluate_op(&Function::Equal, inputs)?[0].ty().clone();
+        let side =
+            |index: usize| first_result(&ops::View::Expand(ty.shape.clone()).into(), &inputs[index..=index]);
+        let orders: Vec<_> = side(0)?.iter().zip(&side(1)?).map(|(a, b)| a.partial_cmp(b)).collect();
+        self.tests += 1;
+        let first = self.orders.entry((std::ptr::from_ref(op), self.tests)).or_insert_with(|| orders.clone());
+        let is_equal = |(now, first): (&Option<Ordering>, &Option<Ordering>)| {
+            Scalar::from(now.is_some_and(|now| now.is_eq() || Some(now.reverse()) == *first))
+        };
+        Ok(Data::from_scalars(ty, orders.iter().zip(first.iter()).map(is_equal))?)
     }
 
     fn control(
