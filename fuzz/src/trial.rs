@@ -82,7 +82,9 @@ fn attempt(bytes: Vec<u8>) -> Result<(), Verdict> {
     model.export(&plain).map_err(refused)?.write(&mut exported).map_err(refused)?;
     let named: Vec<_> =
         graph.inputs().iter().map(|&input| graph[input].name().to_owned()).zip(values).collect();
-    let again = Model::from_bytes(exported).and_then(|again| again.evaluate(&plain, &named));
+    // A pool or a convolution may be written as a tensor of all its taps, which only the work bounds.
+    let roomy = plain.memory_limit(MEMORY_LIMIT + 2 * MAX_WORK as usize * size_of::<f64>());
+    let again = Model::from_bytes(exported).and_then(|again| again.evaluate(&roomy, &named));
     let (_, found): (Vec<_>, Vec<_>) = again.map_err(fault("the export does not run"))?.into_iter().unzip();
     judge.check(&found).map_err(fault("the export differs"))
 }
