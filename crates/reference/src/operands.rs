@@ -50,7 +50,14 @@ impl Input<'_> {
         load(self.dtype, self.bytes, index)
     }
 
-    /// Reads `len` elements that are `stride` apart, for an inner loop that is compiled for each type `T`.
+    /// Reads `len` consecutive elements, for an inner loop that is compiled for each type `T`.
+    #[inline]
+    pub(crate) fn row<T: Real>(self, start: usize, len: usize) -> impl Iterator<Item = f64> {
+        let bytes = &self.bytes[start * size_of::<T>()..][..len * size_of::<T>()];
+        bytes.chunks_exact(size_of::<T>()).map(|element| bytemuck::pod_read_unaligned::<T>(element).widen())
+    }
+
+    /// Reads `len` elements that are `stride` apart.
     #[inline]
     pub(crate) fn line<T: Real>(self, start: usize, stride: usize, len: usize) -> impl Iterator<Item = f64> {
         (0..len).map(move |index| {

@@ -1,5 +1,6 @@
 //! Orders of axes.
 
+use core::cmp::Ordering;
 use core::fmt;
 use core::ops::Deref;
 
@@ -33,8 +34,13 @@ impl Permutation {
 
     /// The axes in ascending order of a key. Ties keep their order.
     pub fn sorted_by_key<K: Ord>(rank: usize, mut key: impl FnMut(usize) -> K) -> Self {
+        Self::sorted_by(rank, &mut |a, b| key(a).cmp(&key(b)))
+    }
+
+    /// Not generic, because each copy of the standard sort is several kilobytes of code.
+    fn sorted_by(rank: usize, compare: &mut dyn FnMut(usize, usize) -> Ordering) -> Self {
         let mut axes = Self::identity(rank);
-        axes.0.sort_by_key(|&axis| key(axis));
+        axes.0.sort_by(|&a, &b| compare(a, b));
         axes
     }
 
@@ -45,7 +51,9 @@ impl Permutation {
 
     /// The permutation that undoes this one.
     pub fn inverse(&self) -> Self {
-        Self::sorted_by_key(self.len(), |axis| self[axis])
+        let mut inverse = self.clone();
+        self.iter().enumerate().for_each(|(new, &old)| inverse.0[old] = new);
+        inverse
     }
 
     /// Reorders a list with one item per axis. `None` if it has another length.

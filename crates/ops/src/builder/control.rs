@@ -23,7 +23,7 @@ pub struct Trip<'a> {
 type Captures = [(TensorId, Option<Data>)];
 
 /// Builds a body from its own inputs and its captures.
-type Fill<'a> = dyn FnMut(&mut Builder<'_>, &[TensorId], &[TensorId]) -> Built + 'a;
+type BuildBody<'a> = dyn FnMut(&mut Builder<'_>, &[TensorId], &[TensorId]) -> Built + 'a;
 
 impl Builder<'_> {
     /// A choice at run time, by a `bool` with no axes. `build` is called for either value of it, with the
@@ -70,6 +70,17 @@ impl Builder<'_> {
         captured: &[TensorId],
         mut build: impl FnMut(&mut Builder<'_>, Trip<'_>) -> Built,
     ) -> Built {
+        self.build_loop(trips, carried, captured, &mut build)
+    }
+
+    /// Not generic, so that it is compiled once for all loops.
+    fn build_loop(
+        &mut self,
+        trips: Option<usize>,
+        carried: &[TensorId],
+        captured: &[TensorId],
+        build: &mut dyn FnMut(&mut Builder<'_>, Trip<'_>) -> Built,
+    ) -> Built {
         let captures = self.captures(captured)?;
         let mut own = vec![("trip".to_owned(), TensorType::new(DType::I64, []))];
         for &value in carried {
@@ -98,7 +109,7 @@ impl Builder<'_> {
         &self,
         own: &[(String, TensorType)],
         captures: &Captures,
-        build: &mut Fill<'_>,
+        build: &mut BuildBody<'_>,
     ) -> Result<Graph, Error> {
         let mut graph = Graph::nested_in(self.graph.id(), &self.label);
         let own = own.iter().map(|(name, ty)| graph.add_input(name, ty.clone()));

@@ -158,8 +158,9 @@ impl<'a> Matrix<'a> {
         Self { input, start: number * rows * columns, rows, columns }
     }
 
+    #[inline]
     fn row<T: Real>(&self, row: usize) -> impl Iterator<Item = f64> {
-        self.input.line::<T>(self.start + row * self.columns, 1, self.columns)
+        self.input.row::<T>(self.start + row * self.columns, self.columns)
     }
 
     /// The dot product of one of its rows and a row of another matrix.
@@ -171,7 +172,7 @@ impl<'a> Matrix<'a> {
     fn weighted_sum(&self, column: usize, weights: &[f64]) -> f64 {
         with_float!(self.input.dtype, T => {
             let values = self.input.line::<T>(self.start + column, self.columns, self.rows);
-            values.zip(weights).fold(0.0, |sum, (value, weight)| sum + weight * value)
+            values.enumerate().fold(0.0, |sum, (row, value)| sum + weights[row] * value)
         })
     }
 
