@@ -4,7 +4,7 @@ use crate::parse::parse;
 use crate::{Declaration, Graph, Model};
 
 /// The project's own small models, which between them use every core op. Each has fixed shapes, and runs on
-/// [`seeded`] inputs. Where one lists no outputs, they are all the results that no node reads.
+/// [`seeded`](crate::seeded) inputs. Where one lists no outputs, they are all the results that no node reads.
 pub fn samples() -> Vec<Model> {
     let files = [
         include_str!("../samples/control.txt"),

@@ -76,7 +76,8 @@ impl Registry {
     ///
     /// # Errors
     /// Besides the definition's own, [`Error::Unsupported`] for any attribute or input that it did not
-    /// look at and any output that it did not give. Only [private](Attribute::is_private) attributes are ignored.
+    /// look at and any output that it did not give. Only [private](crate::Attribute::is_private) attributes are
+    /// ignored.
     pub fn build(&self, builder: &mut Builder<'_>, request: &Request) -> Result<Vec<TensorId>, Error> {
         let definition =
             self.find(request.op()).ok_or_else(|| Error::Unsupported(request.op().to_string()))?;

@@ -177,9 +177,8 @@ fn in_stages(
         let bounded = b.apply(Tanh, &[shares])?;
         capped = b.with_scalar(Mul, bounded, cap)?;
     }
-    let masked = b.mask_scores(&op, capped, &inputs[3..])?;
-    let weights =
-        b.apply(Cast(precision), &[masked]).and_then(|precise| b.attention_weights(&op, precise))?;
+    let masked = b.mask_scores(op, capped, &inputs[3..])?;
+    let weights = b.apply(Cast(precision), &[masked]).and_then(|precise| b.attention_weights(op, precise))?;
     Ok([scaled, capped, masked, b.apply(Cast(b.ty(scaled)?.dtype), &[weights])?])
 }
 
