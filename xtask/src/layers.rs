@@ -16,9 +16,11 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("ops", &["topocons", "reference"]),
     ("transforms", &["ops"]),
     ("memplan", &[]),
-    ("kernels", &[]),
+    ("checker", &[]),
+    ("kernels", &["tensor"]),
+    ("runtime", &["checker", "kernels", "reference"]),
     ("onnx-io", &["ops"]),
-    ("host-backend", &["transforms", "memplan", "kernels"]),
+    ("host-backend", &["transforms", "memplan", "runtime"]),
     ("ipu-backend", &["transforms", "memplan"]),
     ("popfit", &["host-backend", "ipu-backend", "onnx-io"]),
 ];

@@ -1,12 +1,12 @@
-//! The CPU back end: a graph becomes a fixed list of steps over one arena.
+//! The CPU back end: it compiles a graph into a [`runtime::Program`].
 //!
-//! [`Plan::new`] fuses, lays out, orders, lowers, packs and checks, and touches no weight. [`Executable::new`]
-//! then packs the weights. A run allocates nothing.
+//! [`Plan::new`] fuses, lays out, schedules, lowers, assigns offsets and checks the program, and touches no weight.
+//! [`Plan::into_executable`] then packs the weights and drops the graph.
 //!
 //! ```
-//! use host_backend::{Executable, Options, Plan};
+//! use host_backend::{Options, Plan};
 //! use ir_core::{DType, Data, TensorType};
-//! use kernels::{Machine, Pages, Pool};
+//! use kernels::{Machine, Pages, ThreadPool};
 //! use ops::{Builder, Function, Graph};
 //!
 //! let mut graph = Graph::new("example");
@@ -15,30 +15,34 @@
 //! graph.add_output("y", y)?;
 //!
 //! let plan = Plan::new(graph, &Options::new(Machine::detect()), &mut Default::default())?;
-//! assert_eq!(plan.arena_bytes(), 12); // The result overwrites the input.
+//! assert_eq!(plan.program().arena_bytes, 12); // The result overwrites the input.
 //!
-//! let pool = Pool::new(1);
-//! let executable = Executable::new(plan, &pool)?;
-//! let mut arena = Pages::zeroed(executable.plan().arena_bytes())?;
+//! let pool = ThreadPool::new(1);
+//! let executable = plan.into_executable(&Default::default(), &pool)?;
+//! let mut arena = Pages::zeroed(12)?;
 //! executable.write_input(0, Data::vector(vec![-1.0f32, 0.5, 2.0]).bytes(), &mut arena, &pool)?;
 //! executable.run(&mut arena, &pool)?;
-//! let result = &arena[executable.plan().outputs()[0].bytes()];
-//! assert_eq!(result, Data::vector(vec![0.0f32, 0.5, 2.0]).bytes());
+//! assert_eq!(executable.output(0, &arena)?, Data::vector(vec![0.0f32, 0.5, 2.0]).bytes());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![forbid(unsafe_code)]
+
 mod adapt;
-mod binding;
-mod clock;
+mod arena;
+mod cost_model;
+mod emit;
 mod error;
-mod executable;
 mod fuse;
+mod graph_plan;
 mod lower;
+mod options;
 mod plan;
+mod planner;
 mod target;
 mod weights;
 
 pub use error::Error;
-pub use executable::Executable;
-pub use plan::{Buffer, Options, Plan, Slot, Step};
+pub use options::Options;
+pub use plan::{Buffer, Plan, Step};
 pub use weights::WeightCache;

@@ -1,44 +1,46 @@
 //! The CPU, as the passes see it.
 
+use std::cell::RefCell;
+use std::sync::Arc;
+
 use ir_core::{Layout, OpId, Permutation};
-use kernels::Machine;
-use ops::{Graph, OpKind};
+use ops::{Control, Graph, OpKind};
+use rustc_hash::FxHashMap;
 use transforms::{Layouts, Target, Weight};
 
-use crate::lower::{self, Lowered, MaskCache, Parts};
-use crate::plan::BodyPlanner;
-use crate::{Error, Options, WeightCache};
+use crate::graph_plan::GraphPlan;
+use crate::lower::{self, KernelSelector, Lowered, Parts};
+use crate::{Error, Options};
 
 pub(crate) struct Host {
-    pub(crate) machine: Machine,
-    pub(crate) weights: WeightCache,
-    pub(crate) masks: MaskCache,
-    pub(crate) bodies: BodyPlanner,
+    kernels: KernelSelector,
+    /// The plans of each branch's or loop's bodies. They are made first, since they decide that step's scratch.
+    pub(crate) bodies: RefCell<FxHashMap<Control, Arc<[GraphPlan]>>>,
 }
 
 impl Host {
     pub(crate) fn new(options: &Options) -> Self {
-        Self {
-            machine: options.machine.clone(),
-            weights: options.weights.clone(),
-            masks: MaskCache::default(),
-            bodies: BodyPlanner::new(options),
-        }
+        Self { kernels: KernelSelector::new(options), bodies: RefCell::default() }
     }
 
     /// Whether one tuned kernel can do all of these parts.
     pub(crate) fn has_kernel(&self, parts: &Parts<'_>) -> bool {
-        lower::tuned(self, parts, &kernel_layouts(parts, &[])).is_some()
+        self.kernels.select(parts, &kernel_layouts(parts, &[])).is_some()
     }
 
-    /// How an op runs with these layouts. An op that has a kernel is never evaluated plainly, whatever its strides.
+    /// How an op runs with these layouts. An op that has a kernel never falls back to the reference evaluation
+    /// because of its strides: it gets a copy instead.
     pub(crate) fn lower(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Result<Option<Lowered>, Error> {
         if let OpKind::Control(control) = graph[op].op().kind() {
-            return self.bodies.lower(graph, op, control, layouts);
+            // The two bodies of a branch share their bytes.
+            let bodies = self.bodies.borrow();
+            let scratch_bytes =
+                bodies.get(control).and_then(|plans| plans.iter().map(|plan| plan.arena.bytes).max());
+            return Ok(scratch_bytes.and_then(|bytes| lower::control(graph, op, control, layouts, bytes)));
         }
         let parts = Parts::of_op(graph, op);
-        match lower::tuned(self, &parts, layouts) {
-            None if !self.has_kernel(&parts) => lower::plain(graph, op, layouts),
+        match self.kernels.select(&parts, layouts) {
+            None if !self.has_kernel(&parts) => lower::reference(graph, op, layouts),
             tuned => Ok(tuned),
         }
     }
@@ -64,7 +66,7 @@ impl Target for Host {
     }
 
     fn scratch_bytes(&self, graph: &Graph, op: OpId, layouts: &Layouts) -> Option<usize> {
-        Some(self.lower(graph, op, layouts).ok()??.scratch_bytes())
+        Some(self.lower(graph, op, layouts).ok()??.scratch_bytes)
     }
 }
 

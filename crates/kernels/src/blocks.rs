@@ -1,8 +1,10 @@
 //! Cuts an elementwise loop nest into matrices, and those into tasks.
 
+use alloc::vec::Vec;
+
 use crate::Machine;
 use crate::matrix::Site;
-use crate::nest::{Axis, Cursor, Cut, OUTPUT, in_memory_order, pieces, volume};
+use crate::nest::{Axis, Cursor, OUTPUT, Partition, chunks, in_memory_order, volume};
 
 /// The side of the blocks in which a transposed operand is walked.
 const TRANSPOSED_BLOCK: usize = 32;
@@ -14,7 +16,7 @@ pub(crate) struct Blocks {
     /// The size of a block, at most.
     size: [usize; 2],
     /// Over the blocks of all the matrices.
-    pub(crate) tasks: Cut,
+    pub(crate) tasks: Partition,
     pub(crate) threads: usize,
 }
 
@@ -35,7 +37,7 @@ impl Blocks {
         let width = columns.len.clamp(1, if across.is_some() { TRANSPOSED_BLOCK } else { ELEMENTS });
         let size = [ELEMENTS / width, width];
         let blocks = volume(&outer) * rows.len.div_ceil(size[0]) * columns.len.div_ceil(width);
-        let tasks = Cut::new(blocks, 1, machine.tasks_for(cycles));
+        let tasks = Partition::new(blocks, 1, machine.tasks_for(cycles));
         Self { outer, rows, columns, size, tasks, threads: machine.threads_for(cycles) }
     }
 
@@ -45,7 +47,7 @@ impl Blocks {
         let across = self.columns.len.div_ceil(width);
         let per_matrix = self.rows.len.div_ceil(height) * across;
         let blocks = self.tasks.part(task);
-        for (first, _) in pieces(blocks.start - blocks.start % per_matrix..blocks.end, per_matrix) {
+        for (first, _) in chunks(blocks.start - blocks.start % per_matrix..blocks.end, per_matrix) {
             let matrix = origin.within(&self.outer, first / per_matrix);
             for block in blocks.start.saturating_sub(first)..per_matrix.min(blocks.end - first) {
                 let (row, column) = (block / across * height, block % across * width);

@@ -1,14 +1,17 @@
 //! Windows in which channels do not mix: depthwise convolution and pooling.
 
+use alloc::vec::Vec;
+
 use crate::Machine;
+use crate::address::Address;
+use crate::expression::{BoundPrefix, CompiledEpilogue};
 use crate::gemm::Segment;
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, Site};
-use crate::nest::{Address, Axis, Cursor, OUTPUT, pieces};
-use crate::program::{BoundPrefix, Finish};
+use crate::nest::{Axis, Cursor, OUTPUT, chunks};
+use crate::panel_source::PanelSource;
 use crate::simd::math::Math;
-use crate::simd::{Local, Simd, for_tile, vectorised};
-use crate::supply::Supply;
+use crate::simd::{Simd, StackBuffer, for_tile, vectorised};
 use crate::window::{IMAGE, Run, Strip, Strips};
 
 /// The pixels and channels whose sums are gathered before an epilogue is interpreted.
@@ -65,10 +68,10 @@ pub(crate) struct Channelwise<C> {
     strips: Strips,
     classes: Vec<Class>,
     channels: Axis,
-    finish: Finish,
+    finish: CompiledEpilogue,
     pub(crate) threads: usize,
     /// The weights, if it has any.
-    pub(crate) supply: Option<Supply>,
+    pub(crate) weights: Option<PanelSource>,
     _combine: C,
 }
 
@@ -78,7 +81,7 @@ impl<C: Combine> Channelwise<C> {
     pub(crate) fn new(
         combine: C,
         mut strips: Strips,
-        (mut channels, finish): (Axis, Finish),
+        (mut channels, finish): (Axis, CompiledEpilogue),
         (taps, count_pads): ([usize; 2], bool),
         machine: &Machine,
     ) -> Self {
@@ -116,7 +119,7 @@ impl<C: Combine> Channelwise<C> {
             channels,
             finish,
             threads: machine.threads_for(cycles),
-            supply: None,
+            weights: None,
             _combine: combine,
         }
     }
@@ -138,9 +141,9 @@ impl<C: Combine> Channelwise<C> {
         let Some(rest) = &self.finish.rest else {
             return operands(site, 0, site.matrix(OUTPUT)).block::<V, C>(strip.pixels, self.channels.len);
         };
-        let mut gathered = Local::<{ GATHERED[0] * GATHERED[1] }>::new();
-        for (pixel, pixels) in pieces(0..strip.pixels, GATHERED[0]) {
-            for (channel, channels) in pieces(0..self.channels.len, GATHERED[1]) {
+        let mut gathered = StackBuffer::<{ GATHERED[0] * GATHERED[1] }>::new();
+        for (pixel, pixels) in chunks(0..strip.pixels, GATHERED[0]) {
+            for (channel, channels) in chunks(0..self.channels.len, GATHERED[1]) {
                 let (site, sums) = (site.from(pixel, channel), Matrix::dense(gathered.start(), channels));
                 operands(site, channel, sums).block::<V, C>(pixels, channels);
                 rest.run::<V>(site, sums, [pixels, channels]);
@@ -181,7 +184,7 @@ impl Operands<'_> {
                 for at in (0..paired).step_by(2 * V::LANES) {
                     self.tile::<V, C, R, 2>([pixel, at], V::LANES);
                 }
-                for (at, count) in pieces(paired..channels, V::LANES) {
+                for (at, count) in chunks(paired..channels, V::LANES) {
                     self.tile::<V, C, R, 1>([pixel, at], count);
                 }
             }
@@ -242,12 +245,12 @@ impl<C: Combine> Tasks for Channelwise<C> {
     }
 
     fn scratch(&self) -> usize {
-        self.supply.as_ref().map_or(0, |supply| supply.scratch(self.channels.len))
+        self.weights.as_ref().map_or(0, |weights| weights.scratch(self.channels.len))
     }
 
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
-        let weights = match self.supply.as_ref().filter(|_| C::WEIGHTED) {
-            Some(supply) => supply.panels::<V>(origin, 0, 0..self.channels.len, scratch),
+        let weights = match self.weights.as_ref().filter(|_| C::WEIGHTED) {
+            Some(weights) => weights.panels::<V>(origin, 0, 0..self.channels.len, scratch),
             None => scratch,
         };
         self.strips.visit(task, origin, |strip| self.strip::<V>(strip, weights));

@@ -2,45 +2,23 @@
 
 use crate::blocks::Blocks;
 use crate::error::{Result, ensure};
-use crate::kernel::{Outline, Tasks};
+use crate::kernel::{KernelInfo, Tasks};
 use crate::matrix::{Site, convert_matrix, copy_matrix};
 use crate::nest::{Axis, Cursor, OUTPUT};
 use crate::simd::Simd;
+use crate::view::exact_inputs;
 use crate::{Kernel, Machine, View};
 
 const INPUT: usize = 1;
 
-/// A copy of 1-, 2-, 4- or 8-byte elements with any strides: also a transpose, a broadcast or a fill.
-///
-/// The input may not be the output.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct StridedCopy {
-    /// The source, which is broadcast to the output's shape.
-    pub input: View,
-    /// The destination.
-    pub output: View,
-}
-
-impl StridedCopy {
-    /// Describes the operation.
-    pub fn new(input: View, output: View) -> Self {
-        Self { input, output }
-    }
-
-    /// Plans the kernel.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast or the element sizes differ.
-    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let Self { input, output } = self;
-        let outline = Outline::new(output, [input])?.doing("copy", &[0]);
-        let element_bytes = output.element_bytes;
-        ensure!(input.element_bytes == element_bytes, "a copy cannot change the size of its elements");
-        let axes = Axis::of(&output.dims, [Some(output), Some(&input.broadcast(&output.dims)?)]);
-        let blocks = Blocks::new(axes, 3, machine);
-        Ok(outline.finish(machine, blocks.threads, Plan { blocks, element_bytes }))
-    }
+pub(crate) fn plan(inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+    let [input] = exact_inputs(inputs)?;
+    let info = KernelInfo::new(output, [input])?.named("copy", &[0]);
+    let element_bytes = output.element.size();
+    ensure!(input.element.size() == element_bytes, "a copy cannot change the size of its elements");
+    let axes = Axis::of(&output.dims, [Some(output), Some(&input.broadcast(&output.dims)?)]);
+    let blocks = Blocks::new(axes, 3, machine);
+    Ok(info.finish(machine, blocks.threads, Plan { blocks, element_bytes }))
 }
 
 struct Plan {

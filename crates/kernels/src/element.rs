@@ -1,32 +1,13 @@
 //! The types that operands are stored in. All arithmetic on them is done in `f32`.
 
 use half::{bf16, f16};
+use tensor::DType;
 
+use crate::address::Address;
 use crate::matrix::{Matrix, Site, convert_matrix, copy_matrix, copy_padded, zero_padding};
-use crate::nest::{Address, OUTPUT};
+use crate::nest::OUTPUT;
 use crate::simd::math::Math;
-use crate::simd::{MAX_LANES, Simd, for_vectors, vectorised};
-
-/// The type of a [`View`](crate::View)'s elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum Element {
-    F16,
-    BF16,
-    F32,
-    F64,
-    /// A byte that is true unless it is zero.
-    Bool,
-    U8,
-    I8,
-    U16,
-    I16,
-    U32,
-    I32,
-    U64,
-    I64,
-}
+use crate::simd::{MAX_LANES, Simd, for_vectors, vectorised, widen_f16};
 
 /// Evaluates `$body` with `$T` as the Rust type of an integer element, or `$otherwise` for any other.
 macro_rules! with_integer {
@@ -46,7 +27,7 @@ macro_rules! with_narrow {
 macro_rules! with_types {
     ($element:expr, $T:ident => $body:expr, $otherwise:expr; $($variant:ident: $ty:ty),*) => {
         match $element {
-            $($crate::Element::$variant => {
+            $(tensor::DType::$variant => {
                 type $T = $ty;
                 $body
             })*
@@ -56,31 +37,33 @@ macro_rules! with_types {
 }
 pub(crate) use {with_integer, with_narrow, with_types};
 
-impl Element {
-    /// Its size in bytes.
-    pub fn size(self) -> usize {
-        match self {
-            Self::Bool | Self::U8 | Self::I8 => 1,
-            Self::F16 | Self::BF16 | Self::U16 | Self::I16 => 2,
-            Self::F32 | Self::U32 | Self::I32 => 4,
-            Self::F64 | Self::U64 | Self::I64 => 8,
-        }
-    }
-
-    pub(crate) fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
-    }
-
-    /// Whether weights of this type stay so, and are widened as they are read.
-    pub(crate) fn is_narrow(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::U8 | Self::I8)
-    }
+/// Conversions between an operand's element type and `f32`.
+pub(crate) trait Convert: Copy {
+    /// Whether weights of this type are stored as they are, and widened as they are read.
+    fn is_narrow(self) -> bool;
 
     /// Converts an operand into rows of `to`, and pads each with zeros to a whole number of vectors.
     ///
     /// # Safety
     /// The operand has this type, and both are valid for `size`, padding included.
-    pub(crate) unsafe fn load<V: Simd>(self, site: Site<'_>, slot: usize, to: Matrix, size: [usize; 2]) {
+    unsafe fn load<V: Simd>(self, site: Site<'_>, slot: usize, to: Matrix, size: [usize; 2]);
+
+    /// Converts values, which for an integer type have been through [`nearest`](Self::nearest), into the output.
+    ///
+    /// # Safety
+    /// The output has this type, and both are valid for `size`.
+    unsafe fn store<V: Simd>(self, from: Matrix, site: Site<'_>, size: [usize; 2]);
+
+    /// The value after a cast to this type. Integers drop the fraction, and those of up to 16 bits wrap.
+    fn nearest<V: Simd>(self, x: V) -> V;
+}
+
+impl Convert for DType {
+    fn is_narrow(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::U8 | Self::I8)
+    }
+
+    unsafe fn load<V: Simd>(self, site: Site<'_>, slot: usize, to: Matrix, size: [usize; 2]) {
         if self == Self::F32 {
             return copy_padded::<V>(site.matrix(slot), to, size);
         }
@@ -106,11 +89,7 @@ impl Element {
         });
     }
 
-    /// Converts values, which for an integer type have been through [`nearest`](Self::nearest), into the output.
-    ///
-    /// # Safety
-    /// The output has this type, and both are valid for `size`.
-    pub(crate) unsafe fn store<V: Simd>(self, from: Matrix, site: Site<'_>, size: [usize; 2]) {
+    unsafe fn store<V: Simd>(self, from: Matrix, site: Site<'_>, size: [usize; 2]) {
         if self == Self::F32 {
             return copy_matrix::<V>(from, site.matrix(OUTPUT), size);
         }
@@ -141,9 +120,8 @@ impl Element {
         });
     }
 
-    /// What a cast to this type leaves of a value. Integers drop the fraction, and those of up to 16 bits wrap.
     #[inline(always)]
-    pub(crate) fn nearest<V: Simd>(self, x: V) -> V {
+    fn nearest<V: Simd>(self, x: V) -> V {
         let (count, end) = match self {
             Self::F32 | Self::F64 => return x,
             Self::Bool => return V::select(x.eq(V::zero()), V::zero(), V::splat(1.0)),
@@ -179,7 +157,7 @@ fn whole(value: f32) -> i64 {
 }
 
 /// A type that weights are read in.
-pub(crate) trait Stored: Copy + Default {
+pub(crate) trait WeightElement: Copy + Default {
     /// Whether it has a zero point.
     const IS_INTEGER: bool = false;
 
@@ -209,7 +187,7 @@ pub(crate) trait Stored: Copy + Default {
     }
 }
 
-impl Stored for f32 {
+impl WeightElement for f32 {
     #[inline(always)]
     fn widen(self) -> f32 {
         self
@@ -221,14 +199,10 @@ impl Stored for f32 {
     }
 }
 
-impl Stored for f16 {
-    /// Has no branch, so that a processor without an instruction for it still does many at once.
+impl WeightElement for f16 {
     #[inline(always)]
     fn widen(self) -> f32 {
-        let bits = u32::from(self.to_bits());
-        let size = f32::from_bits((bits & 0x7fff) << 13) * f32::from_bits((127 + 112) << 23);
-        let not_finite = if size >= 65536.0 { 0xff << 23 } else { 0 };
-        f32::from_bits(size.to_bits() | not_finite | (bits & 0x8000) << 16)
+        widen_f16(self)
     }
 
     #[inline(always)]
@@ -237,7 +211,7 @@ impl Stored for f16 {
     }
 }
 
-impl Stored for bf16 {
+impl WeightElement for bf16 {
     #[inline(always)]
     fn widen(self) -> f32 {
         f32::from_bits(u32::from(self.to_bits()) << 16)
@@ -246,7 +220,7 @@ impl Stored for bf16 {
 
 macro_rules! stored_bytes {
     ($($ty:ty),*) => {$(
-        impl Stored for $ty {
+        impl WeightElement for $ty {
             const IS_INTEGER: bool = true;
 
             #[inline(always)]

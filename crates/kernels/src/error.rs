@@ -10,10 +10,10 @@ pub enum Error {
     /// The parts of the spec contradict each other.
     #[error("invalid kernel: {0}")]
     Invalid(String),
-    /// A program has more inputs or live values than the interpreter holds.
-    #[error("the program needs more than {limit} {what}")]
+    /// An expression has more inputs or live values than the interpreter holds.
+    #[error("the expression needs more than {limit} {what}")]
     #[non_exhaustive]
-    ProgramTooLarge {
+    ExpressionTooLarge {
         /// What there are too many of.
         what: &'static str,
         /// How many there may be.
@@ -22,7 +22,7 @@ pub enum Error {
     /// A window of this size overlaps its padding in too many different ways to plan.
     #[error("a {0:?} window is too large for its padding")]
     WindowTooLarge([usize; 2]),
-    /// A kernel was run with the wrong number of inputs.
+    /// A kernel was given the wrong number of inputs.
     #[error("the kernel takes {expected} inputs, not {given}")]
     #[non_exhaustive]
     InputCount {
@@ -42,12 +42,21 @@ pub enum Error {
         /// Its length.
         given: usize,
     },
-    /// The SIMD level is unknown, or this processor lacks it.
-    #[error("the SIMD level `{name}` is not available here; choose from {available}")]
+    /// No SIMD level has this name.
+    #[error("there is no SIMD level `{name}`; choose from {known}")]
     #[non_exhaustive]
-    Level {
-        /// The level that was asked for.
+    UnknownLevel {
+        /// The name that was given.
         name: String,
+        /// The names of all levels.
+        known: String,
+    },
+    /// This processor lacks the SIMD level that a kernel was planned for.
+    #[error("the SIMD level `{level}` is not available here; choose from {available}")]
+    #[non_exhaustive]
+    LevelUnavailable {
+        /// The level's name.
+        level: String,
         /// The names of the levels that this processor has.
         available: String,
     },
@@ -56,16 +65,18 @@ pub enum Error {
     OutOfMemory(usize),
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T> = core::result::Result<T, Error>;
 
 /// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err($crate::Error::Invalid(format!($($message)+)));
+            return Err($crate::Error::Invalid(alloc::format!($($message)+)));
         }
     };
 }
+use alloc::string::String;
+
 pub(crate) use ensure;
 
 pub(crate) fn require_strides(condition: bool, rule: &'static str) -> Result<()> {

@@ -1,35 +1,37 @@
 //! A planned kernel, and the one way to run it.
 
-use std::marker::PhantomData;
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::marker::PhantomData;
 
+use crate::address::{Address, SharedAddress};
 use crate::error::{Error, Result, require_bytes, require_strides};
 use crate::matrix::Matrix;
-use crate::nest::{Address, Cursor, SLOTS};
+use crate::nest::{Cursor, SLOTS, WEIGHTS};
 use crate::simd::{Simd, with_simd};
-use crate::supply::WEIGHTS;
-use crate::{Level, Machine, Pool, View, WeightFormat};
+use crate::{Level, Machine, ThreadPool, View, WeightFormat};
 
-/// Bytes that a kernel reads or writes. Unlike slices, handles may overlap. No alignment is needed,
+/// Bytes that a kernel reads or writes. Unlike slices, they may overlap. No alignment is needed,
 /// though 64 bytes is fastest.
 #[derive(Clone, Copy, Debug)]
-pub struct Handle<'a> {
+pub struct RawBuffer<'a> {
     start: *mut u8,
     len: usize,
     borrow: PhantomData<&'a [u8]>,
 }
 
-impl<'a> Handle<'a> {
-    /// A handle that may only be an input.
+impl<'a> RawBuffer<'a> {
+    /// A buffer that may only be an input.
     pub fn new<T>(elements: &'a [T]) -> Self {
         Self::from_raw(elements.as_ptr().cast_mut().cast(), size_of_val(elements))
     }
 
-    /// A handle for any use. Copy it to run in place.
+    /// A buffer for any use. Copy it to run in place.
     pub fn new_mut<T>(elements: &'a mut [T]) -> Self {
         Self::from_raw(elements.as_mut_ptr().cast(), size_of_val(elements))
     }
 
-    /// A handle to `len` bytes, for which the caller of [`Kernel::run`] answers.
+    /// `len` bytes, for which the caller of [`Kernel::run`] answers.
     pub fn from_raw(start: *mut u8, len: usize) -> Self {
         Self { start, len, borrow: PhantomData }
     }
@@ -37,8 +39,8 @@ impl<'a> Handle<'a> {
 
 /// The work of a kernel, cut into tasks that write different elements.
 pub(crate) trait Tasks: Send + Sync + 'static {
-    /// Whether the tasks leave partial results for `conclude`. Then each has scratch of its own.
-    const CONCLUDES: bool = false;
+    /// Whether the tasks leave partial results for `merge`. Then each has scratch of its own.
+    const HAS_PARTIAL_RESULTS: bool = false;
 
     fn count(&self) -> usize;
 
@@ -56,10 +58,10 @@ pub(crate) trait Tasks: Send + Sync + 'static {
     ///
     /// # Safety
     /// As for `run`.
-    unsafe fn conclude<V: Simd>(&self, _origin: &Cursor, _scratch: Matrix) {}
+    unsafe fn merge<V: Simd>(&self, _origin: &Cursor, _scratch: Matrix) {}
 }
 
-/// Runs a task, or with none the conclusion.
+/// Runs a task. With `None`, it merges the partial results.
 type Body = dyn Fn(Option<usize>, &Cursor, Matrix) + Send + Sync;
 
 /// Where an operand starts and ends in its buffer, in bytes.
@@ -70,7 +72,7 @@ struct Extent {
 }
 
 /// What every kernel declares besides its tasks.
-pub(crate) struct Outline {
+pub(crate) struct KernelInfo {
     name: &'static str,
     /// By slot.
     extents: Vec<Extent>,
@@ -80,14 +82,14 @@ pub(crate) struct Outline {
     repacked: Option<WeightFormat>,
 }
 
-impl Outline {
+impl KernelInfo {
     pub(crate) fn new<'a>(output: &'a View, inputs: impl IntoIterator<Item = &'a View>) -> Result<Self> {
         let extent = |view: &View| {
-            Ok(Extent { end: view.buffer_bytes()?, origin: view.offset.wrapping_mul(view.element_bytes) })
+            Ok(Extent { end: view.buffer_bytes()?, origin: view.offset.wrapping_mul(view.element.size()) })
         };
-        let extents: Vec<_> = std::iter::once(output).chain(inputs).map(extent).collect::<Result<_>>()?;
+        let extents: Vec<_> = core::iter::once(output).chain(inputs).map(extent).collect::<Result<_>>()?;
         if extents.len() > SLOTS {
-            return Err(Error::ProgramTooLarge { what: "inputs", limit: crate::Program::MAX_INPUTS });
+            return Err(Error::ExpressionTooLarge { what: "inputs", limit: crate::Expression::MAX_INPUTS });
         }
         let repeats = output.dims.iter().zip(&output.strides).any(|(&dim, &stride)| dim > 1 && stride == 0);
         require_strides(!repeats || output.len() == 0, "an output cannot be broadcast")?;
@@ -95,13 +97,13 @@ impl Outline {
     }
 
     /// Names the method, and counts its operations as a product of factors.
-    pub(crate) fn doing(self, name: &'static str, flops: &[usize]) -> Self {
+    pub(crate) fn named(self, name: &'static str, flops: &[usize]) -> Self {
         Self { name, flops: flops.iter().fold(1, |product, &n| product.saturating_mul(n as u64)), ..self }
     }
 
     /// Input 1 is given in this format rather than as its view says.
     pub(crate) fn packing(mut self, format: WeightFormat) -> Self {
-        self.extents[2] = Extent { origin: 0, end: format.bytes() };
+        self.extents[WEIGHTS] = Extent { origin: 0, end: format.bytes() };
         Self { weights: Some(format), ..self }
     }
 
@@ -118,124 +120,119 @@ impl Outline {
         let count = if self.extents[0].end == 0 { 0 } else { tasks.count() };
         let thread_scratch = (tasks.scratch() * size_of::<f32>()).next_multiple_of(64);
         let body: Box<Body> = with_simd!(machine.level, V => Box::new(move |task, origin, scratch| {
-            // SAFETY: a `Machine` has only levels that this processor runs, and the one caller is
-            // `Kernel::run`, which has checked the buffers.
+            // SAFETY: the one caller is `Kernel::run`, which has checked the level and the buffers.
             unsafe {
                 match task {
                     Some(task) => tasks.run::<V>(task, origin, scratch.start),
-                    None => tasks.conclude::<V>(origin, scratch),
+                    None => tasks.merge::<V>(origin, scratch),
                 }
             }
         }));
         Kernel {
-            outline: self,
+            info: self,
             level: machine.level,
             threads: threads.min(count),
             count,
-            concludes: T::CONCLUDES && count > 0,
+            has_partial_results: T::HAS_PARTIAL_RESULTS && count > 0,
             thread_scratch,
             body,
         }
     }
 }
 
-/// An operation planned for fixed views on a fixed [`Machine`]. Each spec's `build` makes one.
+/// An operation planned for fixed views on a fixed [`Machine`]. [`Spec::plan`](crate::Spec::plan) makes one.
 pub struct Kernel {
-    outline: Outline,
+    info: KernelInfo,
     level: Level,
     threads: usize,
     count: usize,
-    concludes: bool,
+    has_partial_results: bool,
     thread_scratch: usize,
     body: Box<Body>,
 }
 
 impl Kernel {
+    /// The position of the input that a kernel may want [packed](Self::weight_format).
+    pub const PACKED_INPUT: usize = WEIGHTS - 1;
+
     /// The method that was chosen, for profiles.
     pub fn name(&self) -> &'static str {
-        self.outline.name
+        self.info.name
     }
 
     /// The scratch that a run needs, for all threads together. Its content does not matter.
     pub fn scratch_bytes(&self) -> usize {
-        self.outline.repacked_bytes()
-            + self.thread_scratch * if self.concludes { self.count } else { self.threads }
+        self.info.repacked_bytes()
+            + self.thread_scratch * if self.has_partial_results { self.count } else { self.threads }
     }
 
     /// The floating-point operations that the textbook method takes.
     pub fn flops(&self) -> u64 {
-        self.outline.flops
+        self.info.flops
     }
 
     /// If there is a format, input 1 must be the weights as [`WeightFormat::pack`] writes them.
     pub fn weight_format(&self) -> Option<&WeightFormat> {
-        self.outline.weights.as_ref()
+        self.info.weights.as_ref()
     }
 
     /// Runs the kernel on inputs in the order that its spec documents. It allocates nothing, writes only
     /// the output's elements and the scratch, and gives the same bits on a pool of any size.
     ///
     /// # Errors
-    /// If an input is missing or a handle is too short. Nothing is written then.
+    /// If an input is missing, a buffer is too short or this processor lacks the level. Nothing is written then.
     ///
     /// # Safety
-    /// - Every handle is valid for reads, and `output` and `scratch` for writes.
+    /// - Every buffer is valid for reads, and `output` and `scratch` for writes.
     /// - Nothing else writes the inputs' elements, or touches the output's or the scratch, during the run.
     /// - The output's elements are distinct, and the scratch overlaps no operand's elements.
-    /// - An input shares no element with the output, unless the spec allows it to be the output: then
+    /// - An input shares no element with the output, unless the spec [allows](crate::Spec::may_overwrite) it. Then
     ///   both are the same elements in the same order. Operands may interleave freely.
     pub unsafe fn run(
         &self,
-        pool: &Pool,
-        inputs: &[Handle<'_>],
-        output: Handle<'_>,
-        scratch: Handle<'_>,
+        pool: &ThreadPool,
+        inputs: &[RawBuffer<'_>],
+        output: RawBuffer<'_>,
+        scratch: RawBuffer<'_>,
     ) -> Result<()> {
-        let extents = &self.outline.extents;
+        self.level.require()?;
+        let extents = &self.info.extents;
         if inputs.len() + 1 != extents.len() {
             return Err(Error::InputCount { expected: extents.len() - 1, given: inputs.len() });
         }
         require_bytes("the scratch", scratch.len, self.scratch_bytes())?;
-        let mut origin = Cursor([std::ptr::null_mut(); SLOTS]);
-        for (slot, (handle, extent)) in std::iter::once(&output).chain(inputs).zip(extents).enumerate() {
-            require_bytes(if slot == 0 { "the output" } else { "an input" }, handle.len, extent.end)?;
-            origin.0[slot] = handle.start.at(extent.origin);
+        let mut origin = Cursor([core::ptr::null_mut(); SLOTS]);
+        for (slot, (buffer, extent)) in core::iter::once(&output).chain(inputs).zip(extents).enumerate() {
+            require_bytes(if slot == 0 { "the output" } else { "an input" }, buffer.len, extent.end)?;
+            origin.0[slot] = buffer.start.at(extent.origin);
         }
-        if let Some(format) = self.outline.repacked.as_ref().filter(|_| self.count > 0) {
-            format.pack_in_a_run(pool, self.threads, &origin, scratch.start.cast());
+        if let Some(format) = self.info.repacked.as_ref().filter(|_| self.count > 0) {
+            format.pack_at_run_time(pool, self.threads, &origin, scratch.start.cast());
             origin.0[WEIGHTS] = scratch.start;
         }
-        let start = SharedAddress(scratch.start.at(self.outline.repacked_bytes()).cast());
+        let start = SharedAddress(scratch.start.at(self.info.repacked_bytes()).cast());
         let scratch = || Matrix::dense(start.get(), self.thread_scratch / size_of::<f32>());
         pool.run_on(self.threads, self.count, &|task, worker| {
-            (self.body)(Some(task), &origin, scratch().from(if self.concludes { task } else { worker }, 0));
+            (self.body)(
+                Some(task),
+                &origin,
+                scratch().from(if self.has_partial_results { task } else { worker }, 0),
+            );
         });
-        if self.concludes {
+        if self.has_partial_results {
             (self.body)(None, &origin, scratch());
         }
         Ok(())
     }
 }
 
-impl std::fmt::Debug for Kernel {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl core::fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         f.debug_struct(self.name())
             .field("level", &self.level)
             .field("threads", &self.threads)
             .field("tasks", &self.count)
             .field("scratch_bytes", &self.scratch_bytes())
             .finish()
-    }
-}
-
-/// An address that the tasks of a job share.
-pub(crate) struct SharedAddress<T>(pub(crate) *mut T);
-
-// SAFETY: it is only an address; whoever follows it answers for that.
-unsafe impl<T> Sync for SharedAddress<T> {}
-
-impl<T> SharedAddress<T> {
-    pub(crate) fn get(&self) -> *mut T {
-        self.0
     }
 }

@@ -1,91 +1,6 @@
 //! What kernels are planned for: an instruction set, threads and a cache.
 
-use std::fmt;
-use std::str::FromStr;
-
-use crate::error::{Error, Result};
-use crate::simd::{Simd, with_simd};
-
-/// An instruction set that the kernels are compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Level {
-    /// Plain Rust, for any processor.
-    Portable,
-    /// 64-bit ARM.
-    Neon,
-    /// AVX2 with FMA and F16C.
-    Avx2,
-    /// AVX-512F.
-    Avx512,
-    /// The tile shapes and packing of AVX-512, in plain Rust.
-    #[cfg(test)]
-    Emulated512,
-}
-
-impl Level {
-    /// The levels that this processor runs, best first.
-    pub fn available() -> Vec<Self> {
-        [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable]
-            .into_iter()
-            .filter(|l| l.is_available())
-            .collect()
-    }
-
-    /// The best level that this processor runs.
-    pub fn detect() -> Self {
-        Self::available()[0]
-    }
-
-    /// Whether this processor runs the level.
-    pub fn is_available(self) -> bool {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => {
-                is_x86_feature_detected!("avx2")
-                    && is_x86_feature_detected!("fma")
-                    && is_x86_feature_detected!("f16c")
-            }
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => Self::Avx2.is_available() && is_x86_feature_detected!("avx512f"),
-            #[cfg(not(target_arch = "x86_64"))]
-            Self::Avx2 | Self::Avx512 => false,
-            Self::Neon => cfg!(target_arch = "aarch64"),
-            _ => true,
-        }
-    }
-
-    pub(crate) fn unavailable(name: &str) -> Error {
-        let names: Vec<_> = Self::available().iter().map(Self::to_string).collect();
-        Error::Level { name: name.to_owned(), available: names.join(", ") }
-    }
-
-    /// Floats in a vector.
-    pub(crate) fn lanes(self) -> usize {
-        with_simd!(self, V => V::LANES)
-    }
-
-    /// The most columns in a panel of packed weights.
-    pub(crate) fn panel(self) -> usize {
-        with_simd!(self, V => V::PANEL)
-    }
-}
-
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
-/// Parses `avx512`, `avx2`, `neon` or `portable`, if this processor runs it.
-impl FromStr for Level {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found = Self::available().into_iter().find(|level| level.to_string().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| Self::unavailable(name))
-    }
-}
+use crate::{Level, ThreadPool};
 
 /// What a kernel is planned for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -107,22 +22,16 @@ impl Machine {
         }
     }
 
-    /// Forces a level.
-    ///
-    /// # Errors
-    /// If this processor lacks it.
-    pub fn with_level(self, level: Level) -> Result<Self> {
-        if level.is_available() {
-            Ok(Self { level, ..self })
-        } else {
-            Err(Level::unavailable(&level.to_string()))
-        }
+    /// Sets the instruction set, which need not be one that this processor runs.
+    #[must_use]
+    pub fn with_level(self, level: Level) -> Self {
+        Self { level, ..self }
     }
 
     /// Sets the most threads that a kernel uses.
     #[must_use]
     pub fn with_threads(self, threads: usize) -> Self {
-        Self { threads: threads.clamp(1, crate::Pool::MAX_THREADS), ..self }
+        Self { threads: threads.clamp(1, ThreadPool::MAX_THREADS), ..self }
     }
 
     /// Sets the size of one core's second-level cache, which blocks are cut to fit.
@@ -146,6 +55,11 @@ impl Machine {
     /// The most threads that a kernel uses.
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// The size of one core's second-level cache.
+    pub fn cache_bytes(&self) -> usize {
+        self.cache_bytes
     }
 
     /// Columns in a panel of packed weights with this many rows. Every tile reads the whole panel, so one
@@ -174,7 +88,7 @@ impl Machine {
 fn second_level_cache() -> usize {
     #[cfg(target_arch = "x86_64")]
     {
-        use std::arch::x86_64::__cpuid;
+        use core::arch::x86_64::__cpuid;
         const CACHE_LEAF: u32 = 0x8000_0006;
         if __cpuid(0x8000_0000).eax >= CACHE_LEAF {
             return ((__cpuid(CACHE_LEAF).ecx >> 16) as usize).clamp(256, 2048) << 10;

@@ -1,6 +1,7 @@
 //! Strided matrices in memory, and moving elements between them.
 
-use crate::nest::{Address, Axis, Cursor};
+use crate::address::Address;
+use crate::nest::{Axis, Cursor};
 use crate::simd::{Simd, for_vectors, vectorised};
 
 /// A matrix's first element and strides. Its size travels separately.

@@ -1,12 +1,15 @@
 //! Loops that step through all of a kernel's operands together.
 
-use std::ops::Range;
+use alloc::vec::Vec;
+use core::ops::Range;
 
 use crate::View;
 
 /// The most operands of a kernel. The output has slot 0, and input `i` has slot `i + 1`.
 pub(crate) const SLOTS: usize = 12;
 pub(crate) const OUTPUT: usize = 0;
+/// The slot of the weights, in kernels that have any.
+pub(crate) const WEIGHTS: usize = 2;
 
 /// One axis of a loop nest, and how far each operand moves along it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +28,7 @@ impl Axis {
         for (slot, view) in views.into_iter().enumerate() {
             let Some(view) = view else { continue };
             for (axis, stride) in axes.iter_mut().zip(&view.strides) {
-                axis.steps[slot] = stride * view.element_bytes as isize;
+                axis.steps[slot] = stride * view.element.size() as isize;
             }
         }
         axes
@@ -62,7 +65,7 @@ pub(crate) fn simplified(axes: impl IntoIterator<Item = Axis>) -> Vec<Axis> {
 
 /// Simplifies axes whose order is free, so that the operand in `slot` is walked in memory order.
 pub(crate) fn in_memory_order(mut axes: Vec<Axis>, slot: usize) -> Vec<Axis> {
-    axes.sort_by_key(|axis| std::cmp::Reverse(axis.steps[slot].unsigned_abs()));
+    axes.sort_by_key(|axis| core::cmp::Reverse(axis.steps[slot].unsigned_abs()));
     simplified(axes)
 }
 
@@ -101,34 +104,15 @@ impl Cursor {
     }
 }
 
-/// Address arithmetic that may pass outside a buffer, as long as nothing is read there.
-pub(crate) trait Address: Copy {
-    /// Moves by `count` steps of `stride` elements.
-    fn step(self, count: usize, stride: isize) -> Self;
-
-    /// Moves by `count` elements.
-    #[inline(always)]
-    fn at(self, count: usize) -> Self {
-        self.step(count, 1)
-    }
-}
-
-impl<T> Address for *mut T {
-    #[inline(always)]
-    fn step(self, count: usize, stride: isize) -> Self {
-        self.wrapping_offset(count as isize * stride)
-    }
-}
-
 /// A length cut into nearly equal parts, at multiples of a unit.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cut {
+pub(crate) struct Partition {
     len: usize,
     unit: usize,
     pub(crate) parts: usize,
 }
 
-impl Cut {
+impl Partition {
     /// Into `parts` parts, or as many as there are units.
     pub(crate) fn new(len: usize, unit: usize, parts: usize) -> Self {
         Self { len, unit, parts: parts.max(1).min(len.div_ceil(unit)) }
@@ -151,19 +135,19 @@ impl Cut {
     }
 }
 
-/// Consecutive pieces of a range, each `size` long but for the last.
+/// Consecutive chunks of a range, each `size` long but for the last.
 #[inline(always)]
-pub(crate) fn pieces(range: Range<usize>, size: usize) -> Pieces {
-    Pieces { rest: range, size }
+pub(crate) fn chunks(range: Range<usize>, size: usize) -> Chunks {
+    Chunks { rest: range, size }
 }
 
-pub(crate) struct Pieces {
+pub(crate) struct Chunks {
     rest: Range<usize>,
     size: usize,
 }
 
-impl Iterator for Pieces {
-    /// A piece's start and length.
+impl Iterator for Chunks {
+    /// A chunk's start and length.
     type Item = (usize, usize);
 
     #[inline(always)]

@@ -1,45 +1,39 @@
 //! Layer and RMS normalisation.
 
-use crate::error::Result;
-use crate::nest::{Address, Cursor, OUTPUT};
+use alloc::vec::Vec;
+
+use crate::address::Address;
+use crate::error::{Error, Result};
+use crate::nest::{Cursor, OUTPUT};
 use crate::rows::{self, RowKernel, fold_vectors};
 use crate::simd::{Simd, for_vectors};
-use crate::{Kernel, Machine, View};
+use crate::{Constant, Kernel, Machine, View};
 
 /// `(x - mean) / sqrt(variance + epsilon) * scale + bias` over the last axis, which must be contiguous.
 ///
-/// The inputs are `input`, then the scale and the bias if there are any. `input` may be the output.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+/// The inputs are `x`, which may be the output, and then the scale and the bias if there are any. Those two are
+/// broadcast along the outer axes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Norm {
-    /// What is normalised.
-    pub input: View,
-    /// The result, of the same shape.
-    pub output: View,
     /// Added to the variance.
-    pub epsilon: f32,
+    pub epsilon: Constant,
     /// Whether the mean is taken as zero, which makes this an RMS norm.
     pub rms: bool,
-    /// Broadcast along the outer axes.
-    pub scale: Option<View>,
-    /// Broadcast along the outer axes.
-    pub bias: Option<View>,
+    /// Whether a scale is among the inputs.
+    pub has_scale: bool,
+    /// Whether a bias is among the inputs.
+    pub has_bias: bool,
 }
 
 impl Norm {
-    /// A layer norm with no scale or bias.
-    pub fn new(input: View, output: View, epsilon: f32) -> Self {
-        Self { input, output, epsilon, rms: false, scale: None, bias: None }
-    }
-
-    /// Plans the kernel.
-    ///
-    /// # Errors
-    /// If the shapes disagree, or [`Strides`](crate::Error::Strides) if a last axis is not contiguous.
-    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let inputs: Vec<_> = std::iter::once(&self.input).chain(&self.scale).chain(&self.bias).collect();
-        let (scale, bias) = (self.scale.as_ref().map(|_| 2), self.bias.as_ref().map(|_| inputs.len()));
-        rows::build(Row { epsilon: self.epsilon, rms: self.rms, scale, bias }, &inputs, &self.output, machine)
+    pub(crate) fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+        let expected = 1 + usize::from(self.has_scale) + usize::from(self.has_bias);
+        if inputs.len() != expected {
+            return Err(Error::InputCount { expected, given: inputs.len() });
+        }
+        let (scale, bias) = (self.has_scale.then_some(2), self.has_bias.then_some(inputs.len()));
+        let row = Row { epsilon: self.epsilon.get(), rms: self.rms, scale, bias };
+        rows::plan(row, &inputs.iter().collect::<Vec<_>>(), output, machine)
     }
 }
 

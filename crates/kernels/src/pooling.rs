@@ -2,10 +2,12 @@
 
 use crate::channelwise::{Average, Channelwise, Maximum};
 use crate::error::{Result, ensure, require_strides};
-use crate::kernel::Outline;
+use crate::expression::Epilogue;
+use crate::kernel::KernelInfo;
 use crate::nest::Axis;
+use crate::view::exact_inputs;
 use crate::window::{Planes, Sliding, Strips};
-use crate::{Epilogue, Kernel, Machine, View, Window};
+use crate::{Expression, Kernel, Machine, View, Window};
 
 /// What a [`Pooling`] takes of each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,16 +24,11 @@ pub enum PoolingKind {
     },
 }
 
-/// Pooling in two dimensions. The input may not be the output.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+/// Pooling in two dimensions, from `[N, C, H, W]` with contiguous channels to `[N, C, H', W']`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pooling {
     /// What to take of each window.
     pub kind: PoolingKind,
-    /// `[N, C, H, W]`, with contiguous channels.
-    pub input: View,
-    /// `[N, C, H', W']`; contiguous channels are fastest.
-    pub output: View,
     /// The window's height and width.
     pub size: [usize; 2],
     /// How the window slides.
@@ -39,23 +36,14 @@ pub struct Pooling {
 }
 
 impl Pooling {
-    /// Describes the operation.
-    pub fn new(kind: PoolingKind, input: View, output: View, size: [usize; 2], window: Window) -> Self {
-        Self { kind, input, output, size, window }
-    }
-
-    /// Plans the kernel.
-    ///
-    /// # Errors
-    /// If the shapes disagree, or [`Strides`](crate::Error::Strides) if the input is not channels-last.
-    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let Self { kind, ref input, ref output, size, window } = *self;
+    pub(crate) fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+        let (Self { kind, size, window }, [input]) = (self.clone(), exact_inputs(inputs)?);
         let ([images, channels, height, width], [image, _, line, pixel]) =
             input.float_axes("a pool's input")?;
         let (dims, _) = output.float_axes::<4>("a pool's output")?;
         ensure!(dims[..2] == [images, channels], "cannot pool {:?} into {dims:?}", input.dims);
         require_strides(input.is_unit(1), "a pool's input must have contiguous channels")?;
-        let outline = Outline::new(output, [input])?.doing("pool", &[output.len(), size[0], size[1]]);
+        let info = KernelInfo::new(output, [input])?.named("pool", &[output.len(), size[0], size[1]]);
 
         let end_pads =
             if let PoolingKind::AverageWithPads { end_pads } = kind { Some(end_pads) } else { None };
@@ -69,16 +57,16 @@ impl Pooling {
             transposed: false,
             end_pads,
         };
-        let axes = Epilogue::default().axes(output, 2)?;
+        let epilogue = Epilogue { expression: &Expression::new(), inputs: &[] };
+        let axes = epilogue.axes(output, 2)?;
         let strips = Strips::new(sliding, Axis::ONCE, [axes[0], axes[2], axes[3]])?;
-        let (channels, taps) =
-            ((axes[1], Epilogue::default().compile(2, &axes[1])?), (size, end_pads.is_some()));
+        let (channels, taps) = ((axes[1], epilogue.compile(2, &axes[1])?), (size, end_pads.is_some()));
         Ok(if kind == PoolingKind::Max {
             let tasks = Channelwise::new(Maximum, strips, channels, taps, machine);
-            outline.finish(machine, tasks.threads, tasks)
+            info.finish(machine, tasks.threads, tasks)
         } else {
             let tasks = Channelwise::new(Average, strips, channels, taps, machine);
-            outline.finish(machine, tasks.threads, tasks)
+            info.finish(machine, tasks.threads, tasks)
         })
     }
 }

@@ -1,23 +1,28 @@
 //! Sums, means and extremes over any axes.
 
-use std::ops::Range;
+use alloc::vec::Vec;
+use core::ops::Range;
 
+use tensor::DType;
+
+use crate::address::Address;
 use crate::error::{Result, ensure};
-use crate::kernel::{Outline, Tasks};
+use crate::expression::Code;
+use crate::kernel::{KernelInfo, Tasks};
 use crate::matrix::{Matrix, Site, copy_matrix};
-use crate::nest::{Address, Axis, Cursor, Cut, OUTPUT, in_memory_order, pieces, volume};
-use crate::program::Code;
+use crate::nest::{Axis, Cursor, OUTPUT, Partition, chunks, in_memory_order, volume};
 use crate::rows::fold_vectors;
 use crate::simd::math::Math;
-use crate::simd::{Local, Simd, for_vectors, vectorised};
-use crate::{Element, Kernel, Machine, Program, View};
+use crate::simd::{Simd, StackBuffer, for_vectors, vectorised};
+use crate::view::first_inputs;
+use crate::{Expression, Kernel, Machine, View};
 
 const INPUT: usize = 1;
 /// Results that are computed together.
 const WIDTH: usize = 256;
 /// Terms that are combined before they join the total, which keeps long sums accurate.
 const TERMS: usize = 128;
-/// The terms that a program makes at once.
+/// The terms that an expression makes at once.
 const STAGED: usize = 3072;
 
 /// How a [`Reduce`] combines elements. NaN wins in all of them.
@@ -34,40 +39,27 @@ pub enum Reduction {
     Min,
 }
 
-/// A reduction with any strides. The inputs are `input` and then `others`; none may be the output.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+/// A reduction with any strides.
+///
+/// The first input gives the shape, and any others are broadcast to it. The output has that shape with length one
+/// on the axes to reduce.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reduce {
     /// How elements are combined.
     pub reduction: Reduction,
-    /// What is reduced.
-    pub input: View,
-    /// Has the input's shape, but with length one on the axes to reduce.
-    pub output: View,
-    /// Makes each term from an element of `input` and those of `others`. By default it is that element.
-    pub program: Program,
-    /// The program's further inputs, which are broadcast to the shape of `input`.
-    pub others: Vec<View>,
+    /// Makes each term from the inputs' elements. The empty expression gives the first input's element.
+    pub expression: Expression,
 }
 
 impl Reduce {
-    /// Describes the operation.
-    pub fn new(reduction: Reduction, input: View, output: View) -> Self {
-        Self { reduction, input, output, program: Program::new(), others: Vec::new() }
-    }
-
-    /// Plans the kernel.
-    ///
-    /// # Errors
-    /// If the shapes disagree.
-    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let Self { reduction, ref input, ref output, .. } = *self;
+    pub(crate) fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+        let (reduction, ([input], _)) = (self.reduction, first_inputs(inputs)?);
         output.check_floats("a reduction's output", 0)?;
         ensure!(input.dims.len() == output.dims.len(), "cannot reduce {:?} to {:?}", input.dims, output.dims);
-        let inputs = std::iter::once(input).chain(&self.others).map(|view| view.broadcast(&input.dims));
+        let inputs = inputs.iter().map(|view| view.broadcast(&input.dims));
         let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
-        let code = Code::new(&self.program, &inputs, Element::F32)?;
-        let outline = Outline::new(output, &inputs)?.doing("reduce", &[input.len(), code.operations() + 1]);
+        let code = Code::new(&self.expression, &inputs, DType::F32)?;
+        let info = KernelInfo::new(output, &inputs)?.named("reduce", &[input.len(), code.operations() + 1]);
         let axes =
             Axis::of(&input.dims, [&output.broadcast(&input.dims)?].into_iter().chain(&inputs).map(Some));
         let repeats = |view: &View| {
@@ -83,8 +75,8 @@ impl Reduce {
 
         let step = |axis: &Axis| if axis.len > 1 { axis.steps[leader].unsigned_abs() } else { usize::MAX };
         let is_along = step(&terms) <= step(&columns);
-        let is_plain = self.program == Program::new() && input.element == Element::F32;
-        let code = (!is_plain || if is_along { terms } else { columns }.steps[INPUT] != 4).then_some(code);
+        let is_identity = self.expression == Expression::new() && input.element == DType::F32;
+        let code = (!is_identity || if is_along { terms } else { columns }.steps[INPUT] != 4).then_some(code);
         let cycles =
             input.len() / machine.level.lanes() * code.as_ref().map_or(2, Code::cycles) + output.len();
         let (threads, wanted) = (machine.threads_for(cycles), machine.tasks_for(cycles));
@@ -92,13 +84,13 @@ impl Reduce {
             threads > 1 && kept.is_empty() && columns.len <= WIDTH && (!is_along || columns.len < wanted);
         let plan = Plan { reduction, code, is_along, kept, columns, reduced, terms };
         if has_few_results {
-            let all = Cut::new(volume(&plan.reduced) * terms.len, 16, wanted.min(2 * threads));
-            return Ok(outline.finish(machine, threads, ByTerms { plan, all }));
+            let all = Partition::new(volume(&plan.reduced) * terms.len, 16, wanted.min(2 * threads));
+            return Ok(info.finish(machine, threads, ByTerms { plan, all }));
         }
         let parts = wanted.div_ceil(volume(&plan.kept).max(1)).max(columns.len.div_ceil(WIDTH));
-        let cut = Cut::new(columns.len, if is_along { 1 } else { 16 }, parts);
-        let tasks = Cut::new(volume(&plan.kept) * cut.parts, 1, wanted);
-        Ok(outline.finish(machine, threads, ByResults { plan, cut, tasks }))
+        let cut = Partition::new(columns.len, if is_along { 1 } else { 16 }, parts);
+        let tasks = Partition::new(volume(&plan.kept) * cut.parts, 1, wanted);
+        Ok(info.finish(machine, threads, ByResults { plan, cut, tasks }))
     }
 }
 
@@ -152,7 +144,7 @@ impl Reduction {
         let identity = V::splat(self.identity());
         for column in 0..columns {
             let mut total = V::broadcast(totals.at(column));
-            for (first, len) in pieces(0..terms, TERMS * 8 * V::LANES) {
+            for (first, len) in chunks(0..terms, TERMS * 8 * V::LANES) {
                 let from = input.at(first, column);
                 let lanes =
                     fold_vectors!(V, len, identity, |a, b| self.combine(a, b), |so_far, at, count| {
@@ -168,7 +160,7 @@ impl Reduction {
     #[inline(always)]
     unsafe fn across<V: Simd>(self, input: Matrix, [terms, columns]: [usize; 2], totals: *mut f32) {
         let fours = columns - columns % (4 * V::LANES);
-        for (first, len) in pieces(0..terms, TERMS) {
+        for (first, len) in chunks(0..terms, TERMS) {
             for at in (0..fours).step_by(4 * V::LANES) {
                 self.down::<V, 4>(input.corner(first, at), [len, V::LANES], totals.at(at));
             }
@@ -249,9 +241,9 @@ impl Plan {
             true => (Site::new(start, &self.columns, &self.terms), [columns, terms]),
             false => (Site::new(start, &self.terms, &self.columns), [terms, columns]),
         };
-        let mut staged = Local::<STAGED>::new();
-        for (row, rows) in pieces(0..height, STAGED / width.clamp(1, STAGED)) {
-            for (at, len) in pieces(0..width, STAGED) {
+        let mut staged = StackBuffer::<STAGED>::new();
+        for (row, rows) in chunks(0..height, STAGED / width.clamp(1, STAGED)) {
+            for (at, len) in chunks(0..width, STAGED) {
                 let made = Matrix::dense(staged.start(), len);
                 code.run_into::<V>(site.from(row, at), [made; 2], [rows, len]);
                 match self.is_along {
@@ -275,8 +267,8 @@ impl Plan {
 /// Each task has some of the results.
 struct ByResults {
     plan: Plan,
-    cut: Cut,
-    tasks: Cut,
+    cut: Partition,
+    tasks: Partition,
 }
 
 impl Tasks for ByResults {
@@ -286,9 +278,9 @@ impl Tasks for ByResults {
 
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, _scratch: *mut f32) {
         let plan = &self.plan;
-        for piece in self.tasks.part(task) {
-            let columns = self.cut.part(piece % self.cut.parts);
-            let first = origin.within(&plan.kept, piece / self.cut.parts).along(&plan.columns, columns.start);
+        for chunk in self.tasks.part(task) {
+            let columns = self.cut.part(chunk % self.cut.parts);
+            let first = origin.within(&plan.kept, chunk / self.cut.parts).along(&plan.columns, columns.start);
             let mut totals = plan.totals::<V>(&first, 0..plan.term_count(), columns.len());
             plan.store::<V>(&first, &mut totals[..columns.len()]);
         }
@@ -298,11 +290,11 @@ impl Tasks for ByResults {
 /// Each task has some of the terms of every result.
 struct ByTerms {
     plan: Plan,
-    all: Cut,
+    all: Partition,
 }
 
 impl Tasks for ByTerms {
-    const CONCLUDES: bool = true;
+    const HAS_PARTIAL_RESULTS: bool = true;
 
     fn count(&self) -> usize {
         self.all.parts
@@ -318,7 +310,7 @@ impl Tasks for ByTerms {
         scratch.cast::<u8>().copy_from_nonoverlapping(totals.as_ptr().cast(), columns * 4);
     }
 
-    unsafe fn conclude<V: Simd>(&self, origin: &Cursor, parts: Matrix) {
+    unsafe fn merge<V: Simd>(&self, origin: &Cursor, parts: Matrix) {
         let (plan, columns) = (&self.plan, self.plan.columns.len);
         let mut totals = [plan.reduction.identity(); WIDTH];
         plan.reduction.fold::<V>(false, parts, [self.count(), columns], totals.as_mut_ptr());

@@ -1,55 +1,48 @@
 //! Weighted sums of neighbours along one axis: resizing, and picking by a fixed table.
 
+use alloc::vec;
+use alloc::vec::Vec;
+
+use crate::address::Address;
 use crate::blocks::Blocks;
 use crate::error::{Result, ensure};
-use crate::kernel::{Outline, Tasks};
+use crate::kernel::{KernelInfo, Tasks};
 use crate::matrix::{Matrix, Site};
-use crate::nest::{Address, Axis, Cursor, OUTPUT};
+use crate::nest::{Axis, Cursor, OUTPUT};
 use crate::simd::{Simd, for_vectors, vectorised};
-use crate::{Kernel, Machine, View};
+use crate::view::exact_inputs;
+use crate::{Constant, Kernel, Machine, View};
 
 const INPUT: usize = 1;
 /// No operand has this slot. Its address counts the indices along the axis.
 const INDEX: usize = 2;
 
 /// Makes each index along an axis of the output from some of the input's, with any strides. It is fastest if
-/// both have another axis contiguous. The input may not be the output.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+/// both have another axis contiguous. Their shapes differ only in that axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Resample {
-    /// What is read.
-    pub input: View,
-    /// Has the input's shape, but for the axis.
-    pub output: View,
-    /// The axis.
-    pub axis: usize,
-    terms: Vec<(usize, f32)>,
+    axis: usize,
+    terms: Vec<(usize, Constant)>,
     /// Where the terms of each index end.
     ends: Vec<usize>,
 }
 
 impl Resample {
-    /// `blends` has, for each index of the output, the indices of the input with their weights.
+    /// `blends` has, for each index of the output along `axis`, the indices of the input with their weights.
     pub fn new<T: IntoIterator<Item = (usize, f32)>>(
-        input: View,
-        output: View,
         axis: usize,
         blends: impl IntoIterator<Item = T>,
     ) -> Self {
         let (mut terms, mut ends) = (Vec::new(), vec![0]);
         for blend in blends {
-            terms.extend(blend);
+            terms.extend(blend.into_iter().map(|(index, weight)| (index, weight.into())));
             ends.push(terms.len());
         }
-        Self { input, output, axis, terms, ends }
+        Self { axis, terms, ends }
     }
 
-    /// Plans the kernel.
-    ///
-    /// # Errors
-    /// If the shapes disagree, or an index is out of range.
-    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let Self { ref input, ref output, axis, .. } = *self;
+    pub(crate) fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+        let (axis, [input]) = (self.axis, exact_inputs(inputs)?);
         input.check_floats("what is resampled", axis.saturating_add(1))?;
         output.check_floats("what is resampled", 0)?;
         let mut line = input.clone();
@@ -58,12 +51,13 @@ impl Resample {
         let len = input.dims[axis];
         ensure!(self.terms.iter().all(|&(index, _)| index < len), "resampling reads past index {len}");
         let taps = self.terms.len().div_ceil(line.dims[axis].max(1));
-        let outline = Outline::new(output, [input])?.doing("resample", &[2, taps, output.len()]);
+        let info = KernelInfo::new(output, [input])?.named("resample", &[2, taps, output.len()]);
         let mut axes = Axis::of(&output.dims, [Some(output), Some(&line)]);
         axes[axis].steps[INDEX] = 1;
-        let terms = self.terms.iter().map(|&(index, weight)| (index as isize * input.strides[axis], weight));
+        let terms =
+            self.terms.iter().map(|&(index, weight)| (index as isize * input.strides[axis], weight.get()));
         let blocks = Blocks::new(axes, 2 + 2 * taps, machine);
-        Ok(outline.finish(
+        Ok(info.finish(
             machine,
             blocks.threads,
             Plan { blocks, terms: terms.collect(), ends: self.ends.clone() },

@@ -1,8 +1,10 @@
 //! Kernels that treat each contiguous row on its own.
 
+use alloc::vec::Vec;
+
 use crate::error::{Result, ensure, require_strides};
-use crate::kernel::{Outline, Tasks};
-use crate::nest::{Axis, Cursor, Cut, OUTPUT, in_memory_order, volume};
+use crate::kernel::{KernelInfo, Tasks};
+use crate::nest::{Axis, Cursor, OUTPUT, Partition, in_memory_order, volume};
 use crate::simd::{Simd, vectorised};
 use crate::{Kernel, Machine, View};
 
@@ -19,7 +21,7 @@ pub(crate) trait RowKernel: Send + Sync + 'static {
 }
 
 /// Plans a kernel whose first input has the output's shape, and whose others are broadcast to it.
-pub(crate) fn build<K: RowKernel>(
+pub(crate) fn plan<K: RowKernel>(
     kernel: K,
     inputs: &[&View],
     output: &View,
@@ -32,8 +34,8 @@ pub(crate) fn build<K: RowKernel>(
         inputs[0].dims,
         output.dims
     );
-    let outline = Outline::new(output, inputs.iter().copied())?.doing(K::NAME, &[output.len(), K::COST]);
-    let views = std::iter::once(&output).chain(inputs).map(|view| view.broadcast(&output.dims));
+    let info = KernelInfo::new(output, inputs.iter().copied())?.named(K::NAME, &[output.len(), K::COST]);
+    let views = core::iter::once(&output).chain(inputs).map(|view| view.broadcast(&output.dims));
     let views: Vec<_> = views.collect::<Result<_>>()?;
     for view in &views {
         view.check_floats(K::NAME, 1)?;
@@ -46,9 +48,9 @@ pub(crate) fn build<K: RowKernel>(
     let len = axes.pop().map_or(1, |axis| axis.len);
     let mut outer = in_memory_order(axes, OUTPUT);
     let cycles = volume(&outer) * (len.div_ceil(machine.level.lanes()) * K::COST + 50);
-    let tasks = Cut::new(volume(&outer), 1, machine.tasks_for(cycles));
+    let tasks = Partition::new(volume(&outer), 1, machine.tasks_for(cycles));
     let inner = outer.pop().unwrap_or(Axis::ONCE);
-    Ok(outline.finish(machine, machine.threads_for(cycles), Rows { kernel, outer, inner, len, tasks }))
+    Ok(info.finish(machine, machine.threads_for(cycles), Rows { kernel, outer, inner, len, tasks }))
 }
 
 struct Rows<K> {
@@ -56,7 +58,7 @@ struct Rows<K> {
     outer: Vec<Axis>,
     inner: Axis,
     len: usize,
-    tasks: Cut,
+    tasks: Partition,
 }
 
 impl<K: RowKernel> Tasks for Rows<K> {

@@ -1,37 +1,26 @@
 //! Softmax and its logarithm.
 
+use crate::address::Address;
 use crate::error::Result;
-use crate::nest::{Address, Cursor, OUTPUT, pieces};
+use crate::nest::{Cursor, OUTPUT, chunks};
 use crate::rows::{self, RowKernel, fold_vectors};
 use crate::simd::group::{GROUP, Group};
 use crate::simd::math::Math;
 use crate::simd::{Lanewise, Simd, for_vectors};
+use crate::view::exact_inputs;
 use crate::{Kernel, Machine, View};
 
 /// Softmax over the last axis, which must be contiguous. The input may be the output.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Softmax {
-    /// The scores.
-    pub input: View,
-    /// The result, of the same shape.
-    pub output: View,
     /// Whether to give the logarithm.
     pub log: bool,
 }
 
 impl Softmax {
-    /// A plain softmax.
-    pub fn new(input: View, output: View) -> Self {
-        Self { input, output, log: false }
-    }
-
-    /// Plans the kernel.
-    ///
-    /// # Errors
-    /// If the shapes differ, or [`Strides`](crate::Error::Strides) if a last axis is not contiguous.
-    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        rows::build(Row { log: self.log }, &[&self.input], &self.output, machine)
+    pub(crate) fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+        let [input] = exact_inputs(inputs)?;
+        rows::plan(Row { log: self.log }, &[input], output, machine)
     }
 }
 
@@ -50,7 +39,7 @@ impl RowKernel for Row {
         if self.log {
             // The largest term, 1, is summed apart, or it would swallow the others when they are tiny.
             let (mut ones, mut rest) = (V::zero(), V::zero());
-            for (at, count) in pieces(0..len, V::LANES) {
+            for (at, count) in chunks(0..len, V::LANES) {
                 let power = V::load_up_to(from.at(at), count).sub(largest).exp().first_or(count, V::zero());
                 let whole = power.floor();
                 (ones, rest) = (ones.add(whole), rest.add(power.sub(whole)));
@@ -67,7 +56,7 @@ impl RowKernel for Row {
             powers.store(to.at(at), V::LANES);
             sum = sum.add(powers.total());
         }
-        for (at, count) in pieces(grouped..len, V::LANES) {
+        for (at, count) in chunks(grouped..len, V::LANES) {
             let power = V::load_up_to(from.at(at), count).sub(largest).exp();
             power.store_up_to(to.at(at), count);
             sum = sum.add(power.first_or(count, V::zero()));

@@ -1,89 +1,68 @@
-//! The gradient of max pooling, in two steps: which taps won, and the way back through them.
+//! The gradient of max pooling, in two steps: find the tap that won each window, then add the gradients there.
 
-use crate::element::Stored;
+use alloc::vec;
+use alloc::vec::Vec;
+
+use tensor::DType;
+
+use crate::address::Address;
+use crate::element::WeightElement;
 use crate::error::{Result, ensure, require_strides};
-use crate::kernel::{Outline, Tasks};
+use crate::kernel::{KernelInfo, Tasks};
 use crate::matrix::{Matrix, convert_matrix};
-use crate::nest::{Address, Axis, Cursor, Cut, OUTPUT, pieces};
-use crate::simd::{Local, Simd, for_vectors, vectorised};
-use crate::{Element, Kernel, Machine, View, Window};
+use crate::nest::{Axis, Cursor, OUTPUT, Partition, chunks};
+use crate::simd::{Simd, StackBuffer, for_vectors, vectorised};
+use crate::view::exact_inputs;
+use crate::{Kernel, Machine, View, Window};
 
-/// The slots of the floats that are read, and of the winners that go with them.
+/// The slots of the floats that are read, and of the indices that go with them.
 const FLOATS: usize = 1;
-const WINNERS: usize = 2;
+const INDICES: usize = 2;
 /// The most links that are listed along one axis.
 const MOST_LINKS: usize = 1 << 22;
 
 /// For each window of a max pool, the number of the tap that wins, in row-major order: the first of equal
-/// elements, or the last NaN. Both operands have contiguous channels. The input may not be the output.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+/// elements, or the last NaN.
+///
+/// The input is `[N, C, H, W]`, and the output `[N, C, H', W']` of `u8`. Both have contiguous channels.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct MaxPoolIndices {
-    /// `[N, C, H, W]`
-    pub input: View,
-    /// `[N, C, H', W']`, of `u8`.
-    pub output: View,
     /// The window's taps down and across: at most 256 in all.
     pub size: [usize; 2],
     /// How it slides.
     pub window: Window,
 }
 
-/// Gives each element of a max pool's input the gradients of the windows that it won. All operands have
-/// contiguous channels. The inputs are `gradient` and the winners; neither may be the output.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Unpooling {
-    /// The forward step. Its `input` stands for the result, and its `output` for the winners.
-    pub forward: MaxPoolIndices,
-    /// `[N, C, H', W']`
-    pub gradient: View,
-}
+/// Gives each element of a max pool's input the gradients of the windows that it won.
+///
+/// The inputs are the gradient and the [indices](MaxPoolIndices), both `[N, C, H', W']`, and the output is
+/// `[N, C, H, W]`. All have contiguous channels.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Unpooling(pub MaxPoolIndices);
 
 impl MaxPoolIndices {
-    /// Describes the operation.
-    pub fn new(input: View, output: View, size: [usize; 2], window: Window) -> Self {
-        Self { input, output, size, window }
-    }
-
-    /// Plans the kernel.
-    ///
-    /// # Errors
-    /// If the shapes disagree, or [`Strides`](crate::Error::Strides) if an operand is not channels-last.
-    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let pixels = Pixels::<false>::new(self, &[&self.output, &self.input], machine)?;
-        let outline = Outline::new(&self.output, [&self.input])?
-            .doing("winners", &[self.output.len(), self.size[0], self.size[1]]);
-        Ok(outline.finish(machine, pixels.threads, pixels))
+    pub(crate) fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+        let [input] = exact_inputs(inputs)?;
+        let pixels = Pixels::<false>::new(self, [input, output], &[output, input], machine)?;
+        let info = KernelInfo::new(output, inputs)?;
+        let info = info.named("max pool indices", &[output.len(), self.size[0], self.size[1]]);
+        Ok(info.finish(machine, pixels.threads, pixels))
     }
 }
 
 impl Unpooling {
-    /// Describes the operation.
-    pub fn new(forward: MaxPoolIndices, gradient: View) -> Self {
-        Self { forward, gradient }
-    }
-
-    /// Plans the kernel.
-    ///
-    /// # Errors
-    /// As for [`MaxPoolIndices::build`].
-    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let Self { forward: forward @ MaxPoolIndices { input: result, output: winners, .. }, gradient } =
-            self;
+    pub(crate) fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+        let [gradient, indices] = exact_inputs(inputs)?;
         gradient.check_floats("a pool's gradient", 4)?;
         ensure!(
-            gradient.dims == winners.dims,
-            "a gradient of {:?} has winners of {:?}",
+            gradient.dims == indices.dims,
+            "a gradient of {:?} has indices of {:?}",
             gradient.dims,
-            winners.dims
+            indices.dims
         );
-        let pixels = Pixels::<true>::new(forward, &[result, gradient, winners], machine)?;
-        Ok(Outline::new(result, [gradient, winners])?.doing("unpool", &[result.len()]).finish(
-            machine,
-            pixels.threads,
-            pixels,
-        ))
+        let pixels = Pixels::<true>::new(&self.0, [output, indices], &[output, gradient, indices], machine)?;
+        let info = KernelInfo::new(output, inputs)?.named("unpool", &[output.len()]);
+        Ok(info.finish(machine, pixels.threads, pixels))
     }
 }
 
@@ -99,21 +78,26 @@ struct Pixels<const BACK: bool> {
     /// Images, channels, lines and pixels, with the lengths of the output.
     axes: Vec<Axis>,
     links: [Vec<Vec<Link>>; 2],
-    lines: Cut,
+    lines: Partition,
     threads: usize,
 }
 
 impl<const BACK: bool> Pixels<BACK> {
-    /// `operands` are by slot.
-    fn new(pool: &MaxPoolIndices, operands: &[&View], machine: &Machine) -> Result<Self> {
+    /// `operands` are by slot, and include the image and the indices.
+    fn new(
+        pool: &MaxPoolIndices,
+        [image, indices]: [&View; 2],
+        operands: &[&View],
+        machine: &Machine,
+    ) -> Result<Self> {
         let MaxPoolIndices { size, window: Window { strides, dilations, pads, .. }, .. } = *pool;
         pool.window.check(size)?;
-        let (input, _) = pool.input.float_axes::<4>("a pool's input")?;
-        let (windows, _) = pool.output.as_floats().float_axes::<4>("a pool's winners")?;
+        let (input, _) = image.float_axes::<4>("a pool's input")?;
+        let (windows, _) = indices.as_floats().float_axes::<4>("a pool's indices")?;
         ensure!(input[..2] == windows[..2], "cannot pool {input:?} into {windows:?}");
         ensure!(
-            pool.output.element == Element::U8 && size[0].saturating_mul(size[1]) <= 256,
-            "winners are u8, of at most 256 taps"
+            indices.element == DType::U8 && size[0].saturating_mul(size[1]) <= 256,
+            "indices are u8, of at most 256 taps"
         );
         let fits = |axis: usize| {
             let listed = windows[2 + axis].saturating_mul(size[axis]).max(input[2 + axis]);
@@ -138,11 +122,11 @@ impl<const BACK: bool> Pixels<BACK> {
             }
             links
         });
-        let cycles = (pool.output.len() / machine.level.lanes()).saturating_mul(4 * size[0] * size[1]);
+        let cycles = (indices.len() / machine.level.lanes()).saturating_mul(4 * size[0] * size[1]);
         Ok(Self {
             axes: Axis::of(dims, operands.iter().copied().map(Some)),
             links,
-            lines: Cut::new(dims[0] * dims[2], 1, machine.tasks_for(cycles)),
+            lines: Partition::new(dims[0] * dims[2], 1, machine.tasks_for(cycles)),
             threads: machine.threads_for(cycles),
         })
     }
@@ -158,12 +142,12 @@ impl<const BACK: bool> Pixels<BACK> {
     unsafe fn choose<V: Simd>(&self, image: &Cursor, y: usize) {
         const CHANNELS_AT_ONCE: usize = 512;
         let (input, output) = (self.image::<f32>(image, FLOATS), self.image::<u8>(image, OUTPUT));
-        let (down, mut chosen) = (&self.links[0][y][..], Local::<CHANNELS_AT_ONCE>::new());
+        let (down, mut chosen) = (&self.links[0][y][..], StackBuffer::<CHANNELS_AT_ONCE>::new());
         let chosen = Matrix::dense(chosen.start(), 0);
         vectorised!(V, {
             for (x, across) in self.links[1].iter().enumerate() {
                 let first_tap = down.first().zip(across.first()).map_or(0.0, |(y, x)| y.tap + x.tap);
-                for (first, channels) in pieces(0..self.axes[1].len, CHANNELS_AT_ONCE) {
+                for (first, channels) in chunks(0..self.axes[1].len, CHANNELS_AT_ONCE) {
                     for_vectors!(V, channels, |at, count| {
                         let (mut best, mut winner) = (V::splat(f32::NEG_INFINITY), V::splat(first_tap));
                         for line in down {
@@ -187,7 +171,7 @@ impl<const BACK: bool> Pixels<BACK> {
 
     unsafe fn gather<V: Simd>(&self, image: &Cursor, y: usize) {
         let [gradient, output] = [FLOATS, OUTPUT].map(|slot| self.image::<f32>(image, slot));
-        let (winners, down) = (self.image::<u8>(image, WINNERS), &self.links[0][y][..]);
+        let (indices, down) = (self.image::<u8>(image, INDICES), &self.links[0][y][..]);
         vectorised!(V, {
             for (x, across) in self.links[1].iter().enumerate() {
                 for_vectors!(V, self.axes[1].len, |at, count| {
@@ -195,7 +179,7 @@ impl<const BACK: bool> Pixels<BACK> {
                     for line in down {
                         for pixel in across {
                             let winner =
-                                u8::load_up_to::<V>(winners.at(line.index, pixel.index).at(at), count);
+                                u8::load_up_to::<V>(indices.at(line.index, pixel.index).at(at), count);
                             let term = V::load_up_to(gradient.at(line.index, pixel.index).at(at), count);
                             sum = sum.add(V::select(
                                 winner.eq(V::splat(line.tap + pixel.tap)),

@@ -1,6 +1,11 @@
 //! Where an operand's elements lie in its buffer.
 
-use crate::Element;
+use alloc::format;
+use alloc::vec;
+use alloc::vec::Vec;
+
+use tensor::DType;
+
 use crate::error::{Error, Result, ensure};
 
 /// No view has more elements or spans more bytes, so that offsets and counts cannot overflow.
@@ -15,20 +20,13 @@ pub struct View {
     pub(crate) dims: Vec<usize>,
     pub(crate) strides: Vec<isize>,
     pub(crate) offset: usize,
-    pub(crate) element: Element,
-    pub(crate) element_bytes: usize,
+    pub(crate) element: DType,
 }
 
 impl View {
     /// A view of `f32`s that starts at the start of its buffer.
     pub fn new(dims: impl Into<Vec<usize>>, strides: impl Into<Vec<isize>>) -> Self {
-        Self {
-            dims: dims.into(),
-            strides: strides.into(),
-            offset: 0,
-            element: Element::F32,
-            element_bytes: 4,
-        }
+        Self { dims: dims.into(), strides: strides.into(), offset: 0, element: DType::F32 }
     }
 
     /// A view of `f32`s in row-major order with no gaps.
@@ -49,26 +47,8 @@ impl View {
 
     /// Sets the type of the elements.
     #[must_use]
-    pub fn with_element(self, element: Element) -> Self {
-        Self { element, element_bytes: element.size(), ..self }
-    }
-
-    /// Sets only the size of an element, which is all that a copy needs. To other kernels 4 is `f32` and 1 is `bool`.
-    #[must_use]
-    pub fn with_element_bytes(self, element_bytes: usize) -> Self {
-        let sized =
-            [Element::Bool, Element::U16, Element::U64].into_iter().find(|e| e.size() == element_bytes);
-        Self { element: sized.unwrap_or(Element::F32), element_bytes, ..self }
-    }
-
-    /// The length of each axis.
-    pub fn dims(&self) -> &[usize] {
-        &self.dims
-    }
-
-    /// The step along each axis, in elements.
-    pub fn strides(&self) -> &[isize] {
-        &self.strides
+    pub fn with_element(self, element: DType) -> Self {
+        Self { element, ..self }
     }
 
     /// The length of the shortest buffer that holds the view.
@@ -77,7 +57,6 @@ impl View {
     /// If the view is malformed, reaches before the start of its buffer or is absurdly large.
     pub fn buffer_bytes(&self) -> Result<usize> {
         ensure!(self.dims.len() == self.strides.len(), "{self:?} does not have one stride per axis");
-        ensure!(matches!(self.element_bytes, 1 | 2 | 4 | 8), "{self:?} has an unknown element size");
         let count = self.dims.iter().fold(1i128, |count, &dim| count.saturating_mul(dim.max(1) as i128));
         let steps_fit = self.strides.iter().all(|&stride| (stride as i128).abs() <= LIMIT);
         ensure!(count <= LIMIT && steps_fit, "{self:?} is too large");
@@ -88,7 +67,7 @@ impl View {
             self.dims.iter().zip(&self.strides).map(|(&dim, &step)| (dim as i128 - 1) * step as i128);
         let first = self.offset as i128 + reaches.clone().filter(|reach| *reach < 0).sum::<i128>();
         let last = self.offset as i128 + reaches.filter(|reach| *reach > 0).sum::<i128>();
-        let bytes = (last + 1) * self.element_bytes as i128;
+        let bytes = (last + 1) * self.element.size() as i128;
         ensure!(first >= 0, "{self:?} reaches before the start of its buffer");
         ensure!(bytes <= LIMIT, "{self:?} is too large");
         Ok(bytes as usize)
@@ -106,7 +85,7 @@ impl View {
     /// Checks that this is a sound view of floats with at least `rank` axes.
     pub(crate) fn check_floats(&self, role: &str, rank: usize) -> Result<()> {
         self.buffer_bytes()?;
-        ensure!(self.element == Element::F32, "{role} must hold f32");
+        ensure!(self.element == DType::F32, "{role} must hold f32");
         ensure!(self.dims.len() >= rank, "{role} has shape {:?}, but needs {rank} axes", self.dims);
         Ok(())
     }
@@ -123,14 +102,14 @@ impl View {
 
     /// The same places, as if they held `f32`.
     pub(crate) fn as_floats(&self) -> Self {
-        self.clone().with_element(Element::F32)
+        self.clone().with_element(DType::F32)
     }
 
     /// Checks that this is a sound view of floats with exactly `N` axes, and returns them.
     pub(crate) fn float_axes<const N: usize>(&self, role: &str) -> Result<([usize; N], [isize; N])> {
         self.check_floats(role, N)?;
         ensure!(self.dims.len() == N, "{role} has shape {:?}, but needs {N} axes", self.dims);
-        Ok((std::array::from_fn(|axis| self.dims[axis]), std::array::from_fn(|axis| self.strides[axis])))
+        Ok((core::array::from_fn(|axis| self.dims[axis]), core::array::from_fn(|axis| self.strides[axis])))
     }
 
     /// The lengths of the last two axes.
@@ -156,5 +135,24 @@ impl View {
             strides[added + axis] = self.strides[axis];
         }
         Ok(Self { dims: dims.to_vec(), strides, ..*self })
+    }
+}
+
+/// The first `N` inputs of a kernel, and the rest.
+pub(crate) fn first_inputs<const N: usize>(inputs: &[View]) -> Result<(&[View; N], &[View])> {
+    inputs.split_first_chunk().ok_or(Error::InputCount { expected: N, given: inputs.len() })
+}
+
+/// The inputs of a kernel that takes exactly `N`.
+pub(crate) fn exact_inputs<const N: usize>(inputs: &[View]) -> Result<&[View; N]> {
+    inputs.try_into().map_err(|_| Error::InputCount { expected: N, given: inputs.len() })
+}
+
+/// Splits off the next input if it is present.
+pub(crate) fn optional_input(inputs: &[View], is_present: bool) -> Result<(Option<&View>, &[View])> {
+    if is_present {
+        first_inputs(inputs).map(|([first], rest)| (Some(first), rest))
+    } else {
+        Ok((None, inputs))
     }
 }

@@ -1,20 +1,23 @@
 //! Constant weights, rearranged once into the order in which a kernel reads them.
 
-use std::ops::Range;
+use alloc::vec;
+use core::ops::Range;
 
-use crate::conv::winograd;
-use crate::error::{Result, ensure, require_bytes};
-use crate::kernel::SharedAddress;
+use tensor::DType;
+
+use crate::address::{Address, SharedAddress};
+use crate::conv::winograd::weights as winograd;
+use crate::element::Convert;
+use crate::error::{Result, require_bytes};
 use crate::matrix::{Matrix, convert_matrix, copy_matrix, copy_padded};
-use crate::nest::{Address, Axis, Cursor, Cut, SLOTS, pieces, volume};
-use crate::simd::{Local, Simd, for_vectors, vectorised, with_simd};
-use crate::supply::WEIGHTS;
-use crate::{Element, Level, Machine, Pool, View};
+use crate::nest::{Axis, Cursor, Partition, SLOTS, WEIGHTS, chunks, volume};
+use crate::simd::{Simd, StackBuffer, with_simd, with_simd_or_emulation};
+use crate::{Level, Machine, ThreadPool, View};
 
 /// The floats that are staged on the stack: nine taps of eight channels for the widest panel.
 const STAGED: usize = 4608;
 
-/// How a kernel wants its weights. Equal formats make equal bytes from the same source and scale.
+/// How a kernel wants its weights. Equal formats make equal bytes from the same source.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WeightFormat {
     level: Level,
@@ -22,7 +25,6 @@ pub struct WeightFormat {
     panel: usize,
     /// `[matrices.., depth, taps down, taps across, columns]`
     source: View,
-    channels: usize,
     order: Order,
 }
 
@@ -33,15 +35,14 @@ pub(crate) enum Order {
     Taps,
     /// The same, but with all the columns in one panel.
     Whole,
-    /// For each [row](winograd::weights) that a transformed patch with this side needs, the whole depth.
+    /// For each [row](winograd) that a transformed patch with this side needs, the whole depth.
     Winograd { side: usize },
 }
 
 impl WeightFormat {
-    /// `channels` is the number of columns, counted through the matrices, after which a scale repeats.
-    pub(crate) fn new(machine: &Machine, source: View, channels: usize, order: Order) -> Self {
+    pub(crate) fn new(machine: &Machine, source: View, order: Order) -> Self {
         let level = machine.level;
-        let format = Self { level, panel: level.panel(), source, channels, order };
+        let format = Self { level, panel: level.panel(), source, order };
         match order {
             Order::Taps => Self { panel: machine.panel_for(format.panel_rows()), ..format },
             Order::Whole => Self { panel: format.columns().max(1).next_multiple_of(level.lanes()), ..format },
@@ -55,7 +56,7 @@ impl WeightFormat {
         self.matrices() * self.matrix_floats() * self.element().size()
     }
 
-    pub(crate) fn element(&self) -> Element {
+    pub(crate) fn element(&self) -> DType {
         self.source.element
     }
 
@@ -85,7 +86,7 @@ impl WeightFormat {
         let [depth, down, across, _] = self.last_axes().0;
         match self.order {
             Order::Taps | Order::Whole => depth * down * across,
-            Order::Winograd { side } => depth * winograd::weights::rows_per_channel(side),
+            Order::Winograd { side } => depth * winograd::rows_per_channel(side),
         }
     }
 
@@ -97,44 +98,38 @@ impl WeightFormat {
 
     /// Fills the first [`bytes`](Self::bytes) of `packed`, which is best aligned to 64 bytes.
     ///
-    /// `source` is the buffer of the weights' view in the kernel's spec, and needs no alignment. `scale`,
-    /// if given, multiplies each output channel (for a matmul, each column).
+    /// `source` is the buffer of the weights' view, and needs no alignment. This processor need not run the level
+    /// that the format is for.
     ///
     /// # Errors
-    /// If a buffer is too short, or the scale does not have one factor per channel or is for narrow weights.
-    pub fn pack(&self, pool: &Pool, source: &[u8], scale: Option<&[f32]>, packed: &mut [u8]) -> Result<()> {
+    /// If a buffer is too short.
+    pub fn pack(&self, pool: &ThreadPool, source: &[u8], packed: &mut [u8]) -> Result<()> {
         const TASK_FLOATS: usize = 1 << 16;
         const FEWEST_COLUMNS_ALONG_ROWS: usize = 256;
         require_bytes("the weights", source.len(), self.source.buffer_bytes()?)?;
         require_bytes("the packed weights", packed.len(), self.bytes())?;
-        let factors = scale.map_or(self.channels, <[f32]>::len);
-        ensure!(factors == self.channels, "the scale has {factors} factors for {} channels", self.channels);
-        ensure!(scale.is_none() || !self.element().is_narrow(), "narrow weights cannot be scaled");
         if self.bytes() == 0 {
             return Ok(());
         }
         let matrices = Axis::of(&self.source.dims[..self.source.dims.len() - 4], [Some(&self.source)]);
         let origin =
-            Cursor([source.as_ptr().cast_mut().at(self.source.offset * self.source.element_bytes); SLOTS]);
+            Cursor([source.as_ptr().cast_mut().at(self.source.offset * self.source.element.size()); SLOTS]);
         let packed = SharedAddress(packed.as_mut_ptr().cast::<f32>());
         let ([.., columns], [.., column_stride]) = self.last_axes();
         let fewest = if column_stride == 1 { FEWEST_COLUMNS_ALONG_ROWS } else { 0 };
-        let cut = Cut::at_most(columns, self.panel, (TASK_FLOATS / self.panel_rows()).max(fewest));
+        let cut = Partition::at_most(columns, self.panel, (TASK_FLOATS / self.panel_rows()).max(fewest));
         pool.run(volume(&matrices) * cut.parts, |task, _| {
             let (matrix, part) = (task / cut.parts, cut.part(task % cut.parts));
             if self.element().is_narrow() {
                 let first = matrix * self.matrix_floats() + part.start * self.panel_rows();
                 let to = packed.get().cast::<u8>().at(first * self.element().size());
                 // SAFETY: as below.
-                return with_simd!(self.level, V => unsafe { self.gather::<V>(origin.0[0], matrix, part, to) });
+                return with_simd_or_emulation!(self.level, V => unsafe { self.gather::<V>(origin.0[0], matrix, part, to) });
             }
             let from = origin.within(&matrices, matrix).floats(0).step(part.start, column_stride);
             let to = packed.get().at(matrix * self.matrix_floats() + part.start * self.panel_rows());
-            let scale =
-                scale.map(|scale| &scale[(matrix * columns + part.start) % scale.len()..][..part.len()]);
-            // SAFETY: both buffers were checked above, each task has its own panels, and a format comes
-            // from a `Machine`, so this processor runs its level.
-            with_simd!(self.level, V => unsafe { self.pack_columns::<V>(from, part.len(), scale, to) });
+            // SAFETY: both buffers were checked above, and each task has its own panels.
+            with_simd_or_emulation!(self.level, V => unsafe { self.pack_columns::<V>(from, part.len(), to) });
         });
         Ok(())
     }
@@ -160,7 +155,7 @@ impl WeightFormat {
         for (len, stride) in self.source.dims[..outer].iter().zip(&self.source.strides).rev() {
             (first, rest) = (first + (rest % len) as isize * stride, rest / len);
         }
-        for (column, len) in pieces(columns.clone(), self.panel) {
+        for (column, len) in chunks(columns.clone(), self.panel) {
             let (width, size) = (len.next_multiple_of(V::LANES), [depth, len]);
             let panel = to.at((column - columns.start) * self.panel_rows() * bytes);
             if bytes == 4 && down * across > 1 && down * across * width <= STAGED {
@@ -189,28 +184,28 @@ impl WeightFormat {
     /// Fills one panel, a few input channels at a time.
     unsafe fn gather_taps<V: Simd>(&self, from: *mut f32, width: usize, to: Matrix) {
         let ([depth, down, across, _], [depth_stride, ..]) = self.last_axes();
-        let mut staging = Local::<STAGED>::new();
+        let mut staging = StackBuffer::<STAGED>::new();
         let staged = Matrix { start: staging.start(), ..to };
-        for (first, count) in pieces(0..depth, STAGED / (down * across * to.row as usize)) {
+        for (first, count) in chunks(0..depth, STAGED / (down * across * to.row as usize)) {
             self.stage::<V>(from.step(first, depth_stride), [count, width], staged);
             self.arrange::<V>(staged, count, to.from(first, 0));
         }
     }
 
-    /// As [`pack`](Self::pack) for `f32` with no scale, but with no memory of its own.
+    /// As [`pack`](Self::pack) for `f32`, but with no memory of its own.
     ///
     /// # Safety
     /// `origin` is the source's first element, and `packed` has room for the result.
-    pub(crate) unsafe fn pack_in_a_run(
+    pub(crate) unsafe fn pack_at_run_time(
         &self,
-        pool: &Pool,
+        pool: &ThreadPool,
         threads: usize,
         origin: &Cursor,
         packed: *mut f32,
     ) {
         const TASK_FLOATS: usize = 1 << 14;
         let (cut, packed) = (
-            Cut::at_most(self.columns(), self.panel, TASK_FLOATS / self.panel_rows().max(1)),
+            Partition::at_most(self.columns(), self.panel, TASK_FLOATS / self.panel_rows().max(1)),
             SharedAddress(packed),
         );
         pool.run_on(threads, self.matrices() * cut.parts, &|task, _| {
@@ -220,13 +215,7 @@ impl WeightFormat {
         });
     }
 
-    unsafe fn pack_columns<V: Simd>(
-        &self,
-        from: *mut f32,
-        columns: usize,
-        scale: Option<&[f32]>,
-        to: *mut f32,
-    ) {
+    unsafe fn pack_columns<V: Simd>(&self, from: *mut f32, columns: usize, to: *mut f32) {
         let ([depth, down, across, _], [depth_stride, .., column_stride]) = self.last_axes();
         let taps = down * across;
         let panel = |column: usize, width: usize| {
@@ -235,21 +224,19 @@ impl WeightFormat {
         if taps == 1 {
             // A source with contiguous rows is read a few rows at a time, so that its lines are used whole.
             let from = Matrix::new(from, [depth_stride, column_stride]);
-            for (row, rows) in pieces(0..depth, if column_stride == 1 { 16 } else { depth }) {
-                for (column, width) in pieces(0..columns, self.panel) {
+            for (row, rows) in chunks(0..depth, if column_stride == 1 { 16 } else { depth }) {
+                for (column, width) in chunks(0..columns, self.panel) {
                     let to = panel(column, width).from(row, 0);
                     copy_padded::<V>(from.from(row, column), to, [rows, width]);
-                    scale_columns::<V>(to, rows, scale.map(|scale| &scale[column..][..width]));
                 }
             }
             return;
         }
         let mut staging = vec![0.0f32; depth * taps * self.panel];
-        for (column, width) in pieces(0..columns, self.panel) {
+        for (column, width) in chunks(0..columns, self.panel) {
             let to = panel(column, width);
             let staged = Matrix { start: staging.as_mut_ptr(), ..to };
             self.stage::<V>(from.step(column, column_stride), [depth, width], staged);
-            scale_columns::<V>(staged, depth * taps, scale.map(|scale| &scale[column..][..width]));
             self.arrange::<V>(staged, depth, to);
         }
     }
@@ -258,8 +245,8 @@ impl WeightFormat {
     unsafe fn arrange<V: Simd>(&self, staged: Matrix, channels: usize, to: Matrix) {
         let [depth, down, across, _] = self.last_axes().0;
         match self.order {
-            Order::Winograd { side: 4 } => winograd::weights::pack::<V, 4>(staged, [channels, depth], to),
-            Order::Winograd { .. } => winograd::weights::pack::<V, 6>(staged, [channels, depth], to),
+            Order::Winograd { side: 4 } => winograd::pack::<V, 4>(staged, [channels, depth], to),
+            Order::Winograd { .. } => winograd::pack::<V, 6>(staged, [channels, depth], to),
             Order::Taps | Order::Whole => (0..down * across).for_each(|tap| {
                 let from = Matrix { row: staged.row * (down * across) as isize, ..staged.from(tap, 0) };
                 copy_matrix::<V>(from, to.from(tap * depth, 0), [channels, to.row as usize]);
@@ -293,16 +280,4 @@ impl WeightFormat {
             copy_padded::<V>(Matrix::new(from, [depth_stride, column]), to, [depth, width]);
         }
     }
-}
-
-unsafe fn scale_columns<V: Simd>(panel: Matrix, rows: usize, scale: Option<&[f32]>) {
-    let Some(scale) = scale else { return };
-    vectorised!(V, {
-        for_vectors!(V, scale.len(), |at, count| {
-            let factors = V::load_up_to(scale.as_ptr().cast_mut().at(at), count);
-            for row in 0..rows {
-                V::load(panel.in_row(row, at)).mul(factors).store(panel.in_row(row, at));
-            }
-        });
-    });
 }

@@ -3,11 +3,12 @@
 //! Within a strip no tap falls in the padding and pixels are evenly spaced, so a strip is a plain strided
 //! matrix: there is no im2col, no table of pointers, and no work spent on zeros.
 
-use std::ops::Range;
+use alloc::vec::Vec;
+use core::ops::Range;
 
 use crate::error::{Error, Result, ensure};
 use crate::gemm::{TILE_ROWS, row_cost};
-use crate::nest::{Axis, Cursor, Cut, simplified};
+use crate::nest::{Axis, Cursor, Partition, simplified};
 
 /// The slot of the image that windows slide over.
 pub(crate) const IMAGE: usize = 1;
@@ -197,8 +198,8 @@ pub(crate) struct Strips {
     faces: Vec<Run>,
     across: Runs,
     /// Over the lines of all the planes of all the images.
-    bands: Cut,
-    spans: Cut,
+    bands: Partition,
+    spans: Partition,
 }
 
 impl Strips {
@@ -218,7 +219,7 @@ impl Strips {
             axes = [Axis::ONCE; 3];
             axes[3 - joined.len()..].copy_from_slice(&joined);
             sliding.input = [axes[1].len, axes[2].len];
-            sliding.input_strides = axes.each_mut().map(|axis| std::mem::take(&mut axis.steps[IMAGE]) / 4);
+            sliding.input_strides = axes.each_mut().map(|axis| core::mem::take(&mut axis.steps[IMAGE]) / 4);
         }
         let [mut images, lines, pixels] = axes;
         images.steps[IMAGE] = sliding.input_strides[0] * 4;
@@ -244,8 +245,10 @@ impl Strips {
             Run { taps: taps.collect(), steps: y.steps.clone(), ..*y }
         };
         let faces = planes.runs.iter().flat_map(|z| down.runs.iter().map(move |y| face(z, y))).collect();
-        let (bands, spans) =
-            (Cut::new(images.len * planes.outputs.len * lines.len, 1, 1), Cut::new(pixels.len, 1, 1));
+        let (bands, spans) = (
+            Partition::new(images.len * planes.outputs.len * lines.len, 1, 1),
+            Partition::new(pixels.len, 1, 1),
+        );
         Ok(Self { images, planes, down, faces, across, bands, spans })
     }
 
@@ -258,9 +261,9 @@ impl Strips {
         let tall = if has_sides { (lines / 2).clamp(1, 4) } else { 1 } * self.down.period;
         let most = lines / tall;
         let most = if most > threads { most - most % threads } else { most };
-        self.bands = Cut::new(lines, self.down.period, blocks.min(most));
+        self.bands = Partition::new(lines, self.down.period, blocks.min(most));
         let spans = (blocks / self.bands.parts.max(1)).min(if has_sides && lines > 1 { 1 } else { width });
-        self.spans = Cut::new(width, TILE_ROWS * self.across.period, spans);
+        self.spans = Partition::new(width, TILE_ROWS * self.across.period, spans);
         self.blocks()
     }
 

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use host_backend::Executable;
 use ir_core::{Data, TensorType};
 use kernels::Pages;
 use onnx_io::MappedFiles;
-use transforms::PassLog;
+use runtime::Executable;
 
 use crate::instance::Memory;
 use crate::simulated::Simulated;
@@ -26,13 +25,14 @@ pub(crate) struct Shared {
     pub(crate) outputs: Vec<Slot>,
     /// The mapped files that a run reads.
     pub(crate) files: MappedFiles,
-    log: PassLog,
+    /// Made while the graph was still there.
+    explanation: Explanation,
 }
 
 /// What runs a model.
 #[derive(Debug)]
 pub(crate) enum Engine {
-    Host(Box<Executable>),
+    Host(Arc<Executable>),
     Ipu(Simulated),
 }
 
@@ -45,36 +45,38 @@ impl Shared {
 
 impl Compiled {
     /// The model's outputs are the first `output_count` of the engine's.
-    pub(crate) fn new(engine: Engine, bound: Vec<(String, Data)>, output_count: usize, log: PassLog) -> Self {
-        let slots = |slots: &[host_backend::Slot]| slots.iter().map(Slot::from).collect::<Vec<_>>();
-        let (inputs, mut outputs) = match &engine {
+    pub(crate) fn new(
+        engine: Engine,
+        bound: Vec<(String, Data)>,
+        output_count: usize,
+        explanation: Explanation,
+    ) -> Self {
+        let ([inputs, mut outputs], files) = match &engine {
             Engine::Host(executable) => {
-                (slots(executable.plan().inputs()), slots(executable.plan().outputs()))
+                let files = MappedFiles::holding(executable.weights().iter().map(|segment| &segment[..]));
+                (Slot::of_program(executable.program()), files)
             }
-            Engine::Ipu(model) => (model.inputs.clone(), model.outputs.clone()),
+            Engine::Ipu(model) => ([model.inputs.clone(), model.outputs.clone()], model.files.clone()),
         };
         outputs.truncate(output_count);
-        let files = match &engine {
-            Engine::Host(executable) => MappedFiles::holding(executable.borrowed_weights()),
-            Engine::Ipu(model) => model.files.clone(),
-        };
-        Self(Arc::new(Shared { engine, bound, inputs, outputs, files, log }))
+        Self(Arc::new(Shared { engine, bound, inputs, outputs, files, explanation }))
     }
 
     /// The memory that each instance needs: inputs, outputs, intermediates and scratch.
     pub fn arena_bytes(&self) -> usize {
-        match &self.0.engine {
-            Engine::Host(executable) => executable.plan().arena_bytes(),
-            Engine::Ipu(model) => model.arena_bytes,
-        }
+        self.0.explanation.arena_bytes
     }
 
     /// The memory that the weights take, once for all instances.
     pub fn weight_bytes(&self) -> usize {
-        match &self.0.engine {
-            Engine::Host(executable) => executable.plan().weight_bytes(),
-            Engine::Ipu(model) => model.weight_bytes(),
-        }
+        self.0.explanation.weight_bytes
+    }
+
+    /// The program with its weights, for use with the `runtime` crate alone. `None` for an IPU.
+    ///
+    /// Unlike an [`Instance`], it does not notice if a mapped model file is changed while it runs.
+    pub fn executable(&self) -> Option<Arc<Executable>> {
+        if let Engine::Host(executable) = &self.0.engine { Some(Arc::clone(executable)) } else { None }
     }
 
     /// The name and type of each input that a run needs. Those that were compiled in are not among them.
@@ -89,10 +91,7 @@ impl Compiled {
 
     /// Its steps, and where its memory goes.
     pub fn explain(&self) -> Explanation {
-        match &self.0.engine {
-            Engine::Host(executable) => Explanation::new(executable.plan(), &self.0.log),
-            Engine::Ipu(model) => Explanation::simulated(model, &self.0.log),
-        }
+        self.0.explanation.clone()
     }
 
     /// Allocates an arena and starts the threads.

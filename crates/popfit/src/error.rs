@@ -7,9 +7,12 @@ pub enum Error {
     /// The file is not a model that can be imported with these options.
     #[error(transparent)]
     Import(#[from] onnx_io::Error),
-    /// Compiling or running was refused.
+    /// Compiling was refused.
     #[error(transparent)]
     Backend(#[from] host_backend::Error),
+    /// A run was refused, or a step refused a value.
+    #[error(transparent)]
+    Runtime(#[from] runtime::Error),
     /// Compiling for an IPU, or simulating one, was refused.
     #[error(transparent)]
     Ipu(#[from] ipu_backend::Error),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use host_backend::Plan;
 use ir_core::TensorType;
+use ops::Signature;
 use transforms::{FitReport, LiveSegment, PassLog, PassRecord};
 
 use crate::simulated::Simulated;
@@ -51,7 +52,7 @@ pub struct StepInfo {
     pub op: String,
     /// The type of its result.
     pub result: TensorType,
-    /// The name of its kernel, or `plain` if it has none.
+    /// The name of its kernel, or `reference` if it has none.
     pub method: &'static str,
     /// About how many arithmetic operations it takes by the textbook method.
     pub flops: u64,
@@ -88,29 +89,29 @@ pub struct TensorInfo {
 impl Explanation {
     pub(crate) fn new(plan: &Plan, log: &PassLog) -> Self {
         let graph = plan.graph();
-        let steps = plan.steps().iter().map(|step| {
-            let node = &graph[step.op()];
+        let steps = plan.steps().map(|step| {
+            let node = &graph[step.op];
             let result = graph[node.outputs()[0]].ty().clone();
             StepInfo {
                 node: node.name().into(),
                 op: node.op().name().into(),
                 result,
-                method: step.method(),
-                flops: step.flops(),
+                method: step.method,
+                flops: Signature::of(graph, step.op).map_or(0, |signature| node.op().flops(&signature)),
             }
         });
-        let buffers = plan.buffers().iter().map(|buffer| {
+        let buffers = plan.buffers().into_iter().map(|buffer| {
             let tensors = buffer.tensors.iter().map(|&(made, id)| TensorInfo {
                 name: graph[id].name().into(),
                 ty: graph[id].ty().clone(),
                 made,
             });
             BufferInfo {
-                bytes: buffer.bytes.clone(),
-                live_range: buffer.live_range.clone(),
-                segments: buffer.segments.clone(),
+                bytes: buffer.bytes,
+                live_range: buffer.live_range,
+                segments: buffer.segments,
                 tensors: tensors.collect(),
-                reason: buffer.reason.clone(),
+                reason: buffer.reason,
             }
         });
         let peak = plan.live_bytes().iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes);
@@ -118,7 +119,7 @@ impl Explanation {
         Self {
             arena_bytes: plan.arena_bytes(),
             weight_bytes: plan.weight_bytes(),
-            machine: Some(plan.machine().clone()),
+            machine: Some(plan.program().machine.clone()),
             live_bytes: plan.live_bytes().to_vec(),
             peak_live_bytes,
             peak_point,

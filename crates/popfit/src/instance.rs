@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ipu_backend::Simulator;
 use ir_core::{Data, Element};
-use kernels::{Pages, Pool};
+use kernels::{Pages, ThreadPool};
 use ndarray::{ArrayViewMutD, IxDyn, ShapeBuilder};
 
 use crate::compiled::{Engine, Shared, find};
@@ -49,7 +49,7 @@ impl DerefMut for Memory<'_> {
 pub struct Instance<'a> {
     model: Arc<Shared>,
     arena: Memory<'a>,
-    pool: Pool,
+    pool: ThreadPool,
     /// The tiles, if the model is for IPUs.
     simulator: Option<Box<Simulator>>,
     has_input: Vec<bool>,
@@ -60,7 +60,7 @@ impl<'a> Instance<'a> {
     pub(crate) fn new(compiled: &Compiled, arena: Memory<'a>) -> Result<Self, Error> {
         let model = Arc::clone(&compiled.0);
         let (threads, simulator) = prepare(&model, &arena)?;
-        let (pool, has_input) = (Pool::new(threads), vec![false; model.inputs.len()]);
+        let (pool, has_input) = (ThreadPool::new(threads), vec![false; model.inputs.len()]);
         let mut instance = Self { model, arena, pool, simulator, has_input, has_outputs: false };
         instance.reset_states();
         Ok(instance)
@@ -71,7 +71,7 @@ impl<'a> Instance<'a> {
     }
 
     /// For a trainer, which also runs its update on them.
-    pub(crate) fn parts(&mut self) -> (&mut [u8], &Pool, Option<&mut Simulator>) {
+    pub(crate) fn parts(&mut self) -> (&mut [u8], &ThreadPool, Option<&mut Simulator>) {
         (&mut self.arena, &self.pool, self.simulator.as_deref_mut())
     }
 
@@ -115,7 +115,7 @@ impl<'a> Instance<'a> {
             self.arena = Memory::Owned(larger);
         }
         if threads > self.pool.threads() {
-            self.pool = Pool::new(threads);
+            self.pool = ThreadPool::new(threads);
         }
         let mut states = self.model.inputs.iter().zip(&self.has_input).filter(|(slot, _)| slot.is_state);
         self.has_input = next
@@ -183,11 +183,7 @@ impl<'a> Instance<'a> {
         }
         self.has_outputs = false;
         let mut strides = IxDyn::zeros(slot.ty.shape.len());
-        slot.layout
-            .strides()
-            .iter()
-            .enumerate()
-            .for_each(|(axis, stride)| strides[axis] = stride.unsigned_abs());
+        slot.strides.iter().enumerate().for_each(|(axis, stride)| strides[axis] = stride.unsigned_abs());
         let bytes = &mut self.arena[slot.bytes.clone()];
         let elements = if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) };
         let view = ArrayViewMutD::from_shape(IxDyn(&slot.ty.shape).strides(strides), elements)
@@ -209,7 +205,7 @@ impl<'a> Instance<'a> {
     /// If an input has no value, an op refuses one, such as an index that is out of range, or a file that the run
     /// reads weights from has been [changed](crate::ImportError::Changed).
     pub fn run(&mut self) -> Result<(), Error> {
-        self.run_watched(|| {})
+        self.run_with_callback(|| {})
     }
 
     /// As [`run`](Self::run), and gives the time of each of the [`Explanation`](crate::Explanation)'s steps.
@@ -217,23 +213,23 @@ impl<'a> Instance<'a> {
         let Engine::Host(executable) = &self.model.engine else {
             return Err(Error::HostOnly("timing each step"));
         };
-        let mut times = Vec::with_capacity(executable.plan().steps().len());
+        let mut times = Vec::with_capacity(executable.program().main.steps().count());
         let mut last = Instant::now();
-        self.run_watched(|| {
+        self.run_with_callback(|| {
             let now = Instant::now();
             times.push(now - std::mem::replace(&mut last, now));
         })?;
         Ok(times)
     }
 
-    fn run_watched(&mut self, mut after_step: impl FnMut()) -> Result<(), Error> {
+    fn run_with_callback(&mut self, mut after_step: impl FnMut()) -> Result<(), Error> {
         if let Some(input) = self.has_input.iter().position(|has| !has) {
             return Err(Error::InputNotSet(self.model.inputs[input].name.clone()));
         }
         let outcome = match (&self.model.engine, &mut self.simulator) {
-            (Engine::Host(executable), _) => {
-                executable.run_watched(&mut self.arena, &self.pool, |_, _| after_step()).map_err(Error::from)
-            }
+            (Engine::Host(executable), _) => executable
+                .run_with_callback(&mut self.arena, &self.pool, &mut |_, _| after_step())
+                .map_err(Error::from),
             (Engine::Ipu(model), simulator) => {
                 model.run(simulator.as_mut().expect("it was prepared"), &mut self.arena)
             }
@@ -304,7 +300,7 @@ fn prepare(model: &Shared, arena: &[u8]) -> Result<(usize, Option<Box<Simulator>
     match &model.engine {
         Engine::Host(executable) => {
             executable.check_arena(arena)?;
-            Ok((executable.plan().machine().threads(), None))
+            Ok((executable.program().machine.threads(), None))
         }
         Engine::Ipu(model) => {
             model.check_arena(arena)?;

@@ -47,6 +47,7 @@ pub use model::Model;
 pub use onnx_io::{DeclaredInput, Dim, Error as ImportError, Export, Role};
 pub use ops::{Ir, Registry};
 pub use options::Options;
+pub use runtime::{Error as RuntimeError, Executable, Program};
 pub use train::{Batch, ParameterRole, TensorStatus, TrainError, Trainer, Training};
 pub use transforms::{Budget, FitReport, LiveSegment, Progress, Rewrite, RewriteKind, TradeOff};
 pub use transforms::{Loss, Optimizer, PassRecord};

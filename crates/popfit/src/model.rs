@@ -3,22 +3,22 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use host_backend::{Executable, Plan, WeightCache};
+use host_backend::{Plan, WeightCache};
 use ir_core::Data;
-use kernels::Pool;
+use kernels::ThreadPool;
 use onnx_io::MappedFiles;
 use ops::{Graph, Ir};
+use runtime::Program;
 use transforms::{PassLog, State, TradeOff};
 
 use crate::compiled::{Engine, find};
 use crate::simulated::Simulated;
-use crate::{Compiled, DeclaredInput, Error, Explanation, Export, Options};
+use crate::{Compiled, DeclaredInput, Dim, Error, Explanation, Export, Options};
 
 /// A model before it is compiled. It can be compiled many times, for other shapes.
 ///
-/// What is compiled from one `Model` shares its weights, wherever the kernels want them in the same form.
-/// Compile the largest shape first: a matmul with one row can read weights that are packed for many, but
-/// on its own reads them from the file.
+/// What is compiled from one `Model` shares its weights, wherever the kernels want them in the same form. A plan never
+/// depends on what else has been compiled.
 #[derive(Debug)]
 pub struct Model {
     pub(crate) source: Source,
@@ -147,17 +147,32 @@ impl Model {
             options.check_memory(tiles.fold(model.arena_bytes, usize::saturating_add), || {
                 "the arena with the simulated tiles".into()
             })?;
-            return Ok(Compiled::new(Engine::Ipu(model), bound, output_count, log));
+            let explanation = Explanation::simulated(&model, &log);
+            return Ok(Compiled::new(Engine::Ipu(model), bound, output_count, explanation));
         }
         let plan = Plan::new(graph, &backend, &mut log)?;
         let total = plan.arena_bytes().saturating_add(plan.weight_bytes());
         options.check_memory(total, || "the arena with the weights".into())?;
-        let threads = options.machine()?.threads();
+        let mut explanation = Explanation::new(&plan, &log);
         let executable = log.run("weights", || {
-            let summary = format!("{} bytes", plan.weight_bytes());
-            Executable::new(plan, &Pool::new(threads)).map(|executable| (executable, summary))
+            let (summary, pool) =
+                (format!("{} bytes", plan.weight_bytes()), ThreadPool::new(backend.machine.threads()));
+            plan.into_executable(&self.weights, &pool).map(|executable| (executable, summary))
         })?;
-        Ok(Compiled::new(Engine::Host(Box::new(executable)), bound, output_count, log))
+        explanation.passes = log.records().to_vec();
+        Ok(Compiled::new(Engine::Host(executable.into()), bound, output_count, explanation))
+    }
+
+    /// Plans the model for the CPU and gives its program, without packing the weights. The options may describe
+    /// another machine than this one.
+    pub fn program(&self, options: &Options) -> Result<Program, Error> {
+        if options.ipu.is_some() {
+            return Err(Error::HostOnly("a program of kernels"));
+        }
+        self.source.files().read(|| {
+            let Prepared { graph, backend, mut log, .. } = self.prepared(options)?;
+            Ok(Plan::new(graph, &backend, &mut log)?.program().clone())
+        })
     }
 
     /// Plans the model and says where its memory would go. It is quicker than compiling, as it packs no weights.
@@ -245,8 +260,10 @@ impl Model {
     }
 
     fn prepared(&self, options: &Options) -> Result<Prepared, Error> {
-        let (mut backend, mut log) = (host_backend::Options::new(options.machine()?), PassLog::default());
-        (backend.weights, backend.budget) = (self.weights.clone(), options.budget);
+        let (mut backend, mut log) = (host_backend::Options::new(options.machine()), PassLog::default());
+        backend.budget = options.budget;
+        // Only a model with open dimensions has plans for other shapes, which want its weights packed.
+        backend.always_pack = self.inputs.iter().any(has_open_dimension);
         backend.progress = options.progress.clone();
         let (mut graph, bound) = log.run("import", || {
             let (ir, bound) = self.import(options)?;
@@ -265,6 +282,10 @@ impl Model {
         log.run("simplify", || transforms::simplify(&mut graph).map(|rewrites| ((), rewrites.to_string())))?;
         Ok(Prepared { graph, backend, bound, output_count, log })
     }
+}
+
+fn has_open_dimension(input: &DeclaredInput) -> bool {
+    input.dims.as_ref().is_none_or(|dims| dims.iter().any(|dim| !matches!(dim, Dim::Fixed(_))))
 }
 
 /// An output that is a weight would go on changing with its file.

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use ir_core::{Data, Shape};
-use kernels::{Machine, Pool};
+use kernels::{Machine, ThreadPool};
 use onnx_io::Bindings;
 use ops::Registry;
 use transforms::ProgressCallback;
@@ -111,7 +111,8 @@ impl Options {
         Self { threads: Some(threads), ..self }
     }
 
-    /// Forces an instruction set. By default it is the best that the processor has.
+    /// Sets the instruction set. By default it is the best that the processor has. One that it lacks can be
+    /// [planned for](crate::Model::program), but not run.
     pub fn simd(self, level: SimdLevel) -> Self {
         Self { simd: Some(level), ..self }
     }
@@ -133,12 +134,12 @@ impl Options {
         if bytes <= limit { Ok(()) } else { Err(Error::OverLimit { what: what(), bytes, limit }) }
     }
 
-    pub(crate) fn machine(&self) -> Result<Machine, Error> {
+    pub(crate) fn machine(&self) -> Machine {
         let threads =
             self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
-        let machine = Machine::detect().with_threads(threads.clamp(1, Pool::MAX_THREADS));
+        let machine = Machine::detect().with_threads(threads.clamp(1, ThreadPool::MAX_THREADS));
         let machine = self.cache_bytes.into_iter().fold(machine, Machine::with_cache_bytes);
         let machine = if self.compact_weights { machine.with_scratch_limit(0) } else { machine };
-        Ok(machine.with_level(self.simd.unwrap_or_else(SimdLevel::detect))?)
+        machine.with_level(self.simd.unwrap_or_else(SimdLevel::detect))
     }
 }

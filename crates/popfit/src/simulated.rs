@@ -48,8 +48,8 @@ impl Simulated {
         }
         let program = compile(&ipus)?;
         let slot = |(name, ty): &(String, TensorType), is_kept, is_state| {
-            let (name, ty, layout) = (name.clone(), ty.clone(), Layout::dense(&ty.shape));
-            Slot { name, ty, bytes: 0..0, layout, is_kept, is_state }
+            let (name, ty, strides) = (name.clone(), ty.clone(), Layout::dense(&ty.shape).strides().into());
+            Slot { name, ty, bytes: 0..0, strides, is_kept, is_state }
         };
         let is_state = |name: &str| options.states.iter().any(|(_, input)| input == name);
         let input = |port: &(String, _)| slot(port, options.kept.contains(&port.0), is_state(&port.0));
@@ -80,7 +80,7 @@ impl Simulated {
             outputs,
             arena_bytes,
             files: MappedFiles::of_graphs([graph]),
-            threads: options.machine()?.threads(),
+            threads: options.machine().threads(),
         })
     }
 
@@ -96,7 +96,7 @@ impl Simulated {
     pub(crate) fn check_arena(&self, arena: &[u8]) -> Result<(), Error> {
         let (needed, given, address) = (self.arena_bytes, arena.len(), arena.as_ptr().addr());
         if given < needed || (needed > 0 && !address.is_multiple_of(ALIGNMENT)) {
-            return Err(host_backend::Error::BadArena { needed, given, address }.into());
+            return Err(runtime::Error::BadArena { needed, given, address }.into());
         }
         Ok(())
     }

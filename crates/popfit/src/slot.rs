@@ -1,8 +1,10 @@
 //! Where an input or an output lies in an instance's arena.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
-use ir_core::{Layout, TensorType};
+use ir_core::TensorType;
+use runtime::{Port, Program};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Slot {
@@ -10,21 +12,32 @@ pub(crate) struct Slot {
     pub(crate) ty: TensorType,
     /// From its first element to its last.
     pub(crate) bytes: Range<usize>,
-    pub(crate) layout: Layout,
+    pub(crate) strides: Vec<isize>,
     /// Whether it is intact after a run.
     pub(crate) is_kept: bool,
     pub(crate) is_state: bool,
 }
 
-impl From<&host_backend::Slot> for Slot {
-    fn from(slot: &host_backend::Slot) -> Self {
-        Self {
-            name: slot.name().into(),
-            ty: slot.ty().clone(),
-            bytes: slot.bytes(),
-            layout: slot.layout().clone(),
-            is_kept: slot.is_kept(),
-            is_state: slot.is_state(),
-        }
+impl Slot {
+    /// The inputs and the outputs of a program.
+    pub(crate) fn of_program(program: &Program) -> [Vec<Self>; 2] {
+        let kept: HashSet<_> = program.outputs.iter().map(|port| port.value).collect();
+        let mut slots = [&program.inputs, &program.outputs].map(|ports| {
+            let slot = |port: &Port| {
+                let (name, view, is_kept) =
+                    (port.name.clone(), program.view(port), kept.contains(&port.value));
+                Self {
+                    name,
+                    ty: view.ty(),
+                    bytes: view.bytes(),
+                    strides: view.strides.clone(),
+                    is_kept,
+                    is_state: false,
+                }
+            };
+            ports.iter().map(slot).collect::<Vec<_>>()
+        });
+        program.states.iter().for_each(|state| slots[0][state.input].is_state = true);
+        slots
     }
 }

@@ -1,62 +1,34 @@
-//! The ops that only a backward pass has.
+//! The gradients of convolutions and max pools.
 
-use kernels::{Binary, Kernel, Program};
-use ops::{AttentionGradient, Mask, MaxPoolIndices, Unpool, WeightGradient, Window};
+use ops::{MaxPoolIndices, Unpool, WeightGradient, Window};
 
-use super::attention;
 use super::linear::{as_image, image_windows, window};
-use super::operands::{Operands, Strided};
+use super::lowered::KernelCall;
+use super::operands::Operands;
 use super::parts::Value;
-use crate::target::Host;
 
-/// The op's first inputs, as images.
-fn images<const N: usize>(operands: &mut Operands<'_, '_>) -> Option<[Strided; N]> {
-    let all: Option<Vec<_>> =
-        (0..N).map(|input| operands.take_intact(Value::Input(input))?.map(as_image)).collect();
-    all?.try_into().ok()
+/// A call on all the op's inputs, with every operand as an image.
+fn on_images(operands: &Operands<'_, '_>, spec: impl Into<kernels::Spec>) -> Option<KernelCall> {
+    let inputs =
+        (0..operands.parts.inputs().len()).map(|input| operands.input(Value::Input(input))?.map(as_image));
+    Some(KernelCall::new(spec, inputs.collect::<Option<_>>()?, operands.output().map(as_image)?))
 }
 
-pub(super) fn weights(host: &Host, operands: &mut Operands<'_, '_>, op: &WeightGradient) -> Option<Kernel> {
-    let ([input, gradient], output) = (images(operands)?, operands.output().map(as_image)?);
-    let mut spec =
-        kernels::WeightGradient::new(input.view(), gradient.view(), output.view(), window(&op.windows)?);
-    spec.groups = op.groups;
-    spec.build(&host.machine).ok()
+fn pool(windows: &[Window]) -> Option<kernels::MaxPoolIndices> {
+    Some(kernels::MaxPoolIndices {
+        size: image_windows(windows)?.map(|axis| axis.size),
+        window: window(windows)?,
+    })
 }
 
-fn pool(input: &Strided, winners: &Strided, windows: &[Window]) -> Option<kernels::MaxPoolIndices> {
-    let size = image_windows(windows)?.map(|axis| axis.size);
-    Some(kernels::MaxPoolIndices::new(input.view(), winners.view(), size, window(windows)?))
+pub(super) fn weights(operands: &Operands<'_, '_>, op: &WeightGradient) -> Option<KernelCall> {
+    on_images(operands, kernels::WeightGradient { window: window(&op.windows)?, groups: op.groups })
 }
 
-pub(super) fn winners(host: &Host, operands: &mut Operands<'_, '_>, op: &MaxPoolIndices) -> Option<Kernel> {
-    let [input] = images(operands)?;
-    pool(&input, &operands.output().map(as_image)?, &op.0.windows)?.build(&host.machine).ok()
+pub(super) fn max_pool_indices(operands: &Operands<'_, '_>, op: &MaxPoolIndices) -> Option<KernelCall> {
+    on_images(operands, pool(&op.0.windows)?)
 }
 
-pub(super) fn unpool(host: &Host, operands: &mut Operands<'_, '_>, op: &Unpool) -> Option<Kernel> {
-    let [gradient, winners] = images(operands)?;
-    let forward = pool(&operands.output().map(as_image)?, &winners, &op.windows)?;
-    kernels::Unpooling::new(forward, gradient.view()).build(&host.machine).ok()
-}
-
-pub(super) fn attention(
-    host: &Host,
-    operands: &mut Operands<'_, '_>,
-    op: &AttentionGradient,
-) -> Option<Kernel> {
-    let (mut forward, masks) = attention::spec(host, operands, &op.0)?;
-    forward.output = operands.take_intact(Value::Input(3 + op.0.masks.len()))?.view();
-    let mut program = Program::new();
-    let (of_score, scale) = (program.input(0), program.constant(op.0.scale.to_f64() as f32));
-    let mut slope = program.binary(Binary::Mul, of_score, scale);
-    for (input, mask) in (1..).zip(masks) {
-        if let Mask::Replace { when, .. } = mask {
-            let (mask, zero) = (program.input(input), program.constant(0.0));
-            slope = if when { program.select(mask, zero, slope) } else { program.select(mask, slope, zero) };
-        }
-    }
-    let mut spec = kernels::AttentionGradient::new(forward, operands.output().view());
-    spec.slopes = program;
-    spec.build(&host.machine).ok()
+pub(super) fn unpool(operands: &Operands<'_, '_>, op: &Unpool) -> Option<KernelCall> {
+    on_images(operands, kernels::Unpooling(pool(&op.windows)?))
 }

@@ -1,13 +1,13 @@
 //! Matmuls and convolutions, with what is fused before and after them.
 
-use ir_core::{DType, Data, Layout};
-use kernels::{Epilogue, Kernel, Prologue};
+use ir_core::{DType, Layout};
+use kernels::Expression;
 use ops::{Function, OpKind, Window};
 
-use super::operands::{Operands, Strided};
+use super::expression::{self, Domain};
+use super::lowered::{KernelCall, Operand};
+use super::operands::Operands;
 use super::parts::{Part, Value};
-use super::program::{self, Domain};
-use crate::target::Host;
 
 /// A product's weights, and the parts that widen them: `Cast(stored) - zeros`.
 struct Weights {
@@ -38,85 +38,68 @@ impl Weights {
     }
 
     /// The zero points, if there are any, as a list along this axis of the weights.
-    fn take_zeros(&self, operands: &mut Operands<'_, '_>, axis: usize) -> Option<Option<kernels::View>> {
+    fn zero_points(&self, operands: &Operands<'_, '_>, axis: usize) -> Option<Option<Operand>> {
         let Some(zeros) = self.zeros else { return Some(None) };
         let count = operands.ty(zeros)?.shape.element_count();
         let fits = count == 1 || is_along(operands, zeros, &operands.ty(self.stored)?.shape, axis);
-        Some(Some(
-            operands.take_intact(zeros)?.map(|layout| layout.reshaped(&[count])).filter(|_| fits)?.view(),
-        ))
+        operands.input(zeros)?.map(|layout| layout.reshaped(&[count])).filter(|_| fits).map(Some)
     }
 }
 
-pub(super) fn matmul(host: &Host, operands: &mut Operands<'_, '_>, anchor: &Part<'_>) -> Option<Kernel> {
+pub(super) fn matmul(
+    operands: &Operands<'_, '_>,
+    anchor: &Part<'_>,
+    always_pack: bool,
+) -> Option<KernelCall> {
     let weights = Weights::of(operands, anchor).filter(|weights| weights.parts == anchor.index)?;
-    let (a, b) = (operands.take_intact(anchor.reads[0])?.floats()?, operands.take_intact(weights.stored)?);
-    let mut spec = kernels::MatMul::new(a.view(), b.view(), operands.output().floats()?.view());
-    spec.b_zeros = weights.take_zeros(operands, b.layout.shape().len() - 1)?;
-    let weight = operands.weight(weights.stored);
-    spec.constant_b = weight.is_some();
-    // Reading the file as well as another plan's packed copy would keep both in memory.
-    spec.always_pack = weight
-        .and_then(|weight| weight.data.flat_slice(weight.layout()?.span()))
-        .is_some_and(|data| host.weights.holds(&data));
-    spec.epilogue = epilogue(operands, anchor, |input| Some(input.clone()))?;
-    spec.build(&host.machine).ok()
+    let (a, b) = (operands.input(anchor.reads[0])?.floats()?, operands.input(weights.stored)?);
+    let zero_points = weights.zero_points(operands, b.layout.shape().len() - 1)?;
+    let (epilogue, further) = epilogue(operands, anchor)?;
+    let constant_b = operands.weight(weights.stored).is_some();
+    let spec = kernels::MatMul {
+        constant_b,
+        always_pack: always_pack && constant_b,
+        has_zero_points: zero_points.is_some(),
+        epilogue,
+    };
+    let inputs = [a, b].into_iter().chain(zero_points).chain(further).collect();
+    Some(KernelCall::new(spec, inputs, operands.output().floats()?))
 }
 
-pub(super) fn conv(
-    host: &Host,
-    operands: &mut Operands<'_, '_>,
-    anchor: &Part<'_>,
-    conv: &ops::Conv,
-) -> Option<Kernel> {
+pub(super) fn conv(operands: &Operands<'_, '_>, anchor: &Part<'_>, conv: &ops::Conv) -> Option<KernelCall> {
     let weights = Weights::of(operands, anchor)?;
     let before = &operands.parts.all()[weights.parts..anchor.index];
-    let rank = anchor.ty.shape.len();
     let affine =
         if before.is_empty() { None } else { Some(affine_prologue(operands, before, anchor, conv)?) };
-    let input =
-        operands.take_intact(affine.as_ref().map_or(anchor.reads[0], |affine| affine.input))?.floats()?;
-    let [input, taps, output] = [input, operands.take_intact(weights.stored)?, operands.output().floats()?]
-        .map(|operand| operand.map(as_image));
-
-    let mut spec = kernels::Conv::new(input?.view(), taps?.view(), output?.view(), window(&conv.windows)?);
-    spec.constant_weights = operands.weight(weights.stored).is_some();
-    spec.weight_zeros = weights.take_zeros(operands, usize::from(conv.transposed.is_some()))?;
-    spec.sharers = operands.parts.graph()[operands.parts.tensor(weights.stored)?].consumers().len();
-    (spec.groups, spec.transposed) = (conv.groups, conv.transposed.is_some());
-    if let Some(Affine { scale, shift, low, high, .. }) = affine {
-        let mut vector = |value| {
-            operands.take_intact(value)?.map(|layout| layout.reshaped(&[layout.shape().element_count()]))
-        };
-        spec.prologue = Some(Prologue::new(vector(scale)?.view(), vector(shift)?.view(), low, high));
+    let input = operands.input(affine.as_ref().map_or(anchor.reads[0], |affine| affine.input))?.floats()?;
+    let mut inputs = vec![input.map(as_image)?, operands.input(weights.stored)?.map(as_image)?];
+    inputs.extend(weights.zero_points(operands, usize::from(conv.transposed.is_some()))?);
+    for vector in affine.iter().flat_map(|affine| [affine.scale, affine.shift]) {
+        inputs
+            .push(operands.input(vector)?.map(|layout| layout.reshaped(&[layout.shape().element_count()]))?);
     }
-    let shape = &anchor.ty.shape;
-    spec.epilogue = epilogue(operands, anchor, |input| match rank {
-        4 | 5 => Some(input.clone()),
-        _ => input.map(|layout| as_image(&layout.broadcast(shape)?)),
-    })?;
-    if operands.weight(weights.stored).is_some_and(|weight| defeats_winograd(weight.data)) {
-        return spec.build(&host.machine.clone().with_scratch_limit(0)).ok();
+    let (epilogue, further) = epilogue(operands, anchor)?;
+    for input in further {
+        inputs.push(match anchor.ty.shape.len() {
+            4 | 5 => input,
+            _ => input.map(|layout| as_image(&layout.broadcast(&anchor.ty.shape)?))?,
+        });
     }
-    spec.build(&host.machine).ok()
-}
-
-/// Whether a sample of the weights mostly has taps of zero, or only short ones, as after pruning or half precision.
-/// Winograd's kernel would sum nearly every patch of those directly, so its larger weights would buy nothing.
-fn defeats_winograd(weights: &Data) -> bool {
-    const SAMPLES: usize = 32;
-    let ty = weights.ty();
-    if ty.dtype != DType::F32 || !ty.shape.ends_with(&[3, 3]) {
-        return false;
-    }
-    let kernels = weights.bytes().as_chunks::<{ 9 * size_of::<f32>() }>().0;
-    let sampled = kernels.iter().step_by((kernels.len() / SAMPLES) | 1);
-    let is_unsuitable = |kernel: &&[u8; 36]| {
-        let taps = || kernel.as_chunks().0.iter().map(|&tap| u32::from_ne_bytes(tap) << 1);
-        taps().any(|tap| tap != 0)
-            && (taps().any(|tap| tap == 0) || taps().all(|tap| tap.trailing_zeros() > 8))
+    let constant = operands.weight(weights.stored).map(|weight| weight.data);
+    let candidate =
+        constant.filter(|data| data.ty().dtype == DType::F32 && data.ty().shape.ends_with(&[3, 3]));
+    let spec = kernels::Conv {
+        window: window(&conv.windows)?,
+        groups: conv.groups,
+        transposed: conv.transposed.is_some(),
+        constant_weights: constant.is_some(),
+        has_zero_points: weights.zeros.is_some(),
+        prologue: affine.map(|affine| [affine.low.into(), affine.high.into()]),
+        epilogue,
+        sharers: operands.parts.graph()[operands.parts.tensor(weights.stored)?].consumers().len(),
+        allow_winograd: candidate.is_none_or(|data| kernels::Conv::suits_winograd(data.bytes())),
     };
-    4 * sampled.clone().filter(is_unsuitable).count() > 3 * sampled.len()
+    Some(KernelCall::new(spec, inputs, operands.output().floats()?.map(as_image)?))
 }
 
 /// `[batch, channels, length]` as an image one row high. An image or a volume stays as it is.
@@ -150,18 +133,10 @@ pub(super) fn window(windows: &[Window]) -> Option<kernels::Window> {
     Some(window)
 }
 
-/// What follows the anchor.
-fn epilogue(
-    operands: &mut Operands<'_, '_>,
-    anchor: &Part<'_>,
-    adapt: impl Fn(&Strided) -> Option<Strided>,
-) -> Option<Epilogue> {
+/// The parts that follow the anchor, and the inputs that they read.
+fn epilogue(operands: &Operands<'_, '_>, anchor: &Part<'_>) -> Option<(Expression, Vec<Operand>)> {
     let (sums, after) = (Value::Part(anchor.index), &operands.parts.all()[anchor.index + 1..]);
-    let (program, inputs) = program::translate(operands, after, Some(sums), Domain::Floats)?;
-    Some(Epilogue::new(
-        program,
-        inputs.iter().map(|input| Some(adapt(input)?.view())).collect::<Option<_>>()?,
-    ))
+    expression::translate(operands, after, Some(sums), Domain::Floats)
 }
 
 /// Whether a value has one element for each index along `axis` of a tensor that it broadcasts to.

@@ -1,4 +1,4 @@
-//! From an op with layouts to something that runs: a tuned kernel, or else its plain evaluation.
+//! Lowering: from an op with layouts to a tuned kernel, or else to its reference evaluation.
 
 /// The variant of `$to` that has the same name as that of `$from`, if it is among those listed.
 macro_rules! same_names {
@@ -12,136 +12,166 @@ macro_rules! same_names {
 }
 
 mod attention;
+mod expression;
 mod gradients;
 mod linear;
+mod lowered;
+mod masks;
 mod operands;
 mod parts;
-mod program;
 mod simple;
 
-use std::sync::Arc;
-
-use ir_core::OpId;
-use kernels::Kernel;
-use ops::{Evaluator, Graph, OpKind, Signature, View};
+use ir_core::{Layout, OpId, TensorId};
+use kernels::{Kernel, Machine};
+use ops::{Control, Graph, OpKind, Signature, View};
+use runtime::MAX_OPERANDS;
 use transforms::{Layouts, Weight};
 
-pub(crate) use attention::MaskCache;
+use expression::Domain;
+use lowered::KernelCall;
+pub(crate) use lowered::{Action, Form, Lowered, Operand, WeightSource};
+use masks::MaskCache;
+use operands::Operands;
 pub(crate) use parts::Parts;
 
-use crate::Error;
-use crate::plan::Bodies;
-use crate::target::Host;
-use operands::Operands;
-use program::Domain;
+use crate::{Error, Options};
 
-/// A plain evaluation's operands are listed on the stack, so their number has a limit.
-pub(crate) const MAX_OPERANDS: usize = 16;
-
-#[derive(Debug)]
-pub(crate) enum Action {
-    Kernel(Box<Kernel>),
-    Plain(Evaluator),
-    /// A branch or a loop.
-    Bodies(Arc<Bodies>),
+/// Finds tuned kernels for one machine.
+pub(crate) struct KernelSelector {
+    machine: Machine,
+    always_pack: bool,
+    masks: MaskCache,
 }
 
-/// What is passed for one of an action's inputs.
-#[derive(Clone, Debug)]
-pub(crate) struct Argument {
-    /// Which of the op's inputs it is.
-    pub(crate) input: usize,
-    pub(crate) form: Form,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Form {
-    /// Its buffer in the arena.
-    Arena,
-    /// Nothing, since the output already holds it.
-    Overwritten,
-    /// The weight, read in place or from a copy.
-    Weight { source: WeightSource, aligned: bool },
-    /// The weight as the kernel wants it packed.
-    Packed { source: WeightSource, format: Box<kernels::WeightFormat> },
-}
-
-/// Which bytes a weight's strides refer to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum WeightSource {
-    /// The stretch of the constant from the weight's lowest element to its highest.
-    Span,
-    /// Its elements in row-major order.
-    Dense,
-}
-
-#[derive(Debug)]
-pub(crate) struct Lowered {
-    pub(crate) action: Action,
-    pub(crate) arguments: Vec<Argument>,
-}
-
-impl Lowered {
-    pub(crate) fn scratch_bytes(&self) -> usize {
-        match &self.action {
-            Action::Kernel(kernel) => kernel.scratch_bytes(),
-            Action::Plain(evaluator) => evaluator.scratch_bytes(),
-            Action::Bodies(bodies) => bodies.scratch_bytes(),
+impl KernelSelector {
+    pub(crate) fn new(options: &Options) -> Self {
+        Self {
+            machine: options.machine.clone(),
+            always_pack: options.always_pack,
+            masks: MaskCache::default(),
         }
+    }
+
+    /// The one kernel that does all of these parts with these layouts, if there is one.
+    pub(crate) fn select(&self, parts: &Parts<'_>, layouts: &Layouts) -> Option<Lowered> {
+        // A weight is copied into row-major order only if the kernel cannot read it where it lies.
+        [WeightSource::Span, WeightSource::Dense].into_iter().find_map(|source| {
+            let operands = &Operands { parts, layouts, source };
+            let plan = |call| self.plan(call, layouts.overwritten);
+            if parts.anchor().is_some() {
+                return plan(self.call_for_anchor(operands)?);
+            }
+            [Domain::Floats, Domain::Integers]
+                .into_iter()
+                .find_map(|domain| plan(simple::elementwise(operands, domain)?))
+        })
+    }
+
+    fn call_for_anchor(&self, operands: &Operands<'_, '_>) -> Option<KernelCall> {
+        let anchor = operands.parts.anchor()?;
+        match anchor.kind {
+            OpKind::Conv(conv) => linear::conv(operands, anchor, conv),
+            OpKind::MatMul(_) => linear::matmul(operands, anchor, self.always_pack),
+            OpKind::Norm(norm) => simple::norm(operands, anchor, norm),
+            OpKind::Reduce(reduce) => simple::reduce(operands, anchor, reduce),
+            // Nothing is fused with the ops below.
+            _ if operands.parts.all().len() > 1 => None,
+            OpKind::Attention(op) => attention::attention(operands, op, &self.masks),
+            OpKind::AttentionGradient(op) => attention::gradient(operands, op, &self.masks),
+            OpKind::WeightGradient(op) => gradients::weights(operands, op),
+            OpKind::MaxPoolIndices(op) => gradients::max_pool_indices(operands, op),
+            OpKind::Unpool(op) => gradients::unpool(operands, op),
+            OpKind::Pool(pool) => simple::pool(operands, pool),
+            OpKind::Gather(gather) => simple::gather(operands, gather.axis),
+            OpKind::Resample(resample) => simple::resample(operands, resample),
+            OpKind::Softmax(softmax) => simple::softmax(operands, softmax),
+            OpKind::View(View::Copy) => simple::copy(operands),
+            _ => None,
+        }
+    }
+
+    /// Asks the kernel whether it takes these operands, so that the rules for strides and for running in place exist
+    /// only there.
+    fn plan(&self, call: KernelCall, overwritten: Option<usize>) -> Option<Lowered> {
+        let KernelCall { spec, mut inputs, output } = call;
+        let is_allowed = |(position, input): (usize, &Operand)| {
+            overwritten != Some(input.port) || spec.may_overwrite(position)
+        };
+        if !inputs.iter().enumerate().all(is_allowed) {
+            return None;
+        }
+        let views: Vec<_> = inputs.iter().map(Operand::view).collect();
+        let kernel = spec.plan(&views, &output.view(), &self.machine).ok()?;
+        if let Some(format) = kernel.weight_format() {
+            let form = &mut inputs[Kernel::PACKED_INPUT].form;
+            let Form::Weight { source, .. } = *form else { return None };
+            *form = Form::Packed { source, format: Box::new(format.clone()) };
+        }
+        let (scratch_bytes, method) = (kernel.scratch_bytes(), kernel.name());
+        Some(Lowered { action: Action::Kernel(spec), inputs, outputs: vec![output], scratch_bytes, method })
     }
 }
 
-/// The one kernel that does all of these parts with these layouts, if there is one.
-pub(crate) fn tuned(host: &Host, parts: &Parts<'_>, layouts: &Layouts) -> Option<Lowered> {
-    // A weight is copied into row-major order only if the kernel cannot read it where it lies.
-    [WeightSource::Span, WeightSource::Dense].into_iter().find_map(|source| {
-        let mut operands = Operands::new(parts, layouts, source);
-        let kernel = match parts.anchor() {
-            None => simple::elementwise(host, &mut operands, Domain::Floats).or_else(|| {
-                operands = Operands::new(parts, layouts, source);
-                simple::elementwise(host, &mut operands, Domain::Integers)
-            }),
-            Some(anchor) => match anchor.kind {
-                OpKind::Conv(conv) => linear::conv(host, &mut operands, anchor, conv),
-                OpKind::MatMul(_) => linear::matmul(host, &mut operands, anchor),
-                OpKind::Norm(norm) => simple::norm(host, &mut operands, anchor, norm),
-                OpKind::Reduce(reduce) => simple::reduce(host, &mut operands, anchor, reduce),
-                _ if parts.all().len() > 1 => None,
-                OpKind::Attention(op) => attention::attention(host, &mut operands, op),
-                OpKind::AttentionGradient(op) => gradients::attention(host, &mut operands, op),
-                OpKind::WeightGradient(op) => gradients::weights(host, &mut operands, op),
-                OpKind::MaxPoolIndices(op) => gradients::winners(host, &mut operands, op),
-                OpKind::Unpool(op) => gradients::unpool(host, &mut operands, op),
-                OpKind::Pool(pool) => simple::pool(host, &mut operands, pool),
-                OpKind::Gather(gather) => simple::gather(host, &mut operands, gather.axis),
-                OpKind::Resample(resample) => simple::resample(host, &mut operands, resample),
-                OpKind::Softmax(softmax) => simple::softmax(host, &mut operands, softmax),
-                OpKind::View(View::Copy) => simple::copy(host, &mut operands),
-                _ => None,
-            },
-        }?;
-        operands.finish(kernel)
-    })
+/// The op's reference evaluation, if the layouts are the row-major ones that it needs.
+pub(crate) fn reference(graph: &Graph, op: OpId, layouts: &Layouts) -> Result<Option<Lowered>, Error> {
+    let (node, signature) = (&graph[op], Signature::of(graph, op)?);
+    let at_node = |error: ops::Error| error.at(ops::describe(graph, node));
+    let (scratch_bytes, updated, aligned, action) = match node.op().reference(&signature).map_err(at_node)? {
+        Some(own) => (
+            own.scratch_bytes(),
+            own.updated_input(),
+            own.needs_alignment(),
+            Action::Reference(own.op().clone()),
+        ),
+        None => {
+            let own = node.op().evaluator(&signature).map_err(at_node)?;
+            (own.scratch_bytes(), own.updated_input(), own.needs_alignment(), Action::Custom(own.into()))
+        }
+    };
+    let fits = layouts.overwritten.is_none_or(|input| updated == Some(input))
+        && node.inputs().len().max(node.outputs().len()) <= MAX_OPERANDS;
+    let operands = dense_operands(graph, op, layouts, aligned).filter(|_| fits);
+    Ok(operands.map(|[inputs, outputs]| Lowered {
+        action,
+        inputs,
+        outputs,
+        scratch_bytes,
+        method: "reference",
+    }))
 }
 
-/// The op's plain evaluation, if the layouts are the row-major ones that it needs.
-pub(crate) fn plain(graph: &Graph, op: OpId, layouts: &Layouts) -> Result<Option<Lowered>, Error> {
-    let node = &graph[op];
-    let evaluator = node
-        .op()
-        .evaluator(&Signature::of(graph, op)?)
-        .map_err(|error| error.at(ops::describe(graph, node)))?;
-    let fits = layouts.inputs.iter().chain(&layouts.outputs).all(|layout| layout.is_dense())
-        && layouts.overwritten.is_none_or(|input| evaluator.updated_input() == Some(input))
-        && node.inputs().len().max(node.outputs().len()) <= MAX_OPERANDS;
-    let argument = |(input, &tensor)| {
-        let form = match Weight::of(graph, tensor) {
-            Some(_) => Form::Weight { source: WeightSource::Dense, aligned: evaluator.needs_alignment() },
-            None if layouts.overwritten == Some(input) => Form::Overwritten,
-            None => Form::Arena,
+/// A branch or a loop whose bodies need this much scratch, if its operands are in row-major order.
+pub(crate) fn control(
+    graph: &Graph,
+    op: OpId,
+    control: &Control,
+    layouts: &Layouts,
+    scratch_bytes: usize,
+) -> Option<Lowered> {
+    let (flow, [mut inputs, outputs]) = (control.flow(), dense_operands(graph, op, layouts, true)?);
+    // A captured weight that no body reads need not be loaded.
+    inputs.retain(|input| {
+        let is_used =
+            |body: &Graph| body[body.inputs()[input.port + flow.body_inputs() - flow.op_inputs()]].is_used();
+        input.port < flow.op_inputs() || control.bodies().iter().any(is_used)
+    });
+    Some(Lowered { action: Action::Control(flow), inputs, outputs, scratch_bytes, method: "bodies" })
+}
+
+/// An op's inputs and outputs, if all are in row-major order.
+fn dense_operands(graph: &Graph, op: OpId, layouts: &Layouts, aligned: bool) -> Option<[Vec<Operand>; 2]> {
+    let operand = |(port, (&tensor, layout)): (usize, (&TensorId, &Layout))| {
+        let (form, layout) = match Weight::of(graph, tensor) {
+            Some(_) => {
+                (Form::Weight { source: WeightSource::Dense, aligned }, Layout::dense(graph[tensor].shape()))
+            }
+            None => (Form::Arena, layout.clone()),
         };
-        Argument { input, form }
+        Operand { port, form, layout, dtype: graph[tensor].dtype() }
     };
-    let arguments = node.inputs().iter().enumerate().map(argument).collect();
-    Ok(fits.then_some(Lowered { action: Action::Plain(evaluator), arguments }))
+    let sides = [(graph[op].inputs(), &layouts.inputs), (graph[op].outputs(), &layouts.outputs)];
+    let is_dense = layouts.inputs.iter().chain(&layouts.outputs).all(Layout::is_dense);
+    is_dense.then(|| {
+        sides.map(|(tensors, layouts)| tensors.iter().zip(layouts).enumerate().map(operand).collect())
+    })
 }

@@ -1,56 +1,19 @@
-//! Collecting a kernel's inputs, in the order that it takes them.
+//! The inputs and the output of the parts that a kernel is sought for.
 
-use ir_core::{DType, Layout, TensorType};
-use kernels::{Element, Kernel, View};
+use ir_core::{Layout, TensorType};
 use transforms::{Layouts, Weight};
 
+use super::lowered::{Form, Operand, WeightSource};
 use super::parts::{Parts, Value};
-use super::{Action, Argument, Form, Lowered, WeightSource};
-
-pub(super) fn element(dtype: DType) -> Option<Element> {
-    same_names!(dtype, DType => Element: F16 BF16 F32 F64 Bool U8 I8 U16 I16 U32 I32 U64 I64)
-}
-
-/// A layout as a kernel takes it.
-#[derive(Clone)]
-pub(super) struct Strided {
-    pub(super) layout: Layout,
-    pub(super) dtype: DType,
-}
-
-impl Strided {
-    pub(super) fn view(&self) -> View {
-        let Self { layout, dtype } = self;
-        let view = View::new(&layout.shape()[..], layout.strides()).with_offset(layout.offset());
-        // No kernel takes elements of no size.
-        match element(*dtype) {
-            Some(element) => view.with_element(element),
-            None => view.with_element_bytes(0),
-        }
-    }
-
-    pub(super) fn map(&self, change: impl FnOnce(&Layout) -> Option<Layout>) -> Option<Self> {
-        Some(Self { layout: change(&self.layout)?, dtype: self.dtype })
-    }
-
-    /// The same, if it holds `f32`.
-    pub(super) fn floats(self) -> Option<Self> {
-        (self.dtype == DType::F32).then_some(self)
-    }
-}
 
 pub(super) struct Operands<'a, 'g> {
     pub(super) parts: &'a Parts<'g>,
-    layouts: &'a Layouts,
-    source: WeightSource,
-    arguments: Vec<Argument>,
+    pub(super) layouts: &'a Layouts,
+    /// How weights are given, where there is a choice.
+    pub(super) source: WeightSource,
 }
 
-impl<'a, 'g> Operands<'a, 'g> {
-    pub(super) fn new(parts: &'a Parts<'g>, layouts: &'a Layouts, source: WeightSource) -> Self {
-        Self { parts, layouts, source, arguments: Vec::new() }
-    }
-
+impl<'g> Operands<'_, 'g> {
     pub(super) fn weight(&self, value: Value) -> Option<Weight<'g>> {
         Weight::of(self.parts.graph(), self.parts.tensor(value)?)
     }
@@ -59,16 +22,20 @@ impl<'a, 'g> Operands<'a, 'g> {
         Some(self.parts.graph()[self.parts.tensor(value)?].ty())
     }
 
-    pub(super) fn output(&self) -> Strided {
-        Strided { layout: self.layouts.outputs[0].clone(), dtype: self.parts.result().dtype }
+    pub(super) fn output(&self) -> Operand {
+        Operand {
+            port: 0,
+            form: Form::Arena,
+            layout: self.layouts.outputs[0].clone(),
+            dtype: self.parts.result().dtype,
+        }
     }
 
-    /// Makes an input of the whole the kernel's next input.
-    pub(super) fn take(&mut self, value: Value) -> Option<Strided> {
-        let Value::Input(input) = value else { return None };
-        let ty = self.ty(value)?;
+    /// `None` for the result of a part, which is in no buffer.
+    pub(super) fn input(&self, value: Value) -> Option<Operand> {
+        let (Value::Input(port), ty) = (value, self.ty(value)?) else { return None };
         let (layout, form) = match self.weight(value) {
-            None => (self.layouts.inputs[input].clone(), Form::Arena),
+            None => (self.layouts.inputs[port].clone(), Form::Arena),
             Some(weight) => {
                 let (layout, source) = match weight.layout().filter(|_| self.source == WeightSource::Span) {
                     Some(layout) => (layout.rebased(), WeightSource::Span),
@@ -77,22 +44,6 @@ impl<'a, 'g> Operands<'a, 'g> {
                 (layout, Form::Weight { source, aligned: false })
             }
         };
-        self.arguments.push(Argument { input, form });
-        Some(Strided { layout, dtype: ty.dtype })
-    }
-
-    /// As [`take`](Self::take), for an input that the kernel still reads after it has begun to write.
-    pub(super) fn take_intact(&mut self, value: Value) -> Option<Strided> {
-        self.take(value).filter(|_| self.layouts.overwritten.map(Value::Input) != Some(value))
-    }
-
-    /// A kernel that wants its weights packed takes them as input 1.
-    pub(super) fn finish(mut self, kernel: Kernel) -> Option<Lowered> {
-        if let Some(format) = kernel.weight_format() {
-            let form = &mut self.arguments.get_mut(1)?.form;
-            let Form::Weight { source, .. } = *form else { return None };
-            *form = Form::Packed { source, format: Box::new(format.clone()) };
-        }
-        Some(Lowered { action: Action::Kernel(kernel.into()), arguments: self.arguments })
+        Some(Operand { port, form, layout, dtype: ty.dtype })
     }
 }

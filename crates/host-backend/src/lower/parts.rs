@@ -119,7 +119,7 @@ impl<'g> Parts<'g> {
         }
     }
 
-    /// The number that a value is, if it is a constant of one element that a program can hold.
+    /// The number that a value is, if it is a constant of one element that an expression can hold.
     pub(crate) fn number(&self, value: Value) -> Option<f32> {
         let data = self.graph[self.tensor(value)?].constant()?;
         let number = Some(data).filter(|data| data.ty().shape.element_count() == 1)?.splat_value()?;

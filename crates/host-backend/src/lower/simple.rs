@@ -1,33 +1,29 @@
 //! The kernels that take an op almost as it is.
 
 use ir_core::{Layout, Permutation};
-use kernels::{Kernel, PoolingKind, Reduction};
+use kernels::{PoolingKind, Reduction, Spec};
 use ops::{Function, Gather, PoolKind, ReduceKind, Window};
 
+use super::expression::{self, Domain};
 use super::linear::{as_image, image_windows, window};
-use super::operands::{Operands, Strided};
+use super::lowered::{KernelCall, Operand};
+use super::operands::Operands;
 use super::parts::{Part, Value};
-use super::program::{self, Domain};
-use crate::target::Host;
 
 const FIRST: Value = Value::Input(0);
 
-pub(super) fn elementwise(host: &Host, operands: &mut Operands<'_, '_>, domain: Domain) -> Option<Kernel> {
-    let (program, inputs) = program::translate(operands, operands.parts.all(), None, domain)?;
-    let inputs = inputs.iter().map(Strided::view).collect();
-    let mut spec = kernels::Elementwise::new(program, inputs, operands.output().view());
-    spec.on_integers = domain == Domain::Integers;
-    spec.build(&host.machine).ok()
+pub(super) fn elementwise(operands: &Operands<'_, '_>, domain: Domain) -> Option<KernelCall> {
+    let (expression, inputs) = expression::translate(operands, operands.parts.all(), None, domain)?;
+    let spec = kernels::Elementwise { expression, on_integers: domain == Domain::Integers };
+    Some(KernelCall::new(spec, inputs, operands.output()))
 }
 
-pub(super) fn copy(host: &Host, operands: &mut Operands<'_, '_>) -> Option<Kernel> {
-    kernels::StridedCopy::new(operands.take_intact(FIRST)?.view(), operands.output().view())
-        .build(&host.machine)
-        .ok()
+pub(super) fn copy(operands: &Operands<'_, '_>) -> Option<KernelCall> {
+    Some(KernelCall::new(Spec::Copy, vec![operands.input(FIRST)?], operands.output()))
 }
 
-pub(super) fn pool(host: &Host, operands: &mut Operands<'_, '_>, pool: &ops::Pool) -> Option<Kernel> {
-    let (input, output) = (operands.take_intact(FIRST)?.floats()?, operands.output());
+pub(super) fn pool(operands: &Operands<'_, '_>, pool: &ops::Pool) -> Option<KernelCall> {
+    let (input, output) = (operands.input(FIRST)?.floats()?, operands.output());
     // A pool in three dimensions must leave one of them alone, or two.
     let still = Window::new(1);
     let (windows, flatten): (_, fn(&Layout) -> Option<Layout>) = match &pool.windows[..] {
@@ -44,9 +40,8 @@ pub(super) fn pool(host: &Host, operands: &mut Operands<'_, '_>, pool: &ops::Poo
         }
         _ => return None,
     };
-    kernels::Pooling::new(kind, input.view(), output.view(), both.map(|axis| axis.size), window(windows)?)
-        .build(&host.machine)
-        .ok()
+    let spec = kernels::Pooling { kind, size: both.map(|axis| axis.size), window: window(windows)? };
+    Some(KernelCall::new(spec, vec![input], output))
 }
 
 fn planes_as_images(layout: &Layout) -> Option<Layout> {
@@ -65,112 +60,89 @@ fn planes_as_lines(layout: &Layout) -> Option<Layout> {
 }
 
 pub(super) fn reduce(
-    host: &Host,
-    operands: &mut Operands<'_, '_>,
+    operands: &Operands<'_, '_>,
     anchor: &Part<'_>,
     reduce: &ops::Reduce,
-) -> Option<Kernel> {
+) -> Option<KernelCall> {
     let reduction = same_names!(reduce.kind, ReduceKind => Reduction: Sum Mean Max Min)?;
     let before = operands.parts.all().split_last().filter(|(last, _)| last.index == anchor.index)?.1;
-    let (program, inputs) = match before {
-        [] => (kernels::Program::new(), vec![operands.take_intact(FIRST)?]),
-        _ => program::translate(operands, before, None, Domain::Floats)?,
+    let (expression, mut inputs) = match before {
+        [] => (kernels::Expression::new(), vec![operands.input(FIRST)?]),
+        _ => expression::translate(operands, before, None, Domain::Floats)?,
     };
-    let (first, others) = inputs.split_first()?;
-    let first = first.map(|layout| layout.broadcast(&operands.parts.ty(anchor.reads[0]).shape))?;
-    let mut spec = kernels::Reduce::new(reduction, first.view(), operands.output().floats()?.view());
-    (spec.program, spec.others) = (program, others.iter().map(Strided::view).collect());
-    spec.build(&host.machine).ok()
+    let first = inputs.first_mut()?;
+    *first = first.map(|layout| layout.broadcast(&operands.parts.ty(anchor.reads[0]).shape))?;
+    Some(KernelCall::new(kernels::Reduce { reduction, expression }, inputs, operands.output().floats()?))
 }
 
-/// The kernel holds a table of its indices, so more of them are left to plain evaluation.
+/// The kernel holds a table of its indices, so more of them are left to the reference evaluation.
 const MAX_PICKED: usize = 1 << 16;
 
 /// A gather of floats by a constant list of indices.
-pub(super) fn gather(host: &Host, operands: &mut Operands<'_, '_>, axis: usize) -> Option<Kernel> {
+pub(super) fn gather(operands: &Operands<'_, '_>, axis: usize) -> Option<KernelCall> {
     let indices = operands.parts.graph()[operands.parts.tensor(Value::Input(1))?].constant()?;
     let (count, len) = (indices.ty().shape.element_count(), operands.ty(FIRST)?.shape[axis]);
     let indices = Some(indices.scalars()).filter(|_| count <= MAX_PICKED)?;
     let picks =
         indices.map(|index| Some([(Gather::resolve(index, len).ok()?, 1.0)])).collect::<Option<Vec<_>>>()?;
-    blend(host, operands, axis, picks)
+    blend(operands, axis, picks)
 }
 
-pub(super) fn resample(
-    host: &Host,
-    operands: &mut Operands<'_, '_>,
-    resample: &ops::Resample,
-) -> Option<Kernel> {
+pub(super) fn resample(operands: &Operands<'_, '_>, resample: &ops::Resample) -> Option<KernelCall> {
     let blends = resample
         .blends
         .iter()
         .map(|blend| blend.range().zip(blend.weights.iter().map(|weight| weight.to_f64() as f32)));
-    blend(host, operands, resample.axis, blends.collect())
+    blend(operands, resample.axis, blends.collect())
 }
 
 fn blend(
-    host: &Host,
-    operands: &mut Operands<'_, '_>,
+    operands: &Operands<'_, '_>,
     axis: usize,
     blends: Vec<impl IntoIterator<Item = (usize, f32)>>,
-) -> Option<Kernel> {
-    let input = operands.take_intact(FIRST)?.floats()?;
+) -> Option<KernelCall> {
+    let input = operands.input(FIRST)?.floats()?;
     let mut shape = input.layout.shape().clone();
     shape[axis] = blends.len();
     let output = operands.output().map(|layout| layout.reshaped(&shape))?;
     // Transposing on the way would take an element at a time, so the smaller side is better copied.
-    let innermost = |side: &Strided| {
+    let innermost = |side: &Operand| {
         let long = (0..shape.len()).filter(|&own| shape[own].min(input.layout.shape()[own]) > 1);
         long.min_by_key(|&own| side.layout.strides()[own].unsigned_abs())
     };
     let is_alike = innermost(&input) == innermost(&output) || operands.weight(FIRST).is_some();
-    is_alike.then(|| {
-        kernels::Resample::new(input.view(), output.view(), axis, blends).build(&host.machine).ok()
-    })?
+    is_alike.then(|| KernelCall::new(kernels::Resample::new(axis, blends), vec![input], output))
 }
 
-pub(super) fn softmax(
-    host: &Host,
-    operands: &mut Operands<'_, '_>,
-    softmax: &ops::Softmax,
-) -> Option<Kernel> {
-    let [input, output] = [operands.take(FIRST)?.floats()?, operands.output()]
+pub(super) fn softmax(operands: &Operands<'_, '_>, softmax: &ops::Softmax) -> Option<KernelCall> {
+    let [input, output] = [operands.input(FIRST)?.floats()?, operands.output()]
         .map(|operand| operand.map(|layout| with_last(layout, softmax.axis)));
-    let mut spec = kernels::Softmax::new(input?.view(), output?.view());
-    spec.log = softmax.log;
-    spec.build(&host.machine).ok()
+    Some(KernelCall::new(kernels::Softmax { log: softmax.log }, vec![input?], output?))
 }
 
-pub(super) fn norm(
-    host: &Host,
-    operands: &mut Operands<'_, '_>,
-    anchor: &Part<'_>,
-    norm: &ops::Norm,
-) -> Option<Kernel> {
-    let lines = |operand: Strided| {
-        Some(
-            operand
-                .floats()?
-                .map(|layout| with_last(&layout.broadcast(&anchor.ty.shape)?, norm.axis))?
-                .view(),
-        )
+pub(super) fn norm(operands: &Operands<'_, '_>, anchor: &Part<'_>, norm: &ops::Norm) -> Option<KernelCall> {
+    let lines = |operand: Operand| {
+        operand.floats()?.map(|layout| with_last(&layout.broadcast(&anchor.ty.shape)?, norm.axis))
     };
-    let mut spec = kernels::Norm::new(
-        lines(operands.take(anchor.reads[0])?)?,
-        lines(operands.output())?,
-        norm.epsilon.to_f64() as f32,
-    );
-    spec.rms = !norm.centred;
+    let mut inputs = vec![lines(operands.input(anchor.reads[0])?)?];
+    let mut spec = kernels::Norm {
+        epsilon: (norm.epsilon.to_f64() as f32).into(),
+        rms: !norm.centred,
+        ..Default::default()
+    };
     let mut after = operands.parts.all()[1..].iter().peekable();
-    for (function, slot) in [(Function::Mul, &mut spec.scale), (Function::Add, &mut spec.bias)] {
+    for (function, is_present) in [(Function::Mul, &mut spec.has_scale), (Function::Add, &mut spec.has_bias)]
+    {
         if let Some(operand) =
             after.peek().and_then(|part| part.applies(function, Value::Part(part.index - 1)))
         {
-            *slot = Some(lines(operands.take_intact(operand)?)?);
+            inputs.push(lines(operands.input(operand)?)?);
+            *is_present = true;
             after.next();
         }
     }
-    after.next().is_none().then(|| spec.build(&host.machine).ok())?
+    let output = lines(operands.output())?;
+    after.next().is_none().then(|| KernelCall::new(spec, inputs, output))
 }
 
 /// The same elements with one axis moved to the end, where kernels that work on lines look for it.

@@ -14,7 +14,8 @@ const SAMPLE_BYTES: usize = 64;
 
 /// Remembers which weights are loaded, so that plans of one model at several shapes hold each once.
 ///
-/// Clones share their memory of it. Weights are freed with the last executable that uses them.
+/// Clones are handles to one cache. It decides only where the bytes of a segment come from, never the plan, and a
+/// weight is freed with the last executable that uses it.
 #[derive(Clone, Debug, Default)]
 pub struct WeightCache(Arc<Mutex<Tables>>);
 
@@ -22,15 +23,15 @@ pub struct WeightCache(Arc<Mutex<Tables>>);
 #[derive(Debug, Default)]
 struct Tables {
     /// By a [`sample`] of their source.
-    packed: FxHashMap<u64, Vec<(Recipe, Held)>>,
-    copied: FxHashMap<u64, Vec<Held>>,
+    packed: FxHashMap<u64, Vec<(PackingKey, WeakRange)>>,
+    copied: FxHashMap<u64, Vec<WeakRange>>,
     /// Those that are read where they lie.
-    unmoved: Vec<Weak<Data>>,
+    in_place: Vec<Weak<Data>>,
 }
 
 /// What a packed weight is made from.
 #[derive(Clone, Debug)]
-pub(super) struct Recipe {
+pub(super) struct PackingKey {
     pub(super) source: Data,
     /// What gathers its elements from the source, if they cannot be packed from where they lie.
     pub(super) views: Vec<View>,
@@ -41,12 +42,12 @@ pub(super) struct Recipe {
 pub(super) type Shared = (Arc<Pages>, Range<usize>);
 
 #[derive(Debug)]
-struct Held {
+struct WeakRange {
     block: Weak<Pages>,
     range: Range<usize>,
 }
 
-impl Held {
+impl WeakRange {
     fn is_alive(&self) -> bool {
         self.block.strong_count() > 0
     }
@@ -77,15 +78,8 @@ impl WeightCache {
         tables.packed.is_empty() && tables.copied.is_empty()
     }
 
-    /// Whether some executable seems to hold these bytes packed. Planning asks too often to compare them all.
-    pub(crate) fn holds(&self, source: &Data) -> bool {
-        let packed = &self.lock().packed;
-        !packed.is_empty()
-            && packed.get(&sample(source)).is_some_and(|alike| alike.iter().any(|(_, held)| held.is_alive()))
-    }
-
-    pub(super) fn packed(&self, wanted: &Recipe) -> Option<Shared> {
-        let is_same = |own: &Recipe| {
+    pub(super) fn packed(&self, wanted: &PackingKey) -> Option<Shared> {
+        let is_same = |own: &PackingKey| {
             (&own.views, &own.format) == (&wanted.views, &wanted.format)
                 && are_equal(&own.source, &wanted.source)
         };
@@ -96,15 +90,15 @@ impl WeightCache {
 
     pub(super) fn copy_of(&self, source: &Data) -> Option<Shared> {
         let tables = self.lock();
-        let mut alike = tables.copied.get(&sample(source))?.iter().filter_map(Held::upgrade);
+        let mut alike = tables.copied.get(&sample(source))?.iter().filter_map(WeakRange::upgrade);
         alike.find(|(block, range)| block[range.clone()] == *source.bytes())
     }
 
     /// An equal value that another executable reads where it lies, or else this one.
-    pub(super) fn unmoved(&self, source: Data) -> Arc<Data> {
+    pub(super) fn in_place(&self, source: Data) -> Arc<Data> {
         let tables = self.lock();
         let all =
-            || tables.unmoved.iter().filter_map(Weak::upgrade).filter(|other| other.ty() == source.ty());
+            || tables.in_place.iter().filter_map(Weak::upgrade).filter(|other| other.ty() == source.ty());
         let is_aligned = |data: &Data| data.bytes().as_ptr().addr().is_multiple_of(data.ty().dtype.size());
         let same = all().find(|other| std::ptr::eq(other.bytes(), source.bytes()));
         let equal = same.or_else(|| all().find(|other| is_aligned(other) && are_equal(other, &source)));
@@ -112,46 +106,46 @@ impl WeightCache {
     }
 
     /// Notes what a new executable holds, and forgets what no other does any more.
-    pub(super) fn offer(&self, block: &Arc<Pages>, offer: Offer) {
-        let Tables { packed, copied, unmoved } = &mut *self.lock();
+    pub(super) fn insert(&self, block: &Arc<Pages>, entries: NewEntries) {
+        let Tables { packed, copied, in_place } = &mut *self.lock();
         packed.retain(|_, alike| {
             alike.retain(|(_, held)| held.is_alive());
             !alike.is_empty()
         });
         copied.retain(|_, alike| {
-            alike.retain(Held::is_alive);
+            alike.retain(WeakRange::is_alive);
             !alike.is_empty()
         });
-        unmoved.retain(|data| data.strong_count() > 0);
+        in_place.retain(|data| data.strong_count() > 0);
 
-        let held = |range| Held { block: Arc::downgrade(block), range };
-        for (key, recipe, range) in offer.in_block {
-            match recipe {
-                Some(recipe) => packed.entry(key).or_default().push((recipe, held(range))),
+        let held = |range| WeakRange { block: Arc::downgrade(block), range };
+        for (key, packing, range) in entries.in_block {
+            match packing {
+                Some(packing) => packed.entry(key).or_default().push((packing, held(range))),
                 None => copied.entry(key).or_default().push(held(range)),
             }
         }
-        unmoved.extend(offer.unmoved);
+        in_place.extend(entries.in_place);
     }
 }
 
 /// What an executable has loaded. Each source is sampled as it is loaded, before its pages are given back.
 #[derive(Default)]
-pub(super) struct Offer {
-    in_block: Vec<(u64, Option<Recipe>, Range<usize>)>,
-    unmoved: Vec<Weak<Data>>,
+pub(super) struct NewEntries {
+    in_block: Vec<(u64, Option<PackingKey>, Range<usize>)>,
+    in_place: Vec<Weak<Data>>,
 }
 
-impl Offer {
-    pub(super) fn packed(&mut self, recipe: Recipe, range: Range<usize>) {
-        self.in_block.push((sample(&recipe.source), Some(recipe), range));
+impl NewEntries {
+    pub(super) fn packed(&mut self, packing: PackingKey, range: Range<usize>) {
+        self.in_block.push((sample(&packing.source), Some(packing), range));
     }
 
     pub(super) fn copied(&mut self, source: &Data, range: Range<usize>) {
         self.in_block.push((sample(source), None, range));
     }
 
-    pub(super) fn unmoved(&mut self, data: &Arc<Data>) {
-        self.unmoved.push(Arc::downgrade(data));
+    pub(super) fn in_place(&mut self, data: &Arc<Data>) {
+        self.in_place.push(Arc::downgrade(data));
     }
 }

@@ -4,171 +4,124 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ir_core::Data;
-use kernels::{Pages, Pool};
+use kernels::{Pages, ThreadPool};
+use ops::Graph;
+use runtime::Bytes;
 use transforms::Weight;
 
-use super::cache::{Offer, Recipe, Shared};
-use super::{Entry, WeightCache, stretch};
+use super::cache::{NewEntries, PackingKey, Shared, WeightCache};
+use super::table::{Entry, WeightTable, source_span};
+use crate::Error;
 use crate::lower::Form;
-use crate::{Error, Plan};
 
 /// Each weight starts on a cache line.
 const ALIGNMENT: usize = 64;
 /// A smaller copy is not shared, since it would keep all of another executable's block alive.
 const LEAST_SHARED_BYTES: usize = 16 << 10;
 
-/// The weights, ready to be read.
-#[derive(Debug)]
-pub(crate) struct Weights {
-    own: Arc<Pages>,
-    places: Vec<Place>,
-}
-
-#[derive(Debug)]
 enum Place {
+    /// In the block that this plan allocates.
     Own(Range<usize>),
     /// In another executable's block.
     Shared(Shared),
-    Unmoved(Arc<Data>),
+    InPlace(Arc<Data>),
+}
+
+/// Keeps some memory alive for as long as a segment refers to it.
+struct Owner<T>(Arc<T>, fn(&T) -> &[u8]);
+
+impl<T> AsRef<[u8]> for Owner<T> {
+    fn as_ref(&self) -> &[u8] {
+        self.1(&self.0)
+    }
 }
 
 impl Entry {
-    fn weight<'g>(&self, parts: &[&'g Plan]) -> Result<Weight<'g>, Error> {
-        let graph = &parts[self.part].graph;
+    fn weight<'g>(&self, graphs: &[&'g Graph]) -> Result<Weight<'g>, Error> {
+        let graph = graphs[self.block];
         Weight::of(graph, self.tensor)
             .ok_or_else(|| Error::BadPlan(format!("{:?} is no weight", graph[self.tensor].name())))
     }
 
-    fn source(&self, parts: &[&Plan]) -> Result<Data, Error> {
-        let weight = self.weight(parts)?;
-        Ok(stretch(&weight, &self.form).map_or_else(|| weight.value(), Ok)?)
+    fn source(&self, graphs: &[&Graph]) -> Result<Data, Error> {
+        let weight = self.weight(graphs)?;
+        Ok(source_span(&weight, &self.form).map_or_else(|| weight.value(), Ok)?)
     }
 
     /// How it is packed, if it is.
-    fn recipe(&self, parts: &[&Plan]) -> Result<Option<Recipe>, Error> {
+    fn packing(&self, graphs: &[&Graph]) -> Result<Option<PackingKey>, Error> {
         let Form::Packed { format, .. } = &self.form else { return Ok(None) };
-        let weight = self.weight(parts)?;
-        let (source, views) = match stretch(&weight, &self.form) {
+        let weight = self.weight(graphs)?;
+        let (source, views) = match source_span(&weight, &self.form) {
             Some(source) => (source, Vec::new()),
             None => (weight.data.clone(), weight.views.into_iter().cloned().collect()),
         };
-        Ok(Some(Recipe { source, views, format: (**format).clone() }))
+        Ok(Some(PackingKey { source, views, format: (**format).clone() }))
     }
 
-    /// Where another executable holds it, packed or copied to so many bytes.
-    fn shared(&self, parts: &[&Plan], cache: &WeightCache, bytes: usize) -> Result<Option<Shared>, Error> {
-        let (shared, source) = match self.recipe(parts)? {
-            Some(recipe) => (cache.packed(&recipe), recipe.source),
-            None if bytes < LEAST_SHARED_BYTES => return Ok(None),
-            None => self.source(parts).map(|source| (cache.copy_of(&source), source))?,
+    /// Where another executable holds it, packed or copied.
+    fn shared(&self, graphs: &[&Graph], cache: &WeightCache) -> Result<Option<Shared>, Error> {
+        let (shared, source) = match self.packing(graphs)? {
+            Some(packing) => (cache.packed(&packing), packing.source),
+            None if self.bytes < LEAST_SHARED_BYTES => return Ok(None),
+            None => self.source(graphs).map(|source| (cache.copy_of(&source), source))?,
         };
         source.evict();
         Ok(shared)
     }
 }
 
-impl Weights {
-    pub(crate) fn load(plan: &Plan, cache: &WeightCache, pool: &Pool) -> Result<Self, Error> {
-        let (parts, plan) = (plan.parts(), &plan.weights);
-        let mut end: usize = 0;
-        let is_first = cache.is_empty();
-        let place = |entry: &Entry| {
-            let Some(bytes) = entry.held_bytes else {
-                return Ok(Place::Unmoved(cache.unmoved(entry.source(&parts)?)));
-            };
-            if !is_first && let Some(shared) = entry.shared(&parts, cache, bytes)? {
-                return Ok(Place::Shared(shared));
-            }
-            let start = end.next_multiple_of(ALIGNMENT);
-            end = start.saturating_add(bytes).min(isize::MAX as usize);
-            Ok(Place::Own(start..end))
-        };
-        let places = plan.entries.iter().map(place).collect::<Result<Vec<_>, Error>>()?;
+/// The bytes of each segment. `graphs` has the graph of each block.
+pub(crate) fn load(
+    table: &WeightTable,
+    graphs: &[&Graph],
+    cache: &WeightCache,
+    pool: &ThreadPool,
+) -> Result<Vec<Bytes>, Error> {
+    let mut end: usize = 0;
+    let is_first = cache.is_empty();
+    let place = |entry: &Entry| {
+        if entry.is_in_place {
+            return Ok(Place::InPlace(cache.in_place(entry.source(graphs)?)));
+        }
+        if !is_first && let Some(shared) = entry.shared(graphs, cache)? {
+            return Ok(Place::Shared(shared));
+        }
+        let start = end.next_multiple_of(ALIGNMENT);
+        end = start.saturating_add(entry.bytes).min(isize::MAX as usize);
+        Ok(Place::Own(start..end))
+    };
+    let places = table.entries.iter().map(place).collect::<Result<Vec<_>, Error>>()?;
 
-        let (mut own, mut offer) = (Pages::zeroed(end)?, Offer::default());
-        for (entry, place) in plan.entries.iter().zip(&places) {
-            match place {
-                Place::Own(range) => {
-                    let (source, destination) = (entry.source(&parts)?, &mut own[range.clone()]);
-                    if let Some(recipe) = entry.recipe(&parts)? {
-                        recipe.format.pack(pool, source.bytes(), None, destination)?;
-                        offer.packed(recipe, range.clone());
-                    } else {
-                        destination.copy_from_slice(source.bytes());
-                        if range.len() >= LEAST_SHARED_BYTES {
-                            offer.copied(&source, range.clone());
-                        }
+    let (mut own, mut loaded) = (Pages::zeroed(end)?, NewEntries::default());
+    for (entry, place) in table.entries.iter().zip(&places) {
+        match place {
+            Place::Own(range) => {
+                let (source, destination) = (entry.source(graphs)?, &mut own[range.clone()]);
+                if let Some(packing) = entry.packing(graphs)? {
+                    packing.format.pack(pool, source.bytes(), destination)?;
+                    loaded.packed(packing, range.clone());
+                } else {
+                    destination.copy_from_slice(source.bytes());
+                    if range.len() >= LEAST_SHARED_BYTES {
+                        loaded.copied(&source, range.clone());
                     }
-                    source.evict();
                 }
-                Place::Unmoved(data) => offer.unmoved(data),
-                Place::Shared(_) => {}
+                source.evict();
             }
-        }
-        let own = Arc::new(own);
-        cache.offer(&own, offer);
-        Ok(Self { own, places })
-    }
-
-    pub(crate) fn unmoved(&self) -> impl Iterator<Item = &Data> {
-        self.places
-            .iter()
-            .filter_map(|place| if let Place::Unmoved(data) = place { Some(&**data) } else { None })
-    }
-
-    pub(crate) fn get(&self, number: usize) -> &[u8] {
-        match &self.places[number] {
-            Place::Own(range) => &self.own[range.clone()],
-            Place::Shared((block, range)) => &block[range.clone()],
-            Place::Unmoved(data) => data.bytes(),
+            Place::InPlace(data) => loaded.in_place(data),
+            Place::Shared(_) => {}
         }
     }
-}
+    let own = Arc::new(own);
+    cache.insert(&own, loaded);
 
-#[cfg(test)]
-mod tests {
-    use ir_core::{DType, TensorType};
-    use kernels::Machine;
-    use ops::{Builder, Graph, MatMul};
-
-    use super::*;
-    use crate::Options;
-
-    fn loaded(rows: usize, matrix: &Data, options: &Options) -> Weights {
-        let mut graph = Graph::new("test");
-        let x = graph.add_input("x", TensorType::new(DType::F32, [rows, 600])).unwrap();
-        let w = graph.add_constant("w", matrix.clone());
-        let y = Builder::new(&mut graph).apply(MatMul, &[x, w]).unwrap();
-        graph.add_output("y", y).unwrap();
-        let plan = Plan::new(graph, options, &mut Default::default()).unwrap();
-        Weights::load(&plan, &options.weights, &Pool::new(1)).unwrap()
-    }
-
-    #[test]
-    fn plans_for_other_shapes_share_what_is_packed_while_it_lives() {
-        let (matrix, options) =
-            (Data::new([600, 600], vec![1f32; 360_000]).unwrap(), Options::new(Machine::detect()));
-        let prompt = loaded(40, &matrix, &options);
-        assert_ne!(prompt.get(0).as_ptr(), matrix.bytes().as_ptr());
-        for rows in [1, 100] {
-            assert_eq!(loaded(rows, &matrix, &options).get(0).as_ptr(), prompt.get(0).as_ptr());
-        }
-        drop(prompt);
-        assert_eq!(loaded(1, &matrix, &options).get(0).as_ptr(), matrix.bytes().as_ptr());
-    }
-
-    #[test]
-    fn plans_share_weights_that_are_copied_or_that_each_compilation_makes_anew() {
-        // Copied, read where it lies, and packed.
-        for (rows, columns) in [(1, 100), (1, 600), (40, 100)] {
-            let options = Options::new(Machine::detect());
-            let ending_in = |last: f32| {
-                let values = std::iter::repeat_n(1.0, 600 * columns - 1).chain([last]);
-                loaded(rows, &Data::new([600, columns], values.collect()).unwrap(), &options)
-            };
-            let [first, equal, other] = [2.0, 2.0, 3.0].map(ending_in);
-            assert_eq!(equal.get(0).as_ptr(), first.get(0).as_ptr());
-            assert_ne!(other.get(0), first.get(0));
-        }
-    }
+    let bytes_of = |block: Arc<Pages>| Bytes::from_owner(Owner(block, |pages| pages));
+    let own = bytes_of(own);
+    let segments = places.into_iter().map(|place| match place {
+        Place::Own(range) => own.slice(range),
+        Place::Shared((block, range)) => bytes_of(block).slice(range),
+        Place::InPlace(data) => Bytes::from_owner(Owner(data, Data::bytes)),
+    });
+    Ok(segments.collect())
 }

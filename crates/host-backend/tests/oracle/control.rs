@@ -117,6 +117,10 @@ fn plan(build: impl FnOnce(&mut Builder<'_>, [TensorId; 3]) -> Result<Vec<Tensor
     Plan::new(d.graph, &Options::new(Machine::detect().with_threads(1)), &mut Default::default()).unwrap()
 }
 
+fn bodies(plan: &Plan) -> &[runtime::Body] {
+    plan.program().main.steps().next().unwrap().action.bodies()
+}
+
 fn twice(b: &mut Builder<'_>, x: TensorId, w: TensorId) -> Result<Vec<TensorId>, ops::Error> {
     let once = b.apply(MatMul, &[x, w])?;
     b.apply_all(MatMul, &[once, w])
@@ -130,9 +134,10 @@ fn branches_share_their_bytes_and_weights_and_copy_nothing() {
     assert_eq!(branched.weight_bytes(), straight.weight_bytes());
     // The input, one intermediate and the result.
     assert!(branched.arena_bytes() <= straight.arena_bytes() + BYTES + 64, "{}", branched.arena_bytes());
-    let methods = |plan: &Plan| plan.steps().iter().map(|step| step.method()).collect::<Vec<_>>();
-    for body in branched.steps()[0].bodies() {
-        assert_eq!(methods(body), methods(&straight));
+    let actions = |block: &runtime::Block| block.steps().map(|step| step.action.clone()).collect::<Vec<_>>();
+    assert_eq!(bodies(&branched).len(), 2);
+    for body in bodies(&branched) {
+        assert_eq!(actions(&body.block), actions(&straight.program().main));
     }
 }
 
@@ -146,5 +151,5 @@ fn a_loop_s_state_stays_where_it_is() {
     });
     // The flag and the trip's number have a cache line each.
     assert!(plan.arena_bytes() <= BYTES + 128, "{}", plan.arena_bytes());
-    assert_eq!(plan.steps()[0].bodies()[0].steps().len(), 1);
+    assert_eq!(bodies(&plan)[0].block.steps().count(), 1);
 }

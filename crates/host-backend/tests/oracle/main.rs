@@ -9,10 +9,11 @@ mod gradients;
 mod graphs;
 mod kernels;
 mod narrow;
+mod weights;
 
-use ::kernels::{Level, Machine, Pages, Pool};
+use ::kernels::{Level, Machine, Pages, ThreadPool};
 use fastrand::Rng;
-use host_backend::{Buffer, Executable, Options, Plan};
+use host_backend::{Buffer, Options, Plan};
 use ir_core::{DType, Data};
 use ops::{Graph, Ir, Scalar};
 use transforms::State;
@@ -24,15 +25,15 @@ fn seeds(count: u64) -> impl Iterator<Item = Rng> {
     (0..if std::env::var_os("POPFIT_LONG").is_some() { 40 * count } else { count }).map(Rng::with_seed)
 }
 
-fn poison_dead_bytes(plan: &Plan, after_moment: usize, arena: &mut [u8]) {
-    let live_bytes_at = |buffer: &Buffer, moment| {
-        buffer.segments.iter().find(|held| held.live_range.contains(&moment)).map(|held| held.bytes.clone())
+fn poison_dead_bytes(buffers: &[Buffer], after_point: usize, arena: &mut [u8]) {
+    let live_bytes_at = |buffer: &Buffer, point| {
+        buffer.segments.iter().find(|held| held.live_range.contains(&point)).map(|held| held.bytes.clone())
     };
     let kept = |buffer| {
-        let (now, next) = (live_bytes_at(buffer, after_moment)?, live_bytes_at(buffer, after_moment + 1)?);
+        let (now, next) = (live_bytes_at(buffer, after_point)?, live_bytes_at(buffer, after_point + 1)?);
         Some(now.start.max(next.start)..now.end.min(next.end)).filter(|bytes| !bytes.is_empty())
     };
-    let mut live: Vec<_> = plan.buffers().iter().filter_map(kept).collect();
+    let mut live: Vec<_> = buffers.iter().filter_map(kept).collect();
     live.sort_by_key(|bytes| bytes.start);
     let mut end = 0;
     for bytes in live {
@@ -69,33 +70,35 @@ fn check_plans(
     }
     let mut methods = Vec::new();
     for level in Level::available() {
-        let pool = Pool::new(random.usize(1..=3));
-        let machine = Machine::detect().with_level(level).unwrap().with_threads(pool.threads());
+        let pool = ThreadPool::new(random.usize(1..=3));
+        let machine = Machine::detect().with_level(level).with_threads(pool.threads());
         let mut options = Options::new(machine);
+        options.always_pack = random.bool();
         options.storage.states = states.to_vec();
         let plan =
             plan(&simplified, &options, random).unwrap_or_else(|error| panic!("{error}\n{simplified}"));
         assert_eq!(plan.fit_report().failed_plans, 0, "{simplified}");
         ops::verify(&Ir::try_from(plan.graph().clone()).unwrap()).unwrap();
-        let executable = Executable::new(plan, &pool).unwrap();
-        let plan = executable.plan();
-        let mut arena = Pages::zeroed(plan.arena_bytes()).unwrap();
+        let (buffers, planned) = (plan.buffers(), plan.graph().clone());
+        methods = plan.steps().map(|step| step.method).collect();
+        let executable = plan.into_executable(&Default::default(), &pool).unwrap();
+        let program = executable.program();
+        let mut arena = Pages::zeroed(program.arena_bytes).unwrap();
         for (expected, inputs) in &runs {
             arena.fill(POISON);
             inputs.iter().enumerate().for_each(|(input, value)| {
                 executable.write_input(input, value.bytes(), &mut arena, &pool).unwrap()
             });
-            executable
-                .run_watched(&mut arena, &pool, |step, arena| poison_dead_bytes(plan, step + 1, arena))
-                .unwrap();
-            for (slot, expected) in plan.outputs().iter().zip(expected) {
-                let result = Data::from_bytes(slot.ty().clone(), arena[slot.bytes()].to_vec()).unwrap();
+            let mut poison = |step: usize, arena: &mut [u8]| poison_dead_bytes(&buffers, step + 1, arena);
+            executable.run_with_callback(&mut arena, &pool, &mut poison).unwrap();
+            for (output, (port, expected)) in program.outputs.iter().zip(expected).enumerate() {
+                let bytes = executable.output(output, &arena).unwrap().to_vec();
+                let result = Data::from_bytes(program.view(port).ty(), bytes).unwrap();
                 if let Some(fault) = difference(&result, expected) {
-                    panic!("{} at {level}: {fault}\n{graph}\nbecame\n{}", slot.name(), plan.graph());
+                    panic!("{} at {level}: {fault}\n{graph}\nbecame\n{planned}\n{program}", port.name);
                 }
             }
         }
-        methods = plan.steps().iter().map(|step| step.method()).collect();
     }
     methods
 }

@@ -86,7 +86,7 @@ fn a_narrow_table_that_is_also_a_product_s_weights_is_never_widened_whole() {
 }
 
 #[test]
-fn half_precision_models_have_no_plain_step() {
+fn half_precision_models_have_no_reference_step() {
     for random in seeds(20) {
         let mut d = Draft::new(random);
         let (dtype, rows, width) = (d.pick(&NARROW[..2]), d.awkward(17), d.awkward(130) + 4);
@@ -96,7 +96,7 @@ fn half_precision_models_have_no_plain_step() {
         let sum = d.op(Add, &[product, x]);
         let turned = d.op(View::Transpose(Permutation::reversal(2)), &[sum]);
         let outputs = [d.op(Softmax { axis: 0, log: false }, &[turned]), d.op(Floor, &[x]), sum];
-        assert!(!d.check(&outputs).contains(&"plain"));
+        assert!(!d.check(&outputs).contains(&"reference"));
     }
 }
 
@@ -118,7 +118,7 @@ fn a_value_that_one_reader_sees_rounded_is_so_for_all() {
 }
 
 #[test]
-fn integer_arithmetic_and_casts_are_exact_and_not_plain() {
+fn integer_arithmetic_and_casts_are_exact_and_tuned() {
     const TYPES: [DType; 7] =
         [DType::U8, DType::I8, DType::U16, DType::I16, DType::I32, DType::U32, DType::I64];
     for random in seeds(200) {
@@ -146,6 +146,6 @@ fn integer_arithmetic_and_casts_are_exact_and_not_plain() {
             dtype = d.graph[x].dtype();
         }
         let outputs = [d.op(Cast(DType::F32), &[x]), d.op(Cast(DType::I16), &[x])];
-        assert!(!d.check(&outputs).contains(&"plain"));
+        assert!(!d.check(&outputs).contains(&"reference"));
     }
 }

@@ -13,55 +13,67 @@ fn channels_last(channels: usize, side: usize) -> View {
     View::new([1, channels, side, side], [0, 1, (side * channels) as isize, channels as isize])
 }
 
-fn bias_then(bias: View, activation: impl Fn(&mut Program, Value) -> Value) -> Epilogue {
-    let mut program = Program::new();
-    let (sum, addend) = (program.input(0), program.input(1));
-    let biased = program.binary(Binary::Add, sum, addend);
-    activation(&mut program, biased);
-    Epilogue::new(program, vec![bias])
+/// A spec with the views of its inputs and its output.
+type Call = (Spec, Vec<View>, View);
+
+fn bias_then(activation: impl Fn(&mut Expression, Value) -> Value) -> Expression {
+    let mut expression = Expression::new();
+    let (sum, addend) = (expression.input(0), expression.input(1));
+    let biased = expression.binary(Binary::Add, sum, addend);
+    activation(&mut expression, biased);
+    expression
 }
 
-fn matmul([m, k, n]: [usize; 3], variant: &str) -> MatMul {
+fn matmul([m, k, n]: [usize; 3], variant: &str) -> Call {
     let b =
         if variant == "transposed" { View::new([k, n], [1, k as isize]) } else { View::contiguous([k, n]) };
-    let mut spec = MatMul::new(View::contiguous([m, k]), b, View::contiguous([m, n]));
-    spec.constant_b = variant != "run-time";
-    spec.always_pack = variant == "packed";
-    let activation =
-        |program: &mut Program, x| if variant == "gelu" { program.unary(Unary::Gelu, x) } else { x };
-    spec.epilogue = bias_then(View::contiguous([n]), activation);
-    spec
+    let spec = MatMul {
+        constant_b: variant != "run-time",
+        always_pack: variant == "packed",
+        has_zero_points: false,
+        epilogue: bias_then(
+            |expression, x| if variant == "gelu" { expression.unary(Unary::Gelu, x) } else { x },
+        ),
+    };
+    (spec.into(), vec![View::contiguous([m, k]), b, View::contiguous([n])], View::contiguous([m, n]))
 }
 
-fn conv([side, inputs, outputs, taps, stride]: [usize; 5], variant: &str) -> Conv {
+fn conv([side, inputs, outputs, taps, stride]: [usize; 5], variant: &str) -> Call {
     let (groups, transposed) = (if variant == "depthwise" { inputs } else { 1 }, variant == "transposed");
     let input = if inputs == 3 { View::contiguous([1, 3, side, side]) } else { channels_last(inputs, side) };
     let channels = if transposed { [inputs, outputs] } else { [outputs, inputs / groups] };
     let output = channels_last(outputs, if transposed { side * stride } else { side / stride });
-    let window = Window::new([stride; 2], [1, 1], [if taps == stride { 0 } else { taps / 2 }; 2]);
-    let mut spec = Conv::new(input, View::contiguous([channels, [taps; 2]].concat()), output, window);
-    (spec.groups, spec.transposed) = (groups, transposed);
-    spec.epilogue = bias_then(View::contiguous([outputs, 1, 1]), |program, x| program.clamp(x, 0.0, 6.0));
-    let vector = || View::contiguous([inputs]);
-    spec.prologue = (variant == "prologue").then(|| Prologue::new(vector(), vector(), 0.0, f32::INFINITY));
-    spec
+    let spec = Conv {
+        groups,
+        transposed,
+        prologue: (variant == "prologue").then(|| [0.0.into(), f32::INFINITY.into()]),
+        epilogue: bias_then(|expression, x| expression.clamp(x, 0.0, 6.0)),
+        ..Conv::new(Window::new([stride; 2], [1, 1], [if taps == stride { 0 } else { taps / 2 }; 2]))
+    };
+    let mut views = vec![input, View::contiguous([channels, [taps; 2]].concat())];
+    views.extend(spec.prologue.iter().flatten().map(|_| View::contiguous([inputs])));
+    views.push(View::contiguous([outputs, 1, 1]));
+    (spec.into(), views, output)
 }
 
-fn attention([queries, keys, width]: [usize; 3], variant: &str) -> Attention {
+fn attention([queries, keys, width]: [usize; 3], variant: &str) -> Call {
     let heads = |rows| View::new([12, rows, width], [width as isize, 12 * width as isize, 1]);
     let cached = |rows| if queries == 1 { View::contiguous([12, rows, width]) } else { heads(rows) };
-    let mut spec = Attention::new(heads(queries), cached(keys), cached(keys), heads(queries));
-    spec.visible = (variant == "causal").then(|| (0..queries).map(|query| 0..query + 1).collect());
+    let visible = (variant == "causal").then(|| (0..queries).map(|query| 0..query + 1).collect());
+    let mut spec = Attention { visible, ..Attention::default() };
+    let mut views = vec![heads(queries), cached(keys), cached(keys)];
     if variant == "masked" {
-        spec.scores = bias_then(View::contiguous([keys]), |_, x| x);
+        spec.scores = bias_then(|_, x| x);
+        views.push(View::contiguous([keys]));
     }
-    spec
+    (spec.into(), views, heads(queries))
 }
 
 pub(crate) fn all(machine: &Machine) -> Vec<Case> {
     let mut cases = Vec::new();
-    let mut add = |name: String, kernel: Result<Kernel, Error>, inputs| {
-        cases.push(Case { name: name.trim().to_owned(), kernel: kernel.expect("a valid spec"), inputs });
+    let mut add = |name: String, (spec, inputs, output): Call| {
+        let kernel = spec.plan(&inputs, &output, machine).expect("a valid spec");
+        cases.push(Case { name: name.trim().to_owned(), kernel, inputs: inputs.len() });
     };
     for (size, variant) in [
         ([128, 384, 1536], ""),
@@ -74,7 +86,7 @@ pub(crate) fn all(machine: &Machine) -> Vec<Case> {
         ([1, 768, 3072], "transposed"),
         ([1, 768, 3072], "packed"),
     ] {
-        add(format!("matmul {size:?} {variant}"), matmul(size, variant).build(machine), 3);
+        add(format!("matmul {size:?} {variant}"), matmul(size, variant));
     }
     for (size, variant) in [
         ([224, 3, 64, 7, 2], ""),
@@ -102,23 +114,20 @@ pub(crate) fn all(machine: &Machine) -> Vec<Case> {
         ([14, 384, 384, 3, 1], "depthwise"),
         ([28, 192, 192, 7, 1], "depthwise"),
     ] {
-        let inputs = if variant == "prologue" { 5 } else { 3 };
-        add(format!("conv {size:?} {variant}"), conv(size, variant).build(machine), inputs);
+        add(format!("conv {size:?} {variant}"), conv(size, variant));
     }
     for (size, variant) in
         [([128, 128, 32], "masked"), ([197, 197, 64], ""), ([512, 512, 64], "causal"), ([1, 512, 64], "")]
     {
-        let inputs = if variant == "masked" { 4 } else { 3 };
-        add(format!("attention {size:?} {variant}"), attention(size, variant).build(machine), inputs);
+        add(format!("attention {size:?} {variant}"), attention(size, variant));
     }
     let tokens = || View::contiguous([197, 768]);
-    add("norm".into(), Norm::new(tokens(), tokens(), 1e-5).build(machine), 1);
-    add("softmax".into(), Softmax::new(tokens(), tokens()).build(machine), 1);
-    add("transpose".into(), StridedCopy::new(View::new([197, 768], [1, 197]), tokens()).build(machine), 1);
-    let window = Window::new([2, 2], [1, 1], [1, 1]);
+    add("norm".into(), (Norm { epsilon: 1e-5.into(), ..Norm::default() }.into(), vec![tokens()], tokens()));
+    add("softmax".into(), (Softmax::default().into(), vec![tokens()], tokens()));
+    add("transpose".into(), (Spec::Copy, vec![View::new([197, 768], [1, 197])], tokens()));
     let pooling =
-        Pooling::new(PoolingKind::Max, channels_last(64, 112), channels_last(64, 56), [3, 3], window);
-    add("max pool".into(), pooling.build(machine), 1);
+        Pooling { kind: PoolingKind::Max, size: [3, 3], window: Window::new([2, 2], [1, 1], [1, 1]) };
+    add("max pool".into(), (pooling.into(), vec![channels_last(64, 112)], channels_last(64, 56)));
     cases
 }
 

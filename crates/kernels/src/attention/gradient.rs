@@ -3,18 +3,21 @@
 //! A task is one head. It works those scores out again, with a vector across queries as in the forward pass.
 //! That gives the queries' gradients whole, and adds their share to those of the keys and the values.
 
-use std::ops::Range;
+use alloc::vec::Vec;
+use core::ops::Range;
 
+use super::forward::Attention;
 use super::panels::Queries;
-use super::{Attention, KEYS, QUERIES, SCORES, Shape, VALUES};
-use crate::error::{Result, ensure};
-use crate::gemm::{Lookahead, Product, Segment, pack_panels};
-use crate::kernel::{Outline, Tasks};
+use super::shape::{KEYS, QUERIES, SCORES, Shape, VALUES};
+use crate::address::Address;
+use crate::error::{Error, Result, ensure};
+use crate::expression::{CompiledEpilogue, Epilogue};
+use crate::gemm::{Prefetcher, Product, Segment, pack_panels};
+use crate::kernel::{KernelInfo, Tasks};
 use crate::matrix::{Matrix, copy_matrix, copy_padded};
-use crate::nest::{Address, Axis, Cursor, OUTPUT, pieces, volume};
-use crate::program::Finish;
+use crate::nest::{Axis, Cursor, OUTPUT, chunks, volume};
 use crate::simd::{Simd, vectorised};
-use crate::{Epilogue, Kernel, Machine, Program, View};
+use crate::{Expression, Kernel, Machine, View};
 
 /// The queries that are taken together, if a panel has fewer. They are the depth of two of the products.
 const TOGETHER: usize = 48;
@@ -23,52 +26,38 @@ const MOST_PANELS: usize = 6;
 
 /// The gradients of an [`Attention`]'s queries, keys and values.
 ///
-/// The inputs are those of `forward`, and then the gradient of its result. None may be the output.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+/// The inputs are those of `forward`, and then the gradient of its result.
+///
+/// The output is `[.., queries + 2 * keys, max(D, Dv)]`, with any strides: a row for each query, key and value,
+/// filled up with zeros. Heads that share an operand each give their own gradient of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct AttentionGradient {
-    /// The forward pass. Its `output` stands for the gradient of its result.
+    /// The forward pass.
     pub forward: Attention,
     /// Takes the gradient of a score back to that of the raw score. Its other inputs are those of `forward.scores`.
-    pub slopes: Program,
-    /// `[.., queries + 2 * keys, max(D, Dv)]`, with any strides: a row for each query, key and value, filled up
-    /// with zeros. Heads that share an operand each give their own gradient of it.
-    pub output: View,
+    pub slopes: Expression,
 }
 
 impl AttentionGradient {
-    /// For scores that are the raw ones, or those plus something.
-    pub fn new(forward: Attention, output: View) -> Self {
-        Self { forward, slopes: Program::new(), output }
-    }
-
-    /// Plans the kernel.
-    ///
-    /// # Errors
-    /// As for [`Attention::build`].
-    pub fn build(&self, machine: &Machine) -> Result<Kernel> {
-        let Self { forward, output, .. } = self;
-        let shape = forward.shape(false)?;
-        let (batch, widths) =
-            (&forward.output.dims[..forward.output.dims.len() - 2], [shape.depth, shape.value_width]);
+    pub(crate) fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+        let (gradient, forward_inputs) =
+            inputs.split_last().ok_or(Error::InputCount { expected: 4, given: 0 })?;
+        let shape = self.forward.shape(forward_inputs, gradient, false)?;
+        let masks = &forward_inputs[SCORES - 1..];
+        let (batch, widths) = (&gradient.dims[..gradient.dims.len() - 2], [shape.depth, shape.value_width]);
         output.check_floats("attention's gradients", 2)?;
         let dims = [batch, &[shape.queries.len + 2 * shape.keys.len, widths[0].max(widths[1])]].concat();
         ensure!(output.dims == dims, "attention's gradients have the shape {dims:?}, not {:?}", output.dims);
-        let inputs = [&forward.q, &forward.k, &forward.v]
-            .into_iter()
-            .chain(&forward.scores.inputs)
-            .chain([&forward.output]);
         let seen = (0..shape.queries.len).map(|query| shape.visible(query).len()).sum::<usize>();
         let work = [volume(&shape.batch), seen, 3 * widths[0] + 2 * widths[1]];
-        let outline =
-            Outline::new(output, inputs)?.doing("attention gradient", &[2, work[0], work[1], work[2]]);
+        let info =
+            KernelInfo::new(output, inputs)?.named("attention gradient", &[2, work[0], work[1], work[2]]);
         let threads =
             machine.threads_for(work.into_iter().fold(1, usize::saturating_mul) / machine.level.lanes());
         let (panel, lanes) = (machine.level.panel(), machine.level.lanes());
         let heads = Heads {
-            slopes: Epilogue::new(self.slopes.clone(), forward.scores.inputs.clone())
-                .compile(SCORES, &shape.queries)?,
-            gradient: SCORES + forward.scores.inputs.len(),
+            slopes: Epilogue { expression: &self.slopes, inputs: masks }.compile(SCORES, &shape.queries)?,
+            gradient: SCORES + masks.len(),
             outputs: Axis::of(batch, [Some(output)]),
             output_strides: output.matrix_strides(),
             together: (TOGETHER / panel).clamp(1, MOST_PANELS).min(shape.queries.len.div_ceil(panel).max(1))
@@ -76,13 +65,13 @@ impl AttentionGradient {
             width: widths[0].max(widths[1]).next_multiple_of(lanes),
             shape,
         };
-        Ok(outline.finish(machine, threads, heads))
+        Ok(info.finish(machine, threads, heads))
     }
 }
 
 struct Heads {
     shape: Shape,
-    slopes: Finish,
+    slopes: CompiledEpilogue,
     /// The slot of the result's gradient.
     gradient: usize,
     outputs: Vec<Axis>,
@@ -94,7 +83,7 @@ struct Heads {
 
 /// What a task has in scratch.
 #[derive(Clone, Copy)]
-struct Room {
+struct Scratch {
     /// For each panel of queries, a row for each key that one of them sees.
     weights: *mut f32,
     slopes: *mut f32,
@@ -111,10 +100,10 @@ impl Heads {
         head: &Cursor,
         queries: Range<usize>,
         keys: &Range<usize>,
-        room: Room,
+        room: Scratch,
         output: Matrix,
     ) {
-        let (shape, count, ahead) = (&self.shape, queries.len(), &mut Lookahead::idle(room.packed));
+        let (shape, count, ahead) = (&self.shape, queries.len(), &mut Prefetcher::idle(room.packed));
         let [weights, slopes, packed] =
             [room.weights, room.slopes, room.packed].map(|start| Matrix::dense(start, V::PANEL));
         let size = [keys.len(), V::PANEL];
@@ -151,14 +140,14 @@ impl Heads {
         copy_matrix::<V>(packed.transposed(), output.from(queries.start, 0), [count, shape.depth]);
     }
 
-    unsafe fn queries<V: Simd>(&self, head: &Cursor, queries: Range<usize>, room: Room, output: Matrix) {
+    unsafe fn queries<V: Simd>(&self, head: &Cursor, queries: Range<usize>, room: Scratch, output: Matrix) {
         let shape = &self.shape;
         let seen = queries.clone().map(|query| shape.visible(query)).filter(|keys| !keys.is_empty());
         let keys = seen.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
         let mut segments = [Segment { left: 0, right: 0 }; MOST_PANELS];
-        for (index, (first, count)) in pieces(queries.clone(), V::PANEL).enumerate() {
+        for (index, (first, count)) in chunks(queries.clone(), V::PANEL).enumerate() {
             let offset = index * V::PANEL * keys.len();
-            let own = Room { weights: room.weights.at(offset), slopes: room.slopes.at(offset), ..room };
+            let own = Scratch { weights: room.weights.at(offset), slopes: room.slopes.at(offset), ..room };
             self.panel::<V>(head, first..first + count, &keys, own, output);
             segments[index] = Segment { left: offset as isize, right: index * V::PANEL };
         }
@@ -177,7 +166,7 @@ impl Heads {
             let parts =
                 [(&segments[..whole], V::PANEL), (&segments[whole..queries.len().div_ceil(V::PANEL)], rest)];
             for (segments, segment_len) in parts.into_iter().filter(|(segments, _)| !segments.is_empty()) {
-                let (sums, ahead) = (room.sums.from(row + keys.start, 0), &mut Lookahead::idle(room.packed));
+                let (sums, ahead) = (room.sums.from(row + keys.start, 0), &mut Prefetcher::idle(room.packed));
                 Product { segments, segment_len, ..product }.sum::<V>([keys.len(), width], sums, true, ahead);
             }
         }
@@ -229,14 +218,14 @@ impl Tasks for Heads {
         head.0[OUTPUT] = origin.0[self.gradient];
         let head = head.within(&shape.batch, task);
         let sums = Matrix::dense(scratch.at(2 * keys * self.together), self.width);
-        let room = Room {
+        let room = Scratch {
             weights: scratch,
             slopes: scratch.at(keys * self.together),
             sums,
             packed: sums.in_row(2 * keys, 0),
         };
         sums.start.cast::<u8>().write_bytes(0, 2 * keys * self.width * 4);
-        for (first, count) in pieces(0..shape.queries.len, self.together) {
+        for (first, count) in chunks(0..shape.queries.len, self.together) {
             self.queries::<V>(&head, first..first + count, room, output);
         }
         let (queries, columns) = (shape.queries.len, shape.depth.max(shape.value_width));

@@ -3,14 +3,15 @@
 //! Everything is transposed, so that a vector holds several queries. Keys and values are then the left
 //! matrices of both products and are read in place, and softmax never has to look across a vector.
 
-use std::ops::Range;
+use core::ops::Range;
 
-use super::{KEYS, QUERIES, Shape, VALUES};
+use super::shape::{KEYS, QUERIES, Shape, VALUES};
 use crate::Machine;
-use crate::gemm::{Lookahead, Product, TILE_ROWS};
+use crate::address::Address;
+use crate::gemm::{Prefetcher, Product, TILE_ROWS};
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, Site, copy_matrix, copy_padded};
-use crate::nest::{Address, Cursor, Cut, OUTPUT, volume};
+use crate::nest::{Cursor, OUTPUT, Partition, volume};
 use crate::rows::fold_vectors;
 use crate::simd::group::{GROUP, Group};
 use crate::simd::math::Math;
@@ -28,7 +29,7 @@ pub(super) struct Panels {
     /// The most keys in a block.
     block: usize,
     /// The panels of each task.
-    groups: Cut,
+    groups: Partition,
 }
 
 /// The state of each query of a panel.
@@ -151,7 +152,7 @@ impl Shape {
         scores: Matrix,
     ) {
         let product = Product::new(self.matrix(head, KEYS).from(keys.start, 0), panel, self.depth);
-        let (size, ahead) = ([keys.len(), scores.row as usize], &mut Lookahead::idle(panel));
+        let (size, ahead) = ([keys.len(), scores.row as usize], &mut Prefetcher::idle(panel));
         self.at_scores(head, [keys.start, queries.start], scores, |site| {
             if !self.scores.ignores_columns(&self.queries) {
                 product.sum::<V>(size, scores, false, ahead);
@@ -167,7 +168,7 @@ impl Shape {
 impl Panels {
     pub(super) fn new(shape: Shape, machine: &Machine) -> Self {
         let panel = machine.level.panel();
-        let block = Cut::at_most(shape.keys.len, KEY_UNIT, (2304 / panel).max(72)).longest();
+        let block = Partition::at_most(shape.keys.len, KEY_UNIT, (2304 / panel).max(72)).longest();
         // Keys and values that do not stay in the cache are fetched once for several panels.
         let (panels, bytes) =
             (shape.queries.len.div_ceil(panel), shape.keys.len * (shape.depth + shape.value_width) * 4);
@@ -177,7 +178,7 @@ impl Panels {
             shape,
             panel,
             block: block.next_multiple_of(KEY_UNIT),
-            groups: Cut::at_most(panels, 1, together),
+            groups: Partition::at_most(panels, 1, together),
         }
     }
 
@@ -199,9 +200,9 @@ impl Panels {
     /// Takes some more keys into account. `scores` has room for them.
     unsafe fn attend<V: Simd>(&self, panel: &mut Panel, head: &Cursor, keys: Range<usize>, scores: *mut f32) {
         let (shape, width) = (&self.shape, panel.q.row as usize);
-        let (ahead, scores) = (&mut Lookahead::idle(scores), Matrix::dense(scores, width));
+        let (ahead, scores) = (&mut Prefetcher::idle(scores), Matrix::dense(scores, width));
         shape.score::<V>(head, panel.first..panel.first + panel.count, keys.clone(), panel.q.start, scores);
-        let resumes = std::mem::replace(&mut panel.has_values, true);
+        let resumes = core::mem::replace(&mut panel.has_values, true);
         panel.queries.weigh::<V>(
             scores,
             keys.clone(),
@@ -253,7 +254,7 @@ impl Tasks for Panels {
             seen =
                 seen.start.min(panel.queries.seen_by_any.start)..seen.end.max(panel.queries.seen_by_any.end);
         }
-        let blocks = Cut::at_most(seen.len(), KEY_UNIT, self.block);
+        let blocks = Partition::at_most(seen.len(), KEY_UNIT, self.block);
         for block in (0..blocks.parts).map(|block| blocks.part(block)) {
             for panel in panels.iter_mut().flatten() {
                 let own = &panel.queries.seen_by_any;

@@ -1,14 +1,15 @@
 //! Attention for one query at a time, as in decoding: keys and values are streamed once, in place.
 
-use super::{KEYS, QUERIES, Shape, VALUES};
+use super::shape::{KEYS, QUERIES, Shape, VALUES};
+use crate::address::Address;
 use crate::gemm::vector::add_product;
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, Site, copy_matrix};
-use crate::nest::{Address, Cursor, OUTPUT, pieces, volume};
+use crate::nest::{Cursor, OUTPUT, chunks, volume};
+use crate::panel_source::no_zeros;
 use crate::simd::math::Math;
 use crate::simd::{Simd, for_vectors, vectorised};
 use crate::softmax::largest;
-use crate::supply::no_zeros;
 
 pub(super) struct Single {
     shape: Shape,
@@ -40,7 +41,7 @@ impl Tasks for Single {
         values.cast::<u8>().write_bytes(0, value_width * 4);
         vectorised!(V, {
             let (mut max, mut sum) = (f32::MIN, 0.0);
-            for (first, keys) in pieces(shape.visible(query), self.block) {
+            for (first, keys) in chunks(shape.visible(query), self.block) {
                 scores.cast::<u8>().write_bytes(0, keys * 4);
                 add_product::<V, 1, f32>(
                     row(q),

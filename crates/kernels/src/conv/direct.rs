@@ -1,14 +1,17 @@
 //! Convolution as matrix products that read the image in place.
 
-use super::{SCALE, SHIFT, Shape};
+use alloc::vec::Vec;
+
+use super::shape::{SCALE, SHIFT, Shape};
 use crate::Machine;
+use crate::address::Address;
 use crate::gemm::{Product, Segment, Size, Split, TILE_ROWS, tile_rows};
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, Site};
-use crate::nest::{Address, Axis, Cursor, volume};
+use crate::nest::{Axis, Cursor, volume};
+use crate::panel_source::PanelSource;
 use crate::simd::math::Math;
 use crate::simd::{Simd, for_vectors, vectorised};
-use crate::supply::Supply;
 use crate::window::{IMAGE, Run, Strips, Tap};
 
 /// Below this length a segment costs more to start than to list its elements one by one.
@@ -24,7 +27,7 @@ struct Class {
 
 pub(super) struct Direct {
     shape: Shape,
-    supply: Supply,
+    weights: PanelSource,
     strips: Strips,
     classes: Vec<Class>,
     groups: Axis,
@@ -69,16 +72,16 @@ impl Class {
 }
 
 impl Direct {
-    pub(super) fn new(shape: Shape, supply: Supply, mut strips: Strips, machine: &Machine) -> Self {
+    pub(super) fn new(shape: Shape, weights: PanelSource, mut strips: Strips, machine: &Machine) -> Self {
         let depth = shape.depth * shape.taps[0] * shape.taps[1];
         let classes = strips.classes().map(|(down, across)| Class::new(&shape, down, across)).collect();
         let (rows, columns) = (volume(&shape.pixels) * shape.planes.len, shape.columns);
         let size = Size { products: shape.groups, rows, depth, columns, row_floats: shape.depth };
-        let mut split = supply.split(size, shape.clamp.is_some(), machine);
+        let mut split = weights.split(size, shape.clamp.is_some(), machine);
         // Narrow groups share cache lines, so all of them take their turns at a few pixels.
         let pixel_bytes = shape.groups * (shape.depth + columns) * 4;
         let groups_innermost =
-            shape.groups > 1 && !supply.is_staged() && rows * pixel_bytes > machine.cache_bytes / 2;
+            shape.groups > 1 && !weights.is_staged() && rows * pixel_bytes > machine.cache_bytes / 2;
         if groups_innermost {
             split.blocks = split.blocks.max((rows * pixel_bytes).div_ceil(machine.cache_bytes.max(4) / 4));
         }
@@ -90,7 +93,7 @@ impl Direct {
         if shape.clamp.is_some() {
             groups.steps[SCALE..=SHIFT].fill(shape.depth as isize * 4);
         }
-        Self { shape, supply, strips, classes, groups, groups_innermost, split, depth }
+        Self { shape, weights, strips, classes, groups, groups_innermost, split, depth }
     }
 
     pub(super) fn threads(&self) -> usize {
@@ -124,19 +127,19 @@ impl Tasks for Direct {
     }
 
     fn scratch(&self) -> usize {
-        self.shape.clamp.map_or(0, |_| TILE_ROWS * self.depth) + self.supply.scratch(self.split.widest())
+        self.shape.clamp.map_or(0, |_| TILE_ROWS * self.depth) + self.weights.scratch(self.split.widest())
     }
 
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
-        let Self { shape, supply, split, depth, .. } = self;
+        let Self { shape, weights, split, depth, .. } = self;
         let (matrix, task) = match self.groups_innermost {
             true => (task % self.groups.len, task / self.groups.len),
             false => (task / split.tasks(), task % split.tasks()),
         };
         let (group, (block, columns)) = (origin.along(&self.groups, matrix), split.task(task));
-        let ahead = &mut supply.lookahead(origin, matrix, split, task, self.strips.pixels(block));
-        let panels = supply.panels::<V>(origin, matrix, columns.clone(), scratch);
-        let scratch = scratch.at(supply.scratch(split.widest()));
+        let ahead = &mut weights.prefetcher(origin, matrix, split, task, self.strips.pixels(block));
+        let panels = weights.panels::<V>(origin, matrix, columns.clone(), scratch);
+        let scratch = scratch.at(weights.scratch(split.widest()));
         self.strips.visit(block, &group, |strip| {
             let class = &self.classes[strip.class];
             let left =

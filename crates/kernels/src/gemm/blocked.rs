@@ -3,13 +3,16 @@
 //! A task has a block of the result. For one stretch of the depth after another, it packs the right matrix into
 //! panels, and passes the left one over them a strip of rows at a time, transposed first if need be.
 
-use std::ops::Range;
+use core::ops::Range;
 
-use super::{Lookahead, Product, Size, TILE_ROWS};
+use super::product::{Prefetcher, Product};
+use super::split::Size;
 use crate::Machine;
+use crate::address::Address;
+use crate::expression::CompiledEpilogue;
+use crate::level::TILE_ROWS;
 use crate::matrix::{Matrix, Site, copy_matrix, copy_padded};
-use crate::nest::{Address, Cut, pieces};
-use crate::program::Finish;
+use crate::nest::{Partition, chunks};
 use crate::simd::{LINE, Simd};
 
 /// Rows in a strip: whole tiles, and whole cache lines of a transposed matrix.
@@ -18,9 +21,9 @@ const STRIP: usize = 8 * TILE_ROWS;
 /// How the products are cut.
 #[derive(Clone, Copy)]
 pub(crate) struct Blocks {
-    rows: Cut,
-    columns: Cut,
-    depths: Cut,
+    rows: Partition,
+    columns: Partition,
+    depths: Partition,
     depth: usize,
     /// The most columns of a block, in whole panels.
     width: usize,
@@ -40,15 +43,15 @@ impl Blocks {
             products.saturating_mul((rows + columns).saturating_mul(depth).saturating_add(rows * columns));
         let room = (machine.cache_bytes / 4).min(operands / 4 / threads).max(SMALL_FLOATS);
         let cuts = |len: usize, unit: usize, longest: [usize; 6]| {
-            let least = longest.map(|most| Cut::at_most(len, unit, most).parts);
+            let least = longest.map(|most| Partition::at_most(len, unit, most).parts);
             least
                 .into_iter()
                 .flat_map(move |parts| [parts, parts.next_multiple_of(threads)])
-                .map(move |parts| Cut::new(len, unit, parts))
+                .map(move |parts| Partition::new(len, unit, parts))
         };
         let mut best: Option<((usize, u64), Self)> = None;
         for stretch in [128, 256, 512] {
-            let depths = Cut::at_most(depth.max(1), 8, stretch);
+            let depths = Partition::at_most(depth.max(1), 8, stretch);
             for columns in cuts(columns, panel, [1, 32, 64, 128, 192, 256]) {
                 for rows in cuts(rows, TILE_ROWS, [STRIP, 96, 192, 264, 528, 2112]) {
                     let width = columns.longest().next_multiple_of(panel);
@@ -120,17 +123,17 @@ impl Blocks {
         left: Matrix,
         [rows, columns]: [usize; 2],
         pack: impl Fn(Range<usize>, *mut f32),
-        epilogue: Option<(&Finish, Site<'_>)>,
+        epilogue: Option<(&CompiledEpilogue, Site<'_>)>,
         scratch: *mut f32,
     ) -> Matrix {
         let strip = Matrix::dense(scratch.at(self.panel_floats()), self.strip_width());
         let sums = Matrix::dense(strip.start.at(self.strip_floats()), columns.next_multiple_of(V::LANES));
-        let ahead = &mut Lookahead::idle(scratch);
+        let ahead = &mut Prefetcher::idle(scratch);
         for part in 0..self.depths.parts {
             let depths = self.depths.part(part);
             let depths = depths.start..depths.end.min(self.depth);
             pack(depths.clone(), scratch);
-            for (row, count) in pieces(0..rows, STRIP) {
+            for (row, count) in chunks(0..rows, STRIP) {
                 let (mut left, size) = (left.from(row, depths.start), [count, columns]);
                 if self.transposes_left {
                     copy_matrix::<V>(left, strip, [count, depths.len()]);
@@ -166,8 +169,8 @@ pub(crate) fn panel_at<V: Simd>(panels: *mut f32, [depth, columns]: [usize; 2], 
 /// It is valid for `size`, and the panels have room for that with the columns padded to whole vectors.
 pub(crate) unsafe fn pack_panels<V: Simd>(from: Matrix, size: [usize; 2], panels: *mut f32) {
     // Contiguous rows are read a few at a time, so that the processor sees a few streams and fetches ahead.
-    for (row, rows) in pieces(0..size[0], if from.column == 1 { 8 } else { size[0] }) {
-        for (column, width) in pieces(0..size[1], V::PANEL) {
+    for (row, rows) in chunks(0..size[0], if from.column == 1 { 8 } else { size[0] }) {
+        for (column, width) in chunks(0..size[1], V::PANEL) {
             copy_padded::<V>(
                 from.from(row, column),
                 panel_at::<V>(panels, size, column).from(row, 0),

@@ -1,17 +1,19 @@
 //! How a product with packed weights is cut into tasks.
 
-use std::ops::Range;
+use core::ops::Range;
 
-use super::{Lookahead, TILE_ROWS};
+use super::product::Prefetcher;
 use crate::Machine;
-use crate::nest::{Address, Cut};
+use crate::address::Address;
+use crate::level::TILE_ROWS;
+use crate::nest::Partition;
 
 /// Blocks of rows by groups of panels. A group stays in the second-level cache while rows stream past it.
 #[derive(Clone, Debug)]
 pub(crate) struct Split {
     /// How many blocks of rows there should be; the kernel knows where it can cut.
     pub(crate) blocks: usize,
-    groups: Cut,
+    groups: Partition,
     depth: usize,
     /// Columns in a panel.
     pub(crate) panel: usize,
@@ -52,7 +54,8 @@ impl Split {
         let wanted = machine.tasks_for(cycles).div_ceil(products.max(1));
         let panels_outermost = !wide && depth * columns > rows * row_floats;
 
-        let mut groups = Cut::at_most(columns, panel, if wide { columns } else { cache / 4 / depth.max(1) });
+        let mut groups =
+            Partition::at_most(columns, panel, if wide { columns } else { cache / 4 / depth.max(1) });
         let mut blocks = if groups.parts > 1 { (rows * row_floats).div_ceil(2 * cache).max(1) } else { 1 };
         let most_blocks = (rows / FEWEST_ROWS).max(1);
         if !panels_outermost && wanted > 1 {
@@ -60,7 +63,7 @@ impl Split {
                 blocks.max(wanted.div_ceil(groups.parts.max(1))).next_multiple_of(threads).min(most_blocks);
         }
         if blocks * groups.parts < if wide { threads } else { wanted } {
-            groups = Cut::new(columns, panel, if wide { threads } else { wanted.div_ceil(blocks) });
+            groups = Partition::new(columns, panel, if wide { threads } else { wanted.div_ceil(blocks) });
         }
         if panels_outermost && blocks * groups.parts < wanted / 2 {
             blocks = (wanted / 2).div_ceil(groups.parts.max(1)).min(most_blocks);
@@ -73,7 +76,7 @@ impl Split {
         const GROUP_FLOATS: usize = 8192;
         const FEWEST_ROWS: usize = 16 * TILE_ROWS;
         let split = Self::new(size, false, machine);
-        let groups = Cut::at_most(size.columns, split.panel, GROUP_FLOATS / size.depth.max(1));
+        let groups = Partition::at_most(size.columns, split.panel, GROUP_FLOATS / size.depth.max(1));
         let wanted = machine.tasks_for(size.cycles(machine)).div_ceil((size.products * groups.parts).max(1));
         let cached = (size.rows * size.row_floats).div_ceil(machine.cache_bytes.max(2) / 2);
         let blocks = wanted.max(cached).min(size.rows / FEWEST_ROWS).max(1);
@@ -101,13 +104,13 @@ impl Split {
     }
 
     /// Fetches the panels of the next task, whose elements have this size, during a task of this many rows.
-    pub(crate) fn lookahead(&self, task: usize, panels: *mut u8, bytes: usize, rows: usize) -> Lookahead {
+    pub(crate) fn prefetcher(&self, task: usize, panels: *mut u8, bytes: usize, rows: usize) -> Prefetcher {
         let (columns, next) = (self.task(task).1, self.task((task + 1) % self.tasks()).1);
         let start = |columns: &Range<usize>| panels.at(columns.start * self.depth * bytes).cast();
         if next == columns || task + 1 == self.tasks() {
-            return Lookahead::idle(start(&columns));
+            return Prefetcher::idle(start(&columns));
         }
         let passes = rows.div_ceil(TILE_ROWS) * columns.len().div_ceil(self.panel);
-        Lookahead::new(start(&next), next.len() * self.depth * bytes / 4, passes * self.depth)
+        Prefetcher::new(start(&next), next.len() * self.depth * bytes / 4, passes * self.depth)
     }
 }

@@ -1,9 +1,10 @@
 //! The innermost loop of every matrix product.
 
-use super::{Lookahead, Product, TILE_ROWS};
+use super::product::{Prefetcher, Product, next_height};
+use crate::address::Address;
+use crate::expression::BoundPrefix;
+use crate::level::TILE_ROWS;
 use crate::matrix::Matrix;
-use crate::nest::Address;
-use crate::program::BoundPrefix;
 use crate::simd::{Simd, for_tile, vectorised};
 
 /// A product, and where its tiles go.
@@ -16,20 +17,9 @@ pub(super) struct Tiles<'a> {
     pub(super) prefix: &'a BoundPrefix,
 }
 
-/// The height of the next tile. One of under four rows would stall on its own results, so the last few
-/// rows are shared out more evenly.
-#[inline(always)]
-pub(crate) fn next_height(rows_left: usize) -> usize {
-    match rows_left {
-        7 | 8 => 4,
-        9 | 10 | 13 | 14 => 5,
-        _ => rows_left.min(TILE_ROWS),
-    }
-}
-
 /// Takes the first row, the tiles down, the first column and the tiles across. They are separate numbers
 /// because arrays would go through memory, and wait there for the stores of the last tile.
-type Grid = unsafe fn(&Tiles<'_>, usize, usize, usize, usize, &mut Lookahead);
+type Grid = unsafe fn(&Tiles<'_>, usize, usize, usize, usize, &mut Prefetcher);
 
 impl Tiles<'_> {
     /// Computes `rows` rows from `row` on, by the first `columns` columns.
@@ -42,7 +32,7 @@ impl Tiles<'_> {
         row: usize,
         rows: usize,
         columns: usize,
-        ahead: &mut Lookahead,
+        ahead: &mut Prefetcher,
     ) {
         let vectors = columns.div_ceil(V::LANES);
         let per_panel = self.product.width.map_or(V::TILE_VECTORS, |width| width / V::LANES);
@@ -66,7 +56,7 @@ impl Tiles<'_> {
         [mut row, end]: [usize; 2],
         vectors: usize,
         [column, panels]: [usize; 2],
-        ahead: &mut Lookahead,
+        ahead: &mut Prefetcher,
     ) {
         while row < end {
             let left = end - row;
@@ -109,18 +99,18 @@ unsafe fn grid<V: Simd, const R: usize, const C: usize>(
     down: usize,
     first_column: usize,
     across: usize,
-    ahead: &mut Lookahead,
+    ahead: &mut Prefetcher,
 ) {
     vectorised!(V, {
         let Tiles { product, to, resume, prefix } = tiles;
-        let mut lookahead = *ahead;
+        let mut prefetcher = *ahead;
         for top in (0..down).map(|index| first_row + index * R) {
             let (mut rows, left) = ([product.left.start; R], product.left.corner(top, 0));
             for row in 0..R {
                 rows[row] = left.in_row(row, 0);
             }
             // If the compiler knew how the rows are spaced, it would find each from the last, in one long chain.
-            let mut rows = std::hint::black_box(rows);
+            let mut rows = core::hint::black_box(rows);
             for column in (0..across).map(|index| first_column + index * C * V::LANES) {
                 let mut tile = [[V::zero(); C]; R];
                 if *resume {
@@ -132,7 +122,7 @@ unsafe fn grid<V: Simd, const R: usize, const C: usize>(
                     product,
                     &rows,
                     product.panels.at(column * product.depth),
-                    &mut lookahead,
+                    &mut prefetcher,
                 );
                 prefix.apply(&mut tile, [top, column], V::LANES);
                 let to = to.corner(top, column);
@@ -142,7 +132,7 @@ unsafe fn grid<V: Simd, const R: usize, const C: usize>(
                 }
             }
         }
-        *ahead = lookahead;
+        *ahead = prefetcher;
     });
 }
 
@@ -152,7 +142,7 @@ unsafe fn add_segments<V: Simd, const R: usize, const C: usize>(
     product: &Product<'_>,
     rows: &[*mut f32; R],
     panel: *mut f32,
-    ahead: &mut Lookahead,
+    ahead: &mut Prefetcher,
 ) {
     let (width, step, len) = (C * V::LANES, product.left.column, product.segment_len);
     if len == 1 {

@@ -1,9 +1,9 @@
 //! One or two rows times a matrix that is read once, in place, at the speed of memory.
 
-use crate::element::Stored;
+use crate::element::WeightElement;
 use crate::matrix::Matrix;
+use crate::panel_source::zeros_at;
 use crate::simd::{Simd, for_tile, for_vectors, vectorised};
-use crate::supply::zeros_at;
 
 /// The matrix is read at this many places at once. Memory serves a few long streams that are far apart a
 /// third faster than one, or than neighbouring lines side by side, and prefetch instructions only slow it.
@@ -13,7 +13,7 @@ const STREAMS: usize = 4;
 ///
 /// # Safety
 /// All are valid for that size. `left` and `sums` have contiguous rows, and `right` a contiguous axis.
-pub(crate) unsafe fn add_product<V: Simd, const R: usize, T: Stored>(
+pub(crate) unsafe fn add_product<V: Simd, const R: usize, T: WeightElement>(
     left: Matrix,
     (right, zeros): (Matrix<T>, Matrix),
     size: [usize; 2],
@@ -60,14 +60,14 @@ pub(crate) unsafe fn add_product<V: Simd, const R: usize, T: Stored>(
 }
 
 #[inline(always)]
-unsafe fn centred<V: Simd, T: Stored>(from: *mut T, count: usize, zero: V) -> V {
+unsafe fn centred<V: Simd, T: WeightElement>(from: *mut T, count: usize, zero: V) -> V {
     let value = T::load_up_to::<V>(from, count);
     if T::IS_INTEGER { value.sub(zero) } else { value }
 }
 
 /// Adds multiples of `N` lines, which are `apart` lines apart.
 #[inline(always)]
-unsafe fn add_rows<V: Simd, const R: usize, const N: usize, T: Stored>(
+unsafe fn add_rows<V: Simd, const R: usize, const N: usize, T: WeightElement>(
     left: Matrix,
     (lines, zeros): (Matrix<T>, Matrix),
     apart: usize,
@@ -90,7 +90,7 @@ unsafe fn add_rows<V: Simd, const R: usize, const N: usize, T: Stored>(
 
 /// Adds the dot products with `N` lines, which are `apart` lines apart.
 #[inline(always)]
-unsafe fn add_dots<V: Simd, const R: usize, const N: usize, T: Stored>(
+unsafe fn add_dots<V: Simd, const R: usize, const N: usize, T: WeightElement>(
     left: Matrix,
     (lines, zeros): (Matrix<T>, Matrix),
     apart: usize,

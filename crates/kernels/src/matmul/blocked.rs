@@ -1,6 +1,6 @@
 //! Matmul of large run-time operands, as in training.
 
-use super::Shape;
+use super::shape::Shape;
 use crate::Machine;
 use crate::gemm::{Blocks, pack_panels};
 use crate::kernel::Tasks;

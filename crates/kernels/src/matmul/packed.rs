@@ -1,26 +1,26 @@
 //! Matmul by weights that were packed ahead.
 
-use super::Shape;
+use super::shape::Shape;
 use crate::Machine;
 use crate::gemm::{Product, Split, TILE_ROWS};
 use crate::kernel::Tasks;
-use crate::nest::{Cursor, Cut, volume};
+use crate::nest::{Cursor, Partition, volume};
+use crate::panel_source::PanelSource;
 use crate::simd::Simd;
-use crate::supply::Supply;
 
 pub(super) struct Packed {
     shape: Shape,
-    supply: Supply,
-    rows: Cut,
+    weights: PanelSource,
+    rows: Partition,
     split: Split,
 }
 
 impl Packed {
-    pub(super) fn new(shape: Shape, supply: Supply, machine: &Machine) -> Self {
-        let mut split = supply.split(shape.size(), false, machine);
-        let rows = Cut::new(shape.rows.len, TILE_ROWS, split.blocks);
+    pub(super) fn new(shape: Shape, weights: PanelSource, machine: &Machine) -> Self {
+        let mut split = weights.split(shape.size(), false, machine);
+        let rows = Partition::new(shape.rows.len, TILE_ROWS, split.blocks);
         split.blocks = rows.parts;
-        Self { shape, supply, rows, split }
+        Self { shape, weights, rows, split }
     }
 
     pub(super) fn threads(&self) -> usize {
@@ -34,17 +34,17 @@ impl Tasks for Packed {
     }
 
     fn scratch(&self) -> usize {
-        self.supply.scratch(self.split.widest())
+        self.weights.scratch(self.split.widest())
     }
 
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, scratch: *mut f32) {
-        let Self { shape, supply, split, .. } = self;
+        let Self { shape, weights, split, .. } = self;
         let (product, task) = (origin.within(&shape.batch, task / split.tasks()), task % split.tasks());
         let (a, _, site) = shape.operands(&product);
         let (block, columns) = split.task(task);
         let rows = self.rows.part(block);
-        let ahead = &mut supply.lookahead(&product, 0, split, task, rows.len());
-        let panels = supply.panels::<V>(&product, 0, columns.clone(), scratch);
+        let ahead = &mut weights.prefetcher(&product, 0, split, task, rows.len());
+        let panels = weights.panels::<V>(&product, 0, columns.clone(), scratch);
         let product = Product::new(a.from(rows.start, 0), panels, shape.depth);
         Product { width: Some(split.panel), ..product }.finish::<V>(
             [rows.len(), columns.len()],

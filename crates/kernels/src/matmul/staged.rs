@@ -1,18 +1,19 @@
 //! Matmul by a run-time operand, which is packed into scratch part of a panel at a time.
 
-use super::Shape;
+use super::shape::Shape;
 use crate::Machine;
-use crate::gemm::{Lookahead, Product, TILE_ROWS};
+use crate::address::Address;
+use crate::gemm::{Prefetcher, Product, TILE_ROWS};
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, copy_padded};
-use crate::nest::{Address, Cursor, Cut, pieces, volume};
+use crate::nest::{Cursor, Partition, chunks, volume};
 use crate::simd::Simd;
 
 pub(super) struct Staged {
     shape: Shape,
-    rows: Cut,
-    columns: Cut,
-    depths: Cut,
+    rows: Partition,
+    columns: Partition,
+    depths: Partition,
     panel: usize,
 }
 
@@ -22,9 +23,9 @@ impl Staged {
 
     pub(super) fn new(shape: Shape, tasks_per_product: usize, machine: &Machine) -> Self {
         let panel = machine.level.panel();
-        let rows = Cut::at_most(shape.rows.len, TILE_ROWS, Self::FLOATS / panel);
-        let columns = Cut::new(shape.columns.len, panel, tasks_per_product.div_ceil(rows.parts.max(1)));
-        let depths = Cut::at_most(shape.depth.max(1), 8, Self::FLOATS / panel);
+        let rows = Partition::at_most(shape.rows.len, TILE_ROWS, Self::FLOATS / panel);
+        let columns = Partition::new(shape.columns.len, panel, tasks_per_product.div_ceil(rows.parts.max(1)));
+        let depths = Partition::at_most(shape.depth.max(1), 8, Self::FLOATS / panel);
         Self { shape, rows, columns, depths, panel }
     }
 }
@@ -44,8 +45,8 @@ impl Tasks for Staged {
         let (product, rows) =
             (origin.within(&shape.batch, block / self.rows.parts), self.rows.part(block % self.rows.parts));
         let (a, b, site) = shape.operands(&product);
-        let ahead = &mut Lookahead::idle(scratch);
-        for (column, width) in pieces(columns, V::PANEL) {
+        let ahead = &mut Prefetcher::idle(scratch);
+        for (column, width) in chunks(columns, V::PANEL) {
             let panel = Matrix::dense(scratch, width.next_multiple_of(V::LANES));
             let sums = Matrix { start: scratch.at(V::PANEL * self.depths.longest()), ..panel };
             let (site, size) = (site.from(rows.start, column), [rows.len(), width]);

@@ -3,8 +3,8 @@
 //! A polynomial is one long chain in which each step waits for the last. Working on a group interleaves
 //! independent chains, which the processor cannot look far enough ahead to do by itself.
 
-use super::{Lanewise, Simd};
-use crate::nest::Address;
+use super::vector::{Lanewise, Simd};
+use crate::address::Address;
 
 /// Vectors in a group.
 pub(crate) const GROUP: usize = 6;
@@ -95,7 +95,7 @@ impl<V: Simd> Lanewise for Group<V> {
     /// Left to itself, the compiler would finish one vector's chain before it starts the next.
     #[inline(always)]
     fn schedule(steps: &[f32]) -> &[f32] {
-        std::hint::black_box(steps)
+        core::hint::black_box(steps)
     }
 
     memberwise! {

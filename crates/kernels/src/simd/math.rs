@@ -1,8 +1,8 @@
 //! Elementary functions on vectors. The polynomials are minimax fits, highest power first.
 
-use std::f32::consts::{FRAC_1_PI, FRAC_PI_2, LOG2_E};
+use core::f32::consts::{FRAC_1_PI, FRAC_PI_2, LOG2_E};
 
-use super::Lanewise;
+use super::vector::Lanewise;
 
 /// Adding this rounds a float to an integer, and leaves that integer's biased exponent in the low bits.
 const ROUND_TO_EXPONENT: f32 = (3 << 22) as f32 + 127.0;
@@ -11,7 +11,7 @@ const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 
 /// π in four parts. The first three are so short that their products with a count of half turns are exact.
 const PI: [f32; 4] = {
-    let (mut parts, mut rest, mut index) = ([0.0; 4], std::f64::consts::PI, 0);
+    let (mut parts, mut rest, mut index) = ([0.0; 4], core::f64::consts::PI, 0);
     while index < 4 {
         parts[index] = f32::from_bits((rest as f32).to_bits() & if index < 3 { !0x1fff } else { !0 });
         rest -= parts[index] as f64;
@@ -92,7 +92,7 @@ pub(crate) trait Math: Lanewise {
         let bias = Self::select(subnormal, Self::splat(TWO_23 + 150.0), Self::splat(TWO_23 + 127.0));
         let exponent = x.exponent_to_low_bits().xor(Self::splat(TWO_23)).sub(bias);
         let mantissa = x.and(Self::splat(f32::from_bits((1 << 23) - 1))).xor(one);
-        let small = mantissa.lt(Self::splat(std::f32::consts::SQRT_2));
+        let small = mantissa.lt(Self::splat(core::f32::consts::SQRT_2));
         let f = Self::select(small, mantissa, mantissa.mul(Self::splat(0.5))).sub(one);
         let exponent = Self::select(small, exponent, exponent.add(one));
         let curve = f.polynomial(&[

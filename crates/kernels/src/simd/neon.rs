@@ -1,9 +1,10 @@
 //! NEON, which every 64-bit ARM processor has.
 
-use std::arch::aarch64::*;
+use core::arch::aarch64::*;
 
-use super::{Lanewise, Simd, intrinsics};
-use crate::nest::Address;
+use super::vector::{Lanewise, Simd, intrinsics};
+use crate::Level;
+use crate::address::Address;
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -43,8 +44,8 @@ impl Lanewise for Neon {
 }
 
 impl Simd for Neon {
-    const LANES: usize = 4;
-    const TILE_VECTORS: usize = 4;
+    const LANES: usize = Level::Neon.lanes();
+    const TILE_VECTORS: usize = Level::Neon.tile_vectors();
 
     #[inline(never)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {

@@ -1,6 +1,8 @@
 //! Vectors as plain arrays, which the compiler maps onto whatever the target has.
 
-use super::{Lanewise, Simd};
+use num_traits::Float;
+
+use super::vector::{Lanewise, Simd};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -26,6 +28,14 @@ impl<const N: usize, const T: usize> Portable<N, T> {
     }
 }
 
+/// Adding 2^23 leaves no bits for a fraction, and the addition rounds ties to even. This vectorises on any target.
+#[inline(always)]
+fn round_ties_even(value: f32) -> f32 {
+    const FIRST_WITHOUT_FRACTION: f32 = 8_388_608.0;
+    let rounded = (value.abs() + FIRST_WITHOUT_FRACTION) - FIRST_WITHOUT_FRACTION;
+    if value.abs() < FIRST_WITHOUT_FRACTION { rounded.copysign(value) } else { value }
+}
+
 macro_rules! inlined {
     ($(fn $name:ident($($parameters:tt)*) -> $result:ty = $body:expr;)*) => {$(
         // The wide emulation in the tests would take minutes to compile if it were all inlined.
@@ -49,9 +59,9 @@ impl<const N: usize, const T: usize> Lanewise for Portable<N, T> {
         fn mul_add(self, factor: Self, addend: Self) -> Self = self.mul(factor).add(addend);
         fn min(self, other: Self) -> Self = self.zip(other, |a, b| if a < b { a } else { b });
         fn max(self, other: Self) -> Self = self.zip(other, |a, b| if a > b { a } else { b });
-        fn sqrt(self) -> Self = self.zip(self, |a, _| a.sqrt());
-        fn floor(self) -> Self = self.zip(self, |a, _| a.floor());
-        fn round(self) -> Self = self.zip(self, |a, _| a.round_ties_even());
+        fn sqrt(self) -> Self = self.zip(self, |a, _| Float::sqrt(a));
+        fn floor(self) -> Self = self.zip(self, |a, _| Float::floor(a));
+        fn round(self) -> Self = self.zip(self, |a, _| round_ties_even(a));
         fn and(self, other: Self) -> Self = self.zip_bits(other, |a, b| a & b);
         fn xor(self, other: Self) -> Self = self.zip_bits(other, |a, b| a ^ b);
         fn low_bits_to_exponent(self) -> Self = self.zip_bits(self, |a, _| a << 23);

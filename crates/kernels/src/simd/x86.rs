@@ -1,11 +1,12 @@
 //! AVX2 and AVX-512F.
 
-use std::arch::x86_64::*;
+use core::arch::x86_64::*;
 
 use half::f16;
 
-use super::{Lanewise, Simd, intrinsics};
-use crate::nest::Address;
+use super::vector::{Lanewise, Simd, intrinsics};
+use crate::Level;
+use crate::address::Address;
 
 const TO_NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 
@@ -58,8 +59,8 @@ impl Lanewise for Avx2 {
 }
 
 impl Simd for Avx2 {
-    const LANES: usize = 8;
-    const TILE_VECTORS: usize = 2;
+    const LANES: usize = Level::Avx2.lanes();
+    const TILE_VECTORS: usize = Level::Avx2.tile_vectors();
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -164,8 +165,8 @@ impl Lanewise for Avx512 {
 }
 
 impl Simd for Avx512 {
-    const LANES: usize = 16;
-    const TILE_VECTORS: usize = 4;
+    const LANES: usize = Level::Avx512.lanes();
+    const TILE_VECTORS: usize = Level::Avx512.tile_vectors();
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {

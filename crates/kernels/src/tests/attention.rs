@@ -1,11 +1,11 @@
 use std::collections::HashMap;
 
-use super::programs::Chain;
+use super::expressions::Chain;
 use super::{Array, for_cases, indices};
-use crate::{Attention, Binary, Epilogue, Program, View};
+use crate::{Attention, Binary, Expression, View};
 
 #[test]
-fn attention_matches_plain_loops() {
+fn attention_matches_scalar_loops() {
     for_cases(120, |case| {
         let limits = [[2, 600, 20, 20], [80, 30, 9, 9], [20, 300, 9, 17], [9, 9, 70, 70]];
         let [queries, keys, depth, width] = case.pick(&limits).map(|most| case.len(most));
@@ -21,15 +21,18 @@ fn attention_matches_plain_loops() {
         let output = if in_place { &q } else { &output };
         let chain = Chain::new(case, &dims(queries, keys), Some(batch.len() + 1), false);
 
-        let mut spec = Attention::new(q.view.clone(), k.view.clone(), v.view.clone(), output.view.clone());
-        (spec.scores, spec.zero_hidden_rows) = (chain.epilogue(), case.rng.bool());
+        let mut spec = Attention {
+            scores: chain.expression(),
+            zero_hidden_rows: case.rng.bool(),
+            ..Attention::default()
+        };
         spec.visible = match case.rng.usize(..4) {
             0 => Some((0..queries).map(|query| 0..(query + 1 + keys).saturating_sub(queries)).collect()),
             1 => Some((0..queries).map(|_| case.rng.usize(..=keys / 2)..case.rng.usize(..=keys)).collect()),
             _ => None,
         };
         let inputs: Vec<_> = [&q, &k, &v].into_iter().chain(chain.inputs()).collect();
-        let result = case.run(spec.build(&case.machine), &inputs, output, None);
+        let result = case.run(&spec, &inputs, output);
 
         let mut expected = HashMap::new();
         for row in indices(&dims(queries, 1)) {
@@ -61,21 +64,16 @@ fn masks_of_minus_infinity_and_the_lowest_float_differ() {
         // Rows see nothing, everything equally, or only the last key.
         let hides = |index: &[usize]| [f32::NEG_INFINITY, f32::MIN, f32::NEG_INFINITY][index[0] % 3];
         mask.fill(|index| if index[0] % 3 == 2 && index[1] == keys - 1 { 0.0 } else { hides(index) });
-        let mut program = Program::new();
-        let (score, bias) = (program.input(0), program.input(1));
-        program.binary(Binary::Add, score, bias);
-        let mut spec = Attention::new(q.view.clone(), k.view.clone(), v.view.clone(), output.view.clone());
-        (spec.scores, spec.zero_hidden_rows) =
-            (Epilogue::new(program, vec![mask.view.clone()]), case.rng.bool());
-        case.run(spec.build(&case.machine), &[&q, &k, &v, &mask], &output, None).assert_is(
-            &spec,
-            1e-5,
-            |index| {
-                let mean = (0..keys).map(|key| v.get(&[key, index[1]])).sum::<f64>() / keys as f64;
-                [if spec.zero_hidden_rows { 0.0 } else { f64::NAN }, mean, v.get(&[keys - 1, index[1]])]
-                    [index[0] % 3]
-            },
-        );
+        let mut expression = Expression::new();
+        let (score, bias) = (expression.input(0), expression.input(1));
+        expression.binary(Binary::Add, score, bias);
+        let spec =
+            Attention { scores: expression, zero_hidden_rows: case.rng.bool(), ..Attention::default() };
+        case.run(&spec, &[&q, &k, &v, &mask], &output).assert_is(&spec, 1e-5, |index| {
+            let mean = (0..keys).map(|key| v.get(&[key, index[1]])).sum::<f64>() / keys as f64;
+            [if spec.zero_hidden_rows { 0.0 } else { f64::NAN }, mean, v.get(&[keys - 1, index[1]])]
+                [index[0] % 3]
+        });
     });
 }
 
@@ -84,7 +82,7 @@ fn attention_over_no_keys_is_zero() {
     for_cases(8, |case| {
         let queries = case.pick(&[1, 9]);
         let [q, k, v, output] = [queries, 0, 0, queries].map(|rows| case.array(&[rows, 5], Some(1)));
-        let spec = Attention::new(q.view.clone(), k.view.clone(), v.view.clone(), output.view.clone());
-        case.run(spec.build(&case.machine), &[&q, &k, &v], &output, None).assert_is(&spec, 0.0, |_| 0.0);
+        let spec = Attention::default();
+        case.run(&spec, &[&q, &k, &v], &output).assert_is(&spec, 0.0, |_| 0.0);
     });
 }

@@ -1,6 +1,6 @@
-use super::programs::Chain;
+use super::expressions::Chain;
 use super::{Array, Case, for_cases, indices};
-use crate::{Conv, Element, Pooling, PoolingKind, Prologue, Window};
+use crate::{Conv, Pooling, PoolingKind, Window};
 
 fn window(case: &mut Case<'_>) -> ([usize; 2], Window) {
     let mut pair = |choices: &[usize]| [case.pick(choices), case.pick(choices)];
@@ -56,27 +56,30 @@ fn check(
     let chain = Chain::new(case, &output_dims, Some(1), true);
     let prologue: Vec<_> =
         (0..2).filter(|_| has_prologue).map(|_| case.array(&[groups * depth], Some(0))).collect();
-    let scale: Option<Vec<_>> = (is_constant && weights.view.element == Element::F32 && case.rng.bool())
-        .then(|| (0..groups * columns).map(|_| case.rng.f32()).collect());
 
-    let mut spec = Conv::new(input.view.clone(), weights.view.clone(), chain.output.view.clone(), window);
-    (spec.groups, spec.transposed, spec.epilogue) = (groups, transposed, chain.epilogue());
-    (spec.constant_weights, spec.weight_zeros) =
-        (is_constant, zeros.as_ref().map(|zeros| zeros.view.clone()));
-    spec.prologue =
-        has_prologue.then(|| Prologue::new(prologue[0].view.clone(), prologue[1].view.clone(), 0.0, 1.0));
+    let spec = Conv {
+        groups,
+        transposed,
+        constant_weights: is_constant,
+        has_zero_points: zeros.is_some(),
+        prologue: has_prologue.then(|| [0.0.into(), 1.0.into()]),
+        epilogue: chain.expression(),
+        ..Conv::new(window)
+    };
     let inputs: Vec<_> =
         [&input, &weights].into_iter().chain(&zeros).chain(&prologue).chain(chain.inputs()).collect();
-    let mut kernel = spec.build(&case.machine);
-    if kernel.as_ref().is_ok_and(|kernel| kernel.name().contains("winograd")) && case.one_in(3) {
-        let limit = kernel.unwrap().scratch_bytes() - 1;
-        kernel = spec.build(&case.machine.clone().with_scratch_limit(limit));
-        assert!(
-            kernel.as_ref().is_ok_and(|kernel| kernel.name() == "conv" || kernel.scratch_bytes() <= limit)
+    let mut kernel = case.plan(&spec, &inputs, &chain.output);
+    if kernel.name().contains("winograd") && case.one_in(3) {
+        assert_eq!(
+            case.plan(&Conv { allow_winograd: false, ..spec.clone() }, &inputs, &chain.output).name(),
+            "conv"
         );
+        let limit = kernel.scratch_bytes() - 1;
+        case.machine = case.machine.clone().with_scratch_limit(limit);
+        kernel = case.plan(&spec, &inputs, &chain.output);
+        assert!(kernel.name() == "conv" || kernel.scratch_bytes() <= limit);
     }
-    let method = kernel.as_ref().unwrap().name();
-    let output = case.run(kernel, &inputs, &chain.output, scale.as_deref());
+    let (method, output) = (kernel.name(), case.run(&spec, &inputs, &chain.output));
 
     let read = |index: [usize; 4]| match &prologue[..] {
         [scale, shift] => {
@@ -103,14 +106,14 @@ fn check(
                     sum += read([index[0], channel, y, x]) * (weights.get(&[a, b, down, across]) - zero);
                 }
             }
-            chain.apply(sum * scale.as_ref().map_or(1.0, |scale| f64::from(scale[index[1]])), index)
+            chain.apply(sum, index)
         },
     );
     method
 }
 
 #[test]
-fn convolutions_match_plain_loops() {
+fn convolutions_match_scalar_loops() {
     for_cases(200, |case| {
         let limits =
             [[1, 3, 40, 12, 12], [1, 20, 80, 5, 5], [3, 5, 10, 8, 8], [4, 1, 3, 8, 8], [1, 9, 17, 2, 120]];
@@ -121,7 +124,7 @@ fn convolutions_match_plain_loops() {
 }
 
 #[test]
-fn winograd_matches_plain_loops() {
+fn winograd_matches_scalar_loops() {
     let methods = std::cell::RefCell::new(std::collections::BTreeSet::new());
     for_cases(24, |case| {
         let [depth, columns, height, width] =
@@ -135,7 +138,7 @@ fn winograd_matches_plain_loops() {
 }
 
 #[test]
-fn depthwise_convolutions_match_plain_loops() {
+fn depthwise_convolutions_match_scalar_loops() {
     for_cases(80, |case| {
         let [channels, height, width] = case.pick(&[[120, 6, 6], [20, 12, 20]]).map(|most| case.len(most));
         let window = window(case);
@@ -144,7 +147,7 @@ fn depthwise_convolutions_match_plain_loops() {
 }
 
 #[test]
-fn convolutions_in_three_dimensions_match_plain_loops() {
+fn convolutions_in_three_dimensions_match_scalar_loops() {
     for_cases(40, |case| {
         let [groups, depth, columns] = case.pick(&[[1, 3, 17], [2, 5, 3], [11, 1, 1]]);
         let (transposed, (taps, mut window)) = (case.one_in(3), window(case));
@@ -155,8 +158,7 @@ fn convolutions_in_three_dimensions_match_plain_loops() {
         let outer = if transposed { [groups * depth, columns] } else { [groups * columns, depth] };
         let weights = case.random(crate::View::contiguous([&outer, &taps[..]].concat()));
         let chain = Chain::new(case, &[&[images, groups * columns], &reach[..]].concat(), Some(1), true);
-        let mut spec = Conv::new(input.view.clone(), weights.view.clone(), chain.output.view.clone(), window);
-        (spec.groups, spec.transposed, spec.epilogue) = (groups, transposed, chain.epilogue());
+        let spec = Conv { groups, transposed, epilogue: chain.expression(), ..Conv::new(window) };
         let inputs: Vec<_> = [&input, &weights].into_iter().chain(chain.inputs()).collect();
 
         let place = |axis: usize, at: usize, tap: usize| match (axis, window.across_planes) {
@@ -169,7 +171,7 @@ fn convolutions_in_three_dimensions_match_plain_loops() {
                 false => place(axis, at, tap) == from as isize,
             })
         };
-        case.run(spec.build(&case.machine), &inputs, &chain.output, None).assert_is(&spec, 3e-5, |index| {
+        case.run(&spec, &inputs, &chain.output).assert_is(&spec, 3e-5, |index| {
             let term = |at: Vec<usize>| {
                 let channel = index[1] / columns * depth + at[0];
                 let [z, y, x] = [0, 1, 2].map(|axis| source(axis, index[2 + axis], at[1 + axis]));
@@ -182,7 +184,7 @@ fn convolutions_in_three_dimensions_match_plain_loops() {
 }
 
 #[test]
-fn pools_match_plain_loops() {
+fn pools_match_scalar_loops() {
     for_cases(100, |case| {
         let ((taps, window), dims) = (window(case), [2, 40, 12, 12].map(|most| case.len(most)));
         let (size, end_pads) = ([dims[2], dims[3]], [case.rng.usize(..3), case.rng.usize(..3)]);
@@ -191,8 +193,8 @@ fn pools_match_plain_loops() {
         let (input, unit) = (case.array(&dims, Some(1)), Some(1).filter(|_| !case.one_in(4)));
         let output_dims = [[dims[0], dims[1]], output_size(case, size, &window, false)].concat();
         let output = Array::new(case.view(&output_dims, unit));
-        let spec = Pooling::new(kind, input.view.clone(), output.view.clone(), taps, window);
-        case.run(spec.build(&case.machine), &[&input], &output, None).assert_is(&spec, 1e-6, |index| {
+        let spec = Pooling { kind, size: taps, window };
+        case.run(&spec, &[&input], &output).assert_is(&spec, 1e-6, |index| {
             let places =
                 |axis: usize| (0..taps[axis]).map(move |tap| tap_place(&window, axis, index[2 + axis], tap));
             let inside = |axis: usize| places(axis).map(|at| at as usize).filter(move |&at| at < size[axis]);

@@ -1,6 +1,8 @@
-use super::programs::{BINARY, Chain, UNARY, binary, unary};
+use tensor::DType;
+
+use super::expressions::{BINARY, Chain, UNARY, binary, unary};
 use super::{Array, Case, GUARD, for_cases, indices};
-use crate::{Binary, Element, Elementwise, Program, StridedCopy, Unary, View};
+use crate::{Binary, Elementwise, Expression, Spec, Unary, View};
 
 const SPECIAL: [f32; 12] =
     [0.0, -0.0, 1.0, -1.0, 2.5, 1e-42, 88.7, -100.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
@@ -11,9 +13,8 @@ fn vector(values: &[f32]) -> Array {
     array
 }
 
-fn evaluate(case: &Case<'_>, program: Program, inputs: &[&Array], output: View) -> Array {
-    let spec = Elementwise::new(program, inputs.iter().map(|input| input.view.clone()).collect(), output);
-    case.run(spec.build(&case.machine), inputs, &Array::new(spec.output), None)
+fn evaluate(case: &Case<'_>, expression: Expression, inputs: &[&Array], output: View) -> Array {
+    case.run(&Elementwise { expression, on_integers: false }, inputs, &Array::new(output))
 }
 
 #[test]
@@ -24,10 +25,10 @@ fn functions_are_within_a_few_ulp() {
         values.extend((0..6000).map(|i| (case.rng.f32() * 2.0 - 1.0) * [1.5, 7.0, 110.0, 12_000.0][i % 4]));
         let input = vector(&values);
         for function in UNARY {
-            let mut program = Program::new();
-            let x = program.input(0);
-            program.unary(function, x);
-            let output = evaluate(case, program, &[&input], input.view.clone());
+            let mut expression = Expression::new();
+            let x = expression.input(0);
+            expression.unary(function, x);
+            let output = evaluate(case, expression, &[&input], input.view.clone());
             let is_gelu = matches!(function, Unary::Gelu | Unary::GeluTanh | Unary::Silu);
             for (index, &x) in values.iter().enumerate().filter(|(_, x)| !is_gelu || **x != f32::NEG_INFINITY)
             {
@@ -57,18 +58,19 @@ fn special_values_behave_as_in_onnx() {
         let (b, len) = (vector(&SPECIAL), SPECIAL.len());
         let a = Array { view: View::contiguous([len, 1]), ..b.clone() };
         for function in BINARY {
-            let mut program = Program::new();
-            let (x, y) = (program.input(0), program.input(1));
-            program.binary(function, x, y);
+            let mut expression = Expression::new();
+            let (x, y) = (expression.input(0), expression.input(1));
+            expression.binary(function, x, y);
             let is_test = !matches!(
                 function,
                 Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Min | Binary::Max
             );
-            let output = View::contiguous([len, len]).with_element_bytes(if is_test { 1 } else { 4 });
+            let output =
+                View::contiguous([len, len]).with_element(if is_test { DType::Bool } else { DType::F32 });
             let expected = |index: &[usize]| f64::from(binary(function, a.get(index), b.get(index)) as f32);
-            evaluate(case, program, &[&a, &b], output).assert_is(&function, 0.0, expected);
+            evaluate(case, expression, &[&a, &b], output).assert_is(&function, 0.0, expected);
         }
-        let mut relu = Program::new();
+        let mut relu = Expression::new();
         let x = relu.input(0);
         relu.clamp(x, 0.0, f32::INFINITY);
         evaluate(case, relu, &[&b], b.view.clone())
@@ -83,16 +85,16 @@ fn powers_match_the_standard_library() {
         values.extend((0..20).map(|_| case.rng.f32() * 20.0 - 10.0));
         let (b, len) = (vector(&values), values.len());
         let a = Array { view: View::contiguous([len, 1]), ..b.clone() };
-        let mut program = Program::new();
-        let (x, y) = (program.input(0), program.input(1));
-        program.binary(Binary::Pow, x, y);
-        let output = evaluate(case, program, &[&a, &b], View::contiguous([len, len]));
+        let mut expression = Expression::new();
+        let (x, y) = (expression.input(0), expression.input(1));
+        expression.binary(Binary::Pow, x, y);
+        let output = evaluate(case, expression, &[&a, &b], View::contiguous([len, len]));
         output.assert_is(&"pow", 0.0, |index| f64::from(a.get(index).powf(b.get(index)) as f32));
     });
 }
 
-const ELEMENTS: [Element; 13] = {
-    use Element::*;
+const ELEMENTS: [DType; 13] = {
+    use DType::*;
     [F16, BF16, F32, F64, Bool, U8, I8, U16, I16, U32, I32, U64, I64]
 };
 
@@ -100,21 +102,21 @@ const ELEMENTS: [Element; 13] = {
 fn every_type_is_read_cast_and_written() {
     for_cases(300, |case| {
         let (dims, [from, between, to]) = (case.dims(2, 40), [(); 3].map(|()| case.pick(&ELEMENTS)));
-        let between = if between.size() > 2 { Element::F32 } else { between };
+        let between = if between.size() > 2 { DType::F32 } else { between };
         let mut input = Array::new(case.view(&dims, None).with_element(from));
         let size = case.pick(&[1e-5, 3.0, 300.0, 60_000.0]);
         input.fill(|_| (case.rng.f32() * 2.0 - 1.0) * size);
-        let mut program = Program::new();
-        let x = program.input(0);
-        program.cast(x, between);
+        let mut expression = Expression::new();
+        let x = expression.input(0);
+        expression.cast(x, between);
         let output = case.view(&dims, None).with_element(to);
-        let cast = |value: f64, element: Element| {
+        let cast = |value: f64, element: DType| {
             let mut cell = Array::new(View::contiguous([]).with_element(element));
-            cell.fill(|_| if element == Element::Bool { value.abs() } else { value } as f32);
+            cell.fill(|_| if element == DType::Bool { value.abs() } else { value } as f32);
             cell.get(&[])
         };
         let expected = |index: &[usize]| cast(cast(input.get(index), between), to);
-        evaluate(case, program, &[&input], output).assert_is(&[from, between, to], 0.0, expected);
+        evaluate(case, expression, &[&input], output).assert_is(&[from, between, to], 0.0, expected);
     });
 }
 
@@ -122,22 +124,22 @@ fn every_type_is_read_cast_and_written() {
 fn integers_are_exact_beyond_what_floats_hold() {
     for_cases(60, |case| {
         let dims = vec![case.len(5), case.len(300)];
-        let [a, b] = [Element::I64, Element::I32].map(|element| {
+        let [a, b] = [DType::I64, DType::I32].map(|element| {
             let own = case.narrowed(&dims);
             let mut array = Array::new(case.view(&own, None).with_element(element));
             array.fill(|_| case.rng.i32(-9_000_000..9_000_000) as f32);
             array
         });
-        let mut program = Program::new();
-        let (x, y, seven) = (program.input(0), program.input(1), program.constant(7.0));
-        let (product, is_less) = (program.binary(Binary::Mul, x, y), program.binary(Binary::Less, x, y));
+        let mut expression = Expression::new();
+        let (x, y, seven) = (expression.input(0), expression.input(1), expression.constant(7.0));
+        let (product, is_less) =
+            (expression.binary(Binary::Mul, x, y), expression.binary(Binary::Less, x, y));
         let (quotient, wrapped) =
-            (program.binary(Binary::Div, product, seven), program.cast(product, Element::I32));
-        program.select(is_less, quotient, wrapped);
-        let output = Array::new(case.view(&dims, None).with_element(Element::I64));
-        let mut spec = Elementwise::new(program, vec![a.view.clone(), b.view.clone()], output.view.clone());
-        spec.on_integers = true;
-        case.run(spec.build(&case.machine), &[&a, &b], &output, None).assert_is(&spec, 0.0, |index| {
+            (expression.binary(Binary::Div, product, seven), expression.cast(product, DType::I32));
+        expression.select(is_less, quotient, wrapped);
+        let output = Array::new(case.view(&dims, None).with_element(DType::I64));
+        let spec = Elementwise { expression, on_integers: true };
+        case.run(&spec, &[&a, &b], &output).assert_is(&spec, 0.0, |index| {
             let (x, y) = (a.get(index) as i64, b.get(index) as i64);
             if x < y { (x * y / 7) as f64 } else { f64::from((x * y) as i32) }
         });
@@ -145,16 +147,15 @@ fn integers_are_exact_beyond_what_floats_hold() {
 }
 
 #[test]
-fn programs_run_on_any_strides_and_in_place() {
+fn expressions_run_on_any_strides_and_in_place() {
     for_cases(200, |case| {
         let dims = if case.one_in(4) { vec![case.len(9), case.len(4000)] } else { case.dims(4, 14) };
         let (chain, own) = (Chain::new(case, &dims, None, true), case.narrowed(&dims));
         let first = case.array(&own, None);
         let first = if case.one_in(3) { &chain.output } else { &first };
         let inputs: Vec<_> = std::iter::once(first).chain(chain.inputs()).collect();
-        let views = inputs.iter().map(|input| input.view.clone()).collect();
-        let spec = Elementwise::new(chain.program(), views, chain.output.view.clone());
-        let output = case.run(spec.build(&case.machine), &inputs, &chain.output, None);
+        let spec = Elementwise { expression: chain.expression(), on_integers: false };
+        let output = case.run(&spec, &inputs, &chain.output);
         output.assert_is(&spec, 1e-6, |index| chain.apply(first.get(index), index));
     });
 }
@@ -164,18 +165,18 @@ fn copies_keep_every_bit() {
     for_cases(150, |case| {
         let dims =
             if case.one_in(3) { vec![case.len(2), case.len(120), case.len(120)] } else { case.dims(5, 7) };
-        let (own, bytes) = (case.narrowed(&dims), case.pick(&[1, 2, 4, 4, 4, 8]));
+        let (own, element) = (
+            case.narrowed(&dims),
+            case.pick(&[DType::U8, DType::F16, DType::F32, DType::F32, DType::I32, DType::U64]),
+        );
         let [mut input, output] =
-            [&own, &dims].map(|dims| Array::new(case.view(dims, None).with_element_bytes(bytes)));
+            [&own, &dims].map(|dims| Array::new(case.view(dims, None).with_element(element)));
         case.rng.fill(&mut input.storage);
-        let spec = StridedCopy::new(input.view.clone(), output.view.clone());
+        let spec = Spec::Copy;
         let mut expected = vec![GUARD; output.storage.len()];
         for index in indices(&dims) {
             expected[output.place(&index)].copy_from_slice(&input.storage[input.place(&index)]);
         }
-        assert!(
-            case.run(spec.build(&case.machine), &[&input], &output, None).storage == expected,
-            "{spec:?}"
-        );
+        assert!(case.run(&spec, &[&input], &output).storage == expected, "{spec:?}");
     });
 }

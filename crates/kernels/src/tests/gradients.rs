@@ -1,8 +1,8 @@
-use super::programs::Chain;
+use tensor::DType;
+
+use super::expressions::Chain;
 use super::{Array, Case, for_cases, indices};
-use crate::{
-    Attention, AttentionGradient, Binary, Element, MaxPoolIndices, Unpooling, View, WeightGradient, Window,
-};
+use crate::{Attention, AttentionGradient, Binary, MaxPoolIndices, Unpooling, View, WeightGradient, Window};
 
 /// Channels-last, with the pixels evenly spaced.
 fn images(case: &mut Case<'_>, dims: &[usize]) -> View {
@@ -16,7 +16,7 @@ fn images(case: &mut Case<'_>, dims: &[usize]) -> View {
 }
 
 #[test]
-fn weight_gradients_match_plain_loops() {
+fn weight_gradients_match_scalar_loops() {
     let methods = std::sync::Mutex::new(std::collections::BTreeSet::new());
     for_cases(40, |case| {
         let (kind, rank) = (case.rng.usize(..5), case.pick(&[2, 2, 3]));
@@ -50,15 +50,11 @@ fn weight_gradients_match_plain_loops() {
         let [strides, dilations, pads] = [1, 2, 3].map(|field| [sides[1][field], sides[2][field]]);
         let window =
             Window { strides, dilations, pads, across_planes: [1, 2, 3].map(|field| sides[0][field]) };
-        let spec = WeightGradient {
-            groups,
-            ..WeightGradient::new(input.view.clone(), gradient.view.clone(), output.view.clone(), window)
-        };
-        let kernel = spec.build(&case.machine);
-        methods.lock().unwrap().insert(kernel.as_ref().unwrap().name());
+        let spec = WeightGradient { window, groups };
+        methods.lock().unwrap().insert(case.plan(&spec, &[&input, &gradient], &output).name());
 
         let places: Vec<_> = indices(&dims([batch, 1], 5)).collect();
-        case.run(kernel, &[&input, &gradient], &output, None).assert_is(&spec, 3e-4, |weight| {
+        case.run(&spec, &[&input, &gradient], &output).assert_is(&spec, 3e-4, |weight| {
             let (mut met, mut at) = ([0; 5], [0; 5]);
             let mut term = |place: &Vec<usize>| {
                 at[..place.len()].copy_from_slice(place);
@@ -105,29 +101,25 @@ fn max_pools_go_back_through_their_winners() {
                 }
             })
         };
-        let winners = Array::new(case.view(&pooled, Some(1)).with_element(Element::U8));
-        let forward = MaxPoolIndices::new(input.view.clone(), winners.view.clone(), size, window);
-        let winners = case.run(forward.build(&case.machine), &[&input], &winners, None);
-        winners.assert_is(&forward, 0.0, |at| winner(at).map_or(0.0, |(tap, _)| tap as f64));
+        let taken = Array::new(case.view(&pooled, Some(1)).with_element(DType::U8));
+        let forward = MaxPoolIndices { size, window };
+        let taken = case.run(&forward, &[&input], &taken);
+        taken.assert_is(&forward, 0.0, |at| winner(at).map_or(0.0, |(tap, _)| tap as f64));
 
         let gradient = case.array(&pooled, Some(1));
-        let spec = Unpooling::new(forward, gradient.view.clone());
-        case.run(spec.build(&case.machine), &[&gradient, &winners], &input, None).assert_is(
-            &spec,
-            1e-6,
-            |element| {
-                let windows = indices(&pooled[2..]).map(|at| [element[0], element[1], at[0], at[1]]);
-                windows
-                    .filter(|at| winner(at).is_some_and(|(_, met)| met == element))
-                    .map(|at| gradient.get(&at))
-                    .sum()
-            },
-        );
+        let spec = Unpooling(forward);
+        case.run(&spec, &[&gradient, &taken], &input).assert_is(&spec, 1e-6, |element| {
+            let windows = indices(&pooled[2..]).map(|at| [element[0], element[1], at[0], at[1]]);
+            windows
+                .filter(|at| winner(at).is_some_and(|(_, met)| met == element))
+                .map(|at| gradient.get(&at))
+                .sum()
+        });
     });
 }
 
 #[test]
-fn attention_gradients_match_plain_loops() {
+fn attention_gradients_match_scalar_loops() {
     for_cases(40, |case| {
         let [queries, keys, depth, width] =
             case.pick(&[[2, 90, 20, 20], [140, 30, 9, 9], [9, 9, 70, 70]]).map(|most| case.len(most));
@@ -142,18 +134,17 @@ fn attention_gradients_match_plain_loops() {
         let output = case.array(&dims(queries + 2 * keys, depth.max(width)), None);
         let chain = Chain::new(case, &dims(queries, keys), Some(batch.len() + 1), false);
         let mut forward =
-            Attention::new(q.view.clone(), k.view.clone(), v.view.clone(), gradient.view.clone());
-        (forward.scores, forward.zero_hidden_rows) = (chain.epilogue(), true);
+            Attention { scores: chain.expression(), zero_hidden_rows: true, ..Attention::default() };
         forward.visible = match case.rng.usize(..3) {
             0 => Some((0..queries).map(|query| 0..(query + 1 + keys).saturating_sub(queries)).collect()),
             1 => Some((0..queries).map(|_| case.rng.usize(..=keys / 2)..case.rng.usize(..=keys)).collect()),
             _ => None,
         };
-        let mut spec = AttentionGradient::new(forward, output.view.clone());
+        let mut spec = AttentionGradient { forward, ..AttentionGradient::default() };
         let (of_score, half) = (spec.slopes.input(0), spec.slopes.constant(0.5));
         spec.slopes.binary(Binary::Mul, of_score, half);
         let inputs: Vec<_> = [&q, &k, &v].into_iter().chain(chain.inputs()).chain([&gradient]).collect();
-        let result = case.run(spec.build(&case.machine), &inputs, &output, None);
+        let result = case.run(&spec, &inputs, &output);
 
         let mut expected = std::collections::HashMap::new();
         for head in indices(&batch) {

@@ -1,9 +1,9 @@
+use super::expressions::Chain;
 use super::for_cases;
-use super::programs::Chain;
-use crate::{Element, MatMul};
+use crate::MatMul;
 
 #[test]
-fn matmul_matches_plain_loops() {
+fn matmul_matches_scalar_loops() {
     for_cases(250, |case| {
         let limits = [
             [2, 70, 90],
@@ -26,21 +26,21 @@ fn matmul_matches_plain_loops() {
         let (b, zeros) = case.weights(b, n, constant_b && b_dims.len() == 2);
         let chain = Chain::new(case, &[&batch[..], &[m, n]].concat(), Some(batch.len() + 1), true);
 
-        let mut spec = MatMul::new(a.view.clone(), b.view.clone(), chain.output.view.clone());
-        (spec.epilogue, spec.constant_b, spec.always_pack) = (chain.epilogue(), constant_b, case.one_in(3));
-        spec.b_zeros = zeros.as_ref().map(|zeros| zeros.view.clone());
-        let scale: Option<Vec<_>> = (constant_b && spec.always_pack && b.view.element == Element::F32)
-            .then(|| (0..n).map(|_| case.rng.f32()).collect());
+        let spec = MatMul {
+            constant_b,
+            always_pack: case.one_in(3),
+            has_zero_points: zeros.is_some(),
+            epilogue: chain.expression(),
+        };
         let inputs: Vec<_> = [&a, &b].into_iter().chain(&zeros).chain(chain.inputs()).collect();
-        let output = case.run(spec.build(&case.machine), &inputs, &chain.output, scale.as_deref());
+        let output = case.run(&spec, &inputs, &chain.output);
         output.assert_is(&spec, 3e-5 * b.magnitude(), |index| {
             let (mut in_a, mut in_b, last) = (index.to_vec(), index.to_vec(), index.len() - 1);
             let term = |i| {
                 (in_a[last], in_b[last - 1]) = (i, i);
                 a.get(&in_a) * (b.get(&in_b) - zeros.as_ref().map_or(0.0, |zeros| zeros.get(index)))
             };
-            let factor = scale.as_ref().map_or(1.0, |scale| f64::from(scale[index[last]]));
-            chain.apply((0..k).map(term).sum::<f64>() * factor, index)
+            chain.apply((0..k).map(term).sum(), index)
         });
     });
 }

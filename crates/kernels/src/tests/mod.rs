@@ -1,11 +1,12 @@
-//! Every kernel against plain `f64` loops, at every level, on buffers of exactly the needed size.
+//! Every kernel against scalar `f64` loops, at every level, on buffers of exactly the needed size.
 
 mod attention;
 mod conv;
 mod elementwise;
+mod expressions;
 mod gradients;
 mod matmul;
-mod programs;
+mod packing;
 mod refusals;
 mod resample;
 mod rows;
@@ -15,8 +16,10 @@ use fastrand::Rng;
 use half::{bf16, f16};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use tensor::DType;
+
 use crate::element::with_integer;
-use crate::{Element, Error, Handle, Kernel, Level, Machine, Pool, View};
+use crate::{Kernel, Level, Machine, RawBuffer, Spec, ThreadPool, View};
 
 /// Fills the bytes of a buffer that are not elements. As a float it is NaN.
 const GUARD: u8 = 0xff;
@@ -25,7 +28,7 @@ const GUARD: u8 = 0xff;
 struct Case<'a> {
     rng: Rng,
     machine: Machine,
-    pool: &'a Pool,
+    pool: &'a ThreadPool,
 }
 
 /// Every level that runs here, or only the one that `POPFIT_SIMD` names.
@@ -34,12 +37,12 @@ fn machines() -> impl Iterator<Item = Machine> {
         Ok(name) => vec![name.parse().unwrap()],
         Err(_) => [Level::available(), vec![Level::Emulated512]].concat(),
     };
-    levels.into_iter().map(|level| Machine::detect().with_level(level).unwrap())
+    levels.into_iter().map(|level| Machine::detect().with_level(level))
 }
 
 /// Runs a property on this many cases at each level.
 fn for_cases(cases: u32, property: impl Fn(&mut Case<'_>)) {
-    let pool = Pool::new(3);
+    let pool = ThreadPool::new(3);
     let cases = cases * std::env::var("POPFIT_LONG").map_or(1, |_| 30);
     for (machine, seed) in machines().zip(0..) {
         let rng_seed = RngSeed::Fixed(seed);
@@ -82,7 +85,7 @@ impl Array {
 
     /// The bytes of an element. The index may be of a shape that this one broadcasts to.
     fn place(&self, index: &[usize]) -> std::ops::Range<usize> {
-        let View { dims, strides, offset, element_bytes, .. } = &self.view;
+        let (View { dims, strides, offset, .. }, element_bytes) = (&self.view, self.view.element.size());
         let axes = dims.iter().zip(strides).zip(&index[index.len() - dims.len()..]);
         let moved: isize =
             axes.map(|((&dim, stride), &at)| if dim == 1 { 0 } else { at as isize * stride }).sum();
@@ -93,10 +96,10 @@ impl Array {
     fn get(&self, index: &[usize]) -> f64 {
         let bytes = &self.storage[self.place(index)];
         match self.view.element {
-            Element::F16 => f16::from_ne_bytes(bytes.try_into().unwrap()).into(),
-            Element::BF16 => bf16::from_ne_bytes(bytes.try_into().unwrap()).into(),
-            Element::F32 => f32::from_ne_bytes(bytes.try_into().unwrap()).into(),
-            Element::F64 => f64::from_ne_bytes(bytes.try_into().unwrap()),
+            DType::F16 => f16::from_ne_bytes(bytes.try_into().unwrap()).into(),
+            DType::BF16 => bf16::from_ne_bytes(bytes.try_into().unwrap()).into(),
+            DType::F32 => f32::from_ne_bytes(bytes.try_into().unwrap()).into(),
+            DType::F64 => f64::from_ne_bytes(bytes.try_into().unwrap()),
             other => {
                 with_integer!(other, T => T::from_ne_bytes(bytes.try_into().unwrap()) as f64, bytes[0].into())
             }
@@ -109,11 +112,11 @@ impl Array {
             let (place, value) = (self.place(&index), value(&index));
             let bytes = &mut self.storage[place];
             match self.view.element {
-                Element::F16 => bytes.copy_from_slice(&f16::from_f32(value).to_ne_bytes()),
-                Element::BF16 => bytes.copy_from_slice(&bf16::from_f32(value).to_ne_bytes()),
-                Element::F32 => bytes.copy_from_slice(&value.to_ne_bytes()),
-                Element::F64 => bytes.copy_from_slice(&f64::from(value).to_ne_bytes()),
-                Element::Bool => bytes[0] = u8::from(value > 0.0),
+                DType::F16 => bytes.copy_from_slice(&f16::from_f32(value).to_ne_bytes()),
+                DType::BF16 => bytes.copy_from_slice(&bf16::from_f32(value).to_ne_bytes()),
+                DType::F32 => bytes.copy_from_slice(&value.to_ne_bytes()),
+                DType::F64 => bytes.copy_from_slice(&f64::from(value).to_ne_bytes()),
+                DType::Bool => bytes[0] = u8::from(value > 0.0),
                 _ => bytes.copy_from_slice(&(value as i128).to_le_bytes()[..bytes.len()]),
             }
         }
@@ -209,8 +212,8 @@ impl Case<'_> {
 
     /// Weights of any type that may be narrow, and perhaps zero points for this many channels.
     fn weights(&mut self, view: View, channels: usize, may_be_narrow: bool) -> (Array, Option<Array>) {
-        let narrow = self.pick(&[Element::F16, Element::BF16, Element::U8, Element::I8]);
-        let element = if may_be_narrow && self.one_in(3) { narrow } else { Element::F32 };
+        let narrow = self.pick(&[DType::F16, DType::BF16, DType::U8, DType::I8]);
+        let element = if may_be_narrow && self.one_in(3) { narrow } else { DType::F32 };
         let zeros = (!element.is_float() && self.rng.bool()).then(|| {
             let mut zeros = Array::new(View::contiguous([self.pick(&[1, channels])]));
             zeros.fill(|_| self.rng.i8(..).into());
@@ -219,32 +222,36 @@ impl Case<'_> {
         (self.random(view.with_element(element)), zeros)
     }
 
-    /// Packs input 1 if the kernel asks, and runs. An input with the output's address is run in place.
-    fn run(
-        &self,
-        kernel: Result<Kernel, Error>,
-        inputs: &[&Array],
-        output: &Array,
-        scale: Option<&[f32]>,
-    ) -> Array {
-        let kernel = kernel.unwrap();
+    fn plan(&self, spec: &(impl Clone + Into<Spec>), inputs: &[&Array], output: &Array) -> Kernel {
+        let views: Vec<_> = inputs.iter().map(|input| input.view.clone()).collect();
+        spec.clone().into().plan(&views, &output.view, &self.machine).unwrap()
+    }
+
+    /// Plans, packs input 1 if the kernel asks, and runs. An input with the output's address is run in place.
+    fn run(&self, spec: &(impl Clone + Into<Spec>), inputs: &[&Array], output: &Array) -> Array {
+        let kernel = self.plan(spec, inputs, output);
+        for (position, _) in inputs.iter().enumerate().filter(|&(_, &input)| std::ptr::eq(input, output)) {
+            assert!(spec.clone().into().may_overwrite(position));
+        }
         let packed = kernel.weight_format().map(|format| {
             let mut packed = vec![GUARD; format.bytes()];
-            format.pack(self.pool, inputs[1].bytes(), scale, &mut packed).unwrap();
+            format.pack(self.pool, inputs[1].bytes(), &mut packed).unwrap();
             packed
         });
-        let [result, alone] = [self.pool, &Pool::new(1)].map(|pool| {
+        let [result, alone] = [self.pool, &ThreadPool::new(1)].map(|pool| {
             let (mut result, mut scratch) = (output.clone(), vec![GUARD; kernel.scratch_bytes()]);
-            let target = Handle::new_mut(&mut result.storage[1..]);
-            let mut handles: Vec<_> = inputs
+            let target = RawBuffer::new_mut(&mut result.storage[1..]);
+            let mut buffers: Vec<_> = inputs
                 .iter()
-                .map(|&input| if std::ptr::eq(input, output) { target } else { Handle::new(input.bytes()) })
+                .map(
+                    |&input| if std::ptr::eq(input, output) { target } else { RawBuffer::new(input.bytes()) },
+                )
                 .collect();
             if let Some(packed) = &packed {
-                handles[1] = Handle::new(packed);
+                buffers[1] = RawBuffer::new(packed);
             }
             // SAFETY: the buffers are separate, except where a test runs in place as its kernel allows.
-            unsafe { kernel.run(pool, &handles, target, Handle::new_mut(&mut scratch)) }.unwrap();
+            unsafe { kernel.run(pool, &buffers, target, RawBuffer::new_mut(&mut scratch)) }.unwrap();
             result
         });
         assert!(result.storage == alone.storage, "{kernel:?} depends on its threads");

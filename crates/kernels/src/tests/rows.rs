@@ -1,8 +1,8 @@
 use std::collections::HashMap;
 
-use super::programs::binary;
+use super::expressions::binary;
 use super::{Array, Case, for_cases, indices};
-use crate::{Binary, Norm, Reduce, Reduction, Softmax};
+use crate::{Binary, Expression, Norm, Reduce, Reduction, Softmax};
 
 /// An input with contiguous rows, and an output unless the run is to be in place.
 fn operands(case: &mut Case<'_>) -> (Array, Option<Array>) {
@@ -21,14 +21,13 @@ fn rows(array: &Array) -> HashMap<Vec<usize>, Vec<f64>> {
 }
 
 #[test]
-fn softmax_matches_plain_loops() {
+fn softmax_matches_scalar_loops() {
     for_cases(60, |case| {
         let ((mut input, output), centre) = (operands(case), case.pick(&[0.0, 500.0, -500.0]));
         input.fill(|_| if case.one_in(9) { f32::NEG_INFINITY } else { centre + case.rng.f32() * 20.0 });
         let (output, rows) = (output.as_ref().unwrap_or(&input), rows(&input));
-        let mut spec = Softmax::new(input.view.clone(), output.view.clone());
-        spec.log = case.rng.bool();
-        case.run(spec.build(&case.machine), &[&input], output, None).assert_is(&spec, 1e-6, |index| {
+        let spec = Softmax { log: case.rng.bool() };
+        case.run(&spec, &[&input], output).assert_is(&spec, 1e-6, |index| {
             let sum: f64 = rows[&index[..index.len() - 1]].iter().map(|x| x.exp()).sum();
             let weight = input.get(index).exp() / sum;
             if spec.log { weight.ln() } else { weight }
@@ -42,16 +41,15 @@ fn log_softmax_keeps_terms_far_below_the_largest() {
         let (mut input, _) = operands(case);
         input.fill(|index| if index[index.len() - 1] == 0 { 0.0 } else { -20.0 });
         let rest = input.view.dims[input.view.dims.len() - 1].saturating_sub(1) as f64 * (-20f64).exp();
-        let mut spec = Softmax::new(input.view.clone(), input.view.clone());
-        spec.log = true;
+        let spec = Softmax { log: true };
         // The tolerance is for each element's own size, so the first is held to well below `rest`.
-        case.run(spec.build(&case.machine), &[&input], &input, None)
+        case.run(&spec, &[&input], &input)
             .assert_is(&spec, 1e-10, |index| f64::from((input.get(index) - rest) as f32));
     });
 }
 
 #[test]
-fn norms_match_plain_loops_even_far_from_zero() {
+fn norms_match_scalar_loops_even_far_from_zero() {
     for_cases(60, |case| {
         let ((mut input, output), centre) = (operands(case), case.pick(&[0.0, 300.0]));
         input.fill(|index| centre + case.rng.f32() + (index[index.len() - 1] % 2 * 2) as f32);
@@ -61,11 +59,14 @@ fn norms_match_plain_loops_even_far_from_zero() {
             let dims = [case.narrowed(outer), vec![len]].concat();
             case.rng.bool().then(|| case.array(&dims, Some(dims.len() - 1)))
         });
-        let mut spec = Norm::new(input.view.clone(), output.view.clone(), 1e-3);
-        [spec.scale, spec.bias] = [&scale, &bias].map(|array| array.as_ref().map(|array| array.view.clone()));
-        spec.rms = case.rng.bool();
+        let spec = Norm {
+            epsilon: 1e-3.into(),
+            rms: case.rng.bool(),
+            has_scale: scale.is_some(),
+            has_bias: bias.is_some(),
+        };
         let inputs: Vec<_> = std::iter::once(&input).chain(&scale).chain(&bias).collect();
-        case.run(spec.build(&case.machine), &inputs, output, None).assert_is(&spec, 2e-4, |index| {
+        case.run(&spec, &inputs, output).assert_is(&spec, 2e-4, |index| {
             let row = &rows[&index[..outer.len()]];
             let mean = if spec.rms { 0.0 } else { row.iter().sum::<f64>() / len as f64 };
             let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
@@ -77,7 +78,7 @@ fn norms_match_plain_loops_even_far_from_zero() {
 }
 
 #[test]
-fn reductions_match_plain_loops() {
+fn reductions_match_scalar_loops() {
     for_cases(150, |case| {
         let dims = if case.one_in(4) { vec![case.len(300), case.len(300)] } else { case.dims(4, 12) };
         let kept: Vec<_> = dims.iter().map(|&dim| if case.rng.bool() { dim } else { 1 }).collect();
@@ -107,14 +108,13 @@ fn reductions_match_plain_loops() {
         } else {
             1.0
         };
-        let mut spec = Reduce::new(reduction, input.view.clone(), output.view.clone());
-        if let Some(factor) = &factor {
-            let (x, y) = (spec.program.input(0), spec.program.input(1));
-            spec.program.binary(Binary::Mul, x, y);
-            spec.others.push(factor.view.clone());
+        let mut spec = Reduce { reduction, expression: Expression::new() };
+        if factor.is_some() {
+            let (x, y) = (spec.expression.input(0), spec.expression.input(1));
+            spec.expression.binary(Binary::Mul, x, y);
         }
         let inputs: Vec<_> = std::iter::once(&input).chain(&factor).collect();
         let expected = |index: &[usize]| totals.get(&output.place(index)).unwrap_or(&start) / divisor;
-        case.run(spec.build(&case.machine), &inputs, &output, None).assert_is(&spec, 5e-5, expected);
+        case.run(&spec, &inputs, &output).assert_is(&spec, 5e-5, expected);
     });
 }

@@ -19,11 +19,9 @@ fn check(
         weights.fill(|index| weight(case, index));
         let output = Array::new(case.view(&[1, columns, height, width], Some(1)));
         let window = Window::new([1, 1], [1, 1], [1, 1]);
-        let mut spec = Conv::new(input.view.clone(), weights.view.clone(), output.view.clone(), window);
-        spec.sharers = 1000;
-        let kernel = spec.build(&case.machine);
-        methods.borrow_mut().insert(kernel.as_ref().unwrap().name());
-        let output = case.run(kernel, &[&input, &weights], &output, None);
+        let spec = Conv { sharers: 1000, ..Conv::new(window) };
+        methods.borrow_mut().insert(case.plan(&spec, &[&input, &weights], &output).name());
+        let output = case.run(&spec, &[&input, &weights], &output);
         let taps: Vec<_> = indices(&[depth, 3, 3]).collect();
         for index in indices(&output.view.dims) {
             let term = |tap: &Vec<usize>| {

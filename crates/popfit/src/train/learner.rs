@@ -3,18 +3,20 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use host_backend::{Executable, Plan};
+use host_backend::{Plan, WeightCache};
 use ipu_backend::{Program, TrainingConfig};
 use ir_core::{Data, TensorType};
-use kernels::{Pages, Pool};
+use kernels::{Pages, ThreadPool};
 use ops::Graph;
+use runtime::Executable;
 use transforms::{LossGraph, PassLog, Rates, TrainingGraph};
 
 use super::Training;
 use crate::compiled::Engine;
 use crate::instance::Memory;
 use crate::simulated::Simulated;
-use crate::{Compiled, Error, Instance, Options};
+use crate::slot::Slot;
+use crate::{Compiled, Error, Explanation, Instance, Options};
 
 #[derive(Debug)]
 pub(super) struct Learner {
@@ -66,14 +68,14 @@ impl Learner {
             Ok::<_, Error>((backward, summary))
         })?;
         let plan = |step: TrainingGraph, log: &mut PassLog| -> Result<_, Error> {
-            let mut backend = host_backend::Options::new(options.machine()?);
+            let mut backend = host_backend::Options::new(options.machine());
             (backend.storage.states, backend.budget) = (step.states, options.budget);
             backend.progress = options.progress.clone();
             let rates: Vec<_> = step.rates.iter().map(|&rate| step.graph[rate].name().to_owned()).collect();
             Ok((Plan::new(step.graph, &backend, log)?, rates))
         };
         let (optimizer, accumulates) = (&training.optimizer, training.objective.batches > 1);
-        let pool = Pool::new(options.machine()?.threads());
+        let pool = ThreadPool::new(options.machine().threads());
         let (main, memory_bytes, update) = if accumulates {
             let main = plan(TrainingGraph::accumulating(&backward, optimizer)?, &mut log);
             let update = plan(TrainingGraph::updating(&backward, optimizer)?, &mut PassLog::default());
@@ -84,10 +86,19 @@ impl Learner {
                 }
                 (main, update) => (main?, update?),
             };
-            let slot = |name: String| update.inputs().iter().find(|slot| slot.name() == name);
-            let rates = rates.into_iter().map(|name| slot(name).map_or(0..0, |slot| slot.bytes())).collect();
+            let [inputs, _] = Slot::of_program(update.program());
+            let bytes_of =
+                |name: String| inputs.iter().find(|slot| slot.name == name).map(|slot| slot.bytes.clone());
+            let rates = rates.into_iter().map(|name| bytes_of(name).unwrap_or_default()).collect();
             let bytes = main.arena_bytes().max(update.arena_bytes());
-            (main, bytes, Update::Apart { executable: Box::new(Executable::new(update, &pool)?), rates })
+            (
+                main,
+                bytes,
+                Update::Apart {
+                    executable: update.into_executable(&WeightCache::default(), &pool)?.into(),
+                    rates,
+                },
+            )
         } else {
             let (main, rates) = plan(TrainingGraph::whole(&backward, optimizer)?, &mut log)?;
             let bytes = main.arena_bytes();
@@ -96,8 +107,8 @@ impl Learner {
         let total = memory_bytes.saturating_add(main.weight_bytes());
         options.check_memory(total, || "the arena with the weights and the optimiser's state".into())?;
 
-        let states: Vec<_> =
-            main.inputs().iter().filter(|slot| slot.is_state()).map(|slot| slot.bytes()).collect();
+        let [inputs, _] = Slot::of_program(main.program());
+        let states: Vec<_> = inputs.into_iter().filter(|slot| slot.is_state).map(|slot| slot.bytes).collect();
         let kept = 1 + optimizer.moments().len();
         let each = states.chunks(kept + usize::from(accumulates)).zip(backward.trained());
         let learned = each.map(|(bytes, (id, value))| Learned {
@@ -110,9 +121,9 @@ impl Learner {
         let weight_bytes =
             main.weight_bytes() + initial.iter().map(|value| value.bytes().len()).sum::<usize>();
         let arena_bytes = memory_bytes - main.learned_bytes();
-        let (engine, outputs) =
-            (Engine::Host(Box::new(Executable::new(main, &pool)?)), 1 + training.objective.reported.len());
-        let compiled = Compiled::new(engine, Vec::new(), outputs, log);
+        let explanation = Explanation::new(&main, &log);
+        let engine = Engine::Host(main.into_executable(&WeightCache::default(), &pool)?.into());
+        let compiled = Compiled::new(engine, Vec::new(), 1 + training.objective.reported.len(), explanation);
         let instance = Instance::new(&compiled, Memory::Owned(Pages::zeroed(memory_bytes)?))?;
         let (learned, classes) = (learned.collect(), backward.classes());
         Ok((Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes }, initial))
@@ -147,8 +158,9 @@ impl Learner {
             "training on the simulated tiles".into()
         })?;
         let classes = simulated.program.update().and_then(|update| update.classes);
-        let compiled =
-            Compiled::new(Engine::Ipu(simulated), Vec::new(), 1 + training.objective.reported.len(), log);
+        let (explanation, outputs) =
+            (Explanation::simulated(&simulated, &log), 1 + training.objective.reported.len());
+        let compiled = Compiled::new(Engine::Ipu(simulated), Vec::new(), outputs, explanation);
         let update = Update::Tiles { copy: Pages::zeroed(end)?, is_on_tiles: false };
         let (instance, arena_bytes) = (compiled.instance()?, compiled.explain().arena_bytes);
         let mut learner = Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes: 0 };

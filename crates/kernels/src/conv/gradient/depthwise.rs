@@ -1,15 +1,15 @@
 //! The weight gradient of a depthwise convolution, vectorised over channels.
 
-use super::Shape;
+use super::shape::Shape;
 use crate::Machine;
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, copy_matrix};
-use crate::nest::{Cursor, Cut};
+use crate::nest::{Cursor, Partition};
 use crate::simd::{LINE, Simd, for_vectors, vectorised};
 
 pub(super) struct Depthwise {
     shape: Shape,
-    channels: Cut,
+    channels: Partition,
     pub(super) threads: usize,
 }
 
@@ -22,7 +22,7 @@ impl Depthwise {
             terms.into_iter().fold(shape.groups.div_ceil(machine.level.lanes()), usize::saturating_mul),
         );
         let parts = shape.groups.div_ceil(MOST_CHANNELS).next_multiple_of(threads);
-        Self { channels: Cut::new(shape.groups, LINE, parts), shape, threads }
+        Self { channels: Partition::new(shape.groups, LINE, parts), shape, threads }
     }
 }
 

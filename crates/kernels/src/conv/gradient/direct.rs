@@ -1,9 +1,9 @@
 //! A weight gradient as one product for each group, with the pixels as its depth. The columns are the taps and,
 //! within each, the input's channels. What they meet is gathered straight into panels, a few pixels at a time.
 
-use std::ops::Range;
+use core::ops::Range;
 
-use super::Shape;
+use super::shape::Shape;
 use crate::Machine;
 use crate::gemm::{Blocks, Size, panel_at};
 use crate::kernel::Tasks;
@@ -38,7 +38,7 @@ impl Direct {
 
     fn runs(&self, columns: Range<usize>, panel: usize) -> impl Iterator<Item = Run> {
         let (inputs, mut column) = (self.shape.inputs, 0);
-        std::iter::from_fn(move || {
+        core::iter::from_fn(move || {
             let (tap, channel) = ((columns.start + column) / inputs, (columns.start + column) % inputs);
             let len = (inputs - channel).min(panel - column % panel).min(columns.len() - column);
             column += len;

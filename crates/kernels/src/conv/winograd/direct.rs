@@ -1,11 +1,11 @@
 //! Plain sums for the patches that Winograd's method would get wrong.
 
-use std::ops::Range;
+use core::ops::Range;
 
 use super::weights::{rows_of_taps, rows_per_channel};
 use super::{Band, Winograd};
-use crate::conv::Shape;
-use crate::gemm::{Lookahead, Product, Segment};
+use crate::conv::shape::Shape;
+use crate::gemm::{Prefetcher, Product, Segment};
 use crate::matrix::{Matrix, Site};
 use crate::nest::Cursor;
 use crate::simd::Simd;
@@ -44,7 +44,7 @@ impl<const N: usize, const M: usize> Winograd<N, M> {
                     ..Product::new(left, panel, rows_per_channel(N) * depth)
                 };
                 let site = Site::new(&line, pixels, &self.shape.channels).from(x, channels.start);
-                product.finish::<V>([len, channels.len()], finish, site, &mut Lookahead::idle(panel));
+                product.finish::<V>([len, channels.len()], finish, site, &mut Prefetcher::idle(panel));
                 x += len;
             }
         }

@@ -10,17 +10,18 @@ mod plan;
 mod transforms;
 pub(crate) mod weights;
 
-use std::ops::Range;
+use core::ops::Range;
 
 pub(super) use plan::Plan;
 use weights::{BOUNDS, rows_per_channel};
 
-use super::{Shape, WEIGHTS};
-use crate::gemm::{Lookahead, Product, TILE_ROWS};
+use super::shape::Shape;
+use crate::address::Address;
+use crate::gemm::{Prefetcher, Product, TILE_ROWS};
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, Site};
-use crate::nest::{Address, Cursor, OUTPUT, pieces};
-use crate::simd::{Local, MAX_PANEL, Simd, vectorised};
+use crate::nest::{Cursor, OUTPUT, WEIGHTS, chunks};
+use crate::simd::{MAX_PANEL, Simd, StackBuffer, vectorised};
 use crate::window::{IMAGE, Sliding};
 
 /// Floats of weights that stay in the first-level cache while all the patches of a task pass over them.
@@ -53,7 +54,7 @@ impl Band {
 
     /// Cuts the band wherever the bits of its rows change, and gives each part with its bit.
     fn runs(mut self, bits: u64) -> impl Iterator<Item = (Self, bool)> {
-        std::iter::from_fn(move || {
+        core::iter::from_fn(move || {
             let rest = bits >> self.row;
             let len = (rest.trailing_ones().max(rest.trailing_zeros()) as usize).min(self.patches.len());
             let run = Self { patches: self.patches.start..self.patches.start + len, ..self };
@@ -127,7 +128,7 @@ impl<const N: usize, const M: usize> Winograd<N, M> {
             let outputs = [height.len - band.line, width.len - x];
             vectorised!(V, {
                 let mut gathered = [[V::zero(); N]; N];
-                for (at, count) in pieces(0..depth, V::LANES) {
+                for (at, count) in chunks(0..depth, V::LANES) {
                     for y in lines.clone() {
                         for x in (0..N).filter(|x| pixels.contains(x)) {
                             gathered[y][x] = V::load_up_to(patch.at(y, x).at(at), count);
@@ -202,7 +203,7 @@ impl<const N: usize, const M: usize> Winograd<N, M> {
     ) {
         let Shape { pixels: [images, lines, pixels], finish, .. } = &self.shape;
         let (first, point) = (origin.along(images, band.image), channels.len().next_multiple_of(V::LANES));
-        let cursors: [Cursor; M] = std::array::from_fn(|y| first.along(lines, band.line + y));
+        let cursors: [Cursor; M] = core::array::from_fn(|y| first.along(lines, band.line + y));
         let sites = cursors
             .each_ref()
             .map(|line| Site::new(line, pixels, &self.shape.channels).from(0, channels.start));
@@ -230,7 +231,7 @@ impl<const N: usize, const M: usize> Winograd<N, M> {
                     }
                     continue;
                 }
-                let mut gathered = Local::<{ 16 * MAX_PANEL }>::new();
+                let mut gathered = StackBuffer::<{ 16 * MAX_PANEL }>::new();
                 let sums = Matrix::dense(gathered.start(), point);
                 for at in (0..count).step_by(V::LANES) {
                     Self::transform_output(
@@ -287,7 +288,7 @@ impl<const N: usize, const M: usize> Tasks for Winograd<N, M> {
         self.bands(patches.clone()).for_each(|band| self.transform_inputs::<V>(band, origin, inputs));
 
         let (point, points) = (depth.next_multiple_of(V::LANES), BOUNDS + N * N);
-        for (column, count) in pieces(columns, V::PANEL) {
+        for (column, count) in chunks(columns, V::PANEL) {
             let width = count.next_multiple_of(V::LANES);
             let panel = origin.floats(WEIGHTS).at(column * rows_per_channel(N) * depth);
             let hot = (HOT_WEIGHTS / (depth * width)).max(1);
@@ -295,7 +296,7 @@ impl<const N: usize, const M: usize> Tasks for Winograd<N, M> {
                 let row = |index: usize| panel.at(index * depth * width);
                 let next = row(if first + len == points { rows_per_channel(N) } else { first + len });
                 let passes = patches.len().div_ceil(TILE_ROWS);
-                let ahead = &mut Lookahead::new(next, hot.min(N * N) * depth * width, passes * len * depth);
+                let ahead = &mut Prefetcher::new(next, hot.min(N * N) * depth * width, passes * len * depth);
                 let product = Product {
                     panel_step: point,
                     ..Product::new(inputs.from(0, first * point), row(first), depth)
@@ -305,7 +306,7 @@ impl<const N: usize, const M: usize> Tasks for Winograd<N, M> {
             multiply(0, BOUNDS);
             let accurate = bounds::accurate_patches::<V>(products, [patches.len(), width]);
             if accurate != 0 {
-                pieces(BOUNDS..points, hot).for_each(|(first, len)| multiply(first, len));
+                chunks(BOUNDS..points, hot).for_each(|(first, len)| multiply(first, len));
             }
             for (band, is_accurate) in self.bands(patches.clone()).flat_map(|band| band.runs(accurate)) {
                 if is_accurate {

@@ -2,9 +2,9 @@
 
 use super::weights::{BOUNDS, rows_per_channel};
 use crate::Machine;
-use crate::conv::Shape;
+use crate::conv::shape::Shape;
 use crate::gemm::{TILE_ROWS, row_cost};
-use crate::nest::{Cut, volume};
+use crate::nest::{Partition, volume};
 use crate::simd::LINE;
 use crate::window::Sliding;
 
@@ -15,8 +15,8 @@ pub(crate) struct Plan {
     pub(crate) side: usize,
     /// Patches down and across an image.
     pub(super) grid: [usize; 2],
-    pub(super) patches: Cut,
-    pub(super) columns: Cut,
+    pub(super) patches: Partition,
+    pub(super) columns: Partition,
     /// The floats of scratch for one patch's transformed input, and for its products.
     pub(super) input_floats: usize,
     pub(super) product_floats: usize,
@@ -68,8 +68,8 @@ impl Plan {
         let blocks = count.saturating_sub(1).div_ceil(tiles * TILE_ROWS).max(1);
         let even = blocks.next_multiple_of(threads);
         let blocks = if blocks < 8 * threads && count / even >= 4 { even } else { blocks };
-        let patches = Cut::new(count, if blocks > 8 * threads { TILE_ROWS } else { 1 }, blocks);
-        let columns = Cut::new(shape.columns, panel, threads / patches.parts);
+        let patches = Partition::new(count, if blocks > 8 * threads { TILE_ROWS } else { 1 }, blocks);
+        let columns = Partition::new(shape.columns, panel, threads / patches.parts);
         // The odd line keeps the rows of a tile out of each other's cache sets.
         let input_floats = points * inputs * lanes + LINE;
         let product_floats = points * panel.min(outputs * lanes);

@@ -22,11 +22,17 @@ pub(crate) struct Args {
     /// Also write a web page that shows where every buffer lies and why, and what smaller budgets would cost
     #[arg(long, value_name = "FILE")]
     pub(crate) html: Option<PathBuf>,
+    /// Print the program instead: each step's kernel, with the offsets and strides of its operands
+    #[arg(long, conflicts_with_all = ["html", "json"])]
+    program: bool,
 }
 
 pub(crate) fn plan(args: &Args) -> Result<String> {
     let job = args.model.open(args.model.read_values()?)?;
     args.model.check_destination(&job, args.html.as_deref())?;
+    if args.program {
+        return Ok(job.model.program(&job.options)?.to_string());
+    }
     let plan = job.model.explain(&job.options)?;
     args.model.report_passes(|| plan.clone());
     if let Some(program) = &plan.ipu {

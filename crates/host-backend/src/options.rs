@@ -1,0 +1,34 @@
+//! What a graph is planned for.
+
+use kernels::Machine;
+use transforms::{Budget, ProgressCallback, StorageOptions};
+
+/// What a graph is planned for. The plan depends on the graph and on these alone.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The instruction set, the threads and the cache.
+    pub machine: Machine,
+    /// The states and the ordering constraints. States lie at the start of the arena, in the order that they are listed.
+    pub storage: StorageOptions,
+    /// How large the arena may be.
+    pub budget: Budget,
+    /// Is told how the search for that goes.
+    pub progress: ProgressCallback,
+    /// Whether every matmul packs its weights, so that plans for other shapes can share them. Otherwise one with only
+    /// one or two rows reads its weights where they lie.
+    pub always_pack: bool,
+}
+
+impl Options {
+    /// No states, no constraints and no budget.
+    pub fn new(machine: Machine) -> Self {
+        Self {
+            machine,
+            storage: StorageOptions::default(),
+            budget: Budget::default(),
+            progress: ProgressCallback::default(),
+            always_pack: false,
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A compiled graph: its checked program, and what explains that program in the graph's terms.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ir_core::{OpId, TensorId};
+use kernels::ThreadPool;
+use ops::{Evaluator, Graph, Operands};
+use runtime::{Bytes, CheckedProgram, CustomKernel, Executable, Program};
+use transforms::{FitReport, LiveSegment, PassLog, TradeOff};
+
+use crate::graph_plan::{self, GraphPlan};
+use crate::planner::{self, OuterOperands};
+use crate::weights::{self, WeightCache, WeightTable};
+use crate::{Error, Options, emit};
+
+/// A graph's checked program, with the graph that it came from. It has not touched the weights yet.
+#[derive(Debug)]
+pub struct Plan {
+    program: CheckedProgram,
+    custom_ops: Vec<Arc<Evaluator>>,
+    main: GraphPlan,
+    weights: WeightTable,
+    fit_report: FitReport,
+}
+
+/// A step of the program's main block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    /// Its op in the plan's [`graph`](Plan::graph).
+    pub op: OpId,
+    /// The method of its kernel, `reference` if it has no tuned kernel, or `bodies` for a branch or a loop.
+    pub method: &'static str,
+}
+
+/// A buffer of the arena, or a step's scratch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Buffer {
+    /// Where it lies, counted from the end of any [learned](Plan::learned_bytes) states.
+    pub bytes: Range<usize>,
+    /// The program points at which it is live. Point 0 is before the first step, step `i` runs at point `i + 1`, and
+    /// one more point follows the last step.
+    pub live_range: Range<usize>,
+    /// Which of those bytes are live when. Other buffers may use the rest.
+    pub segments: Vec<LiveSegment>,
+    /// The inputs and step results that it holds, each with the point at which it is defined. Empty for scratch.
+    pub tensors: Vec<(usize, TensorId)>,
+    /// Why the first of them needed memory of its own, for people. `None` for an input or scratch.
+    pub reason: Option<String>,
+}
+
+impl Plan {
+    /// Plans a graph that has no calls. It is best [simplified](transforms::simplify) first.
+    ///
+    /// The machine in the options need not be this one.
+    pub fn new(graph: Graph, options: &Options, log: &mut PassLog) -> Result<Self, Error> {
+        let (main, weights, fit_report) = planner::plan(graph, options, &OuterOperands::default(), log)?;
+        let (program, custom_ops) = log.run("check", || {
+            let (program, custom_ops) = emit::program(&main, &weights, options)?;
+            Ok::<_, Error>(((program.check()?, custom_ops), "every read sees its value".to_owned()))
+        })?;
+        Ok(Self { program, custom_ops, main, weights, fit_report })
+    }
+
+    /// Some budgets that a graph could meet, and the time that each would cost.
+    pub fn trade_offs(graph: Graph, options: &Options) -> Result<Vec<TradeOff>, Error> {
+        planner::trade_offs(graph, options)
+    }
+
+    /// The program.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// The bytes of each of the program's weight segments. This works for any instruction set, on any processor.
+    ///
+    /// Segments that the cache holds for another plan are shared, and new ones are added to it.
+    pub fn pack_weights(&self, cache: &WeightCache, pool: &ThreadPool) -> Result<Vec<Bytes>, Error> {
+        let graphs: Vec<_> =
+            graph_plan::blocks(&self.main.graph, &self.main.steps).iter().map(|&(graph, _)| graph).collect();
+        weights::load(&self.weights, &graphs, cache, pool)
+    }
+
+    /// [Packs the weights](Self::pack_weights), and keeps only what running needs.
+    ///
+    /// # Errors
+    /// If this processor lacks the instruction set that was planned for, or memory runs out.
+    pub fn into_executable(self, cache: &WeightCache, pool: &ThreadPool) -> Result<Executable, Error> {
+        self.program.machine.level().require()?;
+        let weights = self.pack_weights(cache, pool)?;
+        let custom_kernels = self.custom_ops.into_iter().map(|evaluator| Box::new(CustomOp(evaluator)) as _);
+        Ok(Executable::new(self.program, weights, custom_kernels.collect())?)
+    }
+
+    /// The graph as it runs: fused, with its copies and its in-place decisions.
+    pub fn graph(&self) -> &Graph {
+        &self.main.graph
+    }
+
+    /// What was rewritten to make the arena smaller.
+    pub fn fit_report(&self) -> &FitReport {
+        &self.fit_report
+    }
+
+    /// The steps, in order.
+    pub fn steps(&self) -> impl ExactSizeIterator<Item = Step> {
+        self.main.steps.iter().map(|step| Step { op: step.op, method: step.lowered.method })
+    }
+
+    /// What lies where in the arena, and when.
+    pub fn buffers(&self) -> Vec<Buffer> {
+        let GraphPlan { graph, storage, arena, .. } = &self.main;
+        let buffers = storage.allocations().iter().zip(&arena.offsets).map(|(allocation, &offset)| Buffer {
+            bytes: offset..offset + allocation.bytes,
+            live_range: allocation.live_range.clone(),
+            segments: allocation.segments.iter().map(|segment| segment.shifted(offset)).collect(),
+            tensors: allocation.tensors.clone(),
+            reason: allocation.tensors.first().and_then(|&(_, first)| storage.why_unshared(graph, first)),
+        });
+        buffers.collect()
+    }
+
+    /// The bytes of the arena that are live at each [program point](Buffer::live_range).
+    pub fn live_bytes(&self) -> &[usize] {
+        self.main.storage.live_bytes()
+    }
+
+    /// The size of the arena: inputs, outputs, intermediates and scratch.
+    pub fn arena_bytes(&self) -> usize {
+        self.program.arena_bytes
+    }
+
+    /// How many of the arena's first bytes hold [learned](transforms::State::is_learned) states. Like all weights,
+    /// they count towards no budget.
+    pub fn learned_bytes(&self) -> usize {
+        self.main.arena.learned_bytes
+    }
+
+    /// The size of the weights as they are kept, packed or mapped.
+    pub fn weight_bytes(&self) -> usize {
+        self.weights.bytes()
+    }
+}
+
+struct CustomOp(Arc<Evaluator>);
+
+impl CustomKernel for CustomOp {
+    fn run<'a>(
+        &self,
+        inputs: &[&'a [u8]],
+        outputs: &mut [&'a mut [u8]],
+        scratch: &mut [u8],
+    ) -> Result<(), String> {
+        self.0.run(Operands::new(inputs, outputs, scratch)).map_err(|error| error.to_string())
+    }
+}

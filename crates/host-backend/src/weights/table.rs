@@ -1,0 +1,121 @@
+//! The distinct weights that a plan's steps read, before any is loaded.
+
+use ir_core::{Data, TensorId, TensorType};
+use ops::{Graph, View};
+use runtime::WeightSegment;
+use rustc_hash::FxHashMap;
+use transforms::{HeldWeight, Weight};
+
+use crate::graph_plan::{PlannedStep, blocks};
+use crate::lower::{Form, WeightSource};
+
+/// A weight up to this size is copied out of its file, which would keep far more than that in memory around it.
+const MAX_COPIED_BYTES: usize = 1 << 20;
+
+/// Has one entry for each of the program's weight segments.
+#[derive(Debug, Default)]
+pub(crate) struct WeightTable {
+    pub(super) entries: Vec<Entry>,
+    /// The entry for each input that is a weight, by block, step and position.
+    numbers: FxHashMap<[usize; 3], usize>,
+    /// What the main block's steps hold. The search for a budget leaves bodies as they are.
+    pub(crate) held: Vec<HeldWeight>,
+    bytes: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    /// The [block](blocks) whose graph has the tensor.
+    pub(super) block: usize,
+    pub(super) tensor: TensorId,
+    pub(super) form: Form,
+    pub(super) bytes: usize,
+    /// Whether it is read where it lies, as in a mapped file, rather than packed or copied.
+    pub(super) is_in_place: bool,
+}
+
+impl WeightTable {
+    /// The weights of some steps and of their bodies.
+    pub(crate) fn new(graph: &Graph, steps: &[PlannedStep]) -> Self {
+        let mut table = Self::default();
+        let mut seen: FxHashMap<(Root<'_>, Vec<&View>, &Form), usize> = FxHashMap::default();
+        let mut read_in_place: FxHashMap<Root<'_>, usize> = FxHashMap::default();
+        let steps = blocks(graph, steps).into_iter().enumerate().flat_map(|(block, (graph, steps))| {
+            steps.iter().enumerate().map(move |(number, step)| (block, graph, number, step))
+        });
+        for (block, graph, step_number, step) in steps {
+            for (position, input) in step.lowered.inputs.iter().enumerate() {
+                let (tensor, form) = (graph[step.op].inputs()[input.port], &input.form);
+                let Some(weight) = Weight::of(graph, tensor) else { continue };
+                let number = *seen
+                    .entry((root(graph, &weight), weight.views.clone(), form))
+                    .or_insert(table.entries.len());
+                table.numbers.insert([block, step_number, position], number);
+                if number < table.entries.len() {
+                    continue;
+                }
+                let (bytes, is_in_place) = match (form, source_span(&weight, form)) {
+                    (Form::Packed { format, .. }, _) => (format.bytes(), false),
+                    (_, Some(data)) => (data.bytes().len(), stays_in_place(&data, form)),
+                    (_, None) => (graph[tensor].ty().byte_len(), false),
+                };
+                // Views that overlap in one constant count for no more than that constant.
+                let mut added = bytes;
+                if is_in_place {
+                    let read = read_in_place.entry(root(graph, &weight)).or_default();
+                    added = bytes.min(weight.data.bytes().len() - *read);
+                    *read += added;
+                }
+                table.bytes = table.bytes.saturating_add(added);
+                table.held.extend((block == 0).then(|| HeldWeight::new(weight.root, step.op, added)));
+                table.entries.push(Entry { block, tensor, form: form.clone(), bytes, is_in_place });
+            }
+        }
+        table
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The segment that a step's input is, if it is a weight.
+    pub(crate) fn segment(&self, block: usize, step: usize, position: usize) -> Option<usize> {
+        self.numbers.get(&[block, step, position]).copied()
+    }
+
+    pub(crate) fn segments(&self) -> impl Iterator<Item = WeightSegment> {
+        self.entries.iter().map(|entry| WeightSegment {
+            bytes: entry.bytes,
+            format: if let Form::Packed { format, .. } = &entry.form {
+                Some((**format).clone())
+            } else {
+                None
+            },
+        })
+    }
+}
+
+/// Tells weights apart: a constant by where its bytes lie, since each body has its own tensor for it, and a
+/// parameter by its tensor too.
+type Root<'g> = (*const u8, &'g TensorType, Option<TensorId>);
+
+fn root<'g>(graph: &Graph, weight: &Weight<'g>) -> Root<'g> {
+    (
+        weight.data.bytes().as_ptr(),
+        weight.data.ty(),
+        graph[weight.root].constant().is_none().then_some(weight.root),
+    )
+}
+
+/// The bytes of the constant that a form refers to, unless they must first be gathered.
+pub(super) fn source_span(weight: &Weight<'_>, form: &Form) -> Option<Data> {
+    let (Form::Weight { source, .. } | Form::Packed { source, .. }) = form else { return None };
+    let layout = weight.layout().filter(|layout| *source == WeightSource::Span || layout.is_dense())?;
+    weight.data.flat_slice(layout.span())
+}
+
+fn stays_in_place(data: &Data, form: &Form) -> bool {
+    let is_aligned = data.bytes().as_ptr().addr().is_multiple_of(data.ty().dtype.size());
+    data.bytes().len() > MAX_COPIED_BYTES
+        && (is_aligned || matches!(form, Form::Weight { aligned: false, .. }))
+}

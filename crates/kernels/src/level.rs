@@ -1,0 +1,128 @@
+//! Instruction sets, and the vector and tile sizes of each.
+
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::fmt;
+use core::str::FromStr;
+
+use crate::error::{Error, Result};
+
+/// Rows in a register tile, at every level.
+pub(crate) const TILE_ROWS: usize = 6;
+
+/// An instruction set. Kernels can be planned and weights packed for any of them on any processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Level {
+    /// Plain Rust, for any processor.
+    Portable,
+    /// 64-bit ARM.
+    Neon,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AVX-512F.
+    Avx512,
+    /// The tile shapes and packing of AVX-512, in plain Rust.
+    #[cfg(test)]
+    Emulated512,
+}
+
+/// Asks the processor. Without `std` there is no way to, so the features that the build enables count.
+#[cfg(target_arch = "x86_64")]
+macro_rules! has_features {
+    ($($feature:tt),+) => {{
+        #[cfg(feature = "std")]
+        let has_all = $(std::is_x86_feature_detected!($feature))&&+;
+        #[cfg(not(feature = "std"))]
+        let has_all = cfg!(all($(target_feature = $feature),+));
+        has_all
+    }};
+}
+
+impl Level {
+    /// Every level, best first.
+    pub const ALL: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable];
+
+    /// The levels that this processor runs, best first.
+    pub fn available() -> Vec<Self> {
+        Self::ALL.into_iter().filter(|level| level.is_available()).collect()
+    }
+
+    /// The best level that this processor runs.
+    pub fn detect() -> Self {
+        Self::available()[0]
+    }
+
+    /// Whether this processor runs the level.
+    pub fn is_available(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => has_features!("avx2", "fma", "f16c"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => Self::Avx2.is_available() && has_features!("avx512f"),
+            #[cfg(not(target_arch = "x86_64"))]
+            Self::Avx2 | Self::Avx512 => false,
+            Self::Neon => cfg!(target_arch = "aarch64"),
+            _ => true,
+        }
+    }
+
+    /// Refuses a level that this processor does not run.
+    pub fn require(self) -> Result<()> {
+        match self.is_available() {
+            true => Ok(()),
+            false => {
+                Err(Error::LevelUnavailable { level: self.to_string(), available: names(&Self::available()) })
+            }
+        }
+    }
+
+    /// The rows and columns of the smallest register tile that multiplies matrices at full speed. It has twelve
+    /// vectors of sums, which is enough to hide the latency of a multiply-add.
+    pub fn product_tile(self) -> [usize; 2] {
+        [TILE_ROWS, 2 * self.lanes()]
+    }
+
+    /// Floats in a vector.
+    pub(crate) const fn lanes(self) -> usize {
+        match self {
+            Self::Portable | Self::Neon => 4,
+            Self::Avx2 => 8,
+            _ => 16,
+        }
+    }
+
+    /// Vectors across the widest register tile: as many as leave registers for six rows.
+    pub(crate) const fn tile_vectors(self) -> usize {
+        match self {
+            Self::Portable | Self::Avx2 => 2,
+            _ => 4,
+        }
+    }
+
+    /// The most columns in a panel of packed weights.
+    pub(crate) fn panel(self) -> usize {
+        self.lanes() * self.tile_vectors()
+    }
+}
+
+fn names(levels: &[Level]) -> String {
+    levels.iter().map(Level::to_string).collect::<Vec<_>>().join(", ")
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Parses `avx512`, `avx2`, `neon` or `portable`.
+impl FromStr for Level {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|level| level.to_string().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| Error::UnknownLevel { name: name.into(), known: names(&Self::ALL) })
+    }
+}

@@ -1,0 +1,81 @@
+//! Every kernel's name and parameters, as plain data.
+
+use crate::error::Result;
+use crate::{
+    Attention, AttentionGradient, Conv, Elementwise, Kernel, Machine, MatMul, MaxPoolIndices, Norm, Pooling,
+    Reduce, Resample, Softmax, Unpooling, View, WeightGradient, copy,
+};
+
+macro_rules! specs {
+    ($($name:ident),*) => {
+        /// A kernel's name and parameters, without its operands. Each variant's type documents the operands
+        /// that it takes, in order.
+        #[derive(Clone, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Spec {
+            /// Copies its one input, broadcast to the output's shape, with any strides and any element type. So it
+            /// also transposes and fills.
+            Copy,
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)*
+        }
+
+        impl Spec {
+            /// Chooses a method for these operands and cuts it into tasks. It touches no data, and the result
+            /// depends on the arguments alone.
+            ///
+            /// # Errors
+            /// If the operands do not suit the spec or each other. [`Strides`](crate::Error::Strides) says that a
+            /// copy of one in another layout would do.
+            pub fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+                match self {
+                    Self::Copy => copy::plan(inputs, output, machine),
+                    $(Self::$name(spec) => spec.plan(inputs, output, machine),)*
+                }
+            }
+        }
+
+        impl core::fmt::Debug for Spec {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                match self {
+                    Self::Copy => f.write_str("Copy"),
+                    $(Self::$name(spec) => spec.fmt(f),)*
+                }
+            }
+        }
+
+        $(impl From<$name> for Spec {
+            fn from(spec: $name) -> Self {
+                Self::$name(spec)
+            }
+        })*
+    };
+}
+
+specs!(
+    Attention,
+    AttentionGradient,
+    Conv,
+    Elementwise,
+    MatMul,
+    MaxPoolIndices,
+    Norm,
+    Pooling,
+    Reduce,
+    Resample,
+    Softmax,
+    Unpooling,
+    WeightGradient
+);
+
+impl Spec {
+    /// Whether the kernel can run in place on this input, which then has the output's elements in the output's order.
+    pub fn may_overwrite(&self, input: usize) -> bool {
+        match self {
+            Self::Elementwise(_) => true,
+            Self::Attention(_) | Self::Norm(_) | Self::Softmax(_) => input == 0,
+            Self::Conv(conv) => input >= conv.first_epilogue_input(),
+            Self::MatMul(matmul) => input >= matmul.first_epilogue_input(),
+            _ => false,
+        }
+    }
+}
