@@ -59,6 +59,19 @@ impl Bindings {
         Self { has_statistics: true, ..self }
     }
 
+    /// The length of each of an input's axes, as far as the model and these bindings give it. `None` if even the number
+    /// of axes is open.
+    pub fn known_dims(&self, input: &DeclaredInput) -> Option<Vec<Option<usize>>> {
+        let len = |dim: &Dim| match dim {
+            Dim::Fixed(len) => Some(*len),
+            Dim::Named(name) => self.dims.get(name).copied(),
+            Dim::Any => None,
+        };
+        let given = self.shapes.iter().find(|(name, _)| *name == input.name);
+        let given = given.map(|(_, shape)| shape.iter().copied().map(Some).collect());
+        given.or_else(|| Some(input.dims.as_ref()?.iter().map(len).collect()))
+    }
+
     pub(crate) fn value_of(&self, input: &str) -> Option<&Data> {
         self.values.get(input)
     }

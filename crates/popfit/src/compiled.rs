@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use ir_core::{Data, TensorType};
-use kernels::Pages;
 use onnx_io::MappedFiles;
 use runtime::Executable;
 
-use crate::instance::Memory;
+use crate::Explanation;
 use crate::simulated::Simulated;
 use crate::slot::Slot;
-use crate::{Error, Explanation, Instance};
 
 /// A model that is ready to run, with its weights. Clones and instances share them.
 #[derive(Clone, Debug)]
@@ -74,7 +72,7 @@ impl Compiled {
 
     /// The program with its weights, for use with the `runtime` crate alone. `None` for an IPU.
     ///
-    /// Unlike an [`Instance`], it does not notice if a mapped model file is changed while it runs.
+    /// Unlike an [`Instance`](crate::Instance), it does not notice if a mapped model file is changed while it runs.
     pub fn executable(&self) -> Option<Arc<Executable>> {
         if let Engine::Host(executable) = &self.0.engine { Some(Arc::clone(executable)) } else { None }
     }
@@ -93,25 +91,4 @@ impl Compiled {
     pub fn explain(&self) -> Explanation {
         self.0.explanation.clone()
     }
-
-    /// Allocates an arena and starts the threads.
-    pub fn instance(&self) -> Result<Instance<'static>, Error> {
-        Instance::new(self, Memory::Owned(Pages::zeroed(self.arena_bytes())?))
-    }
-
-    /// An instance in the caller's memory, which may hold anything. It must have at least
-    /// [`arena_bytes`](Self::arena_bytes) and start at a multiple of 8; a multiple of 64 is fastest.
-    pub fn instance_in<'a>(&self, arena: &'a mut [u8]) -> Result<Instance<'a>, Error> {
-        Instance::new(self, Memory::Borrowed(arena))
-    }
-}
-
-pub(crate) fn find<'a>(
-    kind: &'static str,
-    name: &str,
-    names: impl Iterator<Item = &'a str> + Clone,
-) -> Result<usize, Error> {
-    let missing =
-        || Error::NoSuchTensor { kind, name: name.into(), known: names.clone().map(String::from).collect() };
-    names.clone().position(|own| own == name).ok_or_else(missing)
 }

@@ -1,5 +1,10 @@
 //! Why a model was not loaded, compiled or run.
 
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::train::error::TrainError;
+
 /// Why a model was not loaded, compiled or run. The message names the cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -18,7 +23,7 @@ pub enum Error {
     Ipu(#[from] ipu_backend::Error),
     /// Training, or saving its results, was refused.
     #[error(transparent)]
-    Train(#[from] crate::TrainError),
+    Train(#[from] TrainError),
     /// This is not to be had on an IPU.
     #[error("{0} is only for the host, not for an IPU")]
     HostOnly(&'static str),
@@ -55,8 +60,10 @@ pub enum Error {
         /// The limit.
         limit: usize,
     },
-    /// An input has no value: it was never set, or the last run used it up.
-    #[error("input {0:?} has no value; a run uses up its inputs, so set each one before every run")]
+    /// An input has no value: it was never set, or the last run has reused its memory.
+    #[error(
+        "input {0:?} has no value; a run reuses the memory of its inputs, so set each one before every run"
+    )]
     InputNotSet(String),
     /// An input decides a shape, so the value that it was compiled with is the only one that it can have.
     #[error("input {0:?} decides a shape, and was compiled in; compile again to change it")]
@@ -72,9 +79,60 @@ pub enum Error {
     /// Outputs were read before a run, or after an input was written over them.
     #[error("there are no outputs: they last from the end of a run until an input is next written")]
     NoOutputs,
+    /// Some inputs were given values, but not these.
+    #[error("no value was given for {}", .0.join(", "))]
+    InputsMissing(Vec<String>),
+    /// A value, a size or a file of arrays is not what it should be.
+    #[error("{0}")]
+    BadValue(String),
+    /// An array in a file is larger than the limit that was given for it.
+    #[error("{0}")]
+    ArrayOverLimit(String),
+    /// A file could not be written.
+    #[error("cannot write {}: {cause}", path.display())]
+    #[non_exhaustive]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// What was in the way.
+        cause: io::Error,
+    },
+    /// A file to write is also one that is being read.
+    #[error("writing to {} would replace what is being read; choose another file", .0.display())]
+    WouldReplace(PathBuf),
+    /// Two results were to go to one file.
+    #[error("{} is named twice; choose another file", .0.display())]
+    NamedTwice(PathBuf),
+    /// Another error, with a note on where it arose or on what was saved despite it.
+    #[error("{before}{cause}{after}")]
+    #[non_exhaustive]
+    WithContext {
+        /// What the message starts with.
+        before: String,
+        /// The error itself.
+        cause: Box<Error>,
+        /// What the message ends with.
+        after: String,
+    },
 }
 
 impl Error {
+    /// The error itself, without any [context](Self::WithContext).
+    pub fn root_cause(&self) -> &Self {
+        if let Self::WithContext { cause, .. } = self { cause.root_cause() } else { self }
+    }
+
+    pub(crate) fn with_context(self, before: impl Into<String>, after: impl Into<String>) -> Self {
+        Self::WithContext { before: before.into(), cause: self.into(), after: after.into() }
+    }
+
+    /// A file that changed while it was copied into this one is reported as itself.
+    pub(crate) fn cannot_write(path: &Path, cause: io::Error) -> Self {
+        cause
+            .downcast::<onnx_io::Error>()
+            .map_or_else(|cause| Self::Write { path: path.into(), cause }, Self::from)
+    }
+
     /// If a budget could not be met, the least that can: for the arena, or for a tile of an IPU.
     pub fn least_budget(&self) -> Option<usize> {
         match self {
@@ -103,3 +161,14 @@ through_backend!(
     ops::ReferenceError,
     transforms::Error
 );
+
+/// The position of a name among some, or an error that lists them.
+pub(crate) fn find<'a>(
+    kind: &'static str,
+    name: &str,
+    names: impl Iterator<Item = &'a str> + Clone,
+) -> Result<usize, Error> {
+    let missing =
+        || Error::NoSuchTensor { kind, name: name.into(), known: names.clone().map(String::from).collect() };
+    names.clone().position(|own| own == name).ok_or_else(missing)
+}

@@ -9,7 +9,8 @@ use ir_core::{Data, Element};
 use kernels::{Pages, ThreadPool};
 use ndarray::{ArrayViewMutD, IxDyn, ShapeBuilder};
 
-use crate::compiled::{Engine, Shared, find};
+use crate::compiled::{Engine, Shared};
+use crate::error::find;
 use crate::slot::Slot;
 use crate::{Compiled, Error};
 
@@ -54,6 +55,19 @@ pub struct Instance<'a> {
     simulator: Option<Box<Simulator>>,
     has_input: Vec<bool>,
     has_outputs: bool,
+}
+
+impl Compiled {
+    /// Allocates an arena and starts the threads.
+    pub fn instance(&self) -> Result<Instance<'static>, Error> {
+        Instance::new(self, Memory::Owned(Pages::zeroed(self.arena_bytes())?))
+    }
+
+    /// An instance in the caller's memory, which may hold anything. It must have at least
+    /// [`arena_bytes`](Self::arena_bytes) and start at a multiple of 8; a multiple of 64 is fastest.
+    pub fn instance_in<'a>(&self, arena: &'a mut [u8]) -> Result<Instance<'a>, Error> {
+        Instance::new(self, Memory::Borrowed(arena))
+    }
 }
 
 impl<'a> Instance<'a> {

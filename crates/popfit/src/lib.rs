@@ -22,36 +22,50 @@
 
 #![forbid(unsafe_code)]
 
+mod atomic_file;
 mod compiled;
 mod error;
 mod explain;
+mod export;
+mod inputs;
 mod instance;
 mod model;
+#[cfg(feature = "npz")]
+pub mod npz;
 mod options;
+mod report;
 mod simulated;
 mod slot;
+pub mod text;
 mod train;
-// The command line shares this. It is no part of the API.
-#[doc(hidden)]
-pub mod whole_file;
 
+pub use atomic_file::{check_destinations, write_atomically};
 pub use compiled::Compiled;
 pub use error::Error;
 pub use explain::{BufferInfo, Explanation, StepInfo, TensorInfo};
 pub use host_backend::Error as BackendError;
+pub use inputs::{Conversion, InputValues};
 pub use instance::{InputMut, Instance};
-pub use ipu_backend as ipu;
 pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
 pub use kernels::{Level as SimdLevel, Machine};
 pub use model::Model;
 pub use onnx_io::{DeclaredInput, Dim, Error as ImportError, Export, Role};
 pub use ops::{Ir, Registry};
 pub use options::Options;
+pub use report::{Profile, median};
 pub use runtime::{Error as RuntimeError, Executable, Program};
-pub use train::{Batch, ParameterRole, TensorStatus, TrainError, Trainer, Training};
+pub use train::error::TrainError;
+pub use train::{
+    Batch, Dataset, Event, ParameterRole, RunConfig, RunRecord, Schedule, TensorStatus, Trainer, Training,
+    TrainingRun,
+};
 pub use transforms::{Budget, FitReport, LiveSegment, Progress, Rewrite, RewriteKind, TradeOff};
 pub use transforms::{Loss, Optimizer, PassRecord};
-pub use {ndarray, ops, transforms};
+
+/// What [`Options::ipu`] takes, and what [`Explanation::ipu`] gives. The `ipu-backend` crate has the rest.
+pub mod ipu {
+    pub use ipu_backend::{Cycles, Error, Machine, Options, Program};
+}
 
 /// The manual's Rust examples, which the tests compile.
 #[cfg(doctest)]

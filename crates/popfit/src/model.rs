@@ -6,14 +6,15 @@ use std::sync::Arc;
 use host_backend::{Plan, WeightCache};
 use ir_core::Data;
 use kernels::ThreadPool;
-use onnx_io::MappedFiles;
+use onnx_io::{DeclaredInput, Dim, Export, MappedFiles};
 use ops::{Graph, Ir};
 use runtime::Program;
 use transforms::{PassLog, State, TradeOff};
 
-use crate::compiled::{Engine, find};
+use crate::compiled::Engine;
+use crate::error::find;
 use crate::simulated::Simulated;
-use crate::{Compiled, DeclaredInput, Dim, Error, Explanation, Export, Options};
+use crate::{Compiled, Error, Explanation, Options};
 
 /// A model before it is compiled. It can be compiled many times, for other shapes.
 ///
@@ -86,7 +87,7 @@ impl Model {
         }
     }
 
-    /// A model that was built without ONNX, as by [`transforms::TransformBuilder`].
+    /// A model that was built without ONNX, as by [`TransformBuilder`](transforms::TransformBuilder).
     pub fn from_ir(ir: Ir) -> Self {
         let inputs = ir.main().inputs().iter().map(|&input| &ir.main()[input]);
         Self {
@@ -118,6 +119,12 @@ impl Model {
     /// The further inputs that [`Options::gradients`] adds, each with its type: one for each output that is a float.
     pub fn gradient_inputs(&self, options: &Options) -> Result<Vec<(String, ir_core::TensorType)>, Error> {
         Ok(transforms::gradient_inputs(self.import_forward(options)?.0.main()))
+    }
+
+    /// The ONNX file that it was opened from, and the [data files](Self::data_files).
+    pub fn files(&self) -> Vec<&Path> {
+        let Source::Onnx(model) = &self.source else { return Vec::new() };
+        model.path().into_iter().chain(model.data_files()).collect()
     }
 
     /// The files of external data that it reads.
@@ -198,7 +205,7 @@ impl Model {
         })
     }
 
-    /// The outputs by name, from the slow and plain interpreter that every optimisation is tested against.
+    /// The outputs by name, from the slow reference interpreter, which every optimisation is tested against.
     pub fn evaluate(
         &self,
         options: &Options,

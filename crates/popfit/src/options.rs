@@ -3,12 +3,12 @@
 use std::num::NonZero;
 
 use ir_core::{Data, Shape};
-use kernels::{Machine, ThreadPool};
-use onnx_io::Bindings;
+use kernels::{Level as SimdLevel, Machine, ThreadPool};
+use onnx_io::{Bindings, DeclaredInput};
 use ops::Registry;
-use transforms::ProgressCallback;
+use transforms::{Budget, Progress, ProgressCallback};
 
-use crate::{Budget, Error, Progress, SimdLevel};
+use crate::Error;
 
 /// What a model is compiled for: the shapes that it leaves open, and the machine.
 #[derive(Clone, Debug, Default)]
@@ -127,6 +127,12 @@ impl Options {
     /// Imports ops by these definitions, which may include your own.
     pub fn registry(self, registry: Registry) -> Self {
         Self { registry, ..self }
+    }
+
+    /// The length of each of an input's axes, as far as the model and these options give it. `None` if even the number
+    /// of axes is open.
+    pub fn known_dims(&self, input: &DeclaredInput) -> Option<Vec<Option<usize>>> {
+        self.bindings.known_dims(input)
     }
 
     pub(crate) fn check_memory(&self, bytes: usize, what: impl FnOnce() -> String) -> Result<(), Error> {

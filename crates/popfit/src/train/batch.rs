@@ -2,7 +2,7 @@
 
 use ir_core::{Data, Element};
 
-use crate::compiled::find;
+use crate::error::find;
 use crate::slot::Slot;
 use crate::{Error, InputMut, Instance};
 

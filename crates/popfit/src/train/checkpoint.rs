@@ -12,10 +12,12 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{TrainError, Trainer, files};
+use super::error::TrainError;
+use super::files;
+use super::trainer::Trainer;
 use crate::Error;
+use crate::atomic_file::Draft;
 use crate::model::Source;
-use crate::whole_file::Draft;
 
 const FORMAT: &str = "popfit-checkpoint";
 const VERSION: &str = "1";
@@ -69,8 +71,7 @@ impl Trainer {
     }
 
     /// A checkpoint that is written, but has not yet replaced the file.
-    #[doc(hidden)]
-    pub fn draft_checkpoint(&self, path: &Path) -> Result<Draft, Error> {
+    pub(super) fn draft_checkpoint(&self, path: &Path) -> Result<Draft, Error> {
         self.check_sound()?;
         self.check_not_source(path)?;
         let entries = self.entries();

@@ -6,11 +6,17 @@ use ir_core::Data;
 use ops::Graph;
 use transforms::PassLog;
 
+use super::batch::Batch;
 use super::batch::Port;
+use super::checkpoint;
+use super::config::Training;
+use super::error::TrainError;
 use super::learner::Learner;
+use super::selection;
+use super::selection::ParameterRole;
 use super::statistics::Statistics;
+use super::trainer::Trainer;
 use super::trainer::is_finite;
-use super::{Batch, ParameterRole, TrainError, Trainer, Training, checkpoint, selection};
 use crate::model::{Source, check_tensors};
 use crate::{Error, Model, Options};
 

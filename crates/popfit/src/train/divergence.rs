@@ -5,9 +5,6 @@
 use ir_core::DType;
 use ops::Scalar;
 
-use super::{TrainError, Trainer};
-use crate::Error;
-
 /// One loss this many times the baseline is divergence.
 const EXPLODED_LOSS: f64 = 100.0;
 /// So is one this many times the baseline, if it holds for enough examples and the model has worked or the largest
@@ -63,6 +60,22 @@ impl History {
         self.chance_loss.max(self.first_loss.unwrap_or(0.0))
     }
 
+    /// Takes note of a batch that is about to run, by the loss that chance would have on it.
+    pub(super) fn begin_batch(&mut self, chance_loss: f64) {
+        self.chance_loss = self.chance_loss.max(chance_loss);
+    }
+
+    /// Takes note of a step that is about to run. Finding the largest weight reads them all, so it is seldom asked for.
+    pub(super) fn begin_step(&mut self, largest_weight: impl FnOnce() -> f64) {
+        if self.window.steps == 0 {
+            let weight = largest_weight();
+            self.window.weight = weight;
+            if self.first_loss.is_none() {
+                (self.first_weight, self.trusted_weight) = (weight, weight);
+            }
+        }
+    }
+
     /// Takes note of a step.
     pub(super) fn add(&mut self, loss: f64, examples: u64) {
         (self.first_loss, self.last_loss) = (self.first_loss.or(Some(loss)), loss);
@@ -86,7 +99,7 @@ impl History {
     }
 
     /// What shows divergence, if anything does, given the largest weight now.
-    fn symptom(&self, weight: f64) -> Option<String> {
+    pub(super) fn symptom(&self, weight: f64) -> Option<String> {
         let (first_loss, last_loss, first_weight) = (self.first_loss?, self.last_loss, self.first_weight);
         let stays_high = self.high_examples >= ENOUGH_EXAMPLES
             && (self.working_weight.is_some() || weight > 2.0 * first_weight);
@@ -106,46 +119,8 @@ impl History {
     }
 }
 
-impl Trainer {
-    /// Refuses weights that are not finite, or that have run away since training began or was last restored.
-    ///
-    /// It goes by the size of the weights and by the losses. A step's loss is from before its update, so the next
-    /// step tells more about the weights as they are now.
-    pub fn check_divergence(&self) -> Result<(), Error> {
-        self.check_sound()?;
-        let symptom = self.history.symptom(self.largest_weight());
-        symptom.map_or(Ok(()), |why| Err(TrainError::Diverged { why }.into()))
-    }
-
-    /// Takes note of a batch that is about to run.
-    pub(super) fn observe_batch(&mut self, is_first_of_step: bool) {
-        let labels = self.labels();
-        let chance_loss = match self.classes() {
-            Some(classes) => (classes as f64).ln(),
-            None => {
-                sampled_mean_square(labels.ty.dtype, &self.learner.instance.arena()[labels.bytes.clone()])
-            }
-        };
-        self.history.chance_loss = self.history.chance_loss.max(chance_loss);
-        if is_first_of_step && self.history.window.steps == 0 {
-            let weight = self.largest_weight();
-            self.history.window.weight = weight;
-            if self.history.first_loss.is_none() {
-                (self.history.first_weight, self.history.trusted_weight) = (weight, weight);
-            }
-        }
-    }
-
-    fn largest_weight(&self) -> f64 {
-        let sizes = self.learner.learned.iter().map(|learned| {
-            largest_magnitude(learned.ty.dtype, &self.learner.memory()[learned.kept[0].clone()])
-        });
-        sizes.fold(0.0, f64::max)
-    }
-}
-
 /// Trained tensors are kept as `f32` or `f64`. Without their signs, the bits of floats are ordered as they are.
-fn largest_magnitude(dtype: DType, bytes: &[u8]) -> f64 {
+pub(super) fn largest_magnitude(dtype: DType, bytes: &[u8]) -> f64 {
     if dtype == DType::F64 {
         let bits = bytes.as_chunks().0.iter().map(|&element| u64::from_ne_bytes(element) << 1);
         f64::from_bits(bits.fold(0, u64::max) >> 1)
@@ -155,7 +130,7 @@ fn largest_magnitude(dtype: DType, bytes: &[u8]) -> f64 {
     }
 }
 
-fn sampled_mean_square(dtype: DType, bytes: &[u8]) -> f64 {
+pub(super) fn sampled_mean_square(dtype: DType, bytes: &[u8]) -> f64 {
     // An odd stride does not stay in one column of an image.
     let stride = (bytes.len() / dtype.size() / SAMPLED_LABELS) | 1;
     let sample = bytes.chunks_exact(dtype.size()).step_by(stride);

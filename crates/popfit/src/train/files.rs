@@ -7,12 +7,13 @@ use ir_core::{Data, TensorType};
 use onnx_io::{RevisedModel, RunningStatistic};
 use ops::Scalar;
 
+use super::error::TrainError;
 use super::statistics::Statistic;
+use super::trainer::Trainer;
 use super::trainer::is_finite;
-use super::{TrainError, Trainer};
 use crate::Error;
+use crate::atomic_file::{self, Draft};
 use crate::model::Source;
-use crate::whole_file::{self, Draft};
 
 impl Trainer {
     /// Writes the ONNX model that it was made from, with the trained weights and every other byte as it was. A batch
@@ -58,7 +59,7 @@ impl Trainer {
         // Both are written before either takes its name, or a failure would pair new data with an old model.
         let model = draft(path, |file| revision.write(file))?;
         if revision.has_data() {
-            let path = whole_file::external_data(path).map_err(cannot_write(path))?;
+            let path = atomic_file::external_data(path).map_err(cannot_write(path))?;
             commit(&path, draft(&path, |file| revision.write_data(file))?)?;
         }
         commit(path, model)
@@ -76,11 +77,11 @@ impl Trainer {
         statistics: &[(&'v RunningStatistic, &'v [u8])],
     ) -> Result<RevisedModel<'v>, Error> {
         let refuse =
-            |path: &Path, why: &str| TrainError::Write { path: path.into(), cause: io::Error::other(why) };
+            |path: &Path, why: &str| Error::Write { path: path.into(), cause: io::Error::other(why) };
         let Source::Onnx(model) = &self.source else {
-            return Err(refuse(path, "the model did not come from ONNX").into());
+            return Err(refuse(path, "the model did not come from ONNX"));
         };
-        let data = whole_file::external_data(path);
+        let data = atomic_file::external_data(path);
         let location = data.as_ref().ok().and_then(|data| data.file_name()?.to_str());
         let (revision, is_named) = (
             self.files
@@ -91,19 +92,19 @@ impl Trainer {
         if revision.has_data() {
             let data = data.map_err(cannot_write(path))?;
             if !is_named {
-                return Err(refuse(&data, "ONNX can only name a file in UTF-8").into());
+                return Err(refuse(&data, "ONNX can only name a file in UTF-8"));
             }
             self.check_not_source(&data)?;
         }
         Ok(revision)
     }
 
-    pub(super) fn check_not_source(&self, path: &Path) -> Result<(), TrainError> {
+    pub(super) fn check_not_source(&self, path: &Path) -> Result<(), Error> {
         let (Source::Onnx(model), Ok(real)) = (&self.source, path.canonicalize()) else { return Ok(()) };
         let mut sources = model.path().into_iter().chain(model.data_files());
         if sources.any(|source| source.canonicalize().is_ok_and(|source| source == real)) {
             let cause = io::Error::other("it is a file of the model that is being trained");
-            return Err(TrainError::Write { path: path.into(), cause });
+            return Err(Error::Write { path: path.into(), cause });
         }
         Ok(())
     }
@@ -114,10 +115,7 @@ fn narrow(value: &Data, ty: &TensorType) -> Result<Data, Error> {
 }
 
 fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    |cause| match cause.downcast::<onnx_io::Error>() {
-        Ok(unreadable) => unreadable.into(),
-        Err(cause) => TrainError::Write { path: path.into(), cause }.into(),
-    }
+    |cause| Error::cannot_write(path, cause)
 }
 
 /// A draft that is complete and on the disk.

@@ -11,7 +11,7 @@ use ops::Graph;
 use runtime::Executable;
 use transforms::{LossGraph, PassLog, Rates, TrainingGraph};
 
-use super::Training;
+use super::config::Training;
 use crate::compiled::Engine;
 use crate::instance::Memory;
 use crate::simulated::Simulated;

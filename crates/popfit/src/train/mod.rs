@@ -3,88 +3,18 @@
 mod batch;
 mod checkpoint;
 mod compile;
+mod config;
 mod divergence;
+pub(crate) mod error;
 mod files;
 mod learner;
+mod run;
 mod selection;
-mod settings;
 mod statistics;
 mod trainer;
 
 pub use batch::Batch;
+pub use config::Training;
+pub use run::{Dataset, Event, RunConfig, RunRecord, Schedule, TrainingRun};
 pub use selection::{ParameterRole, TensorStatus};
-pub use settings::Training;
 pub use trainer::Trainer;
-
-use std::io;
-use std::path::PathBuf;
-
-/// Why training, or saving its results, was refused.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum TrainError {
-    /// The settings contradict each other or the model.
-    #[error("{0}")]
-    BadSettings(String),
-    /// The loss does not suit the model's first output, or the labels.
-    #[error("{0}")]
-    BadLoss(String),
-    /// The classes may lie along more than one axis, so [`Training::class_axis`] must say which.
-    #[error("{0}")]
-    UnknownClassAxis(String),
-    /// A label is no class of the model's.
-    #[error("the label {label} is not a class number from 0 to {}", classes - 1)]
-    #[non_exhaustive]
-    BadLabel {
-        /// The label.
-        label: i64,
-        /// How many classes there are.
-        classes: usize,
-    },
-    /// A batch's loss is infinite or NaN.
-    #[error("the loss is {loss} at step {step}; lower the learning rate, or look for NaN in the data")]
-    #[non_exhaustive]
-    LossNotFinite {
-        /// The step, counted from 1.
-        step: u64,
-        /// The loss.
-        loss: f32,
-    },
-    /// A weight or one of its moments is infinite or NaN, so nothing was saved.
-    #[error("{name:?} is not finite after step {step}; lower the learning rate, or look for NaN in the data")]
-    #[non_exhaustive]
-    WeightNotFinite {
-        /// How many steps there have been.
-        step: u64,
-        /// The weight's name.
-        name: String,
-    },
-    /// An earlier step failed halfway.
-    #[error("a failed step has spoilt the weights; restore a checkpoint")]
-    Spoilt,
-    /// A file is no checkpoint of this training.
-    #[error("cannot resume from {}: {why}", path.display())]
-    #[non_exhaustive]
-    BadCheckpoint {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong with it.
-        why: String,
-    },
-    /// A model or a checkpoint could not be written.
-    #[error("cannot write {}: {cause}", path.display())]
-    #[non_exhaustive]
-    Write {
-        /// The file.
-        path: PathBuf,
-        /// What was in the way.
-        cause: io::Error,
-    },
-    /// The weights are still finite, but have run away, so they are not to replace a checkpoint.
-    #[error("training has diverged ({why}); lower the learning rate")]
-    #[non_exhaustive]
-    Diverged {
-        /// What shows it.
-        why: String,
-    },
-}

@@ -4,10 +4,12 @@ use std::fmt;
 
 use glob::Pattern;
 use ir_core::{Source as Origin, TensorType};
+use onnx_io::Role;
 
-use super::{TrainError, Training};
+use super::config::Training;
+use super::error::TrainError;
+use crate::Error;
 use crate::model::Source;
-use crate::{Error, Role};
 
 /// What training does with a tensor of real numbers that the model has a value for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,17 +4,21 @@ use std::time::Duration;
 
 use ir_core::{DType, Data, TensorType};
 use onnx_io::MappedFiles;
-use transforms::Rates;
+use transforms::{Loss, Rates};
 
+use super::batch::Batch;
 use super::batch::Port;
-use super::divergence::History;
+use super::config::Training;
+use super::divergence::{History, largest_magnitude, sampled_mean_square};
+use super::error::TrainError;
 use super::learner::{Learned, Learner};
+use super::selection::TensorStatus;
 use super::statistics::Statistics;
-use super::{Batch, TensorStatus, TrainError, Training};
-use crate::compiled::{Engine, find};
+use crate::compiled::Engine;
+use crate::error::find;
 use crate::model::Source;
 use crate::slot::Slot;
-use crate::{Error, Explanation, Instance, Loss};
+use crate::{Error, Explanation, Instance};
 
 /// A model in training, with its weights, its optimiser's moments, an arena and threads.
 ///
@@ -148,6 +152,30 @@ impl Trainer {
         bad.map_or(Ok(()), |label| Err(TrainError::BadLabel { label, classes }.into()))
     }
 
+    /// Refuses weights that are not finite, or that have run away since training began or was last restored.
+    ///
+    /// It goes by the size of the weights and by the losses. A step's loss is from before its update, so the next
+    /// step tells more about the weights as they are now.
+    pub fn check_divergence(&self) -> Result<(), Error> {
+        self.check_sound()?;
+        let symptom = self.history.symptom(largest_weight(&self.learner));
+        symptom.map_or(Ok(()), |why| Err(TrainError::Diverged { why }.into()))
+    }
+
+    fn observe_batch(&mut self, is_first_of_step: bool) {
+        let labels = self.labels();
+        let chance_loss = match self.classes() {
+            Some(classes) => (classes as f64).ln(),
+            None => {
+                sampled_mean_square(labels.ty.dtype, &self.learner.instance.arena()[labels.bytes.clone()])
+            }
+        };
+        self.history.begin_batch(chance_loss);
+        if is_first_of_step {
+            self.history.begin_step(|| largest_weight(&self.learner));
+        }
+    }
+
     fn check_unspoilt(&self) -> Result<(), Error> {
         if self.is_spoilt { Err(TrainError::Spoilt.into()) } else { Ok(()) }
     }
@@ -226,6 +254,12 @@ impl Trainer {
         let (arena_bytes, weight_bytes) = (self.arena_bytes(), self.weight_bytes());
         Explanation { arena_bytes, weight_bytes, ..self.learner.compiled.explain() }
     }
+}
+
+fn largest_weight(learner: &Learner) -> f64 {
+    let largest =
+        |learned: &Learned| largest_magnitude(learned.ty.dtype, &learner.memory()[learned.kept[0].clone()]);
+    learner.learned.iter().map(largest).fold(0.0, f64::max)
 }
 
 pub(super) fn is_finite(dtype: DType, bytes: &[u8]) -> bool {

@@ -1,6 +1,7 @@
 //! Training on simulated IPUs.
 
-use popfit::ipu::{self, Action, Contents, Machine};
+use ipu_backend::{Action, Contents};
+use popfit::ipu::{self, Machine};
 
 use super::*;
 

@@ -1,20 +1,17 @@
 //! `popfit bench`
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::time::Instant;
 
 use anyhow::Result;
-use popfit::StepInfo;
+use popfit::text::format_size;
+use popfit::{Profile, median};
 use serde_json::json;
 
-use crate::ipu;
-use crate::job::ModelArgs;
-use crate::output::{self, plain, size};
+use crate::model_args::ModelArgs;
+use crate::output;
 
 /// Runs that are not timed, since they meet cold caches and untouched pages.
 const WARM_UP: u64 = 2;
-const SLOWEST_LISTED: usize = 8;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,27 +33,24 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
     let mut instance = compiled.instance()?;
     let compile_seconds = start.elapsed().as_secs_f64();
     args.model.report_passes(|| compiled.explain());
-    job.complete_values()?;
+    job.complete_inputs()?;
 
-    let popfit::Explanation { steps, ipu: program, .. } = compiled.explain();
-    // What an IPU's steps take is estimated, not timed.
-    let times_steps = args.profile && program.is_none();
-    let steps = if times_steps { steps } else { Vec::new() };
-    let (mut times, mut step_times) = (Vec::new(), vec![Vec::new(); steps.len()]);
+    let (explanation, mut times) = (compiled.explain(), Vec::new());
+    let mut profile = args.profile.then(|| Profile::new(explanation.clone()));
     let total = WARM_UP + u64::from(args.runs);
     for run in output::progress(total)?.wrap_iter(0..total) {
         let start = Instant::now();
-        job.fill(&mut instance, run == 0)?;
-        let each = if times_steps { instance.profile()? } else { instance.run().map(|()| Vec::new())? };
-        if run >= WARM_UP {
-            times.push(start.elapsed().as_secs_f64());
-            step_times.iter_mut().zip(each).for_each(|(times, time)| times.push(time.as_secs_f64()));
+        job.inputs.set(&mut instance, run == 0)?;
+        match profile.as_mut().filter(|profile| profile.is_timed() && run >= WARM_UP) {
+            Some(profile) => profile.add(&instance.profile()?),
+            None => instance.run()?,
         }
+        times.extend((run >= WARM_UP).then(|| start.elapsed().as_secs_f64()));
     }
-    job.mention_made_up(&args.model);
+    args.model.mention_random_values(&job);
 
-    let profile: Vec<_> = steps.iter().zip(step_times.iter_mut().map(|times| median(times))).collect();
-    let (median, fastest) = (median(&mut times), times[0]);
+    let (median, fastest) =
+        (median(&times).unwrap_or_default(), times.into_iter().fold(f64::INFINITY, f64::min));
     if args.model.json {
         let mut report = json!({
             "median_seconds": median,
@@ -66,72 +60,20 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
             "weight_bytes": compiled.weight_bytes(),
             "runs": args.runs,
         });
-        if args.profile {
-            report["profile"] = program.as_deref().map_or_else(|| profile_json(&profile), ipu::profile_json);
+        profile.iter().for_each(|profile| report["profile"] = profile.to_json());
+        return Ok(output::with_simulated_figures(report, &explanation).to_string());
+    }
+    let table = profile.as_ref().map(Profile::to_string).unwrap_or_default();
+    let ([median, fastest, compiling], runs) =
+        ([median, fastest, compile_seconds].map(|seconds| seconds * 1e3), args.runs);
+    let [arena, weights] = [compiled.arena_bytes(), compiled.weight_bytes()].map(format_size);
+    Ok(match explanation.simulated_summary() {
+        Some(summary) => {
+            format!("{table}{summary}\nthe simulator took a median of {median:.3} ms over {runs} runs")
         }
-        return Ok(ipu::with_figures(report, program.as_deref()).to_string());
-    }
-    if let Some(program) = &program {
-        let table = if args.profile { ipu::profile_table(program)? } else { String::new() };
-        let timing = format!("the simulator took a median of {:.3} ms over {} runs", median * 1e3, args.runs);
-        return Ok(format!("{table}{}\n{timing}", ipu::footer(program)));
-    }
-    let mut text = if args.profile { profile_table(&profile)? } else { String::new() };
-    writeln!(
-        text,
-        "median {:.3} ms over {} runs (fastest {:.3} ms)",
-        median * 1e3,
-        args.runs,
-        fastest * 1e3
-    )?;
-    let (arena, weights) = (size(compiled.arena_bytes()), size(compiled.weight_bytes()));
-    writeln!(text, "load and compile {:.1} ms, arena {arena}, weights {weights}", compile_seconds * 1e3)?;
-    Ok(text)
-}
-
-/// Sorts the times, of which there must be some.
-pub(crate) fn median(times: &mut [f64]) -> f64 {
-    times.sort_by(f64::total_cmp);
-    f64::midpoint(times[(times.len() - 1) / 2], times[times.len() / 2])
-}
-
-pub(crate) fn profile_json(profile: &[(&StepInfo, f64)]) -> serde_json::Value {
-    let row = |&(step, seconds): &(&StepInfo, f64)| json!({ "node": step.node, "op": step.op, "kernel": step.method, "flops": step.flops, "seconds": seconds });
-    profile.iter().map(row).collect()
-}
-
-pub(crate) fn profile_table(profile: &[(&StepInfo, f64)]) -> Result<String> {
-    let total: f64 = profile.iter().map(|(_, seconds)| seconds).sum();
-    let mut text = format!(
-        "{:>5} {:>9} {:>6} {:>8}  {:<24} {:<20} {:<22} node\n",
-        "step", "ms", "share", "GFLOP/s", "op", "kernel", "result"
-    );
-    for (number, &(StepInfo { node, op, result, method, flops, .. }, seconds)) in (1..).zip(profile) {
-        let (ms, share, speed) =
-            (seconds * 1e3, 100.0 * seconds / total, *flops as f64 / seconds.max(1e-9) / 1e9);
-        writeln!(
-            text,
-            "{number:>5} {ms:>9.3} {share:>5.1}% {speed:>8.1}  {op:<24} {method:<20} {result:<22} {}",
-            plain(node)
-        )?;
-    }
-    // A node that was split has many steps, none of which shows what it takes.
-    let mut nodes = BTreeMap::<_, (f64, usize)>::new();
-    for (step, seconds) in profile {
-        let (time, steps) = nodes.entry(&step.node).or_default();
-        (*time, *steps) = (*time + seconds, *steps + 1);
-    }
-    let mut nodes = Vec::from_iter(nodes);
-    nodes.sort_by(|(_, (a, _)), (_, (b, _))| b.total_cmp(a));
-    writeln!(text, "\n{:>5} {:>9} {:>6}  the slowest nodes", "steps", "ms", "share")?;
-    for (node, (seconds, steps)) in nodes.into_iter().take(SLOWEST_LISTED) {
-        writeln!(
-            text,
-            "{steps:>5} {:>9.3} {:>5.1}%  {}",
-            seconds * 1e3,
-            100.0 * seconds / total,
-            plain(node)
-        )?;
-    }
-    Ok(text + "\n")
+        None => format!(
+            "{table}median {median:.3} ms over {runs} runs (fastest {fastest:.3} ms)\n\
+             load and compile {compiling:.1} ms, arena {arena}, weights {weights}"
+        ),
+    })
 }

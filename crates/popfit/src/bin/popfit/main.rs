@@ -2,20 +2,19 @@
 
 #![forbid(unsafe_code)]
 
-mod arrays;
+mod advice;
 mod bench;
 mod export;
-mod ipu;
-mod job;
 mod literal;
+mod model_args;
 mod output;
 mod pack;
-mod page;
 mod parse;
 mod plan;
 mod run;
 mod schedule;
 mod signals;
+mod target;
 mod text;
 mod train;
 
@@ -23,6 +22,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use popfit::TrainError;
+
+/// The exit status that a shell reports for Ctrl-C.
+const INTERRUPTED: u8 = 130;
 
 /// Compiles an ONNX model into one arena of known size, and runs or trains it.
 #[derive(Parser)]
@@ -99,6 +102,7 @@ fn main() -> ExitCode {
     let command = Command::parse();
     signals::survive_file_size_limit();
     let console = output::Console::beside(&command.destinations());
+    let is_training = matches!(command, Command::Train(_));
     let report = match command {
         Command::Run(args) => run::run(&args),
         Command::Plan(args) => plan::plan(&args),
@@ -109,17 +113,14 @@ fn main() -> ExitCode {
         Command::Schedule(args) => schedule::schedule(&args),
         Command::Completions { shell } => completions(shell),
     };
-    match report.and_then(|report| console.print(&report)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<train::Interrupted>() => {
-            output::note(error);
-            ExitCode::from(train::Interrupted::STATUS)
-        }
-        Err(error) => {
-            output::note(format_args!("error: {error:#}{}", job::advice(&error)));
-            ExitCode::FAILURE
-        }
+    let Err(error) = report.and_then(|report| console.print(&report)) else { return ExitCode::SUCCESS };
+    let advice = advice::advice(&error, is_training);
+    if let Some(popfit::Error::Train(TrainError::Interrupted(_))) = error.downcast_ref() {
+        output::note(format_args!("{error}{advice}"));
+        return ExitCode::from(INTERRUPTED);
     }
+    output::note(format_args!("error: {error:#}{advice}"));
+    ExitCode::FAILURE
 }
 
 #[cfg(test)]

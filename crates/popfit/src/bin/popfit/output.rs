@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use popfit::{Progress, whole_file};
+use popfit::text::{escape_name, escape_report, format_size};
+use popfit::{Explanation, Progress};
+use serde_json::Value;
 
 /// Where a command's report goes.
 #[derive(Clone, Copy)]
@@ -26,7 +28,7 @@ impl Console {
 
     /// A reader that has seen enough and gone is no error.
     pub(crate) fn print(self, text: &str) -> Result<()> {
-        let text = escaped(text.trim_end());
+        let text = escape_report(text.trim_end());
         if let Self::Stderr = self {
             let _ = writeln!(io::stderr(), "{text}");
             return Ok(());
@@ -55,16 +57,7 @@ fn is_stdout(_path: &Path) -> io::Result<bool> {
 
 /// Writes a line to stderr, if there is one.
 pub(crate) fn note(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", plain(&line.to_string()));
-}
-
-/// Writes a file that appears whole or not at all.
-pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    whole_file::write(path, write).with_context(|| cannot_write(path))
-}
-
-pub(crate) fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
+    let _ = writeln!(io::stderr(), "{}", escape_name(&line.to_string()));
 }
 
 /// A bar on stderr, if that is a terminal.
@@ -97,7 +90,7 @@ pub(crate) fn search_progress() -> impl Fn(Progress) + Send + Sync {
         if is_done {
             *shown = None;
         } else {
-            let state = format!("fitting: {} after {plans} plans", size(bytes));
+            let state = format!("fitting: {} after {plans} plans", format_size(bytes));
             shown.get_or_insert_with(|| spinner("")).set_message(state);
         }
     }
@@ -116,30 +109,8 @@ pub(crate) fn against_bound(title: &str, bytes: u64, lower_bound: u64) -> String
     )
 }
 
-pub(crate) fn size(bytes: usize) -> String {
-    humansize::format_size(bytes, humansize::BINARY)
-}
-
-/// A name from a model, with nothing in it that a terminal would act on.
-pub(crate) fn plain(name: &str) -> String {
-    name.chars().flat_map(|c| if is_hidden(c) { c.escape_default().collect() } else { vec![c] }).collect()
-}
-
-/// A report that is safe to show, whatever names are in it. Its lines stay, and JSON keeps its meaning.
-pub(crate) fn escaped(report: &str) -> String {
-    let mut text = String::with_capacity(report.len());
-    for c in report.chars() {
-        if is_hidden(c) && !matches!(c, '\n' | '\t') {
-            text.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
-        } else {
-            text.push(c);
-        }
-    }
-    text
-}
-
-/// Whether it is invisible, or acts on the text around it, as U+202E does by turning that round.
-fn is_hidden(c: char) -> bool {
-    // Behind a letter, an accent is not escaped.
-    c.is_control() || !c.is_ascii() && format!("a{c}").escape_debug().count() > 2
+/// A command's JSON report, with the figures of an IPU if that is the target.
+pub(crate) fn with_simulated_figures(mut report: Value, explanation: &Explanation) -> Value {
+    explanation.simulated_figures().into_iter().for_each(|(key, value)| report[key] = value);
+    report
 }

@@ -3,12 +3,11 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
-use popfit::{Budget, Shape, SimdLevel};
+use popfit::{Shape, SimdLevel, npz};
 
-use crate::arrays;
 use crate::literal::Literal;
 
 /// What one use of an option gives: `NAME=VALUE`, or several with commas between.
@@ -54,22 +53,6 @@ fn folded(word: &str) -> String {
 
 pub(crate) fn simd(text: &str) -> Result<SimdLevel> {
     Ok(folded(text).parse().or_else(|_| text.parse())?)
-}
-
-pub(crate) fn budget(text: &str) -> Result<Budget> {
-    let expected = "expected a size such as 1500000, 4MiB or 4MB, or min, or whole";
-    match &*text.trim().to_lowercase() {
-        "min" => Ok(Budget::Min),
-        "whole" => Ok(Budget::Whole),
-        number if number.parse::<f64>().is_ok_and(|bytes| bytes.fract() != 0.0) => bail!("{expected}"),
-        _ => size(text).map(Budget::Bytes).context(expected),
-    }
-}
-
-pub(crate) fn size(text: &str) -> Result<usize> {
-    Ok(parse_size::parse_size(text.trim())
-        .context("expected a size such as 1500000, 4MiB or 4MB")?
-        .try_into()?)
 }
 
 pub(crate) fn unbracketed(text: &str) -> &str {
@@ -136,19 +119,19 @@ pub(crate) fn inputs(text: &str) -> Result<List<InputValue>> {
     let file = |text: &str| {
         let cuts = text.match_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
         let is_file = |path: &str| Path::new(path).metadata().is_ok_and(|found| !found.is_dir());
-        let (name, path) = cuts.chain([(arrays::UNNAMED, text)]).find(|(_, path)| is_file(path))?;
+        let (name, path) = cuts.chain([(npz::UNNAMED, text)]).find(|(_, path)| is_file(path))?;
         Some(named(name, InputValue::File(path.into())))
     };
     let item = |text: &str| {
         if let Some(file) = file(text) {
             return Ok(file);
         }
-        let (name, value) = text.rsplit_once('=').unwrap_or((arrays::UNNAMED, text));
+        let (name, value) = text.rsplit_once('=').unwrap_or((npz::UNNAMED, text));
         if let Some(literal) = Literal::parse(value)? {
             return Ok(named(name, InputValue::Literal(literal)));
         }
         // Reading it will say that there is no such file.
-        let (name, path) = text.split_once('=').unwrap_or((arrays::UNNAMED, text));
+        let (name, path) = text.split_once('=').unwrap_or((npz::UNNAMED, text));
         Ok(named(name, InputValue::File(path.into())))
     };
     let is_missing = |(_, value): &(_, InputValue)| value.file().is_some_and(|path| !path.exists());

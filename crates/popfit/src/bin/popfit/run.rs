@@ -2,17 +2,16 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 use ops::Scalar;
-use popfit::Data;
-use popfit::ipu::Program;
+use popfit::text::{escape_name, format_size};
+use popfit::{Data, Explanation, npz};
 use serde_json::json;
 
-use crate::job::{Job, ModelArgs};
-use crate::{arrays, ipu, output};
+use crate::model_args::{Job, ModelArgs};
+use crate::output;
 
 /// An output with no more elements than this is shown whole.
 const SHOWN: usize = 12;
@@ -24,7 +23,7 @@ pub(crate) struct Args {
     /// Write the outputs to this file
     #[arg(long, value_name = "OUT.npz")]
     pub(crate) out: Option<PathBuf>,
-    /// Use the slow, plain interpreter instead of compiling
+    /// Use the slow reference interpreter instead of compiling
     #[arg(long)]
     reference: bool,
     /// Run this many times, carrying any state along, and report the last
@@ -35,35 +34,38 @@ pub(crate) struct Args {
 struct Outcome {
     outputs: Vec<(String, Data)>,
     seconds: f64,
-    /// The interpreter has no arena.
-    arena_bytes: Option<usize>,
-    ipu: Option<Arc<Program>>,
+    /// The interpreter has no plan.
+    plan: Option<Explanation>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<String> {
     let mut job = args.model.open(args.model.read_values()?)?;
-    args.model.check_destination(&job, args.out.as_deref())?;
-    job.complete_values()?;
+    args.model.check_destinations(&job, &args.out, &[])?;
+    job.complete_inputs()?;
     let outcome = if args.reference { interpret(args, &job)? } else { execute(args, &job)? };
     if let Some(path) = &args.out {
-        arrays::write_npz(path, &outcome.outputs)?;
+        for (name, key) in npz::write_npz(path, &outcome.outputs)? {
+            output::note(format_args!("note: output {name:?} is stored as {key:?}, so that it is no path"));
+        }
     }
-    job.mention_made_up(&args.model);
+    args.model.mention_random_values(&job);
     if args.model.json { Ok(as_json(&outcome)) } else { as_text(&outcome) }
 }
 
 /// Takes the steps, and gives the time of the last.
-fn repeat(steps: u64, mut step: impl FnMut(u64) -> Result<()>) -> Result<f64> {
+fn repeat(steps: u64, mut step: impl FnMut(u64) -> Result<(), popfit::Error>) -> Result<f64> {
     output::progress(steps)?.wrap_iter(0..steps).try_fold(0.0, |_, number| {
         let start = Instant::now();
-        step(number).map(|()| start.elapsed().as_secs_f64())
+        Ok(step(number).map(|()| start.elapsed().as_secs_f64())?)
     })
 }
 
 fn interpret(args: &Args, job: &Job) -> Result<Outcome> {
     let mut outputs = Vec::new();
-    let seconds = repeat(args.steps, |_| job.evaluate(&outputs).map(|latest| outputs = latest))?;
-    Ok(Outcome { outputs, seconds, arena_bytes: None, ipu: None })
+    let seconds = repeat(args.steps, |_| {
+        job.inputs.evaluate(&job.model, &job.options, &outputs).map(|latest| outputs = latest)
+    })?;
+    Ok(Outcome { outputs, seconds, plan: None })
 }
 
 fn execute(args: &Args, job: &Job) -> Result<Outcome> {
@@ -71,14 +73,9 @@ fn execute(args: &Args, job: &Job) -> Result<Outcome> {
     args.model.report_passes(|| compiled.explain());
     let mut instance = compiled.instance()?;
     let seconds =
-        repeat(args.steps, |step| job.fill(&mut instance, step == 0).and_then(|()| Ok(instance.run()?)))?;
+        repeat(args.steps, |step| job.inputs.set(&mut instance, step == 0).and_then(|()| instance.run()))?;
     let outputs = compiled.outputs().map(|(name, _)| Ok((name.to_owned(), instance.output_data(name)?)));
-    Ok(Outcome {
-        outputs: outputs.collect::<Result<_>>()?,
-        seconds,
-        arena_bytes: Some(compiled.arena_bytes()),
-        ipu: compiled.explain().ipu,
-    })
+    Ok(Outcome { outputs: outputs.collect::<Result<_>>()?, seconds, plan: Some(compiled.explain()) })
 }
 
 /// Of the elements that are not NaN.
@@ -121,7 +118,7 @@ fn as_text(outcome: &Outcome) -> Result<String> {
         write!(
             text,
             "{}: {} = {}{}",
-            output::plain(name),
+            escape_name(name),
             value.ty(),
             first.join(" "),
             if is_whole { "" } else { " ..." }
@@ -132,11 +129,13 @@ fn as_text(outcome: &Outcome) -> Result<String> {
         }
         writeln!(text)?;
     }
-    if let Some(program) = &outcome.ipu {
-        return Ok(text + &ipu::footer(program));
+    if let Some(summary) = outcome.plan.as_ref().and_then(Explanation::simulated_summary) {
+        return Ok(text + &summary);
     }
-    let arena =
-        outcome.arena_bytes.map_or("interpreted".into(), |bytes| format!("arena {}", output::size(bytes)));
+    let arena = outcome
+        .plan
+        .as_ref()
+        .map_or("interpreted".into(), |plan| format!("arena {}", format_size(plan.arena_bytes)));
     write!(text, "{arena}, {:.3} ms", outcome.seconds * 1e3)?;
     Ok(text)
 }
@@ -147,6 +146,7 @@ fn as_json(outcome: &Outcome) -> String {
         let [min, mean, max] = statistics.map_or([None; 3], |of| [of.min.to_f64(), of.mean, of.max.to_f64()].map(Some));
         json!({ "name": name, "dtype": ty.dtype.to_string(), "shape": ty.shape[..], "min": min, "mean": mean, "max": max })
     });
-    let report = json!({ "outputs": outputs.collect::<Vec<_>>(), "arena_bytes": outcome.arena_bytes, "seconds": outcome.seconds });
-    ipu::with_figures(report, outcome.ipu.as_deref()).to_string()
+    let arena_bytes = outcome.plan.as_ref().map(|plan| plan.arena_bytes);
+    let report = json!({ "outputs": outputs.collect::<Vec<_>>(), "arena_bytes": arena_bytes, "seconds": outcome.seconds });
+    outcome.plan.iter().fold(report, output::with_simulated_figures).to_string()
 }

@@ -64,7 +64,9 @@ pub(crate) fn pack(args: &Args) -> Result<String> {
         Ok((table, packing))
     };
     let (table, packing) = attempt().with_context(|| args.file.display().to_string())?;
-    output::write_file(&args.out, |file| table.write(file, packing.offsets()))?;
+    popfit::write_atomically(&args.out, |file| {
+        table.write(file, packing.offsets()).map_err(std::io::Error::other)
+    })?;
 
     let unread = table.unread_columns();
     if !unread.is_empty() {

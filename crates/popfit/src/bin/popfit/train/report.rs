@@ -4,30 +4,18 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::Result;
-use popfit::{Explanation, ParameterRole, Role, StepInfo, TensorStatus, Trainer};
+use popfit::text::{escape_name, format_size};
+use popfit::{ParameterRole, Profile, Role, RunRecord, TensorStatus, Trainer, median};
 use serde_json::json;
 
-use super::Args;
-use crate::bench::{median, profile_json, profile_table};
-use crate::ipu;
-use crate::output::{self, plain, size};
+use super::args::Args;
+use crate::output;
 
 /// The most names in a line.
 const LISTED: usize = 6;
 
-/// What the steps of this run came to.
-#[derive(Default)]
-pub(super) struct Record {
-    /// How many steps the checkpoint had.
-    pub(super) resumed: u64,
-    pub(super) losses: Vec<f32>,
-    pub(super) seconds: Vec<f64>,
-    /// For each kernel, its time in each step.
-    pub(super) kernel_seconds: Vec<Vec<f64>>,
-}
-
 fn listed<'a>(tensors: impl IntoIterator<Item = &'a TensorStatus>, most: usize) -> String {
-    let names: Vec<_> = tensors.into_iter().map(|tensor| plain(&tensor.name)).collect();
+    let names: Vec<_> = tensors.into_iter().map(|tensor| escape_name(&tensor.name)).collect();
     match names.split_at_checked(most) {
         Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
         _ => names.join(", "),
@@ -78,11 +66,8 @@ pub(super) fn mention_exporter(trainer: &Trainer) {
     }
 }
 
-pub(super) fn finished(args: &Args, trainer: &Trainer, mut record: Record) -> Result<String> {
-    let Explanation { steps, ipu: program, .. } = trainer.explain();
-    let profile: Vec<(&StepInfo, _)> =
-        steps.iter().zip(record.kernel_seconds.iter_mut().map(|times| median(times))).collect();
-    let seconds = (!record.seconds.is_empty()).then(|| median(&mut record.seconds));
+pub(super) fn finished(args: &Args, trainer: &Trainer, record: &RunRecord) -> Result<String> {
+    let (explanation, seconds) = (trainer.explain(), median(&record.seconds));
     let loss = if trainer.classes().is_some() { "cross-entropy" } else { "mse" };
     if args.model.json {
         let (trained, others): (Vec<_>, Vec<_>) =
@@ -92,7 +77,7 @@ pub(super) fn finished(args: &Args, trainer: &Trainer, mut record: Record) -> Re
         let mut report = json!({
             "loss": loss,
             "losses": record.losses,
-            "resumed_steps": record.resumed,
+            "resumed_steps": record.resumed_steps,
             "steps": trainer.steps(),
             "median_seconds": seconds,
             "arena_bytes": trainer.arena_bytes(),
@@ -100,26 +85,20 @@ pub(super) fn finished(args: &Args, trainer: &Trainer, mut record: Record) -> Re
             "trained": trained.iter().map(|tensor| &tensor.name).collect::<Vec<_>>(),
             "not_trained": others,
         });
-        if args.profile {
-            report["profile"] = program.as_deref().map_or_else(|| profile_json(&profile), ipu::profile_json);
-        }
-        report = ipu::with_figures(report, program.as_deref());
+        record.profile.iter().for_each(|profile| report["profile"] = profile.to_json());
+        report = output::with_simulated_figures(report, &explanation);
         // Among the weights on the tiles are the optimiser's moments, which are given apart.
         report["weight_bytes"] = trainer.weight_bytes().into();
         return Ok(report.to_string());
     }
-    let mut text = match &program {
-        Some(program) if args.profile => ipu::profile_table(program)?,
-        None if !profile.is_empty() => profile_table(&profile)?,
-        _ => String::new(),
-    };
+    let mut text = record.profile.as_ref().map(Profile::to_string).unwrap_or_default();
     if let (Some(first), Some(last), Some(seconds)) = (record.losses.first(), record.losses.last(), seconds) {
-        let (from, to, ms) = (record.resumed + 1, trainer.steps(), seconds * 1e3);
+        let (from, to, ms) = (record.resumed_steps + 1, trainer.steps(), seconds * 1e3);
         writeln!(text, "{loss} {first:.4} at step {from}, {last:.4} at step {to}; median step {ms:.3} ms")?;
     }
     let [arena, weights, optimizer] =
-        [trainer.arena_bytes(), trainer.weight_bytes(), trainer.optimizer_bytes()].map(size);
+        [trainer.arena_bytes(), trainer.weight_bytes(), trainer.optimizer_bytes()].map(format_size);
     writeln!(text, "arena {arena}, weights {weights}, optimiser {optimizer}")?;
-    program.iter().try_for_each(|program| writeln!(text, "{}", ipu::footer(program)))?;
+    explanation.simulated_summary().iter().try_for_each(|summary| writeln!(text, "{summary}"))?;
     Ok(text + &format!("wrote {}", args.out.display()))
 }

@@ -1,9 +1,10 @@
 //! A plan as one web page that needs nothing else. The scripts beside this file draw it.
 
-use popfit::{Explanation, LiveSegment, TradeOff};
 use serde_json::{Value, json};
+use transforms::{LiveSegment, TradeOff};
 
-use crate::output;
+use crate::Explanation;
+use crate::text::escape_report;
 
 const SCRIPT: &str = concat!(
     include_str!("plan.js"),
@@ -12,15 +13,15 @@ const SCRIPT: &str = concat!(
     include_str!("trade_offs.js")
 );
 
-pub(crate) fn render(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
+pub(super) fn render(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
     framed("Memory plan", "", include_str!("page.html"), &data(title, plan, trade_offs), SCRIPT)
 }
 
 /// A whole page. `style` is added to the common one.
-pub(crate) fn framed(heading: &str, style: &str, body: &str, data: &Value, script: &str) -> String {
+pub(super) fn framed(heading: &str, style: &str, body: &str, data: &Value, script: &str) -> String {
     let style = [include_str!("page.css"), style].concat();
     // JSON has `<` only in strings, and without one no name can end the element that holds the data.
-    let data = output::escaped(&data.to_string()).replace('<', "\\u003c");
+    let data = escape_report(&data.to_string()).replace('<', "\\u003c");
     format!(
         include_str!("frame.html"),
         heading = heading,

@@ -2,14 +2,16 @@
 
 use std::f64::consts::PI;
 
-/// What the rate does after the warm-up.
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub(super) enum Schedule {
-    /// Stay at --lr
+/// What the learning rate does after the warm-up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Schedule {
+    /// It stays as it is.
+    #[default]
     Constant,
-    /// Fall to zero in a straight line
+    /// It falls to zero in a straight line.
     Linear,
-    /// Fall to zero along half a cosine wave
+    /// It falls to zero along half a cosine wave.
     Cosine,
 }
 

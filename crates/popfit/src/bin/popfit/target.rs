@@ -1,15 +1,10 @@
-//! What the commands take and say when the target is an IPU.
-
-mod page;
-mod report;
+//! The options that choose a target.
 
 use anyhow::{Result, ensure};
-use popfit::ipu::{Error, Machine, Options};
+use popfit::ipu::{Machine, Options};
+use popfit::text::parse_size;
 
-pub(crate) use page::render;
-pub(crate) use report::{footer, plan_text, profile_json, profile_table, with_figures};
-
-use crate::parse::{self, Choice};
+use crate::parse::Choice;
 
 const HEADING: &str = "Options for an IPU";
 
@@ -40,7 +35,7 @@ struct IpuArgs {
     #[arg(long, help_heading = HEADING, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     tiles: Option<u32>,
     /// The memory of each tile, such as 64KiB [default: the target's]
-    #[arg(long, help_heading = HEADING, value_name = "SIZE", value_parser = parse::size)]
+    #[arg(long, help_heading = HEADING, value_name = "SIZE", value_parser = parse_size)]
     tile_bytes: Option<usize>,
     /// Cut the inputs' first axis into N shares, which are pipelined [default: 1]
     #[arg(long, help_heading = HEADING, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -78,26 +73,5 @@ impl TargetArgs {
         (options.pipeline, options.outline, options.phases) =
             (!given.no_pipeline, !given.no_outline, given.phases);
         Ok(Some(options))
-    }
-}
-
-/// What to type to get past an error.
-pub(crate) fn advice(error: &Error) -> &'static str {
-    match error {
-        Error::DoesNotFit(overflow) if overflow.is_due_to_weights() => {
-            "; shard the weights over more --ipus, or stream them with --phases"
-        }
-        Error::DoesNotFit(overflow) if overflow.is_one_vertex => {
-            "; try smaller inputs, more --tiles or larger --tile-bytes"
-        }
-        Error::DoesNotFit(_) => {
-            "; try smaller inputs, more --micro-batches, more --ipus or larger --tile-bytes"
-        }
-        Error::TooFewMicroBatches { .. } => "; give more --micro-batches or fewer --ipus, or --no-pipeline",
-        Error::Graph(transforms::Error::Placement(_)) => {
-            "; check __ipu_number, __pipeline_stage and __execution_phase against each other and --ipus"
-        }
-        Error::ControlFlow(_) => "; use --target host",
-        _ => "",
     }
 }

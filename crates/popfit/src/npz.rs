@@ -2,30 +2,42 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use ir_core::Permutation;
+use ir_core::{DType, Data, Element, Permutation, Shape, TensorType, bf16, f16};
 use npyz::{AutoSerialize, Deserialize, NpyFile, Order, TypeChar, WriterBuilder};
 use onnx_io::FileWatch;
-use popfit::{DType, Data, Element, Shape, TensorType, bf16, f16};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::output;
+use crate::{Error, Model, write_atomically};
 
 /// What `numpy.savez` calls an array that has no name.
-pub(crate) const UNNAMED: &str = "arr_0";
+pub const UNNAMED: &str = "arr_0";
 
 /// As much as NumPy itself will read.
 const MAX_HEADER_BYTES: usize = 10_000;
 const MAX_KEY_BYTES: usize = u16::MAX as usize - ".npy".len();
 
-/// `limit` is the most bytes that an array may claim, since a small archive can unpack to any size.
-pub(crate) fn read_npy(path: &Path, limit: usize) -> Result<Data> {
-    read_file(path, |file| read(file, limit))
-        .with_context(|| format!("cannot read {} as an .npy array", path.display()))
+#[derive(Debug, thiserror::Error)]
+#[error("it claims {bytes} bytes, and the limit is {limit}")]
+struct OverLimit {
+    bytes: usize,
+    limit: usize,
+}
+
+/// The message has every cause. Only the limit is told apart, as a caller can raise it.
+pub(crate) fn public_error(error: anyhow::Error) -> Error {
+    let message = format!("{error:#}");
+    if error.is::<OverLimit>() { Error::ArrayOverLimit(message) } else { Error::BadValue(message) }
+}
+
+/// Reads an `.npy` file. `limit` is the most bytes that its array may claim.
+pub fn read_npy(path: &Path, limit: usize) -> Result<Data, Error> {
+    let array = read_file(path, |file| read(file, limit));
+    array.with_context(|| format!("cannot read {} as an .npy array", path.display())).map_err(public_error)
 }
 
 /// Refuses a file that changes meanwhile. A pipe is expected to.
@@ -37,8 +49,10 @@ fn read_file<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T>) ->
     outcome
 }
 
-/// The arrays of an `.npz` archive by name, or the one of an `.npy` file.
-pub(crate) fn read_all(path: &Path, limit: usize) -> Result<Vec<(String, Data)>> {
+/// The arrays of an `.npz` archive by name, or the one of an `.npy` file as [`UNNAMED`].
+///
+/// `limit` is the most bytes that an array may claim, since a small archive can unpack to any size.
+pub fn read_npz(path: &Path, limit: usize) -> Result<Vec<(String, Data)>, Error> {
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
         return Ok(vec![(UNNAMED.into(), read_npy(path, limit)?)]);
     }
@@ -52,7 +66,34 @@ pub(crate) fn read_all(path: &Path, limit: usize) -> Result<Vec<(String, Data)>>
         });
         entries.collect()
     };
-    read_file(path, attempt).with_context(|| format!("cannot read {} as an .npz archive", path.display()))
+    let arrays = read_file(path, attempt);
+    arrays.with_context(|| format!("cannot read {} as an .npz archive", path.display())).map_err(public_error)
+}
+
+/// Gives arrays the names of the inputs that they are for: one whose key is percent-encoded as
+/// [`write_npz`] would, and an [unnamed](UNNAMED) one for a model's only input.
+pub fn match_inputs(arrays: &mut [(String, Data)], model: &Model) -> Result<(), Error> {
+    let inputs = || model.inputs().iter().chain(model.optional_inputs());
+    for input in inputs() {
+        if arrays.iter().all(|(name, _)| *name != input.name) {
+            let key = key_of(&input.name);
+            arrays
+                .iter_mut()
+                .filter(|(name, _)| *name == key)
+                .for_each(|(name, _)| name.clone_from(&input.name));
+        }
+    }
+    let is_own = |name: &str| inputs().any(|input| input.name == name);
+    let values = arrays.iter().filter(|(name, _)| is_own(name) || !name.ends_with(".grad")).count();
+    for (name, _) in arrays.iter_mut().filter(|(name, _)| name == UNNAMED && !is_own(name)) {
+        let ([only], 1) = (model.inputs(), values) else {
+            let why =
+                "an array has no name, which will do only as the one value for a model's one input; name it";
+            return Err(Error::BadValue(why.into()));
+        };
+        name.clone_from(&only.name);
+    }
+    Ok(())
 }
 
 pub(crate) fn name_of(entry: &str) -> String {
@@ -88,7 +129,7 @@ pub(crate) fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
     TensorType::new(DType::F64, &shape).check()?;
     let npyz::DType::Plain(code) = file.dtype() else { bail!("it holds records, not numbers") };
     let bytes = shape.element_count().saturating_mul(code.size_field().try_into()?);
-    ensure!(bytes <= limit, "it claims {bytes} bytes, and the limit is {limit}; --max-memory sets the limit");
+    ensure!(bytes <= limit, OverLimit { bytes, limit });
     let stored = match (code.type_char(), code.size_field()) {
         (TypeChar::Bool, _) => {
             let flags: Vec<u8> =
@@ -109,7 +150,7 @@ pub(crate) fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
         _ => bail!("its element type '{code}' is not a boolean, an integer or a real number"),
     };
     // An archive compares its checksum only once the entry has been read to its end.
-    std::io::copy(&mut reader, &mut std::io::sink())?;
+    io::copy(&mut reader, &mut io::sink())?;
     let reversal = ops::View::Transpose(Permutation::reversal(stored.ty().shape.len()));
     Ok(if is_fortran { ops::evaluate_op(&reversal, &[stored])?.remove(0) } else { stored })
 }
@@ -137,8 +178,13 @@ fn elements<T: Element + Deserialize>(file: NpyFile<impl Read>, shape: Shape) ->
     Ok(Data::new(shape, file.data::<T>()?.collect::<Result<_, _>>().context("it is cut off or damaged")?)?)
 }
 
-pub(crate) fn write_npz(path: &Path, arrays: &[(String, Data)]) -> Result<()> {
-    output::write_file(path, |file| {
+/// Writes an `.npz` archive, which appears whole or not at all.
+///
+/// A name that would lead out of the folder that the archive is unpacked in is percent-encoded. It gives each such
+/// name with its key.
+pub fn write_npz<'a>(path: &Path, arrays: &'a [(String, Data)]) -> Result<Vec<(&'a str, String)>, Error> {
+    let mut renamed = Vec::new();
+    let mut write_archive = |file: &mut File| -> Result<()> {
         let mut archive = ZipWriter::new_stream(BufWriter::new(file));
         let mut taken: BTreeSet<_> = arrays.iter().map(|(name, _)| name.clone()).collect();
         for (name, value) in arrays {
@@ -151,9 +197,7 @@ pub(crate) fn write_npz(path: &Path, arrays: &[(String, Data)]) -> Result<()> {
                 while !taken.insert(key.clone()) {
                     key.push('_');
                 }
-                output::note(format_args!(
-                    "note: output {name:?} is stored as {key:?}, so that it is no path"
-                ));
+                renamed.push((&**name, key.clone()));
             }
             ensure!(
                 key.len() <= MAX_KEY_BYTES,
@@ -164,7 +208,11 @@ pub(crate) fn write_npz(path: &Path, arrays: &[(String, Data)]) -> Result<()> {
             write(BufWriter::new(&mut archive), value).with_context(|| format!("output {name:?}"))?;
         }
         Ok(archive.finish()?.flush()?)
-    })
+    };
+    write_atomically(path, |file| {
+        write_archive(file).map_err(|error| io::Error::other(format!("{error:#}")))
+    })?;
+    Ok(renamed)
 }
 
 fn write(writer: impl Write, value: &Data) -> Result<()> {

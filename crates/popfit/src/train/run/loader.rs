@@ -1,33 +1,37 @@
 //! From a data set to batches.
 
-use anyhow::{Result, ensure};
+use ir_core::{DType, Data};
 use ops::Scalar;
-use popfit::{Batch, DType, Data, Loss, Trainer};
+use transforms::Loss;
 
-use super::column::Column;
+use super::dataset::{Column, bad_data};
+use crate::Error;
+use crate::inputs::survives;
+use crate::train::batch::Batch;
+use crate::train::trainer::Trainer;
 
-/// The examples in the order that they are taken, round and round.
-pub(super) struct Order {
+/// Says which example is taken at each position, epoch after epoch.
+pub(super) struct Sampler {
     count: usize,
     seed: Option<u64>,
-    /// The round in hand, and its order if that is shuffled.
-    round: Option<u64>,
+    /// The current epoch, and its order if that is shuffled.
+    epoch: Option<u64>,
     shuffled: Vec<usize>,
 }
 
-impl Order {
+impl Sampler {
     pub(super) fn new(count: usize, seed: Option<u64>) -> Self {
-        Self { count, seed, round: None, shuffled: Vec::new() }
+        Self { count, seed, epoch: None, shuffled: Vec::new() }
     }
 
     /// It depends on the position alone, so that a resumed run takes the same examples.
     fn example(&mut self, position: u64) -> usize {
-        let (round, index) = (position / self.count as u64, (position % self.count as u64) as usize);
+        let (epoch, index) = (position / self.count as u64, (position % self.count as u64) as usize);
         let Some(seed) = self.seed else { return index };
-        if self.round.replace(round) != Some(round) {
+        if self.epoch.replace(epoch) != Some(epoch) {
             self.shuffled.clear();
             self.shuffled.extend(0..self.count);
-            fastrand::Rng::with_seed(fastrand::Rng::with_seed(seed).u64(..) ^ round)
+            fastrand::Rng::with_seed(fastrand::Rng::with_seed(seed).u64(..) ^ epoch)
                 .shuffle(&mut self.shuffled);
         }
         self.shuffled[index]
@@ -35,56 +39,56 @@ impl Order {
 }
 
 /// A column, with room for a batch of it as it is stored and, if that differs, as the model takes it.
-struct Lane {
+struct ColumnBuffer {
     column: Column,
     dtype: DType,
     stored: Vec<u8>,
     converted: Vec<u8>,
 }
 
-pub(super) struct Feed {
-    lanes: Vec<Lane>,
+pub(super) struct Loader {
+    buffers: Vec<ColumnBuffer>,
     /// The inputs that are the same in every batch.
     fixed: Vec<(String, Data)>,
-    order: Order,
+    sampler: Sampler,
     batch: usize,
     position: u64,
 }
 
-impl Feed {
+impl Loader {
     /// Refuses any label that the loss, or any number that an input, cannot take.
     pub(super) fn new(
         trainer: &Trainer,
         columns: Vec<Column>,
         mut fixed: Vec<(String, Data)>,
-        order: Order,
+        sampler: Sampler,
         batch: usize,
-    ) -> Result<Self> {
-        let mut lanes = Vec::new();
+    ) -> Result<Self, Error> {
+        let mut buffers = Vec::new();
         for column in columns {
             let Some((_, ty)) = trainer.inputs().find(|(name, _)| *name == column.name) else { continue };
             check(&column, ty.dtype, trainer.classes())?;
             let (stored, is_converted) =
                 (vec![0; batch * column.example_bytes()], column.ty.dtype != ty.dtype);
             let converted = vec![0; if is_converted { ty.byte_len() } else { 0 }];
-            lanes.push(Lane { column, dtype: ty.dtype, stored, converted });
+            buffers.push(ColumnBuffer { column, dtype: ty.dtype, stored, converted });
         }
         // The others were compiled in.
         fixed.retain(|(name, _)| trainer.inputs().any(|(own, _)| own == name));
-        Ok(Self { lanes, fixed, order, batch, position: trainer.examples() })
+        Ok(Self { buffers, fixed, sampler, batch, position: trainer.examples() })
     }
 
-    pub(super) fn fill(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+    pub(super) fn fill(&mut self, batch: &mut Batch<'_>) -> Result<(), Error> {
         let mut row = 0;
         while row < self.batch {
             // Examples that follow each other are read together.
-            let (first, mut count) = (self.order.example(self.position + row as u64), 1);
+            let (first, mut count) = (self.sampler.example(self.position + row as u64), 1);
             while row + count < self.batch
-                && self.order.example(self.position + (row + count) as u64) == first + count
+                && self.sampler.example(self.position + (row + count) as u64) == first + count
             {
                 count += 1;
             }
-            for Lane { column, stored, .. } in &mut self.lanes {
+            for ColumnBuffer { column, stored, .. } in &mut self.buffers {
                 column.read(
                     first,
                     &mut stored[row * column.example_bytes()..][..count * column.example_bytes()],
@@ -92,23 +96,23 @@ impl Feed {
             }
             row += count;
         }
-        self.lanes.iter().try_for_each(|lane| lane.column.check_unchanged())?;
+        self.buffers.iter().try_for_each(|buffer| buffer.column.check_unchanged())?;
         self.position += self.batch as u64;
         self.fill_again(batch)
     }
 
     /// Sets the batch that was read last.
-    pub(super) fn fill_again(&mut self, batch: &mut Batch<'_>) -> Result<()> {
-        for Lane { column, dtype, stored, converted } in &mut self.lanes {
+    pub(super) fn fill_again(&mut self, batch: &mut Batch<'_>) -> Result<(), Error> {
+        for ColumnBuffer { column, dtype, stored, converted } in &mut self.buffers {
             Scalar::fill(*dtype, converted, Scalar::in_bytes(column.ty.dtype, stored));
             batch
                 .set_input_bytes(&column.name, if column.ty.dtype == *dtype { stored } else { converted })?;
         }
-        Ok(self.fixed.iter().try_for_each(|(name, value)| batch.set_input_bytes(name, value.bytes()))?)
+        self.fixed.iter().try_for_each(|(name, value)| batch.set_input_bytes(name, value.bytes()))
     }
 }
 
-fn check(column: &Column, to: DType, classes: Option<usize>) -> Result<()> {
+fn check(column: &Column, to: DType, classes: Option<usize>) -> Result<(), Error> {
     let from = column.ty.dtype;
     let as_taken = |element: Scalar| {
         let mut bytes = [0; 8];
@@ -128,19 +132,14 @@ fn check(column: &Column, to: DType, classes: Option<usize>) -> Result<()> {
         (false, _) if from == to => Ok(()),
         (false, _) => {
             // Pixels that are still bytes have usually not been scaled either.
-            ensure!(
-                from.is_float() == to.is_float(),
-                "the array {:?} holds {from}, but the model takes {to}",
-                column.name
-            );
+            if from.is_float() != to.is_float() {
+                return Err(bad_data(format!(
+                    "the array {:?} holds {from}, but the model takes {to}",
+                    column.name
+                )));
+            }
             column.check(|element| {
-                let taken = as_taken(element);
-                let is_kept = if to.is_float() {
-                    taken.to_f64().is_finite() == element.to_f64().is_finite()
-                } else {
-                    taken == element
-                };
-                (!is_kept).then(|| format!("which does not fit {to}"))
+                (!survives(element, as_taken(element))).then(|| format!("which does not fit {to}"))
             })
         }
     }

@@ -1,7 +1,4 @@
-//! Writing a file so that a crash leaves the old one or the new.
-
-mod draft;
-mod lock;
+//! What a path stands for: links, streams, and the hidden files beside it.
 
 use std::fs::File;
 use std::io;
@@ -9,43 +6,11 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-pub use draft::Draft;
-pub use lock::Lock;
-
 /// As in Linux.
 const MOST_LINKS: usize = 40;
 
-/// Writes a [`Draft`] and commits it.
-pub fn write<E: From<io::Error>>(
-    path: &Path,
-    write: impl FnOnce(&mut File) -> Result<(), E>,
-) -> Result<(), E> {
-    let mut draft = Draft::new(path)?;
-    write(draft.file())?;
-    Ok(draft.commit()?)
-}
-
-/// Refuses now a path that could not be written after long work. Gives the file's one name, unless it is a stream.
-pub fn check(path: &Path) -> io::Result<Option<PathBuf>> {
-    if is_stream(path) {
-        return Ok(None);
-    }
-    Draft::new(path)?;
-    let path = linked(path);
-    Ok(Some(folder_of(&path).canonicalize()?.join(path.file_name().unwrap_or_default())))
-}
-
-/// Where the weights go of a model that is written to this path. It is beside the file, not a link to it, which
-/// may stand for another model later.
-pub fn external_data(model: &Path) -> io::Result<PathBuf> {
-    if is_stream(model) || model.is_dir() {
-        return Err(io::Error::other("its weights need a file beside it"));
-    }
-    Ok(linked(model).with_added_extension("data"))
-}
-
 /// Whether it is a pipe, a device or an open descriptor, which is written to and never replaced.
-fn is_stream(path: &Path) -> bool {
+pub(super) fn is_stream(path: &Path) -> bool {
     descriptor(path).is_some()
         || path.metadata().is_ok_and(|existing| !existing.is_file() && !existing.is_dir())
 }
@@ -58,7 +23,7 @@ fn descriptor(path: &Path) -> Option<u32> {
     link.file_name()?.to_str()?.parse().ok()
 }
 
-fn open_stream(path: &Path) -> io::Result<File> {
+pub(super) fn open_stream(path: &Path) -> io::Result<File> {
     #[cfg(unix)]
     use std::os::fd::AsFd;
     match descriptor(path) {
@@ -78,15 +43,15 @@ fn links(path: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Where a symbolic link leads, whether or not anything is there yet.
-fn linked(path: &Path) -> PathBuf {
+pub(super) fn linked(path: &Path) -> PathBuf {
     links(path).last().unwrap_or_default()
 }
 
-fn folder_of(path: &Path) -> PathBuf {
+pub(super) fn folder_of(path: &Path) -> PathBuf {
     path.with_file_name(".")
 }
 
 /// The name of a hidden file that goes with this one, whose own name may be too long to add to.
-fn companion(kind: &str, path: &Path) -> String {
+pub(super) fn companion(kind: &str, path: &Path) -> String {
     format!(".popfit-{kind}-{:016x}", xxh3_64(path.file_name().unwrap_or_default().as_encoded_bytes()))
 }

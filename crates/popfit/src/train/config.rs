@@ -1,9 +1,7 @@
 //! How a model is to be trained.
 
 use ir_core::Shape;
-use transforms::Objective;
-
-use crate::{Loss, Optimizer};
+use transforms::{Loss, Objective, Optimizer};
 
 /// How a model is to be trained. Its batch size, budget and threads are [`Options`](crate::Options), as for a run.
 #[derive(Clone, Debug)]

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf, is_separator};
 
 use tempfile::TempPath;
 
-use super::{companion, folder_of, is_stream, linked, open_stream};
+use super::paths::{companion, folder_of, is_stream, linked, open_stream};
 
 /// A file's new contents. Unless it is committed, the old file stays and nothing else does.
 ///
 /// A file that exists keeps its permissions and the symbolic links to it. A pipe, a device or an open descriptor
 /// is written to at once instead.
 #[derive(Debug)]
-pub struct Draft {
+pub(crate) struct Draft {
     file: File,
     /// `None` for a stream.
     destination: Option<PathBuf>,
@@ -23,7 +23,7 @@ pub struct Draft {
 
 impl Draft {
     /// An empty draft of the file at this path.
-    pub fn new(path: &Path) -> io::Result<Self> {
+    pub(crate) fn new(path: &Path) -> io::Result<Self> {
         if is_stream(path) {
             return Ok(Self { file: open_stream(path)?, destination: None, name: None });
         }
@@ -53,17 +53,17 @@ impl Draft {
     }
 
     /// What to write to.
-    pub fn file(&mut self) -> &mut File {
+    pub(crate) fn file(&mut self) -> &mut File {
         &mut self.file
     }
 
     /// Waits until its contents are on the disk, which is the last step that can run out of room for them.
-    pub fn sync(&self) -> io::Result<()> {
+    pub(crate) fn sync(&self) -> io::Result<()> {
         if self.destination.is_some() { self.file.sync_all() } else { Ok(()) }
     }
 
     /// Gives it the file's name. Once this returns, that holds even if the power fails.
-    pub fn commit(self) -> io::Result<()> {
+    pub(crate) fn commit(self) -> io::Result<()> {
         self.sync()?;
         let Some(path) = &self.destination else { return Ok(()) };
         // A link cannot replace a file, as a rename can.

@@ -4,19 +4,19 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{companion, linked};
+use super::paths::{companion, linked};
 
 /// An advisory lock on a file's name. The file itself may not exist yet and is replaced at each write, so the lock
 /// is held on a hidden file beside it. One that a kill leaves is not locked, and is simply used again.
 #[derive(Debug)]
-pub struct Lock {
+pub(crate) struct Lock {
     path: PathBuf,
     _file: File,
 }
 
 impl Lock {
     /// `None` if someone else holds it.
-    pub fn try_new(path: &Path) -> io::Result<Option<Self>> {
+    pub(crate) fn try_new(path: &Path) -> io::Result<Option<Self>> {
         let path = linked(path);
         let path = path.with_file_name(companion("lock", &path));
         loop {

@@ -1,10 +1,10 @@
 //! A program as one web page: the tile map and the timeline. The script beside this file draws them.
 
-use popfit::ipu::Program;
+use ipu_backend::Program;
 use serde_json::{Value, json};
 
-use super::report;
-use crate::page::framed;
+use super::figures::{figures, machine, profile_json};
+use crate::report::page::framed;
 
 pub(crate) fn render(title: &str, program: &Program) -> String {
     let (style, body, script) =
@@ -18,13 +18,13 @@ fn data(title: &str, program: &Program) -> Value {
     let handovers = program.stages().iter().map(|stage| stage.handover.is_some());
     json!({
         "title": title,
-        "machine": report::machine(program),
+        "machine": machine(program),
         "ipus": options.ipus,
         "microBatches": options.micro_batches,
-        "figures": report::figures(program),
+        "figures": figures(program),
         "tiles": tiles.collect::<Vec<_>>(),
         "variables": peak.variables,
-        "steps": report::profile_json(program),
+        "steps": profile_json(program),
         "handsOver": handovers.collect::<Vec<_>>(),
     })
 }

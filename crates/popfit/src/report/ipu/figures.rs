@@ -1,12 +1,11 @@
 //! A program's memory and estimated cycles, as text and as JSON.
 
-use std::fmt::Write;
+use std::fmt::{self, Formatter};
 
-use anyhow::Result;
-use popfit::ipu::{Cycles, Program, Step};
+use ipu_backend::{Cycles, Program, Step};
 use serde_json::{Map, Value, json};
 
-use crate::output::{plain, size};
+use crate::text::{escape_name, format_size};
 
 /// The most variables of the fullest tile that are listed.
 const LISTED: usize = 8;
@@ -38,7 +37,7 @@ fn seconds(program: &Program) -> f64 {
     program.cycles().total() as f64 / program.options().machine.clock_hertz
 }
 
-pub(super) fn cycles_json(cycles: Cycles) -> Value {
+fn cycles_json(cycles: Cycles) -> Value {
     json!({ "compute": cycles.compute, "sync": cycles.sync, "exchange": cycles.exchange })
 }
 
@@ -72,14 +71,8 @@ pub(crate) fn figures(program: &Program) -> Map<String, Value> {
     figures.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
-/// A command's report, with the figures of a program if there is one.
-pub(crate) fn with_figures(mut report: Value, program: Option<&Program>) -> Value {
-    program.into_iter().flat_map(figures).for_each(|(key, value)| report[key] = value);
-    report
-}
-
 /// One line that says where a run took place.
-pub(crate) fn footer(program: &Program) -> String {
+pub(crate) fn summary(program: &Program) -> String {
     let (cycles, milliseconds) = (program.cycles().total(), seconds(program) * 1e3);
     format!("simulated on {}: an estimated {cycles} cycles, or {milliseconds:.3} ms", machine(program))
 }
@@ -90,13 +83,13 @@ pub(super) fn machine(program: &Program) -> String {
         "{ipus} IPU{} of {} tiles of {}",
         if ipus == 1 { "" } else { "s" },
         machine.tiles,
-        size(machine.tile_bytes)
+        format_size(machine.tile_bytes)
     )
 }
 
-pub(crate) fn plan_text(program: &Program) -> Result<String> {
+pub(crate) fn write_plan(text: &mut Formatter<'_>, program: &Program) -> fmt::Result {
     let (memory, peak) = (Memory::of(program), program.peak());
-    let mut text = format!("Compiled for a simulator of {}.\n\n", machine(program));
+    writeln!(text, "Compiled for a simulator of {}.\n", machine(program))?;
     let totals = [
         ("data on the fullest tile", memory.largest),
         ("data on the mean tile", memory.mean),
@@ -106,20 +99,31 @@ pub(crate) fn plan_text(program: &Program) -> Result<String> {
     ];
     let streamed = Some(("weights streamed in", program.streamed_bytes())).filter(|&(_, bytes)| bytes > 0);
     for (title, bytes) in totals.into_iter().chain(streamed) {
-        writeln!(text, "{title:<26}{:>12}  ({bytes} bytes)", size(bytes))?;
+        writeln!(text, "{title:<26}{:>12}  ({bytes} bytes)", format_size(bytes))?;
     }
 
-    writeln!(text, "\nThe fullest is tile {} of IPU {}, at {}:", peak.tile, peak.ipu, plain(&peak.step))?;
+    writeln!(
+        text,
+        "\nThe fullest is tile {} of IPU {}, at {}:",
+        peak.tile,
+        peak.ipu,
+        escape_name(&peak.step)
+    )?;
     let (listed, rest) = peak.variables.split_at(peak.variables.len().min(LISTED));
     for (name, bytes) in listed {
-        writeln!(text, "{:>20}  {}", size(*bytes), plain(name))?;
+        writeln!(text, "{:>20}  {}", format_size(*bytes), escape_name(name))?;
     }
     if !rest.is_empty() {
-        writeln!(text, "{:>20}  {} more", size(rest.iter().map(|(_, bytes)| bytes).sum()), rest.len())?;
+        writeln!(
+            text,
+            "{:>20}  {} more",
+            format_size(rest.iter().map(|(_, bytes)| bytes).sum()),
+            rest.len()
+        )?;
     }
 
     for rewrite in &program.fit_report().rewrites {
-        writeln!(text, "To fit: {}", plain(&rewrite.to_string()))?;
+        writeln!(text, "To fit: {}", escape_name(&rewrite.to_string()))?;
     }
 
     let cycles = program.cycles();
@@ -141,11 +145,11 @@ pub(crate) fn plan_text(program: &Program) -> Result<String> {
     for stage in (0..program.stages().len()).filter(|_| program.stages().len() > 1) {
         writeln!(text, "{:>20}  cycles for each in stage {stage}", program.stage_cycles(stage).total())?;
     }
-    Ok(text)
+    Ok(())
 }
 
 /// The steps that one micro-batch goes through, with the stage of each.
-pub(super) fn timeline(program: &Program) -> impl Iterator<Item = (usize, &Step)> {
+fn timeline(program: &Program) -> impl Iterator<Item = (usize, &Step)> {
     program.stages().iter().enumerate().flat_map(move |(number, stage)| {
         program.steps_of(number).chain(stage.handover).map(move |step| (number, &program.steps()[step]))
     })
@@ -156,8 +160,8 @@ pub(crate) fn profile_json(program: &Program) -> Value {
     timeline(program).map(row).collect()
 }
 
-pub(crate) fn profile_table(program: &Program) -> Result<String> {
-    let mut text = String::from("Estimated cycles of each step, for one micro-batch:\n");
+pub(crate) fn write_profile(text: &mut Formatter<'_>, program: &Program) -> fmt::Result {
+    writeln!(text, "Estimated cycles of each step, for one micro-batch:")?;
     writeln!(
         text,
         "{:>5} {:>4} {:>6} {:>9} {:>5} {:>9}  {:<24} node",
@@ -169,8 +173,8 @@ pub(crate) fn profile_table(program: &Program) -> Result<String> {
             text,
             "{number:>5} {ipu:>4} {:>6} {compute:>9} {sync:>5} {exchange:>9}  {op:<24} {}",
             step.tiles().len(),
-            plain(node)
+            escape_name(node)
         )?;
     }
-    Ok(text + "\n")
+    writeln!(text)
 }

@@ -1,0 +1,59 @@
+//! What to type to get past an error. The library's messages name no flags.
+
+use popfit::{BackendError, Error, ImportError, TrainError, ipu};
+
+pub(crate) fn advice(error: &anyhow::Error, is_training: bool) -> &'static str {
+    let Some(error) = error.downcast_ref().map(Error::root_cause) else { return "" };
+    match error {
+        _ if is_training && error.least_budget().is_some() => {
+            "; a smaller --batch with --accumulate needs less"
+        }
+        Error::Backend(_) if error.least_budget().is_some() => "; more --threads tend to need more",
+        Error::Backend(BackendError::Kernel(kernels::Error::OutOfMemory(_))) => {
+            "; `popfit plan` shows what needs them"
+        }
+        Error::Import(ImportError::Unbound(_)) => {
+            "; give them with --dim NAME=SIZE, --shape INPUT=1x128 or --inputs"
+        }
+        Error::Import(ImportError::NeedsValues { .. }) => "; give it with --inputs or --input",
+        Error::InputsMissing(_) => "; add each to --inputs, or with --input",
+        Error::OverLimit { .. } | Error::ArrayOverLimit(_) => "; --max-memory sets the limit",
+        Error::Train(error) => for_training(error),
+        Error::Ipu(error) => for_ipus(error),
+        _ => "",
+    }
+}
+
+fn for_training(error: &TrainError) -> &'static str {
+    match error {
+        TrainError::UnknownClassAxis(_) => " with --class-axis",
+        TrainError::BadLoss(_) => "; --loss chooses the loss",
+        TrainError::BadBatchSize { .. } => "; --batch sets it",
+        TrainError::CheckpointInUse(_) => "; stop that, or choose another --checkpoint",
+        TrainError::PastLastStep { .. } => "; raise --steps",
+        TrainError::Interrupted(_) => "; the same command resumes from the checkpoint",
+        _ => "",
+    }
+}
+
+fn for_ipus(error: &ipu::Error) -> &'static str {
+    match error {
+        ipu::Error::DoesNotFit(overflow) if overflow.is_due_to_weights() => {
+            "; shard the weights over more --ipus, or stream them with --phases"
+        }
+        ipu::Error::DoesNotFit(overflow) if overflow.is_one_vertex => {
+            "; try smaller inputs, more --tiles or larger --tile-bytes"
+        }
+        ipu::Error::DoesNotFit(_) => {
+            "; try smaller inputs, more --micro-batches, more --ipus or larger --tile-bytes"
+        }
+        ipu::Error::TooFewMicroBatches { .. } => {
+            "; give more --micro-batches or fewer --ipus, or --no-pipeline"
+        }
+        ipu::Error::Graph(transforms::Error::Placement(_)) => {
+            "; check __ipu_number, __pipeline_stage and __execution_phase against each other and --ipus"
+        }
+        ipu::Error::ControlFlow(_) => "; use --target host",
+        _ => "",
+    }
+}

@@ -1,0 +1,198 @@
+//! The options of every command that takes a model, and the model and inputs that they come to.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use popfit::text::{parse_budget, parse_size};
+use popfit::{Batch, Budget, DType, Data, Explanation, InputValues, Model, Options, Shape, SimdLevel, npz};
+
+use crate::output;
+use crate::parse::{self, InputValue, List};
+use crate::target::TargetArgs;
+
+#[derive(clap::Args)]
+pub(crate) struct ModelArgs {
+    /// The ONNX file
+    model: PathBuf,
+    /// Input values by name, which also fix the shapes
+    #[arg(long, value_name = "IN.npz")]
+    inputs: Option<PathBuf>,
+    /// The value of one input: a file, or numbers as in sr=16000 or ids=[1,2,3]. A model's only input needs no name
+    #[arg(long, value_name = "NAME=FILE.npy", value_parser = parse::inputs)]
+    input: Vec<List<InputValue>>,
+    /// The shape of one input
+    #[arg(long, value_name = "NAME=1x128", value_parser = parse::shapes)]
+    shape: Vec<List<Shape>>,
+    /// The size of a named dimension, or of several, as in batch=1,seq=128
+    #[arg(long, value_name = "NAME=SIZE", value_parser = parse::dims)]
+    dim: Vec<List<usize>>,
+    /// Keep output OUT in input IN's memory, so that it is IN at the next run. It starts as zeros unless given
+    #[arg(long, value_name = "OUT=IN", value_parser = parse::states)]
+    state: Vec<List<String>>,
+    /// Also differentiate: take NAME.grad for each float output (zero if not given), and give it for each float input
+    #[arg(long)]
+    grad: bool,
+    /// The most arena allowed, such as 1500000, 4MiB or 4MB; or min, the least within about twice the time; or
+    /// whole, to split nothing
+    #[arg(long, value_name = "SIZE", value_parser = parse_budget)]
+    budget: Option<Budget>,
+    /// Keep every weight at its own size, though 3 x 3 convolutions are faster with larger ones
+    #[arg(long)]
+    compact_weights: bool,
+    /// Refuse a tensor or an array over this size, or an arena and weights that together are [default: 64GiB]
+    #[arg(long, value_name = "SIZE", default_value_t = Options::DEFAULT_MEMORY_LIMIT, hide_default_value = true, value_parser = parse_size)]
+    pub(crate) max_memory: usize,
+    /// How many threads to run on [default: the cores available]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// The instruction set: avx512, avx2, neon or portable. `plan` also takes one that this processor lacks [default: the best available]
+    #[arg(long, value_name = "LEVEL", value_hint = clap::ValueHint::Other, value_parser = parse::simd)]
+    simd: Option<SimdLevel>,
+    /// Plan for a second-level cache of this size for each core [default: this processor's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    cache_bytes: Option<usize>,
+    /// Print one JSON object instead of text
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Print each pass's time and what it changed, on stderr
+    #[arg(short, long)]
+    pub(crate) verbose: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+/// A model with the options and the values that the command line gives it.
+pub(crate) struct Job {
+    pub(crate) model: Model,
+    pub(crate) options: Options,
+    pub(crate) inputs: InputValues,
+}
+
+impl ModelArgs {
+    pub(crate) fn read_values(&self) -> Result<Vec<(String, Data)>> {
+        let mut values =
+            self.inputs.as_deref().map_or(Ok(Vec::new()), |path| npz::read_npz(path, self.max_memory))?;
+        for (position, (name, value)) in self.input.iter().flatten().enumerate() {
+            ensure!(
+                self.input.iter().flatten().take(position).all(|(other, _)| other != name),
+                "--input gives {name:?} twice"
+            );
+            values.retain(|(other, _)| other != name);
+            if let InputValue::File(path) = value {
+                values.push((name.clone(), npz::read_npy(path, self.max_memory)?));
+            }
+        }
+        Ok(values)
+    }
+
+    pub(crate) fn open(&self, mut values: Vec<(String, Data)>) -> Result<Job> {
+        let (options, model) = (self.options()?, Model::open(&self.model)?);
+        values.extend(self.literal_values(&model, &options)?);
+        // A file of training data will do as inputs.
+        if values.len() > 1
+            && model.inputs().iter().chain(model.optional_inputs()).all(|own| own.name != Batch::LABELS)
+        {
+            for (name, _) in values.extract_if(.., |(name, _)| name == Batch::LABELS) {
+                output::note(format_args!("note: the array {name:?} is not used"));
+            }
+        }
+        npz::match_inputs(&mut values, &model)?;
+        let (inputs, options) = InputValues::new(&model, options, values)?;
+        mention_conversions(inputs.conversions());
+        Ok(Job { model, options, inputs })
+    }
+
+    fn options(&self) -> Result<Options> {
+        let mut options =
+            Options::default().memory_limit(self.max_memory).on_progress(output::search_progress());
+        for (name, size) in self.dim.iter().flatten() {
+            ensure!(
+                self.dim.iter().flatten().all(|(other, own)| other != name || own == size),
+                "--dim gives {name:?} two sizes"
+            );
+            options = options.dim(name, *size);
+        }
+        options =
+            self.shape.iter().flatten().fold(options, |options, (name, shape)| options.shape(name, shape));
+        options = self
+            .state
+            .iter()
+            .flatten()
+            .fold(options, |options, (output, input)| options.state(output, input));
+        options = self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()));
+        options = self.budget.into_iter().fold(options, Options::budget);
+        options = if self.compact_weights { options.compact_weights() } else { options };
+        options = if self.grad { options.gradients() } else { options };
+        options = self.simd.into_iter().fold(options, Options::simd);
+        options = self.cache_bytes.into_iter().fold(options, Options::cache_bytes);
+        Ok(self.target.ipu_options()?.into_iter().fold(options, Options::ipu))
+    }
+
+    /// The values that were typed out. Only the model says what type they are.
+    fn literal_values(&self, model: &Model, options: &Options) -> Result<Vec<(String, Data)>> {
+        let mut values = Vec::new();
+        for (name, value) in self.input.iter().flatten() {
+            let InputValue::Literal(literal) = value else { continue };
+            let input = match model.inputs() {
+                [only] if name == npz::UNNAMED => Some(only),
+                inputs => inputs.iter().chain(model.optional_inputs()).find(|input| input.name == *name),
+            };
+            let value = match input {
+                Some(input) => literal
+                    .value(input.dtype, options.known_dims(input).as_deref())
+                    .with_context(|| format!("input {input}")),
+                None => literal.value(DType::F64, None),
+            };
+            values.push((name.clone(), value?));
+        }
+        Ok(values)
+    }
+
+    /// Says so if the values are random. It comes after compiling, so that a refusal is the only message.
+    pub(crate) fn mention_random_values(&self, job: &Job) {
+        if self.inputs.is_none() && self.input.is_empty() && !job.inputs.values().is_empty() {
+            output::note("note: no inputs were given, so they are seeded random values (integers 0 or 1)");
+        }
+    }
+
+    /// What the model is called, for a title.
+    pub(crate) fn title(&self) -> String {
+        self.model.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// Refuses files to write that cannot be written, or are among the model's, its inputs' and `other_sources`.
+    pub(crate) fn check_destinations<'a>(
+        &self,
+        job: &Job,
+        destinations: impl IntoIterator<Item = &'a PathBuf>,
+        other_sources: &[&Path],
+    ) -> Result<()> {
+        let files = self.input.iter().flatten().filter_map(|(_, value)| value.file());
+        let named = [&self.model].into_iter().chain(&self.inputs).chain(files).map(PathBuf::as_path);
+        let sources: Vec<_> =
+            named.chain(job.model.data_files()).chain(other_sources.iter().copied()).collect();
+        let destinations: Vec<_> = destinations.into_iter().map(PathBuf::as_path).collect();
+        Ok(popfit::check_destinations(&destinations, &sources)?)
+    }
+
+    pub(crate) fn report_passes(&self, explain: impl FnOnce() -> Explanation) {
+        if self.verbose {
+            explain().passes.iter().for_each(output::note);
+        }
+    }
+}
+
+impl Job {
+    pub(crate) fn complete_inputs(&mut self) -> Result<()> {
+        let mentioned = self.inputs.conversions().len();
+        self.inputs.complete(&self.model, &self.options)?;
+        mention_conversions(&self.inputs.conversions()[mentioned..]);
+        Ok(())
+    }
+}
+
+fn mention_conversions(conversions: &[popfit::Conversion]) {
+    for popfit::Conversion { input, from, to, .. } in conversions {
+        output::note(format_args!("note: input {input:?} was converted from {from} to {to}"));
+    }
+}

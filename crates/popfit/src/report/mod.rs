@@ -1,0 +1,8 @@
+//! Plans and profiles for people and for scripts.
+
+mod ipu;
+mod page;
+mod plan;
+mod profile;
+
+pub use profile::{Profile, median};

@@ -1,0 +1,155 @@
+//! The examples that a model is trained on.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ir_core::{Data, Shape, TensorType};
+use onnx_io::FileWatch;
+use ops::Scalar;
+use transforms::Loss;
+
+use crate::Error;
+use crate::train::batch::Batch;
+use crate::train::error::TrainError;
+
+/// An array for each input of a model and one for the [labels](Batch::LABELS), with examples along their first axes.
+#[derive(Debug)]
+pub struct Dataset {
+    pub(super) columns: Vec<Column>,
+}
+
+/// One of the arrays.
+#[derive(Debug)]
+pub(super) struct Column {
+    pub(super) name: String,
+    pub(super) ty: TensorType,
+    pub(super) store: Store,
+}
+
+/// A file that arrays lie in. It is opened once, so it stays the same file whatever takes its name.
+#[derive(Debug)]
+pub(super) struct DataFile {
+    pub(super) file: Mutex<File>,
+    pub(super) watch: FileWatch,
+}
+
+#[derive(Debug)]
+pub(super) enum Store {
+    /// It lies in the file as it would in memory, from this offset on, and so can be of any size.
+    #[cfg_attr(not(feature = "npz"), expect(dead_code))]
+    File(Arc<DataFile>, u64),
+    Memory(Data),
+}
+
+impl Dataset {
+    /// A data set in memory.
+    ///
+    /// # Errors
+    /// Unless there are labels, and every array has the same number of examples, and at least one.
+    pub fn new(arrays: impl IntoIterator<Item = (String, Data)>) -> Result<Self, Error> {
+        let column = |(name, value): (String, Data)| Column {
+            name,
+            ty: value.ty().clone(),
+            store: Store::Memory(value),
+        };
+        Self::of_columns(arrays.into_iter().map(column).collect())
+    }
+
+    pub(super) fn of_columns(columns: Vec<Column>) -> Result<Self, Error> {
+        if columns.iter().all(|column| column.name != Batch::LABELS) {
+            return Err(bad_data("the data has no labels".into()));
+        }
+        let first = &columns[0];
+        for column in &columns {
+            let (name, own, theirs) = (&column.name, column.examples(), first.examples());
+            if own == 0 {
+                return Err(bad_data(format!("the array {name:?} is {}, so it has no examples", column.ty)));
+            }
+            if own != theirs {
+                return Err(bad_data(format!(
+                    "{:?} has {theirs} examples, but {name:?} has {own}",
+                    first.name
+                )));
+            }
+        }
+        Ok(Self { columns })
+    }
+
+    /// How many examples it has.
+    pub fn examples(&self) -> usize {
+        self.columns[0].examples()
+    }
+
+    /// The mean squared error if the labels are floats, and otherwise cross-entropy.
+    pub fn default_loss(&self) -> Loss {
+        let has_float_labels =
+            self.columns.iter().any(|own| own.name == Batch::LABELS && own.ty.dtype.is_float());
+        if has_float_labels { Loss::MeanSquaredError } else { Loss::CrossEntropy }
+    }
+}
+
+pub(super) fn bad_data(why: String) -> Error {
+    TrainError::BadData(why).into()
+}
+
+impl Column {
+    pub(super) fn examples(&self) -> usize {
+        self.ty.shape.first().copied().unwrap_or(0)
+    }
+
+    /// The shape of so many examples.
+    pub(super) fn shape_of(&self, examples: usize) -> Shape {
+        [examples].into_iter().chain(self.ty.shape.iter().copied().skip(1)).collect()
+    }
+
+    pub(super) fn example_bytes(&self) -> usize {
+        self.ty.byte_len() / self.examples().max(1)
+    }
+
+    /// Fills `bytes` with examples from `first` on.
+    pub(super) fn read(&self, first: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        let start = first * self.example_bytes();
+        match &self.store {
+            Store::Memory(value) => bytes.copy_from_slice(&value.bytes()[start..start + bytes.len()]),
+            Store::File(source, offset) => {
+                let mut file = source.file.lock().unwrap_or_else(PoisonError::into_inner);
+                let read =
+                    file.seek(SeekFrom::Start(offset + start as u64)).and_then(|_| file.read_exact(bytes));
+                if read.is_err() {
+                    source.watch.check()?;
+                }
+                read.map_err(|error| {
+                    bad_data(format!("cannot read the array {:?} any more: {error}", self.name))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Succeeds if all that has been [read](Self::read) came from the file as it was opened.
+    pub(super) fn check_unchanged(&self) -> Result<(), Error> {
+        if let Store::File(source, _) = &self.store { Ok(source.watch.check()?) } else { Ok(()) }
+    }
+
+    /// Refuses the first element for which `complaint` gives a reason.
+    pub(super) fn check(&self, complaint: impl Fn(Scalar) -> Option<String>) -> Result<(), Error> {
+        let (dtype, example_bytes) = (self.ty.dtype, self.example_bytes().max(1));
+        let (at_once, mut bytes) = (((1 << 18) / example_bytes).max(1), Vec::new());
+        for first in (0..self.examples()).step_by(at_once) {
+            bytes.resize(at_once.min(self.examples() - first) * self.example_bytes(), 0);
+            self.read(first, &mut bytes)?;
+            for (index, element) in Scalar::in_bytes(dtype, &bytes).enumerate() {
+                if let Some(complaint) = complaint(element) {
+                    let example = first + index * dtype.size() / example_bytes;
+                    self.check_unchanged()?;
+                    return Err(bad_data(format!(
+                        "example {example} of {:?} has {element}, {complaint}",
+                        self.name
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+}
