@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::export::type_number;
 use crate::import::statistics::{RUNNING_INPUTS, unique};
-use crate::revision::{Field, fields};
+use crate::wire::{Field, fields};
 use crate::{RunningStatistic, proto};
 
 /// Fields of a node.

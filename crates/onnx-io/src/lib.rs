@@ -23,6 +23,7 @@ mod export;
 mod import;
 mod inference;
 mod initializers;
+mod inputs;
 mod limits;
 mod mapping;
 mod model;
@@ -32,6 +33,7 @@ mod tensors;
 #[cfg(test)]
 mod tests;
 mod text;
+mod wire;
 
 pub use bindings::Bindings;
 pub use error::Error;
@@ -39,6 +41,7 @@ pub use export::Export;
 pub use import::Imported;
 pub use import::statistics::{RunningStatistic, StatisticUpdate};
 pub use initializers::{Initializer, Role};
+pub use inputs::{DeclaredInput, Dim};
 pub use mapping::{FileWatch, MappedFiles};
-pub use model::{DeclaredInput, Dim, Model};
+pub use model::Model;
 pub use revision::RevisedModel;

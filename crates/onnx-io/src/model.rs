@@ -5,84 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use ir_core::{DType, TensorType};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::contents::Contents;
 use crate::mapping::Mapping;
 use crate::tensors::Files;
-use crate::{Bindings, Error, MappedFiles, limits, proto, tensors};
-
-/// The length of one axis of an input, as the model states it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Dim {
-    /// Only this length will do.
-    Fixed(usize),
-    /// Any length, known by this name.
-    Named(String),
-    /// Any length.
-    Any,
-}
-
-impl fmt::Display for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(len) => len.fmt(f),
-            Self::Named(name) => name.escape_debug().fmt(f),
-            Self::Any => f.write_str("?"),
-        }
-    }
-}
-
-/// An input, as the model states it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DeclaredInput {
-    /// Its name.
-    pub name: String,
-    /// The type of its elements.
-    pub dtype: DType,
-    /// Its axes, if the model says even how many there are.
-    pub dims: Option<Vec<Dim>>,
-}
-
-impl DeclaredInput {
-    /// An input that leaves nothing open.
-    pub fn fixed(name: &str, ty: &TensorType) -> Self {
-        Self {
-            name: name.into(),
-            dtype: ty.dtype,
-            dims: Some(ty.shape.iter().copied().map(Dim::Fixed).collect()),
-        }
-    }
-
-    fn new(info: &proto::ValueInfo) -> Result<Self, Error> {
-        let refuse = |error: ops::Error| error.at(format!("input {:?}", info.name));
-        let tensor = info.tensor_type();
-        let tensor =
-            tensor.ok_or_else(|| refuse(ops::Error::Unsupported("anything but a dense tensor".into())))?;
-        let dim = |dim: &proto::Dimension| match dim.value.map(usize::try_from) {
-            Some(Ok(len)) => Dim::Fixed(len),
-            _ if dim.param.is_empty() => Dim::Any,
-            _ => Dim::Named(dim.param.clone()),
-        };
-        Ok(Self {
-            name: info.name.clone(),
-            dtype: ops::onnx_dtype(tensor.elem_type.into()).map_err(refuse)?,
-            dims: tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect()),
-        })
-    }
-}
-
-impl fmt::Display for DeclaredInput {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dims =
-            self.dims.as_ref().map_or(vec!["..".into()], |dims| dims.iter().map(Dim::to_string).collect());
-        write!(f, "{:?}: {}[{}]", self.name, self.dtype, dims.join(","))
-    }
-}
+use crate::{Bindings, DeclaredInput, Error, MappedFiles, limits, proto, tensors, wire};
 
 /// A decoded ONNX model.
 pub struct Model {
@@ -125,10 +54,8 @@ impl Model {
         let outline = proto::ModelOutline::decode(bytes.clone()).ok().and_then(|outline| outline.graph);
         limits::check_nodes(outline.ok_or_else(|| refuse(diagnose(&bytes)))?.node.len())?;
         let model = match proto::Model::decode(bytes.clone()) {
-            // The decoder has a limit of its own, a little above ours, and only words to say so.
-            Err(error) if error.to_string().ends_with("recursion limit reached") => {
-                return Err(limits::too_deep());
-            }
+            // The decoder has a limit of its own, a little above ours.
+            Err(_) if wire::nests_deeper_than(&bytes, limits::MAX_NESTING) => return Err(limits::too_deep()),
             decoded => decoded.map_err(|_| refuse(diagnose(&bytes)))?,
         };
         if model.opset_import.is_empty() {

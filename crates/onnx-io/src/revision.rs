@@ -7,16 +7,16 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::PoisonError;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use ir_core::{DType, TensorType};
 use prost::Message;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use rustc_hash::FxHashMap;
 
 use crate::export::file::{ALIGNMENT, MAX_FILE_BYTES, heading};
 use crate::inference::InferenceMode;
 use crate::mapping::Mapping;
 use crate::tensors::{self, Files};
+use crate::wire::{Field, Kind, fields};
 use crate::{Error, MappedFiles, Model, RunningStatistic, limits, proto, text};
 
 /// The fields of a tensor that may hold real numbers, and the one that says where else they are.
@@ -25,37 +25,6 @@ const INT32_DATA: u32 = 5;
 const RAW_DATA: u32 = 9;
 const DOUBLE_DATA: u32 = 10;
 const EXTERNAL_DATA: u32 = 13;
-
-/// The messages that a tensor can be inside.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Model,
-    Graph { is_main: bool },
-    Function,
-    TrainingInfo,
-    Node,
-    Attribute,
-    Sparse,
-    Tensor { is_main: bool },
-}
-
-impl Kind {
-    /// Field numbers are those of `onnx.proto`.
-    fn of_field(self, field: u32) -> Option<Self> {
-        Some(match (self, field) {
-            (Self::Model, 7) => Self::Graph { is_main: true },
-            (Self::Model, 20) => Self::TrainingInfo,
-            (Self::Model, 25) => Self::Function,
-            (Self::Graph { is_main }, 5) => Self::Tensor { is_main },
-            (Self::Graph { .. }, 1) | (Self::Function, 7) => Self::Node,
-            (Self::Graph { .. }, 15) | (Self::Attribute, 22 | 23) => Self::Sparse,
-            (Self::Node, 5) | (Self::Function, 11) => Self::Attribute,
-            (Self::Attribute, 6 | 11) | (Self::TrainingInfo, 1 | 2) => Self::Graph { is_main: false },
-            (Self::Attribute, 5 | 10) | (Self::Sparse, 1 | 2) => Self::Tensor { is_main: false },
-            _ => return None,
-        })
-    }
-}
 
 enum Piece<'v> {
     /// Bytes of the old model, or a few new ones.
@@ -177,31 +146,6 @@ impl Model {
         limits::check(length(&model), MAX_FILE_BYTES.max(self.bytes.len()), "bytes in one file")?;
         Ok(RevisedModel { model, data: reviser.data, mapping })
     }
-}
-
-/// One field of an encoded message.
-pub(crate) struct Field {
-    pub(crate) number: u32,
-    pub(crate) whole: Bytes,
-    /// What follows its length, if it has one.
-    pub(crate) contents: Option<Bytes>,
-}
-
-pub(crate) fn fields(mut message: Bytes) -> Result<Vec<Field>, prost::DecodeError> {
-    let mut fields = Vec::new();
-    while message.has_remaining() {
-        let mut whole = message.clone();
-        let (number, wire) = decode_key(&mut message)?;
-        let mut contents = (wire == WireType::LengthDelimited).then(|| message.clone());
-        skip_field(wire, number, &mut message, DecodeContext::default())?;
-        whole.truncate(whole.len() - message.len());
-        if let Some(contents) = &mut contents {
-            decode_varint(contents)?;
-            contents.truncate(contents.len() - message.len());
-        }
-        fields.push(Field { number, whole, contents });
-    }
-    Ok(fields)
 }
 
 fn damaged(error: prost::DecodeError) -> Error {

@@ -2,17 +2,16 @@
 
 mod norms;
 mod precision;
+mod rule;
 mod windows;
 
-use ir_core::{OpId, TensorId};
+use ir_core::OpId;
 use ops::{Builder, Graph, OpKind, View};
 use topocons::TopoCons;
 use transforms::Weight;
 
 use crate::Error;
-
-/// A tensor that can stand in for an op's one output, or `None` if the op is best as it is.
-type Rewritten = Result<Option<TensorId>, ops::Error>;
+use rule::Rewritten;
 
 /// Leaves alone any op that must run before or after another.
 pub(crate) fn adapt(graph: &mut Graph, constraints: &TopoCons) -> Result<(), Error> {

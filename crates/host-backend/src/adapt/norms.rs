@@ -9,7 +9,7 @@ use ops::Function::{Add, Div, Mul, Reciprocal, Sqrt, Sub};
 use ops::{Builder, Error, Norm, NormScale, OpKind, Reduce, ReduceKind, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Rewritten;
+use super::rule::Rewritten;
 
 /// The tensors that a convolution or a pool has laid out, and the statistics of those by their groups and norm.
 #[derive(Default)]

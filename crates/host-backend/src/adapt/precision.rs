@@ -6,7 +6,7 @@ use ops::{Builder, Graph, OpKind, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 use transforms::Weight;
 
-use super::Rewritten;
+use super::rule::Rewritten;
 
 pub(super) struct Widening {
     /// For some tensors of half precision, the same values in `f32`, perhaps before they were rounded.

@@ -3,7 +3,7 @@
 use ir_core::{DType, Data, OpId, Shape};
 use ops::{Builder, Conv, Function, Gather, Graph, OpKind, Pad, PoolKind, Window};
 
-use super::Rewritten;
+use super::rule::Rewritten;
 
 /// A tile of fewer pixels takes as long as one of this many.
 const FEWEST_PIXELS: usize = 4;

@@ -1,7 +1,7 @@
 //! From a decoded model to a graph with fixed shapes.
 
+mod retries;
 mod scope;
-mod setbacks;
 pub(crate) mod statistics;
 mod survey;
 
@@ -72,7 +72,7 @@ impl Model {
             match values {
                 Some(values) => {
                     bound.extend(values);
-                    frame.context.setbacks.forget();
+                    frame.context.retries.reset();
                 }
                 None if has_other_way => frame = start(true),
                 None => return Err(error),

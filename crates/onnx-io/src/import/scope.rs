@@ -7,7 +7,7 @@ use ir_core::{Placement, TensorId};
 use ops::{Attribute, Builder, Error, Graph, Registry, Request, Subgraph};
 use rustc_hash::FxHashMap;
 
-use super::setbacks::Setbacks;
+use super::retries::RetryCounts;
 use super::statistics::{Application, Site};
 use crate::block::{Block, Node};
 use crate::contents::{Callee, Contents, Function, Opsets};
@@ -21,7 +21,7 @@ pub(super) struct Context {
     registry: Registry,
     nodes: AtomicUsize,
     computed_bytes: AtomicUsize,
-    pub(super) setbacks: Setbacks,
+    pub(super) retries: RetryCounts,
     /// See [`Request::with_run_time_offsets`].
     has_run_time_offsets: bool,
     /// Whether a node has asked for the value of an input, or of a loop's counter.
@@ -37,14 +37,14 @@ impl Context {
         bindings: &Bindings,
         has_run_time_offsets: bool,
     ) -> Self {
-        let (nodes, computed_bytes, setbacks, needed_value) = Default::default();
+        let (nodes, computed_bytes, retries, needed_value) = Default::default();
         let batch_norms = bindings.has_statistics.then(Mutex::default);
         Self {
             contents,
             registry,
             nodes,
             computed_bytes,
-            setbacks,
+            retries,
             has_run_time_offsets,
             needed_value,
             batch_norms,
@@ -325,7 +325,7 @@ impl<'a> Scope<'a> {
             let inputs = subgraph_inputs(&block, graph, inputs)?;
             let captured = names.iter().map(|name| &**name).zip(captured.iter().copied().map(Some));
             let scope = Scope::new(&frame, &block, graph, inputs.into_iter().chain(captured));
-            frame.context.setbacks.attempt(&block, || scope.build())
+            frame.context.retries.attempt(&block, || scope.build())
         }))
     }
 }

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use ir_core::Source;
 use ops::{Graph, OpKind};
 
-use super::Mapping;
+use super::file::Mapping;
 use crate::Error;
 
 /// Some mapped files. Another process may write to one at any time, so what was computed from their bytes counts

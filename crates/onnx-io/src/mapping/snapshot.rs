@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use super::Mapping;
+use super::file::Mapping;
 
 /// The copy must leave room for the results: a checkpoint with its draft takes up to six times the weights.
 const FREE_SPACE_FACTOR: u64 = 10;

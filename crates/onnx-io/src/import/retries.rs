@@ -17,9 +17,9 @@ const MAX_IN_A_ROW: usize = 64;
 type Failures = FxHashMap<usize, (usize, Error)>;
 
 #[derive(Default)]
-pub(super) struct Setbacks(Mutex<Failures>);
+pub(super) struct RetryCounts(Mutex<Failures>);
 
-impl Setbacks {
+impl RetryCounts {
     pub(super) fn attempt<T>(
         &self,
         block: &Block,
@@ -39,7 +39,7 @@ impl Setbacks {
     }
 
     /// More is known now, so anything may build.
-    pub(super) fn forget(&self) {
+    pub(super) fn reset(&self) {
         self.failures().clear();
     }
 
