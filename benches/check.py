@@ -5,6 +5,7 @@ and at least --at-least cases pass (default: all).
 """
 
 import argparse
+import json
 import shlex
 import subprocess
 import sys
@@ -40,6 +41,7 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--flags", default="", help="passed on to popfit; write --flags='--x y'")
     parser.add_argument("--at-least", type=int)
+    parser.add_argument("--verdicts", type=Path, help="write each case's verdict to this JSON file")
     args = parser.parse_args()
     found = cases.find(args.folders)
     if not found:
@@ -49,6 +51,8 @@ def main() -> int:
     for case, (verdict, detail) in zip(found, results):
         if verdict != "passed":
             print(f"{verdict:8} {case.name}: {detail}")
+    if args.verdicts:
+        args.verdicts.write_text(json.dumps({case.name: verdict for case, (verdict, _) in zip(found, results)}))
     count = Counter(verdict for verdict, _ in results)
     print(", ".join(f"{count[v]} {v}" for v in ("passed", "refused", "wrong", "crashed")), f"of {len(found)}")
     needed = len(found) if args.at_least is None else args.at_least

@@ -1,14 +1,14 @@
 //! The repository's own commands.
 
-mod api;
 mod commands;
 mod compare;
+mod cycles;
 mod gate;
 mod kernels;
 mod layers;
 mod python;
+mod release;
 mod revision;
-mod signatures;
 
 use std::path::PathBuf;
 
@@ -20,7 +20,7 @@ use commands::{cargo, run};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Checks that each crate uses only the layers below it, then runs the tests
+    /// Checks that each crate uses only the layers below it and has no import cycles, then runs the tests
     Test {
         /// The layers to test, such as `regions` [default: all]
         layers: Vec<String>,
@@ -44,8 +44,8 @@ enum Task {
         #[command(flatten)]
         args: gate::Args,
     },
-    /// All that a release must pass: the tests, packaging, the check of the API, and the gate. It needs Python 3.11,
-    /// cargo-semver-checks and the network
+    /// All that a release must pass: the tests, packaging, the check against the last manual, and the gate.
+    /// It needs Python 3.11 and the network
     Release(gate::Args),
     /// Runs the kernels' tests under AddressSanitizer
     Sanitize,
@@ -96,6 +96,7 @@ fn main() -> Result<()> {
 fn for_layers(words: &[&str], chosen: &[String], passed_on: &[String]) -> Result<()> {
     let workspace = layers::Workspace::read()?;
     workspace.check()?;
+    cycles::check()?;
     let mut command = cargo();
     command.args(words);
     if chosen.is_empty() {
@@ -108,13 +109,12 @@ fn for_layers(words: &[&str], chosen: &[String], passed_on: &[String]) -> Result
 }
 
 fn release(args: &gate::Args) -> Result<()> {
-    api::require_tool()?;
     // A commit that already has its tag is not to be compared with itself.
     let is_dirty = revision::has_uncommitted_changes()?;
     let against = args.revision(if is_dirty { "HEAD" } else { "HEAD^" })?;
     for_layers(&["test"], &[], &[])?;
-    run(cargo().args(["package", "--workspace", "--locked", "--no-verify", "--allow-dirty", "--quiet"]))?;
-    api::hold(&against)?;
+    run(cargo().args(["package", "--workspace", "--locked", "--allow-dirty", "--quiet"]))?;
+    release::check_promise(&against)?;
     gate::whole(args, &against, false)?;
     println!(
         "\n{}",

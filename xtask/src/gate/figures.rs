@@ -7,16 +7,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::workload::{Kind, Workload};
-use crate::commands::{root, run};
-use crate::python::Python;
+use crate::commands::root;
 
 type Figures = BTreeMap<String, u64>;
 
 const BASELINE: &str = "benches/baseline.json";
 /// A machine that every processor can stand in for.
 const MACHINE: &str = "--threads 2 --simd portable --cache-bytes 512KiB";
-/// The one figure of which more is better.
-const PASSED: &str = "conformance: passed";
 
 /// What is measured of each kind: a title, a command, and the key in its report.
 fn questions(kind: Kind) -> Vec<(&'static str, String, &'static str)> {
@@ -46,23 +43,6 @@ pub(super) fn measure(popfit: &Path, workloads: &[Workload]) -> Result<Figures> 
         }
     }
     Ok(figures)
-}
-
-/// How ONNX's own operator tests come out.
-pub(super) fn conformance(python: &Python) -> Result<Figures> {
-    let cases = python.folder("conformance");
-    // They are quick to write, and those from last time may be another version's, or only some.
-    run(python.script("conformance").arg(&cases))?;
-    // Its exit status is its own verdict, which the baseline takes the place of.
-    let output = python.script("check").arg(&cases).output()?;
-    let text = String::from_utf8(output.stdout)?;
-    let words: Vec<_> = text.lines().last().unwrap_or_default().split([' ', ',']).collect();
-    let count = |verdict: &str| {
-        let number = words.windows(2).find(|pair| pair[1] == verdict).and_then(|pair| pair[0].parse().ok());
-        let complaint = || format!("benches/check.py failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok((format!("conformance: {verdict}"), number.with_context(complaint)?))
-    };
-    ["passed", "wrong", "crashed"].into_iter().map(count).collect()
 }
 
 fn baseline(checkout: &Path) -> Result<Figures> {
@@ -97,9 +77,7 @@ pub(super) fn hold(measured: Figures, all: bool, bless: bool) -> Result<()> {
 }
 
 fn worse(measured: &Figures, baseline: &Figures) -> Vec<String> {
-    let holds = |name: &str, new: &u64| {
-        baseline.get(name).is_some_and(|old| if name == PASSED { new >= old } else { new <= old })
-    };
+    let holds = |name: &str, new: &u64| baseline.get(name).is_some_and(|old| new <= old);
     measured.iter().filter(|(name, new)| !holds(name, new)).map(|(name, _)| name.clone()).collect()
 }
 
@@ -111,10 +89,10 @@ mod tests {
     fn a_figure_may_only_get_better_and_must_have_a_baseline() {
         let figures =
             |list: &[(&str, u64)]| list.iter().map(|&(name, figure)| (name.to_owned(), figure)).collect();
-        let baseline = figures(&[("a: arena", 100), (PASSED, 10), ("not measured", 1)]);
-        assert_eq!(worse(&figures(&[("a: arena", 100), (PASSED, 10)]), &baseline), [""; 0]);
-        assert_eq!(worse(&figures(&[("a: arena", 99), (PASSED, 11)]), &baseline), [""; 0]);
-        assert_eq!(worse(&figures(&[("a: arena", 101), (PASSED, 9)]), &baseline), ["a: arena", PASSED]);
+        let baseline = figures(&[("a: arena", 100), ("not measured", 1)]);
+        assert_eq!(worse(&figures(&[("a: arena", 100)]), &baseline), [""; 0]);
+        assert_eq!(worse(&figures(&[("a: arena", 99)]), &baseline), [""; 0]);
+        assert_eq!(worse(&figures(&[("a: arena", 101)]), &baseline), ["a: arena"]);
         assert_eq!(worse(&figures(&[("b: arena", 1)]), &baseline), ["b: arena"]);
     }
 }

@@ -1,6 +1,7 @@
 //! What a release may not make worse. Everything is measured through the command line, which stays the same from
 //! one revision to the next.
 
+mod conformance;
 mod figures;
 mod problems;
 mod times;
@@ -54,11 +55,10 @@ pub(crate) fn whole(args: &Args, against: &str, bless: bool) -> Result<()> {
         run(python.script("check").arg(&zoo).arg(flags))?;
     }
     workloads.extend(Workload::cases(&zoo)?);
-    let mut measured = figures::measure(&popfit, &workloads)?;
-    measured.extend(figures::conformance(&python)?);
-    let exact = figures::hold(measured, true, bless);
+    let exact = figures::hold(figures::measure(&popfit, &workloads)?, true, bless);
+    let operators = conformance::hold(&python, bless);
 
-    // Both are reported, whichever fails.
+    // All are reported, whichever fails.
     let (old, known) = (revision::build(&checkout)?, figures::workloads_of(&checkout)?);
     workloads.retain(|workload| known.contains(&workload.name));
     println!(
@@ -66,8 +66,10 @@ pub(crate) fn whole(args: &Args, against: &str, bless: bool) -> Result<()> {
         workloads.len()
     );
     let timed = times::hold(&popfit, &old, &workloads);
-    let failures: Vec<_> =
-        [exact, timed].into_iter().filter_map(|verdict| Some(verdict.err()?.to_string())).collect();
+    let failures: Vec<_> = [exact, operators, timed]
+        .into_iter()
+        .filter_map(|verdict| Some(verdict.err()?.to_string()))
+        .collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }

@@ -1,30 +1,14 @@
-//! What cargo-semver-checks does not compare: the types of parameters, results and fields, implemented traits,
-//! and the items that one crate re-exports from another.
+//! A crate's public items with their types.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::Path;
 
-use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-/// The public items of a crate that are not the same in a later version. Each is given as rustdoc's JSON.
-pub(crate) fn changed(old: &Path, new: &Path) -> Result<Vec<String>> {
-    let read = |path: &Path| -> Result<Value> {
-        Ok(serde_json::from_slice(
-            &fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
-        )?)
-    };
-    Ok(compare(&read(old)?, &read(new)?))
-}
-
-fn compare(old: &Value, new: &Value) -> Vec<String> {
-    let [old, new] = [old, new].map(|doc| {
-        let mut listing = Listing { doc, items: BTreeSet::new() };
-        listing.add(&doc["root"], "", None);
-        listing.items
-    });
-    old.difference(&new).map(|(path, _)| path.clone()).collect()
+/// Each item of a crate, which is given as rustdoc's JSON, by name and with all that a program could rely on.
+pub(super) fn list(doc: &Value) -> BTreeSet<(String, String)> {
+    let mut listing = Listing { doc, items: BTreeSet::new() };
+    listing.add(&doc["root"], "", None);
+    listing.items
 }
 
 struct Listing<'a> {
@@ -47,16 +31,24 @@ impl Listing<'_> {
             return;
         }
         let name = exported_as.or(item["name"].as_str());
-        let path =
+        let mut path =
             name.map_or(parent.into(), |name| format!("{parent}::{name}").trim_start_matches(':').to_owned());
         let ty = match &**kind {
             "use" if self.doc["index"][inner["id"].to_string()]["crate_id"] == 0 => {
                 return self.add(&inner["id"], parent, inner["name"].as_str());
             }
             "use" => {
-                let path = format!("{parent}::{}", inner["name"].as_str().unwrap_or_default());
-                self.items.insert((path, self.portable(&json!({ "id": inner["id"] })).to_string()));
+                self.items.insert((
+                    format!("{parent}::{}", inner["name"].as_str().unwrap_or_default()),
+                    String::new(),
+                ));
                 return;
+            }
+            // Members are listed under the type's own name, which stays the same in any crate.
+            "struct" | "enum" | "trait" => {
+                self.items.insert((path, String::new()));
+                path = item["name"].as_str().unwrap_or_default().into();
+                self.required_members(item, inner).into()
             }
             "function" => {
                 let inputs = inner["sig"]["inputs"].as_array().into_iter().flatten().map(|input| &input[1]);
@@ -81,6 +73,21 @@ impl Listing<'_> {
         }
     }
 
+    /// What a program must name to build a struct, match an enum or implement a trait. One more would break it.
+    fn required_members(&self, item: &Value, inner: &Value) -> Vec<Value> {
+        let lists = ["/variants", "/kind/plain/fields", "/items"]
+            .iter()
+            .filter_map(|list| inner.pointer(list)?.as_array());
+        let members: Vec<_> = lists.flatten().map(|id| &self.doc["index"][id.to_string()]).collect();
+        let is_private =
+            |member: &&Value| member["visibility"] != "public" && member["visibility"] != "default";
+        if item["attrs"].to_string().contains("non_exhaustive") || members.iter().any(is_private) {
+            return Vec::new();
+        }
+        let required = members.iter().filter(|member| member["inner"]["function"]["has_body"] != true);
+        required.map(|member| member["name"].clone()).collect()
+    }
+
     fn names_private_item(&self, ty: &Value) -> bool {
         let item = &self.doc["index"][ty["id"].to_string()];
         let mut parts = ty
@@ -92,13 +99,13 @@ impl Listing<'_> {
             || parts.any(|part| self.names_private_item(part))
     }
 
-    /// A type that names others by their crate and their own name, so that moving them between modules is no change.
+    /// A type that names others by their own names alone, so that moving them is no change.
     fn portable(&self, ty: &Value) -> Value {
         match ty {
             Value::Array(parts) => parts.iter().map(|part| self.portable(part)).collect(),
             Value::Object(parts) if parts.contains_key("id") => {
                 let path = self.doc["paths"][ty["id"].to_string()]["path"].as_array();
-                json!([path.map(|path| [path.first(), path.last()]), self.portable(&ty["args"])])
+                json!([path.and_then(|path| path.last()), self.portable(&ty["args"])])
             }
             // The name of an `impl Trait` parameter is its bounds as they were written.
             Value::Object(parts) if ty["kind"]["type"]["is_synthetic"] == true => {
@@ -129,6 +136,10 @@ mod tests {
             },
             "paths": { "9": { "path": ["lower", "shape", "Shape"] } },
         })
+    }
+
+    fn compare(old: &Value, new: &Value) -> Vec<String> {
+        list(old).difference(&list(new)).map(|(name, _)| name.clone()).collect()
     }
 
     #[test]
