@@ -193,14 +193,6 @@ impl<O> Graph<O> {
         Ok(())
     }
 
-    /// Takes away a constant's value and leaves the tensor pending, as when a back end has a copy of its own.
-    #[doc(hidden)]
-    pub fn take_constant(&mut self, id: TensorId) -> Option<Data> {
-        let value = self.tensor(id).ok()?.constant()?.clone();
-        self.tensor_mut(id).source = Source::Pending;
-        Some(value)
-    }
-
     /// Removes a constant or a pending tensor, which must be unused.
     pub fn remove_tensor(&mut self, id: TensorId) -> Result<(), Error> {
         if !self.tensor(id)?.is_dead() {

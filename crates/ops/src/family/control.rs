@@ -64,21 +64,6 @@ impl Control {
         self.is_bounded
     }
 
-    /// Takes the value from every constant of a graph and of the bodies in it, as when a back end has its own copies.
-    #[doc(hidden)]
-    pub fn release_constants(graph: &mut Graph) {
-        for tensor in graph.tensors_since(0) {
-            graph.take_constant(tensor);
-        }
-        for id in graph.ops_since(0) {
-            let Ok(op) = graph.op_mut(id) else { continue };
-            let OpKind::Control(control) = op.kind() else { continue };
-            let mut control = control.clone();
-            Arc::make_mut(&mut control.bodies).iter_mut().for_each(Self::release_constants);
-            *op = Op::from(control).with_in_place(op.in_place());
-        }
-    }
-
     fn interpret(&self, mut inputs: Vec<Data>, outputs: &mut [&mut [u8]]) -> Result<(), Error> {
         let is_true = |flag: &Data| flag.bytes() != [0];
         let (carried, captured) = (self.flow.carried(), inputs.split_off(self.flow.op_inputs()));
