@@ -7,7 +7,7 @@ use ir_core::{DType, Data, GraphId, TensorId, TensorType};
 
 use crate::error::{invalid, require};
 use crate::interpreter::Interpreter;
-use crate::{Control, Error, Evaluator, Flow, Graph, InPlace, Op, OpKind, Operands, Operator, Signature};
+use crate::{Control, Error, Evaluator, Flow, Graph, InPlace, OpKind, Operands, Operator, Signature};
 
 impl Control {
     /// How deeply branches and loops may nest.
