@@ -28,7 +28,7 @@ impl Alias {
 /// | Op | `aliases` | `uses` | `modifies` |
 /// |---|---|---|---|
 /// | A view | its map | nothing | nothing |
-/// | A concatenation or pad in place | each input, [placed](RegionMap::key) | nothing | nothing |
+/// | A concatenation or pad in place | each input, [placed](RegionMap::place) | nothing | nothing |
 /// | Element-wise, over input `k` | `k`, by the [identity](RegionMap::identity) | all | all of `k` |
 ///
 /// The answers must depend on nothing but the payload and the types.

@@ -14,7 +14,7 @@ impl Program {
     /// those that the objective reports. A run only adds up gradients; [`Simulator::update`](crate::Simulator::update) applies them.
     ///
     /// # Errors
-    /// As for [`compile`](Self::compile) and [`LossGraph::new`]. Weights that are trained cannot be streamed.
+    /// As for [`compile`](Self::compile) and [`transforms::LossGraph::new`]. Weights that are trained cannot be streamed.
     pub fn compile_training(
         model: &Graph,
         config: &TrainingConfig,
@@ -160,8 +160,8 @@ fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph,
         return Err(Error::ControlFlow(describe(&graph, node)));
     }
     for op in graph.ops_since(0) {
-        let plain = graph[op].op().clone().with_in_place(None);
-        *graph.op_mut(op)? = plain;
+        let out_of_place = graph[op].op().clone().with_in_place(None);
+        *graph.op_mut(op)? = out_of_place;
     }
     if options.micro_batches > 1 {
         graph = log.run("micro-batch", || {

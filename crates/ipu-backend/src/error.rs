@@ -58,7 +58,7 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the model does not fit: it needs {needed_bytes} bytes of the {tile_bytes} {peak}{}",
-    if *is_one_vertex { ". That is for one piece of that op, which could not be cut smaller" } else { "" }
+    if *is_one_vertex { ". That is for one chunk of that op, which could not be cut smaller" } else { "" }
 )]
 #[non_exhaustive]
 pub struct Overflow {

@@ -7,9 +7,9 @@ use super::products::Product;
 use crate::{Codelet, Work};
 
 pub(super) enum Prepared {
-    Plain(Evaluator),
+    Reference(Evaluator),
     Product(Product),
-    /// The sum of `f32` partial results. There are so many that the plain evaluation would take most of a run.
+    /// The sum of `f32` partial results. There are so many that the reference evaluation would take most of a run.
     Merge,
     Lookup {
         axis: usize,
@@ -21,7 +21,7 @@ pub(super) enum Prepared {
 /// The memory that a codelet needs on its tile besides its operands. Fails if it cannot be run at all.
 pub(crate) fn scratch_bytes(codelet: &Codelet) -> Result<usize, ops::Error> {
     Ok(match Prepared::new(codelet)? {
-        Prepared::Plain(evaluator) => evaluator.scratch_bytes(),
+        Prepared::Reference(evaluator) => evaluator.scratch_bytes(),
         _ => 0,
     })
 }
@@ -37,14 +37,16 @@ impl Prepared {
         Ok(match (&codelet.work, Product::new(codelet)) {
             (_, Some(product)) => Self::Product(product),
             (Work::Op(op), None) if is_merge(op, &codelet.inputs) => Self::Merge,
-            (Work::Op(op), None) => Self::Plain(op.evaluator(&Signature::infer(&**op, &codelet.inputs)?)?),
+            (Work::Op(op), None) => {
+                Self::Reference(op.evaluator(&Signature::infer(&**op, &codelet.inputs)?)?)
+            }
             (&Work::Lookup { axis, start, len }, None) => Self::Lookup { axis, start, len },
         })
     }
 
     pub(super) fn run(&self, types: &[TensorType], operands: Operands<'_, '_>) -> Result<(), ops::Error> {
         match *self {
-            Self::Plain(ref evaluator) => evaluator.run(operands)?,
+            Self::Reference(ref evaluator) => evaluator.run(operands)?,
             Self::Product(ref product) => product.run(operands.inputs, operands.outputs[0]),
             Self::Merge => {
                 let sums: &mut [f32] = bytemuck::cast_slice_mut(operands.outputs[0]);

@@ -1,10 +1,10 @@
 //! Running a program on simulated tiles.
 
 mod codelets;
-mod ledger;
 mod products;
 mod tile;
 mod training;
+mod validity;
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ pub(crate) use codelets::scratch_bytes;
 use crate::strided::{self, Indexed};
 use crate::{Contents, Error, Message, Place, Program, Recipients, Step, Vertex};
 use codelets::Prepared;
-use ledger::Ledger;
 use tile::Tile;
+use validity::ValidShares;
 
 /// A thread is not started for fewer.
 const FEWEST_VERTICES: usize = 32;
@@ -31,7 +31,7 @@ pub struct Simulator {
     program: Arc<Program>,
     codelets: Vec<Prepared>,
     tiles: Vec<Tile>,
-    ledger: Ledger,
+    valid: ValidShares,
     threads: usize,
 }
 
@@ -47,7 +47,7 @@ impl Simulator {
         let mut simulator = Self {
             codelets: program.codelets.iter().map(Prepared::new).collect::<Result<_, _>>()?,
             tiles: program.tiles.iter().map(|used| Tile::new(used.data_bytes)).collect::<Result<_, _>>()?,
-            ledger: Ledger::new(&program),
+            valid: ValidShares::new(&program),
             threads: threads.max(1),
             program: Arc::clone(&program),
         };
@@ -116,7 +116,7 @@ impl Simulator {
             let copy = Indexed::of_box(&window).at(layout.offset(), layout.strides()).joined();
             let destination = self.tiles[at.tile as usize].bytes_mut(at);
             strided::copy(variable.element_bytes, &copy.loops, (source, copy.from), (destination, copy.to));
-            self.ledger.write(&self.program, Place { variable: number as u32, share });
+            self.valid.write(&self.program, Place { variable: number as u32, share });
         }
     }
 
@@ -124,21 +124,21 @@ impl Simulator {
     fn audit(&mut self, step: &Step) -> Result<(), String> {
         let program = &*self.program;
         let mut sources = step.messages.iter().flat_map(|message| &message.blocks);
-        step.messages.iter().flat_map(Message::places).for_each(|&place| self.ledger.write(program, place));
-        sources.try_for_each(|block| self.ledger.check(program, block.place))?;
+        step.messages.iter().flat_map(Message::places).for_each(|&place| self.valid.write(program, place));
+        sources.try_for_each(|block| self.valid.check(program, block.place))?;
         let mut busy = FxHashSet::default();
         for vertex in &step.vertices {
             if !busy.insert(vertex.tile) {
                 return Err(format!("has two vertices on tile {}", vertex.tile));
             }
-            vertex.outputs.iter().for_each(|&place| self.ledger.write(program, place));
+            vertex.outputs.iter().for_each(|&place| self.valid.write(program, place));
             for place in
                 vertex.inputs.iter().flatten().map(|block| block.place).chain(vertex.outputs.iter().copied())
             {
                 if program.share(place).tile != vertex.tile {
                     return Err(format!("has a vertex on tile {} that reaches for another", vertex.tile));
                 }
-                self.ledger.check(program, place)?;
+                self.valid.check(program, place)?;
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Matrix products and convolutions in single precision, as a tile's matrix unit does them.
 //!
-//! Their plain evaluation would take many minutes over a large model, and cannot give `f32` sums of `f16`.
+//! Their reference evaluation would take many minutes over a large model, and cannot give `f32` sums of `f16`.
 
 use std::borrow::Cow;
 

@@ -11,8 +11,8 @@ use super::{Transfer, order};
 use crate::{Error, TransformBuilder, Weight};
 
 /// Makes each phase of a [sharded](crate::shard) graph [load](Transfer::Load) its weights before its first op,
-/// and says how many phases there are. The loads of a phase are tied to each other, so that a back end can make them
-/// one transfer.
+/// and says how many phases there are. Unless ops have priorities, the loads of a phase are tied to each other, so that
+/// a back end can make them one transfer.
 ///
 /// Unless the ops have phases, they are cut into phases with about equal weights, of at most `phase_bytes`
 /// where no one op reads more. A weight that is broadcast stays on the device, as loading it would enlarge it.
@@ -23,6 +23,8 @@ pub fn stream_weights(ir: &mut Ir, constraints: &mut TopoCons, phase_bytes: usiz
         assign(ir.main_mut(), &order, phase_bytes)?;
     }
 
+    // Priorities outrank ties, and would put other ops between loads whose order the ties have fixed.
+    let ties_loads = ir.main().nodes().all(|(_, node)| node.priority() == 0.0);
     let mut builder = TransformBuilder::new(ir);
     let (mut firsts, mut loads) = (FxHashMap::default(), FxHashMap::default());
     let (mut reads, mut orderings, mut last_loads) = (Vec::new(), Vec::new(), FxHashMap::default());
@@ -44,7 +46,8 @@ pub fn stream_weights(ir: &mut Ir, constraints: &mut TopoCons, phase_bytes: usiz
                     let loaded = builder.op(Transfer::Load, &[input], name)?;
                     let load = builder.producer(loaded).expect("the load was just added");
                     orderings.push(Constraint::new(load, first));
-                    orderings.extend(last_loads.insert(first, load).map(|last| Constraint::tied(last, load)));
+                    let previous = last_loads.insert(first, load).filter(|_| ties_loads);
+                    orderings.extend(previous.map(|last| Constraint::tied(last, load)));
                     *slot.insert(loaded)
                 }
             };

@@ -17,7 +17,7 @@ pub trait CostModel {
     fn cycles(&self, op: &Op, signature: &Signature<'_>) -> u64;
 }
 
-/// A back end, as [`fit`](crate::fit) sees it.
+/// A back end, as [`fit`](crate::fit()) sees it.
 pub trait Planner: CostModel {
     /// What its plans hold besides their storage.
     type Details: 'static;

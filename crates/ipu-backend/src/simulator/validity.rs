@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use crate::{Place, Program};
 
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(super) struct ValidShares {
     /// For each share of each variable, whether it was written and has not been written over since.
-    is_held: Vec<Vec<bool>>,
+    is_valid: Vec<Vec<bool>>,
     /// For each tile, those shares by their addresses.
     tiles: Vec<BTreeMap<usize, Place>>,
 }
 
-impl Ledger {
+impl ValidShares {
     pub(super) fn new(program: &Program) -> Self {
-        let is_held = program.variables.iter().map(|variable| vec![false; variable.shares.len()]).collect();
-        Self { is_held, tiles: vec![BTreeMap::new(); program.tiles.len()] }
+        let is_valid = program.variables.iter().map(|variable| vec![false; variable.shares.len()]).collect();
+        Self { is_valid, tiles: vec![BTreeMap::new(); program.tiles.len()] }
     }
 
     pub(super) fn write(&mut self, program: &Program, place: Place) {
@@ -25,18 +25,18 @@ impl Ledger {
             && address + program.share(old).bytes > share.address
             && share.bytes > 0
         {
-            self.is_held[old.variable as usize][old.share as usize] = false;
+            self.is_valid[old.variable as usize][old.share as usize] = false;
             tile.remove(&address);
         }
         if share.bytes > 0 {
             tile.insert(share.address, place);
         }
-        self.is_held[place.variable as usize][place.share as usize] = true;
+        self.is_valid[place.variable as usize][place.share as usize] = true;
     }
 
     /// What is wrong with reading a share, if anything.
     pub(super) fn check(&self, program: &Program, place: Place) -> Result<(), String> {
-        if self.is_held[place.variable as usize][place.share as usize] {
+        if self.is_valid[place.variable as usize][place.share as usize] {
             return Ok(());
         }
         let (name, tile) = (&program.variables[place.variable as usize].name, program.share(place).tile);
