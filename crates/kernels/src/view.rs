@@ -52,10 +52,8 @@ impl View {
     }
 
     /// The length of the shortest buffer that holds the view.
-    ///
-    /// # Errors
-    /// If the view is malformed, reaches before the start of its buffer or is absurdly large.
-    pub fn buffer_bytes(&self) -> Result<usize> {
+    /// It fails if the view is malformed, reaches before the start of its buffer or is absurdly large.
+    pub(crate) fn buffer_bytes(&self) -> Result<usize> {
         ensure!(self.dims.len() == self.strides.len(), "{self:?} does not have one stride per axis");
         let count = self.dims.iter().fold(1i128, |count, &dim| count.saturating_mul(dim.max(1) as i128));
         let steps_fit = self.strides.iter().all(|&stride| (stride as i128).abs() <= LIMIT);

@@ -26,7 +26,7 @@ const RAW_DATA: u32 = 9;
 const DOUBLE_DATA: u32 = 10;
 const EXTERNAL_DATA: u32 = 13;
 
-enum Piece<'v> {
+enum Chunk<'v> {
     /// Bytes of the old model, or a few new ones.
     Bytes(Bytes),
     /// Bytes of a file of external data.
@@ -34,7 +34,7 @@ enum Piece<'v> {
     Value(&'v [u8]),
 }
 
-impl Piece<'_> {
+impl Chunk<'_> {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Bytes(bytes) | Self::External(bytes, _) => bytes,
@@ -43,19 +43,19 @@ impl Piece<'_> {
     }
 }
 
-fn length(pieces: &[Piece<'_>]) -> usize {
-    pieces.iter().map(|piece| piece.bytes().len()).sum()
+fn length(chunks: &[Chunk<'_>]) -> usize {
+    chunks.iter().map(|chunk| chunk.bytes().len()).sum()
 }
 
-fn field<'v>(number: u32, contents: Vec<Piece<'v>>) -> impl Iterator<Item = Piece<'v>> {
-    [Piece::Bytes(heading(number, length(&contents)).into())].into_iter().chain(contents)
+fn field<'v>(number: u32, contents: Vec<Chunk<'v>>) -> impl Iterator<Item = Chunk<'v>> {
+    [Chunk::Bytes(heading(number, length(&contents)).into())].into_iter().chain(contents)
 }
 
 /// A model's file with new values for some initializers, ready to be written. Every other byte is kept, except
 /// that tensors with external data now name one new file.
 pub struct RevisedModel<'v> {
-    model: Vec<Piece<'v>>,
-    data: Vec<Piece<'v>>,
+    model: Vec<Chunk<'v>>,
+    data: Vec<Chunk<'v>>,
     mapping: Option<Mapping>,
 }
 
@@ -67,20 +67,20 @@ impl RevisedModel<'_> {
 
     /// Writes the model's own file.
     pub fn write(&self, model: &mut dyn Write) -> io::Result<()> {
-        self.write_pieces(&self.model, model)
+        self.write_chunks(&self.model, model)
     }
 
     /// Writes its external data, which must end up beside the model under the name that it was revised with.
     pub fn write_data(&self, data: &mut dyn Write) -> io::Result<()> {
-        self.write_pieces(&self.data, data)
+        self.write_chunks(&self.data, data)
     }
 
-    fn write_pieces(&self, pieces: &[Piece<'_>], writer: &mut dyn Write) -> io::Result<()> {
-        MappedFiles::holding(pieces.iter().map(Piece::bytes)).write(|| {
-            for piece in pieces {
-                let mapping = if let Piece::External(_, own) = piece { own } else { &self.mapping };
-                Mapping::chunks(mapping.as_ref(), piece.bytes())
-                    .try_for_each(|chunk| writer.write_all(chunk))?;
+    fn write_chunks(&self, chunks: &[Chunk<'_>], writer: &mut dyn Write) -> io::Result<()> {
+        MappedFiles::holding(chunks.iter().map(Chunk::bytes)).write(|| {
+            for chunk in chunks {
+                let mapping = if let Chunk::External(_, own) = chunk { own } else { &self.mapping };
+                Mapping::chunks(mapping.as_ref(), chunk.bytes())
+                    .try_for_each(|bytes| writer.write_all(bytes))?;
             }
             writer.flush()
         })
@@ -142,7 +142,7 @@ impl Model {
         };
         let model = files.read(|| reviser.message(Kind::Model, self.bytes.clone(), 0))?;
         mapping.iter().for_each(|mapping| mapping.evict(mapping.as_ref()));
-        let model = model.unwrap_or_else(|| vec![Piece::Bytes(self.bytes.clone())]);
+        let model = model.unwrap_or_else(|| vec![Chunk::Bytes(self.bytes.clone())]);
         limits::check(length(&model), MAX_FILE_BYTES.max(self.bytes.len()), "bytes in one file")?;
         Ok(RevisedModel { model, data: reviser.data, mapping })
     }
@@ -160,18 +160,18 @@ struct Reviser<'a, 'v> {
     files: &'a Files,
     /// By location. A tensor that nothing reads is kept too, and may be in a file that was not mapped before.
     unread_files: &'a mut FxHashMap<String, Files>,
-    data: Vec<Piece<'v>>,
+    data: Vec<Chunk<'v>>,
     data_bytes: usize,
 }
 
 impl<'v> Reviser<'_, 'v> {
     /// `None` if the message stays as it is.
-    fn message(&mut self, kind: Kind, bytes: Bytes, depth: usize) -> Result<Option<Vec<Piece<'v>>>, Error> {
+    fn message(&mut self, kind: Kind, bytes: Bytes, depth: usize) -> Result<Option<Vec<Chunk<'v>>>, Error> {
         if let Kind::Tensor { is_main } = kind {
             return self.tensor(bytes, is_main);
         }
         limits::check_nesting(depth)?;
-        let (mut pieces, mut kept_from, mut end) = (Vec::new(), 0, 0);
+        let (mut chunks, mut kept_from, mut end) = (Vec::new(), 0, 0);
         for Field { number, whole, contents } in fields(bytes.clone()).map_err(damaged)? {
             end += whole.len();
             let Some((inner, contents)) = kind.of_field(number).zip(contents) else { continue };
@@ -180,20 +180,20 @@ impl<'v> Reviser<'_, 'v> {
             let nodes =
                 nodes.map(|mode| mode.nodes_for(contents.clone(), kind == Kind::Graph { is_main: true }));
             let revised: Vec<_> = match nodes.transpose().map_err(damaged)?.flatten() {
-                Some(nodes) => nodes.into_iter().map(|node| vec![Piece::Bytes(node.into())]).collect(),
+                Some(nodes) => nodes.into_iter().map(|node| vec![Chunk::Bytes(node.into())]).collect(),
                 None => self.message(inner, contents, depth)?.into_iter().collect(),
             };
             if !revised.is_empty() {
-                pieces.push(Piece::Bytes(bytes.slice(kept_from..end - whole.len())));
-                pieces.extend(revised.into_iter().flat_map(|message| field(number, message)));
+                chunks.push(Chunk::Bytes(bytes.slice(kept_from..end - whole.len())));
+                chunks.extend(revised.into_iter().flat_map(|message| field(number, message)));
                 kept_from = end;
             }
         }
-        Ok((!pieces.is_empty())
-            .then(|| pieces.into_iter().chain([Piece::Bytes(bytes.slice(kept_from..))]).collect()))
+        Ok((!chunks.is_empty())
+            .then(|| chunks.into_iter().chain([Chunk::Bytes(bytes.slice(kept_from..))]).collect()))
     }
 
-    fn tensor(&mut self, bytes: Bytes, is_main: bool) -> Result<Option<Vec<Piece<'v>>>, Error> {
+    fn tensor(&mut self, bytes: Bytes, is_main: bool) -> Result<Option<Vec<Chunk<'v>>>, Error> {
         let tensor = proto::Tensor::decode(bytes.clone()).map_err(damaged)?;
         let value = self.values.get(&*tensor.name).copied().filter(|_| is_main);
         let ty = tensors::ty(&tensor);
@@ -211,14 +211,14 @@ impl<'v> Reviser<'_, 'v> {
             }
             None => return Ok(None),
         };
-        let (mut pieces, mut new) = (Vec::new(), Some(new));
+        let (mut chunks, mut new) = (Vec::new(), Some(new));
         for Field { number, whole, .. } in fields(bytes).map_err(damaged)? {
             match number == replaced {
-                true => pieces.extend(new.take().into_iter().flatten()),
-                false => pieces.push(Piece::Bytes(whole)),
+                true => chunks.extend(new.take().into_iter().flatten()),
+                false => chunks.push(Chunk::Bytes(whole)),
             }
         }
-        Ok(Some(pieces))
+        Ok(Some(chunks))
     }
 
     /// Puts a tensor's bytes in the new file of data, and gives the entries that say where.
@@ -227,9 +227,9 @@ impl<'v> Reviser<'_, 'v> {
         tensor: &proto::Tensor,
         ty: Option<TensorType>,
         value: Option<&'v [u8]>,
-    ) -> Result<Vec<Piece<'v>>, Error> {
-        let piece = match value {
-            Some(value) => Piece::Value(value),
+    ) -> Result<Vec<Chunk<'v>>, Error> {
+        let chunk = match value {
+            Some(value) => Chunk::Value(value),
             None => {
                 let location = tensors::entry(tensor, "location").unwrap_or_default();
                 // To open a file again could give another one, which has since taken its name.
@@ -238,11 +238,11 @@ impl<'v> Reviser<'_, 'v> {
                 }
                 let files = self.unread_files.get(location).unwrap_or(self.files);
                 let bytes = files.external_bytes(tensor, ty.map_or(usize::MAX, |ty| ty.byte_len()))?;
-                Piece::External(bytes, files.holding(tensor).cloned())
+                Chunk::External(bytes, files.holding(tensor).cloned())
             }
         };
-        let (start, len) = (self.data_bytes.next_multiple_of(ALIGNMENT), piece.bytes().len());
-        self.data.extend([Piece::Value(&[0; ALIGNMENT][..start - self.data_bytes]), piece]);
+        let (start, len) = (self.data_bytes.next_multiple_of(ALIGNMENT), chunk.bytes().len());
+        self.data.extend([Chunk::Value(&[0; ALIGNMENT][..start - self.data_bytes]), chunk]);
         self.data_bytes = start + len;
 
         let place = [
@@ -256,24 +256,24 @@ impl<'v> Reviser<'_, 'v> {
         let kept: Vec<_> = tensor.external_data.iter().filter(is_kept).cloned().collect();
         let entries =
             place.into_iter().map(|(key, value)| proto::Entry { key: key.into(), value }).chain(kept);
-        let encoded = entries.map(|entry| vec![Piece::Bytes(entry.encode_to_vec().into())]);
+        let encoded = entries.map(|entry| vec![Chunk::Bytes(entry.encode_to_vec().into())]);
         Ok(encoded.flat_map(|entry| field(EXTERNAL_DATA, entry)).collect())
     }
 }
 
 /// The field that a tensor has its elements in, and these elements as that field's contents.
-fn listing<'v>(tensor: &proto::Tensor, dtype: DType, value: &'v [u8]) -> (u32, Piece<'v>) {
+fn listing<'v>(tensor: &proto::Tensor, dtype: DType, value: &'v [u8]) -> (u32, Chunk<'v>) {
     match dtype {
-        _ if !tensor.raw_data.is_empty() => (RAW_DATA, Piece::Value(value)),
+        _ if !tensor.raw_data.is_empty() => (RAW_DATA, Chunk::Value(value)),
         // A packed list of floats is their little-endian bytes.
-        DType::F32 => (FLOAT_DATA, Piece::Value(value)),
-        DType::F64 => (DOUBLE_DATA, Piece::Value(value)),
+        DType::F32 => (FLOAT_DATA, Chunk::Value(value)),
+        DType::F64 => (DOUBLE_DATA, Chunk::Value(value)),
         _ => {
             let mut list = Vec::new();
             for &bits in value.as_chunks().0 {
                 prost::encoding::encode_varint(u16::from_le_bytes(bits).into(), &mut list);
             }
-            (INT32_DATA, Piece::Bytes(list.into()))
+            (INT32_DATA, Chunk::Bytes(list.into()))
         }
     }
 }

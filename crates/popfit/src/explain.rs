@@ -12,8 +12,8 @@ use crate::simulated::Simulated;
 
 /// A model's steps, and where its memory goes.
 ///
-/// Time is counted in moments: moment 0 is before the first step, step `i` runs at moment `i + 1`, and
-/// one more moment follows the last step.
+/// Time is counted in program points. Point 0 is before the first step, step `i` runs at point `i + 1`, and one more
+/// point follows the last step.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Explanation {
@@ -23,11 +23,11 @@ pub struct Explanation {
     pub weight_bytes: usize,
     /// What it was planned for: the size of the arena depends on it. `None` for an IPU.
     pub machine: Option<kernels::Machine>,
-    /// The bytes that are needed at each moment.
+    /// The bytes that are live at each point.
     pub live_bytes: Vec<usize>,
-    /// The most bytes that are needed at one moment. The arena exceeds it only by the gaps between buffers.
+    /// The most bytes that are live at one point. The arena exceeds it only by the gaps between buffers.
     pub peak_live_bytes: usize,
-    /// The first moment at which that many are needed.
+    /// The first point at which that many are live.
     pub peak_point: usize,
     /// The steps, in order.
     pub steps: Vec<StepInfo>,
@@ -58,15 +58,15 @@ pub struct StepInfo {
     pub flops: u64,
 }
 
-/// A stretch of the arena, for a while.
+/// A buffer of the arena, or a step's scratch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BufferInfo {
     /// Where it lies.
     pub bytes: Range<usize>,
-    /// When it is needed.
+    /// The program points at which it is live.
     pub live_range: Range<usize>,
-    /// What it needs of those bytes, in turn: less than all while it is filled or used up piece by piece.
+    /// Which of those bytes are live when. It is not all of them while the buffer is written or read tile by tile.
     pub segments: Vec<LiveSegment>,
     /// What it holds, side by side or in turn. Nothing, if it is a step's scratch.
     pub tensors: Vec<TensorInfo>,
@@ -82,7 +82,7 @@ pub struct TensorInfo {
     pub name: String,
     /// Its type.
     pub ty: TensorType,
-    /// The moment at which it is made.
+    /// The point at which it is defined.
     pub made: usize,
 }
 
@@ -145,8 +145,8 @@ impl Explanation {
 }
 
 impl BufferInfo {
-    /// How many bytes it needs at a moment.
-    pub fn live_bytes_at(&self, moment: usize) -> usize {
-        LiveSegment::live_bytes_at(&self.segments, moment)
+    /// How many of its bytes are live at a point.
+    pub fn live_bytes_at(&self, point: usize) -> usize {
+        LiveSegment::live_bytes_at(&self.segments, point)
     }
 }

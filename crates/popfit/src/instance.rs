@@ -41,10 +41,10 @@ impl DerefMut for Memory<'_> {
 
 /// A compiled model with an arena and threads of its own. Set the inputs, run, read the outputs, and repeat.
 ///
-/// The arena's bytes are reused. A run **uses up its inputs**, except those that are
-/// [kept](crate::Options::keep) or hold a [state](crate::Options::state), and writing an input ends the
-/// life of the last run's outputs. Either mistake is an error, never a wrong value. A run that fails may
-/// have changed a state halfway, so it uses up the states too.
+/// A run reuses the memory of its inputs, so **set every input again before the next run**, except those that are
+/// [kept](crate::Options::keep) or hold a [state](crate::Options::state). Likewise, writing an input invalidates the
+/// last run's outputs. Either mistake is an error, never a wrong value. A run that fails may have changed a state
+/// halfway, so the states must then be set again too.
 ///
 /// Booleans are read and written as `u8`.
 pub struct Instance<'a> {
@@ -184,7 +184,7 @@ impl<'a> Instance<'a> {
         Ok(())
     }
 
-    /// An input where it lies in the arena, to fill with no copy. Unless it is kept or a state, it holds rubbish at
+    /// An input where it lies in the arena, to fill with no copy. Unless it is kept or a state, it holds arbitrary bytes at
     /// first. It counts as set from the first write on, so fill all of it.
     ///
     /// It is in row-major order, except that an input which makes up most of a concatenation has that one's strides.

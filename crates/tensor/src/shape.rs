@@ -23,11 +23,6 @@ impl Shape {
         ranges.iter().map(Range::len).collect()
     }
 
-    /// The box that holds every element.
-    pub fn whole_box(&self) -> Vec<Range<usize>> {
-        self.iter().map(|&len| 0..len).collect()
-    }
-
     /// The number of elements, or `usize::MAX` if there are more.
     pub fn element_count(&self) -> usize {
         self.iter().fold(1, |count, &len| count.saturating_mul(len))

@@ -50,7 +50,7 @@ pub use builder::{Destination, TransformBuilder};
 pub use devices::{Sharding, Transfer, micro_batch, outline, shard, stream_weights};
 pub use error::Error;
 pub use fit::{
-    Budget, CostModel, FitReport, HeldWeight, Planned, Planner, Progress, ProgressCallback, Rewrite,
+    Budget, CostModel, FitReport, Planned, Planner, Progress, ProgressCallback, ResidentWeight, Rewrite,
     RewriteKind, TradeOff, fit, trade_offs,
 };
 pub use inline::inline_calls;

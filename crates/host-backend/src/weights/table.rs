@@ -4,7 +4,7 @@ use ir_core::{Data, TensorId, TensorType};
 use ops::{Graph, View};
 use runtime::WeightSegment;
 use rustc_hash::FxHashMap;
-use transforms::{HeldWeight, Weight};
+use transforms::{ResidentWeight, Weight};
 
 use crate::graph_plan::{PlannedStep, blocks};
 use crate::lower::{Form, WeightSource};
@@ -19,7 +19,7 @@ pub(crate) struct WeightTable {
     /// The entry for each input that is a weight, by block, step and position.
     numbers: FxHashMap<[usize; 3], usize>,
     /// What the main block's steps hold. The search for a budget leaves bodies as they are.
-    pub(crate) held: Vec<HeldWeight>,
+    pub(crate) held: Vec<ResidentWeight>,
     bytes: usize,
 }
 
@@ -67,7 +67,7 @@ impl WeightTable {
                     *read += added;
                 }
                 table.bytes = table.bytes.saturating_add(added);
-                table.held.extend((block == 0).then(|| HeldWeight::new(weight.root, step.op, added)));
+                table.held.extend((block == 0).then(|| ResidentWeight::new(weight.root, step.op, added)));
                 table.entries.push(Entry { block, tensor, form: form.clone(), bytes, is_in_place });
             }
         }

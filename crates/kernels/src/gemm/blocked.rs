@@ -1,6 +1,6 @@
 //! Products of two large run-time matrices, neither of which lies as the tiles want it.
 //!
-//! A task has a block of the result. For one stretch of the depth after another, it packs the right matrix into
+//! A task has a block of the result. For one range of the depth after another, it packs the right matrix into
 //! panels, and passes the left one over them a strip of rows at a time, transposed first if need be.
 
 use core::ops::Range;
@@ -28,7 +28,7 @@ pub(crate) struct Blocks {
     /// The most columns of a block, in whole panels.
     width: usize,
     transposes_left: bool,
-    /// Whether the sums go to scratch even if the depth is one stretch.
+    /// Whether the sums go to scratch even if the depth is one range.
     keeps_sums: bool,
     pub(crate) threads: usize,
 }
@@ -50,8 +50,8 @@ impl Blocks {
                 .map(move |parts| Partition::new(len, unit, parts))
         };
         let mut best: Option<((usize, u64), Self)> = None;
-        for stretch in [128, 256, 512] {
-            let depths = Partition::at_most(depth.max(1), 8, stretch);
+        for range in [128, 256, 512] {
+            let depths = Partition::at_most(depth.max(1), 8, range);
             for columns in cuts(columns, panel, [1, 32, 64, 128, 192, 256]) {
                 for rows in cuts(rows, TILE_ROWS, [STRIP, 96, 192, 264, 528, 2112]) {
                     let width = columns.longest().next_multiple_of(panel);
@@ -71,9 +71,9 @@ impl Blocks {
 
     /// About how long the busiest thread takes.
     fn cycles(&self, products: usize, machine: &Machine) -> u64 {
-        let [rows, columns, depth, stretches] =
+        let [rows, columns, depth, ranges] =
             [self.rows.longest(), self.columns.longest(), self.depth, self.depths.parts].map(|n| n as u64);
-        let tiles = rows * columns * (depth + 12 * stretches) / (2 * machine.level.lanes() as u64);
+        let tiles = rows * columns * (depth + 12 * ranges) / (2 * machine.level.lanes() as u64);
         let fetching = depth * columns + depth * rows / if self.transposes_left { 1 } else { 4 };
         // The threads never run quite abreast, so the last task is partly waited for.
         let turns = 4 * (products * self.tasks()).div_ceil(self.threads) + usize::from(self.threads > 1);

@@ -1,10 +1,10 @@
 //! An exact search for small problems with gaps or windows, where buffers may interlock.
 //!
-//! Every item starts as low as it can. While two pieces collide, one of them has to be above the
+//! Every item starts as low as it can. While two rectangles collide, one of them has to be above the
 //! other: both ways are tried, and items are pushed up until all such decisions hold.
 
 use super::meter::{Meter, Verdict};
-use super::problem::{Piece, Problem};
+use super::problem::{Problem, Rectangle};
 
 /// Larger problems are hopeless this way. It also bounds the depth of the recursion.
 const MOST_PAIRS: usize = 400;
@@ -19,8 +19,8 @@ struct Above {
 
 pub(super) struct Exhaustive<'a> {
     problem: &'a Problem,
-    /// The pieces that are live together.
-    pairs: Vec<(&'a Piece, &'a Piece)>,
+    /// The rectangles that are live together.
+    pairs: Vec<(&'a Rectangle, &'a Rectangle)>,
     period: Option<i64>,
     decisions: Vec<Above>,
     capacity: i64,
@@ -32,10 +32,11 @@ pub(super) struct Exhaustive<'a> {
 impl<'a> Exhaustive<'a> {
     /// `None` if the problem is too large.
     pub(super) fn new(problem: &'a Problem) -> Option<Self> {
-        let pieces = Some(&problem.pieces).filter(|pieces| pieces.len() <= MOST_PAIRS)?;
-        let pairs = pieces.iter().enumerate().flat_map(|(k, a)| pieces[..k].iter().map(move |b| (a, b)));
+        let rectangles = Some(&problem.rectangles).filter(|rectangles| rectangles.len() <= MOST_PAIRS)?;
+        let pairs =
+            rectangles.iter().enumerate().flat_map(|(k, a)| rectangles[..k].iter().map(move |b| (a, b)));
         let mut pairs: Vec<_> = pairs.filter(|(a, b)| a.start < b.end && b.start < a.end).collect();
-        // Decisions about large pieces fail soonest.
+        // Decisions about large rectangles fail soonest.
         pairs.sort_by_key(|(a, b)| -a.bytes().min(b.bytes()));
         let (period, decisions) = (problem.period(), Vec::new());
         let search = Self { problem, pairs, period, decisions, capacity: 0, allowance: 10_000, deadline: 0 };
@@ -55,7 +56,7 @@ impl<'a> Exhaustive<'a> {
     }
 
     fn solve(&mut self, offsets: Vec<i64>, meter: &mut Meter) -> Verdict {
-        let above = |lower: &Piece, upper: &Piece| Above {
+        let above = |lower: &Rectangle, upper: &Rectangle| Above {
             lower: lower.item,
             upper: upper.item,
             distance: lower.high - upper.low,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::problem::{Piece, Problem};
+use super::problem::{Problem, Rectangle};
 
 /// The most sections that the items may span in all, since the work grows with that.
 const MOST_SPANNED: u64 = 1 << 23;
@@ -16,18 +16,18 @@ impl Problem {
         if self.all_plain || spans.sum::<u64>() > MOST_SPANNED {
             return None;
         }
-        let mut loads = self.section_totals(|piece| self.room(piece));
-        let mut add = |pieces: &[Piece], sign: i64| {
-            for piece in pieces {
-                loads[piece.sections()].iter_mut().for_each(|load| *load += sign * self.room(piece));
+        let mut loads = self.section_totals(|rectangle| self.room(rectangle));
+        let mut add = |rectangles: &[Rectangle], sign: i64| {
+            for rectangle in rectangles {
+                loads[rectangle.sections()].iter_mut().for_each(|load| *load += sign * self.room(rectangle));
             }
-            pieces.iter().flat_map(|piece| &loads[piece.sections()]).all(|&load| load <= capacity)
+            rectangles.iter().flat_map(|rectangle| &loads[rectangle.sections()]).all(|&load| load <= capacity)
         };
-        let (mut items, mut pieces) = (self.items.clone(), Vec::new());
+        let (mut items, mut rectangles) = (self.items.clone(), Vec::new());
         for (index, item) in items.iter_mut().enumerate() {
             let Range { start, end } = self.span(index);
-            let whole = [Piece { item: index, start, end, low: 0, high: item.size }];
-            let mut chosen = self.pieces_of(index);
+            let whole = [Rectangle { item: index, start, end, low: 0, high: item.size }];
+            let mut chosen = self.rectangles_of(index);
             if chosen != whole {
                 add(chosen, -1);
                 if add(&whole, 1) {
@@ -37,9 +37,9 @@ impl Problem {
                     add(chosen, 1);
                 }
             }
-            item.pieces = pieces.len()..pieces.len() + chosen.len();
-            pieces.extend(chosen);
+            item.rectangles = rectangles.len()..rectangles.len() + chosen.len();
+            rectangles.extend(chosen);
         }
-        (pieces != self.pieces).then(|| Self::assemble(items, pieces, self.sections))
+        (rectangles != self.rectangles).then(|| Self::assemble(items, rectangles, self.sections))
     }
 }

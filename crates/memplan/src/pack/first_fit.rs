@@ -13,7 +13,7 @@ const STEPS_PER_BUFFER: u64 = 64;
 /// The work that is done before a pass asks whether to go on. Most passes take less.
 const UNBROKEN_WORK: u64 = 30_000_000;
 
-/// Taken ranges that one piece of a buffer, `low..high`, has yet to pass.
+/// Taken ranges that one rectangle of a buffer, `low..high`, has yet to pass.
 struct Obstacles<'a> {
     ahead: &'a [(i64, i64)],
     low: i64,
@@ -77,16 +77,17 @@ impl<'a> FirstFit<'a> {
 
     fn place(&mut self, item: usize, offset: i64, work: &mut u64) {
         (self.offsets[item], self.top) = (offset, self.top.max(offset + self.problem.items[item].size));
-        for piece in self.problem.pieces_of(item) {
-            self.occupancy.take(piece.sections(), offset + piece.low, offset + piece.high, work);
+        for rectangle in self.problem.rectangles_of(item) {
+            self.occupancy.take(rectangle.sections(), offset + rectangle.low, offset + rectangle.high, work);
         }
     }
 
     fn lowest_free(&mut self, item: usize, mut offset: i64, work: &mut u64) -> i64 {
         let mut lists = SmallVec::<[Obstacles; 16]>::new();
-        for piece in self.problem.pieces_of(item) {
-            let (low, high) = (piece.low, piece.high);
-            self.occupancy.taken_during(piece.sections(), |ahead| lists.push(Obstacles { ahead, low, high }));
+        for rectangle in self.problem.rectangles_of(item) {
+            let (low, high) = (rectangle.low, rectangle.high);
+            self.occupancy
+                .taken_during(rectangle.sections(), |ahead| lists.push(Obstacles { ahead, low, high }));
         }
         *work += 150 + 40 * lists.len() as u64;
         let item = &self.problem.items[item];
@@ -123,7 +124,10 @@ impl<'a> FirstFit<'a> {
     fn pinned_under(&self, item: usize) -> usize {
         let placed = |item: usize| {
             let pin = self.problem.items[item].pin;
-            self.problem.pieces_of(item).iter().filter_map(move |p| Some((p, pin? + p.low, pin? + p.high)))
+            self.problem
+                .rectangles_of(item)
+                .iter()
+                .filter_map(move |p| Some((p, pin? + p.low, pin? + p.high)))
         };
         let collides = |&other: &usize| {
             placed(other).any(|(a, a_low, a_high)| {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::problem::{Item, Piece, Problem};
+use super::problem::{Item, Problem, Rectangle};
 use super::{Buffer, PackError};
 
 /// Bytes and offsets are signed inside the packer, and stay below this.
@@ -32,11 +32,11 @@ impl Problem {
                 alignment: buffer.alignment as i64,
                 pin: buffer.pin.map(|pin| pin as i64),
                 hint: buffer.hint.map(|hint| hint.min(LARGEST) as i64),
-                pieces: first..held.len(),
+                rectangles: first..held.len(),
             });
         }
-        let (pieces, sections) = cut_into_sections(&held);
-        Ok(Self::assemble(items, pieces, sections))
+        let (rectangles, sections) = cut_into_sections(&held);
+        Ok(Self::assemble(items, rectangles, sections))
     }
 }
 
@@ -71,18 +71,18 @@ fn list_held_bytes(buffer: &Buffer, index: usize, held: &mut Vec<Held>) -> Resul
     Ok(())
 }
 
-/// A section is a largest set of pieces that are live together: one ends wherever a start is
+/// A section is a largest set of rectangles that are live together: one ends wherever a start is
 /// followed by an end.
-fn cut_into_sections(held: &[Held]) -> (Vec<Piece>, usize) {
+fn cut_into_sections(held: &[Held]) -> (Vec<Rectangle>, usize) {
     let sorted = |time: fn(&Range<i64>) -> i64| {
         let mut events: Vec<_> =
-            held.iter().enumerate().map(|(piece, (_, times, _))| (time(times), piece)).collect();
+            held.iter().enumerate().map(|(rectangle, (_, times, _))| (time(times), rectangle)).collect();
         events.sort_unstable_by_key(|&(time, _)| time);
         events
     };
-    let mut pieces: Vec<_> = held
+    let mut rectangles: Vec<_> = held
         .iter()
-        .map(|(item, _, bytes)| Piece {
+        .map(|(item, _, bytes)| Rectangle {
             item: *item,
             start: 0,
             end: 0,
@@ -95,10 +95,10 @@ fn cut_into_sections(held: &[Held]) -> (Vec<Piece>, usize) {
     for (end, ending) in sorted(|times| times.end) {
         let current = sections;
         while let Some((_, starting)) = starts.next_if(|&(start, _)| start < end) {
-            pieces[starting].start = current;
+            rectangles[starting].start = current;
             sections = current + 1;
         }
-        pieces[ending].end = sections;
+        rectangles[ending].end = sections;
     }
-    (pieces, sections)
+    (rectangles, sections)
 }

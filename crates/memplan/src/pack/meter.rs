@@ -17,18 +17,18 @@ pub(super) enum Verdict {
     Undecided,
 }
 
-pub(super) type Watch<'a> = &'a mut dyn FnMut(&Progress) -> ControlFlow<()>;
+pub(super) type ProgressFn<'a> = &'a mut dyn FnMut(&Progress) -> ControlFlow<()>;
 
 pub(super) struct Meter<'a> {
     pub progress: Progress,
     limit: u64,
     next_report: u64,
     is_stopped: bool,
-    watch: Watch<'a>,
+    watch: ProgressFn<'a>,
 }
 
 impl<'a> Meter<'a> {
-    pub(super) fn new(progress: Progress, limit: u64, watch: Watch<'a>) -> Self {
+    pub(super) fn new(progress: Progress, limit: u64, watch: ProgressFn<'a>) -> Self {
         Self { progress, limit, next_report: 0, is_stopped: false, watch }
     }
 

@@ -39,7 +39,7 @@ pub(super) fn split(problem: &Problem) -> (Vec<Part>, Vec<i64>) {
     // What a buffer at the bottom pushes up must be free to move, and wholly on one side of it.
     let movable = sorted.iter().all(|&(_, item)| {
         let Item { pin, size, .. } = problem.items[item];
-        pin.is_none() && problem.pieces_of(item).iter().any(|piece| piece.bytes() == size)
+        pin.is_none() && problem.rectangles_of(item).iter().any(|rectangle| rectangle.bytes() == size)
     });
     let period = problem.period().filter(|_| movable);
     let mut parts = Vec::new();

@@ -10,7 +10,7 @@ use super::search::Search;
 use super::sweep::sweep;
 
 /// The best that is known of a part.
-pub(super) struct Standing {
+pub(super) struct Incumbent {
     pub offsets: Vec<i64>,
     pub height: i64,
     pub lower_bound: i64,
@@ -18,7 +18,7 @@ pub(super) struct Standing {
     pub is_crowded: bool,
 }
 
-impl Standing {
+impl Incumbent {
     pub(super) fn offer(&mut self, problem: &Problem, offsets: &[i64]) {
         let height = problem.height(offsets);
         if height < self.height {
@@ -29,7 +29,7 @@ impl Standing {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Aim {
+enum Goal {
     /// Straight at the goal.
     Leap,
     /// Part of the way there.
@@ -63,7 +63,7 @@ enum Method<'a> {
     Reorder,
     /// The bottom-up search. It keeps moves from run to run while its target stays, so each aim has
     /// its own. It finds nothing below `floor`, which is a proof only if it is `exact`.
-    Search { search: Box<Search<'a>>, aim: Aim, exact: bool, floor: i64 },
+    Search { search: Box<Search<'a>>, aim: Goal, exact: bool, floor: i64 },
     /// The exact search for small problems with gaps, aimed just below the best height.
     Exhaust(Exhaustive<'a>),
 }
@@ -94,11 +94,11 @@ impl<'a> Portfolio<'a> {
         }
     }
 
-    /// Does one short piece of work towards `goal`, which is at least the part's lower bound and
+    /// Does one short rectangle of work towards `goal`, which is at least the part's lower bound and
     /// below its height.
     pub(super) fn advance(
         &mut self,
-        best: &mut Standing,
+        best: &mut Incumbent,
         goal: i64,
         meter: &mut Meter,
     ) -> Result<(), PackError> {
@@ -125,7 +125,7 @@ impl<'a> Portfolio<'a> {
             for (search, exact) in
                 filled.map(|search| (search, false)).into_iter().chain([(search, problem.all_plain)])
             {
-                for (aim, share) in [(Aim::Leap, 10), (Aim::Creep(Stride::default()), 5)] {
+                for (aim, share) in [(Goal::Leap, 10), (Goal::Creep(Stride::default()), 5)] {
                     add(Method::Search { search: Box::new(search.clone()), aim, exact, floor: 0 }, share);
                 }
             }
@@ -140,11 +140,11 @@ impl<'a> Portfolio<'a> {
     }
 
     /// Runs, of the methods that can still help, the one that is furthest behind its share.
-    fn give_a_turn(&mut self, best: &mut Standing, goal: i64, meter: &mut Meter) -> Result<(), PackError> {
+    fn give_a_turn(&mut self, best: &mut Incumbent, goal: i64, meter: &mut Meter) -> Result<(), PackError> {
         let (problem, unit) = (&self.part.problem, self.unit);
         let just_below = best.height - unit;
         let helpful = self.members.iter_mut().filter(|member| match member.method {
-            Method::Search { aim, floor, .. } => floor <= if aim == Aim::Leap { goal } else { just_below },
+            Method::Search { aim, floor, .. } => floor <= if aim == Goal::Leap { goal } else { just_below },
             _ => true,
         });
         let Some(member) = helpful.min_by_key(|member| member.spent / member.share) else { return Ok(()) };
@@ -154,15 +154,15 @@ impl<'a> Portfolio<'a> {
             Method::Reorder => best.offer(problem, self.orders.next(goal, meter)?),
             Method::Search { search, aim, exact, floor } => {
                 let target = match aim {
-                    Aim::Leap => goal,
-                    Aim::Creep(stride) => {
+                    Goal::Leap => goal,
+                    Goal::Creep(stride) => {
                         best.height - unit * stride.next((best.height - goal.max(*floor)) / unit)
                     }
                 };
                 match search.run(target, meter) {
                     Verdict::Packed(offsets) => {
                         best.offer(problem, &offsets);
-                        if let Aim::Creep(stride) = aim {
+                        if let Goal::Creep(stride) = aim {
                             stride.lengthen();
                         }
                     }

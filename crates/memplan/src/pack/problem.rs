@@ -1,10 +1,10 @@
-//! The packer's own form of a problem: items made of pieces, over numbered sections of time.
+//! The packer's own form of a problem: items made of rectangles, over numbered sections of time.
 
 use std::ops::Range;
 
 /// The bytes `low..high`, counted from a buffer's offset, held during the sections `start..end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Piece {
+pub(super) struct Rectangle {
     pub item: usize,
     pub start: usize,
     pub end: usize,
@@ -12,7 +12,7 @@ pub(super) struct Piece {
     pub high: i64,
 }
 
-impl Piece {
+impl Rectangle {
     pub(super) fn sections(&self) -> Range<usize> {
         self.start..self.end
     }
@@ -29,8 +29,8 @@ pub(super) struct Item {
     pub alignment: i64,
     pub pin: Option<i64>,
     pub hint: Option<i64>,
-    /// Its part of [`Problem::pieces`], in time order. A buffer that never holds a byte has none.
-    pub pieces: Range<usize>,
+    /// Its part of [`Problem::rectangles`], in time order. A buffer that never holds a byte has none.
+    pub rectangles: Range<usize>,
 }
 
 impl Item {
@@ -49,7 +49,7 @@ fn round_up(bytes: i64, step: i64) -> i64 {
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
     pub items: Vec<Item>,
-    pub pieces: Vec<Piece>,
+    pub rectangles: Vec<Rectangle>,
     pub sections: usize,
     /// Every offset is a multiple of this.
     grid: i64,
@@ -57,32 +57,32 @@ pub(super) struct Problem {
 }
 
 impl Problem {
-    pub(super) fn assemble(items: Vec<Item>, pieces: Vec<Piece>, sections: usize) -> Self {
+    pub(super) fn assemble(items: Vec<Item>, rectangles: Vec<Rectangle>, sections: usize) -> Self {
         let grid = items.iter().fold(0, |grid, item| gcd(item.alignment, grid)).max(1);
-        let mut problem = Self { items, pieces, sections, grid, all_plain: false };
+        let mut problem = Self { items, rectangles, sections, grid, all_plain: false };
         problem.all_plain = (0..problem.items.len()).all(|item| problem.is_plain(item));
         problem
     }
 
     /// The problem of these items alone, which all lie within `sections`.
     pub(super) fn subset(&self, chosen: &[usize], sections: Range<usize>) -> Self {
-        let mut pieces = Vec::with_capacity(chosen.len());
+        let mut rectangles = Vec::with_capacity(chosen.len());
         let items = chosen.iter().enumerate().map(|(item, &old)| {
-            let first = pieces.len();
-            pieces.extend(self.pieces_of(old).iter().map(|piece| Piece {
+            let first = rectangles.len();
+            rectangles.extend(self.rectangles_of(old).iter().map(|rectangle| Rectangle {
                 item,
-                start: piece.start - sections.start,
-                end: piece.end - sections.start,
-                ..*piece
+                start: rectangle.start - sections.start,
+                end: rectangle.end - sections.start,
+                ..*rectangle
             }));
-            Item { pieces: first..pieces.len(), ..self.items[old] }
+            Item { rectangles: first..rectangles.len(), ..self.items[old] }
         });
-        Self::assemble(items.collect(), pieces, sections.len())
+        Self::assemble(items.collect(), rectangles, sections.len())
     }
 
     /// Whether the item is a rectangle, with no gap or window.
     pub(super) fn is_plain(&self, item: usize) -> bool {
-        matches!(self.pieces_of(item), [only] if only.bytes() == self.items[item].size)
+        matches!(self.rectangles_of(item), [only] if only.bytes() == self.items[item].size)
     }
 
     /// The least move that keeps every alignment, if it is not huge.
@@ -95,17 +95,19 @@ impl Problem {
     /// A divisor of the height of every packing in which nothing could be lower.
     pub(super) fn unit(&self) -> i64 {
         let of_items = self.items.iter().flat_map(|item| [item.size, item.pin.unwrap_or(0)]);
-        let unit = of_items.chain(self.pieces.iter().flat_map(|piece| [piece.low, piece.high])).fold(0, gcd);
+        let unit = of_items
+            .chain(self.rectangles.iter().flat_map(|rectangle| [rectangle.low, rectangle.high]))
+            .fold(0, gcd);
         if self.period().is_some_and(|period| unit % period == 0) { unit } else { gcd(unit, self.grid) }
     }
 
-    pub(super) fn pieces_of(&self, item: usize) -> &[Piece] {
-        &self.pieces[self.items[item].pieces.clone()]
+    pub(super) fn rectangles_of(&self, item: usize) -> &[Rectangle] {
+        &self.rectangles[self.items[item].rectangles.clone()]
     }
 
-    /// The sections from an item's first piece to its last.
+    /// The sections from an item's first rectangle to its last.
     pub(super) fn span(&self, item: usize) -> Range<usize> {
-        match self.pieces_of(item) {
+        match self.rectangles_of(item) {
             [] => 0..0,
             [only] => only.sections(),
             [first, .., last] => first.start..last.end,
@@ -114,7 +116,9 @@ impl Problem {
 
     /// Whether, if `inner` lies under `outer`, `outer` can take its offset and push it up.
     pub(super) fn nests(&self, inner: usize, outer: usize) -> bool {
-        let ([within], [around]) = (self.pieces_of(inner), self.pieces_of(outer)) else { return false };
+        let ([within], [around]) = (self.rectangles_of(inner), self.rectangles_of(outer)) else {
+            return false;
+        };
         let (inner, outer) = (&self.items[inner], &self.items[outer]);
         around.start <= within.start
             && within.end <= around.end
@@ -125,7 +129,8 @@ impl Problem {
     /// Whether two items can swap offsets in any packing.
     pub(super) fn are_twins(&self, a: usize, b: usize) -> bool {
         let traits = |item: usize| (self.items[item].size, self.items[item].alignment, self.items[item].pin);
-        let shape = |item| self.pieces_of(item).iter().map(|piece| Piece { item: 0, ..*piece });
+        let shape =
+            |item| self.rectangles_of(item).iter().map(|rectangle| Rectangle { item: 0, ..*rectangle });
         traits(a) == traits(b) && shape(a).eq(shape(b))
     }
 
@@ -134,9 +139,9 @@ impl Problem {
         round_up(bytes, self.grid) - bytes
     }
 
-    /// The points of the grid that a piece holds, in bytes. No other piece can hold them too.
-    pub(super) fn room(&self, piece: &Piece) -> i64 {
-        piece.bytes() + self.padding(piece.high) - self.padding(piece.low)
+    /// The points of the grid that a rectangle holds, in bytes. No other rectangle can hold them too.
+    pub(super) fn room(&self, rectangle: &Rectangle) -> i64 {
+        rectangle.bytes() + self.padding(rectangle.high) - self.padding(rectangle.low)
     }
 
     /// Puts these items one above another, from `top` up. It is the quickest way to finish a packing.
@@ -151,12 +156,12 @@ impl Problem {
         self.items.iter().zip(offsets).map(|(item, offset)| offset + item.size).max().unwrap_or(0)
     }
 
-    /// The total of `weight` over the pieces in each section.
-    pub(super) fn section_totals(&self, weight: impl Fn(&Piece) -> i64) -> Vec<i64> {
+    /// The total of `weight` over the rectangles in each section.
+    pub(super) fn section_totals(&self, weight: impl Fn(&Rectangle) -> i64) -> Vec<i64> {
         let mut totals = vec![0; self.sections + 1];
-        for piece in &self.pieces {
-            totals[piece.start] += weight(piece);
-            totals[piece.end] -= weight(piece);
+        for rectangle in &self.rectangles {
+            totals[rectangle.start] += weight(rectangle);
+            totals[rectangle.end] -= weight(rectangle);
         }
         totals.pop();
         for section in 1..self.sections {

@@ -25,12 +25,12 @@ const INITIALIZER_FIELD: u32 = 5;
 const RAW_DATA_FIELD: u32 = 9;
 
 /// Encoded bytes, and the value whose own follow them.
-type Piece<'a> = (Vec<u8>, Option<&'a Data>);
+type Chunk<'a> = (Vec<u8>, Option<&'a Data>);
 
 impl Export {
     /// Whether it is under the 2 GB that one file can hold.
     pub fn fits_one_file(&self) -> bool {
-        length(&self.pieces(|_| None)) <= MAX_FILE_BYTES
+        length(&self.chunks(|_| None)) <= MAX_FILE_BYTES
     }
 
     /// Writes it as one file.
@@ -39,7 +39,7 @@ impl Export {
     /// Besides the writer's own, if it does not [fit](Self::fits_one_file), or a file that its weights lie in has
     /// changed. What was written must then be thrown away.
     pub fn write(&self, model: &mut dyn Write) -> io::Result<()> {
-        self.files().write(|| write_model(&self.pieces(|_| None), model))
+        self.files().write(|| write_model(&self.chunks(|_| None), model))
     }
 
     /// Writes its weights to `data`, which must end up beside the model under the name `location`.
@@ -50,7 +50,7 @@ impl Export {
         data: &mut dyn Write,
     ) -> io::Result<()> {
         let (mut external, mut end) = (Vec::new(), 0usize);
-        let pieces = self.pieces(|value| {
+        let chunks = self.chunks(|value| {
             let (start, len) = (end.next_multiple_of(ALIGNMENT), value.bytes().len());
             (len >= MIN_EXTERNAL_BYTES).then(|| {
                 external.push((vec![0; start - end], Some(value)));
@@ -64,7 +64,7 @@ impl Export {
                 .into()
             })
         });
-        self.files().write(|| write_model(&pieces, model).and_then(|()| write_pieces(&external, data)))
+        self.files().write(|| write_model(&chunks, model).and_then(|()| write_chunks(&external, data)))
     }
 
     fn files(&self) -> MappedFiles {
@@ -72,7 +72,7 @@ impl Export {
     }
 
     /// `place` says where a weight is, if that is not in the model.
-    fn pieces<'a>(&'a self, mut place: impl FnMut(&'a Data) -> Option<Vec<proto::Entry>>) -> Vec<Piece<'a>> {
+    fn chunks<'a>(&'a self, mut place: impl FnMut(&'a Data) -> Option<Vec<proto::Entry>>) -> Vec<Chunk<'a>> {
         let mut graph = vec![(self.graph.encode_to_vec(), None)];
         for (name, value) in &self.weights {
             let external = place(value);
@@ -86,8 +86,8 @@ impl Export {
                 ..Default::default()
             };
             let raw = inline.map(|value| heading(RAW_DATA_FIELD, value.bytes().len()));
-            let piece = ([tensor.encode_to_vec(), raw.unwrap_or_default()].concat(), inline);
-            graph.extend([(heading(INITIALIZER_FIELD, length(std::slice::from_ref(&piece))), None), piece]);
+            let chunk = ([tensor.encode_to_vec(), raw.unwrap_or_default()].concat(), inline);
+            graph.extend([(heading(INITIALIZER_FIELD, length(std::slice::from_ref(&chunk))), None), chunk]);
         }
         let model = proto::Model {
             // The versions that came out with these operator sets.
@@ -109,19 +109,19 @@ pub(crate) fn heading(field: u32, len: usize) -> Vec<u8> {
     bytes
 }
 
-fn length(pieces: &[Piece<'_>]) -> usize {
-    pieces.iter().map(|(bytes, value)| bytes.len() + value.map_or(0, |value| value.bytes().len())).sum()
+fn length(chunks: &[Chunk<'_>]) -> usize {
+    chunks.iter().map(|(bytes, value)| bytes.len() + value.map_or(0, |value| value.bytes().len())).sum()
 }
 
-fn write_model(pieces: &[Piece<'_>], writer: &mut dyn Write) -> io::Result<()> {
-    if length(pieces) > MAX_FILE_BYTES {
+fn write_model(chunks: &[Chunk<'_>], writer: &mut dyn Write) -> io::Result<()> {
+    if length(chunks) > MAX_FILE_BYTES {
         return Err(io::Error::other("it is over the 2 GB that one ONNX file can hold"));
     }
-    write_pieces(pieces, writer)
+    write_chunks(chunks, writer)
 }
 
-fn write_pieces(pieces: &[Piece<'_>], writer: &mut dyn Write) -> io::Result<()> {
-    for (bytes, value) in pieces {
+fn write_chunks(chunks: &[Chunk<'_>], writer: &mut dyn Write) -> io::Result<()> {
+    for (bytes, value) in chunks {
         writer.write_all(bytes)?;
         if let Some(value) = value {
             let len = value.ty().shape.element_count();

@@ -42,7 +42,7 @@ impl<'t> Batch<'t> {
         self.instance.set_input_data(&port.slot.name, value)
     }
 
-    /// An input where it lies, to fill with no copy. It holds rubbish at first, so fill all of it.
+    /// An input where it lies, to fill with no copy. It holds arbitrary bytes at first, so fill all of it.
     pub fn input_mut<T: Element>(&mut self, name: &str) -> Result<InputMut<'_, T>, Error> {
         let port = self.port(name)?;
         self.instance.input_mut(&port.slot.name)

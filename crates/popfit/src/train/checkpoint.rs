@@ -36,7 +36,7 @@ struct Contents {
 
 /// Where the trainer has a tensor.
 enum Place {
-    Learner(Range<usize>),
+    TrainingEngine(Range<usize>),
     Statistics(Range<usize>),
 }
 
@@ -76,7 +76,7 @@ impl Trainer {
         self.check_not_source(path)?;
         let entries = self.entries();
         let contents = |place: &Place| match place {
-            Place::Learner(bytes) => &self.learner.memory()[bytes.clone()],
+            Place::TrainingEngine(bytes) => &self.engine.memory()[bytes.clone()],
             Place::Statistics(bytes) => &self.statistics.memory[bytes.clone()],
         };
         let (mut checksum, mut infos, mut end) = (checksum_from(self.steps, self.examples), Vec::new(), 0);
@@ -114,7 +114,7 @@ impl Trainer {
     /// # Errors
     /// If the file is damaged, or is of another model, another optimiser or other trained tensors. Nothing has
     /// changed then. A file that is written to while it is being loaded leaves the trainer
-    /// [spoilt](TrainError::Spoilt).
+    /// [corrupted](TrainError::Corrupted).
     pub fn restore_checkpoint(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
         let mut attempt = || -> io::Result<()> {
@@ -125,18 +125,18 @@ impl Trainer {
             let watch = FileWatch::new(path, &file)?;
             let Contents { steps, examples, start, places } = self.verified(&mut file)?;
             file.seek(SeekFrom::Start(start))?;
-            self.is_spoilt = true;
-            self.learner.instance.reset_states();
+            self.is_corrupted = true;
+            self.engine.instance.reset_states();
             self.statistics.reset();
             for place in places {
                 file.read_exact(match place {
-                    Place::Learner(bytes) => &mut self.learner.memory_mut()[bytes],
+                    Place::TrainingEngine(bytes) => &mut self.engine.memory_mut()[bytes],
                     Place::Statistics(bytes) => &mut self.statistics.memory[bytes],
                 })?;
             }
             watch.check().map_err(io::Error::other)?;
             self.history = Default::default();
-            (self.steps, self.examples, self.is_spoilt) = (steps, examples, false);
+            (self.steps, self.examples, self.is_corrupted) = (steps, examples, false);
             Ok(())
         };
         attempt().map_err(|why| TrainError::BadCheckpoint { path: path.into(), why: why.to_string() }.into())
@@ -181,8 +181,8 @@ impl Trainer {
             }
         }
         // A checkpoint from before statistics were kept has none, and resumes from the model's.
-        if places.iter().all(|place| matches!(place, Place::Learner(_))) {
-            entries.retain(|_, (_, place)| matches!(place, Place::Learner(_)));
+        if places.iter().all(|place| matches!(place, Place::TrainingEngine(_))) {
+            entries.retain(|_, (_, place)| matches!(place, Place::TrainingEngine(_)));
         }
         if let Some(name) = entries.keys().next() {
             return refuse(&format!("it lacks {name:?}; {advice}"));
@@ -204,9 +204,9 @@ impl Trainer {
     /// What a checkpoint holds, by name.
     fn entries(&self) -> BTreeMap<String, (&TensorType, Place)> {
         let kinds = || ["weight"].iter().chain(self.training.optimizer.moments());
-        let each = self.learner.learned.iter().flat_map(|own| {
+        let each = self.engine.learned.iter().flat_map(|own| {
             kinds().zip(&own.kept).map(|(kind, bytes)| {
-                (format!("{kind}/{}", own.name), (&own.ty, Place::Learner(bytes.clone())))
+                (format!("{kind}/{}", own.name), (&own.ty, Place::TrainingEngine(bytes.clone())))
             })
         });
         let statistics = self.statistics.all.iter().map(|own| {

@@ -10,8 +10,8 @@ use super::batch::Batch;
 use super::batch::Port;
 use super::checkpoint;
 use super::config::Training;
+use super::engine::TrainingEngine;
 use super::error::TrainError;
-use super::learner::Learner;
 use super::selection;
 use super::selection::ParameterRole;
 use super::statistics::Statistics;
@@ -58,17 +58,16 @@ impl Model {
         })?;
         let training = &mut training.clone();
         training.objective.reported = statistics.outputs().cloned().collect();
-        let (mut learner, initial) = match &options.ipu {
-            None => Learner::on_host(&graph, &wanted, &options, training, log),
-            Some(ipus) => Learner::on_ipus(&graph, &wanted, ipus, &options, training, log),
+        let (mut engine, initial) = match &options.ipu {
+            None => TrainingEngine::on_host(&graph, &wanted, &options, training, log),
+            Some(ipus) => TrainingEngine::on_ipus(&graph, &wanted, ipus, &options, training, log),
         }
         .map_err(alike_on_all_targets)?;
 
         let mut reached = BTreeSet::new();
         for (number, value) in initial.iter().enumerate() {
-            let (name, bytes) =
-                (learner.learned[number].name.clone(), learner.learned[number].kept[0].clone());
-            let bytes = &mut learner.memory_mut()[bytes];
+            let (name, bytes) = (engine.learned[number].name.clone(), engine.learned[number].kept[0].clone());
+            let bytes = &mut engine.memory_mut()[bytes];
             load(value, bytes);
             if !is_finite(value.ty().dtype, bytes) {
                 return refuse(&format!("{name:?} is not finite, so it cannot be trained; freeze it"));
@@ -83,7 +82,7 @@ impl Model {
             tensor.role = ParameterRole::Unreached;
         }
         let labels = graph.inputs().len();
-        let ports = learner.compiled.0.inputs[..=labels].iter().enumerate().map(|(number, slot)| Port {
+        let ports = engine.compiled.0.inputs[..=labels].iter().enumerate().map(|(number, slot)| Port {
             name: if number == labels { Batch::LABELS } else { &slot.name }.into(),
             slot: slot.clone(),
         });
@@ -94,11 +93,11 @@ impl Model {
             training: training.clone(),
             tensors,
             ports: ports.collect(),
-            learner,
+            engine,
             statistics,
             steps: 0,
             examples: 0,
-            is_spoilt: false,
+            is_corrupted: false,
             history: Default::default(),
         })
     }

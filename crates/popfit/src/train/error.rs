@@ -43,8 +43,8 @@ pub enum TrainError {
         name: String,
     },
     /// An earlier step failed halfway.
-    #[error("a failed step has spoilt the weights; restore a checkpoint")]
-    Spoilt,
+    #[error("a failed step has corrupted the weights; restore a checkpoint")]
+    Corrupted,
     /// A file is no checkpoint of this training.
     #[error("cannot resume from {}: {why}", path.display())]
     #[non_exhaustive]

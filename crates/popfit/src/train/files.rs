@@ -27,7 +27,7 @@ impl Trainer {
     pub fn save_model(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         self.check_sound()?;
         let mut narrowed = Vec::new();
-        for learned in &self.learner.learned {
+        for learned in &self.engine.learned {
             let own = self.tensors.iter().find(|own| own.name == learned.name && own.ty != learned.ty);
             let value = own.map(|own| narrow(&self.weight(&own.name)?, &own.ty)).transpose()?;
             if value.as_ref().is_some_and(|value| !is_finite(value.ty().dtype, value.bytes())) {
@@ -37,10 +37,10 @@ impl Trainer {
             }
             narrowed.push(value);
         }
-        let values = self.learner.learned.iter().zip(&narrowed).map(|(learned, narrowed)| {
+        let values = self.engine.learned.iter().zip(&narrowed).map(|(learned, narrowed)| {
             (
                 &*learned.name,
-                narrowed.as_ref().map_or(&self.learner.memory()[learned.kept[0].clone()], Data::bytes),
+                narrowed.as_ref().map_or(&self.engine.memory()[learned.kept[0].clone()], Data::bytes),
             )
         });
         let mut running = Vec::new();
@@ -66,7 +66,7 @@ impl Trainer {
     }
 
     /// Refuses now what [`save_model`](Self::save_model) would refuse of this path and this model after training.
-    pub fn check_model_path(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+    pub(super) fn check_model_path(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         self.revision(path.as_ref(), Vec::new(), &[]).map(drop)
     }
 

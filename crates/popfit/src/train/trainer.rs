@@ -10,8 +10,8 @@ use super::batch::Batch;
 use super::batch::Port;
 use super::config::Training;
 use super::divergence::{History, largest_magnitude, sampled_mean_square};
+use super::engine::{Parameter, TrainingEngine};
 use super::error::TrainError;
-use super::learner::{Learned, Learner};
 use super::selection::TensorStatus;
 use super::statistics::Statistics;
 use crate::compiled::Engine;
@@ -54,11 +54,11 @@ pub struct Trainer {
     pub(super) training: Training,
     pub(super) tensors: Vec<TensorStatus>,
     pub(super) ports: Vec<Port>,
-    pub(super) learner: Learner,
+    pub(super) engine: TrainingEngine,
     pub(super) statistics: Statistics,
     pub(super) steps: u64,
     pub(super) examples: u64,
-    pub(super) is_spoilt: bool,
+    pub(super) is_corrupted: bool,
     pub(super) history: History,
 }
 
@@ -68,7 +68,7 @@ impl Trainer {
     ///
     /// # Errors
     /// An error of `fill`'s, an input that is not set or a bad label changes nothing. But weights are updated in
-    /// place, so after a loss that is not finite, or a value that an op refuses, they are [spoilt](TrainError::Spoilt).
+    /// place, so after a loss that is not finite, or a value that an op refuses, they are [corrupted](TrainError::Corrupted).
     pub fn step<E: From<Error>>(
         &mut self,
         learning_rate: f64,
@@ -83,7 +83,7 @@ impl Trainer {
         learning_rate: f64,
         mut fill: impl FnMut(&mut Batch<'_>) -> Result<(), E>,
     ) -> Result<(f32, Vec<Duration>), E> {
-        if let Engine::Ipu(_) = self.learner.compiled.0.engine {
+        if let Engine::Ipu(_) = self.engine.compiled.0.engine {
             return Err(Error::HostOnly("timing each step").into());
         }
         let mut times = Vec::new();
@@ -100,21 +100,21 @@ impl Trainer {
         let (rates, batches) = (self.begin(learning_rate)?, self.training.objective.batches);
         let mut total = 0.0;
         for number in 0..batches {
-            self.learner.instance.unset_inputs(self.ports.len());
-            let mut batch = Batch { instance: &mut self.learner.instance, ports: &self.ports };
+            self.engine.instance.unset_inputs(self.ports.len());
+            let mut batch = Batch { instance: &mut self.engine.instance, ports: &self.ports };
             fill(&mut batch)?;
             self.check_batch()?;
             self.observe_batch(number == 0);
             // Until it has come out well.
-            self.is_spoilt = true;
-            let loss = self.learner.run_batch(rates, run)?;
+            self.is_corrupted = true;
+            let loss = self.engine.run_batch(rates, run)?;
             if !loss.is_finite() {
                 return Err(Error::from(TrainError::LossNotFinite { step: self.steps + 1, loss }).into());
             }
-            self.statistics.update(&self.learner.instance)?;
-            (total, self.is_spoilt) = (total + f64::from(loss), false);
+            self.statistics.update(&self.engine.instance)?;
+            (total, self.is_corrupted) = (total + f64::from(loss), false);
         }
-        self.learner.end_step(rates).inspect_err(|_| self.is_spoilt = true)?;
+        self.engine.end_step(rates).inspect_err(|_| self.is_corrupted = true)?;
         self.statistics.end_step();
         let examples = self.labels().ty.shape.first().map_or(1, |&len| len as u64);
         self.history.add(total / batches as f64, examples * batches as u64);
@@ -124,14 +124,14 @@ impl Trainer {
     }
 
     fn begin(&mut self, learning_rate: f64) -> Result<Rates, Error> {
-        self.check_unspoilt()?;
+        self.check_uncorrupted()?;
         if !(0.0..f64::INFINITY).contains(&learning_rate) {
             let why = format!("the learning rate must be finite and at least 0, not {learning_rate}");
             return Err(TrainError::BadSettings(why).into());
         }
         // Even if no step reads them, there could be no model to save.
         self.files.check()?;
-        self.learner.begin_step()?;
+        self.engine.begin_step()?;
         self.statistics.begin_step();
         Ok(self.training.optimizer.rates(learning_rate, self.steps))
     }
@@ -141,7 +141,7 @@ impl Trainer {
     }
 
     fn check_batch(&self) -> Result<(), Error> {
-        let instance = &self.learner.instance;
+        let instance = &self.engine.instance;
         if let Some((port, _)) = self.ports.iter().zip(instance.inputs_set()).find(|&(_, &is_set)| !is_set) {
             return Err(Error::InputNotSet(port.name.clone()));
         }
@@ -158,7 +158,7 @@ impl Trainer {
     /// step tells more about the weights as they are now.
     pub fn check_divergence(&self) -> Result<(), Error> {
         self.check_sound()?;
-        let symptom = self.history.symptom(largest_weight(&self.learner));
+        let symptom = self.history.symptom(largest_weight(&self.engine));
         symptom.map_or(Ok(()), |why| Err(TrainError::Diverged { why }.into()))
     }
 
@@ -166,30 +166,25 @@ impl Trainer {
         let labels = self.labels();
         let chance_loss = match self.classes() {
             Some(classes) => (classes as f64).ln(),
-            None => {
-                sampled_mean_square(labels.ty.dtype, &self.learner.instance.arena()[labels.bytes.clone()])
-            }
+            None => sampled_mean_square(labels.ty.dtype, &self.engine.instance.arena()[labels.bytes.clone()]),
         };
         self.history.begin_batch(chance_loss);
         if is_first_of_step {
-            self.history.begin_step(|| largest_weight(&self.learner));
+            self.history.begin_step(|| largest_weight(&self.engine));
         }
     }
 
-    fn check_unspoilt(&self) -> Result<(), Error> {
-        if self.is_spoilt { Err(TrainError::Spoilt.into()) } else { Ok(()) }
+    fn check_uncorrupted(&self) -> Result<(), Error> {
+        if self.is_corrupted { Err(TrainError::Corrupted.into()) } else { Ok(()) }
     }
 
     /// A finite loss can still have a gradient that is not, which only the next step would show.
     pub(super) fn check_sound(&self) -> Result<(), Error> {
-        self.check_unspoilt()?;
-        let is_sound = |learned: &&Learned| {
-            learned
-                .kept
-                .iter()
-                .all(|bytes| is_finite(learned.ty.dtype, &self.learner.memory()[bytes.clone()]))
+        self.check_uncorrupted()?;
+        let is_sound = |learned: &&Parameter| {
+            learned.kept.iter().all(|bytes| is_finite(learned.ty.dtype, &self.engine.memory()[bytes.clone()]))
         };
-        let weights = self.learner.learned.iter().filter(|learned| !is_sound(learned)).map(|bad| &bad.name);
+        let weights = self.engine.learned.iter().filter(|learned| !is_sound(learned)).map(|bad| &bad.name);
         let statistics = self.statistics.values().filter(|(own, bytes)| !is_finite(own.ty.dtype, bytes));
         match weights.chain(statistics.map(|(bad, _)| &bad.source.name)).next() {
             Some(name) => Err(TrainError::WeightNotFinite { step: self.steps, name: name.clone() }.into()),
@@ -204,7 +199,7 @@ impl Trainer {
 
     /// How many classes there are, if the labels are class numbers.
     pub fn classes(&self) -> Option<usize> {
-        self.learner.classes
+        self.engine.classes
     }
 
     /// Every tensor of real numbers that the model has a value for, and whether it is trained.
@@ -214,13 +209,13 @@ impl Trainer {
 
     /// A copy of a trained tensor, or of a running statistic that training updates, as it is now. One of half precision is kept, and given, as `f32`.
     pub fn weight(&self, name: &str) -> Result<Data, Error> {
-        self.check_unspoilt()?;
+        self.check_uncorrupted()?;
         if let Some((own, bytes)) = self.statistics.values().find(|(own, _)| own.source.name == name) {
             return Ok(Data::build(own.ty.clone(), |copy| copy.copy_from_slice(bytes))?);
         }
-        let learned = &self.learner.learned
-            [find("trained tensor", name, self.learner.learned.iter().map(|own| &*own.name))?];
-        let bytes = &self.learner.memory()[learned.kept[0].clone()];
+        let learned = &self.engine.learned
+            [find("trained tensor", name, self.engine.learned.iter().map(|own| &*own.name))?];
+        let bytes = &self.engine.memory()[learned.kept[0].clone()];
         Ok(Data::build(learned.ty.clone(), |copy| copy.copy_from_slice(bytes))?)
     }
 
@@ -236,30 +231,30 @@ impl Trainer {
 
     /// The memory for a batch, its saved activations, gradients and scratch.
     pub fn arena_bytes(&self) -> usize {
-        self.learner.arena_bytes
+        self.engine.arena_bytes
     }
 
     /// The memory that the weights take, trained or not.
     pub fn weight_bytes(&self) -> usize {
-        self.learner.weight_bytes
+        self.engine.weight_bytes
     }
 
     /// The memory for the optimiser's moments, and for the sums of accumulated gradients.
     pub fn optimizer_bytes(&self) -> usize {
-        self.learner.optimizer_bytes()
+        self.engine.optimizer_bytes()
     }
 
     /// The steps that a batch takes, and where the arena goes.
     pub fn explain(&self) -> Explanation {
         let (arena_bytes, weight_bytes) = (self.arena_bytes(), self.weight_bytes());
-        Explanation { arena_bytes, weight_bytes, ..self.learner.compiled.explain() }
+        Explanation { arena_bytes, weight_bytes, ..self.engine.compiled.explain() }
     }
 }
 
-fn largest_weight(learner: &Learner) -> f64 {
+fn largest_weight(engine: &TrainingEngine) -> f64 {
     let largest =
-        |learned: &Learned| largest_magnitude(learned.ty.dtype, &learner.memory()[learned.kept[0].clone()]);
-    learner.learned.iter().map(largest).fold(0.0, f64::max)
+        |learned: &Parameter| largest_magnitude(learned.ty.dtype, &engine.memory()[learned.kept[0].clone()]);
+    engine.learned.iter().map(largest).fold(0.0, f64::max)
 }
 
 pub(super) fn is_finite(dtype: DType, bytes: &[u8]) -> bool {

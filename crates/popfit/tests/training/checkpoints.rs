@@ -78,9 +78,9 @@ fn what_is_not_finite_is_never_saved_and_a_checkpoint_mends_it() {
     trainer.restore_checkpoint(&path).unwrap();
 
     assert_refused(trainer.step(0.1, poisoned(f32::NAN)), "the loss is NaN at step 1");
-    assert_refused(trainer.step(0.1, labelled(&LABELS)), "spoilt");
-    assert_refused(trainer.save_checkpoint(&path), "spoilt");
-    assert_refused(trainer.save_model(folder.path().join("trained.onnx")), "spoilt");
+    assert_refused(trainer.step(0.1, labelled(&LABELS)), "corrupted");
+    assert_refused(trainer.save_checkpoint(&path), "corrupted");
+    assert_refused(trainer.save_model(folder.path().join("trained.onnx")), "corrupted");
     assert_eq!((fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()), (good, 1));
     trainer.restore_checkpoint(&path).unwrap();
     assert_eq!(losses(&mut trainer, 2), expected);

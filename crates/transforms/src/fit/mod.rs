@@ -64,6 +64,6 @@ mod tiling;
 mod weights;
 
 pub use driver::{Budget, fit, trade_offs};
-pub use planner::{CostModel, HeldWeight, Planned, Planner};
+pub use planner::{CostModel, Planned, Planner, ResidentWeight};
 pub use progress::{Progress, ProgressCallback};
 pub use report::{FitReport, Rewrite, RewriteKind, TradeOff};

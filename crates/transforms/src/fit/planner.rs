@@ -42,7 +42,7 @@ pub struct Planned<T> {
     /// The size that a budget limits.
     pub bytes: usize,
     /// The weights that it holds. A rewrite that adds much to them is made only to meet a size.
-    pub weights: Vec<HeldWeight>,
+    pub weights: Vec<ResidentWeight>,
     /// The [buffers](crate::TensorLocation::buffer) that are stored elsewhere, and do not count towards that size.
     pub external: Vec<TensorId>,
     /// Whatever else the back end has made.
@@ -55,7 +55,7 @@ pub(super) type AnyPlan = Planned<Box<dyn Any>>;
 /// A weight in one of the forms that a plan stores it in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct HeldWeight {
+pub struct ResidentWeight {
     /// Its [`Weight::root`](crate::Weight::root).
     pub root: TensorId,
     /// The first step that reads it.
@@ -64,7 +64,7 @@ pub struct HeldWeight {
     pub bytes: usize,
 }
 
-impl HeldWeight {
+impl ResidentWeight {
     /// So many bytes, made from `root` for `step`.
     pub fn new(root: TensorId, step: OpId, bytes: usize) -> Self {
         Self { root, step, bytes }

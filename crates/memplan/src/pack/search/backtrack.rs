@@ -54,7 +54,7 @@ impl Descent<'_> {
             }
             // The item can change places with what nests in it only if none of that starts lower.
             for id in self.skyline.unplaced(self.problem.span(item)) {
-                let other = self.problem.pieces[id].item;
+                let other = self.problem.rectangles[id].item;
                 if self.nogood.get(other).is_some() && self.problem.nests(other, item) {
                     self.nogood.assume(other, offset);
                 }

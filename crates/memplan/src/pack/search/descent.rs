@@ -26,11 +26,11 @@ pub(super) enum Move {
     Lift { item: usize, rise: i64 },
 }
 
-/// A piece that a waiting item may come to lie on.
+/// A rectangle that a waiting item may come to lie on.
 #[derive(Clone, Copy)]
 pub(super) struct Support {
-    pub piece: usize,
-    /// From the waiting item up to the lowest top that the piece can have.
+    pub rectangle: usize,
+    /// From the waiting item up to the lowest top that the rectangle can have.
     pub distance: i64,
 }
 
@@ -98,13 +98,13 @@ impl<'a> Descent<'a> {
         self.moves.push((self.skyline.mark(), Move::Place { item }));
         self.offsets[item] = offset;
         self.skyline.set(item, Level::DONE);
-        for piece in problem.pieces_of(item) {
-            for id in index.live_during(piece.sections()) {
+        for rectangle in problem.rectangles_of(item) {
+            for id in index.live_during(rectangle.sections()) {
                 self.skyline.work += 2;
-                let (other, level) = (&problem.pieces[id], self.skyline.piece(id));
+                let (other, level) = (&problem.rectangles[id], self.skyline.rectangle(id));
                 if level != Level::DONE {
                     let waits = level.waits() && problem.nests(item, other.item);
-                    self.raise(other.item, offset + piece.high - other.low, waits)?;
+                    self.raise(other.item, offset + rectangle.high - other.low, waits)?;
                 }
             }
         }
@@ -119,7 +119,7 @@ impl<'a> Descent<'a> {
         self.skyline.work += 30 * self.nogood.assumptions().len() as u64;
         self.refutations.extend(self.nogood.drain());
         for id in self.index.live_in(self.problem.span(item).start) {
-            let other = self.problem.pieces[id].item;
+            let other = self.problem.rectangles[id].item;
             if self.skyline.item(other) == level && self.problem.are_twins(item, other) {
                 self.skyline.set(other, Level::new(level.height(), true));
             }
@@ -132,8 +132,13 @@ impl<'a> Descent<'a> {
     pub(super) fn lift(&mut self, item: usize) -> Result<(), DeadEnd> {
         self.find_supports(item);
         // One that waits too is only caught up with, or the two would take turns to climb over each other.
-        let rises = self.supports.iter().map(|&Support { piece, distance }| {
-            distance - if self.skyline.piece(piece).waits() { self.problem.pieces[piece].bytes() } else { 0 }
+        let rises = self.supports.iter().map(|&Support { rectangle, distance }| {
+            distance
+                - if self.skyline.rectangle(rectangle).waits() {
+                    self.problem.rectangles[rectangle].bytes()
+                } else {
+                    0
+                }
         });
         let Some(rise) = rises.filter(|&rise| rise > 0).min() else {
             self.explain_lift(0);
@@ -157,18 +162,19 @@ impl<'a> Descent<'a> {
         let mut next = 0;
         while let Some(&member) = self.group.get(next) {
             next += 1;
-            for own in problem.items[member].pieces.clone() {
-                let level = self.skyline.piece(own);
-                for piece in self.index.live_during(problem.pieces[own].sections()) {
+            for own in problem.items[member].rectangles.clone() {
+                let level = self.skyline.rectangle(own);
+                for rectangle in self.index.live_during(problem.rectangles[own].sections()) {
                     self.skyline.work += 5;
-                    let (other, other_level) = (&problem.pieces[piece], self.skyline.piece(piece));
+                    let (other, other_level) =
+                        (&problem.rectangles[rectangle], self.skyline.rectangle(rectangle));
                     if other_level == Level::DONE || other.item == member || problem.nests(other.item, member)
                     {
                         continue;
                     }
                     if other_level != level {
                         let distance = other_level.height() + other.bytes() - level.height();
-                        self.supports.push(Support { piece, distance });
+                        self.supports.push(Support { rectangle, distance });
                     } else if !std::mem::replace(&mut self.in_group[other.item], true) {
                         self.group.push(other.item);
                     }
@@ -181,7 +187,7 @@ impl<'a> Descent<'a> {
     /// Adds to the nogood what makes the group rise by `rise`.
     pub(super) fn explain_lift(&mut self, rise: i64) {
         for support in &self.supports {
-            let item = self.problem.pieces[support.piece].item;
+            let item = self.problem.rectangles[support.rectangle].item;
             self.nogood.assume(item, self.skyline.item(item).height() - (support.distance - rise).max(0));
         }
         for &member in &self.group {
@@ -216,8 +222,8 @@ impl<'a> Descent<'a> {
         let Some(section) = self.skyline.settle(self.ceiling) else { return Ok(()) };
         let too_high = self.ceiling - self.skyline.load(section) + 1;
         for id in self.skyline.unplaced(section..section + 1) {
-            let piece = &self.problem.pieces[id];
-            self.nogood.assume(piece.item, too_high - piece.low);
+            let rectangle = &self.problem.rectangles[id];
+            self.nogood.assume(rectangle.item, too_high - rectangle.low);
         }
         Err(DeadEnd::Overloaded(section))
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::index::Index;
 use crate::pack::problem::Problem;
 
-/// The lowest that an unplaced item or piece can still go, and whether it waits. Of two at one
+/// The lowest that an unplaced item or rectangle can still go, and whether it waits. Of two at one
 /// height, the one that does not wait is less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Level(i64);
@@ -28,11 +28,11 @@ impl Level {
     }
 }
 
-/// The lowest unplaced piece of a section.
+/// The lowest unplaced rectangle of a section.
 #[derive(Clone, Copy)]
 struct Floor {
     level: Level,
-    piece: usize,
+    rectangle: usize,
 }
 
 /// A state to which a skyline can go back.
@@ -47,9 +47,9 @@ pub(super) struct Skyline<'a> {
     problem: &'a Problem,
     index: Rc<Index>,
     items: Vec<Level>,
-    pieces: Vec<Level>,
+    rectangles: Vec<Level>,
     floors: Vec<Floor>,
-    /// For each section, the room that its unplaced pieces need.
+    /// For each section, the room that its unplaced rectangles need.
     loads: Vec<i64>,
     /// Sections whose floors may be out of date.
     stale: Range<usize>,
@@ -64,7 +64,7 @@ impl<'a> Skyline<'a> {
             problem,
             index,
             items: vec![Level::DONE; problem.items.len()],
-            pieces: vec![Level::DONE; problem.pieces.len()],
+            rectangles: vec![Level::DONE; problem.rectangles.len()],
             floors: Vec::new(),
             loads: vec![0; problem.sections],
             stale: 0..0,
@@ -84,8 +84,8 @@ impl<'a> Skyline<'a> {
         self.items[item]
     }
 
-    pub(super) fn piece(&self, piece: usize) -> Level {
-        self.pieces[piece]
+    pub(super) fn rectangle(&self, rectangle: usize) -> Level {
+        self.rectangles[rectangle]
     }
 
     pub(super) fn floor(&self, section: usize) -> Level {
@@ -97,7 +97,7 @@ impl<'a> Skyline<'a> {
     }
 
     pub(super) fn lowest_item(&self, section: usize) -> usize {
-        self.problem.pieces[self.floors[section].piece].item
+        self.problem.rectangles[self.floors[section].rectangle].item
     }
 
     /// The runs of sections whose floors have one height, and whose neighbours' floors are higher.
@@ -128,9 +128,9 @@ impl<'a> Skyline<'a> {
         std::mem::take(&mut self.work) + 200 + 3 * self.floors.len() as u64
     }
 
-    /// The unplaced pieces that are live in any of `sections`.
+    /// The unplaced rectangles that are live in any of `sections`.
     pub(super) fn unplaced(&self, sections: Range<usize>) -> impl Iterator<Item = usize> {
-        self.index.live_during(sections).filter(|&piece| self.pieces[piece] != Level::DONE)
+        self.index.live_during(sections).filter(|&rectangle| self.rectangles[rectangle] != Level::DONE)
     }
 
     /// Raises an item, or places it. Floors follow at the next [`settle`](Self::settle).
@@ -148,12 +148,13 @@ impl<'a> Skyline<'a> {
     fn write(&mut self, item: usize, level: Level) {
         self.work += 20;
         let was_placed = std::mem::replace(&mut self.items[item], level) == Level::DONE;
-        for id in self.problem.items[item].pieces.clone() {
-            let piece = &self.problem.pieces[id];
-            self.pieces[id] = if level == Level::DONE { level } else { Level(level.0 + 2 * piece.low) };
+        for id in self.problem.items[item].rectangles.clone() {
+            let rectangle = &self.problem.rectangles[id];
+            self.rectangles[id] =
+                if level == Level::DONE { level } else { Level(level.0 + 2 * rectangle.low) };
             if was_placed || level == Level::DONE {
-                let room = if was_placed { 1 } else { -1 } * self.problem.room(piece);
-                self.loads[piece.sections()].iter_mut().for_each(|load| *load += room);
+                let room = if was_placed { 1 } else { -1 } * self.problem.room(rectangle);
+                self.loads[rectangle.sections()].iter_mut().for_each(|load| *load += room);
             }
         }
     }
@@ -163,7 +164,8 @@ impl<'a> Skyline<'a> {
         self.work += self.stale.len() as u64;
         for section in std::mem::take(&mut self.stale) {
             let old = self.floors[section];
-            if old.level == Level::DONE || (self.pieces[old.piece] == old.level && !old.level.waits()) {
+            if old.level == Level::DONE || (self.rectangles[old.rectangle] == old.level && !old.level.waits())
+            {
                 continue;
             }
             let new = self.lowest_in(section, Level::new(old.level.height(), false));
@@ -178,11 +180,11 @@ impl<'a> Skyline<'a> {
 
     /// None is below `least`.
     fn lowest_in(&mut self, section: usize, least: Level) -> Floor {
-        let mut floor = Floor { level: Level::DONE, piece: 0 };
-        for piece in self.index.live_in(section) {
+        let mut floor = Floor { level: Level::DONE, rectangle: 0 };
+        for rectangle in self.index.live_in(section) {
             self.work += 2;
-            if self.pieces[piece] < floor.level {
-                floor = Floor { level: self.pieces[piece], piece };
+            if self.rectangles[rectangle] < floor.level {
+                floor = Floor { level: self.rectangles[rectangle], rectangle };
                 if floor.level == least {
                     break;
                 }

@@ -95,18 +95,19 @@ impl<'a> Strategy<'a> {
         }
         let Some(((_, floor), section, valley)) = best else { return Choice::Finished };
         let candidates =
-            skyline.unplaced(section..section + 1).filter(|&piece| skyline.piece(piece) == floor);
-        let rated =
-            candidates.map(|piece| (self.appeal(piece, &valley, skyline), self.problem.pieces[piece].item));
+            skyline.unplaced(section..section + 1).filter(|&rectangle| skyline.rectangle(rectangle) == floor);
+        let rated = candidates.map(|rectangle| {
+            (self.appeal(rectangle, &valley, skyline), self.problem.rectangles[rectangle].item)
+        });
         Choice::Place(
             rated.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(skyline.lowest_item(section), |(_, item)| item),
         )
     }
 
-    /// A piece that meets a wall, and better still is flush with its top, leaves a simpler skyline.
+    /// A rectangle that meets a wall, and better still is flush with its top, leaves a simpler skyline.
     fn appeal(&self, id: usize, valley: &Range<usize>, skyline: &Skyline) -> f32 {
-        let piece = &self.problem.pieces[id];
-        let top = skyline.piece(id).height() + piece.bytes();
+        let rectangle = &self.problem.rectangles[id];
+        let top = skyline.rectangle(id).height() + rectangle.bytes();
         let fit = |meets: bool, wall: Option<usize>| {
             let wall = wall
                 .filter(|&wall| wall < self.problem.sections)
@@ -117,8 +118,8 @@ impl<'a> Strategy<'a> {
                 (true, true) => 3.0,
             }
         };
-        let left = fit(piece.start == valley.start, valley.start.checked_sub(1));
-        let right = fit(piece.end == valley.end, Some(valley.end));
-        self.priority[piece.item] + self.snugness * (left + right)
+        let left = fit(rectangle.start == valley.start, valley.start.checked_sub(1));
+        let right = fit(rectangle.end == valley.end, Some(valley.end));
+        self.priority[rectangle.item] + self.snugness * (left + right)
     }
 }

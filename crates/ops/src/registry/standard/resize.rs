@@ -20,8 +20,8 @@ pub(super) fn register(registry: &mut Registry) {
     }
     registry.define("Resize", 11, |b, node| {
         let method = Method::of(node)?;
-        let stretches = stretches(b, node, method.mapping == Mapping::Crop)?;
-        resize(b, node.input(0)?, &stretches, &method)
+        let axis_scales = axis_scales(b, node, method.mapping == Mapping::Crop)?;
+        resize(b, node.input(0)?, &axis_scales, &method)
     });
 }
 
@@ -58,7 +58,7 @@ struct Method {
 
 /// What happens to one axis.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct AxisScale {
     axis: usize,
     from: usize,
     to: usize,
@@ -68,7 +68,7 @@ struct Stretch {
     part: (f64, f64),
 }
 
-impl Stretch {
+impl AxisScale {
     fn sized(axis: usize, from: usize, to: usize) -> Self {
         Self { axis, from, to, scale: None, part: (0.0, 1.0) }
     }
@@ -140,13 +140,13 @@ impl Method {
         })
     }
 
-    fn blends(&self, stretch: &Stretch) -> Result<Vec<Blend>, Error> {
-        let squeeze = if self.antialias { stretch.factor().min(1.0) } else { 1.0 };
+    fn blends(&self, axis_scale: &AxisScale) -> Result<Vec<Blend>, Error> {
+        let squeeze = if self.antialias { axis_scale.factor().min(1.0) } else { 1.0 };
         let radius = if matches!(self.filter, Filter::Cubic(_)) { 2.0 } else { 1.0 } / squeeze;
-        check_table(stretch.to.saturating_mul(BLEND_COST.saturating_add((4.0 * radius) as usize)))?;
-        let last = stretch.from as i64 - 1;
+        check_table(axis_scale.to.saturating_mul(BLEND_COST.saturating_add((4.0 * radius) as usize)))?;
+        let last = axis_scale.from as i64 - 1;
         let blend = |index: usize| {
-            let centre = stretch.source(self.mapping, index).clamp(-1.0, stretch.from as f64);
+            let centre = axis_scale.source(self.mapping, index).clamp(-1.0, axis_scale.from as f64);
             let taps = ((centre - radius).floor() as i64..=(centre + radius).ceil() as i64).map(|tap| {
                 let distance = (tap as f64 - centre).abs() * squeeze;
                 let weight = match self.filter {
@@ -168,7 +168,7 @@ impl Method {
             }
             Blend { start, weights: weights.into_iter().map(Into::into).collect() }
         };
-        Ok((0..stretch.to).map(blend).collect())
+        Ok((0..axis_scale.to).map(blend).collect())
     }
 }
 
@@ -188,11 +188,11 @@ fn early(b: &mut Builder<'_>, node: &Request, scales: Vec<f64>) -> Result<Tensor
         exclude_outside: false,
         outside: 0.0,
     };
-    let stretches = (0..shape.len()).map(|axis| Stretch::scaled(axis, shape[axis], scales[axis]));
-    resize(b, node.input(0)?, &stretches.collect::<Result<Vec<_>, _>>()?, &method)
+    let axis_scales = (0..shape.len()).map(|axis| AxisScale::scaled(axis, shape[axis], scales[axis]));
+    resize(b, node.input(0)?, &axis_scales.collect::<Result<Vec<_>, _>>()?, &method)
 }
 
-fn stretches(b: &Builder<'_>, node: &Request, crops: bool) -> Result<Vec<Stretch>, Error> {
+fn axis_scales(b: &Builder<'_>, node: &Request, crops: bool) -> Result<Vec<AxisScale>, Error> {
     let shape = b.shape_of(node.input(0)?)?;
     let axes = listed_axes(node.ints("axes")?, shape.len())?;
     let scales = known_numbers(b, node, 2, "scales")?.unwrap_or_default();
@@ -200,22 +200,23 @@ fn stretches(b: &Builder<'_>, node: &Request, crops: bool) -> Result<Vec<Stretch
     require!(scales.is_empty() != lens.is_empty(), "it needs either \"scales\" or \"sizes\"");
     let given = scales.len() + lens.len();
     require!(given == axes.len(), "it has {given} scales or sizes for {} axes", axes.len());
-    let mut stretches: Vec<_> =
-        axes.iter().zip(lens).map(|(&axis, to)| Stretch::sized(axis, shape[axis], to)).collect();
+    let mut axis_scales: Vec<_> =
+        axes.iter().zip(lens).map(|(&axis, to)| AxisScale::sized(axis, shape[axis], to)).collect();
 
-    let factors = stretches.iter().map(Stretch::factor);
-    let common = match node.text("keep_aspect_ratio_policy", "stretch")? {
-        "stretch" => None,
+    let factors = axis_scales.iter().map(AxisScale::factor);
+    let common = match node.text("keep_aspect_ratio_policy", "axis_scale")? {
+        "axis_scale" => None,
         "not_larger" => factors.reduce(f64::min),
         "not_smaller" => factors.reduce(f64::max),
         other => return Err(unsupported_value("keep_aspect_ratio_policy", other)),
     };
-    for stretch in &mut stretches {
-        stretch.to = common.map_or(stretch.to, |scale| (scale * stretch.from as f64).round() as usize);
-        stretch.scale = common;
+    for axis_scale in &mut axis_scales {
+        axis_scale.to =
+            common.map_or(axis_scale.to, |scale| (scale * axis_scale.from as f64).round() as usize);
+        axis_scale.scale = common;
     }
     for (&axis, scale) in axes.iter().zip(scales) {
-        stretches.push(Stretch::scaled(axis, shape[axis], scale)?);
+        axis_scales.push(AxisScale::scaled(axis, shape[axis], scale)?);
     }
 
     // Only a crop looks at the region.
@@ -226,41 +227,42 @@ fn stretches(b: &Builder<'_>, node: &Request, crops: bool) -> Result<Vec<Stretch
             "\"roi\" {region:?} is not a start and an end for each of {} axes",
             axes.len()
         );
-        for (index, stretch) in stretches.iter_mut().enumerate() {
-            stretch.part = (region[index], region[axes.len() + index]);
+        for (index, axis_scale) in axis_scales.iter_mut().enumerate() {
+            axis_scale.part = (region[index], region[axes.len() + index]);
         }
     }
-    Ok(stretches)
+    Ok(axis_scales)
 }
 
 fn resize(
     b: &mut Builder<'_>,
     x: TensorId,
-    stretches: &[Stretch],
+    axis_scales: &[AxisScale],
     method: &Method,
 ) -> Result<TensorId, Error> {
-    let changes = |stretch: &&Stretch| {
-        stretch.from != stretch.to
-            || (stretch.to > 0 && stretch.factor() != 1.0)
-            || stretch.part != (0.0, 1.0)
+    let changes = |axis_scale: &&AxisScale| {
+        axis_scale.from != axis_scale.to
+            || (axis_scale.to > 0 && axis_scale.factor() != 1.0)
+            || axis_scale.part != (0.0, 1.0)
     };
-    let mut stretches: Vec<_> = stretches.iter().filter(changes).collect();
-    for Stretch { axis, from, to, .. } in &stretches {
+    let mut axis_scales: Vec<_> = axis_scales.iter().filter(changes).collect();
+    for AxisScale { axis, from, to, .. } in &axis_scales {
         require!(*from > 0, "axis {axis} is empty, so it cannot be resized to {to}");
         check_table(to.saturating_mul(2))?;
     }
     // What shrinks goes first. Of the rest the outermost goes last, since it moves the longest rows.
-    stretches.sort_by_key(|stretch| (stretch.to >= stretch.from, std::cmp::Reverse(stretch.axis)));
+    axis_scales
+        .sort_by_key(|axis_scale| (axis_scale.to >= axis_scale.from, std::cmp::Reverse(axis_scale.axis)));
     let mut result = match method.filter {
-        Filter::Nearest(round) => nearest(b, x, &stretches, method.mapping, round)?,
-        _ => interpolated(b, x, &stretches, method)?,
+        Filter::Nearest(round) => nearest(b, x, &axis_scales, method.mapping, round)?,
+        _ => interpolated(b, x, &axis_scales, method)?,
     };
     let rank = b.shape_of(x)?.len();
-    for stretch in stretches.iter().filter(|_| method.mapping == Mapping::Crop) {
+    for axis_scale in axis_scales.iter().filter(|_| method.mapping == Mapping::Crop) {
         let inside =
-            |index| (0.0..=stretch.from as f64 - 1.0).contains(&stretch.source(Mapping::Crop, index));
-        if !(0..stretch.to).all(inside) {
-            let inside = b.table(DType::Bool, along(rank, stretch.axis, stretch.to), inside)?;
+            |index| (0.0..=axis_scale.from as f64 - 1.0).contains(&axis_scale.source(Mapping::Crop, index));
+        if !(0..axis_scale.to).all(inside) {
+            let inside = b.table(DType::Bool, along(rank, axis_scale.axis, axis_scale.to), inside)?;
             result = b.only_where(inside, result, method.outside)?;
         }
     }
@@ -270,20 +272,21 @@ fn resize(
 fn nearest(
     b: &mut Builder<'_>,
     mut x: TensorId,
-    stretches: &[&Stretch],
+    axis_scales: &[&AxisScale],
     mapping: Mapping,
     round: fn(f64, f64) -> f64,
 ) -> Result<TensorId, Error> {
     let mut repeats = vec![(1, 1); b.shape_of(x)?.len()];
-    for stretch in stretches {
-        let source =
-            |index| (round(stretch.source(mapping, index), stretch.factor()) as usize).min(stretch.from - 1);
+    for axis_scale in axis_scales {
+        let source = |index| {
+            (round(axis_scale.source(mapping, index), axis_scale.factor()) as usize).min(axis_scale.from - 1)
+        };
         let (indices, times): (Vec<_>, _) =
-            ((0..stretch.to).map(source).collect(), stretch.to / stretch.from);
-        if indices.iter().copied().eq((0..stretch.from * times).map(|index| index / times)) {
-            repeats[stretch.axis].1 = times;
+            ((0..axis_scale.to).map(source).collect(), axis_scale.to / axis_scale.from);
+        if indices.iter().copied().eq((0..axis_scale.from * times).map(|index| index / times)) {
+            repeats[axis_scale.axis].1 = times;
         } else {
-            x = b.take(x, stretch.axis, &indices)?;
+            x = b.take(x, axis_scale.axis, &indices)?;
         }
     }
     if repeats.iter().all(|&times| times == (1, 1)) { Ok(x) } else { b.repeated(x, &repeats) }
@@ -292,7 +295,7 @@ fn nearest(
 fn interpolated(
     b: &mut Builder<'_>,
     x: TensorId,
-    stretches: &[&Stretch],
+    axis_scales: &[&AxisScale],
     method: &Method,
 ) -> Result<TensorId, Error> {
     let dtype = b.ty(x)?.dtype;
@@ -303,8 +306,8 @@ fn interpolated(
         _ => DType::F64,
     };
     let mut x = b.convert(x, working)?;
-    for stretch in stretches {
-        x = b.apply(Resample { axis: stretch.axis, blends: method.blends(stretch)?.into() }, &[x])?;
+    for axis_scale in axis_scales {
+        x = b.apply(Resample { axis: axis_scale.axis, blends: method.blends(axis_scale)?.into() }, &[x])?;
     }
     if dtype.is_integer() {
         let [low, high] = [ReduceKind::Max, ReduceKind::Min].map(|kind| kind.identity(dtype).to_f64());

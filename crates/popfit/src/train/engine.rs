@@ -19,20 +19,20 @@ use crate::slot::Slot;
 use crate::{Compiled, Error, Explanation, Instance, Options};
 
 #[derive(Debug)]
-pub(super) struct Learner {
+pub(super) struct TrainingEngine {
     pub(super) compiled: Compiled,
     /// What runs a batch.
     pub(super) instance: Instance<'static>,
     update: Update,
-    pub(super) learned: Vec<Learned>,
+    pub(super) learned: Vec<Parameter>,
     pub(super) classes: Option<usize>,
     pub(super) arena_bytes: usize,
     pub(super) weight_bytes: usize,
 }
 
-/// Where a trained tensor lies in the learner's [memory](Learner::memory).
+/// Where a trained tensor lies in the engine's [memory](TrainingEngine::memory).
 #[derive(Debug)]
-pub(super) struct Learned {
+pub(super) struct Parameter {
     pub(super) name: String,
     pub(super) ty: TensorType,
     /// Its value, and then each of its moments.
@@ -52,7 +52,7 @@ enum Update {
     Tiles { copy: Pages, is_on_tiles: bool },
 }
 
-impl Learner {
+impl TrainingEngine {
     /// Also gives the first value of each trained tensor, which is still to be loaded.
     pub(super) fn on_host(
         model: &Graph,
@@ -111,7 +111,7 @@ impl Learner {
         let states: Vec<_> = inputs.into_iter().filter(|slot| slot.is_state).map(|slot| slot.bytes).collect();
         let kept = 1 + optimizer.moments().len();
         let each = states.chunks(kept + usize::from(accumulates)).zip(backward.trained());
-        let learned = each.map(|(bytes, (id, value))| Learned {
+        let learned = each.map(|(bytes, (id, value))| Parameter {
             name: backward.graph()[*id].name().into(),
             ty: value.ty().clone(),
             kept: bytes[..kept].to_vec(),
@@ -150,7 +150,7 @@ impl Learner {
                 end - ty.byte_len()..end
             };
             let kept = (0..=training.optimizer.moments().len()).map(|_| reserve()).collect();
-            learned.push(Learned { name: tensor.name.clone(), ty: ty.clone(), kept, sum: reserve() });
+            learned.push(Parameter { name: tensor.name.clone(), ty: ty.clone(), kept, sum: reserve() });
             initial.push(tensor.initial.clone());
         }
         let tiles = simulated.program.tiles().iter().map(|tile| tile.data_bytes);
@@ -163,9 +163,9 @@ impl Learner {
         let compiled = Compiled::new(Engine::Ipu(simulated), Vec::new(), outputs, explanation);
         let update = Update::Tiles { copy: Pages::zeroed(end)?, is_on_tiles: false };
         let (instance, arena_bytes) = (compiled.instance()?, compiled.explain().arena_bytes);
-        let mut learner = Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes: 0 };
-        learner.weight_bytes = learner.compiled.weight_bytes().saturating_sub(learner.optimizer_bytes());
-        Ok((learner, initial))
+        let mut engine = Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes: 0 };
+        engine.weight_bytes = engine.compiled.weight_bytes().saturating_sub(engine.optimizer_bytes());
+        Ok((engine, initial))
     }
 
     pub(super) fn optimizer_bytes(&self) -> usize {
