@@ -74,4 +74,6 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../../../docs/training.md")]
     struct Training;
+    #[doc = include_str!("../../../docs/runtime.md")]
+    struct Runtime;
 }

@@ -154,7 +154,7 @@ impl Executable {
             }),
             LoadedAction::If([then, otherwise]) => {
                 let body = if self.read(&step.inputs[0], arena) == [0] { otherwise } else { then };
-                self.run_body(body, arena, pool)?;
+                self.run_body(step, body, arena, pool)?;
                 body.results
                     .iter()
                     .zip(&step.outputs)
@@ -170,7 +170,7 @@ impl Executable {
                 let mut trip = 0;
                 while trips.map_or_else(|| arena[states[carried - 1].start] != 0, |trips| trip < trips) {
                     arena[counter.clone()].copy_from_slice(&(trip as i64).to_ne_bytes());
-                    self.run_body(body, arena, pool)?;
+                    self.run_body(step, body, arena, pool)?;
                     for (row, stack) in body.results[*carried..].iter().zip(stacks) {
                         self.copy(row, stack.start + trip * row.bytes.len(), arena);
                     }
@@ -181,8 +181,17 @@ impl Executable {
         }
     }
 
-    fn run_body(&self, body: &LoadedBody, arena: &mut [u8], pool: &ThreadPool) -> Result<(), Error> {
-        body.steps.iter().try_for_each(|step| self.run_step(step, arena, pool))
+    fn run_body(
+        &self,
+        owner: &LoadedStep,
+        body: &LoadedBody,
+        arena: &mut [u8],
+        pool: &ThreadPool,
+    ) -> Result<(), Error> {
+        body.steps.iter().try_for_each(|step| self.run_step(step, arena, pool)).map_err(|error| match error {
+            Error::Step { .. } => Error::Step { step: owner.label.clone(), cause: error.to_string() },
+            other => other,
+        })
     }
 
     fn read<'a>(&'a self, span: &Span, arena: &'a [u8]) -> &'a [u8] {

@@ -24,7 +24,8 @@ enum Place {
     Own(Range<usize>),
     /// In another executable's block.
     Shared(Shared),
-    InPlace(Arc<Data>),
+    /// Where the model has it, which is usually its mapped file.
+    Source(Arc<Data>),
 }
 
 /// Keeps some memory alive for as long as a segment refers to it.
@@ -82,7 +83,7 @@ pub(crate) fn load(
     let is_first = cache.is_empty();
     let place = |entry: &Entry| {
         if entry.is_in_place {
-            return Ok(Place::InPlace(cache.in_place(entry.source(graphs)?)));
+            return Ok(Place::Source(cache.in_place(entry.source(graphs)?)));
         }
         if !is_first && let Some(shared) = entry.shared(graphs, cache)? {
             return Ok(Place::Shared(shared));
@@ -109,7 +110,7 @@ pub(crate) fn load(
                 }
                 source.evict();
             }
-            Place::InPlace(data) => loaded.in_place(data),
+            Place::Source(data) => loaded.in_place(data),
             Place::Shared(_) => {}
         }
     }
@@ -121,7 +122,7 @@ pub(crate) fn load(
     let segments = places.into_iter().map(|place| match place {
         Place::Own(range) => own.slice(range),
         Place::Shared((block, range)) => bytes_of(block).slice(range),
-        Place::InPlace(data) => Bytes::from_owner(Owner(data, Data::bytes)),
+        Place::Source(data) => Bytes::from_owner(Owner(data, Data::bytes)),
     });
     Ok(segments.collect())
 }

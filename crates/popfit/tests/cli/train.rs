@@ -139,7 +139,7 @@ fn a_fixed_batch_size_is_kept_or_accumulated() {
     ] {
         assert_close(&desk.json(&train(rest)), &expected);
     }
-    desk.refuses(&train("fixed.onnx --batch 6"), "batches of 4, so --batch must be a multiple");
+    desk.refuses(&train("fixed.onnx --batch 6"), "must be a multiple of that, not 6; --batch sets it");
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn bad_data_and_destinations_are_refused_before_the_first_step() {
     ];
     for (rest, cause) in [
         ("--out model.onnx", "would replace what is being read"),
-        ("--out data.npz", "named twice"),
+        ("--out data.npz", "would replace what is being read"),
         ("--out a --checkpoint ./a", "named twice"),
         ("--out nowhere/", "it names a folder"),
         ("--out nowhere/a", "folder does not exist"),

@@ -113,7 +113,7 @@ pub struct RunRecord {
 /// # let folder = tempfile::tempdir()?;
 /// # let (stroke, out) = ([0.0, 0.0, 0.0, 16.0, 16.0, 0.0, 0.0, 0.0f32].repeat(8), folder.path().join("trained.onnx"));
 /// let model = Model::open("examples/digits/model.onnx")?;
-/// let pixels = Data::new([2, 1, 8, 8], stroke.repeat(2))?;
+/// let pixels = Data::new([2, 8, 8], stroke.repeat(2))?;
 /// let data = Dataset::new([("pixels".into(), pixels), ("labels".into(), Data::vector(vec![7i64, 7]))])?;
 /// let training = Training::new(data.default_loss(), Optimizer::adamw());
 /// let mut config = RunConfig::new(&out, 0.01);
