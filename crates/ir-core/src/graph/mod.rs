@@ -70,15 +70,19 @@ impl<O> Graph<O> {
     }
 
     /// The op with this id.
+    #[inline]
     pub fn node(&self, id: OpId) -> Result<&Node<O>, Error> {
         let slot = self.nodes.get(id.index()).filter(|_| id.graph() == self.id);
-        slot.and_then(Option::as_ref).ok_or(Error::NoSuchOp(id))
+        let Some(Some(node)) = slot else { return Err(Error::NoSuchOp(id)) };
+        Ok(node)
     }
 
     /// The tensor with this id.
+    #[inline]
     pub fn tensor(&self, id: TensorId) -> Result<&Tensor, Error> {
         let slot = self.tensors.get(id.index()).filter(|_| id.graph() == self.id);
-        slot.and_then(Option::as_ref).ok_or(Error::NoSuchTensor(id))
+        let Some(Some(tensor)) = slot else { return Err(Error::NoSuchTensor(id)) };
+        Ok(tensor)
     }
 
     /// Every op, in id order.

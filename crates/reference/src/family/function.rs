@@ -275,6 +275,27 @@ impl Function {
         })
     }
 
+    /// Evaluates the four operations on floats that are dense or single, and says whether it did. Folding a model's batch
+    /// norms and scales is mostly this.
+    fn run_arithmetic(self, io: &mut Operands<'_>) -> bool {
+        let operation: fn(f64, f64) -> f64 = match self {
+            Self::Add => |a, b| a + b,
+            Self::Sub => |a, b| a - b,
+            Self::Mul => |a, b| a * b,
+            Self::Div => |a, b| a / b,
+            _ => return false,
+        };
+        let ([a, b], count) = (io.inputs.first(), io.output.element_count());
+        let lens = [a, b].map(|input| input.bytes.len() / input.dtype.size());
+        if !a.dtype.is_float() || lens.iter().any(|&len| len != count && len != 1) {
+            return false;
+        }
+        for index in 0..count {
+            io.output.set(index, operation(a.float(index.min(lens[0] - 1)), b.float(index.min(lens[1] - 1))));
+        }
+        true
+    }
+
     /// Combines element `to` of `target` with element `from` of `source`, in place.
     pub(super) fn update(self, dtype: DType, target: &mut [u8], to: usize, source: &[u8], from: usize) {
         let (old, update) = (Scalar::read(dtype, target, to), Scalar::read(dtype, source, from));
@@ -325,8 +346,11 @@ impl Evaluate for Function {
         Ok(Plan::with_layouts(layouts.collect::<Result<_, _>>()?).unaligned())
     }
 
-    fn run(&self, io: Operands<'_>) -> Result<(), Error> {
+    fn run(&self, mut io: Operands<'_>) -> Result<(), Error> {
         if let Self::BitCast(_) = self {
+            return Ok(());
+        }
+        if self.run_arithmetic(&mut io) {
             return Ok(());
         }
         let mut cursors = [0, 1, 2]
