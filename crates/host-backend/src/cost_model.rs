@@ -1,13 +1,13 @@
 //! Estimates the cycles that a step takes on the CPU. It only has to rank rewrites by their cost.
 
 use ir_core::TensorType;
-use kernels::Machine;
+use kernels::{Level, Machine};
 use ops::{Conv, Op, OpKind, Signature};
 
 /// Starting a kernel, and for each further thread, waiting for the slowest.
 const START_CYCLES: f64 = 500.0;
 const JOIN_CYCLES: f64 = 3000.0;
-/// For one core: multiplying matrices, any other arithmetic, and reading from beyond its own cache.
+/// For one core with AVX2: multiplying matrices, any other arithmetic, and reading from beyond its own cache.
 const PRODUCT_FLOPS_PER_CYCLE: f64 = 28.0;
 const OTHER_FLOPS_PER_CYCLE: f64 = 8.0;
 const BYTES_PER_CYCLE: f64 = 16.0;
@@ -25,17 +25,20 @@ pub(crate) fn cycles(machine: &Machine, op: &Op, signature: &Signature<'_>) -> u
     let mut moved: f64 = inputs.iter().copied().chain(signature.outputs()).map(bytes).sum();
     let shape = signature.outputs().first().map_or(&[][..], |ty| &ty.shape);
     let [tile_rows, tile_columns] = machine.level().product_tile();
+    // Narrower vectors are slower in proportion. Wider ones often are not faster, since many cores run them in halves.
+    let product_rate =
+        PRODUCT_FLOPS_PER_CYCLE * (tile_columns as f64 / Level::Avx2.product_tile()[1] as f64).min(1.0);
     let arithmetic = match (op.kind(), shape) {
         (OpKind::Conv(conv), &[_, columns, height, width]) if suits_winograd(conv, inputs[1]) => {
             moved += bytes(inputs[1]) * (WINOGRAD_WEIGHTS - 1.0);
             let waste = padding(height, PATCH) * padding(width, PATCH) * padding(columns, tile_columns);
-            flops * (WINOGRAD_WORK * waste).min(1.0) / PRODUCT_FLOPS_PER_CYCLE
+            flops * (WINOGRAD_WORK * waste).min(1.0) / product_rate
         }
         (OpKind::Conv(conv), &[_, channels, ..]) if conv.groups < channels => {
-            flops * padding(channels / conv.groups, tile_columns) / PRODUCT_FLOPS_PER_CYCLE
+            flops * padding(channels / conv.groups, tile_columns) / product_rate
         }
         (OpKind::MatMul(_) | OpKind::Attention(_), &[.., rows, columns]) => {
-            flops * padding(rows, tile_rows).sqrt() * padding(columns, tile_columns) / PRODUCT_FLOPS_PER_CYCLE
+            flops * padding(rows, tile_rows).sqrt() * padding(columns, tile_columns) / product_rate
         }
         (OpKind::Gather(_), _) => {
             moved -= bytes(inputs[0]);

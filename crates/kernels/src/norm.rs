@@ -66,7 +66,7 @@ impl RowKernel for Row {
                 V::load_up_to(from.at(at), count).sub(mean[0]).sub(mean[1]).first_or(count, V::zero());
             deviation.mul_add(deviation, sum)
         });
-        let spread = V::splat((squares.sum() / len as f32 + self.epsilon).sqrt());
+        let spread = V::splat(squares.sum() / len as f32 + self.epsilon).sqrt();
         let (scale, bias) = (self.scale.map(|slot| at.floats(slot)), self.bias.map(|slot| at.floats(slot)));
         for_vectors!(V, len, |at, count| {
             let mut value = V::load_up_to(from.at(at), count).sub(mean[0]).sub(mean[1]).div(spread);

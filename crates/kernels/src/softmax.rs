@@ -44,7 +44,7 @@ impl RowKernel for Row {
                 let whole = power.floor();
                 (ones, rest) = (ones.add(whole), rest.add(power.sub(whole)));
             }
-            let log = V::splat((ones.sum() - 1.0 + rest.sum()).ln_1p());
+            let log = V::splat(num_traits::Float::ln_1p(ones.sum() - 1.0 + rest.sum()));
             for_vectors!(V, len, |at, count| {
                 V::load_up_to(from.at(at), count).sub(largest).sub(log).store_up_to(to.at(at), count);
             });

@@ -10,7 +10,7 @@ pub fn parse_size(text: &str) -> Result<usize, Error> {
     bytes.ok_or_else(|| Error::BadValue("expected a size such as 1500000, 4MiB or 4MB".into()))
 }
 
-/// Parses a [size](parse_size), `min` or `whole`.
+/// Parses a [size](parse_size()), `min` or `whole`.
 pub fn parse_budget(text: &str) -> Result<Budget, Error> {
     let budget = match &*text.trim().to_lowercase() {
         "min" => Some(Budget::Min),

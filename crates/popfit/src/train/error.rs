@@ -12,7 +12,7 @@ pub enum TrainError {
     /// The loss does not suit the model's first output, or the labels.
     #[error("{0}")]
     BadLoss(String),
-    /// The classes may lie along more than one axis, so [`Training::class_axis`] must say which.
+    /// The classes may lie along more than one axis, so [`class_axis`](crate::Training::class_axis) must say which.
     #[error("{0}")]
     UnknownClassAxis(String),
     /// A label is no class of the model's.

@@ -3,7 +3,7 @@
 //! They evaluate and interpolate polynomials at 0 and infinity, and for `N = 4` at 1 and -1. For `N = 6` the other
 //! points are the roots of a half and of two, which round a quarter as much as the usual 1, -1, 2 and -2.
 
-use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
+use core::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use crate::simd::Simd;
 
