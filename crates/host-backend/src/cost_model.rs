@@ -2,7 +2,7 @@
 
 use ir_core::TensorType;
 use kernels::{Level, Machine};
-use ops::{Conv, Op, OpKind, Signature};
+use ops::{Conv, IntegerConv, Op, OpKind, Signature};
 
 /// Starting a kernel, and for each further thread, waiting for the slowest.
 const START_CYCLES: f64 = 500.0;
@@ -11,6 +11,8 @@ const JOIN_CYCLES: f64 = 3000.0;
 const PRODUCT_FLOPS_PER_CYCLE: f64 = 28.0;
 const OTHER_FLOPS_PER_CYCLE: f64 = 8.0;
 const BYTES_PER_CYCLE: f64 = 16.0;
+/// Unpacking weights takes as long as multiplying this many rows by them.
+const UNPACKING_ROWS: f64 = 4.0;
 /// The side of Winograd's patch of outputs.
 const PATCH: usize = 4;
 /// The lines of work that each image's borders add.
@@ -28,6 +30,7 @@ pub(crate) fn cycles(machine: &Machine, op: &Op, signature: &Signature<'_>) -> u
     // Narrower vectors are slower in proportion. Wider ones often are not faster, since many cores run them in halves.
     let product_rate =
         PRODUCT_FLOPS_PER_CYCLE * (tile_columns as f64 / Level::Avx2.product_tile()[1] as f64).min(1.0);
+    let integer_rate = product_rate * machine.level().byte_products() as f64;
     let arithmetic = match (op.kind(), shape) {
         (OpKind::Conv(conv), &[_, columns, height, width]) if suits_winograd(conv, inputs[1]) => {
             moved += bytes(inputs[1]) * (WINOGRAD_WEIGHTS - 1.0);
@@ -39,6 +42,17 @@ pub(crate) fn cycles(machine: &Machine, op: &Op, signature: &Signature<'_>) -> u
         }
         (OpKind::MatMul(_) | OpKind::Attention(_), &[.., rows, columns]) => {
             flops * padding(rows, tile_rows).sqrt() * padding(columns, tile_columns) / product_rate
+        }
+        (OpKind::IntegerConv(IntegerConv(conv)), &[_, channels, ..]) if conv.groups < channels => {
+            flops * padding(channels / conv.groups, tile_columns) / integer_rate
+        }
+        (OpKind::IntegerMatMul(_), &[.., rows, columns]) => {
+            flops * padding(rows, tile_rows).sqrt() * padding(columns, tile_columns) / integer_rate
+        }
+        (OpKind::BlockMatMul(op), &[.., rows, columns]) => {
+            let unpacking = 1.0 + UNPACKING_ROWS / rows.max(1) as f64;
+            flops * unpacking * padding(columns, tile_columns)
+                / if op.rounds_input { integer_rate } else { product_rate }
         }
         (OpKind::Gather(_), _) => {
             moved -= bytes(inputs[0]);

@@ -19,8 +19,17 @@ pub(crate) fn fuse(graph: &mut Graph, host: &Host, constraints: &TopoCons) -> Re
     let count = graph.nodes().count();
     let (mut grouper, order) = Grouper::new(graph, host, constraints);
     // Backwards, so that of two branches that are added, the later one takes the addition.
-    let is_anchor =
-        |op: &&OpId| matches!(graph[**op].op().kind(), OpKind::Conv(_) | OpKind::MatMul(_) | OpKind::Norm(_));
+    let is_anchor = |op: &&OpId| {
+        matches!(
+            graph[**op].op().kind(),
+            OpKind::Conv(_)
+                | OpKind::MatMul(_)
+                | OpKind::Norm(_)
+                | OpKind::IntegerConv(_)
+                | OpKind::IntegerMatMul(_)
+                | OpKind::BlockMatMul(_)
+        )
+    };
     let anchors = order.iter().rev().filter(is_anchor).filter(|&&op| !constraints.has_constraint(op));
     let mut groups: Vec<_> = anchors.map(|&op| grouper.with_epilogue(op)).collect();
     for group in &mut groups {
@@ -117,6 +126,25 @@ impl<'a> Grouper<'a> {
         if is_cast && self.runs(&[&parts[..], &[anchor]].concat()) { parts } else { Vec::new() }
     }
 
+    /// The op that quantises an integer matmul's input by its own range, if the kernel can do so as it reads. The floats
+    /// must exist whole to have a range, so this saves the bytes.
+    fn quantising(&self, anchor: OpId) -> Option<OpId> {
+        let op = self.graph[*self.graph[anchor].inputs().first()?]
+            .producer()
+            .filter(|&op| !self.claimed[op.index()])?;
+        let (OpKind::Function(Function::Quantise(_)), &[_, scale, _]) =
+            (self.graph[op].op().kind(), self.graph[op].inputs())
+        else {
+            return None;
+        };
+        (self.graph[scale].producer().is_some() && self.runs(&[op, anchor])).then_some(op)
+    }
+
+    /// Whether an op widens integers. Each reader then does so for itself, so that the floats are never stored.
+    fn dequantises(&self, op: OpId) -> bool {
+        *self.graph[op].op().kind() == OpKind::Function(Function::Dequantise)
+    }
+
     fn stays_inside(&self, op: OpId, group: &[OpId]) -> bool {
         let result = &self.graph[self.result(op)];
         !result.is_output() && result.consumers().all(|port| group.contains(&port.op))
@@ -127,7 +155,9 @@ impl<'a> Grouper<'a> {
     }
 
     fn claim(&mut self, group: &[OpId]) {
-        group.iter().for_each(|op| self.claimed[op.index()] = true);
+        for &op in group {
+            self.claimed[op.index()] = !self.dequantises(op) || self.stays_inside(op, group);
+        }
     }
 
     /// The anchor with the most functions after it that leave one result and fit its kernel.
@@ -145,9 +175,21 @@ impl<'a> Grouper<'a> {
         }
         let has_one_result =
             |group: &[OpId]| group[..group.len() - 1].iter().all(|&op| self.stays_inside(op, group));
-        // Every reader of those weights widens them for itself, so these ops are never claimed.
-        let widening = self.widening(anchor);
-        while group.len() > 1 && !(has_one_result(&group) && self.runs(&[&widening[..], &group].concat())) {
+        // Every reader does these ops for itself, so they are never claimed.
+        let widening = self.quantising(anchor).map_or_else(|| self.widening(anchor), |op| vec![op]);
+        // What has been quantised is stored so, and not after it has been widened again.
+        let is_narrowest = |group: &[OpId]| {
+            let size = |op: &OpId| self.graph[self.result(*op)].dtype().size();
+            group
+                .iter()
+                .filter(|&&op| matches!(self.graph[op].op().kind(), OpKind::Function(Function::Quantise(_))))
+                .all(|op| size(op) >= size(&group[group.len() - 1]))
+        };
+        while group.len() > 1
+            && !(has_one_result(&group)
+                && is_narrowest(&group)
+                && self.runs(&[&widening[..], &group].concat()))
+        {
             group.pop();
         }
         self.claim(&group);
@@ -162,7 +204,10 @@ impl<'a> Grouper<'a> {
         let last = group[group.len() - 1];
         let feeders: Vec<_> = group[epilogue..].iter().flat_map(|&op| self.graph.predecessors(op)).collect();
         for feeder in feeders {
-            if !self.can_join(feeder, last) || !self.stays_inside(feeder, group) {
+            if !self.can_join(feeder, last)
+                || group.contains(&feeder)
+                || !(self.stays_inside(feeder, group) || self.dequantises(feeder))
+            {
                 continue;
             }
             let branch = self.private_chain(feeder);
@@ -171,7 +216,7 @@ impl<'a> Grouper<'a> {
             let read: usize = read.filter(|ty| ty.shape == made.shape).map(|ty| ty.byte_len()).sum();
             let longer = [&group[..epilogue], &branch, &group[epilogue..]].concat();
             if read <= made.byte_len() && longer.len() <= MAX_PARTS && self.runs(&longer) {
-                self.claim(&branch);
+                self.claim(&longer[epilogue..]);
                 *group = longer;
             }
         }
@@ -201,7 +246,10 @@ impl<'a> Grouper<'a> {
 
     fn chain_ending_at(&mut self, last: OpId) -> Option<Vec<OpId>> {
         let is_free_reduction = self.is_reduction(last) && !self.claimed[last.index()];
-        if !(self.is_free_function(last, last) || is_free_reduction) || !self.runs(&[last]) {
+        if !(self.is_free_function(last, last) || is_free_reduction)
+            || self.dequantises(last)
+            || !self.runs(&[last])
+        {
             return None;
         }
         let group = self.private_chain(last);
@@ -216,7 +264,12 @@ impl<'a> Grouper<'a> {
         let mut candidates: BTreeSet<_> = sources(last).collect();
         while let Some((_, op)) = candidates.pop_last().filter(|_| group.len() < MAX_PARTS) {
             let longer = [&[op], &group[..]].concat();
-            if self.can_join(op, last) && self.stays_inside(op, &group) && self.runs(&longer) {
+            let is_private = self.stays_inside(op, &group)
+                && self
+                    .graph
+                    .successors(op)
+                    .all(|reader| self.stays_inside(reader, &group) || reader == last);
+            if self.can_join(op, last) && (is_private || self.dequantises(op)) && self.runs(&longer) {
                 candidates.extend(sources(op));
                 group = longer;
             }

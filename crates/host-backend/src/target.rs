@@ -86,6 +86,7 @@ fn kernel_layouts(parts: &Parts<'_>, present: &[Layout]) -> Layouts {
     let order = match parts.anchor().map(|anchor| anchor.kind) {
         Some(
             OpKind::Conv(_)
+            | OpKind::IntegerConv(_)
             | OpKind::Pool(_)
             | OpKind::WeightGradient(_)
             | OpKind::MaxPoolIndices(_)
@@ -94,11 +95,12 @@ fn kernel_layouts(parts: &Parts<'_>, present: &[Layout]) -> Layouts {
         Some(OpKind::Softmax(ops::Softmax { axis, .. }) | OpKind::Norm(ops::Norm { axis, .. })) => {
             with_last(&followed, *axis)
         }
-        Some(OpKind::Resample(_) | OpKind::Gather(_)) => {
+        Some(_) if parts.is_lookup() => followed,
+        Some(OpKind::Resample(_) | OpKind::Gather(_) | OpKind::TopK(_)) => {
             let source = present.first().filter(|layout| layout.shape().len() == rank && !layout.repeats());
             source.map_or_else(|| Permutation::identity(rank), Layout::axis_order)
         }
-        None | Some(OpKind::View(_)) => followed,
+        None | Some(OpKind::View(_) | OpKind::Cumulative(_)) => followed,
         Some(_) => Permutation::identity(rank),
     };
     let laid_out = |shape: &[usize]| Layout::ordered(shape, &order).unwrap_or_else(|| Layout::dense(shape));

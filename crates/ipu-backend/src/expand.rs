@@ -8,7 +8,7 @@ use crate::Machine;
 /// A softmax or a norm is written out if one of its lines takes more than this part of a tile.
 const LONGEST_LINE: usize = 16;
 
-/// Replaces attention, and any softmax or norm along a very long axis, by ops that spread over tiles.
+/// Replaces attention, quantised ops, and any softmax or norm along a very long axis, by ops that spread over tiles.
 /// Says how many it replaced.
 pub(crate) fn expand(graph: &mut Graph, machine: &Machine) -> Result<usize, Error> {
     let (mut pending, mut count) = (graph.ops_since(0), 0);
@@ -17,12 +17,16 @@ pub(crate) fn expand(graph: &mut Graph, machine: &Machine) -> Result<usize, Erro
         let (&[x, ..], &[old]) = (node.inputs(), node.outputs()) else { continue };
         let ty = graph[x].ty().clone();
         let is_long = |axis: usize| ty.shape[axis] > machine.tile_bytes / LONGEST_LINE / ty.dtype.size();
+        let sums = ops::sum_type(graph, &node);
         let b = &mut Builder::replacing(graph, op)?;
         let new = match node.op().kind() {
             OpKind::Attention(op) => attention(b, op, node.inputs())?,
             OpKind::Softmax(op) if is_long(op.axis) => widened(b, x, |b, x| softmax(b, op, x))?,
             OpKind::Norm(op) if is_long(op.axis) => widened(b, x, |b, x| norm(b, op, x))?,
-            _ => continue,
+            kind => match b.decomposed(kind, node.inputs(), sums)? {
+                Some(new) => new,
+                None => continue,
+            },
         };
         graph.rename_tensor(new, graph[old].name().to_owned())?;
         graph.replace_uses(old, new)?;

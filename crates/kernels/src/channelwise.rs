@@ -1,15 +1,17 @@
 //! Windows in which channels do not mix: depthwise convolution and pooling.
 
 use alloc::vec::Vec;
+use core::marker::PhantomData;
 
 use crate::Machine;
 use crate::address::Address;
+use crate::element::WeightElement;
 use crate::expression::{BoundPrefix, CompiledEpilogue};
 use crate::gemm::Segment;
 use crate::kernel::Tasks;
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Axis, Cursor, OUTPUT, chunks};
-use crate::panel_source::PanelSource;
+use crate::panel_source::{PanelSource, ZEROS};
 use crate::simd::math::Math;
 use crate::simd::{Simd, StackBuffer, for_tile, vectorised};
 use crate::window::{IMAGE, Run, Strip, Strips};
@@ -17,8 +19,14 @@ use crate::window::{IMAGE, Run, Strip, Strips};
 /// The pixels and channels whose sums are gathered before an epilogue is interpreted.
 const GATHERED: [usize; 2] = [12, 128];
 
+/// The slot of the zero point of an image of integers.
+pub(crate) const IMAGE_ZERO: usize = ZEROS + 1;
+
 /// How the taps of a window become one value.
 pub(crate) trait Combine: Send + Sync + 'static {
+    /// The type of the image. Integers have their zero point in the slot [`IMAGE_ZERO`].
+    type Element: WeightElement;
+
     const START: f32 = 0.0;
     const WEIGHTED: bool = false;
     const DIVIDES: bool = false;
@@ -26,11 +34,13 @@ pub(crate) trait Combine: Send + Sync + 'static {
 }
 
 /// Input 1 holds a row of weights for each tap, padded to whole vectors.
-pub(crate) struct WeightedSum;
+#[derive(Default)]
+pub(crate) struct WeightedSum<T>(PhantomData<T>);
 pub(crate) struct Average;
 pub(crate) struct Maximum;
 
-impl Combine for WeightedSum {
+impl<T: WeightElement + Send + Sync + 'static> Combine for WeightedSum<T> {
+    type Element = T;
     const WEIGHTED: bool = true;
     #[inline(always)]
     fn combine<V: Simd>(so_far: V, tap: V, weight: V) -> V {
@@ -39,6 +49,7 @@ impl Combine for WeightedSum {
 }
 
 impl Combine for Average {
+    type Element = f32;
     const DIVIDES: bool = true;
     #[inline(always)]
     fn combine<V: Simd>(so_far: V, tap: V, _: V) -> V {
@@ -47,6 +58,7 @@ impl Combine for Average {
 }
 
 impl Combine for Maximum {
+    type Element = f32;
     const START: f32 = f32::NEG_INFINITY;
     #[inline(always)]
     fn combine<V: Simd>(so_far: V, tap: V, _: V) -> V {
@@ -112,7 +124,7 @@ impl<C: Combine> Channelwise<C> {
         let pixels: usize = (0..strips.blocks()).map(|block| strips.pixels(block)).sum();
         let cycles = (pixels * row / machine.level.lanes()).saturating_mul(taps[0] * taps[1] + 2);
         strips.cut(machine.tasks_for(cycles), machine.threads_for(cycles));
-        channels.steps[IMAGE] = 4;
+        channels.steps[IMAGE] = size_of::<C::Element>() as isize;
         Self {
             strips,
             classes,
@@ -126,26 +138,32 @@ impl<C: Combine> Channelwise<C> {
 
     unsafe fn strip<V: Simd>(&self, strip: &Strip<'_>, weights: *mut f32) {
         let (class, site) = (&self.classes[strip.class], Site::new(&strip.first, strip.step, &self.channels));
-        let slides = class.spacing == Some(strip.step.stride(IMAGE));
+        let slides = class.spacing == Some(strip.step.steps[IMAGE] / size_of::<C::Element>() as isize);
         let (triples, taps) =
             if slides { (&class.triples[..], &class.singles[..]) } else { (&[][..], &class.taps[..]) };
-        let operands = |site: Site<'_>, channel: usize, to: Matrix| Operands {
+        let zero = if C::Element::IS_INTEGER {
+            strip.first.0[IMAGE_ZERO].cast::<C::Element>().read().widen()
+        } else {
+            0.0
+        };
+        let operands = |site: Site<'_>, channel: usize, to: Matrix| Operands::<C> {
             triples,
             taps,
             divisor: class.divisor,
             image: site.matrix(IMAGE),
+            zero,
             weights: weights.at(channel),
             prefix: self.finish.prefix.bind(site),
             to,
         };
         let Some(rest) = &self.finish.rest else {
-            return operands(site, 0, site.matrix(OUTPUT)).block::<V, C>(strip.pixels, self.channels.len);
+            return operands(site, 0, site.matrix(OUTPUT)).block::<V>(strip.pixels, self.channels.len);
         };
         let mut gathered = StackBuffer::<{ GATHERED[0] * GATHERED[1] }>::new();
         for (pixel, pixels) in chunks(0..strip.pixels, GATHERED[0]) {
             for (channel, channels) in chunks(0..self.channels.len, GATHERED[1]) {
                 let (site, sums) = (site.from(pixel, channel), Matrix::dense(gathered.start(), channels));
-                operands(site, channel, sums).block::<V, C>(pixels, channels);
+                operands(site, channel, sums).block::<V>(pixels, channels);
                 rest.run::<V>(site, sums, [pixels, channels]);
             }
         }
@@ -153,28 +171,35 @@ impl<C: Combine> Channelwise<C> {
 }
 
 /// Pixels by channels.
-struct Operands<'a> {
+struct Operands<'a, C: Combine> {
     triples: &'a [Segment],
     taps: &'a [Segment],
     divisor: f32,
-    image: Matrix,
+    image: Matrix<C::Element>,
+    zero: f32,
     weights: *mut f32,
     prefix: BoundPrefix,
     to: Matrix,
 }
 
-impl Operands<'_> {
-    unsafe fn block<V: Simd, C: Combine>(&self, pixels: usize, channels: usize) {
+impl<C: Combine> Operands<'_, C> {
+    #[inline(always)]
+    unsafe fn load<V: Simd>(&self, from: *mut C::Element, count: usize) -> V {
+        let value: V = C::Element::load_up_to(from, count);
+        if C::Element::IS_INTEGER { value.sub(V::splat(self.zero)) } else { value }
+    }
+
+    unsafe fn block<V: Simd>(&self, pixels: usize, channels: usize) {
         let sixes = pixels - pixels % 6;
         let pairs = pixels - pixels % 2;
-        self.rows::<V, C, 6>(0, sixes, channels);
-        self.rows::<V, C, 2>(sixes, pairs, channels);
-        self.rows::<V, C, 1>(pairs, pixels, channels);
+        self.rows::<V, 6>(0, sixes, channels);
+        self.rows::<V, 2>(sixes, pairs, channels);
+        self.rows::<V, 1>(pairs, pixels, channels);
     }
 
     /// Computes all the channels of some pixels, `R` at a time.
     #[inline(always)]
-    unsafe fn rows<V: Simd, C: Combine, const R: usize>(&self, first: usize, end: usize, channels: usize) {
+    unsafe fn rows<V: Simd, const R: usize>(&self, first: usize, end: usize, channels: usize) {
         if first == end {
             return;
         }
@@ -182,10 +207,10 @@ impl Operands<'_> {
             let paired = channels - channels % (2 * V::LANES);
             for pixel in (first..end).step_by(R) {
                 for at in (0..paired).step_by(2 * V::LANES) {
-                    self.tile::<V, C, R, 2>([pixel, at], V::LANES);
+                    self.tile::<V, R, 2>([pixel, at], V::LANES);
                 }
                 for (at, count) in chunks(paired..channels, V::LANES) {
-                    self.tile::<V, C, R, 1>([pixel, at], count);
+                    self.tile::<V, R, 1>([pixel, at], count);
                 }
             }
         });
@@ -193,11 +218,7 @@ impl Operands<'_> {
 
     /// Computes `R` pixels by `N` vectors of `count` channels each.
     #[inline(always)]
-    unsafe fn tile<V: Simd, C: Combine, const R: usize, const N: usize>(
-        &self,
-        [top, at]: [usize; 2],
-        count: usize,
-    ) {
+    unsafe fn tile<V: Simd, const R: usize, const N: usize>(&self, [top, at]: [usize; 2], count: usize) {
         let (image, weights) = (self.image.in_row(top, at), self.weights.at(at));
         let read = |tap: &Segment, pixel: usize, vector: usize| {
             image.wrapping_offset(tap.left).step(pixel, self.image.row).at(vector * V::LANES)
@@ -210,7 +231,7 @@ impl Operands<'_> {
                     let [a, b, c] = triple.map(|tap| weights.at(tap.right + vector * V::LANES));
                     let three = [V::load(a), V::load(b), V::load(c)];
                     for place in 0..R + 2 {
-                        let input = V::load_up_to(read(&triple[0], place, vector), count);
+                        let input = self.load(read(&triple[0], place, vector), count);
                         for tap in 0..3 {
                             if let Some(row) = tile.get_mut(place.wrapping_sub(tap)) {
                                 row[vector] = C::combine(row[vector], input, three[tap]);
@@ -226,8 +247,7 @@ impl Operands<'_> {
                 tap_weights[vector] = V::load(weights.at(tap.right + vector * V::LANES));
             }
             for_tile!(tile, |value, pixel, vector| {
-                *value =
-                    C::combine(*value, V::load_up_to(read(tap, pixel, vector), count), tap_weights[vector]);
+                *value = C::combine(*value, self.load(read(tap, pixel, vector), count), tap_weights[vector]);
             });
         }
         if C::DIVIDES {

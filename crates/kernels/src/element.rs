@@ -13,7 +13,7 @@ use crate::simd::{MAX_LANES, Simd, for_vectors, vectorised, widen_f16};
 macro_rules! with_integer {
     ($element:expr, $T:ident => $body:expr, $otherwise:expr) => {
         $crate::element::with_types!($element, $T => $body, $otherwise;
-            U8: u8, I8: i8, U16: u16, I16: i16, U32: u32, I32: i32, U64: u64, I64: i64)
+            U8: u8, I8: i8, U4: u8, I4: i8, U2: u8, I2: i8, U16: u16, I16: i16, U32: u32, I32: i32, U64: u64, I64: i64)
     };
 }
 
@@ -74,14 +74,15 @@ impl Convert for DType {
                 Self::BF16 => convert_matrix(site.matrix(slot), to, size, bf16::widen),
                 Self::F64 => convert_matrix(site.matrix::<f64>(slot), to, size, |wide| wide as f32),
                 Self::F16 if site.matrix::<f16>(slot).column == 1 => {
-                    for row in 0..size[0] {
-                        let from = site.matrix::<f16>(slot).in_row(row, 0);
-                        for_vectors!(V, size[1], |at, count| {
-                            f16::load_up_to::<V>(from.at(at), count).store(to.in_row(row, at));
-                        });
-                    }
+                    widen_rows::<V, f16>(site.matrix(slot), to, size)
                 }
                 Self::F16 => convert_matrix(site.matrix(slot), to, size, f16::widen),
+                Self::U8 if site.matrix::<u8>(slot).column == 1 => {
+                    widen_rows::<V, u8>(site.matrix(slot), to, size)
+                }
+                Self::I8 if site.matrix::<i8>(slot).column == 1 => {
+                    widen_rows::<V, i8>(site.matrix(slot), to, size)
+                }
                 _ => {
                     with_integer!(self, T => convert_matrix(site.matrix::<T>(slot), to, size, |x| x as f32), ())
                 }
@@ -112,7 +113,7 @@ impl Convert for DType {
                     }
                 }
                 Self::F16 => convert_matrix(from, site.matrix(OUTPUT), size, f16::from_f32),
-                Self::U8 | Self::I8 => convert_matrix(from, site.matrix(OUTPUT), size, |x| small(x) as u8),
+                _ if self.size() == 1 => convert_matrix(from, site.matrix(OUTPUT), size, |x| small(x) as u8),
                 Self::U16 | Self::I16 => convert_matrix(from, site.matrix(OUTPUT), size, |x| small(x) as u16),
                 Self::U32 | Self::I32 => convert_matrix(from, site.matrix(OUTPUT), size, |x| whole(x) as u32),
                 _ => convert_matrix(from, site.matrix(OUTPUT), size, whole),
@@ -135,6 +136,10 @@ impl Convert for DType {
             Self::BF16 => return unsafe { bf16::load(x.lanes().map(bf16::from_f32).as_mut_ptr()) },
             Self::U8 => (256.0, 256.0),
             Self::I8 => (256.0, 128.0),
+            Self::U4 => (16.0, 16.0),
+            Self::I4 => (16.0, 8.0),
+            Self::U2 => (4.0, 4.0),
+            Self::I2 => (4.0, 2.0),
             Self::U16 => (65536.0, 65536.0),
             Self::I16 => (65536.0, 32768.0),
             _ => (0.0, 0.0),
@@ -147,6 +152,19 @@ impl Convert for DType {
             whole = V::select(whole.lt(V::splat(end)), whole, whole.sub(V::splat(count)));
         }
         V::select(whole.eq(whole), whole.add(V::zero()), V::zero())
+    }
+}
+
+/// Widens contiguous rows into rows of whole vectors.
+///
+/// # Safety
+/// Both are valid for `size`, padding included.
+#[inline(always)]
+pub(crate) unsafe fn widen_rows<V: Simd, T: WeightElement>(from: Matrix<T>, to: Matrix, size: [usize; 2]) {
+    for row in 0..size[0] {
+        for_vectors!(V, size[1], |at, count| {
+            T::load_up_to::<V>(from.in_row(row, at), count).store(to.in_row(row, at));
+        });
     }
 }
 
@@ -219,7 +237,7 @@ impl WeightElement for bf16 {
 }
 
 macro_rules! stored_bytes {
-    ($($ty:ty),*) => {$(
+    ($($ty:ty: $load:ident),*) => {$(
         impl WeightElement for $ty {
             const IS_INTEGER: bool = true;
 
@@ -227,7 +245,12 @@ macro_rules! stored_bytes {
             fn widen(self) -> f32 {
                 self.into()
             }
+
+            #[inline(always)]
+            unsafe fn load<V: Simd>(from: *mut Self) -> V {
+                V::$load(from).ints_to_floats()
+            }
         }
     )*};
 }
-stored_bytes!(u8, i8);
+stored_bytes!(u8: load_u8, i8: load_i8);

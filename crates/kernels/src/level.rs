@@ -19,21 +19,29 @@ pub enum Level {
     Portable,
     /// 64-bit ARM.
     Neon,
+    /// The same, with its dot product of bytes.
+    NeonDot,
     /// AVX2 with FMA and F16C.
     Avx2,
-    /// AVX-512F.
+    /// The same, with AVX-VNNI's dot product of bytes.
+    AvxVnni,
+    /// AVX-512F and AVX-512BW.
     Avx512,
-    /// The tile shapes and packing of AVX-512, in plain Rust.
+    /// The same, with AVX-512 VNNI's dot product of bytes.
+    Avx512Vnni,
+    /// The tile shapes and packing of AVX-512 with VNNI, in plain Rust.
     #[cfg(test)]
     Emulated512,
 }
 
 /// Asks the processor. Without `std` there is no way to, so the features that the build enables count.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! has_features {
     ($($feature:tt),+) => {{
-        #[cfg(feature = "std")]
+        #[cfg(all(feature = "std", target_arch = "x86_64"))]
         let has_all = $(std::is_x86_feature_detected!($feature))&&+;
+        #[cfg(all(feature = "std", target_arch = "aarch64"))]
+        let has_all = $(std::arch::is_aarch64_feature_detected!($feature))&&+;
         #[cfg(not(feature = "std"))]
         let has_all = cfg!(all($(target_feature = $feature),+));
         has_all
@@ -42,7 +50,15 @@ macro_rules! has_features {
 
 impl Level {
     /// Every level, best first.
-    pub const ALL: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable];
+    pub const ALL: [Self; 7] = [
+        Self::Avx512Vnni,
+        Self::Avx512,
+        Self::AvxVnni,
+        Self::Avx2,
+        Self::NeonDot,
+        Self::Neon,
+        Self::Portable,
+    ];
 
     /// The levels that this processor runs, best first.
     pub fn available() -> Vec<Self> {
@@ -60,12 +76,24 @@ impl Level {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => has_features!("avx2", "fma", "f16c"),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => Self::Avx2.is_available() && has_features!("avx512f"),
-            #[cfg(not(target_arch = "x86_64"))]
-            Self::Avx2 | Self::Avx512 => false,
-            Self::Neon => cfg!(target_arch = "aarch64"),
-            _ => true,
+            Self::AvxVnni => Self::Avx2.is_available() && has_features!("avxvnni"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => Self::Avx2.is_available() && has_features!("avx512f", "avx512bw"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni => Self::Avx512.is_available() && has_features!("avx512vnni"),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => true,
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDot => has_features!("dotprod"),
+            #[cfg(test)]
+            Self::Emulated512 => true,
+            other => other == Self::Portable,
         }
+    }
+
+    /// The products of bytes that one instruction sums into each lane: four with a dot product, and otherwise two.
+    pub fn byte_products(self) -> usize {
+        if matches!(self, Self::Portable | Self::Neon | Self::Avx2 | Self::Avx512) { 2 } else { 4 }
     }
 
     /// Refuses a level that this processor does not run.
@@ -87,8 +115,8 @@ impl Level {
     /// Floats in a vector.
     pub(crate) const fn lanes(self) -> usize {
         match self {
-            Self::Portable | Self::Neon => 4,
-            Self::Avx2 => 8,
+            Self::Portable | Self::Neon | Self::NeonDot => 4,
+            Self::Avx2 | Self::AvxVnni => 8,
             _ => 16,
         }
     }
@@ -96,7 +124,7 @@ impl Level {
     /// Vectors across the widest register tile: as many as leave registers for six rows.
     pub(crate) const fn tile_vectors(self) -> usize {
         match self {
-            Self::Portable | Self::Avx2 => 2,
+            Self::Portable | Self::Avx2 | Self::AvxVnni => 2,
             _ => 4,
         }
     }
@@ -113,11 +141,16 @@ fn names(levels: &[Level]) -> String {
 
 impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        match self {
+            Self::NeonDot => f.pad("neon-dot"),
+            Self::AvxVnni => f.pad("avx-vnni"),
+            Self::Avx512Vnni => f.pad("avx512-vnni"),
+            _ => f.pad(&format!("{self:?}").to_lowercase()),
+        }
     }
 }
 
-/// Parses `avx512`, `avx2`, `neon` or `portable`.
+/// Parses `avx512-vnni`, `avx512`, `avx-vnni`, `avx2`, `neon-dot`, `neon` or `portable`.
 impl FromStr for Level {
     type Err = Error;
 

@@ -168,3 +168,14 @@ pub(crate) unsafe fn zero_padding<V: Simd>(to: Matrix, [rows, columns]: [usize; 
         });
     }
 }
+
+impl Matrix {
+    /// `count` floats from a column on, of a first row that is contiguous or all one value.
+    ///
+    /// # Safety
+    /// The row has them.
+    #[inline(always)]
+    pub(crate) unsafe fn vector<V: Simd>(&self, column: usize, count: usize) -> V {
+        if self.column == 0 { V::broadcast(self.start) } else { V::load_up_to(self.in_row(0, column), count) }
+    }
+}

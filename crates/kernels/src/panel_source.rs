@@ -14,25 +14,46 @@ use crate::simd::{Simd, for_vectors, vectorised};
 use crate::{Machine, View, WeightFormat};
 
 /// The slot of the weights' zero points, if they have any.
-const ZEROS: usize = WEIGHTS + 1;
+pub(crate) const ZEROS: usize = WEIGHTS + 1;
 
 /// What is subtracted from each column of integer weights.
 #[derive(Clone, Copy)]
 pub(crate) struct ZeroPoints {
     /// Between columns, if there are zero points at all.
     stride: Option<isize>,
+    /// Whether they have the type of the weights. If not, they are `f32`.
+    are_narrow: bool,
 }
 
 impl ZeroPoints {
     pub(crate) fn new(zeros: Option<&View>, weights: &View, columns: usize) -> Result<Self> {
         let element = weights.element;
         ensure!(element == DType::F32 || element.is_narrow(), "weights cannot hold {element:?}");
-        let Some(zeros) = zeros else { return Ok(Self { stride: None }) };
+        let Some(zeros) = zeros else { return Ok(Self { stride: None, are_narrow: false }) };
         ensure!(!element.is_float(), "weights of {element:?} have no zero point");
         zeros.check_floats("a zero point", 0)?;
         let stride = zeros.broadcast(&[columns])?.strides[0];
         require_strides(matches!(stride, 0 | 1), "zero points must be contiguous")?;
-        Ok(Self { stride: Some(stride) })
+        Ok(Self { stride: Some(stride), are_narrow: false })
+    }
+
+    /// Zero points that have the type of their weights, and are contiguous or all the same.
+    pub(crate) fn narrow(stride: isize) -> Self {
+        Self { stride: Some(stride), are_narrow: true }
+    }
+
+    /// The zero points of `count` columns.
+    ///
+    /// # Safety
+    /// The weights hold `T`, and have those columns.
+    #[inline(always)]
+    unsafe fn vector<V: Simd, T: WeightElement>(self, origin: &Cursor, column: usize, count: usize) -> V {
+        let narrow = origin.0[ZEROS].cast::<T>();
+        match (self.are_narrow, self.stride) {
+            (true, Some(1)) => T::load_up_to(narrow.at(column), count),
+            (true, _) => V::splat(narrow.read_unaligned().widen()),
+            (false, _) => self.row(origin, column).vector(0, count),
+        }
     }
 
     /// The slot after those of the weights.
@@ -54,15 +75,6 @@ impl ZeroPoints {
 pub(crate) fn no_zeros() -> Matrix {
     static ZERO: f32 = 0.0;
     Matrix::new((&raw const ZERO).cast_mut(), [0, 0])
-}
-
-/// The zero points of `count` columns.
-///
-/// # Safety
-/// The row has them.
-#[inline(always)]
-pub(crate) unsafe fn zeros_at<V: Simd>(zeros: Matrix, column: usize, count: usize) -> V {
-    if zeros.column == 0 { V::broadcast(zeros.start) } else { V::load_up_to(zeros.in_row(0, column), count) }
 }
 
 pub(crate) struct PanelSource {
@@ -127,7 +139,7 @@ impl PanelSource {
         let (stored, channel) = (self.stored(origin, matrix), matrix * self.format.columns() + columns.start);
         with_narrow!(
             self.format.element(),
-            T => self.widen::<V, T>(stored.cast::<T>().at(first), self.zeros.row(origin, channel), columns.len(), scratch),
+            T => self.widen::<V, T>(stored.cast::<T>().at(first), origin, channel..channel + columns.len(), scratch),
             return stored.cast::<f32>().at(first)
         );
         scratch
@@ -136,18 +148,21 @@ impl PanelSource {
     unsafe fn widen<V: Simd, T: WeightElement>(
         &self,
         from: *mut T,
-        zeros: Matrix,
-        columns: usize,
+        origin: &Cursor,
+        channels: Range<usize>,
         to: *mut f32,
     ) {
         const ROWS_AT_ONCE: usize = 32;
         let depth = self.format.panel_rows();
         vectorised!(V, {
-            for (column, len) in chunks(0..columns, self.format.panel()) {
+            for (column, len) in chunks(0..channels.len(), self.format.panel()) {
                 let width = len.next_multiple_of(V::LANES);
                 for (row, rows) in chunks(0..depth, ROWS_AT_ONCE) {
                     for_vectors!(V, len, |at, count| {
-                        let (zero, first) = (zeros_at::<V>(zeros, column + at, count), column * depth + at);
+                        let (zero, first) = (
+                            self.zeros.vector::<V, T>(origin, channels.start + column + at, count),
+                            column * depth + at,
+                        );
                         for row in row..row + rows {
                             let value = T::load::<V>(from.at(first + row * width));
                             if T::IS_INTEGER { value.sub(zero) } else { value }

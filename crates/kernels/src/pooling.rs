@@ -1,8 +1,11 @@
 //! Maximum and average pooling.
 
+use tensor::DType;
+
 use crate::channelwise::{Average, Channelwise, Maximum};
 use crate::error::{Result, ensure, require_strides};
 use crate::expression::Epilogue;
+use crate::integer::ByteMaximum;
 use crate::kernel::KernelInfo;
 use crate::nest::Axis;
 use crate::view::exact_inputs;
@@ -24,7 +27,8 @@ pub enum PoolingKind {
     },
 }
 
-/// Pooling in two dimensions, from `[N, C, H, W]` with contiguous channels to `[N, C, H', W']`.
+/// Pooling in two dimensions, from `[N, C, H, W]` with contiguous channels to `[N, C, H', W']`. The largest may
+/// also be of `u8` or `i8`, if the output's channels are contiguous too.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pooling {
     /// What to take of each window.
@@ -39,8 +43,15 @@ impl Pooling {
     pub(crate) fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
         let (Self { kind, size, window }, [input]) = (self.clone(), exact_inputs(inputs)?);
         let ([images, channels, height, width], [image, _, line, pixel]) =
-            input.float_axes("a pool's input")?;
-        let (dims, _) = output.float_axes::<4>("a pool's output")?;
+            input.as_floats().float_axes("a pool's input")?;
+        let (dims, _) = output.as_floats().float_axes::<4>("a pool's output")?;
+        let element = input.element;
+        let is_typed = element == DType::F32 || (element.is_byte() && kind == PoolingKind::Max);
+        ensure!(is_typed && output.element == element, "cannot pool {element} into {}", output.element);
+        require_strides(
+            element == DType::F32 || output.is_unit(1),
+            "pooled bytes must have contiguous channels",
+        )?;
         ensure!(dims[..2] == [images, channels], "cannot pool {:?} into {dims:?}", input.dims);
         require_strides(input.is_unit(1), "a pool's input must have contiguous channels")?;
         let info = KernelInfo::new(output, [input])?.named("pool", &[output.len(), size[0], size[1]]);
@@ -53,6 +64,7 @@ impl Pooling {
             taps: size,
             input,
             input_strides,
+            element_bytes: element.size() as isize,
             planes: Planes::ONE,
             transposed: false,
             end_pads,
@@ -60,6 +72,10 @@ impl Pooling {
         let epilogue = Epilogue { expression: &Expression::new(), inputs: &[] };
         let axes = epilogue.axes(output, 2)?;
         let strips = Strips::new(sliding, Axis::ONCE, [axes[0], axes[2], axes[3]])?;
+        if element.is_byte() {
+            let tasks = ByteMaximum::new(strips, channels, element, size[0] * size[1], machine);
+            return Ok(info.finish(machine, tasks.threads, tasks));
+        }
         let (channels, taps) = ((axes[1], epilogue.compile(2, &axes[1])?), (size, end_pads.is_some()));
         Ok(if kind == PoolingKind::Max {
             let tasks = Channelwise::new(Maximum, strips, channels, taps, machine);

@@ -2,8 +2,9 @@
 
 use crate::error::Result;
 use crate::{
-    Attention, AttentionGradient, Conv, Elementwise, Kernel, Machine, MatMul, MaxPoolIndices, Norm, Pooling,
-    Reduce, Resample, Softmax, Unpooling, View, WeightGradient, copy,
+    ArgMax, Attention, AttentionGradient, BlockMatMul, Conv, CumSum, Elementwise, IntegerConv, IntegerMatMul,
+    Kernel, Lookup, Machine, MatMul, MaxPoolIndices, Norm, Pooling, Reduce, Resample, Softmax, Unpooling,
+    View, WeightGradient, copy,
 };
 
 macro_rules! specs {
@@ -52,10 +53,16 @@ macro_rules! specs {
 }
 
 specs!(
+    ArgMax,
     Attention,
     AttentionGradient,
+    BlockMatMul,
     Conv,
+    CumSum,
     Elementwise,
+    IntegerConv,
+    IntegerMatMul,
+    Lookup,
     MatMul,
     MaxPoolIndices,
     Norm,
@@ -72,7 +79,11 @@ impl Spec {
     pub fn may_overwrite(&self, input: usize) -> bool {
         match self {
             Self::Elementwise(_) => true,
-            Self::Attention(_) | Self::Norm(_) | Self::Softmax(_) => input == 0,
+            Self::Attention(_) | Self::CumSum(_) | Self::Norm(_) | Self::Softmax(_) => input == 0,
+            Self::Lookup(_) => input == 1,
+            Self::BlockMatMul(_) => input >= BlockMatMul::FIRST_EPILOGUE_INPUT,
+            Self::IntegerConv(_) => input >= IntegerConv::FIRST_EPILOGUE_INPUT,
+            Self::IntegerMatMul(matmul) => input >= matmul.first_epilogue_input(),
             Self::Conv(conv) => input >= conv.first_epilogue_input(),
             Self::MatMul(matmul) => input >= matmul.first_epilogue_input(),
             _ => false,

@@ -6,6 +6,7 @@ use core::ops::Range;
 use tensor::DType;
 
 use crate::address::{Address, SharedAddress};
+use crate::byte_panels::BytePanels;
 use crate::conv::winograd::weights as winograd;
 use crate::element::Convert;
 use crate::error::{Result, require_bytes};
@@ -37,6 +38,8 @@ pub(crate) enum Order {
     Whole,
     /// For each [row](winograd) that a transformed patch with this side needs, the whole depth.
     Winograd { side: usize },
+    /// Bytes for the [integer](crate::integer) kernels. The three axes before the columns are the depth, in that order.
+    Bytes,
 }
 
 impl WeightFormat {
@@ -47,13 +50,21 @@ impl WeightFormat {
             Order::Taps => Self { panel: machine.panel_for(format.panel_rows()), ..format },
             Order::Whole => Self { panel: format.columns().max(1).next_multiple_of(level.lanes()), ..format },
             // Its products each pass over a small part of a panel.
-            Order::Winograd { .. } => format,
+            Order::Winograd { .. } | Order::Bytes => format,
         }
     }
 
     /// The size of the packed weights. Narrow ones keep their type.
     pub fn bytes(&self) -> usize {
-        self.matrices() * self.matrix_floats() * self.element().size()
+        match self.order {
+            Order::Bytes => self.matrices() * self.byte_panels().bytes(self.columns()),
+            _ => self.matrices() * self.matrix_floats() * self.element().size(),
+        }
+    }
+
+    pub(crate) fn byte_panels(&self) -> BytePanels {
+        let (dims, strides) = self.last_axes();
+        BytePanels::new(self.level, dims, strides, self.element())
     }
 
     pub(crate) fn element(&self) -> DType {
@@ -85,7 +96,7 @@ impl WeightFormat {
     pub(crate) fn panel_rows(&self) -> usize {
         let [depth, down, across, _] = self.last_axes().0;
         match self.order {
-            Order::Taps | Order::Whole => depth * down * across,
+            Order::Taps | Order::Whole | Order::Bytes => depth * down * across,
             Order::Winograd { side } => depth * winograd::rows_per_channel(side),
         }
     }
@@ -117,10 +128,17 @@ impl WeightFormat {
         let packed = SharedAddress(packed.as_mut_ptr().cast::<f32>());
         let ([.., columns], [.., column_stride]) = self.last_axes();
         let fewest = if column_stride == 1 { FEWEST_COLUMNS_ALONG_ROWS } else { 0 };
-        let cut = Partition::at_most(columns, self.panel, (TASK_FLOATS / self.panel_rows()).max(fewest));
+        let cut =
+            Partition::at_most(columns, self.panel, (TASK_FLOATS / self.panel_rows().max(1)).max(fewest));
         pool.run(volume(&matrices) * cut.parts, |task, _| {
             let (matrix, part) = (task / cut.parts, cut.part(task % cut.parts));
-            if self.element().is_narrow() {
+            if self.order == Order::Bytes {
+let panels = self.byte_panels();
+let to = packed.get().cast::<u8>().at(matrix * panels.bytes(columns) + panels.bytes(part.start));
+// SAFETY: as below.
+return unsafe { panels.pack(origin.within(&matrices, matrix).0[0], part, to) };
+}
+if self.element().is_narrow() {
                 let first = matrix * self.matrix_floats() + part.start * self.panel_rows();
                 let to = packed.get().cast::<u8>().at(first * self.element().size());
                 // SAFETY: as below.
@@ -247,7 +265,7 @@ impl WeightFormat {
         match self.order {
             Order::Winograd { side: 4 } => winograd::pack::<V, 4>(staged, [channels, depth], to),
             Order::Winograd { .. } => winograd::pack::<V, 6>(staged, [channels, depth], to),
-            Order::Taps | Order::Whole => (0..down * across).for_each(|tap| {
+            _ => (0..down * across).for_each(|tap| {
                 let from = Matrix { row: staged.row * (down * across) as isize, ..staged.from(tap, 0) };
                 copy_matrix::<V>(from, to.from(tap * depth, 0), [channels, to.row as usize]);
             }),

@@ -6,12 +6,15 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use crate::View;
 use crate::error::{Error, Result, ensure};
 use crate::gemm::{TILE_ROWS, row_cost};
 use crate::nest::{Axis, Cursor, Partition, simplified};
 
 /// The slot of the image that windows slide over.
 pub(crate) const IMAGE: usize = 1;
+/// Up to this many input channels may lie apart, as in the planes of a picture.
+pub(crate) const FEW_CHANNELS: usize = 8;
 /// Sizes and pads are below this, so that their products cannot overflow.
 const LIMIT: usize = 1 << 20;
 
@@ -75,6 +78,8 @@ pub(crate) struct Sliding {
     pub(crate) taps: [usize; 2],
     pub(crate) input: [usize; 2],
     pub(crate) input_strides: [isize; 3],
+    /// The size of the input's elements.
+    pub(crate) element_bytes: isize,
     pub(crate) planes: Planes,
     pub(crate) transposed: bool,
     /// The padding after the image, if it matters where that ends.
@@ -82,6 +87,20 @@ pub(crate) struct Sliding {
 }
 
 impl Sliding {
+    /// A convolution's window over an input, where both views have an axis of planes.
+    pub(crate) fn of_conv(window: Window, input: &View, weights: &View, transposed: bool) -> Self {
+        Self {
+            window,
+            taps: weights.matrix_dims(),
+            input: input.matrix_dims(),
+            input_strides: [0, 3, 4].map(|axis| input.strides[axis]),
+            element_bytes: input.element.size() as isize,
+            planes: Planes { taps: weights.dims[2], len: input.dims[2], stride: input.strides[2] },
+            transposed,
+            end_pads: None,
+        }
+    }
+
     /// The same, with the planes in place of the lines.
     fn across_planes(mut self) -> Self {
         let Window { strides, dilations, pads, across_planes } = &mut self.window;
@@ -103,7 +122,7 @@ impl Sliding {
 #[derive(Clone, Copy)]
 pub(crate) struct Tap {
     pub(crate) index: usize,
-    /// In floats, from a pixel's place in the input.
+    /// In elements, from a pixel's place in the input.
     pub(crate) offset: isize,
 }
 
@@ -169,7 +188,7 @@ impl Runs {
         }
         let mut step =
             Axis { steps: outputs.steps.map(|step| step.wrapping_mul(period as isize)), ..outputs };
-        step.steps[IMAGE] = pixel.wrapping_mul(advance * 4);
+        step.steps[IMAGE] = pixel.wrapping_mul(advance * sliding.element_bytes);
         Self { runs, period, outputs, step }
     }
 
@@ -214,15 +233,16 @@ impl Strips {
             // Pixels do not meet their neighbours, so lines and images can join into one long line.
             axes.iter_mut()
                 .zip(sliding.input_strides)
-                .for_each(|(axis, stride)| axis.steps[IMAGE] = stride * 4);
+                .for_each(|(axis, stride)| axis.steps[IMAGE] = stride * sliding.element_bytes);
             let joined = simplified(axes);
             axes = [Axis::ONCE; 3];
             axes[3 - joined.len()..].copy_from_slice(&joined);
             sliding.input = [axes[1].len, axes[2].len];
-            sliding.input_strides = axes.each_mut().map(|axis| core::mem::take(&mut axis.steps[IMAGE]) / 4);
+            sliding.input_strides =
+                axes.each_mut().map(|axis| core::mem::take(&mut axis.steps[IMAGE]) / sliding.element_bytes);
         }
         let [mut images, lines, pixels] = axes;
-        images.steps[IMAGE] = sliding.input_strides[0] * 4;
+        images.steps[IMAGE] = sliding.input_strides[0] * sliding.element_bytes;
         // Each different overlap with the padding gets a list of taps, and those must not fill the memory.
         let too_many = Error::WindowTooLarge(sliding.taps);
         let listed = |taps: usize, outputs: usize| taps.saturating_mul(outputs.min(3 * taps + 1));

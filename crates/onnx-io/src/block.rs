@@ -61,7 +61,7 @@ impl Node {
         }
     }
 
-    fn reads(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn reads(&self) -> impl Iterator<Item = &String> {
         let captured = self.graphs.iter().flat_map(|(_, graph)| &graph.captures);
         self.proto.input.iter().filter(|name| !name.is_empty()).chain(captured)
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ops::{OpName, Registry};
 
 use crate::block::Block;
+use crate::labels::LabelFlow;
 use crate::mapping::Mapping;
 use crate::tensors::Files;
 use crate::{Error, proto};
@@ -15,6 +16,7 @@ pub(crate) struct Contents {
     pub(crate) main: Block,
     pub(crate) opsets: Opsets,
     pub(crate) files: Files,
+    pub(crate) labels: LabelFlow,
     /// By domain, name and overload.
     pub(crate) functions: BTreeMap<[String; 3], Function>,
 }
@@ -72,7 +74,13 @@ impl Contents {
             tensors.extend(function.body.tensors());
             tensors.extend(function.defaults.iter().filter_map(|default| default.t.as_deref()));
         }
-        Ok(Self { files: Files::map(&tensors, file)?, main, opsets: Opsets::new(opsets), functions })
+        Ok(Self {
+            files: Files::map(&tensors, file)?,
+            labels: LabelFlow::new(&main),
+            main,
+            opsets: Opsets::new(opsets),
+            functions,
+        })
     }
 
     /// A definition in the registry goes before a function of the same name, so that a caller can replace one.
@@ -85,6 +93,8 @@ impl Contents {
         let domain = domain(&node.domain);
         let version = opsets.0.get(domain).or(self.opsets.0.get(domain));
         let version = version.and_then(|&version| u32::try_from(version).ok());
+        // ONNX Runtime takes its own ops from a model that does not import their domain, and its tools write such models.
+        let version = version.or((domain == "com.microsoft").then_some(1));
         if let Some(version) = version.filter(|&version| domain.is_empty() && version > OpName::NEWEST_ONNX) {
             let newest = OpName::NEWEST_ONNX;
             return Err(

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::contents::Contents;
 use crate::mapping::Mapping;
 use crate::tensors::Files;
-use crate::{Bindings, DeclaredInput, Error, MappedFiles, limits, proto, tensors, wire};
+use crate::{Bindings, ClassLabels, DeclaredInput, Error, MappedFiles, limits, proto, tensors, wire};
 
 /// A decoded ONNX model.
 pub struct Model {
@@ -93,6 +93,11 @@ impl Model {
     pub fn inputs_for(&self, bindings: &Bindings) -> Vec<DeclaredInput> {
         let named = self.optional_inputs.iter().filter(|input| bindings.names(&input.name));
         self.inputs.iter().chain(named).cloned().collect()
+    }
+
+    /// The labels of each output that a tensor of numbers cannot hold as the model declares it.
+    pub fn class_labels(&self) -> &[ClassLabels] {
+        &self.contents.labels.outputs
     }
 
     /// The file that it was opened from, if one.

@@ -161,6 +161,8 @@ pub(crate) struct Tensor {
     pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub string_data: Vec<Bytes>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -179,6 +181,8 @@ pub(crate) struct Tensor {
 
 impl Tensor {
     pub(crate) const EXTERNAL: i32 = 1;
+    /// The `data_type` of text.
+    pub(crate) const STRING: i32 = 8;
 }
 
 #[derive(Clone, PartialEq, Message)]

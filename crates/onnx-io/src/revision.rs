@@ -196,7 +196,7 @@ impl<'v> Reviser<'_, 'v> {
     fn tensor(&mut self, bytes: Bytes, is_main: bool) -> Result<Option<Vec<Chunk<'v>>>, Error> {
         let tensor = proto::Tensor::decode(bytes.clone()).map_err(damaged)?;
         let value = self.values.get(&*tensor.name).copied().filter(|_| is_main);
-        let ty = tensors::ty(&tensor);
+        let ty = tensors::stored_type(&tensor);
         let (replaced, new): (_, Vec<_>) = match value {
             Some(value)
                 if !ty.as_ref().is_ok_and(|ty| ty.dtype.is_float() && ty.byte_len() == value.len()) =>

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use ir_core::{DType, Data, Shape, TensorType};
-use ops::Scalar;
+use ir_core::{DType, Data, Shape, TensorId, TensorType};
+use ops::{Builder, Graph, Scalar};
 
 use crate::mapping::Mapping;
 use crate::{Error, proto, text};
@@ -136,8 +136,34 @@ pub(crate) fn ty(tensor: &proto::Tensor) -> Result<TensorType, ops::Error> {
     Ok(ty)
 }
 
+/// The type that a tensor's bytes have in the file, where integers of under 8 bits are packed.
+pub(crate) fn stored_type(tensor: &proto::Tensor) -> Result<TensorType, ops::Error> {
+    let ty = ty(tensor)?;
+    let packed = || TensorType::new(DType::U8, [ty.shape.element_count().div_ceil(8 / ty.dtype.bits())]);
+    Ok(if ty.dtype.bits() < 8 { packed() } else { ty })
+}
+
+/// Adds a tensor to a graph. A large one that is packed stays so, and gets ops that unpack it.
+pub(crate) fn add(graph: &mut Graph, tensor: &proto::Tensor, files: &Files) -> Result<TensorId, ops::Error> {
+    let (ty, stored) = (ty(tensor)?, graph.add_constant(&tensor.name, stored_value(tensor, files)?));
+    if ty.dtype.bits() < 8 {
+        Builder::new(graph).with_label(&tensor.name).unpacked(stored, &ty)
+    } else {
+        Ok(stored)
+    }
+}
+
 pub(crate) fn value(tensor: &proto::Tensor, files: &Files) -> Result<Data, ops::Error> {
-    let (named, ty) = (naming(tensor), ty(tensor)?);
+    if ty(tensor)?.dtype.bits() >= 8 {
+        return stored_value(tensor, files);
+    }
+    let mut graph = Graph::new("");
+    let unpacked = add(&mut graph, tensor, files)?;
+    Builder::new(&mut graph).known(unpacked, &tensor.name)
+}
+
+fn stored_value(tensor: &proto::Tensor, files: &Files) -> Result<Data, ops::Error> {
+    let (named, ty) = (naming(tensor), stored_type(tensor)?);
     let data = if is_external(tensor) {
         Data::from_bytes(ty.clone(), files.external_bytes(tensor, ty.byte_len())?)
     } else if !tensor.raw_data.is_empty() {

@@ -54,12 +54,13 @@ pub use op::{
     TiledOp,
 };
 pub use outline::OutlineKey;
-pub use queries::describe;
+pub use queries::{describe, sum_type};
 pub use reference::{
-    Attention, AttentionGradient, Blend, Concat, Conv, Cumulative, CumulativeKind, Dynamic, DynamicKind,
-    Error as ReferenceError, Function, Gather, GatherElements, GridSample, Interpolation, Mask, MatMul,
-    MaxPoolIndices, Norm, NormScale, Pad, PaddingMode, Pool, PoolKind, Reduce, ReduceKind, Resample, RoiKind,
-    RoiPool, SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient, Window, ZeroedRows,
+    Attention, AttentionGradient, Blend, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative,
+    CumulativeKind, Dynamic, DynamicKind, Error as ReferenceError, Function, Gather, GatherElements,
+    GridSample, IntegerConv, IntegerMatMul, Interpolation, Mask, MatMul, MaxPoolIndices, Norm, NormScale,
+    Pad, PaddingMode, Pool, PoolKind, Reduce, ReduceKind, Resample, RoiKind, RoiPool, SampleGradient,
+    Scatter, Softmax, TopK, TreeEnsemble, Unpool, View, WeightGradient, Window, ZeroedRows,
 };
 pub use registry::{Attribute, OpName, Registry, Request, Subgraph, onnx_dtype};
 pub use signature::Signature;

@@ -12,9 +12,10 @@ use std::sync::Arc;
 use aliases::Alias;
 use ir_core::{GraphId, Placement, Subgraphs, TensorId, TensorType};
 use reference::{
-    Attention, AttentionGradient, Concat, Conv, Cumulative, Dynamic, Function, Gather, GatherElements,
-    GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool, Reduce, ReduceKind, Resample, RoiPool,
-    SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient,
+    Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, Function,
+    Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, MatMul, MaxPoolIndices, Norm, NormScale,
+    Pad, Pool, Reduce, ReduceKind, Resample, RoiPool, SampleGradient, Scatter, Softmax, TopK, TreeEnsemble,
+    Unpool, View, WeightGradient,
 };
 use regions::{IndexBox, Reads, Region, RegionMap};
 
@@ -210,9 +211,10 @@ macro_rules! op_kinds {
 
 op_kinds! {
     reference:
-        Attention, AttentionGradient, Concat, Conv, Cumulative, Dynamic, Function, Gather, GatherElements,
-        GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool, Reduce, Resample,
-        RoiPool, SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient;
+        Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, Function,
+        Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, MatMul, MaxPoolIndices, Norm, NormScale,
+        Pad, Pool, Reduce, Resample, RoiPool, SampleGradient, Scatter, Softmax, TopK, TreeEnsemble, Unpool, View,
+        WeightGradient;
     graphs: Call, Control, Fused
 }
 

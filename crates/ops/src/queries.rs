@@ -1,7 +1,7 @@
 //! Queries on an op that check their arguments and results, since a custom operator may not.
 
-use ir_core::{Node, OpId, TensorType};
-use reference::Evaluation;
+use ir_core::{DType, Node, OpId, Port, TensorType};
+use reference::{Evaluation, Function};
 use regions::{Reads, RegionMap};
 
 use crate::error::require;
@@ -89,4 +89,12 @@ pub fn describe(graph: &Graph, node: &Node<Op>) -> String {
         }
         _ => format!("{} node {:?}", node.op().name(), node.name()),
     }
+}
+
+/// The float type that can stand for an op's integer sums: `f32` if they are only read as that, and otherwise `f64`.
+pub fn sum_type(graph: &Graph, node: &Node<Op>) -> DType {
+    let is_cast = |port: Port| *graph[port.op].op().kind() == OpKind::Function(Function::Cast(DType::F32));
+    let are_floats =
+        node.outputs().iter().all(|&sums| !graph[sums].is_output() && graph[sums].consumers().all(is_cast));
+    if are_floats { DType::F32 } else { DType::F64 }
 }

@@ -33,7 +33,7 @@ impl InputValues {
     /// Takes values by name. It also gives the options with those values added, since they fix the shapes.
     ///
     /// NumPy makes `float64` and `int64` unless told otherwise, so those are narrowed to what the model takes. So is
-    /// `float32`, for half precision.
+    /// `float32` for half precision, and a byte for an integer of under 8 bits.
     ///
     /// # Errors
     /// If narrowing would change an integer, or make a float infinite.
@@ -139,7 +139,7 @@ impl InputValues {
     fn converted(&mut self, value: Data, input: &DeclaredInput) -> Result<Data, Error> {
         let (from, to) = (value.ty().dtype, input.dtype);
         let is_default = (from == DType::F64 && to.is_float())
-            || (from == DType::I64 && to.is_integer())
+            || ((from == DType::I64 || from == to.storage()) && to.is_integer())
             || matches!((from, to), (DType::F32, DType::F16 | DType::BF16));
         if from == to || !is_default {
             return Ok(value);

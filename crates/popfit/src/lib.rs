@@ -49,7 +49,7 @@ pub use instance::{InputMut, Instance};
 pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
 pub use kernels::{Level as SimdLevel, Machine};
 pub use model::Model;
-pub use onnx_io::{DeclaredInput, Dim, Error as ImportError, Export, Role};
+pub use onnx_io::{ClassLabels, DeclaredInput, Dim, Error as ImportError, Export, Labels, Role};
 pub use ops::{Ir, Registry};
 pub use options::Options;
 pub use report::{Profile, median};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use host_backend::{Plan, WeightCache};
 use ir_core::Data;
 use kernels::ThreadPool;
-use onnx_io::{DeclaredInput, Dim, Export, MappedFiles};
+use onnx_io::{ClassLabels, DeclaredInput, Dim, Export, MappedFiles};
 use ops::{Graph, Ir};
 use runtime::Program;
 use transforms::{PassLog, State, TradeOff};
@@ -114,6 +114,11 @@ impl Model {
         } else {
             self.inputs.clone()
         }
+    }
+
+    /// The labels of a classifier's outputs that the model declares as dictionaries or as text.
+    pub fn class_labels(&self) -> &[ClassLabels] {
+        if let Source::Onnx(model) = &self.source { model.class_labels() } else { &[] }
     }
 
     /// The further inputs that [`Options::gradients`] adds, each with its type: one for each output that is a float.

@@ -228,7 +228,7 @@ fn write(writer: impl Write, value: &Data) -> Result<()> {
         )?;
         Ok(array.finish()?)
     }
-    match value.ty().dtype {
+    match value.ty().dtype.storage() {
         DType::Bool => list(writer, value, |flag: u8| flag != 0),
         DType::I8 => list::<i8, _>(writer, value, |x| x),
         DType::I16 => list::<i16, _>(writer, value, |x| x),

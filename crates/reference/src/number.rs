@@ -105,7 +105,7 @@ macro_rules! with_float {
 macro_rules! with_number {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::number::with_types!($dtype, $T => $body; F16: tensor::f16, BF16: tensor::bf16, F32: f32, F64: f64,
-            I8: i8, I16: i16, I32: i32, I64: i64, U16: u16, U32: u32, U64: u64; u8)
+            I8 | I4 | I2: i8, I16: i16, I32: i32, I64: i64, U16: u16, U32: u32, U64: u64; u8)
     };
 }
 

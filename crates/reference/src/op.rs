@@ -4,9 +4,10 @@ use core::fmt;
 
 use crate::definition::Evaluate;
 use crate::{
-    Attention, AttentionGradient, Concat, Conv, Cumulative, Dynamic, Function, Gather, GatherElements,
-    GridSample, MatMul, MaxPoolIndices, Norm, NormScale, Pad, Pool, Reduce, Resample, RoiPool,
-    SampleGradient, Scatter, Softmax, TopK, Unpool, View, WeightGradient,
+    Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, Function,
+    Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, MatMul, MaxPoolIndices, Norm, NormScale,
+    Pad, Pool, Reduce, Resample, RoiPool, SampleGradient, Scatter, Softmax, TopK, TreeEnsemble, Unpool, View,
+    WeightGradient,
 };
 
 macro_rules! families {
@@ -37,6 +38,8 @@ macro_rules! families {
 families!(
     Attention,
     AttentionGradient,
+    BlockDequantise,
+    BlockMatMul,
     Concat,
     Conv,
     Cumulative,
@@ -45,6 +48,8 @@ families!(
     Gather,
     GatherElements,
     GridSample,
+    IntegerConv,
+    IntegerMatMul,
     MatMul,
     MaxPoolIndices,
     Norm,
@@ -58,6 +63,7 @@ families!(
     Scatter,
     Softmax,
     TopK,
+    TreeEnsemble,
     Unpool,
     View,
     WeightGradient

@@ -35,6 +35,14 @@ pub enum DType {
     F32,
     /// IEEE double precision.
     F64,
+    /// Signed, 4 bits. Like the other types of under 8 bits, each element has a byte to itself.
+    I4,
+    /// Unsigned, 4 bits.
+    U4,
+    /// Signed, 2 bits.
+    I2,
+    /// Unsigned, 2 bits.
+    U2,
 }
 
 impl DType {
@@ -42,10 +50,46 @@ impl DType {
     #[inline]
     pub fn size(self) -> usize {
         match self {
-            Self::Bool | Self::I8 | Self::U8 => 1,
+            Self::Bool | Self::I8 | Self::U8 | Self::I4 | Self::U4 | Self::I2 | Self::U2 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// The bits that hold an element's value.
+    #[inline]
+    pub fn bits(self) -> usize {
+        match self {
+            Self::I4 | Self::U4 => 4,
+            Self::I2 | Self::U2 => 2,
+            _ => 8 * self.size(),
+        }
+    }
+
+    /// The type that it is stored as: a byte for an integer of under 8 bits, and otherwise itself.
+    #[inline]
+    pub fn storage(self) -> Self {
+        match self {
+            Self::I4 | Self::I2 => Self::I8,
+            Self::U4 | Self::U2 => Self::U8,
+            other => other,
+        }
+    }
+
+    /// Whether it is `i8` or `u8`.
+    pub fn is_byte(self) -> bool {
+        matches!(self, Self::I8 | Self::U8)
+    }
+
+    /// The lowest and the highest value of an integer type.
+    #[inline]
+    pub fn bounds(self) -> Option<(i128, i128)> {
+        let count = 1i128 << self.bits();
+        match self.storage() {
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => Some((0, count - 1)),
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => Some((-count / 2, count / 2 - 1)),
+            _ => None,
         }
     }
 
@@ -61,7 +105,7 @@ impl DType {
 
     /// Whether its elements are read and written as `T`.
     pub fn is_stored_as<T: Element>(self) -> bool {
-        self == T::DTYPE || (self, T::DTYPE) == (Self::Bool, Self::U8)
+        self.storage() == T::DTYPE || (self, T::DTYPE) == (Self::Bool, Self::U8)
     }
 }
 

@@ -84,11 +84,11 @@ impl Scalar {
         }
         match dtype {
             DType::Bool => (bytes[index] != 0).into(),
-            DType::I8 => Self::Int(read!(i8)),
+            DType::I8 | DType::I4 | DType::I2 => Self::Int(read!(i8)),
             DType::I16 => Self::Int(read!(i16)),
             DType::I32 => Self::Int(read!(i32)),
             DType::I64 => Self::Int(read!(i64)),
-            DType::U8 => Self::Int(read!(u8)),
+            DType::U8 | DType::U4 | DType::U2 => Self::Int(read!(u8)),
             DType::U16 => Self::Int(read!(u16)),
             DType::U32 => Self::Int(read!(u32)),
             DType::U64 => Self::Int(read!(u64)),
@@ -113,6 +113,10 @@ impl Scalar {
         match dtype {
             DType::Bool => bytes[index] = self.is_true().into(),
             DType::I8 | DType::U8 => store!(self.to_int() as u8),
+            DType::I4 | DType::I2 => {
+                store!((self.to_int() as i8) << (8 - dtype.bits()) >> (8 - dtype.bits()))
+            }
+            DType::U4 | DType::U2 => store!(self.to_int() as u8 % (1 << dtype.bits())),
             DType::I16 | DType::U16 => store!(self.to_int() as u16),
             DType::I32 | DType::U32 => store!(self.to_int() as u32),
             DType::I64 | DType::U64 => store!(self.to_int() as u64),

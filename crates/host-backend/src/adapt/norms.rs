@@ -64,7 +64,7 @@ impl Images {
             }
             (OpKind::View(View::Transpose(_)), _) => Ok(None),
             (kind, inputs) => {
-                if matches!(kind, OpKind::Conv(_) | OpKind::Pool(_))
+                if matches!(kind, OpKind::Conv(_) | OpKind::IntegerConv(_) | OpKind::Pool(_))
                     || inputs.iter().any(is_like_result)
                     || reads_as_image(b, result)
                 {

@@ -26,7 +26,18 @@ fn is_smooth(function: Function) -> bool {
     use Function::*;
     !matches!(
         function,
-        Cast(_) | BitCast(_) | Floor | Ceil | Round | Sign | Rem | Mod | Equal | Less | LessOrEqual
+        Cast(_)
+            | BitCast(_)
+            | Quantise(_)
+            | Floor
+            | Ceil
+            | Round
+            | Sign
+            | Rem
+            | Mod
+            | Equal
+            | Less
+            | LessOrEqual
     )
 }
 
@@ -101,7 +112,7 @@ impl Widening {
                 }
                 false
             }
-            (OpKind::Pool(_), _) if dtype.size() == 1 => true,
+
             _ if !is_half(dtype) => false,
             (OpKind::Function(function), _) => is_smooth(*function),
             // What only moves elements stays narrow if they are: weights, tables and caches.
@@ -114,6 +125,7 @@ impl Widening {
             (kind, _) => matches!(
                 kind,
                 OpKind::Attention(_)
+                    | OpKind::BlockMatMul(_)
                     | OpKind::Conv(_)
                     | OpKind::MatMul(_)
                     | OpKind::Norm(_)
@@ -131,15 +143,18 @@ impl Widening {
             None if b.graph()[input].dtype() == dtype => b.apply(Cast(DType::F32), &[input]),
             None => Ok(input),
         };
-        let inputs = inputs.into_iter().map(widened).collect::<Result<Vec<_>, _>>()?;
-        let mut wide = b.apply(payload, &inputs)?;
-        if dtype.size() == 1 {
-            // The largest of a window that is all padding is minus infinity, which no cast makes the lowest byte.
-            wide =
-                b.with_scalar(Function::Max, wide, if dtype == DType::I8 { i8::MIN.into() } else { 0.0 })?;
-        }
+        // The scales of packed weights are read as they are.
+        let (own, kept) =
+            inputs.split_at(if matches!(payload.kind(), OpKind::BlockMatMul(_)) { 1 } else { inputs.len() });
+        let inputs = own
+            .iter()
+            .copied()
+            .map(widened)
+            .chain(kept.iter().copied().map(Ok))
+            .collect::<Result<Vec<_>, _>>()?;
+        let wide = b.apply(payload, &inputs)?;
         let narrow = b.apply(Cast(dtype), &[wide])?;
-        self.wide.extend((is_half(dtype) && !self.rounded.contains(&result)).then_some((narrow, wide)));
+        self.wide.extend((!self.rounded.contains(&result)).then_some((narrow, wide)));
         Ok(Some(narrow))
     }
 }

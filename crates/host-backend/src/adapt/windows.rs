@@ -1,7 +1,7 @@
 //! Convolutions and pools in the forms that their kernels are quick at.
 
 use ir_core::{DType, Data, OpId, Shape};
-use ops::{Builder, Conv, Function, Gather, Graph, OpKind, Pad, PoolKind, Window};
+use ops::{Builder, Conv, Function, Gather, Graph, IntegerConv, OpKind, Pad, PoolKind, Window};
 
 use super::rule::Rewritten;
 
@@ -17,26 +17,41 @@ pub(super) fn regroup(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     /// From this multiplier on, each group fills a vector by itself.
     const WIDE: usize = 8;
     let graph = b.graph();
-    let (OpKind::Conv(conv), &[x, weights]) = (graph[op].op().kind(), graph[op].inputs()) else {
+    let (OpKind::Conv(conv) | OpKind::IntegerConv(IntegerConv(conv)), &[x, weights, ref zeros @ ..]) =
+        (graph[op].op().kind(), graph[op].inputs())
+    else {
         return Ok(None);
     };
     let (outputs, inputs) = (graph[weights].shape()[0], graph[weights].shape()[1]);
     let multiplier = outputs / conv.groups;
     let is_narrow = conv.groups > 1 && inputs == 1 && (2..WIDE).contains(&multiplier) && outputs <= MAX_LEN;
-    if !is_narrow || conv.transposed.is_some() || graph[x].dtype() != DType::F32 {
+    if !is_narrow
+        || conv.transposed.is_some()
+        || !(graph[x].dtype() == DType::F32 || graph[x].dtype().is_byte())
+    {
         return Ok(None);
     }
     let conv = Conv { groups: outputs, ..conv.clone() };
+    if let [x_zero, zeros] = *zeros {
+        // Bytes have no kernel that gathers, but one that copies.
+        let shape = graph[x].shape().clone();
+        let with = |channels: &[usize]| [&shape[..1], channels, &shape[2..]].concat();
+        let spread =
+            b.reshape(x, with(&[shape[1], 1])).and_then(|x| b.expand(x, with(&[shape[1], multiplier])))?;
+        let repeated = b.reshape(spread, with(&[outputs]))?;
+        return b.apply(IntegerConv(conv), &[repeated, weights, x_zero, zeros]).map(Some);
+    }
     let sources =
         b.constant(Data::vector((0..outputs).map(|channel| (channel / multiplier) as i64).collect()));
     let repeated = b.apply(Gather { axis: 1 }, &[x, sources])?;
     b.apply(conv, &[repeated, weights]).map(Some)
 }
 
-/// The result's shape, if an op is one on `f32` that has any work to do.
+/// The result's shape, if an op is one on `f32` or on bytes that has any work to do.
 fn worked_shape(graph: &Graph, op: OpId) -> Option<&Shape> {
     let result = graph[graph[op].outputs()[0]].ty();
-    (result.dtype == DType::F32 && !result.shape.contains(&0)).then_some(&result.shape)
+    ((result.dtype == DType::F32 || result.dtype.is_byte()) && !result.shape.contains(&0))
+        .then_some(&result.shape)
 }
 
 /// A large pool, or one in three dimensions, becomes two over different axes.
@@ -53,11 +68,7 @@ pub(super) fn separate(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     }
     // A mean of rounded means need not be exact where the whole is, so the sums are divided once.
     let sums = halves.into_iter().try_fold(x, |x, half| b.pool_sums(&half, x))?;
-    let mut counts = b.pool_divisors(&pool, &ty, 2)?;
-    for axis in 3..ty.shape.len() {
-        counts =
-            b.pool_divisors(&pool, &ty, axis).and_then(|more| b.apply(Function::Mul, &[counts, more]))?;
-    }
+    let counts = b.pool_counts(&pool, &ty)?;
     b.apply(Function::Div, &[sums, counts]).map(Some)
 }
 

@@ -87,6 +87,7 @@ impl Translator<'_, '_, '_> {
             |&read: &Value| self.operands.parts.number(read).is_some_and(|n| n.abs() <= MAX_WHOLE);
         match (function, to) {
             (Function::Cast(_), F32) => Some(false),
+            (Function::Quantise(_), _) => Some(false),
             (Function::Cast(_), _) if from == Bool => Some(false),
             (Function::Cast(_), Bool) => (is_exact || from.is_integer()).then_some(true),
             (Function::Cast(_), F64) => is_exact.then_some(false),
@@ -107,7 +108,7 @@ impl Translator<'_, '_, '_> {
     }
 
     fn needs_cast_from_integers(&self, part: &Part<'_>, function: Function) -> Option<bool> {
-        let is_whole = |dtype: DType| !dtype.is_float() && dtype != DType::U64;
+        let is_whole = |dtype: DType| !dtype.is_float() && dtype != DType::U64 && dtype.bits() >= 8;
         let are_whole = is_whole(part.ty.dtype) && part.reads.iter().all(|&read| is_whole(self.dtype(read)));
         // A kernel cannot refuse a divisor of zero.
         let may_fail = matches!(function, Function::Div | Function::Rem | Function::Mod)
@@ -159,6 +160,11 @@ impl Translator<'_, '_, '_> {
         Some(match (function, &rest[..]) {
             (Function::Cast(_), _) => x,
             (Function::Select, &[yes, no]) => expression.select(x, yes, no),
+            (Function::Quantise(dtype), &[scale, zero]) => expression.quantise(x, scale, zero, dtype),
+            (Function::Dequantise, &[scale, zero]) => {
+                let steps = expression.binary(Binary::Sub, x, zero);
+                expression.binary(Binary::Mul, steps, scale)
+            }
             (Function::Clip, &[low, high]) => {
                 let raised = expression.binary(Binary::Max, x, low);
                 expression.binary(Binary::Min, raised, high)

@@ -80,10 +80,7 @@ pub(super) fn conv(operands: &Operands<'_, '_>, anchor: &Part<'_>, conv: &ops::C
     }
     let (epilogue, further) = epilogue(operands, anchor)?;
     for input in further {
-        inputs.push(match anchor.ty.shape.len() {
-            4 | 5 => input,
-            _ => input.map(|layout| as_image(&layout.broadcast(&anchor.ty.shape)?))?,
-        });
+        inputs.push(like_image(input, &anchor.ty.shape)?);
     }
     let constant = operands.weight(weights.stored).map(|weight| weight.data);
     let candidate =
@@ -111,6 +108,11 @@ pub(super) fn as_image(layout: &Layout) -> Option<Layout> {
     }
 }
 
+/// An operand that broadcasts to a convolution's result, so that it still does when that is taken [as an image](as_image).
+pub(super) fn like_image(operand: Operand, result: &[usize]) -> Option<Operand> {
+    if result.len() > 3 { Some(operand) } else { operand.map(|layout| as_image(&layout.broadcast(result)?)) }
+}
+
 pub(super) fn image_windows(windows: &[Window]) -> Option<[Window; 2]> {
     match *windows {
         [across] => Some([Window::new(1), across]),
@@ -134,7 +136,7 @@ pub(super) fn window(windows: &[Window]) -> Option<kernels::Window> {
 }
 
 /// The parts that follow the anchor, and the inputs that they read.
-fn epilogue(operands: &Operands<'_, '_>, anchor: &Part<'_>) -> Option<(Expression, Vec<Operand>)> {
+pub(super) fn epilogue(operands: &Operands<'_, '_>, anchor: &Part<'_>) -> Option<(Expression, Vec<Operand>)> {
     let (sums, after) = (Value::Part(anchor.index), &operands.parts.all()[anchor.index + 1..]);
     expression::translate(operands, after, Some(sums), Domain::Floats)
 }

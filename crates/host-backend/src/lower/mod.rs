@@ -19,6 +19,7 @@ mod lowered;
 mod masks;
 mod operands;
 mod parts;
+mod quantised;
 mod simple;
 
 use ir_core::{Layout, OpId, TensorId};
@@ -72,6 +73,9 @@ impl KernelSelector {
         match anchor.kind {
             OpKind::Conv(conv) => linear::conv(operands, anchor, conv),
             OpKind::MatMul(_) => linear::matmul(operands, anchor, self.always_pack),
+            OpKind::IntegerConv(conv) => quantised::conv(operands, anchor, &conv.0),
+            OpKind::IntegerMatMul(_) => quantised::matmul(operands, anchor),
+            OpKind::BlockMatMul(op) => quantised::block_matmul(operands, anchor, op),
             OpKind::Norm(norm) => simple::norm(operands, anchor, norm),
             OpKind::Reduce(reduce) => simple::reduce(operands, anchor, reduce),
             // Nothing is fused with the ops below.
@@ -82,7 +86,11 @@ impl KernelSelector {
             OpKind::MaxPoolIndices(op) => gradients::max_pool_indices(operands, op),
             OpKind::Unpool(op) => gradients::unpool(operands, op),
             OpKind::Pool(pool) => simple::pool(operands, pool),
-            OpKind::Gather(gather) => simple::gather(operands, gather.axis),
+            OpKind::Gather(gather) => {
+                quantised::lookup(operands).or_else(|| simple::gather(operands, gather.axis))
+            }
+            OpKind::TopK(op) => simple::arg_max(operands, op),
+            OpKind::Cumulative(op) => simple::cumulative_sum(operands, op),
             OpKind::Resample(resample) => simple::resample(operands, resample),
             OpKind::Softmax(softmax) => simple::softmax(operands, softmax),
             OpKind::View(View::Copy) => simple::copy(operands),

@@ -108,6 +108,13 @@ impl<'g> Parts<'g> {
         self.parts.iter().find(|part| !matches!(part.kind, OpKind::Function(_)))
     }
 
+    /// Whether it replaces each byte by an entry of a table that has one for every byte.
+    pub(crate) fn is_lookup(&self) -> bool {
+        let [part @ Part { kind: OpKind::Gather(_), .. }] = &self.parts[..] else { return false };
+        let [table, indices] = [0, 1].map(|input| self.ty(part.reads[input]));
+        table.shape[..] == [256] && table.dtype.is_byte() && indices.dtype.is_byte()
+    }
+
     pub(crate) fn tensor(&self, value: Value) -> Option<TensorId> {
         if let Value::Input(input) = value { Some(self.inputs[input]) } else { None }
     }

@@ -23,7 +23,7 @@ pub(super) fn copy(operands: &Operands<'_, '_>) -> Option<KernelCall> {
 }
 
 pub(super) fn pool(operands: &Operands<'_, '_>, pool: &ops::Pool) -> Option<KernelCall> {
-    let (input, output) = (operands.input(FIRST)?.floats()?, operands.output());
+    let (input, output) = (operands.input(FIRST)?, operands.output());
     // A pool in three dimensions must leave one of them alone, or two.
     let still = Window::new(1);
     let (windows, flatten): (_, fn(&Layout) -> Option<Layout>) = match &pool.windows[..] {
@@ -112,6 +112,16 @@ fn blend(
     };
     let is_alike = innermost(&input) == innermost(&output) || operands.weight(FIRST).is_some();
     is_alike.then(|| KernelCall::new(kernels::Resample::new(axis, blends), vec![input], output))
+}
+
+pub(super) fn arg_max(operands: &Operands<'_, '_>, op: &ops::TopK) -> Option<KernelCall> {
+    let input = operands.input(FIRST).filter(|_| op.count == 1 && op.largest)?;
+    Some(KernelCall::new(kernels::ArgMax { axis: op.axis }, vec![input], operands.output()))
+}
+
+pub(super) fn cumulative_sum(operands: &Operands<'_, '_>, op: &ops::Cumulative) -> Option<KernelCall> {
+    let input = operands.input(FIRST).filter(|_| op.kind == ops::CumulativeKind::Sum)?;
+    Some(KernelCall::new(kernels::CumSum { axis: op.axis }, vec![input], operands.output()))
 }
 
 pub(super) fn softmax(operands: &Operands<'_, '_>, softmax: &ops::Softmax) -> Option<KernelCall> {

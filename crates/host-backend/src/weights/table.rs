@@ -39,7 +39,7 @@ impl WeightTable {
     pub(crate) fn new(graph: &Graph, steps: &[PlannedStep]) -> Self {
         let mut table = Self::default();
         let mut seen: FxHashMap<(Root<'_>, Vec<&View>, &Form), usize> = FxHashMap::default();
-        let mut read_in_place: FxHashMap<Root<'_>, usize> = FxHashMap::default();
+        let mut read_in_place: FxHashMap<*const [u8], usize> = FxHashMap::default();
         let steps = blocks(graph, steps).into_iter().enumerate().flat_map(|(block, (graph, steps))| {
             steps.iter().enumerate().map(move |(number, step)| (block, graph, number, step))
         });
@@ -62,7 +62,7 @@ impl WeightTable {
                 // Views that overlap in one constant count for no more than that constant.
                 let mut added = bytes;
                 if is_in_place {
-                    let read = read_in_place.entry(root(graph, &weight)).or_default();
+                    let read = read_in_place.entry(weight.data.bytes()).or_default();
                     added = bytes.min(weight.data.bytes().len() - *read);
                     *read += added;
                 }

@@ -9,7 +9,7 @@ use alloc::vec;
 
 use direct::Direct;
 pub use gradient::WeightGradient;
-use shape::{FEW_CHANNELS, SHIFT, Shape};
+use shape::{SHIFT, Shape};
 use winograd::{Plan, Winograd};
 
 use tensor::DType;
@@ -22,7 +22,7 @@ use crate::nest::Axis;
 use crate::panel_source::{PanelSource, ZeroPoints};
 use crate::view::{first_inputs, optional_input};
 use crate::weights::Order;
-use crate::window::{Planes, Sliding, Strips};
+use crate::window::{FEW_CHANNELS, Sliding, Strips};
 use crate::{Constant, Expression, Kernel, Machine, View, WeightFormat, Window};
 
 /// `output = epilogue(conv(prologue(input), weights))`.
@@ -150,7 +150,7 @@ impl Conv {
             };
             (info, PanelSource { format, is_packed: self.constant_weights || is_repacked, zeros })
         };
-        let sliding = self.sliding(&input, &weights);
+        let sliding = Sliding::of_conv(self.window, &input, &weights, self.transposed);
         let strips = Strips::new(sliding, shape.planes, shape.pixels)?;
         let ([.., planes, lines, _], [outer, inner, plane, line, across]) =
             weights.as_floats().float_axes::<5>("the weights")?;
@@ -163,8 +163,13 @@ impl Conv {
         if depth == 1 && columns == 1 && shape.channel_stride == 1 && shape.clamp.is_none() {
             let (dims, strides) = (vec![1, taps[0], taps[1], groups], vec![0, down, across, outer]);
             let (info, panels) = info("conv depthwise", View { dims, strides, ..weights }, Order::Whole);
-            let mut tasks =
-                Channelwise::new(WeightedSum, strips, (shape.channels, shape.finish), (taps, false), machine);
+            let mut tasks = Channelwise::new(
+                WeightedSum::<f32>::default(),
+                strips,
+                (shape.channels, shape.finish),
+                (taps, false),
+                machine,
+            );
             tasks.weights = Some(panels);
             return Ok(info.finish(machine, tasks.threads, tasks));
         }
@@ -213,18 +218,6 @@ impl Conv {
             weights.strides[2 + axis] *= -1;
         }
         Some((Self { window, transposed: false, ..self.clone() }, weights))
-    }
-
-    fn sliding(&self, input: &View, weights: &View) -> Sliding {
-        Sliding {
-            window: self.window,
-            taps: weights.matrix_dims(),
-            input: input.matrix_dims(),
-            input_strides: [0, 3, 4].map(|axis| input.strides[axis]),
-            planes: Planes { taps: weights.dims[2], len: input.dims[2], stride: input.strides[2] },
-            transposed: self.transposed,
-            end_pads: None,
-        }
     }
 
     fn shape(&self, operands: Operands<'_>, [input, weights, output]: [&View; 3]) -> Result<Shape> {

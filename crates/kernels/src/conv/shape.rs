@@ -8,9 +8,6 @@ use crate::panel_source::ZeroPoints;
 pub(super) const SCALE: usize = 3;
 pub(super) const SHIFT: usize = 4;
 
-/// Up to this many input channels may lie apart, as in the planes of a picture.
-pub(super) const FEW_CHANNELS: usize = 8;
-
 /// What every method needs to know, checked.
 pub(crate) struct Shape {
     pub(super) groups: usize,

@@ -5,23 +5,10 @@ use alloc::vec::Vec;
 
 use tensor::DType;
 
-use super::nodes::{Expression, Function, Node, Value};
+use super::nodes::{Expression, Function, Node, Source, Value};
+use super::requantise::Requantiser;
 use crate::View;
 use crate::error::{Error, Result, ensure};
-
-/// Where an expression's input comes from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Source {
-    Accumulator,
-    Operand(usize, DType),
-}
-
-impl Source {
-    /// The sources of operands in consecutive slots.
-    pub(super) fn of(views: &[View], first_slot: usize) -> Vec<Self> {
-        views.iter().zip(first_slot..).map(|(view, slot)| Self::Operand(slot, view.element)).collect()
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Action {
@@ -43,6 +30,8 @@ pub(super) struct Instruction {
 pub(crate) struct Code {
     pub(super) instructions: Vec<Instruction>,
     pub(super) output: DType,
+    /// Does the same in one pass, if the expression has that form.
+    pub(super) requantiser: Option<Requantiser>,
 }
 
 impl Expression {
@@ -56,6 +45,9 @@ impl Expression {
             match node {
                 Node::Input(input) => {
                     ensure!(*input < inputs, "the expression reads input {input} of {inputs}")
+                }
+                Node::Apply(Function::Quantise(to), _) if !to.is_integer() || to.size() > 2 => {
+                    return Err(Error::Invalid(alloc::format!("an expression cannot quantise to {to}")));
                 }
                 Node::Apply(_, operands) => {
                     ensure!(
@@ -101,20 +93,21 @@ pub(super) fn needed(nodes: &[Node]) -> Vec<Node> {
 impl Code {
     /// Compiles an expression whose inputs are the operands from slot 1 on.
     pub(crate) fn new(expression: &Expression, inputs: &[View], output: DType) -> Result<Self> {
-        let mut nodes = expression.tidied(inputs.len())?;
-        let is_cast = matches!(nodes.last(), Some(Node::Apply(Function::Cast(to), _)) if *to == output);
+        Self::from_nodes(expression.tidied(inputs.len())?, &Source::of(inputs, 1), output)
+    }
+
+    pub(super) fn from_nodes(mut nodes: Vec<Node>, sources: &[Source], output: DType) -> Result<Self> {
+        let is_cast = matches!(nodes.last(), Some(Node::Apply(Function::Cast(to) | Function::Quantise(to), _)) if *to == output);
         if !output.is_float() && output != DType::Bool && !is_cast {
             nodes.push(Node::Apply(Function::Cast(output), [Value(nodes.len() - 1); 3]));
         }
-        Ok(Self { output, ..Self::from_nodes(&nodes, &Source::of(inputs, 1))? })
-    }
-
-    pub(super) fn from_nodes(nodes: &[Node], sources: &[Source]) -> Result<Self> {
-        Self::allocate(nodes, sources, true).or_else(|_| Self::allocate(nodes, sources, false))
+        let instructions =
+            Self::allocate(&nodes, sources, true).or_else(|_| Self::allocate(&nodes, sources, false))?;
+        Ok(Self { instructions, output, requantiser: Requantiser::new(&nodes, sources, output) })
     }
 
     /// With `keeps_inputs`, each input has a register to itself.
-    fn allocate(nodes: &[Node], sources: &[Source], keeps_inputs: bool) -> Result<Self> {
+    fn allocate(nodes: &[Node], sources: &[Source], keeps_inputs: bool) -> Result<Vec<Instruction>> {
         let mut last_use = vec![usize::MAX; nodes.len()];
         for (index, node) in nodes.iter().enumerate() {
             if let Node::Apply(_, operands) = node {
@@ -138,11 +131,15 @@ impl Code {
                 if is_sole_writer { usize::MAX } else { last_use[index].saturating_add(1) };
             instructions.push(Instruction { action, register, is_sole_writer });
         }
-        Ok(Self { instructions, output: DType::F32 })
+        Ok(instructions)
     }
 
     pub(super) fn is_identity(&self) -> bool {
-        matches!(self.instructions[..], [Instruction { action: Action::Load(Source::Accumulator), .. }])
+        self.output == DType::F32
+            && matches!(
+                self.instructions[..],
+                [Instruction { action: Action::Load(Source::Accumulator), .. }]
+            )
     }
 
     /// The number of functions applied to each element.
@@ -159,6 +156,7 @@ impl Code {
                 _,
             ) => 12,
             Action::Apply(Function::Binary(super::nodes::Binary::Pow), _) => 120,
+            Action::Apply(Function::Quantise(_), _) => 4,
             Action::Constant(_) => 0,
             _ => 2,
         };

@@ -4,8 +4,9 @@ use alloc::vec::Vec;
 
 use tensor::DType;
 
-use super::compile::{Code, Source, needed};
-use super::nodes::{Binary, Expression, Function, Node, Value};
+use super::compile::{Code, needed};
+use super::nodes::{Binary, Expression, Function, Node, Source, Value};
+use super::requantise::Requantiser;
 use crate::View;
 use crate::error::Result;
 use crate::matrix::{Matrix, Site, copy_matrix};
@@ -36,11 +37,22 @@ impl Epilogue<'_> {
 
     /// Compiles for sites whose columns run along `columns`.
     pub(crate) fn compile(&self, first_slot: usize, columns: &Axis) -> Result<CompiledEpilogue> {
+        self.compile_to(DType::F32, first_slot, columns)
+    }
+
+    /// The same, for an output of any type.
+    pub(crate) fn compile_to(
+        &self,
+        output: DType,
+        first_slot: usize,
+        columns: &Axis,
+    ) -> Result<CompiledEpilogue> {
         let mut nodes = self.expression.tidied(self.inputs.len() + 1)?;
         let mut sources = Source::of(self.inputs, first_slot);
         sources.insert(0, Source::Accumulator);
         let mut prefix = Prefix::default();
-        while let Some((sum, user)) = sole_use_of_sum(&nodes) {
+        let is_one_pass = Requantiser::new(&nodes, &sources, output).is_some();
+        while let Some((sum, user)) = sole_use_of_sum(&nodes).filter(|_| !is_one_pass) {
             let Node::Apply(function, [a, b, _]) = nodes[user] else { break };
             let other = nodes[if a == sum { b.0 } else { a.0 }];
             let in_rows = match other {
@@ -68,10 +80,12 @@ impl Epilogue<'_> {
             nodes[user] = Node::Input(0);
             nodes = needed(&nodes);
         }
-        let is_all = nodes == [Node::Input(0)] && (columns.stride(OUTPUT) == 1 || columns.len == 1);
+        let is_all = output == DType::F32
+            && nodes == [Node::Input(0)]
+            && (columns.stride(OUTPUT) == 1 || columns.len == 1);
         Ok(CompiledEpilogue {
             prefix,
-            rest: if is_all { None } else { Some(Code::from_nodes(&nodes, &sources)?) },
+            rest: if is_all { None } else { Some(Code::from_nodes(nodes, &sources, output)?) },
         })
     }
 }

@@ -2,8 +2,8 @@
 
 use tensor::DType;
 
-use super::compile::{Action, Code, Source};
-use super::nodes::{Binary, Expression, Function, Unary};
+use super::compile::{Action, Code};
+use super::nodes::{Binary, Expression, Function, Source, Unary};
 use crate::element::with_integer;
 use crate::matrix::{Matrix, Site, convert_matrix};
 use crate::nest::{OUTPUT, chunks};
@@ -14,7 +14,7 @@ const BLOCK: usize = 128;
 impl Code {
     /// Whether it needs nothing but what [`run_on_integers`](Self::run_on_integers) has.
     pub(crate) fn suits_integers(&self) -> bool {
-        let is_whole = |element: DType| !element.is_float() && element != DType::U64;
+        let is_whole = |element: DType| !element.is_float() && element != DType::U64 && element.bits() >= 8;
         is_whole(self.output)
             && self.instructions.iter().all(|instruction| match instruction.action {
                 Action::Load(Source::Operand(_, element)) | Action::Apply(Function::Cast(element), _) => {
@@ -25,6 +25,7 @@ impl Code {
                     matches!(unary, Unary::Neg | Unary::Abs | Unary::Not)
                 }
                 Action::Apply(Function::Binary(binary), _) => binary != Binary::Pow,
+                Action::Apply(Function::Quantise(_), _) => false,
                 Action::Apply(..) => true,
                 Action::Load(Source::Accumulator) => false,
             })
@@ -98,6 +99,8 @@ fn apply(function: Function, operands: [&[i64; BLOCK]; 3], to: &mut [i64]) {
         Function::Binary(Binary::Or) => each!(|a, b| a != 0 || b != 0),
         Function::Clamp(low, high) => each!(|x| x.max(low.get() as i64).min(high.get() as i64)),
         Function::Select => each!(|condition, yes, no| if condition != 0 { yes } else { no }),
-        Function::Cast(element) => with_integer!(element, T => each!(|x| x as T), each!(|x| x != 0)),
+        Function::Cast(element) | Function::Quantise(element) => {
+            with_integer!(element, T => each!(|x| x as T), each!(|x| x != 0))
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use tensor::DType;
 
-use super::compile::{Action, Code, Source};
-use super::nodes::{Binary, Expression, Function, Unary};
+use super::compile::{Action, Code};
+use super::nodes::{Binary, Expression, Function, Source, Unary};
 use crate::address::Address;
 use crate::element::Convert;
 use crate::matrix::{Matrix, Site, copy_matrix, copy_padded};
@@ -41,7 +41,9 @@ impl Code {
     /// # Safety
     /// The site's operands, and the accumulator if the code reads it, are valid for `size`.
     pub(crate) unsafe fn run<V: Simd>(&self, site: Site<'_>, accumulator: Matrix, size: [usize; 2]) {
-        self.run_into::<V>(site, [accumulator, site.matrix(OUTPUT)], size);
+        if !self.requantiser.as_ref().is_some_and(|direct| direct.try_run::<V>(site, accumulator, size)) {
+            self.run_into::<V>(site, [accumulator, site.matrix(OUTPUT)], size);
+        }
     }
 
     /// As [`run`](Self::run), but results of `f32` go to `output`, whatever the site's is.
@@ -231,6 +233,12 @@ unsafe fn apply<V: Simd>(function: Function, operands: [Stream; 3], to: *mut f32
             each!(|a, b| V::select(a.eq(zero), V::select(b.eq(zero), zero, one), one))
         }
         Function::Clamp(low, high) => each!(|x| x.clamp(V::splat(low.get()), V::splat(high.get()))),
+        Function::Quantise(element) => {
+            let (low, high) = element.bounds().map_or((zero, zero), |(low, high)| {
+                (V::splat(low as i32 as f32), V::splat(high as i32 as f32))
+            });
+            each!(|x, scale, offset| x.div(scale).round().add(offset).at_least(low).min(high).add(zero))
+        }
         Function::Select => each!(|condition, yes, no| V::select(condition.eq(zero), no, yes)),
     }
 }

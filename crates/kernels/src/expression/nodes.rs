@@ -5,7 +5,7 @@ use core::fmt;
 
 use tensor::DType;
 
-use crate::Constant;
+use crate::{Constant, View};
 
 /// A function of one value. Truth values are 1 and 0, and anything but 0 counts as true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -99,7 +99,22 @@ pub(super) enum Function {
     Binary(Binary),
     Clamp(Constant, Constant),
     Cast(DType),
+    Quantise(DType),
     Select,
+}
+
+/// Where an expression's input comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Source {
+    Accumulator,
+    Operand(usize, DType),
+}
+
+impl Source {
+    /// The sources of operands in consecutive slots.
+    pub(super) fn of(views: &[View], first_slot: usize) -> Vec<Self> {
+        views.iter().zip(first_slot..).map(|(view, slot)| Self::Operand(slot, view.element)).collect()
+    }
 }
 
 /// An expression over the corresponding elements of some inputs, computed in `f32`.
@@ -161,6 +176,12 @@ impl Expression {
         self.push(Node::Apply(Function::Cast(element), [x; 3]))
     }
 
+    /// `round(x / scale) + zero`, saturated to an integer type of up to 16 bits. A half rounds to the even step, and
+    /// NaN gives the lowest value.
+    pub fn quantise(&mut self, x: Value, scale: Value, zero: Value, element: DType) -> Value {
+        self.push(Node::Apply(Function::Quantise(element), [x, scale, zero]))
+    }
+
     /// `yes` where the condition is true, and `no` elsewhere.
     pub fn select(&mut self, condition: Value, yes: Value, no: Value) -> Value {
         self.push(Node::Apply(Function::Select, [condition, yes, no]))
@@ -183,6 +204,7 @@ impl fmt::Debug for Expression {
                 Function::Binary(binary) => write!(f, "{binary:?}(#{a}, #{b})"),
                 Function::Clamp(low, high) => write!(f, "Clamp(#{a}, {low:?}, {high:?})"),
                 Function::Cast(element) => write!(f, "Cast(#{a}, {element})"),
+                Function::Quantise(element) => write!(f, "Quantise(#{a}, #{b}, #{c}, {element})"),
                 Function::Select => write!(f, "Select(#{a}, #{b}, #{c})"),
             },
         };

@@ -2,7 +2,7 @@
 
 use crate::element::WeightElement;
 use crate::matrix::Matrix;
-use crate::panel_source::zeros_at;
+
 use crate::simd::{Simd, for_tile, for_vectors, vectorised};
 
 /// The matrix is read at this many places at once. Memory serves a few long streams that are far apart a
@@ -77,7 +77,7 @@ unsafe fn add_rows<V: Simd, const R: usize, const N: usize, T: WeightElement>(
     let mut factors = [[V::zero(); N]; R];
     for_tile!(factors, |factor, row, line| *factor = V::broadcast(left.in_row(row, line * apart)));
     for_vectors!(V, len, |at, count| {
-        let zero = if T::IS_INTEGER { zeros_at(zeros, at, count) } else { V::zero() };
+        let zero = if T::IS_INTEGER { zeros.vector(at, count) } else { V::zero() };
         for row in 0..R {
             let mut sum = V::load_up_to(sums.in_row(row, at), count);
             for line in 0..N {

@@ -4,6 +4,7 @@
 //! arithmetic can be safe to call. Its methods compile to single instructions only inside
 //! [`Simd::enter`], so everything between the two is `#[inline(always)]`, closures included.
 
+pub(crate) mod dot;
 pub(crate) mod group;
 pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
@@ -22,17 +23,17 @@ macro_rules! with_simd {
     ($level:expr, $V:ident => $body:expr) => {
         match $level {
             #[cfg(target_arch = "x86_64")]
-            $crate::Level::Avx512 => {
+            $crate::Level::Avx512 | $crate::Level::Avx512Vnni => {
                 type $V = $crate::simd::x86::Avx512;
                 $body
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::Level::Avx2 => {
+            $crate::Level::Avx2 | $crate::Level::AvxVnni => {
                 type $V = $crate::simd::x86::Avx2;
                 $body
             }
             #[cfg(target_arch = "aarch64")]
-            $crate::Level::Neon => {
+            $crate::Level::Neon | $crate::Level::NeonDot => {
                 type $V = $crate::simd::neon::Neon;
                 $body
             }

@@ -8,7 +8,7 @@ use crate::address::Address;
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct Neon(float32x4_t);
+pub(crate) struct Neon(pub(super) float32x4_t);
 
 impl Neon {
     intrinsics! {
@@ -54,6 +54,10 @@ impl Simd for Neon {
 
     intrinsics! {
         fn sum(self) -> f32 = vaddvq_f32(self.0);
+        fn at_least(self, floor: Self) -> Self = Self::select(floor.lt(self), self, floor);
+        fn add_ints(self, other: Self) -> Self = Self::from_bits(vaddq_u32(self.bits(), other.bits()));
+        fn ints_to_floats(self) -> Self = Self(vcvtq_f32_s32(vreinterpretq_s32_f32(self.0)));
+        fn floats_to_ints(self) -> Self = Self(vreinterpretq_f32_s32(vcvtnq_s32_f32(self.0)));
     }
 
     #[inline(always)]

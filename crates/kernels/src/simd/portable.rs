@@ -76,6 +76,7 @@ impl<const N: usize, const T: usize> Lanewise for Portable<N, T> {
 impl<const N: usize, const T: usize> Simd for Portable<N, T> {
     const LANES: usize = N;
     const TILE_VECTORS: usize = T;
+    const IS_FUSED: bool = false;
 
     #[inline(never)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {

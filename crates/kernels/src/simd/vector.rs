@@ -137,6 +137,104 @@ pub(crate) trait Simd: Lanewise {
         }
     }
 
+    /// Whether [`mul_add`](Lanewise::mul_add) rounds only once.
+    const IS_FUSED: bool = true;
+
+    /// The lanes' bits as integers, followed by zeros. The methods below take and give lanes of such `i32`.
+    #[inline(always)]
+    fn ints(self) -> [i32; MAX_LANES] {
+        self.lanes().map(|lane| lane.to_bits() as i32)
+    }
+
+    #[inline(always)]
+    fn from_ints(lane: impl Fn(usize) -> i32) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        for index in 0..Self::LANES {
+            lanes[index] = f32::from_bits(lane(index) as u32);
+        }
+        // SAFETY: no vector has more than `MAX_LANES` lanes.
+        unsafe { Self::load(lanes.as_mut_ptr()) }
+    }
+
+    #[inline(always)]
+    fn splat_int(value: i32) -> Self {
+        Self::splat(f32::from_bits(value as u32))
+    }
+
+    #[inline(always)]
+    fn add_ints(self, other: Self) -> Self {
+        let (a, b) = (self.ints(), other.ints());
+        Self::from_ints(|lane| a[lane].wrapping_add(b[lane]))
+    }
+
+    #[inline(always)]
+    fn mul_ints(self, other: Self) -> Self {
+        let (a, b) = (self.ints(), other.ints());
+        Self::from_ints(|lane| a[lane].wrapping_mul(b[lane]))
+    }
+
+    /// Fills with zeros.
+    #[inline(always)]
+    fn shift_right(self, bits: usize) -> Self {
+        let ints = self.ints();
+        Self::from_ints(|lane| (ints[lane] as u32 >> bits) as i32)
+    }
+
+    #[inline(always)]
+    fn ints_to_floats(self) -> Self {
+        let ints = self.ints();
+        Self::from_ints(|lane| (ints[lane] as f32).to_bits() as i32)
+    }
+
+    /// Rounds floats that are smaller than 2^22, and from halfway to the even integer.
+    #[inline(always)]
+    fn floats_to_ints(self) -> Self {
+        const NO_FRACTION: f32 = (3 << 22) as f32;
+        self.add(Self::splat(NO_FRACTION)).add_ints(Self::splat_int(-(NO_FRACTION.to_bits() as i32)))
+    }
+
+    /// The maximum, or `floor` if this is NaN.
+    #[inline(always)]
+    fn at_least(self, floor: Self) -> Self {
+        self.max(floor)
+    }
+
+    /// The lane at each of these integers, which are below `LANES`.
+    #[inline(always)]
+    fn permute(self, indices: Self) -> Self {
+        let (ints, indices) = (self.ints(), indices.ints());
+        Self::from_ints(|lane| ints[indices[lane] as usize % Self::LANES])
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(from: *mut u8) -> Self {
+        Self::from_ints(|lane| from.add(lane).read().into())
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(from: *mut i8) -> Self {
+        Self::from_ints(|lane| from.add(lane).read().into())
+    }
+
+    /// Stores the lowest byte of each integer.
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut u8) {
+        let ints = self.ints();
+        for lane in 0..Self::LANES {
+            to.add(lane).write(ints[lane] as u8);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes_up_to(self, to: *mut u8, count: usize) {
+        if count >= Self::LANES {
+            return self.store_bytes(to);
+        }
+        let mut bytes = [0; MAX_LANES];
+        self.store_bytes(bytes.as_mut_ptr());
+        to.copy_from_nonoverlapping(bytes.as_ptr(), count);
+    }
+
     /// Transposes eight rows of eight 4-byte elements.
     #[inline(always)]
     unsafe fn transpose8(from: *mut f32, from_stride: isize, to: *mut f32, to_stride: isize) {
@@ -204,4 +302,4 @@ macro_rules! intrinsics {
     )*};
 }
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(super) use intrinsics;
+pub(crate) use intrinsics;

@@ -1,4 +1,4 @@
-//! AVX2 and AVX-512F.
+//! AVX2 and AVX-512.
 
 use core::arch::x86_64::*;
 
@@ -24,10 +24,17 @@ fn enter_avx2<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-#[target_feature(enable = "avx512f,avx2,fma,f16c")]
+#[target_feature(enable = "avx512f,avx512bw,avx2,fma,f16c")]
 #[inline(never)]
 fn enter_avx512<R>(body: impl FnOnce() -> R) -> R {
     body()
+}
+
+impl Avx2 {
+    intrinsics! {
+        fn bits(self) -> __m256i = _mm256_castps_si256(self.0);
+        fn from_bits(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
+    }
 }
 
 impl Lanewise for Avx2 {
@@ -48,9 +55,9 @@ impl Lanewise for Avx2 {
         fn and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
         fn xor(self, other: Self) -> Self = Self(_mm256_xor_ps(self.0, other.0));
         fn low_bits_to_exponent(self) -> Self =
-            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
+            Self::from_bits(_mm256_slli_epi32::<23>(self.bits()));
         fn exponent_to_low_bits(self) -> Self =
-            Self(_mm256_castsi256_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(self.0))));
+            Self::from_bits(_mm256_srli_epi32::<23>(self.bits()));
         fn lt(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
         fn le(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
         fn eq(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
@@ -70,11 +77,35 @@ impl Simd for Avx2 {
 
     intrinsics! {
         fn prefetch(address: *mut f32) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        fn add_ints(self, other: Self) -> Self = Self::from_bits(_mm256_add_epi32(self.bits(), other.bits()));
+        fn mul_ints(self, other: Self) -> Self = Self::from_bits(_mm256_mullo_epi32(self.bits(), other.bits()));
+        fn shift_right(self, bits: usize) -> Self =
+            Self::from_bits(_mm256_srl_epi32(self.bits(), _mm_cvtsi32_si128(bits as i32)));
+        fn ints_to_floats(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));
+        fn floats_to_ints(self) -> Self = Self::from_bits(_mm256_cvtps_epi32(self.0));
+        fn permute(self, indices: Self) -> Self = Self(_mm256_permutevar8x32_ps(self.0, indices.bits()));
         fn sum(self) -> f32 = {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         };
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(from: *mut u8) -> Self {
+        Self::from_bits(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(from: *mut i8) -> Self {
+        Self::from_bits(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut u8) {
+        let halves = _mm256_shuffle_epi8(self.bits(), _mm256_set1_epi32(0x0c08_0400));
+        let (low, high) = (_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
+        _mm_storeu_si64(to, _mm_unpacklo_epi32(low, high));
     }
 
     #[inline(always)]
@@ -170,13 +201,35 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
-        // SAFETY: this type is used only on processors that have AVX-512F, and all that `Avx2` needs.
+        // SAFETY: this type is used only on processors that have AVX-512F and BW, and all that `Avx2` needs.
         unsafe { enter_avx512(body) }
     }
 
     intrinsics! {
         fn sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
         fn prefetch(address: *mut f32) = Avx2::prefetch(address);
+        fn add_ints(self, other: Self) -> Self = Self::from_bits(_mm512_add_epi32(self.bits(), other.bits()));
+        fn mul_ints(self, other: Self) -> Self = Self::from_bits(_mm512_mullo_epi32(self.bits(), other.bits()));
+        fn shift_right(self, bits: usize) -> Self =
+            Self::from_bits(_mm512_srl_epi32(self.bits(), _mm_cvtsi32_si128(bits as i32)));
+        fn ints_to_floats(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));
+        fn floats_to_ints(self) -> Self = Self::from_bits(_mm512_cvtps_epi32(self.0));
+        fn permute(self, indices: Self) -> Self = Self(_mm512_permutexvar_ps(indices.bits(), self.0));
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(from: *mut u8) -> Self {
+        Self::from_bits(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(from: *mut i8) -> Self {
+        Self::from_bits(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut u8) {
+        _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.bits()));
     }
 
     #[inline(always)]

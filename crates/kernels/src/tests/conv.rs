@@ -2,7 +2,7 @@ use super::expressions::Chain;
 use super::{Array, Case, for_cases, indices};
 use crate::{Conv, Pooling, PoolingKind, Window};
 
-fn window(case: &mut Case<'_>) -> ([usize; 2], Window) {
+pub(super) fn window(case: &mut Case<'_>) -> ([usize; 2], Window) {
     let mut pair = |choices: &[usize]| [case.pick(choices), case.pick(choices)];
     let any = (
         pair(&[1, 2, 3, 3, 5]),
@@ -19,12 +19,17 @@ fn window(case: &mut Case<'_>) -> ([usize; 2], Window) {
 }
 
 /// Where a tap of a window falls along an axis, which may be in the padding.
-fn tap_place(window: &Window, axis: usize, pixel: usize, tap: usize) -> isize {
+pub(super) fn tap_place(window: &Window, axis: usize, pixel: usize, tap: usize) -> isize {
     (pixel * window.strides[axis] + tap * window.dilations[axis]) as isize - window.pads[axis] as isize
 }
 
 /// The output's size, roughly: the kernels take any.
-fn output_size(case: &mut Case<'_>, input: [usize; 2], window: &Window, transposed: bool) -> [usize; 2] {
+pub(super) fn output_size(
+    case: &mut Case<'_>,
+    input: [usize; 2],
+    window: &Window,
+    transposed: bool,
+) -> [usize; 2] {
     let natural = |axis: usize| {
         if transposed {
             input[axis] * window.strides[axis]

@@ -1,15 +1,18 @@
 //! Every kernel against scalar `f64` loops, at every level, on buffers of exactly the needed size.
 
 mod attention;
+mod blocks;
 mod conv;
 mod elementwise;
 mod expressions;
 mod gradients;
+mod integer;
 mod matmul;
 mod packing;
 mod refusals;
 mod resample;
 mod rows;
+mod scan;
 mod winograd;
 
 use fastrand::Rng;

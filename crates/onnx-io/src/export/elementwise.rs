@@ -10,7 +10,7 @@ const BIT_CAST_OPSET: u32 = 26;
 
 /// The type that a number is worked on in. ONNX gives few ops the narrow ones, and runtimes fewer still.
 pub(super) fn working(dtype: DType) -> DType {
-    match dtype {
+    match dtype.storage() {
         DType::Bool | DType::I8 | DType::I16 | DType::U8 | DType::U16 => DType::I32,
         DType::U32 => DType::I64,
         DType::BF16 => DType::F32,

@@ -2,14 +2,16 @@
 
 use std::mem;
 
-use ir_core::{DType, Data, Source, TensorId, TensorType};
-use ops::{Control, Error, Flow, Graph, OpKind, Scalar};
+use ir_core::{DType, Data, Node, Source, TensorId, TensorType};
+use ops::{Builder, Control, Error, Flow, Graph, Op, OpKind, Scalar};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::proto;
 
 /// The operator set, unless an op needs a later one. ONNX Runtime lacks some ops in the next.
 const OPSET: u32 = 21;
+/// The first operator set that has integers of 2 bits.
+const TWO_BIT_OPSET: u32 = 25;
 /// Constants up to this size are told apart by their bytes, and larger ones by where those lie.
 const MAX_COMPARED_BYTES: usize = 1024;
 
@@ -102,8 +104,14 @@ impl Writer {
             let types: Vec<_> = node.outputs().iter().map(|&output| graph[output].ty()).collect();
             let first_node = self.nodes.len();
             self.label = node.name().into();
-            let results =
-                self.op(node.op(), &inputs, &types).map_err(|error| error.at(ops::describe(graph, node)))?;
+            let results = match decomposition(graph, node)? {
+                Some(parts) => {
+                    let inputs: Vec<_> = inputs.into_iter().map(|input| input.name).collect();
+                    self.splice(&parts, &inputs, &FxHashMap::default())
+                }
+                None => self.op(node.op(), &inputs, &types),
+            };
+            let results = results.map_err(|error| error.at(ops::describe(graph, node)))?;
             for (&output, mut result) in node.outputs().iter().zip(results) {
                 let made = self.nodes[first_node..]
                     .last()
@@ -261,10 +269,22 @@ impl Writer {
     }
 
     pub(super) fn cast(&mut self, x: &Name, from: DType, to: DType) -> Name {
+        if from.bits().min(to.bits()) == 2 {
+            self.opset = self.opset.max(TWO_BIT_OPSET);
+        }
         if from == to { x.clone() } else { self.node_with("Cast", &[x], [int("to", type_number(to).into())]) }
     }
 
     fn weight(&mut self, wish: &str, value: Data) -> Name {
+        // A file packs integers of under 8 bits, which have a byte each here.
+        let TensorType { dtype, shape } = value.ty();
+        if let Some(bytes) = (dtype.bits() < 8)
+            .then(|| value.reinterpreted(TensorType::new(dtype.storage(), shape)).ok())
+            .flatten()
+        {
+            let name = self.weight(wish, bytes);
+            return self.cast(&name, dtype.storage(), *dtype);
+        }
         let name = self.fresh(wish);
         self.weights.push((name.clone(), value));
         name
@@ -275,6 +295,9 @@ impl Writer {
             bytes if bytes.len() > MAX_COMPARED_BYTES => WeightKey::Place(bytes.as_ptr(), value.ty().clone()),
             _ => WeightKey::Bytes(value.clone()),
         };
+        if value.ty().dtype.bits() < 8 {
+            return self.weight(wish, value);
+        }
         let name = self.weight_names.get(&key).cloned().unwrap_or_else(|| self.weight(wish, value));
         self.weight_names.insert(key, name.clone());
         name
@@ -295,8 +318,21 @@ impl Writer {
     }
 }
 
+/// An op as a graph of simpler ones, if ONNX has no op that every runtime computes in the same way.
+fn decomposition(graph: &Graph, node: &Node<Op>) -> Result<Option<Graph>, Error> {
+    let mut parts = Graph::new("parts");
+    let inputs = node.inputs().iter().map(|&input| parts.add_input("", graph[input].ty().clone()));
+    let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+    let mut builder = Builder::new(&mut parts).with_label(node.name());
+    let Some(result) = builder.decomposed(node.op().kind(), &inputs, ops::sum_type(graph, node))? else {
+        return Ok(None);
+    };
+    parts.add_output("", result)?;
+    Ok(Some(parts))
+}
+
 pub(crate) fn type_number(dtype: DType) -> i32 {
-    (1..=16).find(|&number| ops::onnx_dtype(number.into()) == Ok(dtype)).unwrap_or_default()
+    (1..=26).find(|&number| ops::onnx_dtype(number.into()) == Ok(dtype)).unwrap_or_default()
 }
 
 fn declaration(name: &str, ty: &TensorType) -> proto::ValueInfo {

@@ -119,7 +119,9 @@ impl Model {
             _ => error.into(),
         })?;
         for (output, tensor) in main.outputs.iter().zip(results) {
-            check_declared_type(output, graph[tensor].ty())?;
+            if self.class_labels().iter().all(|labels| labels.output != output.name) {
+                check_declared_type(output, graph[tensor].ty())?;
+            }
             match graph.add_output(&output.name, tensor) {
                 Err(ir_core::Error::DuplicateOutput(_)) => {}
                 added => added?,

@@ -211,8 +211,11 @@ impl<'a> Scope<'a> {
         let Some(weight) = self.block.weights.get(name) else { return Ok(None) };
         let weight =
             weight.as_ref().ok_or_else(|| Error::Unsupported(format!("the sparse tensor {name:?}")))?;
-        let tensor =
-            self.graph.add_constant(name, tensors::value(weight, &self.frame.context.contents.files)?);
+        let contents = &self.frame.context.contents;
+        let tensor = match contents.labels.as_indices(weight).filter(|_| self.frame.site == Site::Main) {
+            Some(indices) => self.graph.add_constant(name, indices),
+            None => tensors::add(self.graph, weight, &contents.files)?,
+        };
         self.tensors.insert(name, Some(tensor));
         Ok(Some(tensor))
     }
@@ -222,6 +225,7 @@ impl<'a> Scope<'a> {
         let inputs =
             proto.input.iter().map(|name| if name.is_empty() { Ok(None) } else { self.look_up(name) });
         let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+        context.contents.labels.check(proto, self.frame.site == Site::Main)?;
         let wanted = proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let (inner, mut attributes) = self.frame.enter(proto)?;
         for (name, block) in &node.graphs {

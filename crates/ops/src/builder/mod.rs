@@ -1,12 +1,14 @@
 //! The one way to add an op to a graph.
 
 mod control;
+mod decompose;
 mod known;
 mod linear;
+mod packed;
 mod shorthand;
 
 use ir_core::{Data, OpId, Placement, TensorId, TensorType};
-use reference::View;
+use reference::{Function, View};
 
 use crate::error::invalid;
 use crate::{Builder, Error, Graph, Op, OpKind, Signature, evaluate_op};
@@ -132,6 +134,8 @@ impl<'g> Builder<'g> {
             }
             OpKind::Call(_) | OpKind::Control(_) => false,
             OpKind::View(_) | OpKind::Gather(_) => true,
+            // Whoever reads even a small matrix may rely on its being integers.
+            OpKind::Function(Function::Dequantise) if signature.inputs()[0].shape.len() > 1 => false,
             _ => signature.inputs().iter().copied().all(is_small),
         };
         // What fails is left to run time, since it may be in a branch that is never taken.

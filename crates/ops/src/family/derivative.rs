@@ -53,6 +53,10 @@ pub(super) fn chain(
         (Select, 1) => b.only_where(inputs[0], g, 0.0),
         (Select, _) => b.except_where(inputs[0], g),
         (Cast(_), _) => b.convert(g, b.ty(x)?.dtype),
+        (Dequantise, _) => {
+            let one = b.scalar_like(1.0, x)?;
+            b.apply(Dequantise, &[inputs[0], one, inputs[2]]).and_then(|steps| b.mul(g, steps))
+        }
         (Sqrt | Log | Log1p | Asin | Acos | Atan | Asinh | Acosh | Atanh, _) => {
             let run = inverse_slope(function, b, x, y)?;
             b.div(g, run)

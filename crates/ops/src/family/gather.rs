@@ -5,7 +5,7 @@ use reference::{Function, Gather, GatherElements, Scatter};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::{Backward, Error, Operator, Signature, maps};
+use crate::{Backward, Error, InPlace, Operator, Signature, maps};
 
 impl Operator for Gather {
     forward_to_reference!();
@@ -31,6 +31,13 @@ impl Operator for Gather {
             _ if axis == self.axis => Reads::All,
             _ => Reads::Same(axis + index_rank - 1),
         })
+    }
+
+    /// A byte that is looked up in a list of bytes may be replaced by what is found.
+    fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {
+        let is_table =
+            signature.inputs()[0].shape.len() == 1 && signature.inputs().iter().all(|ty| ty.dtype.is_byte());
+        is_table.then_some(InPlace::Overwrite(1)).into_iter().collect()
     }
 
     fn flops(&self, _signature: &Signature<'_>) -> u64 {

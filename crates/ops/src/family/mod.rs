@@ -3,6 +3,7 @@
 //! A family's attributes, shape rule and loops are in the `reference` crate, except for those that run graphs.
 
 mod attention;
+mod blocks;
 mod call;
 mod concat;
 mod control;
@@ -14,6 +15,7 @@ mod forward;
 mod function;
 mod fused;
 mod gather;
+mod integer;
 mod matmul;
 mod norm;
 mod pad;
@@ -24,6 +26,7 @@ mod sampling;
 mod scatter;
 mod softmax;
 mod top_k;
+mod trees;
 mod unpool;
 mod view;
 mod weight_gradient;

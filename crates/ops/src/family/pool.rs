@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ir_core::{Shape, TensorId, TensorType};
 use reference::shapes::joined;
-use reference::{Conv, Function, MaxPoolIndices, Pool, PoolKind, Unpool, Window};
+use reference::{Function, MaxPoolIndices, Pool, PoolKind, Unpool, Window};
 use regions::{IndexBox, Reads};
 
 use super::conv::transposed_conv;
@@ -69,8 +69,15 @@ impl Operator for Pool {
 }
 
 impl Builder<'_> {
-    /// What an average pool divides by along one axis of its input, as a constant that broadcasts to its result.
-    pub fn pool_divisors(&mut self, pool: &Pool, input: &TensorType, axis: usize) -> Result<TensorId, Error> {
+    /// What an average pool divides by, as a constant that broadcasts to its result.
+    pub fn pool_counts(&mut self, pool: &Pool, input: &TensorType) -> Result<TensorId, Error> {
+        (3..input.shape.len()).try_fold(self.pool_divisors(pool, input, 2)?, |counts, axis| {
+            self.pool_divisors(pool, input, axis).and_then(|more| self.mul(counts, more))
+        })
+    }
+
+    /// The same along one axis of its input.
+    fn pool_divisors(&mut self, pool: &Pool, input: &TensorType, axis: usize) -> Result<TensorId, Error> {
         let (window, len) = (pool.windows[axis - 2], input.shape[axis]);
         let along = joined(&[pool.output_len(&window, len)?], &vec![1; input.shape.len() - axis - 1]);
         self.table(input.dtype, along, |position| pool.divisor(window, position, len) as f64)
@@ -83,13 +90,8 @@ impl Builder<'_> {
         if pooled.contains(&0) || ty.shape.contains(&0) {
             return self.filled(ty.dtype, pooled, 0.0);
         }
-        let mut windows = pool.windows.clone();
-        for (axis, window) in (2..).zip(&mut windows) {
-            let covered = (pooled[axis] - 1) * window.stride + window.extent();
-            window.after = covered.saturating_sub(window.before + ty.shape[axis]);
-        }
         let ones = self.pool_weights(pool, &ty)?;
-        self.apply(Conv { windows, groups: ty.shape[1], transposed: None }, &[x, ones])
+        self.apply(pool.summing_conv(&ty.shape)?, &[x, ones])
     }
 
     fn pool_weights(&mut self, pool: &Pool, input: &TensorType) -> Result<TensorId, Error> {

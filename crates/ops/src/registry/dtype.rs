@@ -8,8 +8,8 @@ use crate::Error;
 #[rustfmt::skip]
 const UNSUPPORTED: &[(i64, &str)] = &[
     (8, "string"), (14, "complex64"), (15, "complex128"), (17, "float8e4m3fn"), (18, "float8e4m3fnuz"),
-    (19, "float8e5m2"), (20, "float8e5m2fnuz"), (21, "uint4"), (22, "int4"), (23, "float4e2m1"), (24, "float8e8m0"),
-    (25, "uint2"), (26, "int2"), (27, "float6e2m3"), (28, "float6e3m2"),
+    (19, "float8e5m2"), (20, "float8e5m2fnuz"),  (23, "float4e2m1"), (24, "float8e8m0"),
+     (27, "float6e2m3"), (28, "float6e3m2"),
 ];
 
 /// The element type that has this number in ONNX.
@@ -28,6 +28,10 @@ pub fn onnx_dtype(code: i64) -> Result<DType, Error> {
         12 => DType::U32,
         13 => DType::U64,
         16 => DType::BF16,
+        21 => DType::U4,
+        22 => DType::I4,
+        25 => DType::U2,
+        26 => DType::I2,
         _ => {
             let name = UNSUPPORTED.iter().find(|&&(number, _)| number == code);
             let name = name.map_or(format!("number {code}"), |&(_, name)| name.into());

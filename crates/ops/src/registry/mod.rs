@@ -3,9 +3,12 @@
 mod arguments;
 mod dtype;
 mod graphcore;
+mod microsoft;
+mod ml;
 mod name;
 mod request;
 mod standard;
+mod steps;
 mod subgraph;
 mod table;
 
@@ -20,6 +23,8 @@ impl Default for Registry {
         let mut registry = Self::empty();
         standard::register(&mut registry);
         graphcore::register(&mut registry);
+        microsoft::register(&mut registry);
+        ml::register(&mut registry);
         registry
     }
 }

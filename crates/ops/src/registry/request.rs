@@ -72,6 +72,17 @@ impl Request {
         Self { has_run_time_offsets, ..self }
     }
 
+    /// A use of another op, which takes over those of these attributes that this one has.
+    pub(super) fn forwarded<T: Into<Option<TensorId>>>(
+        &self,
+        op: OpName,
+        inputs: impl IntoIterator<Item = T>,
+        attributes: &[&str],
+    ) -> Self {
+        let present = attributes.iter().filter_map(|&name| Some((name, self.attribute(name)?.clone())));
+        present.fold(Self::new(op, inputs), |request, (name, value)| request.with(name, value))
+    }
+
     /// Which op it is.
     pub fn op(&self) -> &OpName {
         &self.op

@@ -14,8 +14,8 @@ type SingleDefinition = Box<dyn Fn(&mut Builder<'_>, &Request) -> Result<TensorI
 
 /// Definitions that turn a named op with attributes into ops of a graph.
 ///
-/// The default has ONNX's standard ops, those that ONNX Runtime keeps beside them, and PopART's dynamic ones (domain
-/// `ai.graphcore`).
+/// The default has ONNX's standard ops, those of `ai.onnx.ml` on numbers, those that ONNX Runtime's tools write (mostly
+/// in `com.microsoft`), and PopART's dynamic ones (in `ai.graphcore`).
 #[derive(Clone)]
 pub struct Registry {
     definitions: BTreeMap<OpName, Definition>,
@@ -39,7 +39,7 @@ impl Registry {
         self.insert(since, Arc::new(definition));
     }
 
-    /// Defines a standard op that has one output.
+    /// Defines an op that has one output. Unless it is a standard one, its name begins with its domain and a dot.
     pub(super) fn define(
         &mut self,
         name: &str,
@@ -52,7 +52,8 @@ impl Registry {
     // These two are kept out of line, or each of over a hundred definitions would have its own copy.
     #[inline(never)]
     fn insert_single(&mut self, name: &str, since: u32, definition: SingleDefinition) {
-        self.register(OpName::new("", name, since), move |builder, node| {
+        let (domain, name) = name.rsplit_once('.').unwrap_or(("", name));
+        self.register(OpName::new(domain, name, since), move |builder, node| {
             Ok(vec![definition(builder, node)?])
         });
     }
@@ -87,7 +88,7 @@ impl Registry {
         Ok(outputs)
     }
 
-    /// Notes what the definitions of these standard ops refuse although ONNX allows it.
+    /// Notes what the definitions of these ops refuse although their specification allows it.
     pub(super) fn refuses(&mut self, names: &[&'static str], what: &'static str) {
         self.refusals.extend(names.iter().map(|&name| (name, what)));
     }
@@ -99,10 +100,10 @@ impl Registry {
             versions.entry((&*op.domain, &*op.name)).or_insert(op.version);
         }
         let rows = versions.into_iter().map(|((domain, name), since)| {
-            let refusals = self.refusals.iter().filter(|&&(own, _)| domain.is_empty() && own == name);
-            let refusals: Vec<_> = refusals.map(|&(_, what)| what).collect();
-            let dot = if domain.is_empty() { "" } else { "." };
-            format!("| {domain}{dot}{name} | {since} | {} |\n", refusals.join("; "))
+            let name = [domain, if domain.is_empty() { "" } else { "." }, name].concat();
+            let refusals: Vec<_> =
+                self.refusals.iter().filter(|(own, _)| *own == name).map(|&(_, what)| what).collect();
+            format!("| {name} | {since} | {} |\n", refusals.join("; "))
         });
         ["| op | from opset | refused |\n|---|---|---|\n".to_owned()].into_iter().chain(rows).collect()
     }

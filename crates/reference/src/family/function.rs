@@ -27,18 +27,22 @@ macro_rules! functions {
             /// Converts to this type. Fractions are dropped, and anything but zero is true.
             Cast(DType),
             /// The same bits as this type, which is as wide.
-            BitCast(DType),
+BitCast(DType),
+                /// `round(x / scale) + zero`, saturated to this integer type of up to 16 bits, which is also that
+                /// of `zero`. The quotient is in `f32`, a half rounds to the even step, and NaN gives the lowest.
+                Quantise(DType),
         }
 
         impl Function {
             /// The name of every function, so that a test can check that it covers them all.
-            pub const NAMES: &[&str] = &[$(stringify!($name),)* "Cast", "BitCast"];
+            pub const NAMES: &[&str] = &[$(stringify!($name),)* "Cast", "BitCast", "Quantise"];
 
             fn declaration(self) -> (&'static str, usize, Rule) {
                 match self {
                     $(Self::$name => (stringify!($name), $arity, Rule::$rule),)*
                     Self::Cast(dtype) => ("Cast", 1, Rule::Cast(dtype)),
                     Self::BitCast(dtype) => ("BitCast", 1, Rule::BitCast(dtype)),
+                    Self::Quantise(dtype) => ("Quantise", 3, Rule::Quantise(dtype)),
                 }
             }
         }
@@ -152,6 +156,8 @@ functions! {
     ShiftRight: 2 Bits,
     /// `if condition { a } else { b }`
     Select: 3 Select,
+    /// `(q - zero) * scale`, from the inputs `q`, `scale` and `zero`. The integers have up to 16 bits.
+    Dequantise: 3 Dequantise,
 }
 
 /// Which element types a function takes and gives.
@@ -167,6 +173,8 @@ enum Rule {
     Bits,
     Cast(DType),
     BitCast(DType),
+    Quantise(DType),
+    Dequantise,
 }
 
 impl Rule {
@@ -178,17 +186,30 @@ impl Rule {
             }
             Self::Logic | Self::Select if first != DType::Bool => Err(invalid!("it takes bool, not {first}")),
             Self::Bits if !first.is_integer() => Err(invalid!("it takes integers, not {first}")),
-            Self::BitCast(dtype) if dtype.size() != first.size() => {
+            Self::BitCast(dtype) if dtype.bits() != first.bits() => {
                 Err(invalid!("{first} and {dtype} differ in width"))
             }
             Self::Same | Self::Number | Self::Logic | Self::Bits => same_dtype(inputs),
             Self::Float => same_float(inputs),
             Self::Predicate => same_dtype(inputs).map(|_| DType::Bool),
+            Self::Quantise(dtype) => {
+                let fits = [first, inputs[1].dtype, inputs[2].dtype] == [DType::F32, DType::F32, dtype];
+                require!(fits && is_quantised(dtype), "it cannot quantise {inputs:?} to {dtype}");
+                Ok(dtype)
+            }
+            Self::Dequantise => {
+                require!(is_quantised(same_dtype(&[inputs[0], inputs[2]])?), "it cannot dequantise {first}");
+                same_float(&inputs[1..2])
+            }
             Self::Power => Ok(first),
             Self::Select => same_dtype(&inputs[1..]),
             Self::Cast(dtype) | Self::BitCast(dtype) => Ok(dtype),
         }
     }
+}
+
+fn is_quantised(dtype: DType) -> bool {
+    dtype.is_integer() && dtype.size() <= 2
 }
 
 impl Function {
@@ -272,6 +293,12 @@ impl Function {
             Self::ShiftRight => bits(|a, b| a >> if (0..64).contains(&b) { b } else { 64 }),
             Self::Select if a.is_true() => b,
             Self::Select => c,
+            Self::Quantise(dtype) => {
+                let ((low, high), quotient) = (dtype.bounds()?, a.to_f64() as f32 / b.to_f64() as f32);
+                let steps = math::round_ties_even(quotient.into()) + c.to_f64();
+                Scalar::Int((steps.max(low as f64).min(high as f64) as i64).into())
+            }
+            Self::Dequantise => Scalar::Float((a.to_f64() - c.to_f64()) * b.to_f64()),
         })
     }
 
@@ -326,7 +353,11 @@ impl Definition for Function {
     }
 
     fn attributes(&self) -> String {
-        if let Self::Cast(dtype) | Self::BitCast(dtype) = self { dtype.to_string() } else { String::new() }
+        if let Self::Cast(dtype) | Self::BitCast(dtype) | Self::Quantise(dtype) = self {
+            dtype.to_string()
+        } else {
+            String::new()
+        }
     }
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {

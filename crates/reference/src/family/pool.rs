@@ -6,6 +6,7 @@ use alloc::{format, vec};
 
 use tensor::{Shape, TensorType};
 
+use super::conv::Conv;
 use super::reduce::ReduceKind;
 use super::window::{self, Overlap, Window, area, as_3d, indices, overlaps, spatial};
 use crate::definition::{Evaluate, Plan};
@@ -47,6 +48,17 @@ impl Pool {
         let slack = if self.ceil_mode { window.stride - 1 } else { 0 };
         let last = window.max_offset(len + slack)? / window.stride;
         Ok(if self.ceil_mode && last * window.stride >= len + window.before { last } else { last + 1 })
+    }
+
+    /// The depthwise convolution that has its windows, over an input of this shape.
+    pub fn summing_conv(&self, input: &[usize]) -> Result<Conv, Error> {
+        window::check_spatial(&self.windows, input)?;
+        let mut windows = self.windows.clone();
+        for (window, &len) in windows.iter_mut().zip(&input[2..]) {
+            let covered = self.output_len(window, len)?.saturating_sub(1) * window.stride + window.extent();
+            window.after = covered.saturating_sub(window.before + len);
+        }
+        Ok(Conv { windows, groups: input[1], transposed: None })
     }
 
     /// How many taps an average at this position is divided by, along one axis.

@@ -42,14 +42,10 @@ impl ReduceKind {
 
     /// The accumulator before any element: the identity of its [function](Self::function).
     pub fn identity(self, dtype: DType) -> Scalar {
-        let bits = 8 * dtype.size();
-        let (lowest, highest) = match dtype {
-            DType::Bool => (Scalar::Int(0), Scalar::Int(1)),
-            DType::U8 | DType::U16 | DType::U32 | DType::U64 => {
-                (Scalar::Int(0), Scalar::Int((1 << bits) - 1))
-            }
-            _ if dtype.is_float() => (f64::NEG_INFINITY.into(), f64::INFINITY.into()),
-            _ => (Scalar::Int(-1 << (bits - 1)), Scalar::Int((1 << (bits - 1)) - 1)),
+        let (lowest, highest) = match dtype.bounds() {
+            Some((lowest, highest)) => (Scalar::Int(lowest), Scalar::Int(highest)),
+            None if dtype == DType::Bool => (Scalar::Int(0), Scalar::Int(1)),
+            None => (f64::NEG_INFINITY.into(), f64::INFINITY.into()),
         };
         match self {
             Self::Sum | Self::Mean if dtype.is_float() => Scalar::Float(0.0),

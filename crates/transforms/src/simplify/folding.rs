@@ -39,6 +39,7 @@ pub(super) fn fold(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         // A view of a weight costs nothing, and its reader may want it in yet another order.
         OpKind::View(_) => is_small,
         // Narrow weights stay narrow in memory.
+        OpKind::BlockDequantise(_) => is_small,
         OpKind::Function(Function::Cast(dtype)) => {
             let from = weights[0].data.ty().dtype;
             // Sums of products of integers are exact, which a method for floats would not keep.

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod attention;
+mod blocks;
 mod bodies;
 mod folding;
 mod gelu;
@@ -9,7 +10,9 @@ mod matching;
 mod merging;
 mod narrowing;
 mod norms;
+mod quantised;
 mod rearranging;
+mod tables;
 mod widening;
 
 use std::collections::BTreeMap;
@@ -32,6 +35,7 @@ const MAX_FOLDED_BYTES: usize = 1 << 30;
 const CANONICAL: &[(&str, Rule)] = &[
     ("no-op", arithmetic::no_op),
     ("view chain", rearranging::view_chain),
+    ("dequantised weight", widening::dequantise_as_read),
     (FOLD, folding::fold),
     ("uniform constant", arithmetic::uniform_operand),
     ("power", arithmetic::small_power),
@@ -41,8 +45,14 @@ const CANONICAL: &[(&str, Rule)] = &[
     ("pad before conv", rearranging::pad_into_conv),
     ("flattened matmul", rearranging::reshape_above_matmul),
     ("narrow lookup", widening::pick_first),
+    ("integer product", quantised::integer_product),
     ("weight scale", widening::scale_last),
-    ("integer sums", widening::sum_in_floats),
+    ("integer average", quantised::integer_average),
+    ("late dequantisation", quantised::dequantise_later),
+    ("early quantisation", quantised::quantise_sooner),
+    ("table", tables::tabulate),
+    ("block product", blocks::product),
+    ("block lookup", blocks::look_up_first),
     ("distributed mean", norms::gather_centring),
 ];
 
@@ -90,7 +100,7 @@ impl fmt::Display for Rewrites {
 }
 
 /// Folds constants, merges duplicates, removes what is dead, sliced away or does nothing, and recognises
-/// layer norm, RMS norm, GELU and attention.
+/// layer norm, RMS norm, GELU and attention. What lies between quantisers is computed on the integers where it can be.
 ///
 /// The bodies of branches and loops are treated alike. Values change by rounding at most, and exact ones stay exact.
 /// Parameters are never folded or merged.

@@ -29,6 +29,8 @@ pub(super) fn slice_inputs_instead(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         OpKind::View(View::Transpose(_))
         | OpKind::Function(_)
         | OpKind::MatMul(_)
+        | OpKind::IntegerMatMul(_)
+        | OpKind::BlockMatMul(_)
         | OpKind::Attention(_)
         | OpKind::Softmax(_)
         | OpKind::Norm(_)

@@ -1,7 +1,7 @@
 //! Ops that move elements: fewer of them, and views where possible.
 
 use ir_core::{AxisSlice, Layout, OpId, Permutation, Shape, TensorId};
-use ops::{Builder, Gather, Graph, MatMul, OpKind, Scatter, View};
+use ops::{Builder, Gather, Graph, IntegerConv, MatMul, OpKind, Scatter, View};
 
 use super::matching::{Matching, Rewritten, some};
 
@@ -126,18 +126,26 @@ pub(super) fn growing_concat(b: &mut Builder<'_>, op: OpId) -> Rewritten {
 /// Zeros around a convolution's input become its own padding.
 pub(super) fn pad_into_conv(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let graph = b.graph();
-    let (OpKind::Conv(conv), &[padded, weights]) = (graph[op].op().kind(), graph[op].inputs()) else {
-        return Ok(None);
+    let mut inputs = graph[op].inputs().to_vec();
+    let (conv, zero) = match graph[op].op().kind() {
+        OpKind::Conv(conv) => (conv, Some(0.0)),
+        OpKind::IntegerConv(IntegerConv(conv)) => (conv, graph.number(inputs[2])),
+        _ => return Ok(None),
     };
-    let Some((OpKind::Pad(pad), &[x, value])) = graph.made_by(padded) else { return Ok(None) };
-    if conv.transposed.is_some() || pad.margins[..2] != [(0, 0); 2] || graph.number(value) != Some(0.0) {
+    let Some((OpKind::Pad(pad), &[x, value])) = graph.made_by(inputs[0]) else { return Ok(None) };
+    if conv.transposed.is_some()
+        || pad.margins[..2] != [(0, 0); 2]
+        || zero.is_none()
+        || graph.number(value) != zero
+    {
         return Ok(None);
     }
     let mut conv = conv.clone();
     for (window, (before, after)) in conv.windows.iter_mut().zip(&pad.margins[2..]) {
         (window.before, window.after) = (window.before + before, window.after + after);
     }
-    b.apply(conv, &[x, weights]).map(Some)
+    inputs[0] = x;
+    if inputs.len() == 2 { b.apply(conv, &inputs) } else { b.apply(IntegerConv(conv), &inputs) }.map(Some)
 }
 
 /// Exporters flatten the rows around a matmul and its bias. Moving the second reshape up until it meets

@@ -4,8 +4,8 @@
 //! a back end can do it as it reads.
 
 use ir_core::{DType, Data, Layout, OpId, Shape, TensorId, TensorType};
-use ops::Function::{Add, Cast, Mul, Sub};
-use ops::{Builder, Error, Gather, Graph, OpKind, Scalar, View};
+use ops::Function::{Cast, Dequantise, Mul, Sub};
+use ops::{Builder, Error, Gather, Graph, OpKind, View};
 
 use super::matching::{Matching, Rewritten, some};
 use crate::Weight;
@@ -122,61 +122,10 @@ pub(super) fn scale_last(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     b.apply(Mul, &factors).map(Some)
 }
 
-/// Sums of products of bytes that are only wanted as `f32` are made in `f32`. Up to 2^24 they are still exact.
-pub(super) fn sum_in_floats(b: &mut Builder<'_>, op: OpId) -> Rewritten {
-    let graph = b.graph();
-    let [sums] = some!(graph.arguments(graph.result(op), Cast(DType::F32)));
-    if !is_byte_product(graph, sums, MAX_DEPTH) {
-        return Ok(None);
-    }
-    in_floats(b, sums).map(Some)
-}
-
-fn is_byte_product(graph: &Graph, tensor: TensorId, depth: usize) -> bool {
-    match graph
-        .made_by(tensor)
-        .filter(|_| depth > 0 && matches!(graph[tensor].dtype(), DType::I32 | DType::F64))
-    {
-        Some((OpKind::Conv(_) | OpKind::MatMul(_), sides)) => {
-            sides.iter().all(|&side| is_bytes(graph, side, MAX_DEPTH))
-        }
-        Some((OpKind::Function(Cast(_)) | OpKind::View(View::Reshape(_)), &[x])) => {
-            is_byte_product(graph, x, depth - 1)
-        }
-        Some((OpKind::Function(Add), &[x, bias])) => {
-            graph[bias].constant().is_some() && is_byte_product(graph, x, depth - 1)
-        }
-        _ => false,
-    }
-}
-
-/// Whether a tensor holds bytes, or their differences.
-fn is_bytes(graph: &Graph, tensor: TensorId, depth: usize) -> bool {
-    match graph.made_by(tensor).filter(|_| depth > 0) {
-        Some((OpKind::Function(Cast(_)), &[x])) => graph[x].dtype().size() == 1,
-        Some((OpKind::Function(Sub) | OpKind::View(_), inputs)) => {
-            inputs.iter().all(|&x| is_bytes(graph, x, depth - 1))
-        }
-        _ => graph[tensor].constant().is_some_and(|value| {
-            value.scalars().map(Scalar::to_f64).all(|x| x.fract() == 0.0 && x.abs() < 256.0)
-        }),
-    }
-}
-
-/// Builds again, in `f32`, a tensor that [`is_byte_product`].
-fn in_floats(b: &mut Builder<'_>, tensor: TensorId) -> Result<TensorId, Error> {
-    let Some(op) = b.graph()[tensor].producer() else { return b.apply(Cast(DType::F32), &[tensor]) };
-    let (payload, inputs) = (b.graph()[op].op().clone(), b.graph()[op].inputs().to_vec());
-    match payload.kind() {
-        OpKind::Function(Cast(_)) if b.ty(inputs[0])?.dtype.size() == 1 => {
-            b.insert(Cast(DType::F32), &inputs).map(|cast| b.graph().result(cast))
-        }
-        OpKind::Function(Cast(_)) => in_floats(b, inputs[0]),
-        _ => {
-            let inputs =
-                inputs.into_iter().map(|input| in_floats(b, input)).collect::<Result<Vec<_>, _>>()?;
-            b.stand_in_for(op)?;
-            b.apply(payload, &inputs)
-        }
-    }
+/// A weight is dequantised by separate ops, which the other rules here can then move.
+pub(super) fn dequantise_as_read(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+    let (graph, kind) = (b.graph(), OpKind::Function(Dequantise));
+    let inputs: [_; 3] = some!(graph.arguments(graph.result(op), Dequantise));
+    some!(Weight::of(graph, inputs[0]));
+    b.decomposed(&kind, &inputs, DType::F32)
 }

@@ -8,10 +8,10 @@ mod shape;
 
 use shape::{Shape, Side};
 
-use super::shape::FEW_CHANNELS;
 use crate::error::{Result, ensure, require_strides};
 use crate::kernel::KernelInfo;
 use crate::view::exact_inputs;
+use crate::window::FEW_CHANNELS;
 use crate::{Kernel, Machine, View, Window};
 
 /// `output[m, c, tap] = sum of gradient[n, m, pixel] * input[n, c, what the tap meets at that pixel]`.

@@ -4,9 +4,9 @@ use ir_core::{DType, TensorId};
 use reference::Function::{self, *};
 use reference::shapes::{broadcast_layout, same_dtype};
 
-use super::steps::working_type;
 use crate::error::invalid;
 use crate::registry::arguments::unsupported_value;
+use crate::registry::steps::working_type;
 use crate::{Builder, Error, Registry, Request};
 
 type Activation = fn(&mut Builder<'_>, &Request, TensorId) -> Result<TensorId, Error>;
@@ -99,7 +99,7 @@ fn gelu(node: &Request) -> Result<Function, Error> {
     }
 }
 
-pub(super) fn swish(b: &mut Builder<'_>, x: TensorId, alpha: f64) -> Result<TensorId, Error> {
+pub(crate) fn swish(b: &mut Builder<'_>, x: TensorId, alpha: f64) -> Result<TensorId, Error> {
     let scaled = b.affine(x, alpha, 0.0)?;
     let gate = b.apply(Sigmoid, &[scaled])?;
     b.apply(Mul, &[x, gate])

@@ -24,25 +24,29 @@ fn swap_heads_and_tokens(b: &mut Builder<'_>, x: TensorId) -> Result<TensorId, E
 /// An input as `[batch, heads, tokens, width]`. With three axes, the attribute says how many heads the last holds.
 fn by_heads(b: &mut Builder<'_>, node: &Request, input: usize, attribute: &str) -> Result<TensorId, Error> {
     let (x, stated) = (node.input(input)?, node.int(attribute)?);
-    match b.ty(x)?.shape[..] {
-        [_, _, _, _] => Ok(x),
-        [batch, tokens, hidden] => {
-            let heads = sizes(&[required(stated, attribute)?], attribute)?[0];
-            require!(heads > 0 && hidden.is_multiple_of(heads), "{hidden} does not split into {heads} heads");
-            let split = b.reshape(x, [batch, tokens, heads, hidden / heads])?;
-            swap_heads_and_tokens(b, split)
-        }
+    match b.shape_of(x)?.len() {
+        4 => Ok(x),
+        3 => split_heads(b, x, sizes(&[required(stated, attribute)?], attribute)?[0]),
         _ => Err(invalid!("{} has neither three axes nor four", b.ty(x)?)),
     }
 }
 
+/// `[batch, tokens, heads * width]` as `[batch, heads, tokens, width]`.
+pub(crate) fn split_heads(b: &mut Builder<'_>, x: TensorId, heads: usize) -> Result<TensorId, Error> {
+    let [batch, tokens, hidden] = b.lens(x, "query, key or value")?;
+    require!(heads > 0 && hidden.is_multiple_of(heads), "{hidden} does not split into {heads} heads");
+    b.reshape(x, [batch, tokens, heads, hidden / heads]).and_then(|split| swap_heads_and_tokens(b, split))
+}
+
+/// Undoes [`split_heads`].
+pub(crate) fn merge_heads(b: &mut Builder<'_>, y: TensorId) -> Result<TensorId, Error> {
+    let (shape, by_tokens) = (b.shape_of(y)?, swap_heads_and_tokens(b, y)?);
+    b.reshape(by_tokens, [shape[0], shape[2], shape[1] * shape[3]])
+}
+
 /// Undoes [`by_heads`], if the first input needed it.
 fn like_first_input(b: &mut Builder<'_>, node: &Request, y: TensorId) -> Result<TensorId, Error> {
-    if b.ty(node.input(0)?)?.shape.len() == 4 {
-        return Ok(y);
-    }
-    let (shape, by_tokens) = (b.ty(y)?.shape, swap_heads_and_tokens(b, y)?);
-    b.reshape(by_tokens, [shape[0], shape[2], shape[1] * shape[3]])
+    if b.shape_of(node.input(0)?)?.len() == 4 { Ok(y) } else { merge_heads(b, y) }
 }
 
 /// The keys or the values, after those of the past.
@@ -118,46 +122,77 @@ fn attention(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error
         "it has only one of \"past_key\" and \"past_value\""
     );
     let (q, k, v) = (by_heads(b, node, 0, "q_num_heads")?, present(b, node, 1)?, present(b, node, 2)?);
-    let (ty, key_shape, value_shape) = (b.ty(q)?, b.ty(k)?.shape, b.ty(v)?.shape);
-    let (scores, groups) = ([ty.shape[0], ty.shape[1], ty.shape[2], key_shape[2]], key_shape[1]);
-    require!(
-        groups > 0
-            && scores[1].is_multiple_of(groups)
-            && key_shape[..3] == value_shape[..3]
-            && key_shape[0] == scores[0],
-        "the queries {}, keys {key_shape} and values {value_shape} do not fit together",
-        ty.shape
-    );
-    let given = node.optional_input(3).map(|mask| given_mask(b, mask, scores[3], ty.dtype)).transpose()?;
-    let mut inputs = vec![q, k, b.apply(Cast(ty.dtype), &[v])?];
-    let mut masks = Vec::new();
-    for mask in given.into_iter().chain(mask_by_places(b, node, &scores)?) {
-        let mask_type = b.ty(mask)?;
-        broadcast_layout(&mask_type.shape, &scores)?;
-        let hide = Mask::Replace { when: false, fill: f64::NEG_INFINITY.into() };
-        masks.push(if mask_type.dtype == DType::Bool { hide } else { Mask::Add });
-        inputs.push(mask);
-    }
-    let inputs = inputs.into_iter().map(|input| grouped(b, input, groups)).collect::<Result<Vec<_>, _>>()?;
-    let scale = node.float("scale", (ty.shape[3] as f32).sqrt().recip())?.into();
+    let (ty, keys) = (b.ty(q)?, b.shape_of(k)?[2]);
+    let given = node.optional_input(3).map(|mask| given_mask(b, mask, keys, ty.dtype)).transpose()?;
+    let by_places = mask_by_places(b, node, &[ty.shape[0], ty.shape[1], ty.shape[2], keys])?;
     // Causality alone leaves each query the first key.
     let may_hide_all = given.or(node.optional_input(6)).is_some() || node.int("left_window_size")? >= Some(0);
-    let op =
-        Attention { scale, masks, zeroed: if may_hide_all { ZeroedRows::Hidden } else { ZeroedRows::None } };
-
-    let cap = node.float("softcap", 0.0)?;
     let mode = node.int("qk_matmul_output_mode")?.unwrap_or(0);
     require!((0..4).contains(&mode), "\"qk_matmul_output_mode\" is {mode}");
-    // A softmax is always summed in `f32` or wider, so only `f64` asks for more.
-    let wants_f64 = node.int("softmax_precision")?.map(onnx_dtype).transpose()? == Some(DType::F64);
-    let (y, stage) = if cap > 0.0 || node.outputs() > 3 || wants_f64 {
-        let stages = in_stages(b, &op, &inputs, cap, if wants_f64 { DType::F64 } else { ty.dtype })?;
-        (b.apply(MatMul, &[stages[3], inputs[2]])?, Some(b.reshape(stages[mode as usize], scores)?))
-    } else {
-        (b.apply(op, &inputs)?, None)
+    let scoring = Scoring {
+        scale: node.float("scale", (ty.shape[3] as f32).sqrt().recip())?,
+        cap: node.float("softcap", 0.0)?,
+        masks: given.into_iter().chain(by_places).collect(),
+        zeroed: if may_hide_all { ZeroedRows::Hidden } else { ZeroedRows::None },
+        stage: (node.outputs() > 3).then_some(mode as usize),
+        // A softmax is always summed in `f32` or wider, so only `f64` asks for more.
+        in_f64: node.int("softmax_precision")?.map(onnx_dtype).transpose()? == Some(DType::F64),
     };
-    let y = b.reshape(y, joined(&scores[..3], &value_shape[3..]))?;
+    let (y, stage) = scoring.attend(b, [q, k, v])?;
     Ok([like_first_input(b, node, y)?, k, v].into_iter().chain(stage).collect())
+}
+
+/// How an attention makes its weights.
+pub(crate) struct Scoring {
+    pub(crate) scale: f64,
+    /// Scores are squeezed to within this size by a hyperbolic tangent, unless it is zero.
+    pub(crate) cap: f64,
+    /// Each broadcasts to `[batch, heads, queries, keys]`. It is added, or else is true for the keys that are seen.
+    pub(crate) masks: Vec<TensorId>,
+    pub(crate) zeroed: ZeroedRows,
+    /// Which of the [stages](in_stages) of the scores is wanted too.
+    pub(crate) stage: Option<usize>,
+    pub(crate) in_f64: bool,
+}
+
+impl Scoring {
+    /// Attends with operands of `[batch, heads, tokens, width]`. Several heads of queries may share their keys.
+    pub(crate) fn attend(
+        self,
+        b: &mut Builder<'_>,
+        [q, k, v]: [TensorId; 3],
+    ) -> Result<(TensorId, Option<TensorId>), Error> {
+        let ([batch, heads, queries, _], dtype) = (b.lens(q, "query")?, b.ty(q)?.dtype);
+        let (key_shape, value_shape) = (b.lens::<4>(k, "key")?, b.lens::<4>(v, "value")?);
+        let (scores, groups) = ([batch, heads, queries, key_shape[2]], key_shape[1]);
+        require!(
+            groups > 0
+                && heads.is_multiple_of(groups)
+                && key_shape[..3] == value_shape[..3]
+                && key_shape[0] == batch,
+            "the queries {}, keys {key_shape:?} and values {value_shape:?} do not fit together",
+            b.shape_of(q)?
+        );
+        let mut op = Attention { scale: self.scale.into(), masks: Vec::new(), zeroed: self.zeroed };
+        for &mask in &self.masks {
+            let ty = b.ty(mask)?;
+            broadcast_layout(&ty.shape, &scores)?;
+            let hide = Mask::Replace { when: false, fill: f64::NEG_INFINITY.into() };
+            op.masks.push(if ty.dtype == DType::Bool { hide } else { Mask::Add });
+        }
+        let inputs = [q, k, b.apply(Cast(dtype), &[v])?].into_iter().chain(self.masks);
+        let inputs = inputs.map(|input| grouped(b, input, groups)).collect::<Result<Vec<_>, _>>()?;
+        let (y, stage) = if self.cap > 0.0 || self.stage.is_some() || self.in_f64 {
+            let stages = in_stages(b, &op, &inputs, self.cap, if self.in_f64 { DType::F64 } else { dtype })?;
+            (
+                b.apply(MatMul, &[stages[3], inputs[2]])?,
+                self.stage.map(|stage| b.reshape(stages[stage], scores)).transpose()?,
+            )
+        } else {
+            (b.apply(op, &inputs)?, None)
+        };
+        Ok((b.reshape(y, joined(&scores[..3], &value_shape[3..]))?, stage))
+    }
 }
 
 /// The whole matrix of scores: scaled, then capped, then masked, and then as weights.
@@ -184,28 +219,41 @@ fn in_stages(
 
 fn rotary(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let x = by_heads(b, node, 0, "num_heads")?;
+    let stated = sizes(&[node.int("rotary_embedding_dim")?.unwrap_or(0)], "rotary_embedding_dim")?[0];
+    let width = if stated == 0 { b.shape_of(x)?[3] } else { stated };
+    let [cos, sin] = [1, 2].map(|input| {
+        let cache = node.input(input)?;
+        node.optional_input(3).map_or(Ok(cache), |positions| b.apply(Gather { axis: 0 }, &[cache, positions]))
+    });
+    let y = rotated(b, x, [cos?, sin?], width, node.flag("interleaved", false)?)?;
+    like_first_input(b, node, y)
+}
+
+/// Turns the first `width` elements of each head of `[batch, heads, tokens, ..]` in pairs. The cosines and the sines
+/// broadcast to `[batch, tokens, width / 2]`.
+pub(crate) fn rotated(
+    b: &mut Builder<'_>,
+    x: TensorId,
+    angles: [TensorId; 2],
+    width: usize,
+    is_interleaved: bool,
+) -> Result<TensorId, Error> {
     // Token by token, as a projection writes them.
     let x = swap_heads_and_tokens(b, x)?;
-    let shape = b.ty(x)?.shape;
-    let stated = sizes(&[node.int("rotary_embedding_dim")?.unwrap_or(0)], "rotary_embedding_dim")?[0];
-    let width = if stated == 0 { shape[3] } else { stated };
+    let shape = b.shape_of(x)?;
     require!(
         width <= shape[3] && width % 2 == 0,
         "it cannot rotate {width} of a head's {} elements",
         shape[3]
     );
     let half = width / 2;
-    let mut table = |input: usize| {
-        let (cache, positions) = (node.input(input)?, node.optional_input(3));
-        let rows =
-            positions.map_or(Ok(cache), |positions| b.apply(Gather { axis: 0 }, &[cache, positions]))?;
+    let mut table = |rows: TensorId| {
         let (given, wanted) = (b.ty(rows)?.shape, Shape::from([shape[0], shape[1], half]));
         let fits = given.len() == 3 && given[2] == half && broadcast_layout(&given, &wanted).is_ok();
         require!(fits, "its angles are {given}, not {wanted}");
         b.reshape(rows, [given[0], given[1], 1, half])
     };
-    let (cos, sin) = (table(1)?, table(2)?);
-    let is_interleaved = node.flag("interleaved", false)?;
+    let (cos, sin) = (table(angles[0])?, table(angles[1])?);
     let (step, partner) = if is_interleaved { (2, half.min(1)) } else { (1, half) };
     let mut part = |start| b.slice(x, 3, AxisSlice { start, step, len: half });
     let (real, imaginary) = (part(0)?, part(partner)?);
@@ -218,6 +266,5 @@ fn rotary(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let rotated = b.apply(Concat { axis: if is_interleaved { 4 } else { 3 } }, &halves)?;
     let parts = [b.reshape(rotated, joined(&shape[..3], &[width]))?, b.slice(x, 3, width..shape[3])?];
     let y = b.apply(Concat { axis: 3 }, &parts)?;
-    let y = swap_heads_and_tokens(b, y)?;
-    like_first_input(b, node, y)
+    swap_heads_and_tokens(b, y)
 }

@@ -4,9 +4,9 @@ use std::f64::consts::TAU;
 
 use ir_core::{DType, TensorId};
 
-use super::steps::check_table;
 use crate::error::require;
 use crate::registry::arguments::{known_len, known_number};
+use crate::registry::steps::check_table;
 use crate::{Builder, Error, Registry, Request, onnx_dtype};
 
 pub(super) fn register(registry: &mut Registry) {

@@ -6,9 +6,9 @@ use ir_core::{DType, TensorId};
 use reference::Function::{Add, Mul};
 use reference::{Gather, MatMul};
 
-use super::steps::check_table;
 use crate::error::require;
 use crate::registry::arguments::{axis, known_len, known_number};
+use crate::registry::steps::check_table;
 use crate::{Builder, Error, Registry, Request};
 
 /// A longer transform is split into two shorter ones, so that its matrices stay small.

@@ -5,9 +5,9 @@ use reference::Function::{Add, Equal, Less, LessOrEqual, Select, Sub};
 use reference::shapes::{joined, matrices};
 use reference::{Gather, GatherElements, View};
 
-use super::steps::along;
 use crate::error::{invalid, require};
 use crate::registry::arguments::{axis, known_len, node_axis, sizes};
+use crate::registry::steps::along;
 use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {

@@ -7,8 +7,8 @@ use reference::{Gather, GatherElements, MatMul, ReduceKind, TopK};
 
 use super::indexing::resolved;
 use super::serialised;
-use super::steps::working_type;
 use crate::error::require;
+use crate::registry::steps::working_type;
 use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {

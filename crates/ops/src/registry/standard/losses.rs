@@ -5,9 +5,9 @@ use reference::Function::{Div, Equal, Mul, Neg, Not};
 use reference::shapes::{joined, same_float};
 use reference::{Gather, GatherElements, ReduceKind, Softmax, View};
 
-use super::steps::working_type;
 use crate::error::require;
 use crate::registry::arguments::unsupported_value;
+use crate::registry::steps::working_type;
 use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {

@@ -1,7 +1,8 @@
 //! ONNX's standard ops. What ONNX can say by other ops is expanded here, so the op set stays small.
 
-mod activations;
-mod attention;
+pub(super) mod activations;
+pub(super) mod attention;
+mod block_weights;
 mod constants;
 mod control;
 mod einsum;
@@ -13,10 +14,11 @@ mod indexing;
 mod linear;
 mod losses;
 mod ngrams;
-mod norms;
+pub(super) mod norms;
 mod packing;
 mod padding;
-mod quantised;
+pub(super) mod quantised;
+pub(super) mod quantised_products;
 mod ranking;
 mod rearranging;
 mod recurrent;
@@ -28,9 +30,9 @@ mod selecting;
 mod sequences;
 mod serialised;
 mod slicing;
-mod sliding;
+pub(super) mod sliding;
 mod stateful;
-mod steps;
+
 mod taps;
 mod windows;
 mod withdrawn;
@@ -55,6 +57,7 @@ pub(super) fn register(registry: &mut Registry) {
     packing::register(registry);
     padding::register(registry);
     quantised::register(registry);
+    quantised_products::register(registry);
     ranking::register(registry);
     rearranging::register(registry);
     recurrent::register(registry);

@@ -6,9 +6,9 @@ use reference::shapes::{broadcast_layout, joined, same_float};
 use reference::{Norm, Pool, PoolKind, ReduceKind, Softmax, Window};
 
 use super::reductions::norm;
-use super::steps::{along, working_type};
 use crate::error::require;
 use crate::registry::arguments::{axis, listed_axes, node_axis, required, sizes};
+use crate::registry::steps::{along, working_type};
 use crate::{Builder, Error, OpName, Registry, Request, onnx_dtype};
 
 pub(super) fn register(registry: &mut Registry) {

@@ -3,9 +3,9 @@
 use ir_core::TensorId;
 use reference::{Concat, Pad, View};
 
-use super::steps::check_table;
 use crate::error::{invalid, require};
 use crate::registry::arguments::{listed_axes, moved_list, required, sizes, unsupported_value};
+use crate::registry::steps::check_table;
 use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {

@@ -1,137 +1,191 @@
-//! Quantisation, as float arithmetic between casts.
-//!
-//! A narrow operand of a product always takes the form `Cast(x) - zero`, which a back end can read as it lies.
+//! Quantising and dequantising.
 
 use ir_core::{DType, Shape, TensorId};
-use reference::Function::{Add, Cast, Div, Equal, Max, Min, Mul, Neg, Round, Select, Sub};
-use reference::shapes::{broadcast_layout, joined, same_dtype};
+use reference::Function::{Dequantise, Div, Equal, Max, Min, Mul, Neg, Quantise, Round, Select, Sub};
+use reference::shapes::{joined, same_dtype};
 use reference::{Gather, ReduceKind};
 
-use crate::error::{invalid, require};
+use super::block_weights;
+use crate::error::require;
 use crate::registry::arguments::{axis, sizes};
-use crate::registry::table::STANDARD;
 use crate::{Builder, Error, OpName, Registry, Request, onnx_dtype};
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.define("QuantizeLinear", 10, quantise);
-    registry.define("DequantizeLinear", 10, dequantise);
-    registry.refuses(&["QuantizeLinear", "DequantizeLinear"], "types of under 8 bits, and 8-bit floats");
-    registry.register(OpName::new("", "DynamicQuantizeLinear", 11), quantise_by_range);
-    for (integer, linear, product) in
-        [("MatMulInteger", "QLinearMatMul", Product::MatMul), ("ConvInteger", "QLinearConv", Product::Conv)]
-    {
-        // Every sum that fits the result is exact in `f64`.
-        registry.define(integer, 10, move |b, node| {
-            let zeros = [node.optional_input(2), node.optional_input(3)];
-            let sums = product.sums(b, node, [node.input(0)?, node.input(1)?], zeros, DType::F64)?;
-            b.apply(Cast(DType::I32), &[sums])
-        });
-        registry.define(linear, 10, move |b, node| product.requantised(b, node));
+    for (domain, since) in [("", 10), ("com.microsoft.", 1)] {
+        registry.define(&format!("{domain}QuantizeLinear"), since, quantise);
+        registry.define(&format!("{domain}DequantizeLinear"), since, dequantise);
     }
+    registry.refuses(&["QuantizeLinear", "DequantizeLinear"], "floats of 8 bits or fewer");
+    registry.register(OpName::new("", "DynamicQuantizeLinear", 11), |b, node| {
+        Ok(by_range(b, node.input(0)?)?.into())
+    });
 }
 
-/// `x - zero` in a type that holds it exactly.
-fn centred(b: &mut Builder<'_>, x: TensorId, zero: Option<TensorId>, wide: DType) -> Result<TensorId, Error> {
-    let ty = b.ty(x)?;
-    require!(ty.dtype.is_integer(), "it takes integers, not {ty}");
-    let widened = match ty.shape.len() {
-        0 | 1 => b.apply(Cast(wide), &[x])?,
-        // Not even a small matrix is folded: whoever reads it may rely on its being integers.
-        _ => b.insert(Cast(wide), &[x]).map(|op| b.graph()[op].outputs()[0])?,
-    };
-    let Some(zero) = zero else { return Ok(widened) };
-    same_dtype(&[&ty, &b.ty(zero)?])?;
-    broadcast_layout(&b.ty(zero)?.shape, &ty.shape)?;
-    let zero = b.apply(Cast(wide), &[zero])?;
-    b.apply(Sub, &[widened, zero])
+/// A scale and perhaps a zero point, which broadcast to the integers that they describe.
+#[derive(Clone, Copy)]
+pub(crate) struct Quantisation {
+    pub(crate) scale: TensorId,
+    pub(crate) zero: Option<TensorId>,
 }
 
-/// `round(x) + zero`, saturated to an integer type.
-fn saturated(
-    b: &mut Builder<'_>,
-    x: TensorId,
-    zero: Option<TensorId>,
-    dtype: DType,
-) -> Result<TensorId, Error> {
-    let (low, high) = match dtype {
-        DType::U8 => (0, 255),
-        DType::I8 => (-128, 127),
-        DType::U16 => (0, 65535),
-        DType::I16 => (-32768, 32767),
-        _ => return Err(Error::Unsupported(format!("quantising to {dtype}"))),
-    };
-    let rounded = b.apply(Round, &[x])?;
-    let mut x = b.apply(Cast(DType::F32), &[rounded])?;
-    if let Some(zero) = zero {
+impl Quantisation {
+    /// One scale and one zero point, which are this input of a node and the next.
+    pub(crate) fn of_tensor(b: &mut Builder<'_>, node: &Request, input: usize) -> Result<Self, Error> {
+        let zero = node.optional_input(input + 1).map(|zero| b.reshape(zero, [])).transpose()?;
+        Ok(Self { scale: b.reshape(node.input(input)?, [])?, zero })
+    }
+
+    fn zero_of(self, b: &mut Builder<'_>, dtype: DType) -> Result<TensorId, Error> {
+        let zero = self.zero.map_or_else(|| b.table(dtype, [], |_| 0), Ok)?;
         require!(b.ty(zero)?.dtype == dtype, "its zero point is {}, not of {dtype}", b.ty(zero)?);
-        let zero = b.apply(Cast(DType::F32), &[zero])?;
-        x = b.apply(Add, &[x, zero])?;
+        Ok(zero)
     }
-    let bounded = b.clamp(x, low.into(), high.into())?;
-    b.apply(Cast(dtype), &[bounded])
+
+    /// `round(x / scale) + zero`, saturated to an integer type. The quotient has the type of the scale.
+    pub(crate) fn quantise(self, b: &mut Builder<'_>, x: TensorId, dtype: DType) -> Result<TensorId, Error> {
+        if !dtype.is_integer() || dtype.size() > 2 {
+            return Err(Error::Unsupported(format!("quantising to {dtype}")));
+        }
+        let (zero, precision) = (self.zero_of(b, dtype)?, b.ty(self.scale)?.dtype);
+        let (mut x, mut scale) = (b.convert(x, precision)?, self.scale);
+        if precision != DType::F32 {
+            let rounded = b.apply(Div, &[x, scale]).and_then(|quotient| b.apply(Round, &[quotient]))?;
+            (x, scale) = (b.convert(rounded, DType::F32)?, b.table(DType::F32, [], |_| 1.0)?);
+        }
+        b.apply(Quantise(dtype), &[x, scale, zero])
+    }
+
+    /// `(q - zero) * scale`, which has the type of the scale.
+    pub(crate) fn dequantise(self, b: &mut Builder<'_>, q: TensorId) -> Result<TensorId, Error> {
+        let stored = b.ty(q)?.dtype;
+        require!(stored.is_integer(), "it takes integers, not {stored}");
+        let zero = self.zero_of(b, stored)?;
+        if stored.size() <= 2 {
+            let (q, zero) = (b.convert(q, stored.storage())?, b.convert(zero, stored.storage())?);
+            return b.apply(Dequantise, &[q, self.scale, zero]);
+        }
+        b.widened(self.scale, |b, scale| {
+            let wide = b.ty(scale)?.dtype;
+            let terms = [b.convert(q, wide)?, b.convert(zero, wide)?];
+            b.apply(Sub, &terms).and_then(|steps| b.apply(Mul, &[steps, scale]))
+        })
+    }
+}
+
+/// Which elements share a scale: all, those at one index along an axis, or blocks along that axis.
+#[derive(Clone, Copy)]
+pub(crate) struct Granularity {
+    pub(crate) axis: i64,
+    /// Zero for no blocks.
+    pub(crate) block: usize,
+}
+
+impl Granularity {
+    fn of(node: &Request) -> Result<Self, Error> {
+        let block = sizes(&[node.int("block_size")?.unwrap_or(0)], "block_size")?[0];
+        Ok(Self { axis: node.int("axis")?.unwrap_or(1), block })
+    }
+
+    /// The axis that the scales vary along, unless there is only one. It checks their shape.
+    fn checked_axis(self, shape: &Shape, scales: &Shape) -> Result<Option<usize>, Error> {
+        if scales.element_count() == 1 && (self.block == 0 || scales.len() != shape.len()) {
+            return Ok(None);
+        }
+        let axis = axis(self.axis, shape.len())?;
+        let expected = match self.block {
+            0 => vec![shape[axis]],
+            block => [&shape[..axis], &[shape[axis].div_ceil(block)], &shape[axis + 1..]].concat(),
+        };
+        require!(
+            scales[..] == expected,
+            "its scale is {scales}, but {shape} needs {}",
+            Shape::from(expected)
+        );
+        Ok(Some(axis))
+    }
+
+    /// `x` and its parameters, shaped so that they broadcast to it.
+    fn aligned(
+        self,
+        b: &mut Builder<'_>,
+        mut x: TensorId,
+        given: Quantisation,
+    ) -> Result<(TensorId, Quantisation), Error> {
+        let (shape, scales, block) = (b.shape_of(x)?, b.shape_of(given.scale)?, self.block);
+        let mut repeats = None;
+        let target = match self.checked_axis(&shape, &scales)? {
+            None => Shape::default(),
+            Some(axis) if block == 0 => joined(&[shape[axis]], &vec![1; shape.len() - axis - 1]),
+            Some(axis) if shape[axis].is_multiple_of(block) => {
+                let cut = |len| [&shape[..axis], &[shape[axis] / block, len], &shape[axis + 1..]].concat();
+                x = b.reshape(x, cut(block))?;
+                cut(1).into()
+            }
+            Some(axis) => {
+                repeats = Some((axis, b.table(DType::I64, [shape[axis]], |at| (at / block) as i64)?));
+                scales
+            }
+        };
+        let mut spread = |parameter: TensorId| {
+            let shaped = b.reshape(parameter, &target)?;
+            repeats.map_or(Ok(shaped), |(axis, blocks)| b.apply(Gather { axis }, &[shaped, blocks]))
+        };
+        Ok((x, Quantisation { scale: spread(given.scale)?, zero: given.zero.map(spread).transpose()? }))
+    }
+
+    pub(crate) fn dequantise(
+        self,
+        b: &mut Builder<'_>,
+        q: TensorId,
+        given: Quantisation,
+    ) -> Result<TensorId, Error> {
+        let ty = b.ty(q)?;
+        given
+            .zero
+            .iter()
+            .try_for_each(|&zero| Ok::<_, Error>(same_dtype(&[&ty, &b.ty(zero)?]).map(drop)?))?;
+        let axis = self.checked_axis(&ty.shape, &b.shape_of(given.scale)?)?;
+        if let Some(weights) = block_weights::dequantised(b, [q, given.scale], given.zero, axis, self.block)?
+        {
+            return Ok(weights);
+        }
+        let (q, parameters) = self.aligned(b, q, given)?;
+        parameters.dequantise(b, q).and_then(|values| b.reshape(values, ty.shape))
+    }
 }
 
 fn stated_dtype(node: &Request, name: &str) -> Result<Option<DType>, Error> {
     node.int(name)?.filter(|&code| code != 0).map(onnx_dtype).transpose()
 }
 
-/// The input, the scale and the zero point, shaped so that the last two broadcast to the first.
-fn aligned(b: &mut Builder<'_>, node: &Request) -> Result<(TensorId, TensorId, Option<TensorId>), Error> {
-    let (mut x, scale) = (node.input(0)?, node.input(1)?);
-    let (shape, given) = (b.ty(x)?.shape, b.ty(scale)?.shape);
-    let (stated_axis, block) = (node.int("axis")?.unwrap_or(1), node.int("block_size")?.unwrap_or(0));
-    let block = sizes(&[block], "block_size")?[0];
-    let mut repeats = None;
-    let target = if given.element_count() == 1 && (block == 0 || given.len() != shape.len()) {
-        Shape::default()
-    } else {
-        let axis = axis(stated_axis, shape.len())?;
-        let (before, len, after) = (&shape[..axis], shape[axis], &shape[axis + 1..]);
-        let expected = if block == 0 { vec![len] } else { [before, &[len.div_ceil(block)], after].concat() };
-        require!(given[..] == expected, "its scale is {given}, but {shape} needs {}", Shape::from(expected));
-        if block == 0 {
-            joined(&[len], &vec![1; after.len()])
-        } else if len.is_multiple_of(block) {
-            x = b.reshape(x, [before, &[len / block, block], after].concat())?;
-            [before, &[len / block, 1], after].concat().into()
-        } else {
-            repeats = Some((axis, b.table(DType::I64, [len], |at| (at / block) as i64)?));
-            given
-        }
-    };
-    let mut spread = |parameter: TensorId| {
-        let shaped = b.reshape(parameter, &target)?;
-        repeats.map_or(Ok(shaped), |(axis, blocks)| b.apply(Gather { axis }, &[shaped, blocks]))
-    };
-    Ok((x, spread(scale)?, node.optional_input(2).map(spread).transpose()?))
-}
-
 fn quantise(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     node.attribute("saturate"); // It concerns only 8-bit floats, which are refused by their type.
-    let (x, scale, zero) = aligned(b, node)?;
+    let (x, scale, zero) = (node.input(0)?, node.input(1)?, node.optional_input(2));
     let precision = stated_dtype(node, "precision")?.unwrap_or(b.ty(scale)?.dtype);
-    let widen = Cast(if precision.is_float() { precision } else { DType::F64 });
-    let both = [b.apply(widen, &[x])?, b.apply(widen, &[scale])?];
-    let quotient = b.apply(Div, &both)?;
+    let scale = b.convert(scale, if precision.is_float() { precision } else { DType::F64 })?;
     let implied = zero.map_or(Ok(DType::U8), |zero| b.ty(zero).map(|ty| ty.dtype))?;
-    let result = saturated(b, quotient, zero, stated_dtype(node, "output_dtype")?.unwrap_or(implied))?;
-    b.reshape(result, b.ty(node.input(0)?)?.shape)
+    let (blocks, parameters) = Granularity::of(node)?.aligned(b, x, Quantisation { scale, zero })?;
+    let result = parameters.quantise(b, blocks, stated_dtype(node, "output_dtype")?.unwrap_or(implied))?;
+    b.reshape(result, b.shape_of(x)?)
 }
 
 fn dequantise(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-    let (x, scale, zero) = aligned(b, node)?;
-    let dtype = stated_dtype(node, "output_dtype")?.unwrap_or(b.ty(scale)?.dtype);
+    let dtype = stated_dtype(node, "output_dtype")?.unwrap_or(b.ty(node.input(1)?)?.dtype);
     require!(dtype.is_float(), "it gives floats, not {dtype}");
-    // Half precision holds the difference of two bytes, but no more.
-    let wide = if dtype.size() == 2 && b.ty(x)?.dtype.size() > 1 { DType::F32 } else { dtype };
-    let factors = [centred(b, x, zero, wide)?, b.apply(Cast(wide), &[scale])?];
-    let product = b.apply(Mul, &factors)?;
-    let result = b.apply(Cast(dtype), &[product])?;
-    b.reshape(result, b.ty(node.input(0)?)?.shape)
+    // A scale is not rounded to a narrower result before it is applied.
+    let own = b.ty(node.input(1)?)?.dtype;
+    let scale =
+        b.convert(node.input(1)?, if own.is_float() && own.size() > dtype.size() { own } else { dtype })?;
+    let values = Granularity::of(node)?.dequantise(
+        b,
+        node.input(0)?,
+        Quantisation { scale, zero: node.optional_input(2) },
+    )?;
+    b.convert(values, dtype)
 }
 
-fn quantise_by_range(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
-    let x = node.input(0)?;
+/// `x` as `u8`, with the scale and the zero point that cover its range and zero.
+pub(crate) fn by_range(b: &mut Builder<'_>, x: TensorId) -> Result<[TensorId; 3], Error> {
     let mut bound = |kind, towards| {
         let extreme = b.reduce(kind, x, 0..b.ty(x)?.shape.len())?;
         let extreme = b.reshape(extreme, [])?;
@@ -141,78 +195,7 @@ fn quantise_by_range(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId
     let range = b.apply(Sub, &[high, low])?;
     let choices =
         [b.with_scalar(Equal, range, 0.0)?, b.scalar_like(1.0, x)?, b.with_scalar(Div, range, 255.0)?];
-    let scale = b.apply(Select, &choices)?;
-    let (steps, lowest) = (b.apply(Div, &[x, scale])?, b.apply(Div, &[low, scale])?);
-    let zero = b.apply(Neg, &[lowest])?;
-    let zero = saturated(b, zero, None, DType::U8)?;
-    Ok(vec![saturated(b, steps, Some(zero), DType::U8)?, scale, zero])
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Product {
-    MatMul,
-    Conv,
-}
-
-impl Product {
-    /// A scale or a zero point that is one number, or one for each index along an axis that `after` axes follow.
-    fn along(self, b: &mut Builder<'_>, parameter: TensorId, after: usize) -> Result<TensorId, Error> {
-        match b.ty(parameter)?.shape[..] {
-            [] | [1] => b.reshape(parameter, []),
-            [len] => b.reshape(parameter, joined(&[len], &vec![1; after])),
-            _ if self == Self::MatMul => Ok(parameter),
-            _ => Err(invalid!("{} is neither a number nor a list", b.ty(parameter)?)),
-        }
-    }
-
-    fn sums(
-        self,
-        b: &mut Builder<'_>,
-        node: &Request,
-        operands: [TensorId; 2],
-        zeros: [Option<TensorId>; 2],
-        wide: DType,
-    ) -> Result<TensorId, Error> {
-        let mut side = |side: usize| {
-            let ty = b.ty(operands[side])?;
-            require!(ty.dtype.size() == 1, "it takes 8-bit integers, not {ty}");
-            let after = if self == Self::MatMul { 1 - side } else { ty.shape.len().saturating_sub(2 - side) };
-            let zero = zeros[side].map(|zero| self.along(b, zero, after)).transpose()?;
-            centred(b, operands[side], zero, wide)
-        };
-        let sides = [side(0)?, side(1)?];
-        if self == Self::MatMul {
-            return b.matmul(sides[0], sides[1]);
-        }
-        let mut conv = Request::new(OpName::onnx("Conv"), sides);
-        for name in ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"] {
-            conv = node.attribute(name).into_iter().fold(conv, |conv, value| conv.with(name, value.clone()));
-        }
-        Ok(STANDARD.build(b, &conv)?[0])
-    }
-
-    /// The sums are exact up to 2^24, and beyond that far nearer than the result can tell.
-    fn requantised(self, b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-        let zeros = [Some(node.input(2)?), Some(node.input(5)?)];
-        let mut sums = self.sums(b, node, [node.input(0)?, node.input(3)?], zeros, DType::F32)?;
-        let shape = b.ty(sums)?.shape;
-        let [rows, columns] = if self == Self::MatMul { [1, 0] } else { [shape.len() - 2; 2] };
-        let mut parameter = |input: usize, after: usize| {
-            let parameter = self.along(b, node.input(input)?, after)?;
-            broadcast_layout(&b.ty(parameter)?.shape, &shape)?;
-            Ok::<_, Error>(parameter)
-        };
-        let scales = [parameter(1, rows)?, parameter(4, columns)?];
-        let (scale, zero) = (parameter(6, columns)?, parameter(7, columns)?);
-        if self == Self::Conv && node.optional_input(8).is_some() {
-            let bias = parameter(8, columns)?;
-            let bias = b.apply(Cast(DType::F32), &[bias])?;
-            sums = b.apply(Add, &[sums, bias])?;
-        }
-        let factor = b.apply(Mul, &scales)?;
-        let factor = b.apply(Div, &[factor, scale])?;
-        let factor = b.apply(Cast(DType::F32), &[factor])?;
-        let steps = b.apply(Mul, &[sums, factor])?;
-        saturated(b, steps, Some(zero), b.ty(zero)?.dtype)
-    }
+    let (scale, below) = (b.apply(Select, &choices)?, b.apply(Neg, &[low])?);
+    let zero = Quantisation { scale, zero: None }.quantise(b, below, DType::U8)?;
+    Ok([Quantisation { scale, zero: Some(zero) }.quantise(b, x, DType::U8)?, scale, zero])
 }

@@ -5,8 +5,8 @@ use reference::Function::{Equal, Neg, Sub};
 use reference::{GatherElements, TopK, View};
 
 use super::norms::over_trailing_axes;
-use super::steps::along;
 use crate::registry::arguments::{count, known_len, node_axis};
+use crate::registry::steps::along;
 use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {

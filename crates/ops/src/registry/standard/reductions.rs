@@ -5,9 +5,9 @@ use reference::Function::{Abs, Add, Equal, Exp, Log, Mul, Pow, Select, Sqrt, Sub
 use reference::ReduceKind::{Max, Mean, Min, Product, Sum};
 use reference::{Cumulative, CumulativeKind, View};
 
-use super::steps::working_type;
 use crate::error::require;
 use crate::registry::arguments::{axes, axis, known_number, moved_list, node_axis};
+use crate::registry::steps::working_type;
 use crate::{Builder, Error, Registry, Request};
 
 /// Reduces these axes, which stay with length one.

@@ -3,9 +3,9 @@
 use ir_core::{DType, TensorId};
 use reference::{Blend, Function, ReduceKind, Resample};
 
-use super::steps::{along, check_table};
 use crate::error::require;
 use crate::registry::arguments::{known_numbers, listed_axes, required, sizes, unsupported_value};
+use crate::registry::steps::{along, check_table};
 use crate::{Builder, Error, Registry, Request};
 
 /// A blend takes several times the room of a table's element.

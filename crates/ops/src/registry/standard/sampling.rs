@@ -6,11 +6,11 @@ use reference::shapes::{joined, same_float};
 use reference::{GridSample, Interpolation, MatMul, PaddingMode, RoiKind, RoiPool};
 
 use super::sliding::add_bias;
-use super::steps::working_type;
 use super::taps::Taps;
 use super::windows::{kernel, windows};
 use crate::error::{invalid, require};
 use crate::registry::arguments::{count, required, sizes, unsupported_value};
+use crate::registry::steps::working_type;
 use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {

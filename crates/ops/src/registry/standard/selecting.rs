@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 use ir_core::{DType, Data, Scalar, TensorId};
 use reference::shapes::split_at_axis;
 
-use super::steps::check_table;
 use crate::error::require;
 use crate::registry::arguments::{axis, known_number};
+use crate::registry::steps::check_table;
 use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {

@@ -4,9 +4,9 @@ use ir_core::{DType, TensorId, TensorType};
 use reference::shapes::same_dtype;
 use reference::{Concat, View};
 
-use super::steps::with_len;
 use crate::error::{invalid, require};
 use crate::registry::arguments::{axis, known_number, node_axis, required, sizes};
+use crate::registry::steps::with_len;
 use crate::{Builder, Custom, Error, Evaluator, OpKind, OpName, Operator, Registry, Request, Signature};
 
 /// Each change to a sequence lists it anew, so building one up takes the square of this.

@@ -4,8 +4,8 @@ use ir_core::TensorId;
 use reference::shapes::matrices;
 use reference::{Concat, Function, MatMul};
 
-use super::steps::working_type;
 use crate::error::{invalid, require};
+use crate::registry::steps::working_type;
 use crate::{Builder, Error, Request};
 
 const MAX_PARTS: usize = 1024;

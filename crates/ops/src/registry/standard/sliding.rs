@@ -4,11 +4,11 @@ use ir_core::TensorId;
 use reference::{Conv, Function, Pool, PoolKind, View, Window};
 
 use super::reductions::norm_by;
-use super::steps::along;
 use super::taps::max_pool_indices;
 use super::windows::{Padding, forward_windows, kernel, list, transposed_windows};
 use crate::error::require;
 use crate::registry::arguments::{required, sizes};
+use crate::registry::steps::along;
 use crate::{Builder, Error, OpName, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -38,7 +38,19 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 fn conv(b: &mut Builder<'_>, node: &Request, transposed: bool) -> Result<TensorId, Error> {
-    let (input, weights) = (b.ty(node.input(0)?)?.shape, b.ty(node.input(1)?)?.shape);
+    let operands = [node.input(0)?, node.input(1)?];
+    let result = b.apply(conv_op(b, node, operands, transposed)?, &operands)?;
+    add_bias(b, result, node.optional_input(2))
+}
+
+/// The convolution that a node's attributes describe, for this input and these weights.
+pub(crate) fn conv_op(
+    b: &Builder<'_>,
+    node: &Request,
+    [input, weights]: [TensorId; 2],
+    transposed: bool,
+) -> Result<Conv, Error> {
+    let (input, weights) = (b.shape_of(input)?, b.shape_of(weights)?);
     let kernel = kernel(node, &weights)?;
     let (windows, transposed) = if transposed {
         transposed_windows(node, kernel, &input).map(|(windows, added)| (windows, Some(added)))?
@@ -54,12 +66,11 @@ fn conv(b: &mut Builder<'_>, node: &Request, transposed: bool) -> Result<TensorI
         "its \"pads\" are {stated:?}, but its \"auto_pad\" gives {found:?}"
     );
     let groups = sizes(&[node.int("group")?.unwrap_or(1)], "group")?[0];
-    let result = b.apply(Conv { windows, groups, transposed }, &[node.input(0)?, node.input(1)?])?;
-    add_bias(b, result, node.optional_input(2))
+    Ok(Conv { windows, groups, transposed })
 }
 
 /// Adds a number to each channel.
-pub(super) fn add_bias(
+pub(crate) fn add_bias(
     b: &mut Builder<'_>,
     result: TensorId,
     bias: Option<TensorId>,

@@ -5,10 +5,10 @@ use reference::Function::Add;
 use reference::shapes::joined;
 use reference::{Gather, GatherElements, Scatter, TopK, Window};
 
-use super::steps::check_table;
 use super::windows::windows;
 use crate::error::{invalid, require};
 use crate::registry::arguments::{required, sizes};
+use crate::registry::steps::check_table;
 use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {

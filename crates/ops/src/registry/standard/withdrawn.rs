@@ -7,9 +7,9 @@ use reference::View;
 
 use super::norms::standardised;
 use super::slicing::slice;
-use super::steps::along;
 use crate::error::{invalid, require};
 use crate::registry::arguments::{required, sizes};
+use crate::registry::steps::along;
 use crate::registry::table::STANDARD;
 use crate::{Attribute, Builder, Error, OpName, Registry, Request};
 

@@ -42,6 +42,7 @@ pub(crate) fn run(args: &Args) -> Result<String> {
     let mut job = args.model.open(args.model.read_values()?)?;
     args.model.check_destinations(&job, &args.out, &[])?;
     job.complete_inputs()?;
+    job.model.class_labels().iter().for_each(|labels| output::note(format_args!("note: {labels}")));
     let outcome = if args.reference { interpret(args, &job)? } else { execute(args, &job)? };
     if let Some(path) = &args.out {
         for (name, key) in npz::write_npz(path, &outcome.outputs)? {

@@ -85,7 +85,7 @@ impl Builder<'_> {
     }
 
     /// Does `steps` on a float in its [`working_type`].
-    pub(super) fn widened(
+    pub(crate) fn widened(
         &mut self,
         x: TensorId,
         steps: impl FnOnce(&mut Self, TensorId) -> Result<TensorId, Error>,
@@ -114,7 +114,7 @@ impl Builder<'_> {
         if offset == 0.0 { Ok(scaled) } else { self.with_scalar(Function::Add, scaled, offset) }
     }
 
-    pub(super) fn clamp(&mut self, x: TensorId, low: f64, high: f64) -> Result<TensorId, Error> {
+    pub(crate) fn clamp(&mut self, x: TensorId, low: f64, high: f64) -> Result<TensorId, Error> {
         let inputs = [x, self.scalar_like(low, x)?, self.scalar_like(high, x)?];
         self.apply(Function::Clip, &inputs)
     }
@@ -176,7 +176,7 @@ impl Builder<'_> {
     }
 
     /// `x` cut off, or filled up with zeros, to a length along one axis.
-    pub(super) fn fit_axis(&mut self, x: TensorId, axis: usize, len: usize) -> Result<TensorId, Error> {
+    pub(crate) fn fit_axis(&mut self, x: TensorId, axis: usize, len: usize) -> Result<TensorId, Error> {
         let own = self.shape_of(x)?[axis];
         if len <= own { self.slice(x, axis, 0..len) } else { self.pad_axis(x, axis, (0, len - own), 0.0) }
     }
