@@ -20,6 +20,8 @@ import numpy as np
 
 def check(case: Path, flags: list[str]) -> tuple[str, str]:
     """The verdict (passed, refused, wrong or crashed) and its detail."""
+    options = cases.options(case)
+    flags = [*options["flags"], *flags]
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "out.npz")
         command = [cases.POPFIT, "run", case / "model.onnx", "--inputs", case / "inputs.npz", "--out", out]
@@ -32,7 +34,7 @@ def check(case: Path, flags: list[str]) -> tuple[str, str]:
             return "refused", message
         if run.returncode != 0 or not out.exists():
             return "crashed", f"exit {run.returncode}: {message}"
-        fault = cases.difference(np.load(out), np.load(case / "expected.npz"))
+        fault = cases.difference(np.load(out), np.load(case / "expected.npz"), options["distance"])
         return ("wrong", fault) if fault else ("passed", "")
 
 

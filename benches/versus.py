@@ -87,6 +87,7 @@ def measured(arguments: list[object]) -> dict:
 
 
 def popfit_figures(case: Path, threads: int, runs: int, flags: list[str]) -> Figures:
+    flags = [*cases.options(case)["flags"], *flags]
     return measured(
         ["bench", case / "model.onnx", "--inputs", case / "inputs.npz", "--threads", threads, "--runs", runs, *flags]
     )

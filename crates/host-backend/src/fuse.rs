@@ -214,7 +214,9 @@ impl<'a> Grouper<'a> {
             let (parts, made) = (Parts::of_ops(self.graph, &branch), self.graph[self.result(feeder)].ty());
             let read = parts.inputs().iter().map(|&input| self.graph[input].ty());
             let read: usize = read.filter(|ty| ty.shape == made.shape).map(|ty| ty.byte_len()).sum();
-            let longer = [&group[..epilogue], &branch, &group[epilogue..]].concat();
+            let reads_it = |&op: &OpId| self.graph[op].inputs().contains(&self.result(feeder));
+            let first_reader = epilogue + group[epilogue..].iter().position(reads_it).unwrap_or(0);
+            let longer = [&group[..first_reader], &branch, &group[first_reader..]].concat();
             if read <= made.byte_len() && longer.len() <= MAX_PARTS && self.runs(&longer) {
                 self.claim(&longer[epilogue..]);
                 *group = longer;

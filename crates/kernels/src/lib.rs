@@ -93,7 +93,7 @@ pub use machine::Machine;
 pub use matmul::MatMul;
 pub use norm::Norm;
 #[cfg(feature = "std")]
-pub use pages::Pages;
+pub use pages::{Pages, trim_heap};
 pub use pooling::{Pooling, PoolingKind};
 pub use reduce::{Reduce, Reduction};
 pub use resample::Resample;

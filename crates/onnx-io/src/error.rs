@@ -81,8 +81,7 @@ impl From<ir_core::Error> for Error {
 
 fn way_round(missing: &[ops::OpName]) -> &'static str {
     if missing.iter().any(|op| op.domain().starts_with("com.microsoft")) {
-        "; ONNX Runtime's tools add such ops, so use the model from before its optimiser ran, \
-         and quantise with QuantFormat.QDQ"
+        "; ONNX Runtime's tools add such ops, so use the model from before they ran"
     } else {
         ""
     }

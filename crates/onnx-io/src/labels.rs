@@ -77,9 +77,9 @@ fn hands_on(node: &proto::Node, name: &str) -> bool {
 
 impl LabelFlow {
     pub(crate) fn new(main: &Block) -> Self {
-        let listed = main
-            .initializers()
-            .filter(|tensor| tensor.data_type == proto::Tensor::STRING && tensor.dims.len() == 1);
+        let listed = main.initializers().filter(|tensor| {
+            tensor.data_type == proto::Tensor::STRING && tensor.dims == [tensor.string_data.len() as i64]
+        });
         let listed = listed.map(|tensor| (&tensor.name, texts(&tensor.string_data), false));
         let nodes = main.nodes.iter().map(|node| &node.proto);
         let made =

@@ -11,6 +11,7 @@ pub fn samples() -> Vec<Model> {
         include_str!("../samples/elementwise.txt"),
         include_str!("../samples/indexing.txt"),
         include_str!("../samples/layers.txt"),
+        include_str!("../samples/quantised.txt"),
         include_str!("../samples/sequences.txt"),
     ];
     let mut models: Vec<_> = files.into_iter().flat_map(|file| file.split("\n\n")).map(parse).collect();

@@ -17,6 +17,33 @@ impl ReductionAxes {
     pub(crate) fn summed(axes: impl Into<Vec<usize>>) -> Self {
         Self::new(axes, ReduceKind::Sum)
     }
+
+    /// How many parts the reduction can be cut into: the length of its shortest axis.
+    pub fn parts(&self, signature: &Signature<'_>) -> usize {
+        self.lens(signature).min().unwrap_or(0)
+    }
+
+    /// The box of each input that some of those [parts](Self::parts) read.
+    pub fn boxes(&self, signature: &Signature<'_>, taken: Range<usize>) -> Vec<IndexBox> {
+        let parts = self.parts(signature).max(1);
+        let box_of = |(ty, &axis): (&&TensorType, &usize)| match ty.shape.get(axis) {
+            Some(len) => IndexBox::full(&ty.shape)
+                .with_range(axis, taken.start * (len / parts)..taken.end * (len / parts)),
+            None => IndexBox::full(&ty.shape),
+        };
+        signature.inputs().iter().zip(&self.axes).map(box_of).collect()
+    }
+
+    pub(crate) fn suits(&self, signature: &Signature<'_>) -> bool {
+        let (inputs, parts) = (signature.inputs(), self.parts(signature));
+        (self.axes.len(), signature.outputs().len()) == (inputs.len(), 1)
+            && self.lens(signature).count() == inputs.iter().filter(|ty| !ty.shape.is_empty()).count().max(1)
+            && self.lens(signature).all(|len| len.is_multiple_of(parts))
+    }
+
+    fn lens(&self, signature: &Signature<'_>) -> impl Iterator<Item = usize> {
+        signature.inputs().iter().zip(&self.axes).filter_map(|(ty, &axis)| ty.shape.get(axis).copied())
+    }
 }
 
 impl TiledOp {

@@ -283,7 +283,8 @@ pub struct TiledOp {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ReductionAxes {
-    /// One axis of each input.
+    /// One axis of each input. Each is a whole number of times as long as the shortest, and is cut in proportion. An
+    /// input that has no axes is not cut.
     pub axes: Vec<usize>,
     /// How partial results are combined. Means must be weighted by their lengths.
     pub merge: ReduceKind,

@@ -54,14 +54,10 @@ impl Op {
         exists.then(|| (**self).reads(signature, input, axis))?
     }
 
-    /// Those of its operator's [reduction axes](Operator::reduction_axes) that name equally long axes, one of each input.
+    /// Those of its operator's [reduction axes](Operator::reduction_axes) that make sense for these types.
     pub fn reduction_axes(&self, signature: &Signature<'_>) -> Vec<ReductionAxes> {
-        let (inputs, mut all) = (signature.inputs(), (**self).reduction_axes(signature));
-        all.retain(|ReductionAxes { axes, .. }| {
-            let lens: Vec<_> = inputs.iter().zip(axes).map(|(ty, &axis)| ty.shape.get(axis)).collect();
-            (axes.len(), signature.outputs().len()) == (inputs.len(), 1)
-                && lens.first().is_some_and(|first| first.is_some() && lens.iter().all(|len| len == first))
-        });
+        let mut all = (**self).reduction_axes(signature);
+        all.retain(|reduction| reduction.suits(signature));
         all
     }
 

@@ -5,7 +5,7 @@ use kernels::Expression;
 use ops::{Function, OpKind};
 
 use super::linear::{as_image, epilogue, like_image, window};
-use super::lowered::{KernelCall, Operand};
+use super::lowered::{Form, KernelCall, Operand};
 use super::operands::Operands;
 use super::parts::{Part, Value};
 
@@ -87,8 +87,11 @@ pub(super) fn block_matmul(
 ) -> Option<KernelCall> {
     let (epilogue, further) = epilogue(operands, anchor).filter(|_| anchor.index == 0)?;
     let inputs = anchor.reads.iter().map(|&read| operands.input(read)).chain(further.into_iter().map(Some));
+    let inputs: Vec<_> = inputs.collect::<Option<_>>()?;
+    // Some blocks of each row are copied out, or every tile along the depth would hold all of the weights.
+    let is_compact = |input: &Operand| input.form == Form::Arena || input.layout.is_dense();
     let spec = kernels::BlockMatMul { bits: op.bits, rounds_input: op.rounds_input, epilogue };
-    Some(KernelCall::new(spec, inputs.collect::<Option<_>>()?, operands.output()))
+    inputs[1..4].iter().all(is_compact).then(|| KernelCall::new(spec, inputs, operands.output()))
 }
 
 /// A gather by bytes from a list of 256 bytes.

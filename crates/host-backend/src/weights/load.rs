@@ -94,6 +94,8 @@ pub(crate) fn load(
     };
     let places = table.entries.iter().map(place).collect::<Result<Vec<_>, Error>>()?;
 
+    // What planning freed would otherwise stay resident beside the weights.
+    kernels::trim_heap();
     let (mut own, mut loaded) = (Pages::zeroed(end)?, NewEntries::default());
     for (entry, place) in table.entries.iter().zip(&places) {
         match place {

@@ -9,6 +9,7 @@ mod gradients;
 mod graphs;
 mod kernels;
 mod narrow;
+mod quantised;
 mod weights;
 
 use ::kernels::{Level, Machine, Pages, ThreadPool};

@@ -41,6 +41,9 @@ impl Reduction {
             }
             kind => {
                 let ReductionAxes { axes, merge, .. } = op.reduction_axes(signature).into_iter().next()?;
+                let lens: Vec<_> =
+                    signature.inputs().iter().zip(&axes).map(|(ty, &axis)| ty.shape.get(axis)).collect();
+                lens.iter().all(|len| *len == lens[0]).then_some(())?;
                 let is_product = matches!(kind, OpKind::MatMul(_) | OpKind::Conv(_));
                 (axes, if is_product { wide } else { result.dtype }, merge)
             }

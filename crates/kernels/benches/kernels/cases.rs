@@ -1,6 +1,7 @@
 //! Layers of common models.
 
 use kernels::*;
+use tensor::DType;
 
 /// A kernel with a name and the number of its inputs.
 pub(crate) struct Case {
@@ -69,6 +70,51 @@ fn attention([queries, keys, width]: [usize; 3], variant: &str) -> Call {
     (spec.into(), views, heads(queries))
 }
 
+/// A factor and a bias for each channel, and then a quantiser.
+fn requantising(channels: &[usize]) -> (Expression, [View; 2]) {
+    let mut expression = Expression::new();
+    let [sum, factor, bias] = [0, 1, 2].map(|input| expression.input(input));
+    let scaled = expression.binary(Binary::Mul, sum, factor);
+    let [x, scale, zero] =
+        [expression.binary(Binary::Add, scaled, bias), expression.constant(0.1), expression.constant(3.0)];
+    expression.quantise(x, scale, zero, DType::U8);
+    (expression, [(); 2].map(|()| View::contiguous(channels)))
+}
+
+fn bytes(dims: &[usize]) -> View {
+    View::contiguous(dims).with_element(DType::U8)
+}
+
+fn integer_matmul([m, k, n]: [usize; 3]) -> Call {
+    let (epilogue, parameters) = requantising(&[n]);
+    let spec = IntegerMatMul { constant_b: true, is_symmetric: true, quantises_a: false, epilogue };
+    (
+        spec.into(),
+        [bytes(&[m, k]), bytes(&[k, n]), bytes(&[]), bytes(&[])].into_iter().chain(parameters).collect(),
+        bytes(&[m, n]),
+    )
+}
+
+fn integer_conv([side, inputs, outputs, taps, groups]: [usize; 5]) -> Call {
+    let ((epilogue, parameters), window) =
+        (requantising(&[outputs, 1, 1]), Window::new([1, 1], [1, 1], [taps / 2; 2]));
+    let spec = IntegerConv { window, groups, constant_weights: true, is_symmetric: true, epilogue };
+    let [input, output] =
+        [inputs, outputs].map(|channels| channels_last(channels, side).with_element(DType::U8));
+    let operands = [input, bytes(&[outputs, inputs / groups, taps, taps]), bytes(&[]), bytes(&[])];
+    (spec.into(), operands.into_iter().chain(parameters).collect(), output)
+}
+
+fn block_matmul([m, k, n]: [usize; 3], rounds_input: bool) -> Call {
+    let operands =
+        vec![View::contiguous([m, k]), bytes(&[n, k / 32, 16]), View::contiguous([n, k / 32]), bytes(&[])];
+    (
+        BlockMatMul { bits: 4, rounds_input, epilogue: Expression::new() }.into(),
+        operands,
+        View::contiguous([m, n]),
+    )
+}
+
 pub(crate) fn all(machine: &Machine) -> Vec<Case> {
     let mut cases = Vec::new();
     let mut add = |name: String, (spec, inputs, output): Call| {
@@ -121,19 +167,39 @@ pub(crate) fn all(machine: &Machine) -> Vec<Case> {
     {
         add(format!("attention {size:?} {variant}"), attention(size, variant));
     }
+    // The weights that one row is multiplied by are too large for any cache.
+    for size in [[128, 384, 1536], [1, 4096, 32768]] {
+        add(format!("integer matmul {size:?}"), integer_matmul(size));
+        add(format!("block matmul {size:?}"), block_matmul(size, false));
+        add(format!("block matmul {size:?} rounded"), block_matmul(size, true));
+    }
+    for size in [[28, 128, 128, 3, 1], [56, 24, 144, 1, 1], [56, 144, 144, 3, 144]] {
+        add(format!("integer conv {size:?}"), integer_conv(size));
+    }
+    let (large, pooling) = (
+        [4096, 4096],
+        Pooling { kind: PoolingKind::Max, size: [3, 3], window: Window::new([2, 2], [1, 1], [1, 1]) },
+    );
+    let [image, pooled] = [1024, 512].map(|side| channels_last(64, side).with_element(DType::U8));
+    add("scan: byte max pool".into(), (pooling.clone().into(), vec![image], pooled));
+    add("scan: lookup".into(), (Lookup.into(), vec![bytes(&[256]), bytes(&[1 << 26])], bytes(&[1 << 26])));
+    let indices = View::contiguous([4096, 1]).with_element(DType::I64);
+    add("scan: arg max".into(), (ArgMax { axis: 1 }.into(), vec![View::contiguous(large)], indices));
+    add(
+        "scan: cumulative sum".into(),
+        (CumSum { axis: 1 }.into(), vec![View::contiguous(large)], View::contiguous(large)),
+    );
     let tokens = || View::contiguous([197, 768]);
     add("norm".into(), (Norm { epsilon: 1e-5.into(), ..Norm::default() }.into(), vec![tokens()], tokens()));
     add("softmax".into(), (Softmax::default().into(), vec![tokens()], tokens()));
     add("transpose".into(), (Spec::Copy, vec![View::new([197, 768], [1, 197])], tokens()));
-    let pooling =
-        Pooling { kind: PoolingKind::Max, size: [3, 3], window: Window::new([2, 2], [1, 1], [1, 1]) };
     add("max pool".into(), (pooling.into(), vec![channels_last(64, 112)], channels_last(64, 56)));
     cases
 }
 
 /// A buffer that is large enough for any operand of any case.
 pub(crate) fn buffer() -> Pages {
-    let mut pages = Pages::zeroed(40 << 20).expect("enough memory");
+    let mut pages = Pages::zeroed(136 << 20).expect("enough memory");
     for (index, bytes) in pages.chunks_exact_mut(4).enumerate() {
         bytes.copy_from_slice(&((index % 61) as f32 / 64.0 - 0.45).to_ne_bytes());
     }

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 mod cases;
+#[cfg(target_arch = "x86_64")]
+mod peak;
 
 use std::time::Duration;
 
@@ -12,6 +14,8 @@ fn main() {
     let short = Criterion::default().warm_up_time(Duration::from_millis(100));
     let mut criterion = short.measurement_time(Duration::from_millis(500)).configure_from_args();
     let [first, others, mut output, mut scratch] = [(); 4].map(|()| cases::buffer());
+    #[cfg(target_arch = "x86_64")]
+    peak::measure(&mut criterion, &others);
     let (output, scratch) = (RawBuffer::new_mut(&mut output), RawBuffer::new_mut(&mut scratch));
     for threads in [1, 2] {
         let pool = ThreadPool::new(threads);

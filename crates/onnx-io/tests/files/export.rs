@@ -68,6 +68,11 @@ fn made_by_passes() -> Ir {
     let (fused, inputs) = Fused::new(builder.graph(), &[first, last]).unwrap();
     let z = builder.apply(fused, &inputs).unwrap();
     graph.add_output("z", z).unwrap();
+    let blocks = [("codes", DType::U8, &[3, 3, 8][..]), ("zero", DType::U8, &[])];
+    let [codes, zero] =
+        blocks.map(|(name, dtype, shape)| graph.add_input(name, TensorType::new(dtype, shape)).unwrap());
+    let weights = Builder::new(graph).apply(ops::BlockDequantise { bits: 4 }, &[codes, x, zero]).unwrap();
+    graph.add_output("weights", weights).unwrap();
     ir
 }
 

@@ -3,6 +3,7 @@
 mod control;
 mod export;
 mod functions;
+mod labels;
 mod limits;
 mod slices;
 mod tolerance;

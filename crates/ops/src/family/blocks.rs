@@ -4,7 +4,7 @@ use reference::{BlockDequantise, BlockMatMul, MatMul};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::{Backward, Error, Operator, Signature};
+use crate::{Backward, Error, Operator, ReductionAxes, Signature};
 
 impl Operator for BlockDequantise {
     forward_to_reference!();
@@ -35,6 +35,12 @@ impl Operator for BlockMatMul {
             (1.., 0) => Reads::Same(last),
             _ => Reads::All,
         })
+    }
+
+    fn reduction_axes(&self, signature: &Signature<'_>) -> Vec<ReductionAxes> {
+        let (input, codes) = (&signature.inputs()[0].shape, &signature.inputs()[1].shape);
+        let has_whole_blocks = input[input.len() - 1] * self.bits == codes[1] * codes[2] * 8;
+        has_whole_blocks.then(|| ReductionAxes::summed([input.len() - 1, 1, 1, 1])).into_iter().collect()
     }
 
     fn flops(&self, signature: &Signature<'_>) -> u64 {

@@ -8,8 +8,7 @@ use crate::Error;
 #[rustfmt::skip]
 const UNSUPPORTED: &[(i64, &str)] = &[
     (8, "string"), (14, "complex64"), (15, "complex128"), (17, "float8e4m3fn"), (18, "float8e4m3fnuz"),
-    (19, "float8e5m2"), (20, "float8e5m2fnuz"),  (23, "float4e2m1"), (24, "float8e8m0"),
-     (27, "float6e2m3"), (28, "float6e3m2"),
+    (19, "float8e5m2"), (20, "float8e5m2fnuz"), (23, "float4e2m1"), (24, "float8e8m0"), (27, "float6e2m3"), (28, "float6e3m2"),
 ];
 
 /// The element type that has this number in ONNX.

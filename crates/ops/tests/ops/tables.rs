@@ -1,8 +1,8 @@
-//! Definitions against the tables in `tables/`, whose values were worked out from the spec.
+//! Definitions against the tables in `tables/`, whose values were worked out from the spec, unless a table says otherwise.
 //!
 //! A line is `Op version attribute=value .. | input; .. -> output; ..`, or ends in `-> ! part of the message`.
-//! A tensor is `type[shape] values`: one value fills it, and with none it counts from 1. `_` is an input that is
-//! left out. An input after `=` is a constant, and the others are given at run time.
+//! A tensor is `type[shape] values`: one value fills it, and with none it counts from 1. `_` is an input or
+//! an output that is left out. An input after `=` is a constant, and the others are given at run time.
 
 use ir_core::{DType, Data, Shape, TensorType};
 use ops::{Attribute, Builder, Ir, OpName, Registry, Request, Scalar};
@@ -10,7 +10,7 @@ use ops::{Attribute, Builder, Ir, OpName, Registry, Request, Scalar};
 fn tensor(text: &str) -> Data {
     let (name, rest) = text.split_once('[').unwrap();
     let (shape, values) = rest.split_once(']').unwrap();
-    let dtype: DType = (1..=16).flat_map(ops::onnx_dtype).find(|dtype| dtype.to_string() == name).unwrap();
+    let dtype: DType = (1..=26).flat_map(ops::onnx_dtype).find(|dtype| dtype.to_string() == name).unwrap();
     let shape: Shape = shape.split_terminator(',').map(|len| len.parse().unwrap()).collect();
     let number = |text: &str| match text.parse() {
         Ok(whole) => Scalar::Int(whole),
@@ -25,6 +25,7 @@ fn tensor(text: &str) -> Data {
 
 fn attribute(text: &str) -> Attribute {
     match text.strip_prefix('[').map(|list| list.trim_end_matches(']').split(',')) {
+        Some(items) if text.contains("LEAF") => Attribute::Texts(items.map(String::from).collect()),
         Some(items) if text.contains('.') => {
             Attribute::Floats(items.map(|item| item.parse().unwrap()).collect())
         }
@@ -47,8 +48,9 @@ fn run(registry: &Registry, head: &str, inputs: &str, outputs: usize) -> Result<
         }
     });
     let words: Vec<_> = head.split_whitespace().collect();
+    let (domain, name) = words[0].rsplit_once('.').unwrap_or(("", words[0]));
     let request =
-        Request::new(OpName::new("", words[0], words[1].parse().unwrap()), inputs).with_outputs(outputs);
+        Request::new(OpName::new(domain, name, words[1].parse().unwrap()), inputs).with_outputs(outputs);
     let attributes = words[2..].iter().map(|word| word.split_once('=').unwrap());
     let request = attributes.fold(request, |request, (name, value)| request.with(name, attribute(value)));
     for (index, &result) in registry.build(&mut Builder::new(graph), &request)?[..outputs].iter().enumerate()
@@ -81,7 +83,9 @@ fn check_table(table: &str) {
             format!("{} {:?}", data.ty(), data.scalars().map(Scalar::to_f64).collect::<Vec<_>>())
         };
         let got = match (run(&registry, head, inputs, outputs.len()), expected.strip_prefix("! ")) {
-            (Ok(got), None) if got.iter().zip(outputs).all(|(got, text)| is_close(got, &tensor(text))) => {
+            (Ok(got), None)
+                if got.iter().zip(outputs).all(|(got, text)| text == "_" || is_close(got, &tensor(text))) =>
+            {
                 return None;
             }
             (Err(error), Some(cause)) if error.to_string().contains(cause) => return None,
@@ -104,7 +108,7 @@ macro_rules! tables {
     )*};
 }
 
-tables!(arithmetic, images, indexing, nonstandard, sequences);
+tables!(arithmetic, images, indexing, microsoft, ml, nonstandard, sequences);
 
 #[test]
 fn a_long_fourier_transform_is_the_sum_that_defines_it() {

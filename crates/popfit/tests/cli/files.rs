@@ -81,9 +81,9 @@ fn each_bad_file_is_named_and_leaves_the_output_as_it_was() {
         (external("./bias", "absent"), "tensor \"bias\""),
         (external("./bias", "pointer"), "it is a Git LFS pointer"),
         (
-            "<opset_import: [\"com.microsoft\": 1]> g (int32[2] x) => (y) { y = com.microsoft.QGemm(x) }"
+            "<opset_import: [\"com.microsoft\": 1]> g (int32[2] x) => (y) { y = com.microsoft.BeamSearch(x) }"
                 .into(),
-            "QuantFormat.QDQ",
+            "the model from before they ran",
         ),
         (external("./bias", "../bias"), "outside the model's folder"),
         (in_loop.into(), "Loop node \"y\": Gather node \"element\": index 2 is out of range"),

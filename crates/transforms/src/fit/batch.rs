@@ -130,9 +130,9 @@ impl Divider<'_> {
             }
         }
         reduction::axes(graph, op).into_iter().find_map(|axes| {
-            split.divides(graph[node.inputs()[0]].shape()[axes.axes[0]]).then_some(())?;
+            let len = Some(reduction::parts(graph, op, &axes)).filter(|&len| split.divides(len))?;
             let tile = |part| {
-                let tile = reduction::partial(graph, op, &axes, |len| split.range(len, part));
+                let tile = reduction::partial(graph, op, &axes, split.range(len, part))?;
                 reads_own_part(&tile, part).then_some(tile)
             };
             Some(Division {

@@ -167,7 +167,7 @@ impl<'w, 'c> ChainWriter<'w, 'c> {
         let (profile, op) = (self.chain.profile, stage.op);
         let cut = if stage.joined == Some(TileAxis::Reduction) {
             let axes = profile.tiler(op).reduction_axes(&profile.graph, op);
-            axes.map(|axes| reduction::partial(&profile.graph, op, axes, |_| self.chain.tiling.range(tile)))
+            axes.and_then(|axes| reduction::partial(&profile.graph, op, axes, self.chain.tiling.range(tile)))
         } else {
             profile.graph[op].op().cut(&Signature::of(&profile.graph, op)?, computed)
         };

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use ir_core::{OpId, TensorId};
 use ops::{Builder, Function, Graph, OpKind, Reduce, ReduceKind, ReductionAxes, Signature, TiledOp};
-use regions::IndexBox;
 
 /// The reduction axes along which an op may be tiled, best first.
 pub(super) fn axes(graph: &Graph, op: OpId) -> Vec<ReductionAxes> {
@@ -18,25 +17,26 @@ pub(super) fn axes(graph: &Graph, op: OpId) -> Vec<ReductionAxes> {
     all
 }
 
-/// The op over a part of its reduction axes. `taken` gives that part from an axis's length.
+/// How many parts an op's reduction can be cut into.
+pub(super) fn parts(graph: &Graph, op: OpId, reduction: &ReductionAxes) -> usize {
+    Signature::of(graph, op).map_or(0, |signature| reduction.parts(&signature))
+}
+
+/// The op over some of those parts.
 pub(super) fn partial(
     graph: &Graph,
     op: OpId,
     reduction: &ReductionAxes,
-    taken: impl Fn(usize) -> Range<usize>,
-) -> TiledOp {
-    let part = |(&input, &axis): (&TensorId, &usize)| {
-        let shape = graph[input].shape();
-        IndexBox::full(shape).with_range(axis, taken(shape[axis]))
-    };
-    let inputs = graph[op].inputs().iter().zip(&reduction.axes).map(part).collect();
-    match graph[op].op().kind() {
+    taken: Range<usize>,
+) -> Option<TiledOp> {
+    let inputs = reduction.boxes(&Signature::of(graph, op).ok()?, taken);
+    Some(match graph[op].op().kind() {
         // A mean is divided once, at the end. Dividing each part would round a mean that is exactly a whole number.
         OpKind::Reduce(Reduce { kind: ReduceKind::Mean, axes }) => {
             TiledOp::new(Reduce { kind: ReduceKind::Sum, axes: axes.clone() }, inputs)
         }
         _ => TiledOp::new(graph[op].op().clone().with_in_place(None), inputs),
-    }
+    })
 }
 
 /// What the merged partial results of an op are divided by, if it is a mean.

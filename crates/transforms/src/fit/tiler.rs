@@ -112,7 +112,7 @@ impl Tiler {
         if let Some(known) = partials.get(&range) {
             return Some(Rc::clone(known));
         }
-        let tiled = reduction::partial(graph, op, self.reduction_axes(graph, op)?, |_| range.clone());
+        let tiled = reduction::partial(graph, op, self.reduction_axes(graph, op)?, range.clone())?;
         let tile = Tile::new(tiled, &Signature::of(graph, op).ok()?, costs);
         partials.insert(range, Rc::clone(&tile));
         Some(tile)

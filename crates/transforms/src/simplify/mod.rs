@@ -10,6 +10,7 @@ mod matching;
 mod merging;
 mod narrowing;
 mod norms;
+mod one_hot;
 mod quantised;
 mod rearranging;
 mod tables;
@@ -44,6 +45,7 @@ const CANONICAL: &[(&str, Rule)] = &[
     ("empty part", rearranging::empty_parts),
     ("pad before conv", rearranging::pad_into_conv),
     ("flattened matmul", rearranging::reshape_above_matmul),
+    ("one-hot product", one_hot::look_up),
     ("narrow lookup", widening::pick_first),
     ("integer product", quantised::integer_product),
     ("weight scale", widening::scale_last),

@@ -255,10 +255,9 @@ fn dequantisation_is_not_folded_but_moves_next_to_its_reader() {
 }
 
 #[test]
-fn integer_sums_that_become_floats_are_made_as_floats() {
-    let sums = "x = input 2,9; a = Cast x to=3; f = weight 9,5; w = Cast f to=3; p = MatMulInteger a w";
-    check(&format!("{sums}; y = Cast p to=1"), "Cast Cast Cast MatMul");
-    check(&format!("{sums}; y = Neg p"), "Cast Cast Cast MatMul Cast Neg");
+fn a_product_of_one_hot_rows_is_a_lookup() {
+    let rows = "x = input 2,3,1; i = Cast x to=6; n = Cast [0,1,2,3] to=6; e = Equal i n; hot = Cast e to=1";
+    check(&format!("{rows}; w = weight 4,5; y = MatMul hot w"), "Cast Reshape Less Less And Select Gather");
 }
 
 #[test]

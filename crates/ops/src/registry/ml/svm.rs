@@ -17,15 +17,36 @@ pub(super) fn register(registry: &mut Registry) {
     registry.register(OpName::new("ai.onnx.ml", "SVMClassifier", 1), classifier);
 }
 
-/// The kernel function of each row and each of `count` support vectors. With none, the rows themselves.
-fn similarities(b: &mut Builder<'_>, node: &Request, count: usize) -> Result<TensorId, Error> {
-    let ((x, [rows, features]), kind, given) =
-        (rows(b, node, DType::F32)?, node.text("kernel_type", "LINEAR")?, numbers(node, "kernel_params")?);
+/// The kernel function of each row and each of `count` support vectors, times a matrix of weights with a row for each
+/// vector. With no vectors, the rows themselves are multiplied.
+fn weighted_similarities(
+    b: &mut Builder<'_>,
+    node: &Request,
+    count: usize,
+    weights: TensorId,
+) -> Result<TensorId, Error> {
+    let ((x, [_, features]), kind) = (rows(b, node, DType::F32)?, node.text("kernel_type", "LINEAR")?);
+    let (vectors, given) =
+        (parameters(b, node, "support_vectors", [count, features])?, numbers(node, "kernel_params")?);
+    let factors = match (count, kind) {
+        (0, _) => [x, weights],
+        // The vectors of two classes nearly cancel, so they are best summed first, and once.
+        (_, "LINEAR") => {
+            [x, b.transpose_matrices(vectors).and_then(|vectors| b.apply(MatMul, &[vectors, weights]))?]
+        }
+        _ => [similarities(b, [x, vectors], kind, &given)?, weights],
+    };
+    b.apply(MatMul, &factors)
+}
+
+fn similarities(
+    b: &mut Builder<'_>,
+    [x, vectors]: [TensorId; 2],
+    kind: &str,
+    given: &[f64],
+) -> Result<TensorId, Error> {
+    let ([rows, features], count) = (b.lens(x, "X")?, b.shape_of(vectors)?[0]);
     let [gamma, offset, degree] = [0, 1, 2].map(|at| given.get(at).copied().unwrap_or(0.0));
-    let vectors = parameters(b, node, "support_vectors", [count, features])?;
-    if count == 0 {
-        return Ok(x);
-    }
     if kind == "RBF" {
         // The differences are squared one by one, since the square of a sum would cancel for near vectors.
         let gaps = b.reshape(x, [rows, 1, features]).and_then(|x| b.apply(Sub, &[x, vectors]))?;
@@ -37,29 +58,24 @@ fn similarities(b: &mut Builder<'_>, node: &Request, count: usize) -> Result<Ten
     }
     let dots = b.transpose_matrices(vectors).and_then(|vectors| b.apply(MatMul, &[x, vectors]))?;
     match kind {
-        "LINEAR" => Ok(dots),
         "POLY" => b.affine(dots, gamma, offset).and_then(|base| b.with_scalar(Pow, base, degree)),
         "SIGMOID" => b.affine(dots, gamma, offset).and_then(|line| b.apply(Tanh, &[line])),
         other => Err(unsupported_value("kernel_type", other)),
     }
 }
 
-/// The similarities times `columns` rows of coefficients, plus the first offset.
-fn weighted(
-    b: &mut Builder<'_>,
-    node: &Request,
-    similarities: TensorId,
-    columns: usize,
-) -> Result<TensorId, Error> {
-    let weights = parameters(b, node, "coefficients", [columns, b.shape_of(similarities)?[1]])?;
-    let sums = b.transpose_matrices(weights).and_then(|weights| b.apply(MatMul, &[similarities, weights]))?;
+/// The similarities to `count` vectors times `columns` rows of coefficients, plus the first offset.
+fn weighted(b: &mut Builder<'_>, node: &Request, count: usize, columns: usize) -> Result<TensorId, Error> {
+    let terms = if count == 0 { rows(b, node, DType::F32)?.1[1] } else { count };
+    let weights = parameters(b, node, "coefficients", [columns, terms])
+        .and_then(|weights| b.transpose_matrices(weights))?;
+    let sums = weighted_similarities(b, node, count, weights)?;
     b.affine(sums, 1.0, numbers(node, "rho")?.first().copied().unwrap_or(0.0))
 }
 
 fn regressor(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let count = sizes(&[node.int("n_supports")?.unwrap_or(0)], "n_supports")?[0];
-    let mut scores =
-        similarities(b, node, count).and_then(|similarities| weighted(b, node, similarities, 1))?;
+    let mut scores = weighted(b, node, count, 1)?;
     if node.flag("one_class", false)? {
         let (zero, one) = (b.scalar_like(0.0, scores)?, b.scalar_like(1.0, scores)?);
         scores = b.apply(Less, &[zero, scores]).and_then(|is_inside| b.only_where(is_inside, one, -1.0))?;
@@ -72,10 +88,10 @@ fn classifier(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Erro
     let (classes, counts) =
         (labels.len(), sizes(&node.ints("vectors_per_class")?.unwrap_or_default(), "vectors_per_class")?);
     let total = counts.iter().fold(0usize, |total, &count| total.saturating_add(count));
-    let (similarities, is_calibrated) = (similarities(b, node, total)?, !numbers(node, "prob_a")?.is_empty());
+    let is_calibrated = !numbers(node, "prob_a")?.is_empty();
     node.attribute("prob_b");
     if total == 0 {
-        let scores = weighted(b, node, similarities, classes)?;
+        let scores = weighted(b, node, 0, classes)?;
         return Ok(vec![best(b, scores, &labels)?, transformed(b, node, scores)?]);
     }
 
@@ -95,7 +111,7 @@ fn classifier(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Erro
             (vector, (i, j)) if owners[vector] == j => coefficients[i * total + vector],
             _ => 0.0,
         })?;
-    let terms = [b.apply(MatMul, &[similarities, weights])?, parameters(b, node, "rho", [pairs.len()])?];
+    let terms = [weighted_similarities(b, node, total, weights)?, parameters(b, node, "rho", [pairs.len()])?];
     let margins = b.apply(Add, &terms)?;
 
     // A class starts with the votes of the pairs in which it is second, and a positive margin moves one to the first.

@@ -70,7 +70,17 @@ fn cast(b: &mut Builder<'_>, node: &Request, dtype: DType) -> Result<TensorId, E
     // These concern only 8-bit floats, which are refused by their type.
     node.attribute("saturate");
     node.attribute("round_mode");
-    b.apply(Cast(dtype), &[node.input(0)?])
+    let mut x = node.input(0)?;
+    // ONNX leaves a float that is out of range undefined, but for these types its tests expect zero.
+    if let Some((low, high)) = dtype.bounds().filter(|_| dtype.bits() < 8)
+        && b.ty(x)?.dtype.is_float()
+    {
+        let below = b.scalar_like(low as f64 - 1.0, x)?;
+        let tests =
+            [b.apply(Function::Less, &[below, x])?, b.with_scalar(Function::Less, x, high as f64 + 1.0)?];
+        x = b.apply(Function::And, &tests).and_then(|fits| b.only_where(fits, x, 0.0))?;
+    }
+    b.apply(Cast(dtype), &[x])
 }
 
 fn dropout(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {

@@ -45,7 +45,7 @@ pub(crate) struct ModelArgs {
     /// How many threads to run on [default: the cores available]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// The instruction set: avx512, avx2, neon or portable. `plan` also takes one that this processor lacks [default: the best available]
+    /// The instruction set: avx512-vnni, avx512, avx-vnni, avx2, neon-dot, neon or portable. `plan` also takes one that this processor lacks [default: the best available]
     #[arg(long, value_name = "LEVEL", value_hint = clap::ValueHint::Other, value_parser = parse::simd)]
     simd: Option<SimdLevel>,
     /// Plan for a second-level cache of this size for each core [default: this processor's]
