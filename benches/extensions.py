@@ -145,7 +145,7 @@ def quantised() -> Iterator[Case]:
 
 def estimators() -> Iterator[tuple[str, Case]]:
     rows, classes = datasets.load_iris(return_X_y=True)
-    rows = rows.astype(np.float32)
+    rows = (rows - rows.mean(0)).astype(np.float32)  # Otherwise the sums of an SVM cancel, and magnify any rounding.
     kernels = ("linear", "poly", "rbf", "sigmoid")
     classifiers = [
         *(svm.SVC(kernel=kernel, gamma=0.05, probability=odds) for kernel in kernels for odds in (False, True)),
@@ -167,7 +167,7 @@ def estimators() -> Iterator[tuple[str, Case]]:
             preprocessing.MinMaxScaler(),
         ),
         *(preprocessing.Normalizer(norm) for norm in ("l1", "l2", "max")),
-        *(preprocessing.Binarizer(threshold=3), impute.SimpleImputer()),
+        *(preprocessing.Binarizer(threshold=0.5), impute.SimpleImputer()),
     ]
     fits = [(own, targets) for own in classifiers for targets in (classes * 3 + 1, classes % 2)]
     for number, (estimator, targets) in enumerate(fits + [(own, classes) for own in others]):

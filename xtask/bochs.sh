@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a program on an emulated Skylake-X, which has AVX-512: LINUX=vmlinuz bochs.sh PROGRAM [ARGUMENT...]
+# Runs a program on an emulated Ice Lake, which has AVX-512 with VNNI: LINUX=vmlinuz bochs.sh PROGRAM [ARGUMENT...]
 # The machine has only that program, its libraries, $POPFIT_SIMD and, as its current folder, any $FILES folder.
 set -euo pipefail
 work=$(mktemp -d)
@@ -32,7 +32,7 @@ echo 'default /vmlinuz initrd=/initrd console=ttyS0,115200 quiet mitigations=off
     > disc/isolinux/isolinux.cfg
 xorriso -as mkisofs -quiet -o disc.iso -b isolinux/isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table disc
 cat > bochsrc <<END
-cpu: model=corei7_skylake_x, ips=200000000
+cpu: model=corei7_icelake_u, ips=200000000
 memory: guest=1536, host=1536
 ata0-master: type=cdrom, path=disc.iso, status=inserted
 boot: cdrom

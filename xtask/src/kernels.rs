@@ -50,7 +50,7 @@ pub(crate) fn neon(toolchain: Option<&Path>) -> Result<()> {
 pub(crate) fn avx512(linux: &Path) -> Result<()> {
     let mut cargo = cargo();
     cargo.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", root().join("xtask/bochs.sh"));
-    cargo.env("LINUX", std::path::absolute(linux)?).env("POPFIT_SIMD", "avx512");
+    cargo.env("LINUX", std::path::absolute(linux)?).env("POPFIT_SIMD", "avx512,avx512-vnni");
     run(cargo.args(["test", "--package", "popfit-kernels", "--lib", "--release"])).context(
         "this needs Debian's bochs, bochs-term, bochsbios, vgabios, busybox-static, cpio, isolinux, \
          syslinux-common and xorriso",

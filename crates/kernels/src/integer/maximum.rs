@@ -45,23 +45,27 @@ impl ByteMaximum {
         }
     }
 
-    /// Takes `W` channels at a time, of at least as many. The last step goes back to overlap.
+    /// The last vector goes back to overlap, and channels that are too few for one are taken singly.
     #[inline(always)]
-    unsafe fn strip<const W: usize>(&self, strip: &Strip<'_>) {
-        let (Axis { steps, .. }, flip) = (strip.step, self.flip);
+    unsafe fn strip<V: Simd>(&self, strip: &Strip<'_>) {
+        let (Axis { steps, .. }, taps) = (strip.step, &self.classes[strip.class]);
+        let (width, flips) = (4 * V::LANES, V::splat_int(i32::from_ne_bytes([self.flip; 4])));
         for pixel in 0..strip.pixels {
             let [from, to] = [IMAGE, OUTPUT].map(|slot| strip.first.0[slot].step(pixel, steps[slot]));
-            for at in (0..self.channels).step_by(W).map(|at| at.min(self.channels - W)) {
-                let mut largest = [0u8; W];
-                for &tap in &self.classes[strip.class] {
-                    let bytes = from.wrapping_offset(tap).at(at).cast::<[u8; W]>().read();
-                    for lane in 0..W {
-                        largest[lane] = largest[lane].max(bytes[lane] ^ flip);
-                    }
+            if self.channels < width {
+                for at in 0..self.channels {
+                    let largest =
+                        taps.iter().map(|&tap| from.wrapping_offset(tap).at(at).read() ^ self.flip).max();
+                    to.at(at).write(largest.unwrap_or(0) ^ self.flip);
                 }
-                for lane in 0..W {
-                    to.at(at + lane).write(largest[lane] ^ flip);
+                continue;
+            }
+            for at in (0..self.channels).step_by(width).map(|at| at.min(self.channels - width)) {
+                let mut largest = V::zero();
+                for &tap in taps {
+                    largest = largest.max_bytes(V::load(from.wrapping_offset(tap).at(at).cast()).xor(flips));
                 }
+                largest.xor(flips).store(to.at(at).cast());
             }
         }
     }
@@ -75,11 +79,7 @@ impl Tasks for ByteMaximum {
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, _scratch: *mut f32) {
         self.strips.visit(task, origin, |strip| {
             vectorised!(V, {
-                match self.channels {
-                    32.. => self.strip::<32>(strip),
-                    16.. => self.strip::<16>(strip),
-                    _ => self.strip::<1>(strip),
-                }
+                self.strip::<V>(strip);
             });
         });
     }

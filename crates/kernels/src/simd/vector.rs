@@ -173,6 +173,13 @@ pub(crate) trait Simd: Lanewise {
         Self::from_ints(|lane| a[lane].wrapping_mul(b[lane]))
     }
 
+    /// The larger of each pair of unsigned bytes.
+    #[inline(always)]
+    fn max_bytes(self, other: Self) -> Self {
+        let (a, b) = (self.ints().map(i32::to_ne_bytes), other.ints().map(i32::to_ne_bytes));
+        Self::from_ints(|lane| i32::from_ne_bytes([0, 1, 2, 3].map(|byte| a[lane][byte].max(b[lane][byte]))))
+    }
+
     /// Fills with zeros.
     #[inline(always)]
     fn shift_right(self, bits: usize) -> Self {

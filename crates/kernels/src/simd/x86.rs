@@ -79,6 +79,7 @@ impl Simd for Avx2 {
         fn prefetch(address: *mut f32) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
         fn add_ints(self, other: Self) -> Self = Self::from_bits(_mm256_add_epi32(self.bits(), other.bits()));
         fn mul_ints(self, other: Self) -> Self = Self::from_bits(_mm256_mullo_epi32(self.bits(), other.bits()));
+        fn max_bytes(self, other: Self) -> Self = Self::from_bits(_mm256_max_epu8(self.bits(), other.bits()));
         fn shift_right(self, bits: usize) -> Self =
             Self::from_bits(_mm256_srl_epi32(self.bits(), _mm_cvtsi32_si128(bits as i32)));
         fn ints_to_floats(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));
@@ -210,6 +211,7 @@ impl Simd for Avx512 {
         fn prefetch(address: *mut f32) = Avx2::prefetch(address);
         fn add_ints(self, other: Self) -> Self = Self::from_bits(_mm512_add_epi32(self.bits(), other.bits()));
         fn mul_ints(self, other: Self) -> Self = Self::from_bits(_mm512_mullo_epi32(self.bits(), other.bits()));
+        fn max_bytes(self, other: Self) -> Self = Self::from_bits(_mm512_max_epu8(self.bits(), other.bits()));
         fn shift_right(self, bits: usize) -> Self =
             Self::from_bits(_mm512_srl_epi32(self.bits(), _mm_cvtsi32_si128(bits as i32)));
         fn ints_to_floats(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));

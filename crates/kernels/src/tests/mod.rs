@@ -34,10 +34,10 @@ struct Case<'a> {
     pool: &'a ThreadPool,
 }
 
-/// Every level that runs here, or only the one that `POPFIT_SIMD` names.
+/// Every level that runs here, or only those that `POPFIT_SIMD` lists.
 fn machines() -> impl Iterator<Item = Machine> {
     let levels = match std::env::var("POPFIT_SIMD") {
-        Ok(name) => vec![name.parse().unwrap()],
+        Ok(names) => names.split(',').map(|name| name.parse().unwrap()).collect(),
         Err(_) => [Level::available(), vec![Level::Emulated512]].concat(),
     };
     levels.into_iter().map(|level| Machine::detect().with_level(level))
