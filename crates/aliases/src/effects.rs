@@ -120,7 +120,9 @@ impl Effects {
 fn check_shape(given: &Shape, types: &[&TensorType], side: &str, position: usize) -> Result<(), String> {
     match types.get(position) {
         None => Err(format!("it has no {side} {position}")),
-        Some(ty) if ty.shape != *given => Err(format!("{side} {position} is {}, not {given}", ty.shape)),
+        Some(ty) if ty.shape[..] != given[..] => {
+            Err(format!("{side} {position} is {}, not {given}", ty.shape))
+        }
         Some(_) => Ok(()),
     }
 }

@@ -144,7 +144,7 @@ impl<'a, O> Aliases<'a, O> {
 
     pub(crate) fn check_region(&self, tensor: TensorId, region: &Region) -> Result<(), Error> {
         let shape = self.graph.tensor(tensor)?.shape();
-        if region.shape() != shape {
+        if region.shape()[..] != shape[..] {
             return Err(regions::Error::ShapeMismatch(region.shape().clone(), shape.clone()).into());
         }
         Ok(())

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use ir_core::{Layout, OpId, TensorId};
 use ops::{Evaluator, Flow, OpKind, View};
-use runtime::{Alias, AliasKind, Block, Body, BufferView, Instruction, Memory, Port, Program, ValueId};
+use runtime::{
+    Alias, AliasKind, Block, Body, BufferView, Instruction, Memory, Port, Program, Requirement, ValueId,
+};
 use rustc_hash::FxHashMap;
 
 use crate::arena::BufferLocation;
@@ -121,6 +123,7 @@ impl BlockWriter<'_> {
             OpKind::View(View::Transpose(axes)) => AliasKind::Transpose(axes.to_vec()),
             OpKind::View(View::Slice(slices)) => AliasKind::Slice(slices.clone()),
             OpKind::View(View::Expand(_)) => AliasKind::Broadcast,
+            OpKind::View(View::Truncate(..)) => AliasKind::Truncate,
             OpKind::Concat(concat) => AliasKind::Concat(concat.axis),
             _ => return Err(Error::BadPlan(format!("{} is no view", ops::describe(graph, node)))),
         };
@@ -141,6 +144,16 @@ impl Emitter<'_> {
         self.blocks += 1;
         let mut steps = plan.steps.iter().enumerate().peekable();
         for &op in plan.storage.order() {
+            let node = &plan.graph[op];
+            if let OpKind::View(view) = node.op().kind() {
+                let require = |condition| {
+                    Instruction::Require(Requirement { label: format!("node {:?}", node.name()), condition })
+                };
+                writer
+                    .block
+                    .instructions
+                    .extend(view.conditions(plan.graph[node.inputs()[0]].shape()).into_iter().map(require));
+            }
             let instruction = match steps.next_if(|(_, step)| step.op == op) {
                 Some((number, step)) => Some(Instruction::Step(self.step(&mut writer, number, step)?)),
                 None => writer.alias(op)?.map(Instruction::Alias),
@@ -213,7 +226,7 @@ impl Emitter<'_> {
         Ok(match flow {
             Flow::If => runtime::Action::If([body(0)?, body(1)?]),
             Flow::For { trips, carried } => {
-                runtime::Action::Loop { trips: Some(trips.into()), carried, body: body(0)? }
+                runtime::Action::Loop { trips: Some(trips), carried, body: body(0)? }
             }
             _ => runtime::Action::Loop { trips: None, carried: flow.carried(), body: body(0)? },
         })

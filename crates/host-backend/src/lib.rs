@@ -20,9 +20,10 @@
 //! let pool = ThreadPool::new(1);
 //! let executable = plan.into_executable(&Default::default(), &pool)?;
 //! let mut arena = Pages::zeroed(12)?;
-//! executable.write_input(0, Data::vector(vec![-1.0f32, 0.5, 2.0]).bytes(), &mut arena, &pool)?;
-//! executable.run(&mut arena, &pool)?;
-//! assert_eq!(executable.output(0, &arena)?, Data::vector(vec![0.0f32, 0.5, 2.0]).bytes());
+//! let mut runner = runtime::Runner::new(&executable);
+//! runner.write_input(0, &[3], Data::vector(vec![-1.0f32, 0.5, 2.0]).bytes(), &mut arena, &pool)?;
+//! runner.run(&mut arena, &pool)?;
+//! assert_eq!(runner.output(0, &arena)?, Data::vector(vec![0.0f32, 0.5, 2.0]).bytes());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use ir_core::{Layout, OpId, Permutation};
+use ir_core::{Layout, OpId, Permutation, Shape};
 use ops::{Control, Graph, OpKind};
 use rustc_hash::FxHashMap;
 use transforms::{Layouts, Target, Weight};
@@ -58,7 +58,8 @@ impl Target for Host {
             return Layouts::dense(graph, op);
         }
         // An output is in row-major order, and what is resampled into it is the smaller one to copy.
-        let resamples = matches!(graph[op].op().kind(), OpKind::Resample(_) | OpKind::Gather(_));
+        let resamples =
+            matches!(graph[op].op().kind(), OpKind::Resample(_) | OpKind::Gather(_) | OpKind::Append(_));
         Ok(kernel_layouts(
             &parts,
             if resamples && graph[graph[op].outputs()[0]].is_output() { &[] } else { inputs },
@@ -96,14 +97,14 @@ fn kernel_layouts(parts: &Parts<'_>, present: &[Layout]) -> Layouts {
             with_last(&followed, *axis)
         }
         Some(_) if parts.is_lookup() => followed,
-        Some(OpKind::Resample(_) | OpKind::Gather(_) | OpKind::TopK(_)) => {
+        Some(OpKind::Resample(_) | OpKind::Gather(_) | OpKind::TopK(_) | OpKind::Append(_)) => {
             let source = present.first().filter(|layout| layout.shape().len() == rank && !layout.repeats());
             source.map_or_else(|| Permutation::identity(rank), Layout::axis_order)
         }
         None | Some(OpKind::View(_) | OpKind::Cumulative(_)) => followed,
         Some(_) => Permutation::identity(rank),
     };
-    let laid_out = |shape: &[usize]| Layout::ordered(shape, &order).unwrap_or_else(|| Layout::dense(shape));
+    let laid_out = |shape: &Shape| Layout::ordered(shape, &order).unwrap_or_else(|| Layout::dense(shape));
     // Weights that are trained lie in row-major order, and the update reads their gradient beside them.
     let is_of_weights = matches!(parts.anchor().map(|anchor| anchor.kind), Some(OpKind::WeightGradient(_)));
     Layouts::new(

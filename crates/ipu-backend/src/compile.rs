@@ -159,6 +159,9 @@ fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph,
     if let Some((_, node)) = graph.nodes().find(|(_, node)| runs_graphs(node.op())) {
         return Err(Error::ControlFlow(describe(&graph, node)));
     }
+    if let Some((_, tensor)) = graph.tensors().find(|(_, tensor)| tensor.shape().is_ranged()) {
+        return Err(Error::Ranged(format!("{:?} is {}", tensor.name(), tensor.ty())));
+    }
     for op in graph.ops_since(0) {
         let out_of_place = graph[op].op().clone().with_in_place(None);
         *graph.op_mut(op)? = out_of_place;

@@ -15,6 +15,9 @@ pub enum Error {
     /// This node runs other graphs, as a branch or a loop does.
     #[error("{0} is control flow, which the IPU back end does not support")]
     ControlFlow(String),
+    /// This tensor's shape varies from run to run.
+    #[error("{0}, but an IPU needs fixed shapes, since every exchange between its tiles is compiled")]
+    Ranged(String),
     /// The pipeline would never fill.
     #[error("a pipeline of {stages} stages needs at least as many micro-batches, not {micro_batches}")]
     #[non_exhaustive]

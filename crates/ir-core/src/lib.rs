@@ -34,8 +34,8 @@ mod ranking;
 mod tensor;
 
 pub use ::tensor::{
-    AxisSlice, DType, Element, Error as ShapeError, Layout, MAX_RANK, Permutation, Scalar, Shape, TensorType,
-    bf16, f16,
+    AxisSlice, Condition, DType, Element, Error as ShapeError, Extent, Layout, MAX_RANK, Permutation, Scalar,
+    Shape, Size, TensorType, Variable, bf16, f16,
 };
 pub use data::Data;
 pub use error::Error;

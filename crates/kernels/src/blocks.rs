@@ -1,8 +1,7 @@
 //! Cuts an elementwise loop nest into matrices, and those into tasks.
 
-use alloc::vec::Vec;
-
 use crate::Machine;
+use crate::list::List;
 use crate::matrix::Site;
 use crate::nest::{Axis, Cursor, OUTPUT, Partition, chunks, in_memory_order, volume};
 
@@ -10,7 +9,7 @@ use crate::nest::{Axis, Cursor, OUTPUT, Partition, chunks, in_memory_order, volu
 const TRANSPOSED_BLOCK: usize = 32;
 
 pub(crate) struct Blocks {
-    outer: Vec<Axis>,
+    outer: List<Axis>,
     rows: Axis,
     columns: Axis,
     /// The size of a block, at most.
@@ -22,7 +21,7 @@ pub(crate) struct Blocks {
 
 impl Blocks {
     /// `cycles` is the cost of a vector of elements.
-    pub(crate) fn new(axes: Vec<Axis>, cycles: usize, machine: &Machine) -> Self {
+    pub(crate) fn new(axes: List<Axis>, cycles: usize, machine: &Machine) -> Self {
         const ELEMENTS: usize = 3072;
         let cycles = volume(&axes) / machine.level.lanes() * cycles;
         let mut outer = in_memory_order(axes, OUTPUT);

@@ -1,6 +1,5 @@
 //! Windows in which channels do not mix: depthwise convolution and pooling.
 
-use alloc::vec::Vec;
 use core::marker::PhantomData;
 
 use crate::Machine;
@@ -9,6 +8,7 @@ use crate::element::WeightElement;
 use crate::expression::{BoundPrefix, CompiledEpilogue};
 use crate::gemm::Segment;
 use crate::kernel::Tasks;
+use crate::list::List;
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Axis, Cursor, OUTPUT, chunks};
 use crate::panel_source::{PanelSource, ZEROS};
@@ -68,17 +68,17 @@ impl Combine for Maximum {
 
 struct Class {
     /// `right` is the offset of the tap's weights.
-    taps: Vec<Segment>,
+    taps: List<Segment>,
     /// The same taps, as threes that are `spacing` floats apart and the rest.
-    triples: Vec<Segment>,
-    singles: Vec<Segment>,
+    triples: List<Segment>,
+    singles: List<Segment>,
     spacing: Option<isize>,
     divisor: f32,
 }
 
 pub(crate) struct Channelwise<C> {
     strips: Strips,
-    classes: Vec<Class>,
+    classes: List<Class>,
     channels: Axis,
     finish: CompiledEpilogue,
     pub(crate) threads: usize,
@@ -100,7 +100,7 @@ impl<C: Combine> Channelwise<C> {
         let row = channels.len.next_multiple_of(machine.level.lanes());
         let class = |(down, across): (&Run, &Run)| {
             let pairs = down.taps.iter().flat_map(|y| across.taps.iter().map(move |x| (y, x)));
-            let taps: Vec<_> = pairs
+            let taps: List<_> = pairs
                 .map(|(y, x)| Segment {
                     left: y.offset + x.offset,
                     right: (y.index * taps[1] + x.index) * row,
@@ -111,10 +111,10 @@ impl<C: Combine> Channelwise<C> {
             let spacing = gaps().next().filter(|&first| C::WEIGHTED && gaps().all(|gap| gap == first));
             let lines =
                 taps.chunks(across.taps.len().max(1)).map(|line| line.split_at(line.len() - line.len() % 3));
-            let (triples, singles): (Vec<_>, Vec<_>) = lines.unzip();
+            let (triples, singles): (List<_>, List<_>) = lines.unzip();
             Class {
-                triples: triples.concat(),
-                singles: singles.concat(),
+                triples: List::joined(triples),
+                singles: List::joined(singles),
                 taps,
                 spacing,
                 divisor: divisor as f32,

@@ -32,14 +32,27 @@ impl Tasks for Plan {
     }
 
     unsafe fn run<V: Simd>(&self, task: usize, origin: &Cursor, _scratch: *mut f32) {
-        unsafe fn copy<T>(site: Site<'_>, size: [usize; 2]) {
-            convert_matrix(site.matrix::<T>(INPUT), site.matrix(OUTPUT), size, |element| element);
-        }
-        self.blocks.visit(task, origin, |site, size| match self.element_bytes {
-            1 => copy::<u8>(site, size),
-            2 => copy::<u16>(site, size),
-            4 => copy_matrix::<V>(site.matrix(INPUT), site.matrix(OUTPUT), size),
-            _ => copy::<u64>(site, size),
-        });
+        self.blocks.visit(task, origin, |site, size| copy_block::<V>(site, INPUT, size, self.element_bytes));
+    }
+}
+
+/// Copies a block of the operand in `slot` to the output.
+///
+/// # Safety
+/// Both have that block, with elements of this size.
+pub(crate) unsafe fn copy_block<V: Simd>(
+    site: Site<'_>,
+    slot: usize,
+    size: [usize; 2],
+    element_bytes: usize,
+) {
+    unsafe fn copy<T>(site: Site<'_>, slot: usize, size: [usize; 2]) {
+        convert_matrix(site.matrix::<T>(slot), site.matrix(OUTPUT), size, |element| element);
+    }
+    match element_bytes {
+        1 => copy::<u8>(site, slot, size),
+        2 => copy::<u16>(site, slot, size),
+        4 => copy_matrix::<V>(site.matrix(slot), site.matrix(OUTPUT), size),
+        _ => copy::<u64>(site, slot, size),
     }
 }

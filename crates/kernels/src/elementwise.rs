@@ -1,11 +1,10 @@
 //! An expression applied to every element.
 
-use alloc::vec::Vec;
-
 use crate::blocks::Blocks;
 use crate::error::{Result, ensure};
 use crate::expression::Code;
 use crate::kernel::{KernelInfo, Tasks};
+use crate::list::List;
 use crate::matrix::Matrix;
 use crate::nest::{Axis, Cursor};
 use crate::simd::Simd;
@@ -30,7 +29,8 @@ impl Elementwise {
         let info = KernelInfo::new(output, inputs)?;
         let code = Code::new(expression, inputs, output.element)?;
         ensure!(!on_integers || code.suits_integers(), "the expression cannot be computed on integers");
-        let inputs: Vec<_> = inputs.iter().map(|view| view.broadcast(&output.dims)).collect::<Result<_>>()?;
+        let inputs: List<_> =
+            inputs.iter().map(|view| view.broadcast(&output.dims)).collect::<Result<_>>()?;
         let axes = Axis::of(&output.dims, core::iter::once(output).chain(&inputs).map(Some));
         let blocks = Blocks::new(axes, code.cycles(), machine);
         let info = info.named("elementwise", &[output.len(), code.operations()]);

@@ -42,6 +42,15 @@ pub enum Error {
         /// Its length.
         given: usize,
     },
+    /// An operand holds an index that its axis does not have.
+    #[error("index {index} is out of range for an axis of length {len}")]
+    #[non_exhaustive]
+    IndexOutOfRange {
+        /// The index.
+        index: i64,
+        /// The length of the axis.
+        len: usize,
+    },
     /// No SIMD level has this name.
     #[error("there is no SIMD level `{name}`; choose from {known}")]
     #[non_exhaustive]

@@ -1,13 +1,13 @@
 //! A planned kernel, and the one way to run it.
 
-use alloc::boxed::Box;
-use alloc::vec::Vec;
 use core::marker::PhantomData;
 
 use crate::address::{Address, SharedAddress};
 use crate::error::{Error, Result, require_bytes, require_strides};
+use crate::list::List;
 use crate::matrix::Matrix;
 use crate::nest::{Cursor, SLOTS, WEIGHTS};
+use crate::recycler::{Held, Recycled};
 use crate::simd::{Simd, with_simd};
 use crate::{Level, Machine, ThreadPool, View, WeightFormat};
 
@@ -49,6 +49,14 @@ pub(crate) trait Tasks: Send + Sync + 'static {
         0
     }
 
+    /// Refuses values that would lead a task out of its operands.
+    ///
+    /// # Safety
+    /// As for `run`.
+    unsafe fn check(&self, _origin: &Cursor) -> Result<()> {
+        Ok(())
+    }
+
     /// # Safety
     /// `origin` is the first element of each operand that the tasks were planned for, under the contract
     /// of [`Kernel::run`], and no other thread uses `scratch`.
@@ -61,8 +69,18 @@ pub(crate) trait Tasks: Send + Sync + 'static {
     unsafe fn merge<V: Simd>(&self, _origin: &Cursor, _scratch: Matrix) {}
 }
 
-/// Runs a task. With `None`, it merges the partial results.
-type Body = dyn Fn(Option<usize>, &Cursor, Matrix) + Send + Sync;
+/// What a run asks of a kernel's tasks.
+enum Stage {
+    Check,
+    Task(usize),
+    Merge,
+}
+
+type Body = dyn Fn(Stage, &Cursor, Matrix) -> Result<()> + Send + Sync;
+
+fn held(body: impl Fn(Stage, &Cursor, Matrix) -> Result<()> + Send + Sync + 'static) -> Held<Body> {
+    allocator_api2::unsize_box!(Held::new_in(body, Recycled))
+}
 
 /// Where an operand starts and ends in its buffer, in bytes.
 #[derive(Clone, Copy)]
@@ -75,7 +93,7 @@ struct Extent {
 pub(crate) struct KernelInfo {
     name: &'static str,
     /// By slot.
-    extents: Vec<Extent>,
+    extents: List<Extent>,
     flops: u64,
     weights: Option<WeightFormat>,
     /// The form that each run first gives input 1, at the start of the scratch.
@@ -87,7 +105,7 @@ impl KernelInfo {
         let extent = |view: &View| {
             Ok(Extent { end: view.buffer_bytes()?, origin: view.offset.wrapping_mul(view.element.size()) })
         };
-        let extents: Vec<_> = core::iter::once(output).chain(inputs).map(extent).collect::<Result<_>>()?;
+        let extents: List<_> = core::iter::once(output).chain(inputs).map(extent).collect::<Result<_>>()?;
         if extents.len() > SLOTS {
             return Err(Error::ExpressionTooLarge { what: "inputs", limit: crate::Expression::MAX_INPUTS });
         }
@@ -119,14 +137,16 @@ impl KernelInfo {
     pub(crate) fn finish<T: Tasks>(self, machine: &Machine, threads: usize, tasks: T) -> Kernel {
         let count = if self.extents[0].end == 0 { 0 } else { tasks.count() };
         let thread_scratch = (tasks.scratch() * size_of::<f32>()).next_multiple_of(64);
-        let body: Box<Body> = with_simd!(machine.level, V => Box::new(move |task, origin, scratch| {
+        let body: Held<Body> = with_simd!(machine.level, V => held(move |stage, origin, scratch| {
             // SAFETY: the one caller is `Kernel::run`, which has checked the level and the buffers.
             unsafe {
-                match task {
-                    Some(task) => tasks.run::<V>(task, origin, scratch.start),
-                    None => tasks.merge::<V>(origin, scratch),
+                match stage {
+                    Stage::Check => return tasks.check(origin),
+                    Stage::Task(task) => tasks.run::<V>(task, origin, scratch.start),
+                    Stage::Merge => tasks.merge::<V>(origin, scratch),
                 }
             }
+            Ok(())
         }));
         Kernel {
             info: self,
@@ -148,7 +168,7 @@ pub struct Kernel {
     count: usize,
     has_partial_results: bool,
     thread_scratch: usize,
-    body: Box<Body>,
+    body: Held<Body>,
 }
 
 impl Kernel {
@@ -180,7 +200,8 @@ impl Kernel {
     /// the output's elements and the scratch, and gives the same bits on a pool of any size.
     ///
     /// # Errors
-    /// If an input is missing, a buffer is too short or this processor lacks the level. Nothing is written then.
+    /// If an input is missing, a buffer is too short, an index is out of range or this processor lacks the level.
+    /// Nothing is written then.
     ///
     /// # Safety
     /// - Every buffer is valid for reads, and `output` and `scratch` for writes.
@@ -212,17 +233,14 @@ impl Kernel {
         }
         let start = SharedAddress(scratch.start.at(self.info.repacked_bytes()).cast());
         let scratch = || Matrix::dense(start.get(), self.thread_scratch / size_of::<f32>());
-        pool.run_on(self.threads, self.count, &|task, worker| {
-            (self.body)(
-                Some(task),
-                &origin,
-                scratch().from(if self.has_partial_results { task } else { worker }, 0),
-            );
-        });
-        if self.has_partial_results {
-            (self.body)(None, &origin, scratch());
+        if self.count > 0 {
+            (self.body)(Stage::Check, &origin, scratch())?;
         }
-        Ok(())
+        pool.run_on(self.threads, self.count, &|task, worker| {
+            let own = scratch().from(if self.has_partial_results { task } else { worker }, 0);
+            _ = (self.body)(Stage::Task(task), &origin, own); // Only the check can fail.
+        });
+        if self.has_partial_results { (self.body)(Stage::Merge, &origin, scratch()) } else { Ok(()) }
     }
 }
 

@@ -1,9 +1,9 @@
 //! Loops that step through all of a kernel's operands together.
 
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::View;
+use crate::list::List;
 
 /// The most operands of a kernel. The output has slot 0, and input `i` has slot `i + 1`.
 pub(crate) const SLOTS: usize = 12;
@@ -23,8 +23,8 @@ impl Axis {
     pub(crate) const ONCE: Self = Self { len: 1, steps: [0; SLOTS] };
 
     /// The axes of `dims`, given for each slot a view of that shape, or none if it does not move.
-    pub(crate) fn of<'a>(dims: &[usize], views: impl IntoIterator<Item = Option<&'a View>>) -> Vec<Self> {
-        let mut axes: Vec<_> = dims.iter().map(|&len| Self { len, ..Self::ONCE }).collect();
+    pub(crate) fn of<'a>(dims: &[usize], views: impl IntoIterator<Item = Option<&'a View>>) -> List<Self> {
+        let mut axes: List<_> = dims.iter().map(|&len| Self { len, ..Self::ONCE }).collect();
         for (slot, view) in views.into_iter().enumerate() {
             let Some(view) = view else { continue };
             for (axis, stride) in axes.iter_mut().zip(&view.strides) {
@@ -52,8 +52,8 @@ impl Axis {
 }
 
 /// Drops axes of length one and joins neighbours where every operand allows.
-pub(crate) fn simplified(axes: impl IntoIterator<Item = Axis>) -> Vec<Axis> {
-    let mut kept: Vec<Axis> = Vec::new();
+pub(crate) fn simplified(axes: impl IntoIterator<Item = Axis>) -> List<Axis> {
+    let mut kept: List<Axis> = List::new();
     for axis in axes.into_iter().filter(|axis| axis.len != 1) {
         match kept.last_mut().and_then(|outer| Some((outer.joined(&axis)?, outer))) {
             Some((joined, outer)) => *outer = joined,
@@ -64,7 +64,7 @@ pub(crate) fn simplified(axes: impl IntoIterator<Item = Axis>) -> Vec<Axis> {
 }
 
 /// Simplifies axes whose order is free, so that the operand in `slot` is walked in memory order.
-pub(crate) fn in_memory_order(mut axes: Vec<Axis>, slot: usize) -> Vec<Axis> {
+pub(crate) fn in_memory_order(mut axes: List<Axis>, slot: usize) -> List<Axis> {
     axes.sort_by_key(|axis| core::cmp::Reverse(axis.steps[slot].unsigned_abs()));
     simplified(axes)
 }
@@ -121,6 +121,10 @@ impl Partition {
     /// Into parts no longer than `most`, or one unit.
     pub(crate) fn at_most(len: usize, unit: usize, most: usize) -> Self {
         Self::new(len, unit, len.div_ceil(unit).div_ceil((most / unit).max(1)))
+    }
+
+    pub(crate) fn with_unit(self, unit: usize) -> Self {
+        Self::new(self.len, unit, self.parts)
     }
 
     pub(crate) fn part(&self, index: usize) -> Range<usize> {

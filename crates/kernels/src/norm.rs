@@ -1,9 +1,8 @@
 //! Layer and RMS normalisation.
 
-use alloc::vec::Vec;
-
 use crate::address::Address;
 use crate::error::{Error, Result};
+use crate::list::List;
 use crate::nest::{Cursor, OUTPUT};
 use crate::rows::{self, RowKernel, fold_vectors};
 use crate::simd::{Simd, for_vectors};
@@ -33,7 +32,7 @@ impl Norm {
         }
         let (scale, bias) = (self.has_scale.then_some(2), self.has_bias.then_some(inputs.len()));
         let row = Row { epsilon: self.epsilon.get(), rms: self.rms, scale, bias };
-        rows::plan(row, &inputs.iter().collect::<Vec<_>>(), output, machine)
+        rows::plan(row, &inputs.iter().collect::<List<_>>(), output, machine)
     }
 }
 

@@ -35,8 +35,15 @@ impl Pages {
         }
         Ok(Self { map, start, len })
     }
-}
 
+    /// Gives small pages to bytes that may be used only here and there, so that the rest is never resident.
+    pub fn expect_gaps(&self, bytes: std::ops::Range<usize>) {
+        #[cfg(target_os = "linux")]
+        let _ = self.map.advise_range(memmap2::Advice::NoHugePage, self.start + bytes.start, bytes.len());
+        #[cfg(not(target_os = "linux"))]
+        let _ = bytes;
+    }
+}
 impl Deref for Pages {
     type Target = [u8];
 

@@ -107,7 +107,8 @@ impl PanelSource {
         task: usize,
         rows: usize,
     ) -> Prefetcher {
-        match self.is_packed {
+        // Of weights that are packed for Winograd's method, the direct one reads only a few rows.
+        match self.is_packed && self.format.winograd_side().is_none() {
             true => split.prefetcher(task, self.stored(origin, matrix), self.format.element().size(), rows),
             false => Prefetcher::idle(origin.floats(WEIGHTS)),
         }

@@ -1,6 +1,5 @@
 //! Sums, means and extremes over any axes.
 
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use tensor::DType;
@@ -9,6 +8,7 @@ use crate::address::Address;
 use crate::error::{Result, ensure};
 use crate::expression::Code;
 use crate::kernel::{KernelInfo, Tasks};
+use crate::list::List;
 use crate::matrix::{Matrix, Site, copy_matrix};
 use crate::nest::{Axis, Cursor, OUTPUT, Partition, chunks, in_memory_order, volume};
 use crate::rows::fold_vectors;
@@ -57,7 +57,7 @@ impl Reduce {
         output.check_floats("a reduction's output", 0)?;
         ensure!(input.dims.len() == output.dims.len(), "cannot reduce {:?} to {:?}", input.dims, output.dims);
         let inputs = inputs.iter().map(|view| view.broadcast(&input.dims));
-        let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+        let inputs: List<_> = inputs.collect::<Result<_>>()?;
         let code = Code::new(&self.expression, &inputs, DType::F32)?;
         let info = KernelInfo::new(output, &inputs)?.named("reduce", &[input.len(), code.operations() + 1]);
         let axes =
@@ -100,10 +100,10 @@ struct Plan {
     code: Option<Code>,
     /// Whether the terms of one result lie closer together than those of neighbouring results.
     is_along: bool,
-    kept: Vec<Axis>,
+    kept: List<Axis>,
     /// The innermost kept axis.
     columns: Axis,
-    reduced: Vec<Axis>,
+    reduced: List<Axis>,
     /// The innermost reduced axis.
     terms: Axis,
 }

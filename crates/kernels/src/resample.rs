@@ -1,12 +1,10 @@
 //! Weighted sums of neighbours along one axis: resizing, and picking by a fixed table.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use crate::address::Address;
 use crate::blocks::Blocks;
 use crate::error::{Result, ensure};
 use crate::kernel::{KernelInfo, Tasks};
+use crate::list::{List, list};
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Axis, Cursor, OUTPUT};
 use crate::simd::{Simd, for_vectors, vectorised};
@@ -22,9 +20,9 @@ const INDEX: usize = 2;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Resample {
     axis: usize,
-    terms: Vec<(usize, Constant)>,
+    terms: List<(usize, Constant)>,
     /// Where the terms of each index end.
-    ends: Vec<usize>,
+    ends: List<usize>,
 }
 
 impl Resample {
@@ -33,7 +31,7 @@ impl Resample {
         axis: usize,
         blends: impl IntoIterator<Item = T>,
     ) -> Self {
-        let (mut terms, mut ends) = (Vec::new(), vec![0]);
+        let (mut terms, mut ends) = (List::new(), list![0]);
         for blend in blends {
             terms.extend(blend.into_iter().map(|(index, weight)| (index, weight.into())));
             ends.push(terms.len());
@@ -70,8 +68,8 @@ type Term = (isize, f32);
 
 struct Plan {
     blocks: Blocks,
-    terms: Vec<Term>,
-    ends: Vec<usize>,
+    terms: List<Term>,
+    ends: List<usize>,
 }
 
 impl Plan {

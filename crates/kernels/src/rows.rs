@@ -1,9 +1,8 @@
 //! Kernels that treat each contiguous row on its own.
 
-use alloc::vec::Vec;
-
 use crate::error::{Result, ensure, require_strides};
 use crate::kernel::{KernelInfo, Tasks};
+use crate::list::List;
 use crate::nest::{Axis, Cursor, OUTPUT, Partition, in_memory_order, volume};
 use crate::simd::{Simd, vectorised};
 use crate::{Kernel, Machine, View};
@@ -36,7 +35,7 @@ pub(crate) fn plan<K: RowKernel>(
     );
     let info = KernelInfo::new(output, inputs.iter().copied())?.named(K::NAME, &[output.len(), K::COST]);
     let views = core::iter::once(&output).chain(inputs).map(|view| view.broadcast(&output.dims));
-    let views: Vec<_> = views.collect::<Result<_>>()?;
+    let views: List<_> = views.collect::<Result<_>>()?;
     for view in &views {
         view.check_floats(K::NAME, 1)?;
         require_strides(
@@ -55,7 +54,7 @@ pub(crate) fn plan<K: RowKernel>(
 
 struct Rows<K> {
     kernel: K,
-    outer: Vec<Axis>,
+    outer: List<Axis>,
     inner: Axis,
     len: usize,
     tasks: Partition,

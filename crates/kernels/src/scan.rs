@@ -1,12 +1,11 @@
 //! Kernels that pass along each line of one axis: running sums, and the index of the largest element.
 
-use alloc::vec::Vec;
-
 use tensor::DType;
 
 use crate::address::Address;
 use crate::error::{Result, ensure, require_strides};
 use crate::kernel::{KernelInfo, Tasks};
+use crate::list::List;
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Axis, Cursor, OUTPUT, Partition, chunks, in_memory_order, volume};
 use crate::simd::math::Math;
@@ -35,7 +34,7 @@ pub struct CumSum {
 
 /// Lines along one axis, side by side in matrices.
 struct Lines {
-    outer: Vec<Axis>,
+    outer: List<Axis>,
     along: Axis,
     across: Axis,
     cut: Partition,
@@ -77,7 +76,7 @@ impl ArgMax {
         let ([input], axis) = (exact_inputs(inputs)?, self.axis);
         input.check_floats("what is searched", axis.saturating_add(1))?;
         let fits = output.element == DType::I64
-            && output.dims == [&input.dims[..axis], &[1], &input.dims[axis + 1..]].concat();
+            && output.dims == List::joined([&input.dims[..axis], &[1], &input.dims[axis + 1..]]);
         // Indices are counted in `f32`.
         ensure!(
             fits && (1..=1 << 24).contains(&input.dims[axis]),

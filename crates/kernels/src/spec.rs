@@ -2,9 +2,9 @@
 
 use crate::error::Result;
 use crate::{
-    ArgMax, Attention, AttentionGradient, BlockMatMul, Conv, CumSum, Elementwise, IntegerConv, IntegerMatMul,
-    Kernel, Lookup, Machine, MatMul, MaxPoolIndices, Norm, Pooling, Reduce, Resample, Softmax, Unpooling,
-    View, WeightGradient, copy,
+    Append, ArgMax, Attention, AttentionGradient, BlockMatMul, Conv, CumSum, Elementwise, Gather,
+    IntegerConv, IntegerMatMul, Kernel, Lookup, Machine, MatMul, MaxPoolIndices, Norm, Pooling, Reduce,
+    Resample, Softmax, Unpooling, View, WeightFormat, WeightGradient, WinogradUse, copy,
 };
 
 macro_rules! specs {
@@ -53,6 +53,7 @@ macro_rules! specs {
 }
 
 specs!(
+    Append,
     ArgMax,
     Attention,
     AttentionGradient,
@@ -60,6 +61,7 @@ specs!(
     Conv,
     CumSum,
     Elementwise,
+    Gather,
     IntegerConv,
     IntegerMatMul,
     Lookup,
@@ -75,11 +77,26 @@ specs!(
 );
 
 impl Spec {
+    /// The spec that reads its weights in the format that this one chose, whatever the sizes of its other operands.
+    #[must_use]
+    pub fn keeping(mut self, format: &WeightFormat) -> Self {
+        match &mut self {
+            Self::MatMul(matmul) => matmul.always_pack = true,
+            Self::Conv(conv) => {
+                conv.winograd = format.winograd_side().map_or(WinogradUse::Never, WinogradUse::Packed)
+            }
+            _ => {}
+        }
+        self
+    }
+
     /// Whether the kernel can run in place on this input, which then has the output's elements in the output's order.
     pub fn may_overwrite(&self, input: usize) -> bool {
         match self {
             Self::Elementwise(_) => true,
-            Self::Attention(_) | Self::CumSum(_) | Self::Norm(_) | Self::Softmax(_) => input == 0,
+            Self::Append(_) | Self::Attention(_) | Self::CumSum(_) | Self::Norm(_) | Self::Softmax(_) => {
+                input == 0
+            }
             Self::Lookup(_) => input == 1,
             Self::BlockMatMul(_) => input >= BlockMatMul::FIRST_EPILOGUE_INPUT,
             Self::IntegerConv(_) => input >= IntegerConv::FIRST_EPILOGUE_INPUT,

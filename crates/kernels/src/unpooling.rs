@@ -1,14 +1,12 @@
 //! The gradient of max pooling, in two steps: find the tap that won each window, then add the gradients there.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use tensor::DType;
 
 use crate::address::Address;
 use crate::element::WeightElement;
 use crate::error::{Result, ensure, require_strides};
 use crate::kernel::{KernelInfo, Tasks};
+use crate::list::{List, list};
 use crate::matrix::{Matrix, convert_matrix};
 use crate::nest::{Axis, Cursor, OUTPUT, Partition, chunks};
 use crate::simd::{Simd, StackBuffer, for_vectors, vectorised};
@@ -76,8 +74,8 @@ struct Link {
 /// The pixels of the output, each with the pixels that it reads.
 struct Pixels<const BACK: bool> {
     /// Images, channels, lines and pixels, with the lengths of the output.
-    axes: Vec<Axis>,
-    links: [Vec<Vec<Link>>; 2],
+    axes: List<Axis>,
+    links: [List<List<Link>>; 2],
     lines: Partition,
     threads: usize,
 }
@@ -111,7 +109,7 @@ impl<const BACK: bool> Pixels<BACK> {
 
         let dims = &operands[OUTPUT].dims;
         let links = [0, 1].map(|axis| {
-            let mut links = vec![Vec::new(); dims[2 + axis]];
+            let mut links = list![List::new(); dims[2 + axis]];
             for (position, tap) in
                 (0..windows[2 + axis]).flat_map(|position| (0..size[axis]).map(move |tap| (position, tap)))
             {

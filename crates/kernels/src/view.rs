@@ -1,12 +1,11 @@
 //! Where an operand's elements lie in its buffer.
 
 use alloc::format;
-use alloc::vec;
-use alloc::vec::Vec;
 
 use tensor::DType;
 
 use crate::error::{Error, Result, ensure};
+use crate::list::{List, list};
 
 /// No view has more elements or spans more bytes, so that offsets and counts cannot overflow.
 const LIMIT: i128 = (isize::MAX >> if isize::BITS > 32 { 16 } else { 0 }) as i128;
@@ -17,26 +16,26 @@ const LIMIT: i128 = (isize::MAX >> if isize::BITS > 32 { 16 } else { 0 }) as i12
 /// the start of the buffer. A stride of zero broadcasts; an output's elements must all be distinct.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct View {
-    pub(crate) dims: Vec<usize>,
-    pub(crate) strides: Vec<isize>,
+    pub(crate) dims: List<usize>,
+    pub(crate) strides: List<isize>,
     pub(crate) offset: usize,
     pub(crate) element: DType,
 }
 
 impl View {
     /// A view of `f32`s that starts at the start of its buffer.
-    pub fn new(dims: impl Into<Vec<usize>>, strides: impl Into<Vec<isize>>) -> Self {
-        Self { dims: dims.into(), strides: strides.into(), offset: 0, element: DType::F32 }
+    pub fn new(dims: impl AsRef<[usize]>, strides: impl AsRef<[isize]>) -> Self {
+        Self { dims: dims.as_ref().into(), strides: strides.as_ref().into(), offset: 0, element: DType::F32 }
     }
 
     /// A view of `f32`s in row-major order with no gaps.
-    pub fn contiguous(dims: impl Into<Vec<usize>>) -> Self {
-        let dims = dims.into();
-        let mut strides = vec![1isize; dims.len()];
+    pub fn contiguous(dims: impl AsRef<[usize]>) -> Self {
+        let dims = dims.as_ref();
+        let mut strides = list![1isize; dims.len()];
         for axis in (1..dims.len()).rev() {
             strides[axis - 1] = strides[axis].saturating_mul(dims[axis] as isize);
         }
-        Self::new(dims, strides)
+        Self::new(dims, &strides[..])
     }
 
     /// Sets how many elements into the buffer element `[0, 0, ..]` lies.
@@ -125,14 +124,14 @@ impl View {
         self.buffer_bytes()?;
         let mismatch = || Error::Invalid(format!("cannot broadcast {:?} to {dims:?}", self.dims));
         let added = dims.len().checked_sub(self.dims.len()).ok_or_else(mismatch)?;
-        let mut strides = vec![0; dims.len()];
+        let mut strides = list![0; dims.len()];
         for (axis, &dim) in self.dims.iter().enumerate().filter(|(_, dim)| **dim != 1) {
             if dim != dims[added + axis] {
                 return Err(mismatch());
             }
             strides[added + axis] = self.strides[axis];
         }
-        Ok(Self { dims: dims.to_vec(), strides, ..*self })
+        Ok(Self { dims: dims.into(), strides, ..*self })
     }
 }
 

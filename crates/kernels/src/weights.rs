@@ -1,6 +1,5 @@
 //! Constant weights, rearranged once into the order in which a kernel reads them.
 
-use alloc::vec;
 use core::ops::Range;
 
 use tensor::DType;
@@ -10,6 +9,7 @@ use crate::byte_panels::BytePanels;
 use crate::conv::winograd::weights as winograd;
 use crate::element::Convert;
 use crate::error::{Result, require_bytes};
+use crate::list::list;
 use crate::matrix::{Matrix, convert_matrix, copy_matrix, copy_padded};
 use crate::nest::{Axis, Cursor, Partition, SLOTS, WEIGHTS, chunks, volume};
 use crate::simd::{Simd, StackBuffer, with_simd, with_simd_or_emulation};
@@ -60,6 +60,11 @@ impl WeightFormat {
             Order::Bytes => self.matrices() * self.byte_panels().bytes(self.columns()),
             _ => self.matrices() * self.matrix_floats() * self.element().size(),
         }
+    }
+
+    /// The side of Winograd's transformed patch, if it is packed for that method.
+    pub(crate) fn winograd_side(&self) -> Option<usize> {
+        if let Order::Winograd { side } = self.order { Some(side) } else { None }
     }
 
     pub(crate) fn byte_panels(&self) -> BytePanels {
@@ -250,7 +255,7 @@ if self.element().is_narrow() {
             }
             return;
         }
-        let mut staging = vec![0.0f32; depth * taps * self.panel];
+        let mut staging = list![0.0f32; depth * taps * self.panel];
         for (column, width) in chunks(0..columns, self.panel) {
             let to = panel(column, width);
             let staged = Matrix { start: staging.as_mut_ptr(), ..to };

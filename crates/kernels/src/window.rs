@@ -3,12 +3,12 @@
 //! Within a strip no tap falls in the padding and pixels are evenly spaced, so a strip is a plain strided
 //! matrix: there is no im2col, no table of pointers, and no work spent on zeros.
 
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::View;
 use crate::error::{Error, Result, ensure};
 use crate::gemm::{TILE_ROWS, row_cost};
+use crate::list::List;
 use crate::nest::{Axis, Cursor, Partition, simplified};
 
 /// The slot of the image that windows slide over.
@@ -42,8 +42,8 @@ impl Window {
 
     pub(crate) fn check(&self, taps: [usize; 2]) -> Result<()> {
         let Self { strides, dilations, pads, across_planes: [stride, dilation, pad] } = *self;
-        let (sizes, pads) =
-            ([strides, dilations, taps, [stride, dilation]].concat(), [pads[0], pads[1], pad]);
+        let (sizes, pads) = ([strides, dilations, taps, [stride, dilation]], [pads[0], pads[1], pad]);
+        let sizes = sizes.as_flattened();
         ensure!(
             sizes.iter().all(|n| (1..LIMIT).contains(n)),
             "a window's sizes must be 1 to {LIMIT}: {sizes:?}"
@@ -131,13 +131,13 @@ pub(crate) struct Run {
     phase: usize,
     /// Step `j` is output `phase + j * period`.
     steps: Range<usize>,
-    pub(crate) taps: Vec<Tap>,
+    pub(crate) taps: List<Tap>,
     /// The taps that fall on the image or its padding.
     pub(crate) padded_taps: usize,
 }
 
 struct Runs {
-    runs: Vec<Run>,
+    runs: List<Run>,
     period: usize,
     /// Moves all operands but the input by one output.
     outputs: Axis,
@@ -153,7 +153,7 @@ impl Runs {
         let pixel = sliding.input_strides[axis + 1];
         let (period, advance) = if sliding.transposed { (strides[axis], 1) } else { (1, stride) };
         let padded_end = sliding.end_pads.map_or(0, |pads| len + pads[axis] as isize);
-        let mut runs = Vec::new();
+        let mut runs = List::new();
         for phase in 0..period.min(outputs.len) {
             let count = (outputs.len - phase).div_ceil(period);
             // Where each tap falls at step 0, and the first step at which it reaches a position.
@@ -166,11 +166,11 @@ impl Runs {
             let reaches = |place: isize, goal: isize| {
                 ((goal - place).max(0) as usize).div_ceil(advance as usize).min(count)
             };
-            let taps: Vec<_> =
+            let taps: List<_> =
                 (0..sliding.taps[axis]).filter_map(|index| Some((index, place(index)?))).collect();
             let changes =
                 taps.iter().flat_map(|&(_, place)| [0, len, padded_end].map(|goal| reaches(place, goal)));
-            let mut cuts: Vec<_> = changes.chain([0, count]).collect();
+            let mut cuts: List<_> = changes.chain([0, count]).collect();
             cuts.sort_unstable();
             cuts.dedup();
             runs.extend(cuts.windows(2).map(|cut| {
@@ -214,7 +214,7 @@ pub(crate) struct Strips {
     planes: Runs,
     down: Runs,
     /// For each run of planes, the runs down with the taps of all those planes.
-    faces: Vec<Run>,
+    faces: List<Run>,
     across: Runs,
     /// Over the lines of all the planes of all the images.
     bands: Partition,

@@ -126,7 +126,7 @@ fn an_input_that_decides_a_shape_is_bound_and_data_never_is() {
         .unwrap_err();
     assert_eq!(
         message,
-        "the Reshape that makes \"y\": its input \"shape\" decides a shape, but depends on data"
+        "the Reshape that makes \"y\": its input \"shape\" is a length that depends on data, and has no bound"
     );
 }
 

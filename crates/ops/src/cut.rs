@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ir_core::{Shape, TensorType};
+use ir_core::TensorType;
 use reference::ReduceKind;
 use regions::IndexBox;
 
@@ -55,7 +55,7 @@ impl TiledOp {
     /// The types of its inputs, given the whole op's signature.
     pub fn input_types(&self, whole: &Signature<'_>) -> Vec<TensorType> {
         let boxes = whole.inputs().iter().zip(&self.inputs);
-        boxes.map(|(ty, taken)| TensorType::new(ty.dtype, taken.shape())).collect()
+        boxes.map(|(ty, taken)| TensorType::new(ty.dtype, ty.shape.window(taken))).collect()
     }
 }
 
@@ -87,7 +87,7 @@ impl Op {
             return None;
         }
         let unchanged = |inputs| TiledOp { op: self.clone().with_in_place(None), inputs };
-        let shape = Shape::of_box(window);
+        let shape = result.shape.window(window);
         if shape == result.shape {
             return Some(unchanged(signature.inputs().iter().map(|ty| IndexBox::full(&ty.shape)).collect()));
         }

@@ -23,6 +23,9 @@ pub enum Error {
     /// The registry has no such op, or the op lacks this feature.
     #[error("{0} is not supported")]
     Unsupported(String),
+    /// The op cannot take this where its length varies from run to run.
+    #[error("{0} cannot vary from run to run")]
+    Ranged(String),
     /// A value that decides a shape is not known until these graph inputs are.
     #[error("{what} decides a shape, but depends on data")]
     NotConstant {
@@ -31,6 +34,12 @@ pub enum Error {
         /// The graph inputs to bind. Empty if it depends on more than arithmetic, so that binding would not be right.
         inputs: Vec<TensorId>,
     },
+    /// A length depends on data, nothing in the model bounds it, and no maximum length was given.
+    #[error("{0} is a length that depends on data, and has no bound")]
+    Unbounded(String),
+    /// In a run, such a length is over the maximum.
+    #[error("{0}")]
+    TooLong(String),
     /// Another error, with the node where it arose.
     #[error("{node}: {cause}")]
     #[non_exhaustive]
@@ -64,6 +73,8 @@ impl From<reference::Error> for Error {
     fn from(error: reference::Error) -> Self {
         match error {
             reference::Error::Unsupported(what) => Self::Unsupported(what),
+            reference::Error::Ranged(what) => Self::Ranged(what),
+            reference::Error::TooLong { .. } => Self::TooLong(error.to_string()),
             other => Self::Invalid(other.to_string()),
         }
     }

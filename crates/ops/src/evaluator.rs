@@ -65,15 +65,7 @@ impl Evaluator {
 
     /// The evaluator of a built-in op.
     pub(crate) fn of_reference(op: reference::Op, signature: &Signature<'_>) -> Result<Self, Error> {
-        let evaluation = signature.evaluation(op)?;
-        Ok(Self {
-            input_bytes: Vec::new(),
-            output_bytes: Vec::new(),
-            scratch_bytes: evaluation.scratch_bytes(),
-            updated_input: evaluation.updated_input(),
-            needs_alignment: evaluation.needs_alignment(),
-            body: Body::Reference(Box::new(evaluation)),
-        })
+        signature.evaluation(op).map(Self::from)
     }
 
     /// Asks for working space.
@@ -137,6 +129,19 @@ impl Evaluator {
             );
         }
         body(Operands { inputs, outputs, scratch: &mut scratch[..self.scratch_bytes] })
+    }
+}
+
+impl From<Evaluation> for Evaluator {
+    fn from(evaluation: Evaluation) -> Self {
+        Self {
+            input_bytes: Vec::new(),
+            output_bytes: Vec::new(),
+            scratch_bytes: evaluation.scratch_bytes(),
+            updated_input: evaluation.updated_input(),
+            needs_alignment: evaluation.needs_alignment(),
+            body: Body::Reference(Box::new(evaluation)),
+        }
     }
 }
 

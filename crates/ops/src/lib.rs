@@ -42,7 +42,7 @@ mod registry;
 mod signature;
 mod verify;
 
-pub use builder::Trip;
+pub use builder::{RANDOM_KEY, Trip};
 pub use error::Error;
 pub use evaluator::{Evaluator, Operands, array, array_mut};
 pub use flow::Flow;
@@ -56,11 +56,12 @@ pub use op::{
 pub use outline::OutlineKey;
 pub use queries::{describe, sum_type};
 pub use reference::{
-    Attention, AttentionGradient, Blend, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative,
+    Append, Attention, AttentionGradient, Blend, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative,
     CumulativeKind, Dynamic, DynamicKind, Error as ReferenceError, Function, Gather, GatherElements,
-    GridSample, IntegerConv, IntegerMatMul, Interpolation, Mask, MatMul, MaxPoolIndices, Norm, NormScale,
-    Pad, PaddingMode, Pool, PoolKind, Reduce, ReduceKind, Resample, RoiKind, RoiPool, SampleGradient,
-    Scatter, Softmax, TopK, TreeEnsemble, Unpool, View, WeightGradient, Window, ZeroedRows,
+    GridSample, IntegerConv, IntegerMatMul, Interpolation, Iota, Mask, MatMul, MaxPoolIndices, Measure, Norm,
+    NormScale, Pad, PaddingMode, Pool, PoolKind, Reduce, ReduceKind, Repack, Resample, RoiKind, RoiPool,
+    SampleGradient, Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, Unpool, View,
+    WeightGradient, Window, ZeroedRows,
 };
 pub use registry::{Attribute, OpName, Registry, Request, Subgraph, onnx_dtype};
 pub use signature::Signature;

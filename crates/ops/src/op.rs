@@ -12,10 +12,10 @@ use std::sync::Arc;
 use aliases::Alias;
 use ir_core::{GraphId, Placement, Subgraphs, TensorId, TensorType};
 use reference::{
-    Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, Function,
-    Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, MatMul, MaxPoolIndices, Norm, NormScale,
-    Pad, Pool, Reduce, ReduceKind, Resample, RoiPool, SampleGradient, Scatter, Softmax, TopK, TreeEnsemble,
-    Unpool, View, WeightGradient,
+    Append, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic,
+    Function, Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, Iota, MatMul, MaxPoolIndices,
+    Measure, Norm, NormScale, Pad, Pool, Reduce, ReduceKind, Repack, Resample, RoiPool, SampleGradient,
+    Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, Unpool, View, WeightGradient,
 };
 use regions::{IndexBox, Reads, Region, RegionMap};
 
@@ -211,7 +211,7 @@ macro_rules! op_kinds {
 
 op_kinds! {
     reference:
-        Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, Function,
+        Append, Iota, Measure, Repack, Sizes, SortRows, Suppress, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, Function,
         Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, MatMul, MaxPoolIndices, Norm, NormScale,
         Pad, Pool, Reduce, Resample, RoiPool, SampleGradient, Scatter, Softmax, TopK, TreeEnsemble, Unpool, View,
         WeightGradient;
@@ -320,6 +320,8 @@ pub struct Control {
     pub(crate) depth: usize,
     pub(crate) flops: u64,
     pub(crate) is_bounded: bool,
+    /// Whether a body reads the lengths of a run.
+    pub(crate) needs_run: bool,
 }
 
 /// Ops that a back end runs as one step. It keeps them as a graph with one output, so that it can be
@@ -353,6 +355,9 @@ pub struct Builder<'g> {
     pub(crate) label: String,
     pub(crate) placement: Placement,
     pub(crate) priority: f32,
+    /// Whether lengths that must be equal, but are not sure to be, become conditions on a run. If not, they are refused.
+    pub(crate) adds_conditions: bool,
+    pub(crate) max_length: Option<usize>,
 }
 
 /// One op's step of a backward pass: what [`Operator::backward`](crate::Operator::backward) is given.

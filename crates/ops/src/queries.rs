@@ -30,15 +30,26 @@ impl Op {
         self.kind().to_reference().map(|op| signature.evaluation(op)).transpose()
     }
 
+    /// Whether it reads or checks the lengths of a run, so that it cannot be folded even if its inputs are constants.
+    pub fn needs_run(&self, outputs: &[TensorType]) -> bool {
+        matches!(
+            self.kind(),
+            OpKind::Sizes(_)
+                | OpKind::Iota(_)
+                | OpKind::Measure(_)
+                | OpKind::View(reference::View::Truncate(..))
+        ) || matches!(self.kind(), OpKind::Control(control) if control.needs_run)
+            || outputs.iter().any(|ty| ty.shape.is_ranged())
+    }
+
     /// Those of its operator's [modes](Operator::in_place_modes) that make sense for these types.
     pub fn in_place_modes(&self, signature: &Signature<'_>) -> Vec<InPlace> {
         let mut modes = (**self).in_place_modes(signature);
         let (inputs, result) = (signature.inputs(), signature.outputs().first());
         modes.retain(|&mode| match mode {
-            InPlace::Overwrite(input) => inputs
-                .get(input)
-                .zip(result)
-                .is_some_and(|(old, new)| old.shape == new.shape && old.dtype.size() == new.dtype.size()),
+            InPlace::Overwrite(input) => inputs.get(input).zip(result).is_some_and(|(old, new)| {
+                old.shape[..] == new.shape[..] && old.dtype.size() == new.dtype.size()
+            }),
             // A view is what its map says, so it must have one.
             InPlace::View => {
                 !matches!(self.kind(), OpKind::Custom(_)) || self.region_map(signature, 0, 0).is_some()

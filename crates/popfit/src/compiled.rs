@@ -20,6 +20,9 @@ pub(crate) struct Shared {
     /// Inputs that decide shapes, with the values that were compiled in.
     pub(crate) bound: Vec<(String, Data)>,
     pub(crate) inputs: Vec<Slot>,
+    /// The position among those of the key that random ops draw from, if there are any.
+    pub(crate) key: Option<usize>,
+    pub(crate) seed: u64,
     pub(crate) outputs: Vec<Slot>,
     /// The mapped files that a run reads.
     pub(crate) files: MappedFiles,
@@ -32,6 +35,11 @@ pub(crate) struct Shared {
 pub(crate) enum Engine {
     Host(Arc<Executable>),
     Ipu(Simulated),
+}
+
+/// The key that random ops draw from in one run.
+pub(crate) fn random_key(seed: u64, run: u64) -> u64 {
+    xxhash_rust::xxh3::xxh3_64_with_seed(&run.to_le_bytes(), seed)
 }
 
 impl Shared {
@@ -48,6 +56,7 @@ impl Compiled {
         bound: Vec<(String, Data)>,
         output_count: usize,
         explanation: Explanation,
+        seed: u64,
     ) -> Self {
         let ([inputs, mut outputs], files) = match &engine {
             Engine::Host(executable) => {
@@ -57,7 +66,8 @@ impl Compiled {
             Engine::Ipu(model) => ([model.inputs.clone(), model.outputs.clone()], model.files.clone()),
         };
         outputs.truncate(output_count);
-        Self(Arc::new(Shared { engine, bound, inputs, outputs, files, explanation }))
+        let key = inputs.iter().position(|slot| slot.name == ops::RANDOM_KEY);
+        Self(Arc::new(Shared { engine, bound, key, seed, inputs, outputs, files, explanation }))
     }
 
     /// The memory that each instance needs: inputs, outputs, intermediates and scratch.
@@ -79,10 +89,13 @@ impl Compiled {
 
     /// The name and type of each input that a run needs. Those that were compiled in are not among them.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.0.inputs.iter().map(|slot| (&*slot.name, &slot.ty))
+        let (all, key) = (&self.0.inputs, self.0.key.unwrap_or(usize::MAX));
+        (0..all.len() - usize::from(self.0.key.is_some()))
+            .map(move |at| &all[at + usize::from(at >= key)])
+            .map(|slot| (&*slot.name, &slot.ty))
     }
 
-    /// The name and type of each output.
+    /// The name and type of each output. Where a shape varies, an [instance](crate::Instance::output_shape) has that of its run.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
         self.0.outputs.iter().map(|slot| (&*slot.name, &slot.ty))
     }

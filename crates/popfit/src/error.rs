@@ -65,6 +65,9 @@ pub enum Error {
         "input {0:?} has no value; a run reuses the memory of its inputs, so set each one before every run"
     )]
     InputNotSet(String),
+    /// An input's shape varies, and does not follow from what was given.
+    #[error("input {0:?} has lengths that vary, so give its shape with its elements")]
+    NeedsShape(String),
     /// An input decides a shape, so the value that it was compiled with is the only one that it can have.
     #[error("input {0:?} decides a shape, and was compiled in; compile again to change it")]
     InputBound(String),
@@ -88,6 +91,24 @@ pub enum Error {
     /// An array in a file is larger than the limit that was given for it.
     #[error("{0}")]
     ArrayOverLimit(String),
+    /// A language model's folder lacks a file, or has one that is not what it should be.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    BadModelFile {
+        /// The file or the folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// A text is longer than a language model was compiled for.
+    #[error("the context of {context} tokens is full, and the text needs {needed}")]
+    #[non_exhaustive]
+    ContextFull {
+        /// The tokens that there is room for.
+        context: usize,
+        /// The room that would have done.
+        needed: usize,
+    },
     /// A file could not be written.
     #[error("cannot write {}: {cause}", path.display())]
     #[non_exhaustive]

@@ -5,14 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ipu_backend::Simulator;
-use ir_core::{Data, Element};
+use ir_core::{Data, Element, Shape, TensorType};
 use kernels::{Pages, ThreadPool};
 use ndarray::{ArrayViewMutD, IxDyn, ShapeBuilder};
+use runtime::Runner;
 
-use crate::compiled::{Engine, Shared};
+use crate::compiled::{Engine, Shared, random_key};
 use crate::error::find;
 use crate::slot::Slot;
 use crate::{Compiled, Error};
+
+/// A shape that never needs the heap.
+pub(crate) type Dims = smallvec::SmallVec<[usize; ir_core::MAX_RANK]>;
 
 pub(crate) enum Memory<'a> {
     Owned(Pages),
@@ -51,16 +55,33 @@ pub struct Instance<'a> {
     model: Arc<Shared>,
     arena: Memory<'a>,
     pool: ThreadPool,
-    /// The tiles, if the model is for IPUs.
-    simulator: Option<Box<Simulator>>,
+    worker: Worker,
     has_input: Vec<bool>,
     has_outputs: bool,
+    seed: u64,
+    /// How many runs have drawn from that.
+    draws: u64,
+}
+
+/// An instance's own part of its model's [`Engine`].
+enum Worker {
+    Host(Box<Runner>),
+    Ipu(Box<Simulator>),
 }
 
 impl Compiled {
     /// Allocates an arena and starts the threads.
     pub fn instance(&self) -> Result<Instance<'static>, Error> {
-        Instance::new(self, Memory::Owned(Pages::zeroed(self.arena_bytes())?))
+        Instance::new(self, Memory::Owned(self.arena()?))
+    }
+
+    fn arena(&self) -> Result<Pages, Error> {
+        let pages = Pages::zeroed(self.arena_bytes())?;
+        self.0
+            .states()
+            .filter(|slot| slot.ty.shape.is_ranged())
+            .for_each(|slot| pages.expect_gaps(slot.bytes.clone()));
+        Ok(pages)
     }
 
     /// An instance in the caller's memory, which may hold anything. It must have at least
@@ -73,9 +94,10 @@ impl Compiled {
 impl<'a> Instance<'a> {
     pub(crate) fn new(compiled: &Compiled, arena: Memory<'a>) -> Result<Self, Error> {
         let model = Arc::clone(&compiled.0);
-        let (threads, simulator) = prepare(&model, &arena)?;
+        let (threads, worker) = prepare(&model, &arena)?;
         let (pool, has_input) = (ThreadPool::new(threads), vec![false; model.inputs.len()]);
-        let mut instance = Self { model, arena, pool, simulator, has_input, has_outputs: false };
+        let mut instance =
+            Self { seed: model.seed, draws: 0, model, arena, pool, worker, has_input, has_outputs: false };
         instance.reset_states();
         Ok(instance)
     }
@@ -86,27 +108,60 @@ impl<'a> Instance<'a> {
 
     /// For a trainer, which also runs its update on them.
     pub(crate) fn parts(&mut self) -> (&mut [u8], &ThreadPool, Option<&mut Simulator>) {
-        (&mut self.arena, &self.pool, self.simulator.as_deref_mut())
+        (
+            &mut self.arena,
+            &self.pool,
+            if let Worker::Ipu(simulator) = &mut self.worker { Some(simulator) } else { None },
+        )
     }
 
-    /// Whether each input has a value.
-    pub(crate) fn inputs_set(&self) -> &[bool] {
-        &self.has_input
+    pub(crate) fn has_input(&self, name: &str) -> bool {
+        self.input_number(name).is_ok_and(|input| self.has_input[input])
     }
 
-    /// Forgets that the first so many inputs were set.
-    pub(crate) fn unset_inputs(&mut self, count: usize) {
-        self.has_input[..count].fill(false);
+    /// Forgets that the inputs were set, except for the states.
+    pub(crate) fn unset_inputs(&mut self) {
+        self.has_input
+            .iter_mut()
+            .zip(&self.model.inputs)
+            .for_each(|(has_input, slot)| *has_input &= slot.is_state);
     }
 
-    /// Sets every state to zeros, as it is at first.
+    /// Sets every state to zeros, as it is at first. One that grows is as short again as it can be.
     pub fn reset_states(&mut self) {
-        for (slot, has_input) in
-            self.model.inputs.iter().zip(&mut self.has_input).filter(|(slot, _)| slot.is_state)
-        {
-            self.arena[slot.bytes.clone()].fill(0);
-            (*has_input, self.has_outputs) = (true, false);
+        for (input, slot) in self.model.inputs.iter().enumerate().filter(|(_, slot)| slot.is_state) {
+            match &mut self.worker {
+                Worker::Host(runner) => {
+                    runner.clear_input(input, &mut self.arena).expect("the arena was checked")
+                }
+                Worker::Ipu(_) => self.arena[slot.bytes.clone()].fill(0),
+            }
+            (self.has_input[input], self.has_outputs) = (true, false);
         }
+    }
+
+    /// Keeps only the first indices of each state along its axes that vary. It says whether every state has such an axis,
+    /// and otherwise changes nothing.
+    #[cfg(feature = "generate")]
+    pub(crate) fn shorten_states(&mut self, len: usize) -> Result<bool, Error> {
+        let states = || self.model.inputs.iter().enumerate().filter(|(_, slot)| slot.is_state);
+        let Worker::Host(runner) = &mut self.worker else { return Ok(false) };
+        if !states().all(|(input, slot)| slot.ty.shape.is_ranged() && self.has_input[input]) {
+            return Ok(false);
+        }
+        self.has_outputs = false;
+        states().try_for_each(|(input, slot)| runner.set_shape(input, &slot.ty.shape.at(&|_| len as i64)))?;
+        Ok(true)
+    }
+
+    /// Makes the next run draw the random values of the run with this number.
+    pub(crate) fn skip_to_run(&mut self, number: u64) {
+        self.draws = number;
+    }
+
+    /// Starts the series of random values again, from this [seed](crate::Options::seed).
+    pub fn reseed(&mut self, seed: u64) {
+        (self.seed, self.draws) = (seed, 0);
     }
 
     /// Goes over to the same model compiled for other shapes, as from a prompt to single tokens. The states stay
@@ -115,14 +170,25 @@ impl<'a> Instance<'a> {
     /// An arena that the instance allocated grows if it must. The caller's must be large enough for both.
     pub fn switch_to(&mut self, compiled: &Compiled) -> Result<(), Error> {
         let next = Arc::clone(&compiled.0);
-        let place = |slot: &Slot| (slot.name.clone(), slot.ty.clone(), slot.bytes.clone());
+        let place = |slot: &Slot| (slot.name.clone(), slot.ty.at_bounds(), slot.bytes.clone());
         if !self.model.states().map(place).eq(next.states().map(place)) {
             return Err(Error::OtherStates);
         }
         let is_short = matches!(self.arena, Memory::Owned(_)) && self.arena.len() < compiled.arena_bytes();
-        let larger = is_short.then(|| Pages::zeroed(compiled.arena_bytes())).transpose()?;
-        let threads;
-        (threads, self.simulator) = prepare(&next, larger.as_deref().unwrap_or(&self.arena))?;
+        let larger = is_short.then(|| compiled.arena()).transpose()?;
+        let (threads, mut worker) = prepare(&next, larger.as_deref().unwrap_or(&self.arena))?;
+        let numbers = |model: &Shared| {
+            (0..model.inputs.len()).filter(|&input| model.inputs[input].is_state).collect::<Vec<_>>()
+        };
+        for (old, new) in numbers(&self.model).into_iter().zip(numbers(&next)) {
+            match (self.shape_of(old), &mut worker) {
+                (Some(shape), Worker::Host(runner)) => runner.set_shape(new, shape)?,
+                (None, Worker::Host(_)) if next.inputs[new].ty.shape.is_ranged() => {}
+                (Some(shape), Worker::Ipu(_)) if *shape == *next.inputs[new].ty.shape => {}
+                _ => return Err(Error::OtherStates),
+            }
+        }
+        self.worker = worker;
         if let Some(mut larger) = larger {
             next.states()
                 .for_each(|slot| larger[slot.bytes.clone()].copy_from_slice(&self.arena[slot.bytes.clone()]));
@@ -141,47 +207,102 @@ impl<'a> Instance<'a> {
         Ok(())
     }
 
-    /// Copies an input's elements, in row-major order, into the arena.
+    /// Copies an input's elements, in row-major order, into the arena. If one of its axes varies, their number gives its length.
     pub fn set_input<T: Element>(&mut self, name: &str, values: &[T]) -> Result<(), Error> {
-        let fits = |ty: &ir_core::TensorType| {
-            ty.dtype.is_stored_as::<T>() && ty.shape.element_count() == values.len()
+        let shape =
+            |ty: &TensorType| ty.dtype.is_stored_as::<T>().then(|| holding(&ty.shape, values.len()))?;
+        let is_open = |slot: &Slot| {
+            slot.name == name
+                && (0..slot.ty.shape.len()).filter(|&axis| slot.ty.shape.varies(axis)).count() > 1
         };
-        self.write(name, bytemuck::cast_slice(values), fits, || {
+        if self.model.inputs.iter().any(is_open) {
+            return Err(Error::NeedsShape(name.into()));
+        }
+        self.write(name, bytemuck::cast_slice(values), shape, || {
             format!("{} elements of {}", values.len(), T::DTYPE)
         })
     }
 
-    /// As [`set_input`](Self::set_input), from a value whose type is known only at run time.
-    pub fn set_input_data(&mut self, name: &str, value: &Data) -> Result<(), Error> {
-        self.write(name, value.bytes(), |ty| ty == value.ty(), || value.ty().to_string())
+    /// As [`set_input`](Self::set_input), with the shape that the input has in this run.
+    pub fn set_input_shaped<T: Element>(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        values: &[T],
+    ) -> Result<(), Error> {
+        let own = |ty: &TensorType| {
+            (ty.dtype.is_stored_as::<T>() && element_count(shape) == values.len()).then(|| shape.into())
+        };
+        self.write(name, bytemuck::cast_slice(values), own, || {
+            format!("{} elements of {} in the shape {shape:?}", values.len(), T::DTYPE)
+        })
     }
 
+    /// The same, from a value whose type is known only at run time.
+    pub fn set_input_data(&mut self, name: &str, value: &Data) -> Result<(), Error> {
+        let shape = |ty: &TensorType| (ty.dtype == value.ty().dtype).then(|| value.ty().shape[..].into());
+        self.write(name, value.bytes(), shape, || value.ty().to_string())
+    }
+
+    /// `shape_as` gives the shape that the bytes have as an input of some type, if they can be one.
     pub(crate) fn write(
         &mut self,
         name: &str,
         bytes: &[u8],
-        fits: impl Fn(&ir_core::TensorType) -> bool,
+        shape_as: impl Fn(&TensorType) -> Option<Dims>,
         given: impl Fn() -> String,
     ) -> Result<(), Error> {
+        let fitting =
+            |ty: &TensorType| shape_as(ty).filter(|shape| ty.shape.is_ranged() || shape[..] == ty.shape[..]);
         if self
             .model
             .bound
             .iter()
-            .any(|(own, value)| own == name && fits(value.ty()) && value.bytes() == bytes)
+            .any(|(own, value)| own == name && fitting(value.ty()).is_some() && value.bytes() == bytes)
         {
             return Ok(());
         }
         let input = self.input_number(name)?;
         let slot = &self.model.inputs[input];
-        if !fits(&slot.ty) {
-            return Err(wrong_type(slot, given()));
+        let shape = fitting(&slot.ty).ok_or_else(|| wrong_type(slot, given()))?;
+        self.write_numbered(input, &shape, bytes)
+    }
+
+    fn write_numbered(&mut self, input: usize, shape: &[usize], bytes: &[u8]) -> Result<(), Error> {
+        match &mut self.worker {
+            Worker::Host(runner) => runner.write_input(input, shape, bytes, &mut self.arena, &self.pool)?,
+            Worker::Ipu(_) => self.arena[self.model.inputs[input].bytes.clone()].copy_from_slice(bytes),
         }
         (self.has_input[input], self.has_outputs) = (true, false);
-        match &self.model.engine {
-            Engine::Host(executable) => executable.write_input(input, bytes, &mut self.arena, &self.pool)?,
-            Engine::Ipu(_) => self.arena[slot.bytes.clone()].copy_from_slice(bytes),
-        }
         Ok(())
+    }
+
+    /// The shape that an input last had, unless it varies and has had none.
+    fn shape_of(&self, input: usize) -> Option<&[usize]> {
+        match &self.worker {
+            Worker::Host(runner) => runner.input_shape(input),
+            Worker::Ipu(_) => Some(&self.model.inputs[input].ty.shape),
+        }
+    }
+
+    /// As [`input_mut`](Self::input_mut), with the shape that the input has in this run. Its strides are those of its bounds.
+    pub fn input_mut_shaped<T: Element>(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+    ) -> Result<InputMut<'_, T>, Error> {
+        let input = self.input_number(name)?;
+        if self.shape_of(input) != Some(shape) {
+            let slot = &self.model.inputs[input];
+            match &mut self.worker {
+                Worker::Host(runner) if slot.ty.dtype.is_stored_as::<T>() => {
+                    runner.set_shape(input, shape)?
+                }
+                _ => return Err(wrong_type(slot, TensorType::new(T::DTYPE, shape).to_string())),
+            }
+            self.has_input[input] = false;
+        }
+        self.input_mut(name)
     }
 
     /// An input where it lies in the arena, to fill with no copy. Unless it is kept or a state, it holds arbitrary bytes at
@@ -195,13 +316,13 @@ impl<'a> Instance<'a> {
         if !slot.ty.dtype.is_stored_as::<T>() {
             return Err(refusal());
         }
+        let shape = IxDyn(self.shape_of(input).ok_or_else(|| Error::NeedsShape(name.into()))?);
         self.has_outputs = false;
         let mut strides = IxDyn::zeros(slot.ty.shape.len());
         slot.strides.iter().enumerate().for_each(|(axis, stride)| strides[axis] = stride.unsigned_abs());
         let bytes = &mut self.arena[slot.bytes.clone()];
         let elements = if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) };
-        let view = ArrayViewMutD::from_shape(IxDyn(&slot.ty.shape).strides(strides), elements)
-            .map_err(|_| refusal())?;
+        let view = ArrayViewMutD::from_shape(shape.strides(strides), elements).map_err(|_| refusal())?;
         self.has_input[input] |= view.is_empty();
         Ok(InputMut { view, is_set: &mut self.has_input[input] })
     }
@@ -216,7 +337,7 @@ impl<'a> Instance<'a> {
     /// Computes the outputs. It allocates nothing.
     ///
     /// # Errors
-    /// If an input has no value, an op refuses one, such as an index that is out of range, or a file that the run
+    /// If an input has no value, the shapes do not suit each other, an op refuses a value, such as an index that is out of range, or a file that the run
     /// reads weights from has been [changed](crate::ImportError::Changed).
     pub fn run(&mut self) -> Result<(), Error> {
         self.run_with_callback(|| {})
@@ -237,17 +358,29 @@ impl<'a> Instance<'a> {
     }
 
     fn run_with_callback(&mut self, mut after_step: impl FnMut()) -> Result<(), Error> {
-        if let Some(input) = self.has_input.iter().position(|has| !has) {
+        if let Some(input) =
+            (0..self.has_input.len()).find(|&input| !self.has_input[input] && self.model.key != Some(input))
+        {
             return Err(Error::InputNotSet(self.model.inputs[input].name.clone()));
         }
-        let outcome = match (&self.model.engine, &mut self.simulator) {
-            (Engine::Host(executable), _) => executable
-                .run_with_callback(&mut self.arena, &self.pool, &mut |_, _| after_step())
-                .map_err(Error::from),
-            (Engine::Ipu(model), simulator) => {
-                model.run(simulator.as_mut().expect("it was prepared"), &mut self.arena)
+        if let Some(input) = self.model.key {
+            self.write_numbered(input, &[], &random_key(self.seed, self.draws).to_ne_bytes())?;
+        }
+        let outcome = match (&mut self.worker, &self.model.engine) {
+            (Worker::Host(runner), _) => {
+                match runner.run_with_callback(&mut self.arena, &self.pool, &mut |_, _| after_step()) {
+                    // No step has run, so nothing is lost.
+                    Err(error @ runtime::Error::BadShape(_)) => {
+                        self.has_outputs = false;
+                        return Err(error.into());
+                    }
+                    outcome => outcome.map_err(Error::from),
+                }
             }
+            (Worker::Ipu(simulator), Engine::Ipu(model)) => model.run(simulator, &mut self.arena),
+            (Worker::Ipu(_), Engine::Host(_)) => unreachable!("a worker is made from its engine"),
         };
+        self.draws += 1;
         let outcome = self.model.files.check().map_err(Error::from).and(outcome);
         self.has_outputs = outcome.is_ok();
         for (has_input, slot) in self.has_input.iter_mut().zip(&self.model.inputs) {
@@ -257,25 +390,60 @@ impl<'a> Instance<'a> {
     }
 
     /// An output's elements, in row-major order, where they lie in the arena.
+    ///
+    /// A state that has room to grow along an inner axis lies in pieces, and only [`output_data`](Self::output_data) gives it.
     pub fn output<T: Element>(&self, name: &str) -> Result<&[T], Error> {
-        match self.output_bytes(name)? {
-            (slot, _) if !slot.ty.dtype.is_stored_as::<T>() => Err(wrong_type(slot, T::DTYPE.to_string())),
-            (_, []) => Ok(&[]),
-            (_, bytes) => Ok(bytemuck::cast_slice(bytes)),
+        let output = self.output_number(name)?;
+        let slot = &self.model.outputs[output];
+        let bytes = match &self.worker {
+            _ if !slot.ty.dtype.is_stored_as::<T>() => return Err(wrong_type(slot, T::DTYPE.to_string())),
+            Worker::Host(runner) => runner.output(output, &self.arena)?,
+            Worker::Ipu(_) => &self.arena[slot.bytes.clone()],
+        };
+        Ok(if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) })
+    }
+
+    /// The shape that an output had in the last run.
+    pub fn output_shape(&self, name: &str) -> Result<Shape, Error> {
+        let output = self.output_number(name)?;
+        match &self.worker {
+            Worker::Host(runner) => Ok(runner.output_shape(output)?),
+            Worker::Ipu(_) => Ok(self.model.outputs[output].ty.shape.clone()),
         }
     }
 
     /// A copy of an output, whatever its type.
     pub fn output_data(&self, name: &str) -> Result<Data, Error> {
-        let (slot, bytes) = self.output_bytes(name)?;
-        Ok(Data::build(slot.ty.clone(), |copy| copy.copy_from_slice(bytes))?)
+        let (output, mut copied) = (self.output_number(name)?, Ok(()));
+        let slot = &self.model.outputs[output];
+        let value =
+            Data::build(TensorType::new(slot.ty.dtype, self.output_shape(name)?), |copy| {
+                match &self.worker {
+                    Worker::Host(runner) => copied = runner.copy_output(output, &self.arena, copy),
+                    Worker::Ipu(_) => copy.copy_from_slice(&self.arena[slot.bytes.clone()]),
+                }
+            })?;
+        Ok(copied.map(|()| value)?)
     }
 
-    fn output_bytes(&self, name: &str) -> Result<(&Slot, &[u8]), Error> {
-        let slot =
-            &self.model.outputs[find("output", name, self.model.outputs.iter().map(|slot| &*slot.name))?];
-        if self.has_outputs { Ok((slot, &self.arena[slot.bytes.clone()])) } else { Err(Error::NoOutputs) }
+    fn output_number(&self, name: &str) -> Result<usize, Error> {
+        let output = find("output", name, self.model.outputs.iter().map(|slot| &*slot.name))?;
+        if self.has_outputs { Ok(output) } else { Err(Error::NoOutputs) }
     }
+}
+
+/// The shape with this many elements that a shape comes to, if at most one of its axes varies.
+fn holding(shape: &Shape, count: usize) -> Option<Dims> {
+    let mut own = Dims::from(&shape[..]);
+    if let Some(axis) = (0..shape.len()).find(|&axis| shape.varies(axis)) {
+        own[axis] = 1;
+        own[axis] = count.checked_div(element_count(&own))?;
+    }
+    (element_count(&own) == count).then_some(own)
+}
+
+fn element_count(dims: &[usize]) -> usize {
+    dims.iter().fold(1, |count, &len| count.saturating_mul(len))
 }
 
 impl std::fmt::Debug for Instance<'_> {
@@ -309,16 +477,19 @@ impl<T> DerefMut for InputMut<'_, T> {
     }
 }
 
-/// Checks an arena for a model, and gives the size of its pool and any simulator that it runs on.
-fn prepare(model: &Shared, arena: &[u8]) -> Result<(usize, Option<Box<Simulator>>), Error> {
+/// Checks an arena for a model, and gives the size of its pool and what runs in it.
+fn prepare(model: &Shared, arena: &[u8]) -> Result<(usize, Worker), Error> {
     match &model.engine {
         Engine::Host(executable) => {
             executable.check_arena(arena)?;
-            Ok((executable.program().machine.threads(), None))
+            Ok((
+                executable.program().machine.threads(),
+                Worker::Host(Runner::new(Arc::clone(executable)).into()),
+            ))
         }
         Engine::Ipu(model) => {
             model.check_arena(arena)?;
-            Ok((1, Some(Box::new(model.start()?))))
+            Ok((1, Worker::Ipu(model.start()?.into())))
         }
     }
 }

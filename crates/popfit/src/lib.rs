@@ -23,10 +23,13 @@
 #![forbid(unsafe_code)]
 
 mod atomic_file;
+mod chunks;
 mod compiled;
 mod error;
 mod explain;
 mod export;
+#[cfg(feature = "generate")]
+pub mod generate;
 mod inputs;
 mod instance;
 mod model;
@@ -40,6 +43,7 @@ pub mod text;
 mod train;
 
 pub use atomic_file::{check_destinations, write_atomically};
+pub use chunks::{Chunking, Stack};
 pub use compiled::Compiled;
 pub use error::Error;
 pub use explain::{BufferInfo, Explanation, StepInfo, TensorInfo};
@@ -53,7 +57,7 @@ pub use onnx_io::{ClassLabels, DeclaredInput, Dim, Error as ImportError, Export,
 pub use ops::{Ir, Registry};
 pub use options::Options;
 pub use report::{Profile, median};
-pub use runtime::{Error as RuntimeError, Executable, Program};
+pub use runtime::{Error as RuntimeError, Executable, Program, Runner};
 pub use train::error::TrainError;
 pub use train::{
     Batch, Dataset, Event, ParameterRole, RunConfig, RunRecord, Schedule, TensorStatus, Trainer, Training,

@@ -7,11 +7,11 @@ use host_backend::{Plan, WeightCache};
 use ir_core::Data;
 use kernels::ThreadPool;
 use onnx_io::{ClassLabels, DeclaredInput, Dim, Export, MappedFiles};
-use ops::{Graph, Ir};
+use ops::{Graph, Ir, RANDOM_KEY};
 use runtime::Program;
 use transforms::{PassLog, State, TradeOff};
 
-use crate::compiled::Engine;
+use crate::compiled::{Engine, random_key};
 use crate::error::find;
 use crate::simulated::Simulated;
 use crate::{Compiled, Error, Explanation, Options};
@@ -160,7 +160,7 @@ impl Model {
                 "the arena with the simulated tiles".into()
             })?;
             let explanation = Explanation::simulated(&model, &log);
-            return Ok(Compiled::new(Engine::Ipu(model), bound, output_count, explanation));
+            return Ok(Compiled::new(Engine::Ipu(model), bound, output_count, explanation, options.seed));
         }
         let plan = Plan::new(graph, &backend, &mut log)?;
         let total = plan.arena_bytes().saturating_add(plan.weight_bytes());
@@ -172,7 +172,7 @@ impl Model {
             plan.into_executable(&self.weights, &pool).map(|executable| (executable, summary))
         })?;
         explanation.passes = log.records().to_vec();
-        Ok(Compiled::new(Engine::Host(executable.into()), bound, output_count, explanation))
+        Ok(Compiled::new(Engine::Host(executable.into()), bound, output_count, explanation, options.seed))
     }
 
     /// Plans the model for the CPU and gives its program, without packing the weights. The options may describe
@@ -219,7 +219,7 @@ impl Model {
         let (ir, bound) = self.import(options)?;
         State::check(ir.main(), &states(ir.main(), &bound, options)?)?;
         let declared = self.inputs_for(options);
-        for (name, value) in inputs {
+        for (name, value) in inputs.iter().filter(|(name, _)| name != RANDOM_KEY) {
             let added = ir.main().inputs().iter().map(|&input| ir.main()[input].name());
             let added = added.filter(|&name| declared.iter().all(|input| input.name != name));
             find("input", name, declared.iter().map(|input| &*input.name).chain(added))?;
@@ -227,7 +227,10 @@ impl Model {
                 return Err(Error::InputBound(name.clone()));
             }
         }
-        let given = |name: &str| inputs.iter().find(|(own, _)| own == name).map(|(_, value)| value.clone());
+        let first_key = [(RANDOM_KEY.to_owned(), Data::scalar(random_key(options.seed, 0)))];
+        let given = |name: &str| {
+            inputs.iter().chain(&first_key).find(|(own, _)| own == name).map(|(_, value)| value.clone())
+        };
         let names = ir.main().inputs().iter().map(|&input| ir.main()[input].name());
         let inputs = names.map(|name| given(name).ok_or_else(|| Error::InputNotSet(name.into())));
         let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
@@ -262,7 +265,10 @@ impl Model {
     pub(crate) fn import_forward(&self, options: &Options) -> Result<(Ir, Vec<(String, Data)>), Error> {
         let (ir, bound) = match &self.source {
             Source::Onnx(model) => {
-                let imported = model.import(&options.bindings, &options.registry)?;
+                let mut imported = model.import(&options.bindings, &options.registry)?;
+                if let Some(bindings) = with_room_to_grow(imported.ir.main(), options) {
+                    imported = model.import(&bindings, &options.registry)?;
+                }
                 (imported.ir, imported.bound)
             }
             Source::Built(ir) => self.input_types(options).map(|_| (ir.clone(), Vec::new()))?,
@@ -286,6 +292,11 @@ impl Model {
         let output_count = graph.outputs().len();
         backend.storage.states = states(&graph, &bound, options)?;
         State::check(&graph, &backend.storage.states)?;
+        options
+            .last_only
+            .iter()
+            .try_for_each(|(output, axis)| transforms::keep_last(&mut graph, output, *axis))?;
+        transforms::pack_outputs(&mut graph, &backend.storage.states)?;
         for name in options.kept.iter().filter(|&name| options.states.iter().all(|(_, input)| input != name))
         {
             find("input", name, self.inputs_for(options).iter().map(|input| &*input.name))?;
@@ -294,6 +305,18 @@ impl Model {
         log.run("simplify", || transforms::simplify(&mut graph).map(|rewrites| ((), rewrites.to_string())))?;
         Ok(Prepared { graph, backend, bound, output_count, log })
     }
+}
+
+/// The bindings in which each state has the room that its output needs, unless all have that already.
+fn with_room_to_grow(graph: &Graph, options: &Options) -> Option<onnx_io::Bindings> {
+    let short = options.states.iter().filter_map(|(output, input)| {
+        let new = graph[graph.outputs().iter().find(|own| own.name == *output)?.tensor].shape();
+        let old = graph.inputs().iter().map(|&own| &graph[own]).find(|own| own.name() == input)?.shape();
+        (old.is_ranged() && old[..] != new[..]).then(|| (input, new.at_bounds()))
+    });
+    short.fold(None, |bindings, (input, room)| {
+        Some(bindings.unwrap_or_else(|| options.bindings.clone()).room(input, room))
+    })
 }
 
 fn has_open_dimension(input: &DeclaredInput) -> bool {

@@ -1,6 +1,7 @@
 //! What a model is compiled for.
 
 use std::num::NonZero;
+use std::ops::RangeInclusive;
 
 use ir_core::{Data, Shape};
 use kernels::{Level as SimdLevel, Machine, ThreadPool};
@@ -22,6 +23,9 @@ pub struct Options {
     pub(crate) budget: Budget,
     pub(crate) progress: ProgressCallback,
     pub(crate) gradients: bool,
+    pub(crate) seed: u64,
+    /// An output of which only the last index along this axis is wanted.
+    pub(crate) last_only: Option<(String, usize)>,
     compact_weights: bool,
     memory_limit: Option<usize>,
     pub(crate) ipu: Option<ipu_backend::Options>,
@@ -39,6 +43,33 @@ impl Options {
         Self { bindings: self.bindings.dim(name, size), ..self }
     }
 
+    /// Lets a named dimension have any size in a range. One plan then serves them all: its arena is that of the largest, and
+    /// its work follows the size of each run.
+    pub fn dim_range(self, name: impl Into<String>, sizes: RangeInclusive<usize>) -> Self {
+        Self { bindings: self.bindings.dim_range(name, sizes), ..self }
+    }
+
+    /// The same for each axis of an input, whether it has a name or not.
+    pub fn shape_range(
+        self,
+        input: impl Into<String>,
+        lens: impl IntoIterator<Item = RangeInclusive<usize>>,
+    ) -> Self {
+        Self { bindings: self.bindings.shape_range(input, lens.into_iter().collect()), ..self }
+    }
+
+    /// Bounds each length that depends on data and has no bound of its own, such as a sum of durations. A run that passes it
+    /// fails.
+    pub fn max_length(self, max_length: usize) -> Self {
+        Self { bindings: self.bindings.max_length(max_length), ..self }
+    }
+
+    /// Seeds the model's random ops. Each run of an instance draws new values, and the same seed gives the same series of
+    /// runs under any budget and on any number of threads. It is zero by default.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
     /// Gives an input its shape. Named dimensions that it fixes hold for the other inputs too.
     ///
     /// An [optional input](crate::Model::optional_inputs) that is given a shape or a value must be set like any other.
@@ -46,7 +77,7 @@ impl Options {
         Self { bindings: self.bindings.shape(input, shape), ..self }
     }
 
-    /// Gives an input the shape of a value.
+    /// Gives an input the shape of a value, along the axes that have no range.
     ///
     /// The value itself is compiled in only if the input is a short list that decides a shape, as the
     /// target of a reshape does. Such an input must be given this way.
@@ -62,6 +93,9 @@ impl Options {
 
     /// Keeps an output in an input's memory, so that it is that input at the next run: a recurrent state, or
     /// a cache of keys and values. It starts as zeros. A scatter or a dynamic update writes only what it changes.
+    ///
+    /// Along an axis that has a [range](Self::dim_range), it starts at its least length and may grow. A concatenation then
+    /// writes only the new rows.
     pub fn state(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
         let input = input.into();
         self.bindings = self.bindings.varying(&input);

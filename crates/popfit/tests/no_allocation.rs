@@ -118,6 +118,41 @@ fn run_samples() {
     }
 }
 
+/// Each run has a size that no earlier one had. The kernels change their methods on the way.
+fn new_sizes() {
+    let text = "layers (float[batch, 16, height, width] x) => (y, found)
+        <float[16, 16, 3, 3] w = {...}, float[16, 1, 5, 5] d = {...}, float[16] s = {...}, float[16, 40] m = {...}, int64[3] rows = {0, 16, -1},
+         float[4] twice = {1, 1, 2, 2}, int64[1] one = {1}>
+        { c = Conv<pads = [1, 1, 1, 1]>(x, w)  e = Conv<pads = [2, 2, 2, 2], group = 16>(c, d)  u = Resize<mode = \"linear\">(e, , twice)
+          p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(u)  j = Concat<axis = 2>(p, x)  f = Reshape(j, rows)  t = Transpose<perm = [0, 2, 1]>(f)
+          n = LayerNormalization(t, s)  k = MatMul(n, f)  a = Softmax(k)  v = MatMul(a, n)  z = MatMul(v, m)  y = CumSum(z, one)
+          r = Relu(x)  found = NonZero(r) }";
+    let options = Options::default().shape_range("x", [1..=2, 16..=16, 1..=20, 1..=24]);
+    for threads in [1, 3] {
+        let compiled = Model::from_bytes(onnx_text::parse(text).encode())
+            .unwrap()
+            .compile(&options.clone().threads(threads))
+            .unwrap();
+        let mut instance = compiled.instance().unwrap();
+        for size in 0..120 {
+            let x = wavy(
+                &TensorType::new(DType::F32, [1 + size / 60, 16, 1 + size % 20, 1 + size * 7 % 24]),
+                size,
+            );
+            let counter = Region::new(ALLOCATOR);
+            instance.set_input_data("x", &x).and_then(|()| instance.run()).unwrap();
+            assert_eq!(instance.output::<f32>("y").unwrap().len(), x.ty().shape.element_count() * 5);
+            let counted = counter.change();
+            assert_eq!(
+                (counted.allocations, counted.reallocations),
+                (0, 0),
+                "{} on {threads} threads",
+                x.ty()
+            );
+        }
+    }
+}
+
 /// A convolution, a norm, attention and a matmul, forwards and backwards.
 fn training_steps() {
     let text = "layers (float[8, 8, 64] x) => (y)
@@ -149,6 +184,7 @@ fn training_steps() {
 fn main() {
     run_samples();
     training_steps();
+    new_sizes();
     let model = model();
     let values = |phase| {
         let types = model.input_types(&Options::default()).unwrap();

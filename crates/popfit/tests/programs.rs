@@ -24,9 +24,10 @@ fn a_program_runs_after_everything_that_compiled_it_is_dropped() {
     let executable = Executable::new(program.check().unwrap(), weights, Vec::new()).unwrap();
 
     let stroke = [0.0, 0.0, 0.0, 16.0, 16.0, 0.0, 0.0, 0.0f32].repeat(8);
-    executable.write_input(0, bytemuck::cast_slice(&stroke), arena, &pool).unwrap();
-    executable.run(arena, &pool).unwrap();
-    assert_eq!(executable.output(digit, arena).unwrap(), 1i64.to_ne_bytes());
+    let mut runner = popfit::Runner::new(&executable);
+    runner.write_input(0, &[1, 8, 8], bytemuck::cast_slice(&stroke), arena, &pool).unwrap();
+    runner.run(arena, &pool).unwrap();
+    assert_eq!(runner.output(digit, arena).unwrap(), 1i64.to_ne_bytes());
 }
 
 #[test]

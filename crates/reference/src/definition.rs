@@ -3,6 +3,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use smallvec::SmallVec;
 use tensor::{Layout, TensorType};
 
 use crate::Error;
@@ -33,6 +34,9 @@ pub(crate) trait Evaluate: Definition {
     fn run(&self, io: Operands<'_>) -> Result<(), Error>;
 }
 
+/// Held inline, so that an evaluation is resized without allocating.
+pub(crate) type Layouts = SmallVec<[Layout; 5]>;
+
 /// What an evaluation needs besides its op and its types.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Plan {
@@ -42,7 +46,7 @@ pub(crate) struct Plan {
     /// `run` reads its inputs as bytes, so a mapped weight can stay where it is.
     pub(crate) accepts_unaligned: bool,
     /// Layouts for `run`, which cannot make its own because those of high rank allocate.
-    pub(crate) layouts: Vec<Layout>,
+    pub(crate) layouts: Layouts,
 }
 
 impl Plan {
@@ -51,8 +55,8 @@ impl Plan {
         Self { scratch_bytes: count.saturating_mul(size_of::<f64>()), ..Self::default() }
     }
 
-    pub(crate) fn with_layouts(layouts: Vec<Layout>) -> Self {
-        Self { layouts, ..Self::default() }
+    pub(crate) fn with_layouts(layouts: impl IntoIterator<Item = Layout>) -> Self {
+        Self { layouts: layouts.into_iter().collect(), ..Self::default() }
     }
 
     pub(crate) fn updating(self, input: usize) -> Self {

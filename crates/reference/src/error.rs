@@ -13,6 +13,19 @@ pub enum Error {
     /// The op lacks this feature.
     #[error("{0} is not supported")]
     Unsupported(String),
+    /// The op cannot take this where its length varies.
+    #[error("{0} cannot vary from run to run")]
+    Ranged(String),
+    /// A length that depends on data is over the limit that the user set.
+    #[error("{name:?} would be {len} long, which is over the maximum length of {limit}")]
+    TooLong {
+        /// The tensor that has the length.
+        name: String,
+        /// The length.
+        len: i64,
+        /// The limit.
+        limit: i64,
+    },
 }
 
 impl Error {

@@ -22,16 +22,31 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
-    /// Prepares an op.
+    /// Prepares an op. Ranged operands are taken at their bounds, until it is [resized](Self::resize).
     ///
     /// # Errors
     /// If its shape rule refuses the inputs, or gives other outputs than these.
     pub fn new(op: Op, inputs: Vec<TensorType>, outputs: Vec<TensorType>) -> Result<Self, Error> {
         inputs.iter().chain(&outputs).try_for_each(TensorType::check).map_err(|error| invalid!("{error}"))?;
-        let inferred = op.family().infer(&inputs.iter().collect::<Vec<_>>())?;
+        let inferred = op.infer(&inputs.iter().collect::<Vec<_>>())?;
         require!(inferred == outputs, "{op} gives {inferred:?}, not {outputs:?}");
+        let [inputs, outputs] =
+            [inputs, outputs].map(|types| types.iter().map(TensorType::at_bounds).collect::<Vec<_>>());
         let plan = op.family().plan(&inputs, &outputs[0])?;
         Ok(Self { op, inputs, outputs, plan })
+    }
+
+    /// Prepares it for one run of ranged operands, given the length of each axis of each input and then of the output.
+    ///
+    /// Those must be what the shapes that it was made for come to. Up to five axes it allocates nothing.
+    pub fn resize(&mut self, len: &dyn Fn(usize, usize) -> usize) -> Result<(), Error> {
+        for (operand, ty) in self.inputs.iter_mut().chain(&mut self.outputs).enumerate() {
+            ty.shape.iter_mut().enumerate().for_each(|(axis, own)| *own = len(operand, axis));
+        }
+        if !self.outputs[0].shape.contains(&0) {
+            self.plan = self.op.family().plan(&self.inputs, &self.outputs[0])?;
+        }
+        Ok(())
     }
 
     /// What it computes.

@@ -32,6 +32,7 @@ mod math;
 mod number;
 mod op;
 mod operands;
+mod ranges;
 pub mod shapes;
 
 pub use definition::Definition;
@@ -39,3 +40,4 @@ pub use error::Error;
 pub use evaluation::Evaluation;
 pub use family::*;
 pub use op::Op;
+pub use ranges::InputAxis;

@@ -4,10 +4,10 @@ use core::fmt;
 
 use crate::definition::Evaluate;
 use crate::{
-    Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, Function,
-    Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, MatMul, MaxPoolIndices, Norm, NormScale,
-    Pad, Pool, Reduce, Resample, RoiPool, SampleGradient, Scatter, Softmax, TopK, TreeEnsemble, Unpool, View,
-    WeightGradient,
+    Append, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic,
+    Function, Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, Iota, MatMul, MaxPoolIndices,
+    Measure, Norm, NormScale, Pad, Pool, Reduce, Repack, Resample, RoiPool, SampleGradient, Scatter, Sizes,
+    Softmax, SortRows, Suppress, TopK, TreeEnsemble, Unpool, View, WeightGradient,
 };
 
 macro_rules! families {
@@ -36,6 +36,13 @@ macro_rules! families {
 }
 
 families!(
+    Append,
+    Iota,
+    Measure,
+    Repack,
+    Sizes,
+    SortRows,
+    Suppress,
     Attention,
     AttentionGradient,
     BlockDequantise,

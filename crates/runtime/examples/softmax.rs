@@ -2,7 +2,7 @@
 
 use kernels::Softmax;
 use runtime::{
-    Action, BufferView, Executable, Instruction, Machine, Memory, Port, Program, Step, ThreadPool,
+    Action, BufferView, Executable, Instruction, Machine, Memory, Port, Program, Runner, Step, ThreadPool,
 };
 use tensor::{DType, Layout};
 
@@ -21,8 +21,9 @@ fn main() -> Result<(), runtime::Error> {
     let executable = Executable::new(program.check()?, Vec::new(), Vec::new())?;
     let (mut memory, pool) = ([0u64; 2], ThreadPool::new(1));
     let arena: &mut [u8] = bytemuck::cast_slice_mut(&mut memory);
-    executable.write_input(0, bytemuck::cast_slice(&[7.0f32; 4]), arena, &pool)?;
-    executable.run(arena, &pool)?;
-    assert_eq!(bytemuck::cast_slice::<u8, f32>(executable.output(0, arena)?), [0.25; 4]);
+    let mut runner = Runner::new(&executable);
+    runner.write_input(0, &[4], bytemuck::cast_slice(&[7.0f32; 4]), arena, &pool)?;
+    runner.run(arena, &pool)?;
+    assert_eq!(bytemuck::cast_slice::<u8, f32>(runner.output(0, arena)?), [0.25; 4]);
     Ok(())
 }

@@ -21,6 +21,15 @@ pub enum Error {
         /// What it refused.
         cause: String,
     },
+    /// An input's shape is outside its range, or the model cannot take these shapes together. No step has run.
+    #[error("{0}")]
+    BadShape(String),
+    /// An output that is also an input lies as that does, with gaps where its axes are shorter than their bounds.
+    #[error("output {0:?} has gaps between its rows where it lies, so it can only be copied")]
+    Gaps(String),
+    /// A length that depends on data is over the limit that it was compiled with.
+    #[error("{0}")]
+    TooLong(String),
     /// The memory given as the arena is too short, or not aligned.
     #[error(
         "the arena needs {needed} bytes that start at a multiple of 8, but has {given} that start at {address:#x}"
@@ -36,7 +45,7 @@ pub enum Error {
     /// There is no input of this number and this many bytes.
     #[error("there is no input {0} of {1} bytes")]
     BadInput(usize, usize),
-    /// There is no output of this number.
+    /// There is no output of this number, or of the size that was given.
     #[error("there is no output {0}")]
     BadOutput(usize),
 }

@@ -2,11 +2,11 @@
 //!
 //! A [`Program`] lists steps: each is a kernel's name and parameters, with operands as offsets and strides. It holds
 //! no closure, pointer or graph, so it can be printed, compared and made on another machine. Running one takes
-//! three calls:
+//! three stages:
 //!
 //! 1. [`Program::check`] proves that every read sees the value that was meant. It trusts no planner.
 //! 2. [`Executable::new`] takes the weights and prepares each step for this processor.
-//! 3. [`Executable::run`] runs the steps in an arena that the caller gives. It allocates nothing.
+//! 3. A [`Runner`] runs the steps in an arena that the caller gives. It allocates nothing.
 //!
 //! `popfit::Compiled::executable` gives the executable of an ONNX model. The example below writes a program by hand.
 //!
@@ -23,10 +23,13 @@ extern crate alloc;
 mod check;
 mod error;
 mod executable;
+mod gaps;
+mod lengths;
 mod load;
 mod print;
 mod program;
-mod size;
+mod runner;
+mod steps;
 mod view;
 
 pub use bytes::Bytes;
@@ -34,10 +37,10 @@ pub use check::CheckedProgram;
 pub use error::Error;
 pub use executable::{CustomKernel, Executable};
 pub use kernels::{Level, Machine, ThreadPool};
-pub use load::MAX_OPERANDS;
+pub use load::{MAX_OPERANDS, reference_scratch_bytes};
 pub use program::{
-    Action, Alias, AliasKind, Block, Body, Instruction, Operand, Port, Program, State, Step, Value, ValueId,
-    WeightSegment,
+    Action, Alias, AliasKind, Block, Body, Instruction, Operand, Port, Program, Requirement, State, Step,
+    Value, ValueId, WeightSegment,
 };
-pub use size::Size;
+pub use runner::Runner;
 pub use view::{BufferView, Memory};

@@ -6,28 +6,36 @@ use alloc::vec::Vec;
 use core::fmt::Display;
 use core::ops::Range;
 
-use kernels::{Kernel, Spec, View};
-use reference::Evaluation;
+use kernels::{Kernel, Spec, View, WeightFormat};
+use reference::{Evaluation, Measure, Op, Sizes};
+use tensor::TensorType;
 
 use crate::error::{bad_program, ensure};
-use crate::{Action, Block, Body, BufferView, Error, Memory, Operand, Program, Size, Step, ValueId};
+use crate::lengths::Lengths;
+use crate::{
+    Action, Block, Body, BufferView, Error, Instruction, Memory, Operand, Program, Requirement, Step, ValueId,
+};
 
 /// A step with more inputs or more outputs than this allocates when it runs, unless it is a branch or a loop.
 pub const MAX_OPERANDS: usize = 16;
 
-/// Some bytes that a step reads.
+/// The bytes of an operand, at its bounds.
 #[derive(Debug)]
 pub(crate) struct Span {
     pub(crate) memory: Memory,
     pub(crate) bytes: Range<usize>,
+    /// Its view, if a run may need only some of those bytes.
+    pub(crate) ranged: Option<Box<BufferView>>,
 }
 
 #[derive(Debug)]
 pub(crate) struct LoadedStep {
     pub(crate) label: String,
     pub(crate) action: LoadedAction,
+    /// What must hold before it runs.
+    pub(crate) requirements: Vec<Requirement>,
     pub(crate) inputs: Vec<Span>,
-    pub(crate) outputs: Vec<Range<usize>>,
+    pub(crate) outputs: Vec<Span>,
     pub(crate) scratch: Range<usize>,
 }
 
@@ -35,59 +43,180 @@ pub(crate) struct LoadedStep {
 pub(crate) enum LoadedAction {
     Kernel(Box<Kernel>),
     Reference(Box<Evaluation>),
+    /// With the format of its packed weights, if it has any.
+    RangedKernel(Box<(Ranged, Spec, Option<WeightFormat>)>),
+    /// With the position of any input that it overwrites.
+    RangedReference(Box<(Ranged, Option<usize>)>),
+    Sizes(Sizes),
+    Measure(Measure),
     Custom(usize),
     If([LoadedBody; 2]),
-    Loop { trips: Option<usize>, carried: usize, counter: Range<usize>, body: LoadedBody },
+    Loop {
+        trips: Option<usize>,
+        carried: usize,
+        counter: Range<usize>,
+        body: LoadedBody,
+    },
+}
+
+/// A step that each runner prepares anew when its lengths change.
+#[derive(Debug)]
+pub(crate) struct Ranged {
+    /// Its position among the [`Templates`] of its kind.
+    pub(crate) number: usize,
+    /// Its inputs, and then its output.
+    pub(crate) views: Vec<BufferView>,
+    /// Where the templates list the variables that it depends on.
+    pub(crate) watched: Range<usize>,
+}
+
+/// What each runner starts from.
+#[derive(Debug, Default)]
+pub(crate) struct Templates {
+    pub(crate) lengths: Lengths,
+    pub(crate) kernels: Vec<Vec<View>>,
+    pub(crate) evaluations: Vec<Evaluation>,
+    /// Positions among the lengths.
+    pub(crate) watched: Vec<usize>,
+    /// Those that the inputs' shapes alone decide, so that a run checks them before it changes anything.
+    pub(crate) first_requirements: Vec<Requirement>,
 }
 
 #[derive(Debug)]
 pub(crate) struct LoadedBody {
     pub(crate) steps: Vec<LoadedStep>,
+    /// What must hold after the last step.
+    pub(crate) requirements: Vec<Requirement>,
     pub(crate) results: Vec<Span>,
 }
 
-pub(crate) fn steps(program: &Program, block: &Block) -> Result<Vec<LoadedStep>, Error> {
-    block.steps().map(|step| load_step(program, step)).collect()
+/// The scratch of a step that runs an evaluation on inputs of these types.
+///
+/// An input with gaps between its rows is first packed there, unless the step overwrites it.
+pub fn reference_scratch_bytes<'a>(
+    evaluation: &Evaluation,
+    inputs: impl IntoIterator<Item = &'a TensorType>,
+    in_place: Option<usize>,
+) -> usize {
+    let is_staged = |(position, ty): &(usize, &TensorType)| {
+        !ty.shape.is_compact() && in_place != Some(*position) && !matches!(evaluation.op(), Op::Repack(_))
+    };
+    let staged =
+        inputs.into_iter().enumerate().filter(is_staged).map(|(_, ty)| ty.byte_len().next_multiple_of(8));
+    staged.fold(evaluation.scratch_bytes(), usize::saturating_add)
 }
 
-/// The kernel that copies an input from row-major order to its place.
+pub(crate) fn main(program: &Program) -> Result<(LoadedBody, Templates), Error> {
+    let mut loader =
+        Loader { program, templates: Templates { lengths: Lengths::new(program), ..Templates::default() } };
+    Ok((loader.block(&program.main, &[])?, loader.templates))
+}
+
+/// The kernel that copies an input of a fixed shape from row-major order to its place.
 pub(crate) fn input_copy(program: &Program, view: &BufferView) -> Result<Kernel, Error> {
-    let dense = View::contiguous(&view.dims()[..]).with_element(view.dtype);
+    let dense = View::contiguous(&view.shape[..]).with_element(view.dtype);
     Ok(Spec::Copy.plan(&[dense], &kernel_view(view), &program.machine)?)
 }
 
-fn load_step(program: &Program, step: &Step) -> Result<LoadedStep, Error> {
-    let action = match &step.action {
-        Action::Kernel(spec) => LoadedAction::Kernel(load_kernel(program, step, spec)?.into()),
-        Action::Reference(op) => LoadedAction::Reference(load_reference(step, op)?.into()),
-        &Action::Custom(index) => {
-            ensure!(index < program.custom_ops.len(), "{} is no custom op of the program", step.label);
-            LoadedAction::Custom(index)
+struct Loader<'a> {
+    program: &'a Program,
+    templates: Templates,
+}
+
+impl Loader<'_> {
+    fn block(&mut self, block: &Block, results: &[ValueId]) -> Result<LoadedBody, Error> {
+        let (mut steps, mut requirements) = (Vec::new(), Vec::new());
+        for instruction in &block.instructions {
+            match instruction {
+                Instruction::Step(step) => steps.push(self.step(step, core::mem::take(&mut requirements))?),
+                Instruction::Require(own) => {
+                    let is_measured = own
+                        .condition
+                        .sides()
+                        .iter()
+                        .flat_map(|side| side.variables())
+                        .any(|own| own.is_measured);
+                    let is_first = core::ptr::eq(block, &self.program.main) && !is_measured;
+                    let list =
+                        if is_first { &mut self.templates.first_requirements } else { &mut requirements };
+                    if list.iter().all(|earlier: &Requirement| earlier.condition != own.condition) {
+                        list.push(own.clone());
+                    }
+                }
+                Instruction::Alias(_) => {}
+            }
         }
-        Action::If([then, otherwise]) => {
-            LoadedAction::If([load_body(program, then)?, load_body(program, otherwise)?])
-        }
-        Action::Loop { trips, carried, body } => LoadedAction::Loop {
-            trips: trips.as_ref().map(Size::bound),
-            carried: *carried,
-            counter: view_in(body, body.arguments[0]).bytes(),
-            body: load_body(program, body)?,
-        },
-    };
-    // An action that takes slices cannot have one memory twice, and finds the overwritten input in its output.
-    let omitted =
-        step.in_place.filter(|_| matches!(action, LoadedAction::Reference(_) | LoadedAction::Custom(_)));
-    let input = |(position, input): (usize, &Operand)| match omitted == Some(position) {
-        true => Span { memory: Memory::Arena, bytes: 0..0 },
-        false => span(program, &input.view),
-    };
-    Ok(LoadedStep {
-        label: step.label.clone(),
-        inputs: step.inputs.iter().enumerate().map(input).collect(),
-        outputs: step.outputs.iter().map(|output| output.view.bytes()).collect(),
-        scratch: step.scratch.clone(),
-        action,
-    })
+        let results = results.iter().map(|result| span(self.program, &block.values[result.0].view)).collect();
+        Ok(LoadedBody { steps, requirements, results })
+    }
+
+    fn body(&mut self, body: &Body) -> Result<LoadedBody, Error> {
+        self.block(&body.block, &body.results)
+    }
+
+    fn step(&mut self, step: &Step, requirements: Vec<Requirement>) -> Result<LoadedStep, Error> {
+        let (program, is_ranged) = (self.program, views(step).any(|view| view.shape.is_ranged()));
+        let action = match &step.action {
+            Action::Kernel(spec) => match load_kernel(program, step, spec)? {
+                kernel if is_ranged => {
+                    let ranged = self.ranged(step, self.templates.kernels.len());
+                    self.templates.kernels.push(views(step).map(kernel_view).collect());
+                    LoadedAction::RangedKernel((ranged, spec.clone(), kernel.weight_format().cloned()).into())
+                }
+                kernel => LoadedAction::Kernel(kernel.into()),
+            },
+            Action::Reference(op) => match (op, load_reference(step, op)?) {
+                (Op::Sizes(sizes), _) => LoadedAction::Sizes(sizes.clone()),
+                (Op::Measure(measure), _) => LoadedAction::Measure(measure.clone()),
+                (_, evaluation) if is_ranged => {
+                    let ranged = self.ranged(step, self.templates.evaluations.len());
+                    self.templates.evaluations.push(evaluation);
+                    LoadedAction::RangedReference((ranged, step.in_place).into())
+                }
+                (_, evaluation) => LoadedAction::Reference(evaluation.into()),
+            },
+            &Action::Custom(index) => {
+                ensure!(index < program.custom_ops.len(), "{} is no custom op of the program", step.label);
+                ensure!(!is_ranged, "{} is a custom op, whose shapes cannot vary", step.label);
+                LoadedAction::Custom(index)
+            }
+            Action::If([then, otherwise]) => LoadedAction::If([self.body(then)?, self.body(otherwise)?]),
+            &Action::Loop { trips, carried, ref body } => {
+                let counter = body.block.values[body.arguments[0].0].view.bytes();
+                LoadedAction::Loop { trips, carried, counter, body: self.body(body)? }
+            }
+        };
+        // An action that takes slices cannot have one memory twice, and finds the overwritten input in its output.
+        let omitted =
+            step.in_place.filter(|_| matches!(step.action, Action::Reference(_) | Action::Custom(_)));
+        let input = |(position, input): (usize, &Operand)| match omitted == Some(position) {
+            true => Span { memory: Memory::Arena, bytes: 0..0, ranged: None },
+            false => span(program, &input.view),
+        };
+        Ok(LoadedStep {
+            label: step.label.clone(),
+            inputs: step.inputs.iter().enumerate().map(input).collect(),
+            outputs: step.outputs.iter().map(|output| span(program, &output.view)).collect(),
+            scratch: step.scratch.clone(),
+            requirements,
+            action,
+        })
+    }
+
+    fn ranged(&mut self, step: &Step, number: usize) -> Ranged {
+        let Templates { lengths, watched, .. } = &mut self.templates;
+        let mut own: Vec<_> =
+            views(step).flat_map(|view| view.shape.variables()).map(|own| lengths.position(own)).collect();
+        own.sort_unstable();
+        own.dedup();
+        let first = watched.len();
+        watched.extend(own);
+        Ranged { number, views: views(step).cloned().collect(), watched: first..watched.len() }
+    }
+}
+
+fn views(step: &Step) -> impl Iterator<Item = &BufferView> {
+    step.inputs.iter().chain(&step.outputs).map(|operand| &operand.view)
 }
 
 fn load_kernel(program: &Program, step: &Step, spec: &Spec) -> Result<Kernel, Error> {
@@ -109,22 +238,14 @@ fn load_kernel(program: &Program, step: &Step, spec: &Spec) -> Result<Kernel, Er
 }
 
 fn load_reference(step: &Step, op: &reference::Op) -> Result<Evaluation, Error> {
-    let types = |operands: &[Operand]| operands.iter().map(|operand| operand.view.ty()).collect();
+    let types =
+        |operands: &[Operand]| -> Vec<_> { operands.iter().map(|operand| operand.view.ty()).collect() };
     let evaluation = Evaluation::new(op.clone(), types(&step.inputs), types(&step.outputs))
         .map_err(|error| refusal(step, error))?;
-    check_scratch(step, evaluation.scratch_bytes())?;
+    check_scratch(step, reference_scratch_bytes(&evaluation, &types(&step.inputs), step.in_place))?;
     let is_allowed = step.in_place.is_none() || step.in_place == evaluation.updated_input();
     ensure!(is_allowed, "{} cannot run in place on that input", step.label);
     Ok(evaluation)
-}
-
-fn load_body(program: &Program, body: &Body) -> Result<LoadedBody, Error> {
-    let results = body.results.iter().map(|&result| span(program, view_in(body, result))).collect();
-    Ok(LoadedBody { steps: steps(program, &body.block)?, results })
-}
-
-fn view_in(body: &Body, value: ValueId) -> &BufferView {
-    &body.block.values[value.0].view
 }
 
 fn check_scratch(step: &Step, needed: usize) -> Result<(), Error> {
@@ -144,12 +265,12 @@ fn span(program: &Program, view: &BufferView) -> Span {
         }
         _ => view.bytes(),
     };
-    Span { memory: view.memory, bytes }
+    Span { memory: view.memory, bytes, ranged: view.shape.is_ranged().then(|| view.clone().into()) }
 }
 
 /// A view as a kernel takes it, in a buffer that starts at its lowest element.
 fn kernel_view(view: &BufferView) -> View {
     let bytes = view.bytes();
     let offset = if bytes.is_empty() { 0 } else { (view.offset - bytes.start) / view.dtype.size() };
-    View::new(&view.dims()[..], &view.strides[..]).with_element(view.dtype).with_offset(offset)
+    View::new(&view.shape[..], &view.strides[..]).with_element(view.dtype).with_offset(offset)
 }

@@ -2,6 +2,8 @@
 
 use core::fmt::{self, Display, Formatter};
 
+use tensor::Variable;
+
 use crate::{Action, Block, BufferView, Instruction, Memory, Operand, Program, Step, ValueId};
 
 fn list<T: Display>(items: impl Iterator<Item = T> + Clone) -> impl Display {
@@ -22,7 +24,7 @@ impl Display for ValueId {
 /// Prints as `f32[2, 3] arena+64`, followed by the strides unless they are row-major.
 impl Display for BufferView {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}] ", self.dtype, list(self.shape.iter()))?;
+        write!(f, "{}[{}] ", self.dtype, list(self.shape.extents().map(|own| own.size)))?;
         match self.memory {
             Memory::Arena => write!(f, "arena+{}", self.offset)?,
             Memory::Weight(segment) => write!(f, "weight{segment}+{}", self.offset)?,
@@ -44,6 +46,9 @@ impl Display for Program {
             (self.machine.level(), self.machine.threads(), self.machine.cache_bytes());
         writeln!(f, "machine: {level}, {threads} threads, {cache} bytes of cache")?;
         writeln!(f, "arena: {} bytes", self.arena_bytes)?;
+        for Variable { name, low, high, .. } in self.variables() {
+            writeln!(f, "length {name:?}: {low}..{high}")?;
+        }
         for (index, segment) in self.weights.iter().enumerate() {
             let form = if segment.format.is_some() { ", packed" } else { "" };
             writeln!(f, "weight{index}: {} bytes{form}", segment.bytes)?;
@@ -74,6 +79,7 @@ fn value(block: &Block, id: ValueId) -> impl Display {
 fn print_block(f: &mut Formatter<'_>, block: &Block, indent: usize) -> fmt::Result {
     block.instructions.iter().try_for_each(|instruction| match instruction {
         Instruction::Step(step) => print_step(f, step, indent),
+        Instruction::Require(own) => writeln!(f, "{:indent$}{}: require {}", "", own.label, own.condition),
         Instruction::Alias(alias) => {
             let (result, sources) = (value(block, alias.result), list(alias.sources.iter()));
             writeln!(f, "{:indent$}alias {result} = {:?} of {sources}", "", alias.kind)

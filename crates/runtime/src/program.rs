@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use kernels::{Machine, Spec, WeightFormat};
-use tensor::AxisSlice;
+use tensor::{AxisSlice, Condition, Variable};
 
-use crate::{BufferView, Size};
+use crate::BufferView;
 
 /// Everything that is needed to run a model, except the bytes of its weights.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,7 +16,8 @@ pub struct Program {
     pub machine: Machine,
     /// The size of the arena.
     pub arena_bytes: usize,
-    /// What the caller writes before a run. A run may overwrite any input that is not also an output.
+    /// What the caller writes before a run. Their shapes give the run's lengths, unless a step measures those.
+    /// A run may overwrite any input that is not also an output.
     pub inputs: Vec<Port>,
     /// What a run leaves in the arena, each in row-major order. Writing an input may overwrite them.
     pub outputs: Vec<Port>,
@@ -87,6 +88,17 @@ pub enum Instruction {
     Step(Step),
     /// Names elements that are in place already. It does nothing at run time, and tells the checker what is meant.
     Alias(Alias),
+    /// Ends a run whose lengths do not suit the model.
+    Require(Requirement),
+}
+
+/// What must be true of a run's lengths from here on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Requirement {
+    /// How errors refer to the node that needs it.
+    pub label: String,
+    /// What it needs.
+    pub condition: Condition,
 }
 
 /// One call of a kernel or of a reference op, or a whole branch or loop.
@@ -135,7 +147,7 @@ pub enum Action {
     /// in those outputs again. Each further result is copied to the trip's row of a further output.
     Loop {
         /// How often the body runs. With `None`, it runs while the last carried value, a `bool`, is true.
-        trips: Option<Size>,
+        trips: Option<usize>,
         /// How many values are carried.
         carried: usize,
         /// One trip.
@@ -175,6 +187,8 @@ pub enum AliasKind {
     Transpose(Vec<usize>),
     /// These indices of each axis.
     Slice(Vec<AxisSlice>),
+    /// The first indices of each axis. Where lengths vary, earlier [requirements](Requirement) must show that they exist.
+    Truncate,
     /// The source, broadcast by NumPy's rule.
     Broadcast,
     /// The sources side by side along this axis.
@@ -194,6 +208,18 @@ impl Program {
             custom_ops: Vec::new(),
             main: Block::default(),
         }
+    }
+
+    /// The lengths that may differ from run to run, in the order of their keys.
+    pub fn variables(&self) -> Vec<&Variable> {
+        let (mut blocks, mut found) = (Vec::from([&self.main]), Vec::new());
+        while let Some(block) = blocks.pop() {
+            found.extend(block.values.iter().flat_map(|value| value.view.shape.variables()));
+            blocks.extend(block.steps().flat_map(|step| step.action.bodies()).map(|body| &body.block));
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
     }
 
     /// Where an input or an output lies.
@@ -224,7 +250,7 @@ impl Block {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.instructions.iter().filter_map(|instruction| match instruction {
             Instruction::Step(step) => Some(step),
-            Instruction::Alias(_) => None,
+            Instruction::Alias(_) | Instruction::Require(_) => None,
         })
     }
 }

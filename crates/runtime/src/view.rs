@@ -5,8 +5,6 @@ use core::ops::Range;
 
 use tensor::{DType, Layout, Shape, TensorType};
 
-use crate::Size;
-
 /// A block of memory that steps address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Memory {
@@ -25,8 +23,8 @@ pub struct BufferView {
     pub offset: usize,
     /// The type of the elements.
     pub dtype: DType,
-    /// The length of each axis.
-    pub shape: Vec<Size>,
+    /// The length of each axis. One that varies has its elements where they would be at its bound.
+    pub shape: Shape,
     /// The step along each axis, in elements. Zero broadcasts, and a negative one runs backwards.
     pub strides: Vec<isize>,
 }
@@ -43,22 +41,22 @@ impl BufferView {
                 start.saturating_add(layout.offset().saturating_mul(dtype.size()))
             },
             dtype,
-            shape: layout.shape().iter().map(|&len| len.into()).collect(),
+            shape: layout.shape().clone(),
             strides: layout.strides().into(),
         }
     }
 
     /// Its shape, with every size at its bound.
     pub fn dims(&self) -> Shape {
-        self.shape.iter().map(Size::bound).collect()
+        self.shape.at_bounds()
     }
 
-    /// Its type, with every size at its bound.
+    /// Its type.
     pub fn ty(&self) -> TensorType {
-        TensorType::new(self.dtype, self.dims())
+        TensorType::new(self.dtype, &self.shape)
     }
 
-    /// The bytes from its lowest element to just past its highest. A malformed view, which no
+    /// The bytes from its lowest element to just past its highest, at its bounds. A malformed view, which no
     /// [checked](crate::Program::check) program has, gives a range that fits no memory.
     pub fn bytes(&self) -> Range<usize> {
         self.checked_bytes().unwrap_or(0..usize::MAX)
@@ -68,13 +66,12 @@ impl BufferView {
         if self.shape.len() != self.strides.len() {
             return None;
         }
-        if self.shape.iter().any(|len| len.bound() == 0) {
+        if self.shape.contains(&0) {
             return Some(0..0);
         }
         let (mut start, mut end) = (self.offset, self.offset.checked_add(self.dtype.size())?);
         for (len, stride) in self.shape.iter().zip(&self.strides) {
-            let reach =
-                (len.bound() - 1).checked_mul(stride.unsigned_abs())?.checked_mul(self.dtype.size())?;
+            let reach = (len - 1).checked_mul(stride.unsigned_abs())?.checked_mul(self.dtype.size())?;
             match *stride < 0 {
                 true => start = start.checked_sub(reach)?,
                 false => end = end.checked_add(reach)?,
@@ -85,7 +82,7 @@ impl BufferView {
 
     /// Whether its elements are consecutive and in row-major order.
     pub fn is_dense(&self) -> bool {
-        let dims = self.dims();
+        let dims = &self.shape;
         let mut axes = dims.iter().zip(&self.strides).rev().filter(|&(&len, _)| len != 1);
         let follows = |expected: usize, (&len, &stride): (&usize, &isize)| {
             expected.checked_mul(len).filter(|_| usize::try_from(stride) == Ok(expected))

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::{MAX_RANK, Permutation, Shape};
+use crate::{Extent, MAX_RANK, Permutation, Shape};
 
 /// The indices `start`, `start + step`, and so on along one axis: `len` of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,8 +58,13 @@ impl Layout {
     }
 
     /// No gaps, with the axes nested in `order`, outermost first. `None` if the ranks differ.
-    pub fn ordered(shape: &[usize], order: &Permutation) -> Option<Self> {
-        Self::dense(order.apply::<_, Shape>(shape)?).transposed(&order.inverse())
+    pub fn ordered(shape: impl Into<Shape>, order: &Permutation) -> Option<Self> {
+        Self::dense(order.of_shape(&shape.into())?).transposed(&order.inverse())
+    }
+
+    /// The same places, for a tensor of a shape with the same bounds.
+    pub fn with_sizes(&self, shape: &Shape) -> Option<Self> {
+        (self.shape[..] == shape[..]).then(|| Self { shape: shape.clone(), ..self.clone() })
     }
 
     fn normalised(offset: usize, shape: Shape, mut strides: SmallVec<[isize; 5]>) -> Self {
@@ -130,11 +135,11 @@ impl Layout {
 
     /// The layout of a transpose. `None` if the ranks differ.
     pub fn transposed(&self, permutation: &Permutation) -> Option<Self> {
-        let (shape, strides) = (permutation.apply(&self.shape)?, permutation.apply(&self.strides)?);
+        let (shape, strides) = (permutation.of_shape(&self.shape)?, permutation.apply(&self.strides)?);
         Some(Self { offset: self.offset, shape, strides })
     }
 
-    /// The layout of a slice along one axis. `None` if it is out of range.
+    /// The layout of a slice along one axis. `None` if it is out of range, or runs backwards along an axis that varies.
     pub fn sliced(&self, axis: usize, slice: AxisSlice) -> Option<Self> {
         if !slice.fits(*self.shape.get(axis)?) {
             return None;
@@ -142,23 +147,50 @@ impl Layout {
         let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
         let skipped =
             if slice.len == 0 { 0 } else { strides[axis].checked_mul(slice.start.try_into().ok()?)? };
-        shape[axis] = slice.len;
+        if self.shape.varies(axis) {
+            let step =
+                if slice.len > 1 { i64::try_from(slice.step).ok().filter(|&step| step > 0)? } else { 1 };
+            let size = (self.shape.size(axis) - slice.start.into()).div_ceil(step).window(0, slice.len);
+            shape = shape.with(axis, Extent { bound: slice.len, size });
+        } else {
+            shape[axis] = slice.len;
+        }
         strides[axis] = if slice.len > 1 { strides[axis].checked_mul(slice.step)? } else { 0 };
         Some(Self::normalised(self.offset.checked_add_signed(skipped)?, shape, strides))
     }
 
     /// The layout of a broadcast by NumPy's rule. `None` if the tensor does not broadcast to `shape`.
-    pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
+    ///
+    /// An axis that varies keeps its length, and is never repeated.
+    pub fn broadcast(&self, shape: impl Into<Shape>) -> Option<Self> {
+        self.broadcast_to(shape.into())
+    }
+
+    fn broadcast_to(&self, mut shape: Shape) -> Option<Self> {
         let added = shape.len().checked_sub(self.shape.len())?;
         let fits = self.shape.iter().zip(&shape[added..]).all(|(&from, &to)| from == to || from == 1);
         let strides = core::iter::repeat_n(0, added).chain(self.strides.iter().copied()).collect();
-        fits.then(|| Self::normalised(self.offset, shape.into(), strides))
+        for axis in 0..if self.shape.is_ranged() || shape.is_ranged() { self.shape.len() } else { 0 } {
+            let (own, wanted) = (self.shape.extent(axis), shape.extent(added + axis));
+            if own != wanted && own != 1.into() {
+                (wanted == own.bound.into()).then(|| shape = shape.with(added + axis, own))?;
+            }
+        }
+        fits.then(|| Self::normalised(self.offset, shape, strides))
     }
 
     /// The layout of a row-major reshape. `None` if the counts differ, or strides cannot express it.
-    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
-        let shape = Shape::from(shape);
-        if shape.element_count() != self.shape.element_count() {
+    ///
+    /// Of a ranged layout, a fixed shape is taken as the [bounds](Shape::regrouped) of the one that is meant.
+    pub fn reshaped(&self, shape: impl Into<Shape>) -> Option<Self> {
+        self.reshaped_to(shape.into())
+    }
+
+    fn reshaped_to(&self, mut shape: Shape) -> Option<Self> {
+        if self.shape.is_ranged() && !shape.is_ranged() {
+            shape = self.shape.regrouped(&shape)?;
+        }
+        if !shape.lies_like(&self.shape) {
             return None;
         }
         if shape.contains(&0) {

@@ -17,17 +17,21 @@
 
 extern crate alloc;
 
+mod condition;
 mod dtype;
 mod error;
 mod layout;
 mod permutation;
 mod scalar;
 mod shape;
+mod size;
 
+pub use condition::Condition;
 pub use dtype::{DType, Element};
 pub use error::Error;
 pub use half::{bf16, f16};
 pub use layout::{AxisSlice, Layout};
 pub use permutation::Permutation;
 pub use scalar::Scalar;
-pub use shape::{MAX_RANK, Shape, TensorType};
+pub use shape::{Extent, MAX_RANK, Shape, TensorType};
+pub use size::{Size, Variable};

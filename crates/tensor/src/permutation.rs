@@ -61,6 +61,11 @@ impl Permutation {
         (items.len() == self.len()).then(|| self.iter().map(|&axis| items[axis].clone()).collect())
     }
 
+    /// Reorders the axes of a shape, with their lengths in a run. `None` if it has another rank.
+    pub fn of_shape(&self, shape: &Shape) -> Option<Shape> {
+        (shape.len() == self.len()).then(|| shape.select(self.iter().copied()))
+    }
+
     /// This permutation and then `next`, as one. `None` if their ranks differ.
     pub fn then(&self, next: &Self) -> Option<Self> {
         next.apply(self).map(Self)

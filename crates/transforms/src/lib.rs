@@ -39,6 +39,7 @@ mod error;
 mod fit;
 mod inline;
 mod log;
+mod ranged;
 mod simplify;
 mod storage;
 mod target;
@@ -55,6 +56,7 @@ pub use fit::{
 };
 pub use inline::inline_calls;
 pub use log::{PassLog, PassRecord};
+pub use ranged::{if_lengths_allow, keep_last, pack_outputs};
 pub use simplify::{Rewrites, simplify};
 pub use storage::{Allocation, LiveSegment, State, Storage, StorageOptions, TensorLocation};
 pub use target::{Layouts, Target};

@@ -46,16 +46,21 @@ impl<'g> Weight<'g> {
         self.views.iter().try_fold(Layout::dense(&self.data.ty().shape), |layout, view| view.layout(&layout))
     }
 
-    /// Its elements in row-major order. They are copied only if they do not lie so already.
+    /// Whether a run must check its lengths before it has these elements.
+    pub(crate) fn is_conditional(&self) -> bool {
+        self.views.iter().any(|view| matches!(view, View::Truncate(..)))
+    }
+
+    /// Its elements in row-major order, at its bounds. They are copied only if they do not lie so already.
     pub fn value(&self) -> Result<Data, ops::Error> {
         let in_place = self.layout().filter(Layout::is_dense).and_then(|layout| {
-            let ty = ir_core::TensorType::new(self.data.ty().dtype, layout.shape());
+            let ty = ir_core::TensorType::new(self.data.ty().dtype, layout.shape().at_bounds());
             self.data.flat_slice(layout.span())?.reinterpreted(ty).ok()
         });
         let copied = || {
-            self.views
-                .iter()
-                .try_fold(self.data.clone(), |data, &view| Ok(ops::evaluate_op(view, &[data])?.remove(0)))
+            self.views.iter().try_fold(self.data.clone(), |data, &view| {
+                Ok(ops::evaluate_op(&view.at_bounds(), &[data])?.remove(0))
+            })
         };
         in_place.map_or_else(copied, Ok)
     }

@@ -6,7 +6,7 @@ mod rule;
 mod windows;
 
 use ir_core::OpId;
-use ops::{Builder, Graph, OpKind, View};
+use ops::{Builder, Graph, OpKind, Signature, View};
 use topocons::TopoCons;
 use transforms::Weight;
 
@@ -16,6 +16,7 @@ use rule::Rewritten;
 /// Leaves alone any op that must run before or after another.
 pub(crate) fn adapt(graph: &mut Graph, constraints: &TopoCons) -> Result<(), Error> {
     ops::verify_types(graph)?;
+    check_custom_ops(graph)?;
     let mut widening = precision::Widening::new(graph);
     // The casts that hid a pattern are now gone. Simplifying could remove a constrained op, though.
     if sweep(graph, constraints, |b, op| widening.rewrite(b, op))? && constraints.iter().next().is_none() {
@@ -27,6 +28,19 @@ pub(crate) fn adapt(graph: &mut Graph, constraints: &TopoCons) -> Result<(), Err
     sweep(graph, constraints, windows::separate)?;
     sweep(graph, constraints, windows::pad_explicitly)?;
     sweep(graph, constraints, start_in_arena)?;
+    Ok(())
+}
+
+/// Planning would only say that it cannot run one, and not why.
+fn check_custom_ops(graph: &Graph) -> Result<(), ops::Error> {
+    for (op, node) in graph.nodes().filter(|(_, node)| matches!(node.op().kind(), OpKind::Custom(_))) {
+        let signature = Signature::of(graph, op)?;
+        let prepared = match signature.inputs().iter().any(|ty| ty.shape.is_ranged()) {
+            true => Err(ops::Error::Ranged("the shape of its input".into())),
+            false => node.op().evaluator(&signature),
+        };
+        prepared.map_err(|error| error.at(ops::describe(graph, node)))?;
+    }
     Ok(())
 }
 
@@ -54,17 +68,21 @@ fn sweep(
     constraints: &TopoCons,
     mut rule: impl FnMut(&mut Builder<'_>, OpId) -> Rewritten,
 ) -> Result<bool, Error> {
-    let mut has_changed = false;
+    let (mut has_changed, mut has_litter) = (false, false);
     for op in graph.topological_order().into_iter().filter(|&op| !constraints.has_constraint(op)) {
         let (&[old], first_new) = (graph[op].outputs(), graph.tensor_bound()) else { continue };
-        let Some(new) = rule(&mut Builder::replacing(graph, op)?, op)? else { continue };
+        let rewritten = rule(&mut Builder::replacing(graph, op)?, op);
+        let Some(new) = transforms::if_lengths_allow(graph, op, rewritten)? else {
+            has_litter |= graph.tensor_bound() > first_new;
+            continue;
+        };
         if new.index() >= first_new {
             graph.rename_tensor(new, graph[old].name().to_owned())?;
         }
         graph.replace_uses(old, new)?;
         has_changed = true;
     }
-    if has_changed {
+    if has_changed || has_litter {
         graph.prune();
     }
     Ok(has_changed)

@@ -4,9 +4,9 @@
 
 use std::collections::hash_map::Entry;
 
-use ir_core::{DType, OpId, Shape, TensorId};
+use ir_core::{DType, OpId, TensorId};
 use ops::Function::{Add, Div, Mul, Reciprocal, Sqrt, Sub};
-use ops::{Builder, Error, Norm, NormScale, OpKind, Reduce, ReduceKind, View};
+use ops::{Builder, Error, Norm, NormScale, OpKind, Reduce, ReduceKind, Repack, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rule::Rewritten;
@@ -21,7 +21,7 @@ impl Images {
         let (node, result) = (&graph[op], graph[op].outputs()[0]);
         let reshaped_image = |tensor: TensorId| {
             let node = &graph[graph[tensor].producer()?];
-            matches!(node.op().kind(), OpKind::View(View::Reshape(_)))
+            matches!(node.op().kind(), OpKind::View(View::Reshape(_)) | OpKind::Repack(Repack::Reshape(_)))
                 .then(|| node.inputs()[0])
                 .filter(|x| self.0.contains(x))
         };
@@ -35,7 +35,9 @@ impl Images {
                 let fits = matches!(norm, Norm { axis: 2, centred: true, .. })
                     && self.0.contains(&x)
                     && shape.len() == 3
-                    && shape[0] == image.shape[0];
+                    && shape.extent(0) == image.shape.extent(0)
+                    && !shape.varies(1)
+                    && !image.shape.varies(1);
                 if image.dtype != DType::F32 || shape.contains(&0) {
                     return Ok(None);
                 }
@@ -48,7 +50,7 @@ impl Images {
                     Entry::Vacant(slot) => *slot.insert(statistics(b, x, shape[1], epsilon)?),
                 };
                 if is_scale {
-                    let by_group = b.reshape(spread, [shape[0], shape[1], b.ty(x)?.shape[1] / shape[1]])?;
+                    let by_group = b.reshape(spread, shape.with(2, b.ty(x)?.shape[1] / shape[1]))?;
                     return b
                         .slice(by_group, 2, 0..1)
                         .and_then(|spread| b.apply(Reciprocal, &[spread]))
@@ -59,7 +61,7 @@ impl Images {
                 self.0.insert(normalised);
                 b.reshape(normalised, shape).map(Some)
             }
-            (OpKind::View(View::Reshape(shape)), &[lines]) => {
+            (OpKind::View(View::Reshape(shape)) | OpKind::Repack(Repack::Reshape(shape)), &[lines]) => {
                 Ok(reshaped_image(lines).filter(|&x| graph[x].shape() == shape))
             }
             (OpKind::View(View::Transpose(_)), _) => Ok(None),
@@ -107,7 +109,7 @@ fn statistics(b: &mut Builder<'_>, x: TensorId, groups: usize, epsilon: f64) -> 
     let [mut mean, mut variance] = moments(b, x, (2..shape.len()).collect(), None)?;
     if groups < shape[1] {
         // A group's variance is that within its channels and that between them.
-        let (by_channel, by_group) = (b.ty(mean)?.shape, Shape::from([shape[0], groups, shape[1] / groups]));
+        let (by_channel, by_group) = (b.ty(mean)?.shape, shape.select([0]).then([groups, shape[1] / groups]));
         let (means, variances) = (b.reshape(mean, &by_group)?, b.reshape(variance, &by_group)?);
         let shared = moments(b, means, vec![2], Some(variances))?.map(|moment| {
             let repeated = b.expand(moment, &by_group)?;

@@ -2,7 +2,7 @@
 
 use ir_core::{DType, OpId, TensorId};
 use ops::Function::{self, Cast};
-use ops::{Builder, Graph, OpKind, View};
+use ops::{Builder, Graph, OpKind, Repack, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 use transforms::Weight;
 
@@ -47,6 +47,7 @@ fn only_selects(kind: &OpKind) -> bool {
     matches!(
         kind,
         OpKind::View(_)
+            | OpKind::Repack(_)
             | OpKind::Gather(_)
             | OpKind::Pad(_)
             | OpKind::Concat(_)
@@ -117,7 +118,10 @@ impl Widening {
             (OpKind::Function(function), _) => is_smooth(*function),
             // What only moves elements stays narrow if they are: weights, tables and caches.
             (OpKind::View(View::Copy), _) => false,
-            (OpKind::View(_) | OpKind::Gather(_) | OpKind::Pad(_), [x, ..]) => is_wide(x),
+            (
+                OpKind::View(_) | OpKind::Gather(_) | OpKind::Pad(_) | OpKind::Repack(Repack::Reshape(_)),
+                [x, ..],
+            ) => is_wide(x),
             (OpKind::Concat(_), parts) => {
                 parts.iter().any(is_wide)
                     && parts.iter().all(|part| is_wide(part) || Weight::of(graph, *part).is_some())

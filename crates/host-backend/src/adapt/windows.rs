@@ -35,7 +35,7 @@ pub(super) fn regroup(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     if let [x_zero, zeros] = *zeros {
         // Bytes have no kernel that gathers, but one that copies.
         let shape = graph[x].shape().clone();
-        let with = |channels: &[usize]| [&shape[..1], channels, &shape[2..]].concat();
+        let with = |channels: &[usize]| shape.select([0]).then(channels).then(shape.select(2..shape.len()));
         let spread =
             b.reshape(x, with(&[shape[1], 1])).and_then(|x| b.expand(x, with(&[shape[1], multiplier])))?;
         let repeated = b.reshape(spread, with(&[outputs]))?;
@@ -78,7 +78,10 @@ pub(super) fn pad_explicitly(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let (OpKind::Conv(conv), &[x, weights]) = (graph[op].op().kind(), graph[op].inputs()) else {
         return Ok(None);
     };
-    if !worked_shape(graph, op).is_some_and(|result| is_mostly_border(conv, graph[x].shape(), result)) {
+    let shape = graph[x].shape();
+    if (2..shape.len()).any(|axis| shape.varies(axis))
+        || !worked_shape(graph, op).is_some_and(|result| is_mostly_border(conv, graph[x].shape(), result))
+    {
         return Ok(None);
     }
     let (mut conv, mut margins) = (conv.clone(), vec![(0, 0); 2]);

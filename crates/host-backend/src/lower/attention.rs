@@ -49,13 +49,15 @@ fn forward(operands: &Operands<'_, '_>, op: &Attention, cache: &MaskCache) -> Op
     let (mut inputs, mut masks, mut visible) = (vec![q?.floats()?, k?, v?], Vec::new(), None);
     let size = [0, 1].map(|input| inputs[input].layout.shape()).map(|shape| shape[shape.len() - 2]);
 
+    let varies =
+        inputs[..2].iter().map(|input| input.layout.shape()).any(|shape| shape.varies(shape.len() - 2));
     let mut scores = Expression::new();
     let (raw, scale) = (scores.input(0), scores.constant(op.scale.to_f64() as f32));
     let mut score = scores.binary(Binary::Mul, raw, scale);
     for (index, &mask) in op.masks.iter().enumerate() {
         let value = Value::Input(3 + index);
         // A later mask that replaces scores could bring a hidden one back.
-        if visible.is_none() && op.masks[index + 1..].iter().all(|&later| later == Mask::Add) {
+        if visible.is_none() && !varies && op.masks[index + 1..].iter().all(|&later| later == Mask::Add) {
             let used =
                 MaskUse { tensor: operands.parts.tensor(value)?, mask, size, is_alone: op.masks.len() == 1 };
             if let Some(visibility) = cache.visibility(operands.parts.graph(), used) {

@@ -1,7 +1,7 @@
 //! Matmuls and convolutions, with what is fused before and after them.
 
-use ir_core::{DType, Layout};
-use kernels::Expression;
+use ir_core::{DType, Layout, Shape};
+use kernels::{Expression, WinogradUse};
 use ops::{Function, OpKind, Window};
 
 use super::expression::{self, Domain};
@@ -29,7 +29,8 @@ impl Weights {
             }
             _ => return None,
         };
-        let is_narrow = operands.weight(cast.reads[0]).is_some() && is(cast, Function::Cast(DType::F32));
+        let is_narrow =
+            operands.fixed_weight(cast.reads[0]).is_some() && is(cast, Function::Cast(DType::F32));
         (is_narrow && last + 1 == anchor.index).then_some(Self {
             stored: cast.reads[0],
             zeros,
@@ -55,10 +56,10 @@ pub(super) fn matmul(
     let (a, b) = (operands.input(anchor.reads[0])?.floats()?, operands.input(weights.stored)?);
     let zero_points = weights.zero_points(operands, b.layout.shape().len() - 1)?;
     let (epilogue, further) = epilogue(operands, anchor)?;
-    let constant_b = operands.weight(weights.stored).is_some();
+    let constant_b = operands.fixed_weight(weights.stored).is_some();
     let spec = kernels::MatMul {
         constant_b,
-        always_pack: always_pack && constant_b,
+        always_pack: (always_pack || anchor.ty.shape.is_ranged()) && constant_b,
         has_zero_points: zero_points.is_some(),
         epilogue,
     };
@@ -82,7 +83,7 @@ pub(super) fn conv(operands: &Operands<'_, '_>, anchor: &Part<'_>, conv: &ops::C
     for input in further {
         inputs.push(like_image(input, &anchor.ty.shape)?);
     }
-    let constant = operands.weight(weights.stored).map(|weight| weight.data);
+    let constant = operands.fixed_weight(weights.stored).map(|weight| weight.data);
     let candidate =
         constant.filter(|data| data.ty().dtype == DType::F32 && data.ty().shape.ends_with(&[3, 3]));
     let spec = kernels::Conv {
@@ -94,7 +95,11 @@ pub(super) fn conv(operands: &Operands<'_, '_>, anchor: &Part<'_>, conv: &ops::C
         prologue: affine.map(|affine| [affine.low.into(), affine.high.into()]),
         epilogue,
         sharers: operands.parts.graph()[operands.parts.tensor(weights.stored)?].consumers().len(),
-        allow_winograd: candidate.is_none_or(|data| kernels::Conv::suits_winograd(data.bytes())),
+        winograd: if candidate.is_none_or(|data| kernels::Conv::suits_winograd(data.bytes())) {
+            WinogradUse::IfItPays
+        } else {
+            WinogradUse::Never
+        },
     };
     Some(KernelCall::new(spec, inputs, operands.output().floats()?.map(as_image)?))
 }
@@ -102,14 +107,14 @@ pub(super) fn conv(operands: &Operands<'_, '_>, anchor: &Part<'_>, conv: &ops::C
 /// `[batch, channels, length]` as an image one row high. An image or a volume stays as it is.
 pub(super) fn as_image(layout: &Layout) -> Option<Layout> {
     match layout.shape()[..] {
-        [batch, channels, len] => layout.reshaped(&[batch, channels, 1, len]),
+        [_, _, _] => layout.reshaped(layout.shape().select(0..2).then([1]).then(layout.shape().select([2]))),
         [_, _, _, _] | [_, _, _, _, _] => Some(layout.clone()),
         _ => None,
     }
 }
 
 /// An operand that broadcasts to a convolution's result, so that it still does when that is taken [as an image](as_image).
-pub(super) fn like_image(operand: Operand, result: &[usize]) -> Option<Operand> {
+pub(super) fn like_image(operand: Operand, result: &Shape) -> Option<Operand> {
     if result.len() > 3 { Some(operand) } else { operand.map(|layout| as_image(&layout.broadcast(result)?)) }
 }
 

@@ -70,9 +70,12 @@ impl KernelCall {
 
 impl Operand {
     pub(super) fn view(&self) -> View {
-        View::new(&self.layout.shape()[..], self.layout.strides())
-            .with_offset(self.layout.offset())
-            .with_element(self.dtype)
+        self.view_at(self.layout.shape())
+    }
+
+    /// The view in a run that has these lengths.
+    pub(super) fn view_at(&self, shape: &[usize]) -> View {
+        View::new(shape, self.layout.strides()).with_offset(self.layout.offset()).with_element(self.dtype)
     }
 
     /// The same elements in another arrangement.

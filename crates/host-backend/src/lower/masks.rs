@@ -50,6 +50,7 @@ impl MaskCache {
 fn visibility(weight: &Weight<'_>, used: MaskUse) -> Option<Visibility> {
     let layout = weight.layout()?;
     let (leading, last) = layout.shape().split_at(layout.shape().len().saturating_sub(2));
+    (!layout.shape().is_ranged()).then_some(())?;
     let matrix = (0..leading.len()).try_fold(layout.clone(), |layout, axis| {
         layout.sliced(axis, (0..1).into()).filter(|_| layout.strides()[axis] == 0)
     });

@@ -20,6 +20,7 @@ mod masks;
 mod operands;
 mod parts;
 mod quantised;
+mod scratch;
 mod simple;
 
 use ir_core::{Layout, OpId, TensorId};
@@ -34,6 +35,7 @@ pub(crate) use lowered::{Action, Form, Lowered, Operand, WeightSource};
 use masks::MaskCache;
 use operands::Operands;
 pub(crate) use parts::Parts;
+use scratch::ScratchCache;
 
 use crate::{Error, Options};
 
@@ -42,6 +44,7 @@ pub(crate) struct KernelSelector {
     machine: Machine,
     always_pack: bool,
     masks: MaskCache,
+    scratch: ScratchCache,
 }
 
 impl KernelSelector {
@@ -50,6 +53,7 @@ impl KernelSelector {
             machine: options.machine.clone(),
             always_pack: options.always_pack,
             masks: MaskCache::default(),
+            scratch: ScratchCache::default(),
         }
     }
 
@@ -86,9 +90,10 @@ impl KernelSelector {
             OpKind::MaxPoolIndices(op) => gradients::max_pool_indices(operands, op),
             OpKind::Unpool(op) => gradients::unpool(operands, op),
             OpKind::Pool(pool) => simple::pool(operands, pool),
-            OpKind::Gather(gather) => {
-                quantised::lookup(operands).or_else(|| simple::gather(operands, gather.axis))
-            }
+            OpKind::Gather(gather) => quantised::lookup(operands)
+                .or_else(|| simple::gather(operands, gather.axis))
+                .or_else(|| simple::ranged_gather(operands, gather.axis)),
+            OpKind::Append(op) => simple::append(operands, op),
             OpKind::TopK(op) => simple::arg_max(operands, op),
             OpKind::Cumulative(op) => simple::cumulative_sum(operands, op),
             OpKind::Resample(resample) => simple::resample(operands, resample),
@@ -101,7 +106,7 @@ impl KernelSelector {
     /// Asks the kernel whether it takes these operands, so that the rules for strides and for running in place exist
     /// only there.
     fn plan(&self, call: KernelCall, overwritten: Option<usize>) -> Option<Lowered> {
-        let KernelCall { spec, mut inputs, output } = call;
+        let KernelCall { mut spec, mut inputs, output } = call;
         let is_allowed = |(position, input): (usize, &Operand)| {
             overwritten != Some(input.port) || spec.may_overwrite(position)
         };
@@ -110,12 +115,17 @@ impl KernelSelector {
         }
         let views: Vec<_> = inputs.iter().map(Operand::view).collect();
         let kernel = spec.plan(&views, &output.view(), &self.machine).ok()?;
+        let is_ranged = inputs.iter().chain([&output]).any(|operand| operand.layout.shape().is_ranged());
         if let Some(format) = kernel.weight_format() {
+            spec = if is_ranged { spec.keeping(format) } else { spec };
             let form = &mut inputs[Kernel::PACKED_INPUT].form;
             let Form::Weight { source, .. } = *form else { return None };
             *form = Form::Packed { source, format: Box::new(format.clone()) };
         }
-        let (scratch_bytes, method) = (kernel.scratch_bytes(), kernel.name());
+        let (mut scratch_bytes, method) = (kernel.scratch_bytes(), kernel.name());
+        if is_ranged {
+            scratch_bytes = self.scratch.most(&spec, &inputs, &output, &self.machine);
+        }
         Some(Lowered { action: Action::Kernel(spec), inputs, outputs: vec![output], scratch_bytes, method })
     }
 }
@@ -126,7 +136,7 @@ pub(crate) fn reference(graph: &Graph, op: OpId, layouts: &Layouts) -> Result<Op
     let at_node = |error: ops::Error| error.at(ops::describe(graph, node));
     let (scratch_bytes, updated, aligned, action) = match node.op().reference(&signature).map_err(at_node)? {
         Some(own) => (
-            own.scratch_bytes(),
+            runtime::reference_scratch_bytes(&own, signature.inputs().iter().copied(), layouts.overwritten),
             own.updated_input(),
             own.needs_alignment(),
             Action::Reference(own.op().clone()),
@@ -136,9 +146,14 @@ pub(crate) fn reference(graph: &Graph, op: OpId, layouts: &Layouts) -> Result<Op
             (own.scratch_bytes(), own.updated_input(), own.needs_alignment(), Action::Custom(own.into()))
         }
     };
-    let fits = layouts.overwritten.is_none_or(|input| updated == Some(input))
-        && node.inputs().len().max(node.outputs().len()) <= MAX_OPERANDS;
-    let operands = dense_operands(graph, op, layouts, aligned).filter(|_| fits);
+    let mut operands = dense_operands(graph, op, layouts, aligned);
+    if let (OpKind::Sizes(_) | OpKind::Iota(_), Some([tokens, _])) = (node.op().kind(), &mut operands) {
+        tokens.clear();
+    }
+    let operands = operands.filter(|sides| {
+        layouts.overwritten.is_none_or(|input| updated == Some(input))
+            && sides.iter().all(|side| side.len() <= MAX_OPERANDS)
+    });
     Ok(operands.map(|[inputs, outputs]| Lowered {
         action,
         inputs,

@@ -14,6 +14,11 @@ pub(super) struct Operands<'a, 'g> {
 }
 
 impl<'g> Operands<'_, 'g> {
+    /// The weight that a value is, unless its shape varies, since it can then be neither packed nor examined.
+    pub(super) fn fixed_weight(&self, value: Value) -> Option<Weight<'g>> {
+        self.weight(value).filter(|_| !self.parts.ty(value).shape.is_ranged())
+    }
+
     pub(super) fn weight(&self, value: Value) -> Option<Weight<'g>> {
         Weight::of(self.parts.graph(), self.parts.tensor(value)?)
     }

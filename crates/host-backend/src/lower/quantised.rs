@@ -47,7 +47,7 @@ pub(super) fn matmul(operands: &Operands<'_, '_>, anchor: &Part<'_>) -> Option<K
     let ((b_zero, is_symmetric), (epilogue, further)) =
         (zero_points(operands, b_zero)?, integer_epilogue(operands, anchor)?);
     let spec = kernels::IntegerMatMul {
-        constant_b: operands.weight(b).is_some(),
+        constant_b: operands.fixed_weight(b).is_some(),
         is_symmetric,
         quantises_a: scale.is_some(),
         epilogue,
@@ -69,7 +69,7 @@ pub(super) fn conv(operands: &Operands<'_, '_>, anchor: &Part<'_>, conv: &ops::C
     for input in further {
         inputs.push(like_image(input, &anchor.ty.shape)?);
     }
-    let constant_weights = operands.weight(weights).is_some();
+    let constant_weights = operands.fixed_weight(weights).is_some();
     let spec = kernels::IntegerConv {
         window: window(&conv.windows)?,
         groups: conv.groups,

@@ -35,9 +35,9 @@ pub(super) fn pool(operands: &Operands<'_, '_>, pool: &ops::Pool) -> Option<Kern
     let kind = match pool.kind {
         PoolKind::Max => PoolingKind::Max,
         PoolKind::Average => PoolingKind::Average,
-        PoolKind::AverageWithPadding => {
-            PoolingKind::AverageWithPads { end_pads: both.map(|axis| axis.after) }
-        }
+        PoolKind::AverageWithPadding => PoolingKind::AverageWithPads {
+            end_pads: both.map(|axis| axis.after.saturating_add_signed(axis.slack)),
+        },
         _ => return None,
     };
     let spec = kernels::Pooling { kind, size: both.map(|axis| axis.size), window: window(windows)? };
@@ -88,6 +88,21 @@ pub(super) fn gather(operands: &Operands<'_, '_>, axis: usize) -> Option<KernelC
     blend(operands, axis, picks)
 }
 
+/// Any gather of which some shape varies. The reference evaluation would first pack the whole source.
+pub(super) fn ranged_gather(operands: &Operands<'_, '_>, axis: usize) -> Option<KernelCall> {
+    let inputs =
+        all_inputs(operands).filter(|inputs| inputs.iter().any(|input| input.layout.shape().is_ranged()))?;
+    Some(KernelCall::new(kernels::Gather { axis }, inputs, operands.output()))
+}
+
+pub(super) fn append(operands: &Operands<'_, '_>, op: &ops::Append) -> Option<KernelCall> {
+    Some(KernelCall::new(kernels::Append { axis: op.axis }, all_inputs(operands)?, operands.output()))
+}
+
+fn all_inputs(operands: &Operands<'_, '_>) -> Option<Vec<Operand>> {
+    (0..operands.parts.inputs().len()).map(|input| operands.input(Value::Input(input))).collect()
+}
+
 pub(super) fn resample(operands: &Operands<'_, '_>, resample: &ops::Resample) -> Option<KernelCall> {
     let blends = resample
         .blends
@@ -102,8 +117,7 @@ fn blend(
     blends: Vec<impl IntoIterator<Item = (usize, f32)>>,
 ) -> Option<KernelCall> {
     let input = operands.input(FIRST)?.floats()?;
-    let mut shape = input.layout.shape().clone();
-    shape[axis] = blends.len();
+    let shape = Some(input.layout.shape()).filter(|shape| !shape.varies(axis))?.with(axis, blends.len());
     let output = operands.output().map(|layout| layout.reshaped(&shape))?;
     // Transposing on the way would take an element at a time, so the smaller side is better copied.
     let innermost = |side: &Operand| {

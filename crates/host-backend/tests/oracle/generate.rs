@@ -102,6 +102,7 @@ impl Draft {
             dilation,
             before: self.random.usize(..size),
             after: self.random.usize(..size),
+            slack: 0,
         };
         if window.extent() <= len { window } else { Window::new(1) }
     }

@@ -10,13 +10,15 @@ mod graphs;
 mod kernels;
 mod narrow;
 mod quantised;
+mod ranges;
 mod weights;
 
 use ::kernels::{Level, Machine, Pages, ThreadPool};
 use fastrand::Rng;
 use host_backend::{Buffer, Options, Plan};
-use ir_core::{DType, Data};
+use ir_core::{DType, Data, TensorType, Variable};
 use ops::{Graph, Ir, Scalar};
+use runtime::Runner;
 use transforms::State;
 
 /// NaN as a float, and out of range as an index.
@@ -44,7 +46,7 @@ fn poison_dead_bytes(buffers: &[Buffer], after_point: usize, arena: &mut [u8]) {
     arena[end..].fill(POISON);
 }
 
-/// Runs a graph twice, on other inputs each time, and gives the methods of its steps.
+/// Runs a graph a few times, on other inputs and at other sizes each time, and gives the methods of its steps.
 fn check(graph: &Graph, states: &[State], random: &mut Rng) -> Vec<&'static str> {
     let has_budget = random.u8(..16) == 0;
     check_plans(graph, states, random, |graph, options, random| match has_budget {
@@ -60,15 +62,28 @@ fn check_plans(
     mut plan: impl FnMut(&Graph, &Options, &mut Rng) -> Result<Plan, host_backend::Error>,
 ) -> Vec<&'static str> {
     let ir = Ir::try_from(graph.clone()).unwrap();
-    let runs = [(); 2].map(|()| {
-        let inputs: Vec<_> =
-            graph.inputs().iter().map(|&input| generate::values(graph[input].ty(), random)).collect();
-        (ops::evaluate(&ir, &inputs).unwrap(), inputs)
-    });
+    let is_ranged = graph.inputs().iter().any(|&input| graph[input].shape().is_ranged());
+    let mut run = |number: u64| {
+        let seed = if is_ranged { random.u64(..) } else { 0 };
+        let len = |own: &Variable| {
+            [own.high, own.low]
+                .get(number as usize)
+                .copied()
+                .unwrap_or_else(|| Rng::with_seed(seed ^ own.key).i64(own.low..=own.high))
+        };
+        let types = graph
+            .inputs()
+            .iter()
+            .map(|&input| TensorType::new(graph[input].dtype(), graph[input].shape().at(&len)));
+        let inputs: Vec<_> = types.map(|ty| generate::values(&ty, random)).collect();
+        (ops::evaluate(&ir, &inputs).unwrap_or_else(|error| panic!("{error}\n{graph}")), inputs)
+    };
+    let runs: Vec<_> = (0..if is_ranged { 5 } else { 2 }).map(&mut run).collect();
     let mut simplified = graph.clone();
     if random.u8(..4) > 0 {
         transforms::simplify(&mut simplified).unwrap();
     }
+    transforms::pack_outputs(&mut simplified, states).unwrap();
     let mut methods = Vec::new();
     for level in Level::available() {
         let pool = ThreadPool::new(random.usize(1..=3));
@@ -85,16 +100,22 @@ fn check_plans(
         let executable = plan.into_executable(&Default::default(), &pool).unwrap();
         let program = executable.program();
         let mut arena = Pages::zeroed(program.arena_bytes).unwrap();
+        let mut runner = Runner::new(&executable);
         for (expected, inputs) in &runs {
             arena.fill(POISON);
             inputs.iter().enumerate().for_each(|(input, value)| {
-                executable.write_input(input, value.bytes(), &mut arena, &pool).unwrap()
+                runner.write_input(input, &value.ty().shape, value.bytes(), &mut arena, &pool).unwrap()
             });
             let mut poison = |step: usize, arena: &mut [u8]| poison_dead_bytes(&buffers, step + 1, arena);
-            executable.run_with_callback(&mut arena, &pool, &mut poison).unwrap();
+            runner
+                .run_with_callback(&mut arena, &pool, &mut poison)
+                .unwrap_or_else(|error| panic!("{error}\n{program}"));
             for (output, (port, expected)) in program.outputs.iter().zip(expected).enumerate() {
-                let bytes = executable.output(output, &arena).unwrap().to_vec();
-                let result = Data::from_bytes(program.view(port).ty(), bytes).unwrap();
+                assert_eq!(runner.output_shape(output).unwrap(), expected.ty().shape, "{planned}");
+                let result = Data::build(expected.ty().clone(), |bytes| {
+                    runner.copy_output(output, &arena, bytes).unwrap()
+                })
+                .unwrap();
                 if let Some(fault) = difference(&result, expected) {
                     panic!("{} at {level}: {fault}\n{graph}\nbecame\n{planned}\n{program}", port.name);
                 }

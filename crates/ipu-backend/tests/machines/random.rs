@@ -67,7 +67,7 @@ impl Draft {
         let (size, dilation) = (self.random.usize(1..=3), self.pick(&[1, 1, 2]));
         let before = self.random.usize(..size);
         let after = ((size - 1) * dilation + 1).saturating_sub(len + before).max(self.random.usize(..size));
-        Window { size, stride: self.pick(&[1, 1, 2]), dilation, before, after }
+        Window { size, stride: self.pick(&[1, 1, 2]), dilation, before, after, slack: 0 }
     }
 
     fn sliding(&mut self, x: TensorId) -> TensorId {

@@ -8,6 +8,7 @@ use super::{panels, single};
 use crate::error::{Result, ensure, require_strides};
 use crate::expression::Epilogue;
 use crate::kernel::KernelInfo;
+use crate::list::List;
 use crate::nest::{OUTPUT, simplified, volume};
 use crate::view::first_inputs;
 use crate::{Expression, Kernel, Machine, View};
@@ -79,13 +80,13 @@ impl Attention {
         }
 
         let batch_dims = &output.dims[..output.dims.len() - 2];
-        let scores = View::new([], []).broadcast(&[batch_dims, &[queries, keys]].concat())?;
+        let scores = View::new([], []).broadcast(&List::joined([batch_dims, &[queries, keys]]))?;
         scores.buffer_bytes()?;
         let mut batch = epilogue.axes(&scores, SCORES)?;
         let (mut query_axis, mut key_axis) = (batch[batch_dims.len()], batch[batch_dims.len() + 1]);
         batch.truncate(batch_dims.len());
         for (slot, view) in operands.iter().enumerate() {
-            let view = view.broadcast(&[batch_dims, &view.matrix_dims()].concat())?;
+            let view = view.broadcast(&List::joined([batch_dims, &view.matrix_dims()]))?;
             batch.iter_mut().zip(view.strides).for_each(|(axis, stride)| axis.steps[slot] = stride * 4);
         }
         // The scores lie in scratch, which takes the output's slot while they are computed.
@@ -99,7 +100,7 @@ impl Attention {
             depth,
             value_width,
             strides: operands.map(View::matrix_strides),
-            visible: self.visible.clone(),
+            visible: self.visible.as_deref().map(List::from),
             // With no keys there is no weight to be NaN, and the sum of no values is zero.
             zero_hidden_rows: self.zero_hidden_rows || self.zero_nan_rows || keys == 0,
             zero_nan_rows: self.zero_nan_rows,

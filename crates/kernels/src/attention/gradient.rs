@@ -3,7 +3,6 @@
 //! A task is one head. It works those scores out again, with a vector across queries as in the forward pass.
 //! That gives the queries' gradients whole, and adds their share to those of the keys and the values.
 
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::forward::Attention;
@@ -14,6 +13,7 @@ use crate::error::{Error, Result, ensure};
 use crate::expression::{CompiledEpilogue, Epilogue};
 use crate::gemm::{Prefetcher, Product, Segment, pack_panels};
 use crate::kernel::{KernelInfo, Tasks};
+use crate::list::List;
 use crate::matrix::{Matrix, copy_matrix, copy_padded};
 use crate::nest::{Axis, Cursor, OUTPUT, chunks, volume};
 use crate::simd::{Simd, vectorised};
@@ -46,7 +46,7 @@ impl AttentionGradient {
         let masks = &forward_inputs[SCORES - 1..];
         let (batch, widths) = (&gradient.dims[..gradient.dims.len() - 2], [shape.depth, shape.value_width]);
         output.check_floats("attention's gradients", 2)?;
-        let dims = [batch, &[shape.queries.len + 2 * shape.keys.len, widths[0].max(widths[1])]].concat();
+        let dims = List::joined([batch, &[shape.queries.len + 2 * shape.keys.len, widths[0].max(widths[1])]]);
         ensure!(output.dims == dims, "attention's gradients have the shape {dims:?}, not {:?}", output.dims);
         let seen = (0..shape.queries.len).map(|query| shape.visible(query).len()).sum::<usize>();
         let work = [volume(&shape.batch), seen, 3 * widths[0] + 2 * widths[1]];
@@ -74,7 +74,7 @@ struct Heads {
     slopes: CompiledEpilogue,
     /// The slot of the result's gradient.
     gradient: usize,
-    outputs: Vec<Axis>,
+    outputs: List<Axis>,
     output_strides: [isize; 2],
     together: usize,
     /// The floats in a row of sums.

@@ -1,9 +1,9 @@
 //! The checked sizes and strides of an attention, which both methods and the gradient work from.
 
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::expression::CompiledEpilogue;
+use crate::list::List;
 use crate::matrix::Matrix;
 use crate::nest::{Axis, Cursor};
 use crate::simd::Simd;
@@ -15,7 +15,7 @@ pub(super) const SCORES: usize = 4;
 
 /// The loops of an attention.
 pub(super) struct Shape {
-    pub(super) batch: Vec<Axis>,
+    pub(super) batch: List<Axis>,
     /// These two hold the steps of the inputs of `scores` only.
     pub(super) queries: Axis,
     pub(super) keys: Axis,
@@ -23,7 +23,7 @@ pub(super) struct Shape {
     pub(super) value_width: usize,
     /// By slot.
     pub(super) strides: [[isize; 2]; SCORES],
-    pub(super) visible: Option<Vec<Range<usize>>>,
+    pub(super) visible: Option<List<Range<usize>>>,
     pub(super) zero_hidden_rows: bool,
     pub(super) zero_nan_rows: bool,
     pub(super) scores: CompiledEpilogue,

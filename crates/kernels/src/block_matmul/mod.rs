@@ -14,6 +14,7 @@ use tensor::DType;
 use crate::error::{Result, ensure, require_strides};
 use crate::expression::Epilogue;
 use crate::kernel::KernelInfo;
+use crate::list::List;
 use crate::nest::{Axis, simplified};
 use crate::view::first_inputs;
 use crate::{Expression, Kernel, Machine, View};
@@ -64,10 +65,11 @@ impl BlockMatMul {
         let agree = block.is_power_of_two()
             && block >= 16
             && a.dims[last].div_ceil(block) == blocks
-            && output.dims == [&a.dims[..last], &[columns]].concat();
+            && output.dims == List::joined([&a.dims[..last], &[columns]]);
         ensure!(agree, "cannot multiply {:?} by the codes {:?} into {:?}", a.dims, codes.dims, output.dims);
         let is_float = |view: &View| matches!(view.element, DType::F32 | DType::F16 | DType::BF16);
-        let fits = scales.dims == [columns, blocks] && (zeros.dims.is_empty() || zeros.dims == scales.dims);
+        let fits =
+            scales.dims[..] == [columns, blocks] && (zeros.dims.is_empty() || zeros.dims == scales.dims);
         ensure!(
             fits && is_float(scales) && (is_float(zeros) || zeros.element == DType::U8),
             "the scales and zero points do not suit the codes"

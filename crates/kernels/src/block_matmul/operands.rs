@@ -1,6 +1,5 @@
 //! The checked operands of a product with packed weights, which both methods work from.
 
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use tensor::DType;
@@ -9,6 +8,7 @@ use crate::Machine;
 use crate::address::Address;
 use crate::element::{WeightElement, widen_rows, with_narrow};
 use crate::expression::CompiledEpilogue;
+use crate::list::List;
 use crate::matrix::Matrix;
 use crate::nest::{Axis, Cursor, volume};
 use crate::simd::{Simd, vectorised};
@@ -19,7 +19,7 @@ pub(super) const SCALES: usize = 3;
 pub(super) const ZEROS: usize = 4;
 
 pub(super) struct Shape {
-    pub(super) batch: Vec<Axis>,
+    pub(super) batch: List<Axis>,
     pub(super) rows: Axis,
     /// Also moves the codes, the scales and the zero points.
     pub(super) columns: Axis,

@@ -1,12 +1,12 @@
 //! Convolution as matrix products that read the image in place.
 
-use alloc::vec::Vec;
-
 use super::shape::{SCALE, SHIFT, Shape};
+use super::winograd::weights::rows_of_taps;
 use crate::Machine;
 use crate::address::Address;
 use crate::gemm::{Product, Segment, Size, Split, TILE_ROWS, tile_rows};
 use crate::kernel::Tasks;
+use crate::list::List;
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Axis, Cursor, volume};
 use crate::panel_source::PanelSource;
@@ -19,17 +19,17 @@ const SHORT_SEGMENT: usize = 8;
 
 /// The part of the depth that some pixels see.
 struct Class {
-    segments: Vec<Segment>,
+    segments: List<Segment>,
     segment_len: usize,
     /// The same segments, side by side in scratch, after the prologue.
-    staged: Vec<Segment>,
+    staged: List<Segment>,
 }
 
 pub(super) struct Direct {
     shape: Shape,
     weights: PanelSource,
     strips: Strips,
-    classes: Vec<Class>,
+    classes: List<Class>,
     groups: Axis,
     groups_innermost: bool,
     split: Split,
@@ -38,24 +38,29 @@ pub(super) struct Direct {
 }
 
 impl Class {
-    fn new(shape: &Shape, down: &Run, across: &Run) -> Self {
+    /// With `winograd_side`, the taps are read from among the rows that are packed for that method.
+    fn new(shape: &Shape, down: &Run, across: &Run, winograd_side: Option<usize>) -> Self {
         let Shape { depth, channel_stride, .. } = *shape;
         // Neighbouring taps of a dense image are one stretch of memory.
         let follows = |pair: &[Tap]| {
             pair[1].index == pair[0].index + 1
                 && pair[1].offset - pair[0].offset == depth as isize * channel_stride
         };
-        let joined = if shape.clamp.is_none() && across.taps.windows(2).all(follows) {
-            across.taps.len().max(1)
-        } else {
-            1
-        };
+        let joined =
+            if shape.clamp.is_none() && winograd_side.is_none() && across.taps.windows(2).all(follows) {
+                across.taps.len().max(1)
+            } else {
+                1
+            };
         let mut segment_len = joined * depth;
-        let mut segments = Vec::new();
+        let mut segments = List::new();
         for y in &down.taps {
             segments.extend(across.taps.iter().step_by(joined).map(|x| Segment {
                 left: y.offset + x.offset,
-                right: (y.index * shape.taps[1] + x.index) * depth,
+                right: depth
+                    * winograd_side.map_or(y.index * shape.taps[1] + x.index, |side| {
+                        rows_of_taps(side)[y.index][x.index]
+                    }),
             }));
         }
         if segment_len < SHORT_SEGMENT && shape.clamp.is_none() {
@@ -67,17 +72,18 @@ impl Class {
             segment_len = 1;
         }
         let staged = segments.iter().enumerate().map(|(i, s)| Segment { left: (i * depth) as isize, ..*s });
-        Self { staged: shape.clamp.map_or_else(Vec::new, |_| staged.collect()), segments, segment_len }
+        Self { staged: shape.clamp.map_or_else(List::new, |_| staged.collect()), segments, segment_len }
     }
 }
 
 impl Direct {
     pub(super) fn new(shape: Shape, weights: PanelSource, mut strips: Strips, machine: &Machine) -> Self {
-        let depth = shape.depth * shape.taps[0] * shape.taps[1];
-        let classes = strips.classes().map(|(down, across)| Class::new(&shape, down, across)).collect();
+        let (depth, side) = (shape.depth * shape.taps[0] * shape.taps[1], weights.format.winograd_side());
+        let classes = strips.classes().map(|(down, across)| Class::new(&shape, down, across, side)).collect();
         let (rows, columns) = (volume(&shape.pixels) * shape.planes.len, shape.columns);
         let size = Size { products: shape.groups, rows, depth, columns, row_floats: shape.depth };
-        let mut split = weights.split(size, shape.clamp.is_some(), machine);
+        let mut split =
+            weights.split(size, shape.clamp.is_some(), machine).with_panel(weights.format.panel());
         // Narrow groups share cache lines, so all of them take their turns at a few pixels.
         let pixel_bytes = shape.groups * (shape.depth + columns) * 4;
         let groups_innermost =
@@ -93,7 +99,16 @@ impl Direct {
         if shape.clamp.is_some() {
             groups.steps[SCALE..=SHIFT].fill(shape.depth as isize * 4);
         }
-        Self { shape, weights, strips, classes, groups, groups_innermost, split, depth }
+        Self {
+            depth: weights.format.panel_rows(),
+            shape,
+            weights,
+            strips,
+            classes,
+            groups,
+            groups_innermost,
+            split,
+        }
     }
 
     pub(super) fn threads(&self) -> usize {

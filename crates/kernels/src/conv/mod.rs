@@ -5,8 +5,6 @@ mod gradient;
 mod shape;
 pub(crate) mod winograd;
 
-use alloc::vec;
-
 use direct::Direct;
 pub use gradient::WeightGradient;
 use shape::{SHIFT, Shape};
@@ -18,6 +16,7 @@ use crate::channelwise::{Channelwise, WeightedSum};
 use crate::error::{Result, ensure, require_strides};
 use crate::expression::Epilogue;
 use crate::kernel::KernelInfo;
+use crate::list::{List, list};
 use crate::nest::Axis;
 use crate::panel_source::{PanelSource, ZeroPoints};
 use crate::view::{first_inputs, optional_input};
@@ -62,7 +61,19 @@ pub struct Conv {
     /// repay larger weights where one would not.
     pub sharers: usize,
     /// Whether Winograd's method may be chosen. See [`suits_winograd`](Self::suits_winograd).
-    pub allow_winograd: bool,
+    pub winograd: WinogradUse,
+}
+
+/// Whether a [`Conv`] uses Winograd's method.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WinogradUse {
+    /// It does not.
+    Never,
+    /// It does if that repays the larger weights.
+    IfItPays,
+    /// The weights are packed for transformed patches with this side, 4 or 6. They also serve the direct method, which a small
+    /// image then uses.
+    Packed(usize),
 }
 
 /// The operands by their roles.
@@ -88,7 +99,7 @@ impl Conv {
             prologue: None,
             epilogue: Expression::new(),
             sharers: 1,
-            allow_winograd: true,
+            winograd: WinogradUse::IfItPays,
         }
     }
 
@@ -129,7 +140,7 @@ impl Conv {
         let [input, weights, output] = [operands.input, operands.weights, output].map(View::with_planes);
         let shape = self.shape(operands, [&input, &weights, &output])?;
         if let Some((flipped, weights)) = self.flipped(operands.weights) {
-            let inputs = [&[operands.input.clone(), weights], &inputs[2..]].concat();
+            let inputs = List::joined([&[operands.input.clone(), weights], &inputs[2..]]);
             return flipped.plan(&inputs, operands.output, machine);
         }
         let Shape { groups, depth, columns, taps, zeros, .. } = shape;
@@ -161,7 +172,7 @@ impl Conv {
         )?;
 
         if depth == 1 && columns == 1 && shape.channel_stride == 1 && shape.clamp.is_none() {
-            let (dims, strides) = (vec![1, taps[0], taps[1], groups], vec![0, down, across, outer]);
+            let (dims, strides) = (list![1, taps[0], taps[1], groups], list![0, down, across, outer]);
             let (info, panels) = info("conv depthwise", View { dims, strides, ..weights }, Order::Whole);
             let mut tasks = Channelwise::new(
                 WeightedSum::<f32>::default(),
@@ -174,15 +185,20 @@ impl Conv {
             return Ok(info.finish(machine, tasks.threads, tasks));
         }
         let strides = match self.transposed {
-            true => vec![outer * depth as isize, outer, down, across, inner],
-            false => vec![outer * columns as isize, inner, down, across, outer],
+            true => list![outer * depth as isize, outer, down, across, inner],
+            false => list![outer * columns as isize, inner, down, across, outer],
         };
-        let source = View { dims: vec![groups, depth, taps[0], taps[1], columns], strides, ..weights };
-        let (room, may_transform) = (
-            (!self.constant_weights).then_some(room),
-            self.allow_winograd && weights.element == DType::F32 && is_two_dimensional,
+        let source = View { dims: list![groups, depth, taps[0], taps[1], columns], strides, ..weights };
+        let room = (!self.constant_weights).then_some(room);
+        let suits = weights.element == DType::F32 && is_two_dimensional && Plan::suits(&shape, &sliding);
+        let packed_side = if let WinogradUse::Packed(side) = self.winograd { Some(side) } else { None };
+        ensure!(
+            packed_side.is_none_or(|side| suits && matches!(side, 4 | 6)),
+            "the weights cannot be packed for Winograd's method"
         );
-        if let Some(plan) = may_transform.then(|| Plan::choose(&shape, &sliding, room, machine)).flatten() {
+        let may_transform = suits && self.winograd != WinogradUse::Never;
+        if let Some(plan) = may_transform.then(|| Plan::choose(&shape, packed_side, room, machine)).flatten()
+        {
             let info = |name| info(name, source, Order::Winograd { side: plan.side }).0;
             return Ok(match plan.side {
                 4 => info("conv winograd 2x2").finish(
@@ -197,7 +213,8 @@ impl Conv {
                 ),
             });
         }
-        let (info, panels) = info("conv", source, Order::Taps);
+        let (info, panels) =
+            info("conv", source, packed_side.map_or(Order::Taps, |side| Order::Winograd { side }));
         let tasks = Direct::new(shape, panels, strips, machine);
         Ok(info.finish(machine, tasks.threads(), tasks))
     }

@@ -1,14 +1,12 @@
 //! From an expression to instructions on a few registers.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use tensor::DType;
 
 use super::nodes::{Expression, Function, Node, Source, Value};
 use super::requantise::Requantiser;
 use crate::View;
 use crate::error::{Error, Result, ensure};
+use crate::list::{List, list};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Action {
@@ -28,7 +26,7 @@ pub(super) struct Instruction {
 /// A compiled expression. The last instruction gives the result.
 #[derive(Clone, Debug)]
 pub(crate) struct Code {
-    pub(super) instructions: Vec<Instruction>,
+    pub(super) instructions: List<Instruction>,
     pub(super) output: DType,
     /// Does the same in one pass, if the expression has that form.
     pub(super) requantiser: Option<Requantiser>,
@@ -36,7 +34,7 @@ pub(crate) struct Code {
 
 impl Expression {
     /// The expression's nodes, checked, with one node for each input and only those that the result needs.
-    pub(super) fn tidied(&self, inputs: usize) -> Result<Vec<Node>> {
+    pub(super) fn tidied(&self, inputs: usize) -> Result<List<Node>> {
         if inputs > Self::MAX_INPUTS {
             return Err(Error::ExpressionTooLarge { what: "inputs", limit: Self::MAX_INPUTS });
         }
@@ -63,16 +61,16 @@ impl Expression {
 }
 
 /// Drops what the last node does not need, and moves each input and constant to just before its first use.
-pub(super) fn needed(nodes: &[Node]) -> Vec<Node> {
+pub(super) fn needed(nodes: &[Node]) -> List<Node> {
     let result = nodes.len() - 1;
-    let mut live = vec![false; nodes.len()];
+    let mut live = list![false; nodes.len()];
     live[result] = true;
     for (index, node) in nodes.iter().enumerate().rev() {
         if let (true, Node::Apply(_, operands)) = (live[index], node) {
             operands.iter().for_each(|value| live[value.0] = true);
         }
     }
-    let (mut kept, mut moved) = (Vec::new(), vec![None; nodes.len()]);
+    let (mut kept, mut moved) = (List::new(), list![None; nodes.len()]);
     let mut inputs = [None; Expression::MAX_INPUTS];
     for (index, node) in nodes.iter().enumerate().filter(|(index, _)| live[*index]) {
         let Node::Apply(function, operands) = *node else { continue };
@@ -87,7 +85,7 @@ pub(super) fn needed(nodes: &[Node]) -> Vec<Node> {
         moved[index] = Some(Value(kept.len()));
         kept.push(Node::Apply(function, operands));
     }
-    if kept.is_empty() { vec![nodes[result]] } else { kept }
+    if kept.is_empty() { list![nodes[result]] } else { kept }
 }
 
 impl Code {
@@ -96,10 +94,11 @@ impl Code {
         Self::from_nodes(expression.tidied(inputs.len())?, &Source::of(inputs, 1), output)
     }
 
-    pub(super) fn from_nodes(mut nodes: Vec<Node>, sources: &[Source], output: DType) -> Result<Self> {
+    pub(super) fn from_nodes(mut nodes: List<Node>, sources: &[Source], output: DType) -> Result<Self> {
         let is_cast = matches!(nodes.last(), Some(Node::Apply(Function::Cast(to) | Function::Quantise(to), _)) if *to == output);
         if !output.is_float() && output != DType::Bool && !is_cast {
-            nodes.push(Node::Apply(Function::Cast(output), [Value(nodes.len() - 1); 3]));
+            let result = Value(nodes.len() - 1);
+            nodes.push(Node::Apply(Function::Cast(output), [result; 3]));
         }
         let instructions =
             Self::allocate(&nodes, sources, true).or_else(|_| Self::allocate(&nodes, sources, false))?;
@@ -107,15 +106,15 @@ impl Code {
     }
 
     /// With `keeps_inputs`, each input has a register to itself.
-    fn allocate(nodes: &[Node], sources: &[Source], keeps_inputs: bool) -> Result<Vec<Instruction>> {
-        let mut last_use = vec![usize::MAX; nodes.len()];
+    fn allocate(nodes: &[Node], sources: &[Source], keeps_inputs: bool) -> Result<List<Instruction>> {
+        let mut last_use = list![usize::MAX; nodes.len()];
         for (index, node) in nodes.iter().enumerate() {
             if let Node::Apply(_, operands) = node {
                 operands.iter().for_each(|value| last_use[value.0] = index);
             }
         }
         let mut taken_until = [0; Expression::MAX_LIVE];
-        let mut instructions: Vec<Instruction> = Vec::with_capacity(nodes.len());
+        let mut instructions: List<Instruction> = List::new();
         for (index, node) in nodes.iter().enumerate() {
             let action = match *node {
                 Node::Input(input) => Action::Load(sources[input]),

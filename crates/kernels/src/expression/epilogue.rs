@@ -1,7 +1,5 @@
 //! An expression applied to sums before they leave the cache, its usual first steps in registers.
 
-use alloc::vec::Vec;
-
 use tensor::DType;
 
 use super::compile::{Code, needed};
@@ -9,6 +7,7 @@ use super::nodes::{Binary, Expression, Function, Node, Source, Value};
 use super::requantise::Requantiser;
 use crate::View;
 use crate::error::Result;
+use crate::list::List;
 use crate::matrix::{Matrix, Site, copy_matrix};
 use crate::nest::{Axis, OUTPUT};
 use crate::simd::math::Math;
@@ -27,9 +26,9 @@ pub(crate) struct Epilogue<'a> {
 
 impl Epilogue<'_> {
     /// The axes of `output`, with the steps of the output and of these inputs, from `first_slot` on.
-    pub(crate) fn axes(&self, output: &View, first_slot: usize) -> Result<Vec<Axis>> {
+    pub(crate) fn axes(&self, output: &View, first_slot: usize) -> Result<List<Axis>> {
         self.expression.tidied(self.inputs.len() + 1)?;
-        let inputs: Vec<_> =
+        let inputs: List<_> =
             self.inputs.iter().map(|view| view.broadcast(&output.dims)).collect::<Result<_>>()?;
         let others = (1..first_slot).map(|_| None);
         Ok(Axis::of(&output.dims, [Some(output)].into_iter().chain(others).chain(inputs.iter().map(Some))))
@@ -81,7 +80,7 @@ impl Epilogue<'_> {
             nodes = needed(&nodes);
         }
         let is_all = output == DType::F32
-            && nodes == [Node::Input(0)]
+            && nodes[..] == [Node::Input(0)]
             && (columns.stride(OUTPUT) == 1 || columns.len == 1);
         Ok(CompiledEpilogue {
             prefix,
@@ -105,7 +104,7 @@ const MAX_STEPS: usize = 4;
 pub(crate) struct Prefix {
     scale: Option<f32>,
     /// Multiplications and additions, with the slots of operands whose rows are contiguous or one value.
-    steps: Vec<(Binary, usize)>,
+    steps: List<(Binary, usize)>,
     clamp: Option<[f32; 2]>,
 }
 

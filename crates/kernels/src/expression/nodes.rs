@@ -1,10 +1,10 @@
 //! An expression as its author builds it: a list of nodes, each computed from earlier ones.
 
-use alloc::vec::Vec;
 use core::fmt;
 
 use tensor::DType;
 
+use crate::list::List;
 use crate::{Constant, View};
 
 /// A function of one value. Truth values are 1 and 0, and anything but 0 counts as true.
@@ -112,7 +112,7 @@ pub(super) enum Source {
 
 impl Source {
     /// The sources of operands in consecutive slots.
-    pub(super) fn of(views: &[View], first_slot: usize) -> Vec<Self> {
+    pub(super) fn of(views: &[View], first_slot: usize) -> List<Self> {
         views.iter().zip(first_slot..).map(|(view, slot)| Self::Operand(slot, view.element)).collect()
     }
 }
@@ -131,7 +131,7 @@ impl Source {
 /// ```
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Expression {
-    pub(super) nodes: Vec<Node>,
+    pub(super) nodes: List<Node>,
 }
 
 impl Expression {

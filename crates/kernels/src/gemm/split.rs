@@ -83,6 +83,11 @@ impl Split {
         Self { blocks, groups, panels_outermost: false, ..split }
     }
 
+    /// The same for weights whose panels have this width.
+    pub(crate) fn with_panel(self, panel: usize) -> Self {
+        Self { groups: self.groups.with_unit(panel), panel, ..self }
+    }
+
     /// The most columns of a task.
     pub(crate) fn widest(&self) -> usize {
         self.groups.longest()

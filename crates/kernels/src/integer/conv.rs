@@ -1,7 +1,5 @@
 //! Convolution of bytes, in two or three dimensions.
 
-use alloc::vec;
-
 use tensor::DType;
 
 use super::product::{Request, check_zero_points};
@@ -10,6 +8,7 @@ use crate::channelwise::{Channelwise, WeightedSum};
 use crate::error::{Error, Result, ensure, require_strides};
 use crate::expression::Epilogue;
 use crate::kernel::KernelInfo;
+use crate::list::list;
 use crate::nest::{Axis, WEIGHTS, simplified};
 use crate::panel_source::{PanelSource, ZEROS, ZeroPoints};
 use crate::view::first_inputs;
@@ -98,7 +97,9 @@ impl IntegerConv {
         let epilogue = Epilogue { expression: &self.epilogue, inputs: rest };
         let mut pixels = epilogue.axes(output, INPUT_SCALE)?;
         let mut columns = pixels.remove(1);
-        pixels.splice(1..1, (pixels.len() == 3).then_some(Axis::ONCE));
+        if pixels.len() == 3 {
+            pixels.insert(1, Axis::ONCE);
+        }
         let info = |name| info.named(name, &[2, output.len(), channels, taps[0], taps[1]]);
         if (channels, filters) == (1, 1)
             && input.is_unit(1)
@@ -111,8 +112,8 @@ impl IntegerConv {
                 [pixels[0], pixels[2], pixels[3]],
             )?;
             let source = View {
-                dims: vec![1, taps[0], taps[1], groups],
-                strides: vec![0, down_step, across_step, filter_step],
+                dims: list![1, taps[0], taps[1], groups],
+                strides: list![0, down_step, across_step, filter_step],
                 ..weights
             };
             let (format, finish) = (
@@ -163,7 +164,7 @@ impl IntegerConv {
                 inner: outer.pop().unwrap_or(Axis::ONCE),
                 outer,
             },
-            products: vec![each_group],
+            products: list![each_group],
             columns: Axis { len: filters, ..columns },
             weights: View { dims, strides, ..weights },
             is_packed: self.constant_weights,

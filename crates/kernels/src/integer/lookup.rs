@@ -23,7 +23,7 @@ impl Lookup {
         let info = KernelInfo::new(output, inputs)?.named("lookup", &[output.len()]);
         let are_bytes = [table, indices, output].iter().all(|view| view.element.is_byte());
         ensure!(
-            are_bytes && table.dims == [256] && indices.dims == output.dims,
+            are_bytes && table.dims[..] == [256] && indices.dims == output.dims,
             "a lookup takes 256 bytes, and one for each result"
         );
         require_strides(table.is_unit(0), "a table must be contiguous")?;

@@ -1,8 +1,5 @@
 //! Batched matrix multiplication of bytes.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use tensor::DType;
 
 use super::product::{Request, check_zero_points};
@@ -10,6 +7,7 @@ use super::rows::{INPUT, INPUT_SCALE, Rows, Source};
 use crate::error::{Result, ensure, require_strides};
 use crate::expression::Epilogue;
 use crate::kernel::KernelInfo;
+use crate::list::{List, list};
 use crate::nest::{Axis, WEIGHTS, simplified};
 use crate::panel_source::ZEROS;
 use crate::view::{first_inputs, optional_input};
@@ -81,14 +79,15 @@ impl IntegerMatMul {
             (epilogue.axes(output, first_epilogue_slot)?, &output.dims[..output.dims.len() - 2]);
         let mut columns = axes.remove(batch.len() + 1);
         columns.steps[ZEROS] = zeros_step;
-        let [a, b] = [a, b].map(|view| view.broadcast(&[batch, &view.matrix_dims()].concat()));
+        let [a, b] = [a, b].map(|view| view.broadcast(&List::joined([batch, &view.matrix_dims()])));
         let (a, b) = (a?, b?);
         for (axis, own) in axes.iter_mut().enumerate() {
             own.steps[INPUT] = a.strides[axis] * a.element.size() as isize;
             own.steps[WEIGHTS] = if axis < batch.len() { b.strides[axis] } else { 0 };
         }
         // Products that share their `b` are one taller product.
-        let (rows, products): (Vec<_>, Vec<_>) = axes.into_iter().partition(|axis| axis.steps[WEIGHTS] == 0);
+        let (rows, products): (List<_>, List<_>) =
+            axes.into_iter().partition(|axis| axis.steps[WEIGHTS] == 0);
         let (mut outer, [depth_step, column_step]) = (simplified(rows), b.matrix_strides());
         let request = Request {
             rows: Rows {
@@ -102,8 +101,8 @@ impl IntegerMatMul {
             products,
             columns,
             weights: View {
-                dims: vec![1, 1, 1, depth, n],
-                strides: vec![0, 0, 0, depth_step, column_step],
+                dims: list![1, 1, 1, depth, n],
+                strides: list![0, 0, 0, depth_step, column_step],
                 ..b
             },
             has_zero_points: !self.is_symmetric,

@@ -1,12 +1,11 @@
 //! The largest byte of each window.
 
-use alloc::vec::Vec;
-
 use tensor::DType;
 
 use crate::Machine;
 use crate::address::Address;
 use crate::kernel::Tasks;
+use crate::list::List;
 use crate::nest::{Axis, Cursor, OUTPUT};
 use crate::simd::{Simd, vectorised};
 use crate::window::{IMAGE, Strip, Strips};
@@ -14,7 +13,7 @@ use crate::window::{IMAGE, Strip, Strips};
 pub(crate) struct ByteMaximum {
     strips: Strips,
     /// For each class of strip, the offsets of its taps.
-    classes: Vec<Vec<isize>>,
+    classes: List<List<isize>>,
     channels: usize,
     /// What makes a byte unsigned, and keeps the order.
     flip: u8,

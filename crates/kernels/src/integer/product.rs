@@ -1,7 +1,5 @@
 //! An integer product, cut into tasks.
 
-use alloc::vec::Vec;
-
 use tensor::DType;
 
 use super::rows::{CHUNK, Rows};
@@ -12,6 +10,7 @@ use crate::error::{Result, ensure, require_strides};
 use crate::expression::{CompiledEpilogue, Epilogue};
 use crate::kernel::{KernelInfo, Tasks};
 use crate::level::TILE_ROWS;
+use crate::list::List;
 use crate::matrix::{Matrix, Site, copy_matrix};
 use crate::nest::{Axis, Cursor, OUTPUT, Partition, WEIGHTS, chunks, volume};
 use crate::panel_source::ZEROS;
@@ -39,7 +38,7 @@ pub(super) fn check_zero_points([weights, zeros, input_zero]: [&View; 3], column
 pub(super) struct Request<'a> {
     pub(super) rows: Rows,
     /// Independent products. Each has its own weights.
-    pub(super) products: Vec<Axis>,
+    pub(super) products: List<Axis>,
     pub(super) columns: Axis,
     /// `[products, three axes of depth, columns]`
     pub(super) weights: View,
@@ -120,7 +119,7 @@ type Run = unsafe fn(&Product, usize, &Cursor, *mut u8);
 
 struct Product {
     rows: Rows,
-    products: Vec<Axis>,
+    products: List<Axis>,
     columns: Axis,
     panels: BytePanels,
     is_packed: bool,

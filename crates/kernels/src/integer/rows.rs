@@ -1,11 +1,10 @@
 //! Gathering the rows of an integer product, and putting them into the form that its instruction takes.
 
-use alloc::vec::Vec;
-
 use tensor::DType;
 
 use crate::address::Address;
 use crate::expression::Quantiser;
+use crate::list::List;
 use crate::matrix::{Matrix, convert_matrix};
 use crate::nest::{Axis, Cursor};
 use crate::simd::dot::Dot;
@@ -59,7 +58,7 @@ pub(super) struct Windows {
     /// Planes, lines and pixels.
     slides: [Slide; 3],
     /// The offset of each run from the window's corner, and its first tap.
-    runs: Vec<(isize, [usize; 3])>,
+    runs: List<(isize, [usize; 3])>,
     run_taps: usize,
     tap_bytes: usize,
 }
@@ -70,7 +69,7 @@ impl Windows {
         let (outer, tap_bytes) = if channel_step == 1 { (1, channels) } else { (channels, 1) };
         let [z, y, x] = slides;
         let run_taps = if x.dilation as isize * x.step == tap_bytes as isize { x.taps } else { 1 };
-        let mut runs = Vec::new();
+        let mut runs = List::new();
         for index in (0..outer * z.taps * y.taps * x.taps).step_by(run_taps) {
             let taps = [index / (y.taps * x.taps) % z.taps, index / x.taps % y.taps, index % x.taps];
             let reach = (0..3)
@@ -181,7 +180,7 @@ pub(super) struct Rows {
     pub(super) element: DType,
     pub(super) depth: usize,
     /// Moves the output, the epilogue's inputs and any line of the input.
-    pub(super) outer: Vec<Axis>,
+    pub(super) outer: List<Axis>,
     pub(super) inner: Axis,
 }
 

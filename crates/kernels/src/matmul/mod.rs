@@ -6,8 +6,6 @@ mod shape;
 mod staged;
 mod streamed;
 
-use alloc::vec::Vec;
-
 use blocked::Blocked;
 use packed::Packed;
 use shape::{A, B, FEW_ROWS, Shape};
@@ -19,6 +17,7 @@ use tensor::DType;
 use crate::error::{Result, ensure, require_strides};
 use crate::expression::Epilogue;
 use crate::kernel::KernelInfo;
+use crate::list::List;
 use crate::nest::{simplified, volume};
 use crate::panel_source::{PanelSource, ZeroPoints};
 use crate::view::{first_inputs, optional_input};
@@ -125,7 +124,7 @@ fn shape_of([a, b, output]: [&View; 3], zeros: ZeroPoints, epilogue: Epilogue<'_
     let (columns, mut rows) = (batch[batch_dims.len() + 1], batch[batch_dims.len()]);
     batch.truncate(batch_dims.len());
     for (slot, view) in [(A, a), (B, b)] {
-        let view = view.broadcast(&[batch_dims, &view.matrix_dims()].concat())?;
+        let view = view.broadcast(&List::joined([batch_dims, &view.matrix_dims()]))?;
         batch.iter_mut().zip(view.strides).for_each(|(axis, stride)| axis.steps[slot] = stride * 4);
     }
     let [a_row, a_step] = a.matrix_strides();
@@ -159,15 +158,17 @@ fn shape_of([a, b, output]: [&View; 3], zeros: ZeroPoints, epilogue: Epilogue<'_
 fn packed_b(b: &View, machine: &Machine) -> (WeightFormat, View) {
     let ([depth, columns], [depth_stride, column_stride]) = (b.matrix_dims(), b.matrix_strides());
     let batch = b.dims[..b.dims.len() - 2].iter().zip(&b.strides);
-    let distinct: Vec<_> =
+    let distinct: List<_> =
         batch.clone().map(|(&dim, &stride)| if stride == 0 { dim.min(1) } else { dim }).collect();
     let kept =
         distinct.iter().zip(&b.strides).filter(|(dim, _)| **dim != 1).map(|(&dim, &stride)| (dim, stride));
     let last = [(depth, depth_stride), (1, 0), (1, 0), (columns, column_stride)];
-    let (dims, strides): (Vec<_>, Vec<_>) = kept.chain(last).unzip();
+    let (dims, strides): (List<_>, List<_>) = kept.chain(last).unzip();
     let source = View { dims, strides, ..*b };
-    let mut packed =
-        View::contiguous([&distinct[..], &[depth, columns.next_multiple_of(machine.level.lanes())]].concat());
-    packed.dims = [&distinct[..], &[depth, columns]].concat();
+    let mut packed = View::contiguous(List::joined([
+        &distinct[..],
+        &[depth, columns.next_multiple_of(machine.level.lanes())],
+    ]));
+    packed.dims = List::joined([&distinct[..], &[depth, columns]]);
     (WeightFormat::new(machine, source, Order::Taps), packed)
 }

@@ -1,11 +1,10 @@
 //! The checked sizes and strides of a matmul, which every method works from.
 
-use alloc::vec::Vec;
-
 use tensor::DType;
 
 use crate::expression::CompiledEpilogue;
 use crate::gemm::Size;
+use crate::list::List;
 use crate::matrix::{Matrix, Site};
 use crate::nest::{Axis, Cursor, volume};
 use crate::panel_source::ZeroPoints;
@@ -18,7 +17,7 @@ pub(super) const FEW_ROWS: usize = 2;
 
 /// The loops of a matmul. `a` moves along `rows` too, and `b` only along `batch`.
 pub(super) struct Shape {
-    pub(super) batch: Vec<Axis>,
+    pub(super) batch: List<Axis>,
     pub(super) rows: Axis,
     pub(super) columns: Axis,
     pub(super) depth: usize,

@@ -76,7 +76,8 @@ fn check(
     let mut kernel = case.plan(&spec, &inputs, &chain.output);
     if kernel.name().contains("winograd") && case.one_in(3) {
         assert_eq!(
-            case.plan(&Conv { allow_winograd: false, ..spec.clone() }, &inputs, &chain.output).name(),
+            case.plan(&Conv { winograd: crate::WinogradUse::Never, ..spec.clone() }, &inputs, &chain.output)
+                .name(),
             "conv"
         );
         let limit = kernel.scratch_bytes() - 1;

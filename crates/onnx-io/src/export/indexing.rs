@@ -58,6 +58,8 @@ impl Writer {
                 self.cast(&combined, wide, dtype)
             }
             OpKind::Scatter(scatter) => self.scatter(scatter, inputs)?,
+            OpKind::Append(append) => self.append(append.axis, inputs, result)?,
+            OpKind::Iota(iota) => self.counting(iota.0.bound),
             OpKind::Dynamic(dynamic) => self.dynamic(dynamic, inputs, result)?,
             _ => return None,
         })
@@ -99,12 +101,34 @@ impl Writer {
         self.cast(&indices.name, indices.ty.dtype, DType::I64)
     }
 
-    /// `len` indices from `start` on.
-    fn run_from(&mut self, start: &Name, len: usize) -> Name {
+    fn counting(&mut self, len: usize) -> Name {
         let [zero, end, one] =
             [0, len as i128, 1].map(|number| self.number(DType::I64, ops::Scalar::Int(number)));
-        let run = self.node("Range", &[&zero, &end, &one]);
+        self.node("Range", &[&zero, &end, &one])
+    }
+
+    /// `len` indices from `start` on.
+    fn run_from(&mut self, start: &Name, len: usize) -> Name {
+        let run = self.counting(len);
         self.node("Add", &[start, &run])
+    }
+
+    fn append(&mut self, along: usize, inputs: &[Value], result: &TensorType) -> Option<Name> {
+        let ([old, new], starts) = inputs.split_first_chunk()?;
+        let mut parts = vec![&old.name];
+        parts.extend(starts.is_empty().then_some(&new.name));
+        let filled = old.ty.shape[along] + if starts.is_empty() { new.ty.shape[along] } else { 0 };
+        let zero = self.number(result.dtype, 0.0);
+        let rest = self.expand(
+            &zero,
+            result.dtype,
+            &result.shape.with(along, result.shape[along].checked_sub(filled)?),
+        );
+        parts.push(&rest);
+        let name = self.node_with("Concat", &parts, [axis(along)]);
+        let Some(starts) = starts.first() else { return Some(name) };
+        let inputs = [Value { name, ty: result.clone() }, starts.clone(), new.clone()];
+        self.scatter(&Scatter::Rows { axis: along, circular: false }, &inputs)
     }
 
     /// Writes `part` over `x`, at indices along an axis. They have the `lens` that broadcast to the part's `shape`.

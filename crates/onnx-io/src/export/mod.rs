@@ -40,7 +40,7 @@ pub struct Export {
 
 impl Export {
     /// # Errors
-    /// If the graph has a call or a custom op, or its inputs' and outputs' names clash.
+    /// If the graph has a call, a custom op, a random op or a length that varies, or its inputs' and outputs' names clash.
     pub fn new(graph: &Graph) -> Result<Self, Error> {
         ops::verify_types(graph)?;
         let mut writer = Writer::default();

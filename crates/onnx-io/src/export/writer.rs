@@ -61,6 +61,11 @@ impl Writer {
                     "each input and output needs a name of its own, unlike {name:?}"
                 )));
             }
+            if graph[tensor].shape().is_ranged() {
+                return Err(Error::Unsupported(format!(
+                    "exporting {name:?}, whose shape varies from run to run,"
+                )));
+            }
             self.taken.insert(name.into());
         }
         let given: Vec<_> = inputs.clone().map(|(name, _)| name.to_owned()).collect();
@@ -102,6 +107,7 @@ impl Writer {
                 |input: &TensorId| Value { name: names[input].clone(), ty: graph[*input].ty().clone() };
             let inputs: Vec<_> = node.inputs().iter().map(value).collect();
             let types: Vec<_> = node.outputs().iter().map(|&output| graph[output].ty()).collect();
+            check_exportable(graph, node).map_err(|error| error.at(ops::describe(graph, node)))?;
             let first_node = self.nodes.len();
             self.label = node.name().into();
             let results = match decomposition(graph, node)? {
@@ -315,6 +321,16 @@ impl Writer {
         self.constant(
             Data::from_scalars(TensorType::new(dtype, []), [number.into()]).expect("it is one element"),
         )
+    }
+}
+
+fn check_exportable(graph: &Graph, node: &Node<Op>) -> Result<(), Error> {
+    let is_ranged =
+        node.inputs().iter().chain(node.outputs()).any(|&tensor| graph[tensor].shape().is_ranged());
+    match node.op().kind() {
+        _ if is_ranged => Err(Error::Unsupported("exporting a length that varies from run to run".into())),
+        OpKind::Function(ops::Function::Uniform) => Err(Error::Unsupported("exporting a random op".into())),
+        _ => Ok(()),
     }
 }
 

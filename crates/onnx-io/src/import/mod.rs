@@ -1,4 +1,4 @@
-//! From a decoded model to a graph with fixed shapes.
+//! From a decoded model to a graph whose shapes are fixed or bounded.
 
 mod retries;
 mod scope;
@@ -7,7 +7,7 @@ mod survey;
 
 use std::sync::Arc;
 
-use ir_core::{Data, TensorId, TensorType};
+use ir_core::{DType, Data, TensorId, TensorType};
 use ops::{Graph, Ir, Registry};
 
 use crate::contents::Contents;
@@ -15,11 +15,12 @@ use crate::{Bindings, DeclaredInput, Error, Model, proto, tensors};
 use scope::{Context, Frame, Scope};
 use statistics::RunningStatistic;
 
-/// A model as a graph with fixed shapes.
+/// A model as a graph whose shapes are fixed or bounded.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Imported {
-    /// The graph. Its inputs are those of [`Model::inputs_for`], less the bound ones.
+    /// The graph. Its inputs are those of [`Model::inputs_for`], less the bound ones. If it has random ops,
+    /// the [key](ops::RANDOM_KEY) of those follows.
     pub ir: Ir,
     /// Inputs that decide shapes, with the values that were compiled in.
     pub bound: Vec<(String, Data)>,
@@ -34,7 +35,7 @@ impl Model {
     }
 
     fn import_unchecked(&self, bindings: &Bindings, registry: &Registry) -> Result<Imported, Error> {
-        survey::survey(&self.contents, registry)?;
+        let is_random = survey::survey(&self.contents, registry)?;
         let inputs = self.inputs_for(bindings);
         let types = bindings.resolve(&inputs)?;
         let parameters = self.parameters(bindings)?;
@@ -50,13 +51,13 @@ impl Model {
         let mut frame = start(false);
 
         // Which inputs decide shapes shows only while building, so start again once they are constants.
-        let mut bound = Vec::new();
+        let mut bound = bindings.constants.clone();
         loop {
             let mut ir = Ir::new(&self.contents.main.name);
             let add =
                 |(name, value): &(_, Data)| (*name, Some(ir.main_mut().add_parameter(*name, value.clone())));
             let given = parameters.iter().map(add).collect();
-            let error = match self.build(ir.main_mut(), &frame, given, &inputs, &types, &bound) {
+            let error = match self.build(ir.main_mut(), &frame, given, (&inputs, &types), &bound, is_random) {
                 Ok(statistics) => return Ok(Imported { ir, bound, statistics }),
                 Err(error) => error,
             };
@@ -94,9 +95,9 @@ impl Model {
         graph: &mut Graph,
         frame: &Frame,
         mut given: Vec<(&'a str, Option<TensorId>)>,
-        inputs: &'a [DeclaredInput],
-        types: &[TensorType],
+        (inputs, types): (&'a [DeclaredInput], &[TensorType]),
         bound: &[(String, Data)],
+        is_random: bool,
     ) -> Result<Vec<RunningStatistic>, Error> {
         let main = &self.contents.main;
         for (input, ty) in inputs.iter().zip(types) {
@@ -107,6 +108,9 @@ impl Model {
                     .map_err(|error| ops::Error::from(error).at(format!("input {:?}", input.name)))?,
             };
             given.push((&*input.name, Some(tensor)));
+        }
+        if is_random {
+            graph.add_input(ops::RANDOM_KEY, TensorType::new(DType::U64, []))?;
         }
         let built = Scope::new(frame, main, graph, given).build();
         let batch_norms = frame.context.take_batch_norms();

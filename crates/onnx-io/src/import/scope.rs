@@ -24,6 +24,7 @@ pub(super) struct Context {
     pub(super) retries: RetryCounts,
     /// See [`Request::with_run_time_offsets`].
     has_run_time_offsets: bool,
+    max_length: Option<usize>,
     /// Whether a node has asked for the value of an input, or of a loop's counter.
     needed_value: AtomicBool,
     /// Those in training mode, if they are asked for.
@@ -46,6 +47,7 @@ impl Context {
             computed_bytes,
             retries,
             has_run_time_offsets,
+            max_length: bindings.max_length,
             needed_value,
             batch_norms,
         }
@@ -245,7 +247,8 @@ impl<'a> Scope<'a> {
                     let mut builder = Builder::new(self.graph)
                         .with_label(label)
                         .with_placement(inner.placement)
-                        .with_priority(inner.priority);
+                        .with_priority(inner.priority)
+                        .with_max_length(context.max_length);
                     let outputs = context.build(&mut builder, (node, self.frame.site), request)?;
                     // A subgraph's nodes were counted as they were built.
                     if node.graphs.is_empty() {

@@ -10,18 +10,27 @@ use crate::contents::{Callee, Contents, Function, Opsets};
 use crate::{Error, limits};
 
 /// An op that only a subgraph uses is not refused here, since that may be a branch that is never taken.
-pub(super) fn survey(contents: &Contents, registry: &Registry) -> Result<(), Error> {
-    let mut survey = Survey { contents, registry, missing: BTreeSet::new(), functions: FxHashMap::default() };
+///
+/// Says whether the model has a random op.
+pub(super) fn survey(contents: &Contents, registry: &Registry) -> Result<bool, Error> {
+    let mut survey = Survey {
+        contents,
+        registry,
+        missing: BTreeSet::new(),
+        functions: FxHashMap::default(),
+        is_random: false,
+    };
     if survey.visit(&contents.main, &contents.opsets, 0)?.lacks_op {
         return Err(Error::MissingOps(survey.missing.into_iter().collect()));
     }
-    Ok(())
+    Ok(survey.is_random)
 }
 
 struct Survey<'a> {
     contents: &'a Contents,
     registry: &'a Registry,
     missing: BTreeSet<OpName>,
+    is_random: bool,
     /// `None` while the function is being visited.
     functions: FxHashMap<*const Function, Option<Findings>>,
 }
@@ -38,7 +47,7 @@ impl Survey<'_> {
         let mut all = Findings { nodes: block.nodes.len(), lacks_op: false };
         for node in &block.nodes {
             match self.contents.callee(&node.proto, opsets, self.registry)? {
-                Callee::Op(op) if self.registry.contains(&op) => {}
+                Callee::Op(op) if self.registry.contains(&op) => self.is_random |= op.is_random(),
                 Callee::Op(op) => {
                     self.missing.insert(op);
                     all.lacks_op = true;

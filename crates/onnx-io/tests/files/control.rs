@@ -38,16 +38,15 @@ fn a_known_condition_leaves_the_other_branch_unread() {
 }
 
 #[test]
-fn branches_of_two_shapes_need_their_condition_at_compile_time() {
+fn branches_may_give_two_shapes() {
     let branches = "<then_branch = a () => (x) {}, else_branch = b () => (c) { c = Concat<axis = 0>(x, x) }>";
     let by_input = format!("g (bool p, float[1, 1] x) => (y) {{ y = If(p) {branches} }}");
     refuses(&by_input, "takes a shape from the input p");
     let imported = import_with(&parse(&by_input), &Bindings::default().value("p", flag(false))).unwrap();
     assert_eq!(run(&imported, &[&[3.0]]), [[3.0, 3.0]]);
-    refuses(
-        &format!("g (float[1, 1] x) => (y) {{ p = IsNaN(x)  y = If(p) {branches} }}"),
-        "the If that makes \"y\": one branch gives [f32[1,1]], but the other [f32[2,1]]",
-    );
+    let by_data = import(&format!("g (float[1, 1] x) => (y) {{ p = IsNaN(x)  y = If(p) {branches} }}"));
+    assert_eq!(run(&by_data, &[&[3.0]]), [[3.0, 3.0]]);
+    assert_eq!(run(&by_data, &[&[f64::NAN]])[0].len(), 1);
 }
 
 #[test]
@@ -86,13 +85,18 @@ fn a_loop_stops_at_its_count_or_its_condition_at_run_time() {
 }
 
 #[test]
-fn stacking_needs_the_trips_counted_at_compile_time() {
+fn stacking_needs_the_trips_counted_or_bounded() {
     let counted = import(&doubling("", "y, all", "many, yes, three"));
     assert_eq!((controls(&counted), run(&counted, &[])), (1, vec![vec![24.0], vec![3.0, 6.0, 12.0]]));
     refuses(
         &doubling("float[1, 1] x", "y, all", "many, yes, x"),
-        "the Loop that makes \"y\": its condition decides a shape, but depends on data",
+        "the Loop that makes \"y\": its number of trips is a length that depends on data, and has no bound",
     );
+    let bounded = import_with(
+        &parse(&doubling("float[1, 1] x", "y, all", "many, yes, x")),
+        &Bindings::default().max_length(9),
+    );
+    assert_eq!(run(&bounded.unwrap(), &[&[5.0]]), [vec![20.0], vec![5.0, 10.0]]);
     refuses(&doubling("int64 n", "y, all", "n, yes, three"), "takes a shape from the input n");
 }
 
@@ -117,7 +121,7 @@ fn a_loop_whose_shapes_change_is_unrolled() {
         )
     };
     assert_eq!(run(&import(&text("4")), &[&[1.0, 2.0, 3.0]]), [[1.0, 1.0, 2.0, 1.0, 2.0, 3.0]]);
-    refuses(&text("1000000"), "the Slice that makes \"first\": its input \"ends\" decides a shape");
+    refuses(&text("1000000"), "it must be unrolled, but makes over 4096 trips");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
-use ir_core::{DType, TensorType};
+use ir_core::{DType, Data, TensorType};
 use onnx_io::{Bindings, Export, Imported, Model};
 use ops::{Builder, Call, Function, Fused, Graph, Ir, OpKind, Registry};
 
@@ -71,6 +71,13 @@ fn made_by_passes() -> Ir {
     let blocks = [("codes", DType::U8, &[3, 3, 8][..]), ("zero", DType::U8, &[])];
     let [codes, zero] =
         blocks.map(|(name, dtype, shape)| graph.add_input(name, TensorType::new(dtype, shape)).unwrap());
+    let [rows, start] = [Data::new([1, 2], vec![1f32, 2.0]).unwrap(), Data::vector(vec![2i64])]
+        .map(|value| graph.add_constant("c", value));
+    let cache = graph.add_input("cache", TensorType::new(DType::F32, [1, 3])).unwrap();
+    for inputs in [&[cache, rows][..], &[cache, rows, start]] {
+        let longer = Builder::new(graph).apply(ops::Append { axis: 1, len: 6.into() }, inputs).unwrap();
+        graph.add_output(format!("longer{}", inputs.len()), longer).unwrap();
+    }
     let weights = Builder::new(graph).apply(ops::BlockDequantise { bits: 4 }, &[codes, x, zero]).unwrap();
     graph.add_output("weights", weights).unwrap();
     ir
@@ -91,6 +98,22 @@ fn an_op_of_a_backward_pass_is_refused_by_name() {
     assert!(refusal.contains("exporting WeightGradient"), "{refusal}");
 }
 
+/// The ops of lengths that vary, and of random numbers.
+const VARYING: &[&str] = &["Measure", "Repack", "Sizes", "SortRows", "Suppress", "Uniform"];
+
+#[test]
+fn what_varies_from_run_to_run_is_refused() {
+    for (nodes, cause) in [
+        ("y = NonZero(x)", "exporting \"y\", whose shape varies"),
+        ("n = NonZero(x)  y = ReduceSum(n)", "exporting a length that varies"),
+        ("y = RandomUniformLike(x)", "exporting a random op"),
+    ] {
+        let imported = import(&format!("g (float[3] x) => (y) {{ {nodes} }}"));
+        let refusal = Export::new(imported.ir.main()).unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
 #[test]
 fn every_core_op_has_a_way_out_and_comes_back_with_its_values() {
     let imported = onnx_text::samples().into_iter().map(|sample| {
@@ -98,7 +121,8 @@ fn every_core_op_has_a_way_out_and_comes_back_with_its_values() {
             .unwrap_or_else(|error| panic!("{}: {error}", sample.graph.name))
             .ir
     });
-    let mut seen: BTreeSet<_> = REFUSED.iter().chain(&["Call"]).map(|&name| name.to_owned()).collect();
+    let mut seen: BTreeSet<_> =
+        REFUSED.iter().chain(VARYING).chain(&["Call"]).map(|&name| name.to_owned()).collect();
     for ir in imported.chain([made_by_passes()]) {
         note_ops(ir.main(), &mut seen);
         assert_alike(&ir, &round_trip(ir.main()).ir);

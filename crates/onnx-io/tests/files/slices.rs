@@ -4,7 +4,7 @@ use ir_core::Data;
 use onnx_io::Bindings;
 use onnx_text::parse;
 
-use crate::{import, import_with, refuses, run};
+use crate::{import, import_with, run};
 
 const DIGITS: [f64; 10] = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0];
 
@@ -100,11 +100,18 @@ fn a_loop_may_slice_at_its_counter() {
 }
 
 #[test]
-fn a_length_that_depends_on_data_is_refused() {
+fn a_length_may_depend_on_data() {
     let slicing = |end: &str| {
         format!("g (float[10] x) => (y) <int64[1] n = {{11}}> {{ s = ArgMax(x)  {end}  y = Slice(x, s, e) }}")
     };
-    for end in ["e = Add(s, s)", "e = ArgMin(x)", "e = Identity(n)", "e = Add(s, n)", "e = Sub(s, n)"] {
-        refuses(&slicing(end), "decides a shape, but depends on data");
+    let x = [5.0, 4.0, 6.0, 9.0, 7.0, 8.0, 2.0, 1.0, 3.0, 4.0];
+    for (end, kept) in [
+        ("e = Add(s, s)", 3..6),
+        ("e = ArgMin(x)", 3..7),
+        ("e = Identity(n)", 3..10),
+        ("e = Add(s, n)", 3..10),
+        ("e = Sub(s, n)", 3..3),
+    ] {
+        assert_eq!(run(&import(&slicing(end)), &[&x]), [&x[kept]], "{end}");
     }
 }

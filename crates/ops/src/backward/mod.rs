@@ -6,7 +6,7 @@ mod sums;
 use std::ops::{Deref, DerefMut};
 
 use ir_core::{AxisSlice, OpId, Shape, TensorId};
-use reference::shapes::joined;
+
 use reference::{Function, ReduceKind};
 
 use crate::error::require;
@@ -125,12 +125,13 @@ impl Builder<'_> {
     /// The transpose of broadcasting from `shape`.
     fn sum_to(&mut self, x: TensorId, shape: &Shape) -> Built {
         let own = self.shape_of(x)?;
-        let wanted = joined(&vec![1; own.len().saturating_sub(shape.len())], shape);
+        let wanted = Shape::from(vec![1; own.len().saturating_sub(shape.len())]).then(shape);
         require!(
-            wanted.broadcast(&own).as_ref() == Some(&own),
+            wanted.broadcast(&own) == Some(own.at_bounds()),
             "a gradient of the shape {own} does not suit a tensor of the shape {shape}"
         );
-        let mut axes: Vec<_> = (0..own.len()).filter(|&axis| own[axis] != wanted[axis]).collect();
+        let mut axes: Vec<_> =
+            (0..own.len()).filter(|&axis| own.extent(axis) != wanted.extent(axis)).collect();
         // An image is summed by channel first. Those sums are few, and a norm's gradient needs them too.
         let is_image = own.len() > 2 && wanted[1] > 1 && wanted[2..].iter().all(|&len| len == 1);
         let spatial =

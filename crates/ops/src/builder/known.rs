@@ -24,6 +24,14 @@ impl Builder<'_> {
         let (ops, leaves) = ancestry(graph, tensor);
         let mut inputs: Vec<_> =
             leaves.into_iter().filter(|&leaf| graph[leaf].constant().is_none()).collect();
+        let varies = |&op: &OpId| graph[op].op().needs_run(&[graph[graph[op].outputs()[0]].ty().clone()]);
+        if ops.iter().any(varies) || inputs.iter().any(|&input| graph[input].shape().is_ranged()) {
+            return Err(if inputs.is_empty() {
+                Error::Ranged(what.into())
+            } else {
+                Error::NotConstant { what: what.into(), inputs: Vec::new() }
+            });
+        }
         if !inputs.is_empty() {
             let mut what = what.to_owned();
             let longest =

@@ -3,9 +3,13 @@
 mod control;
 mod decompose;
 mod known;
+mod lengths;
 mod linear;
 mod packed;
+mod random;
+mod ranged;
 mod shorthand;
+mod symbolic;
 
 use ir_core::{Data, OpId, Placement, TensorId, TensorType};
 use reference::{Function, View};
@@ -14,6 +18,7 @@ use crate::error::invalid;
 use crate::{Builder, Error, Graph, Op, OpKind, Signature, evaluate_op};
 
 pub use control::Trip;
+pub use random::RANDOM_KEY;
 
 /// The most elements that a fold makes while building: enough for shape arithmetic and for one value per
 /// channel. Larger folds are left to a pass that can weigh them.
@@ -22,7 +27,14 @@ const MAX_FOLDED_ELEMENTS: usize = 4096;
 impl<'g> Builder<'g> {
     /// Builds ops with no name and no placement.
     pub fn new(graph: &'g mut Graph) -> Self {
-        Self { graph, label: String::new(), placement: Placement::default(), priority: 0.0 }
+        Self {
+            graph,
+            label: String::new(),
+            placement: Placement::default(),
+            priority: 0.0,
+            adds_conditions: false,
+            max_length: None,
+        }
     }
 
     /// Builds ops that stand in for an existing one, with its name, placement and priority.
@@ -53,6 +65,11 @@ impl<'g> Builder<'g> {
     /// Gives the ops that it builds a priority. NaN counts as zero.
     pub fn with_priority(self, priority: f32) -> Self {
         Self { priority: if priority.is_nan() { 0.0 } else { priority }, ..self }
+    }
+
+    /// Bounds each length that depends on data and has no bound of its own.
+    pub fn with_max_length(self, max_length: Option<usize>) -> Self {
+        Self { max_length, ..self }
     }
 
     /// The graph so far.
@@ -90,12 +107,23 @@ impl<'g> Builder<'g> {
     }
 
     /// The outputs of an op. An identity gives its input, and a small op on constants gives constants.
+    ///
+    /// An op that cannot take [ranged](ir_core::Shape::is_ranged) inputs as it is, such as a concatenation with gaps, is
+    /// built from others.
     pub fn apply_all(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Result<Vec<TensorId>, Error> {
         self.apply_op(op.into(), inputs)
     }
 
     /// The generic methods only convert their argument, so that the rest is compiled once for all op types.
     fn apply_op(&mut self, op: Op, inputs: &[TensorId]) -> Result<Vec<TensorId>, Error> {
+        if self.meets_ranges(&op, inputs) {
+            self.apply_to_ranged(op, inputs)
+        } else {
+            self.apply_as_it_is(op, inputs)
+        }
+    }
+
+    fn apply_as_it_is(&mut self, op: Op, inputs: &[TensorId]) -> Result<Vec<TensorId>, Error> {
         let signature = self.infer(&op, inputs)?;
         if op.is_identity(&signature) {
             return Ok(inputs[..1].to_vec());
@@ -105,6 +133,9 @@ impl<'g> Builder<'g> {
             return Ok(values.into_iter().map(|value| self.graph.add_constant(&name, value)).collect());
         }
         let types = signature.outputs().to_vec();
+        if let Some(values) = self.fold_sizes(&op, inputs, &types) {
+            return Ok(vec![self.sizes(types[0].clone(), values)?]);
+        }
         let id = self.insert_typed(op, inputs, types)?;
         Ok(self.graph[id].outputs().to_vec())
     }
@@ -126,7 +157,11 @@ impl<'g> Builder<'g> {
     ) -> Result<Option<Vec<Data>>, Error> {
         let constants: Option<Vec<_>> =
             inputs.iter().map(|&input| self.graph[input].constant().cloned()).collect();
-        let Some(constants) = constants.filter(|constants| !constants.is_empty()) else { return Ok(None) };
+        let Some(constants) =
+            constants.filter(|constants| !constants.is_empty() && !op.needs_run(signature.outputs()))
+        else {
+            return Ok(None);
+        };
         let is_small = |ty: &TensorType| ty.shape.element_count() <= MAX_FOLDED_ELEMENTS;
         let worthwhile = match op.kind() {
             OpKind::View(View::Reshape(_)) => {

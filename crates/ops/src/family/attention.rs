@@ -8,7 +8,7 @@ use reference::{
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::op::Built;
+
 use crate::{Backward, Builder, Error, InPlace, Operator, Signature};
 
 impl Operator for Attention {
@@ -16,7 +16,19 @@ impl Operator for Attention {
 
     fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
         let (inputs, gradient) = (b.inputs().to_vec(), b.gradient());
-        if (0..3).any(|input| b.wants(input)) {
+        let varies = |&input: &TensorId| b.graph()[input].shape().is_ranged();
+        if inputs.iter().any(varies) {
+            // The fused gradient stacks its three results at fixed rows.
+            let [weights, slopes] = score_gradient(b, self, &inputs, 0, gradient)?;
+            let slopes = b.affine(slopes, self.scale.to_f64(), 0.0)?;
+            b.give(0, |b| b.apply(MatMul, &[slopes, inputs[1]]))?;
+            b.give(1, |b| {
+                b.transpose_matrices(slopes).and_then(|slopes| b.apply(MatMul, &[slopes, inputs[0]]))
+            })?;
+            b.give(2, |b| {
+                b.transpose_matrices(weights).and_then(|weights| b.apply(MatMul, &[weights, gradient]))
+            })?;
+        } else if (0..3).any(|input| b.wants(input)) {
             let all = b.apply(AttentionGradient(self.clone()), &[&inputs[..], &[gradient]].concat())?;
             let (shape, graph) = (b.shape_of(all)?, b.graph());
             let blocks = AttentionGradient::blocks([0, 1, 2].map(|input| graph[inputs[input]].ty()))?;
@@ -25,8 +37,9 @@ impl Operator for Attention {
                 b.give(input, |b| b.apply(slice, &[all]))?;
             }
         }
-        (0..self.masks.len())
-            .try_for_each(|mask| b.give(3 + mask, |b| mask_gradient(b, self, &inputs, mask, gradient)))
+        (0..self.masks.len()).try_for_each(|mask| {
+            b.give(3 + mask, |b| Ok(score_gradient(b, self, &inputs, mask + 1, gradient)?[1]))
+        })
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
@@ -119,14 +132,14 @@ impl Operator for AttentionGradient {
     }
 }
 
-/// The gradient of a mask that is added. It is as large as the scores, so here they are held.
-fn mask_gradient(
+/// The weights, and the gradient of the scores once so many masks have been applied. Both are held whole.
+fn score_gradient(
     b: &mut Builder<'_>,
     op: &Attention,
     inputs: &[TensorId],
-    mask: usize,
+    applied: usize,
     gradient: TensorId,
-) -> Built {
+) -> Result<[TensorId; 2], Error> {
     let (keys, values) = (b.transpose_matrices(inputs[1])?, b.transpose_matrices(inputs[2])?);
     let scores = b.apply(MatMul, &[inputs[0], keys]).and_then(|raw| b.affine(raw, op.scale.to_f64(), 0.0))?;
     let weights =
@@ -135,10 +148,10 @@ fn mask_gradient(
     let axis = b.shape_of(slopes)?.len() - 1;
     let mean = b.mul(weights, slopes).and_then(|terms| b.reduce(ReduceKind::Sum, terms, [axis]))?;
     let mut result = b.apply(Function::Sub, &[slopes, mean]).and_then(|excess| b.mul(weights, excess))?;
-    for (&later, &tensor) in op.masks.iter().zip(&inputs[3..]).skip(mask + 1) {
+    for (&later, &tensor) in op.masks.iter().zip(&inputs[3..]).skip(applied) {
         if let Mask::Replace { when, .. } = later {
             result = if when { b.except_where(tensor, result) } else { b.only_where(tensor, result, 0.0) }?;
         }
     }
-    Ok(result)
+    Ok([weights, result])
 }

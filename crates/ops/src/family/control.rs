@@ -24,13 +24,16 @@ impl Control {
         require!(!outputs.is_empty(), "it has no outputs");
 
         let (mut depth, mut flops, mut is_bounded) = (1, 0, !matches!(flow, Flow::While { .. }));
+        let mut needs_run = false;
         for body in &bodies {
             require!(body.id() == GraphId::MAIN, "a body must stand alone");
             crate::verify_types(body)?;
             // An empty trip takes some time too.
             let mut work: u64 = 1;
             for (op, node) in body.nodes() {
-                work = work.saturating_add(node.op().flops(&Signature::of(body, op)?));
+                let signature = Signature::of(body, op)?;
+                work = work.saturating_add(node.op().flops(&signature));
+                needs_run |= node.op().needs_run(signature.outputs());
                 match node.op().kind() {
                     OpKind::Call(_) => return Err(Error::Unsupported("a call in a branch or a loop".into())),
                     OpKind::Control(inner) => {
@@ -46,7 +49,7 @@ impl Control {
         if let Flow::For { trips, .. } = flow {
             flops = flops.saturating_mul(trips as u64);
         }
-        Ok(Self { flow, bodies: bodies.into(), inputs, outputs, depth, flops, is_bounded })
+        Ok(Self { flow, bodies: bodies.into(), inputs, outputs, depth, flops, is_bounded, needs_run })
     }
 
     /// How it runs its bodies.
@@ -62,31 +65,6 @@ impl Control {
     /// Whether it is sure to end. If not, its [`flops`](Operator::flops) count one trip of each open loop.
     pub fn is_bounded(&self) -> bool {
         self.is_bounded
-    }
-
-    fn interpret(&self, mut inputs: Vec<Data>, outputs: &mut [&mut [u8]]) -> Result<(), Error> {
-        let is_true = |flag: &Data| flag.bytes() != [0];
-        let (carried, captured) = (self.flow.carried(), inputs.split_off(self.flow.op_inputs()));
-        let mut values = inputs;
-        if self.flow == Flow::If {
-            values =
-                Interpreter::standalone().run(&self.bodies[usize::from(!is_true(&values[0]))], &captured)?;
-        }
-        for trip in 0.. {
-            match self.flow {
-                Flow::For { trips, .. } if trip < trips => {}
-                Flow::While { .. } if is_true(&values[carried - 1]) => {}
-                _ => break,
-            }
-            let given = [&[Data::scalar(trip as i64)], &values[..], &captured].concat();
-            values = Interpreter::standalone().run(&self.bodies[0], &given)?;
-            for (stack, layer) in outputs[carried..].iter_mut().zip(values.split_off(carried)) {
-                let len = layer.bytes().len();
-                stack[trip * len..][..len].copy_from_slice(layer.bytes());
-            }
-        }
-        outputs.iter_mut().zip(values).for_each(|(output, value)| output.copy_from_slice(value.bytes()));
-        Ok(())
     }
 }
 
@@ -110,7 +88,7 @@ fn loop_types(flow: Flow, body: &Graph) -> Result<Types, Error> {
     require!(before == after, "it carries {before:?} into a trip, but {after:?} out of it");
     if let Flow::For { trips, .. } = flow {
         for layer in &mut outputs[carried..] {
-            layer.shape = [&[trips], &layer.shape[..]].concat().into();
+            layer.shape = ir_core::Shape::from([trips]).then(&layer.shape);
         }
     } else {
         require!(
@@ -172,7 +150,13 @@ impl Operator for Control {
             let copy = |(ty, bytes): (&TensorType, &&[u8])| {
                 Data::build(ty.clone(), |copy| copy.copy_from_slice(bytes))
             };
-            op.interpret(op.inputs.iter().zip(inputs).map(copy).collect::<Result<_, _>>()?, outputs)
+            let results = Interpreter::standalone()
+                .control(&op, op.inputs.iter().zip(inputs).map(copy).collect::<Result<_, _>>()?)?;
+            outputs
+                .iter_mut()
+                .zip(results)
+                .for_each(|(output, result)| output.copy_from_slice(result.bytes()));
+            Ok(())
         });
         Ok(evaluator.bytewise())
     }

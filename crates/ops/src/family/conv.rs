@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ir_core::Shape;
-use reference::{Conv, View, WeightGradient, Window};
+use reference::{Conv, WeightGradient, Window};
 use regions::{IndexBox, Reads, RegionMap};
 
 use super::forward::forward_to_reference;
@@ -21,11 +21,13 @@ impl Operator for Conv {
             }
             if self.transposed.is_none() {
                 let transpose = transposed_conv(&self.windows, self.groups, &b.shape_of(gradient)?, &shape);
-                return b.apply(transpose, &[gradient, weights]);
+                return b
+                    .apply(transpose, &[gradient, weights])
+                    .and_then(|all| b.truncate(all, &shape, Vec::new()));
             }
             // What was added to the end of the output may make room for further positions.
             let all = b.apply(Self { transposed: None, ..self.clone() }, &[gradient, weights])?;
-            b.apply(View::window(&IndexBox::full(&shape)), &[all])
+            b.truncate(all, &shape, Vec::new())
         })?;
         let operands = if self.transposed.is_some() { [gradient, x] } else { [x, gradient] };
         b.give(1, |b| {
@@ -78,8 +80,13 @@ impl Operator for Conv {
         for axis in (2..source.len()).filter(|&axis| window[axis].len() < result[axis]) {
             let (own, run, len) = (&mut op.windows[axis - 2], &window[axis], source[axis]);
             match &mut op.transposed {
-                Some(added) => (taken[axis], *own, added[axis - 2]) = window::tile_transposed(own, run, len),
-                None => (taken[axis], *own) = window::tile(own, run, len),
+                Some(added) => {
+                    let end = |own: &Window, added: usize| own.slack + added as isize - own.after as isize;
+                    let whole = end(own, added[axis - 2]);
+                    (taken[axis], *own, added[axis - 2]) = window::tile_transposed(own, run, len);
+                    own.slack += if source.varies(axis) { whole - end(own, added[axis - 2]) } else { 0 };
+                }
+                None => (taken[axis], *own) = window::tile(own, run, &source.extent(axis)),
             }
         }
         Some(TiledOp { op: op.into(), inputs: vec![taken, filters] })
@@ -101,13 +108,19 @@ impl Operator for Conv {
 }
 
 /// The transposed convolution that goes back from the shape of a result to that of what the windows slid over.
-pub(super) fn transposed_conv(windows: &[Window], groups: usize, result: &[usize], source: &[usize]) -> Conv {
+pub(super) fn transposed_conv(windows: &[Window], groups: usize, result: &[usize], source: &Shape) -> Conv {
     let (windows, added): (_, Vec<_>) = (2..)
         .zip(windows)
         .map(|(axis, window)| {
             let (spread, end) =
                 ((result[axis] - 1) * window.stride + window.extent(), window.before + source[axis]);
-            (Window { after: spread.saturating_sub(end), ..*window }, end.saturating_sub(spread))
+            // Where the source varies, it may end anywhere within a stride, so the result is made long enough for any end.
+            let slack = if source.varies(axis) {
+                spread as isize - end as isize + window.stride as isize - 1
+            } else {
+                0
+            };
+            (Window { after: spread.saturating_sub(end), slack, ..*window }, end.saturating_sub(spread))
         })
         .unzip();
     Conv { windows, groups, transposed: Some(added.into()) }

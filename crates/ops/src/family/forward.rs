@@ -12,7 +12,10 @@ macro_rules! forward_to_reference {
         }
 
         fn infer(&self, inputs: &[&ir_core::TensorType]) -> Result<Vec<ir_core::TensorType>, $crate::Error> {
-            Ok(reference::Definition::infer(self, inputs)?)
+            match inputs.iter().any(|ty| ty.shape.is_ranged()) {
+                true => Ok(reference::Op::from(Clone::clone(self)).infer(inputs)?),
+                false => Ok(reference::Definition::infer(self, inputs)?),
+            }
         }
 
         fn evaluator(&self, signature: &$crate::Signature<'_>) -> Result<$crate::Evaluator, $crate::Error> {

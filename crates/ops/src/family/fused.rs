@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use ir_core::{Data, OpId, Shape, Source, TensorId, TensorType};
+use ir_core::{Data, OpId, Source, TensorId, TensorType};
 use regions::{IndexBox, RegionMap};
 use rustc_hash::FxHashMap;
 
@@ -147,8 +147,9 @@ impl Operator for Fused {
             parts.push((node, tile.op));
         }
         let mut body = Graph::new("fused");
-        let ty =
-            |tensor: TensorId| TensorType::new(self.body[tensor].ty().dtype, Shape::of_box(&boxes[&tensor]));
+        let ty = |tensor: TensorId| {
+            TensorType::new(self.body[tensor].ty().dtype, self.body[tensor].shape().window(&boxes[&tensor]))
+        };
         let mut copies = FxHashMap::default();
         for &input in self.body.inputs() {
             copies.insert(input, body.add_input("", ty(input)).ok()?);

@@ -1,26 +1,19 @@
 //! Looking up slices or single elements by index.
 
-use ir_core::Permutation;
+use ir_core::{Extent, Permutation, Shape, TensorId};
 use reference::{Function, Gather, GatherElements, Scatter};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
-use crate::{Backward, Error, InPlace, Operator, Signature, maps};
+use crate::op::Built;
+use crate::{Backward, Builder, Error, InPlace, Operator, Signature, maps};
 
 impl Operator for Gather {
     forward_to_reference!();
 
     fn backward(&self, b: &mut Backward<'_>) -> Result<(), Error> {
-        let (indices, gradient, shape) = (b.input(1), b.gradient(), b.input_shape(0));
-        b.accumulate(0, |b, sum| {
-            let count = b.shape_of(indices)?.element_count();
-            let indices = b.reshape(indices, [count, 1])?;
-            let slices =
-                b.reshape(gradient, [&shape[..self.axis], &[count], &shape[self.axis + 1..]].concat())?;
-            let slices = b.move_axis(slices, self.axis, 0)?;
-            let order = Permutation::sorted_by_key(shape.len(), |axis| axis != self.axis);
-            b.apply(Scatter::Slices { order, combine: Some(Function::Add) }, &[sum, indices, slices])
-        })
+        let (indices, gradient) = (b.input(1), b.gradient());
+        b.accumulate(0, |b, sum| b.add_slices(sum, self.axis, indices, gradient))
     }
 
     fn reads(&self, signature: &Signature<'_>, input: usize, axis: usize) -> Option<Reads> {
@@ -42,6 +35,26 @@ impl Operator for Gather {
 
     fn flops(&self, _signature: &Signature<'_>) -> u64 {
         0
+    }
+}
+
+impl Builder<'_> {
+    /// Adds to `sum` what a [`Gather`] by these indices would take from it.
+    pub(super) fn add_slices(
+        &mut self,
+        sum: TensorId,
+        axis: usize,
+        indices: TensorId,
+        slices: TensorId,
+    ) -> Built {
+        let (shape, listed) = (self.shape_of(sum)?, self.shape_of(indices)?);
+        let count = Extent { bound: listed.element_count(), size: listed.total() };
+        let indices = self.reshape(indices, Shape::from(count.clone()).then([1]))?;
+        let slices = self
+            .reshape(slices, shape.with(axis, count))
+            .and_then(|slices| self.move_axis(slices, axis, 0))?;
+        let order = Permutation::sorted_by_key(shape.len(), |other| other != axis);
+        self.apply(Scatter::Slices { order, combine: Some(Function::Add) }, &[sum, indices, slices])
     }
 }
 

@@ -20,6 +20,7 @@ mod matmul;
 mod norm;
 mod pad;
 mod pool;
+mod ranged;
 mod reduce;
 mod resample;
 mod sampling;

@@ -1,6 +1,6 @@
 //! Layer norm and RMS norm. Their gradient needs only the result and one number for each line.
 
-use ir_core::{Shape, TensorId};
+use ir_core::{Shape, Size, TensorId};
 use reference::{Function, Norm, NormScale, ReduceKind, View};
 use regions::Reads;
 
@@ -60,7 +60,7 @@ struct Lines {
     axes: Vec<usize>,
     /// For an image: its batch, its groups and the channels of each.
     groups: Option<[usize; 3]>,
-    len: usize,
+    len: Size,
 }
 
 fn reshape_input(b: &Builder<'_>, x: TensorId) -> Option<TensorId> {
@@ -72,13 +72,13 @@ impl Lines {
     fn new(b: &Builder<'_>, axis: usize, x: TensorId) -> Self {
         let shape = b.graph()[x].shape();
         match (&shape[..], reshape_input(b, x).map(|image| b.graph()[image].shape())) {
-            (&[batch, groups @ (1..), len], Some(image))
+            (&[batch, groups @ (1..), _], Some(image))
                 if axis == 2 && image.len() > 2 && image[0] == batch && image[1].is_multiple_of(groups) =>
             {
                 let groups = Some([batch, groups, image[1] / groups]);
-                Self { shape: image.clone(), axes: (2..image.len()).collect(), groups, len }
+                Self { shape: image.clone(), axes: (2..image.len()).collect(), groups, len: shape.size(2) }
             }
-            _ => Self { shape: shape.clone(), axes: vec![axis], groups: None, len: shape[axis] },
+            _ => Self { shape: shape.clone(), axes: vec![axis], groups: None, len: shape.size(axis) },
         }
     }
 
@@ -124,6 +124,6 @@ impl Lines {
         if let Some(groups) = self.groups {
             sums = b.reshape(sums, groups).and_then(|sums| b.reduce(ReduceKind::Sum, sums, [2]))?;
         }
-        b.with_scalar(Function::Div, sums, self.len as f64).and_then(|mean| self.broadcast(b, mean))
+        b.with_size(Function::Div, sums, self.len.clone()).and_then(|mean| self.broadcast(b, mean))
     }
 }

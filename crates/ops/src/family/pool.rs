@@ -25,7 +25,7 @@ impl Operator for Pool {
             if self.kind == PoolKind::Max {
                 let indices = b.apply(MaxPoolIndices(self.clone()), &[x])?;
                 return b.apply(
-                    Unpool { windows: self.windows.clone(), lens: shape[2..].into() },
+                    Unpool { windows: self.windows.clone(), lens: shape.select(2..shape.len()) },
                     &[gradient, indices],
                 );
             }
@@ -39,7 +39,8 @@ impl Operator for Pool {
                     .and_then(|divisors| b.div(shares, divisors))?;
             }
             let ones = b.pool_weights(self, &input)?;
-            b.apply(transposed_conv(&self.windows, shape[1], &result, &shape), &[shares, ones])
+            let all = b.apply(transposed_conv(&self.windows, shape[1], &result, &shape), &[shares, ones])?;
+            b.truncate(all, &shape, Vec::new())
         })
     }
 
@@ -53,7 +54,7 @@ impl Operator for Pool {
         taken[..2].clone_from_slice(&window[..2]);
         for axis in (2..source.len()).filter(|&axis| window[axis].len() < result[axis]) {
             (taken[axis], op.windows[axis - 2]) =
-                window::tile(&self.windows[axis - 2], &window[axis], source[axis]);
+                window::tile(&self.windows[axis - 2], &window[axis], &source.extent(axis));
         }
         Some(TiledOp { op: op.into(), inputs: vec![taken] })
     }
@@ -79,8 +80,30 @@ impl Builder<'_> {
     /// The same along one axis of its input.
     fn pool_divisors(&mut self, pool: &Pool, input: &TensorType, axis: usize) -> Result<TensorId, Error> {
         let (window, len) = (pool.windows[axis - 2], input.shape[axis]);
+        if input.shape.varies(axis) {
+            return self.varying_divisors(pool, input, axis);
+        }
         let along = joined(&[pool.output_len(&window, len)?], &vec![1; input.shape.len() - axis - 1]);
         self.table(input.dtype, along, |position| pool.divisor(window, position, len) as f64)
+    }
+
+    /// Counts the taps of each position that lie before the end that the axis has in a run.
+    fn varying_divisors(&mut self, pool: &Pool, input: &TensorType, axis: usize) -> Result<TensorId, Error> {
+        let (window, positions) = (pool.windows[axis - 2], pool.infer(&[input])?[0].shape.extent(axis));
+        let (start, after) =
+            if pool.kind == PoolKind::AverageWithPadding { (0, window.after) } else { (window.before, 0) };
+        let starts = self.counting(Shape::from(positions.clone()).then([1]), window.stride)?;
+        let taps = self
+            .counting([window.size], window.dilation)
+            .and_then(|taps| self.apply(Function::Add, &[starts, taps]))?;
+        let first = self.size_value(start.into())?;
+        let end = input.shape.size(axis) + (window.before + after) as i64;
+        let tests =
+            [self.apply(Function::LessOrEqual, &[first, taps])?, self.with_size(Function::Less, taps, end)?];
+        let counted =
+            self.apply(Function::And, &tests).and_then(|inside| self.convert(inside, input.dtype))?;
+        let counts = self.reduce(reference::ReduceKind::Sum, counted, [1])?;
+        self.reshape(counts, Shape::from(positions).then(vec![1; input.shape.len() - axis - 1]))
     }
 
     /// The sum of each of a pool's windows, as a depthwise convolution by ones.
@@ -91,7 +114,16 @@ impl Builder<'_> {
             return self.filled(ty.dtype, pooled, 0.0);
         }
         let ones = self.pool_weights(pool, &ty)?;
-        self.apply(pool.summing_conv(&ty.shape)?, &[x, ones])
+        let mut conv = pool.summing_conv(&ty.shape)?;
+        for (axis, (own, given)) in (2..).zip(conv.windows.iter_mut().zip(&pool.windows)) {
+            let rounding = if pool.ceil_mode { given.stride - 1 } else { 0 };
+            own.slack = if ty.shape.varies(axis) {
+                (given.after + rounding) as isize - own.after as isize
+            } else {
+                0
+            };
+        }
+        self.apply(conv, &[x, ones]).and_then(|sums| self.truncate(sums, &pooled, Vec::new()))
     }
 
     fn pool_weights(&mut self, pool: &Pool, input: &TensorType) -> Result<TensorId, Error> {

@@ -15,8 +15,8 @@ impl Operator for Reduce {
         b.give(0, |b| match self.kind {
             ReduceKind::Sum => b.expand(gradient, shape),
             ReduceKind::Mean => {
-                let count: usize = self.axes.iter().map(|&axis| shape[axis]).product();
-                let share = b.with_scalar(Function::Div, gradient, count as f64)?;
+                let share =
+                    b.with_size(Function::Div, gradient, shape.select(self.axes.iter().copied()).total())?;
                 b.expand(share, shape)
             }
             ReduceKind::Product => {
@@ -47,7 +47,11 @@ impl Operator for Reduce {
     fn reduction_axes(&self, signature: &Signature<'_>) -> Vec<ReductionAxes> {
         let (input, mut axes) = (signature.inputs()[0], self.axes.clone());
         // A mean of integers is rounded, so it cannot be computed from partial means.
-        axes.retain(|_| self.kind != ReduceKind::Mean || input.dtype.is_float());
+        // Nor is it divided by a count that varies.
+        axes.retain(|_| {
+            self.kind != ReduceKind::Mean
+                || (input.dtype.is_float() && !self.axes.iter().any(|&axis| input.shape.varies(axis)))
+        });
         axes.sort_by_key(|&axis| std::cmp::Reverse(input.shape[axis]));
         axes.into_iter().map(|axis| ReductionAxes { axes: vec![axis], merge: self.kind }).collect()
     }

@@ -96,6 +96,9 @@ fn gather_targets(
     let indices = b.convert(indices, DType::I64)?;
     match scatter {
         &Scatter::Elements { axis, .. } => b.apply(GatherElements { axis }, &[x, indices]),
+        _ if shape.is_ranged() => {
+            Err(Error::Ranged(format!("the shape {shape} in the gradient of {}", scatter.name())))
+        }
         &Scatter::Rows { axis, .. } => {
             let along = |axis: usize| {
                 (0..shape.len()).map(|own| if own == axis { result[own] } else { 1 }).collect::<Shape>()

@@ -39,6 +39,11 @@ impl Operator for Unpool {
             (&signature.inputs()[0].shape, self.clone(), IndexBox::from(window));
         for (axis, own) in (2..).zip(&mut op.windows) {
             let len = Some(source[axis]).filter(|&len| len > 0)?;
+            if self.lens.varies(axis - 2) {
+                (window[axis].len() == self.lens[axis - 2]).then(|| taken[axis] = 0..len)?;
+                continue;
+            }
+
             (taken[axis], *own, _) = window::tile_transposed(own, &window[axis], len);
             op.lens[axis - 2] = window[axis].len();
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ir_core::Extent;
 use reference::Window;
 use regions::Reads;
 
@@ -15,8 +16,9 @@ pub(super) fn reads(window: &Window, axis: usize) -> Reads {
     }
 }
 
-/// The range of an input of length `len` that some positions read, and the window that slides over just that range.
-pub(super) fn tile(window: &Window, positions: &Range<usize>, len: usize) -> (Range<usize>, Window) {
+/// The range of an axis that some positions read, and the window that slides over just that range.
+pub(super) fn tile(window: &Window, positions: &Range<usize>, axis: &Extent) -> (Range<usize>, Window) {
+    let len = axis.bound;
     let padded = positions.start * window.stride..(positions.end - 1) * window.stride + window.extent();
     let inside = |at: usize| at.saturating_sub(window.before).min(len);
     let met = inside(padded.start)..inside(padded.end);
@@ -24,7 +26,8 @@ pub(super) fn tile(window: &Window, positions: &Range<usize>, len: usize) -> (Ra
     // With a pool's ceil mode, the last position reaches past the padding. The tile keeps that.
     let padded_end = padded.end.min(window.before + len + window.after);
     let after = padded_end.saturating_sub(padded.start + before + met.len());
-    (met, Window { before, after, ..*window })
+    let slack = if axis.is_fixed() { 0 } else { window.slack + window.after as isize - after as isize };
+    (met, Window { before, after, slack, ..*window })
 }
 
 /// For a transposed convolution: the input positions, out of `len`, that write to a range of the output; the

@@ -1,6 +1,6 @@
 //! Reading the attributes and the constant inputs of a node.
 
-use ir_core::Scalar;
+use ir_core::{Extent, Scalar, Shape, Size};
 use reference::shapes::check_distinct;
 
 use crate::error::{invalid, require};
@@ -91,6 +91,32 @@ pub(super) fn moved_list(
     index: usize,
 ) -> Result<Option<Vec<i64>>, Error> {
     if node.version() < since { node.ints(name) } else { node.known_ints(b, index, name) }
+}
+
+/// As [`moved_list`], for numbers that may vary from run to run.
+pub(super) fn moved_lengths(
+    b: &mut Builder<'_>,
+    node: &Request,
+    name: &str,
+    since: u32,
+    index: usize,
+) -> Result<Option<Vec<Size>>, Error> {
+    match node.version() < since {
+        true => Ok(node.ints(name)?.map(|list| list.into_iter().map(Size::from).collect())),
+        false => node.lengths(b, index, name),
+    }
+}
+
+/// The shape that an input gives.
+pub(super) fn given_shape(
+    b: &mut Builder<'_>,
+    node: &Request,
+    index: usize,
+    name: &str,
+) -> Result<Shape, Error> {
+    let lens = required(node.lengths(b, index, name)?, name)?;
+    require!(lens.iter().all(|len| len.high() >= 0), "{name:?} may not be negative: {lens:?}");
+    Ok(lens.iter().map(|len| Extent::from(len.clamped(0, i64::MAX))).collect())
 }
 
 pub(super) fn unsupported_value(name: &str, value: &str) -> Error {

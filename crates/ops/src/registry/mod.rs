@@ -6,6 +6,7 @@ mod graphcore;
 mod microsoft;
 mod ml;
 mod name;
+mod ranged;
 mod request;
 mod standard;
 mod steps;
@@ -25,6 +26,7 @@ impl Default for Registry {
         graphcore::register(&mut registry);
         microsoft::register(&mut registry);
         ml::register(&mut registry);
+        ranged::register(&mut registry);
         registry
     }
 }

@@ -24,6 +24,12 @@ impl OpName {
         Self::new("", name, Self::NEWEST_ONNX)
     }
 
+    /// Whether it draws from the [key](crate::RANDOM_KEY) of a run.
+    pub fn is_random(&self) -> bool {
+        self.domain.is_empty()
+            && (self.name.starts_with("Random") || matches!(&*self.name, "Bernoulli" | "Multinomial"))
+    }
+
     /// Its domain, which is empty for ONNX's own.
     pub fn domain(&self) -> &str {
         &self.domain

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use ir_core::{Data, TensorId};
+use ir_core::{Data, MAX_RANK, Size, TensorId};
 
 use crate::error::invalid;
 use crate::{Builder, Error, OpName, Subgraph};
@@ -66,7 +66,7 @@ impl Request {
         Self { outputs, ..self }
     }
 
-    /// Lets a slice of fixed length take its offset at run time, even where [binding](Error::NotConstant) inputs would
+    /// Lets a slice take its offset, and an op its lengths, at run time, even where [binding](Error::NotConstant) inputs would
     /// make that a constant.
     pub fn with_run_time_offsets(self, has_run_time_offsets: bool) -> Self {
         Self { has_run_time_offsets, ..self }
@@ -133,6 +133,44 @@ impl Request {
             return Err(invalid!("its input {what:?} is {}, not a list of integers", value.ty()));
         }
         Ok(Some(value.scalars().map(|element| element.to_int().try_into().unwrap_or(i64::MAX)).collect()))
+    }
+
+    /// The integers in an optional input that decides a shape. Unlike [`known_ints`](Self::known_ints), they may vary from
+    /// run to run.
+    pub(super) fn lengths(
+        &self,
+        b: &mut Builder<'_>,
+        index: usize,
+        what: &str,
+    ) -> Result<Option<Vec<Size>>, Error> {
+        let unknown = match self.known_ints(b, index, what) {
+            Ok(known) => return Ok(known.map(|list| list.into_iter().map(Size::from).collect())),
+            Err(error) => error,
+        };
+        let (list, ty) = (self.input(index)?, b.ty(self.input(index)?)?);
+        if !self.is_left_to_run(&unknown)
+            || !ty.dtype.is_integer()
+            || ty.shape.is_ranged()
+            || ty.shape.element_count() > 2 * MAX_RANK
+        {
+            return Err(unknown);
+        }
+        let length = |at: usize| {
+            b.element(list, at).and_then(|one| b.length(one, None, &format!("its input {what:?}")))
+        };
+        (0..ty.shape.element_count())
+            .map(length)
+            .collect::<Result<_, _>>()
+            .map(Some)
+            .map_err(|error| preferred(unknown, error))
+    }
+
+    /// Whether a value that is not known for this reason is to be taken in each run, and not compiled in.
+    pub(super) fn is_left_to_run(&self, unknown: &Error) -> bool {
+        match unknown {
+            Error::NotConstant { inputs, .. } => inputs.is_empty() || self.has_run_time_offsets,
+            other => matches!(other, Error::Ranged(_)),
+        }
     }
 
     /// An attribute of any kind. Call it, too, for one that is known to make no difference.
@@ -224,6 +262,11 @@ impl Request {
         )
     }
 
+    /// The inputs that are there, without noting that they were looked at.
+    pub(super) fn given(&self) -> impl Iterator<Item = TensorId> {
+        self.inputs.iter().filter_map(|(input, _)| *input)
+    }
+
     pub(super) fn forget_reads(&self) {
         self.inputs
             .iter()
@@ -245,5 +288,14 @@ impl Request {
             .map(|index| format!("input {index}"));
         let output = (outputs < self.outputs).then(|| format!("output {outputs}"));
         attribute.or(input).or(output).map_or(Ok(()), |what| Err(Error::Unsupported(what)))
+    }
+}
+
+/// Of the reason why a value is not known, and the error in taking it at run time, the one that a user can best act on.
+pub(super) fn preferred(unknown: Error, at_run_time: Error) -> Error {
+    if matches!(&unknown, Error::NotConstant { inputs, .. } if !inputs.is_empty()) {
+        unknown
+    } else {
+        at_run_time
     }
 }

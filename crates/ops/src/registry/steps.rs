@@ -1,6 +1,6 @@
 //! Builder methods that the definitions and the gradients share.
 
-use ir_core::{AxisSlice, DType, Data, Permutation, Scalar, Shape, TensorId, TensorType};
+use ir_core::{AxisSlice, DType, Data, Extent, Permutation, Scalar, Shape, Size, TensorId, TensorType};
 use reference::shapes::same_float;
 use reference::{Function, Gather, Pad, Reduce, ReduceKind, View};
 
@@ -20,14 +20,9 @@ pub(super) fn working_type(dtype: DType) -> DType {
     if dtype.is_float() && dtype.size() < 4 { DType::F32 } else { dtype }
 }
 
-/// `shape` with another length along one axis.
-pub(super) fn with_len(shape: &[usize], axis: usize, len: usize) -> Shape {
-    shape.iter().enumerate().map(|(other, &own)| if other == axis { len } else { own }).collect()
-}
-
 /// The shape of a list that lies along one of `rank` axes.
-pub(super) fn along(rank: usize, axis: usize, len: usize) -> Shape {
-    with_len(&vec![1; rank], axis, len)
+pub(super) fn along(rank: usize, axis: usize, len: impl Into<Extent>) -> Shape {
+    Shape::from(vec![1; rank]).with(axis, len)
 }
 
 impl Builder<'_> {
@@ -67,7 +62,12 @@ impl Builder<'_> {
 
     /// The `i64` numbers 0, `step`, twice `step` and so on.
     pub(crate) fn counting(&mut self, shape: impl Into<Shape>, step: usize) -> Result<TensorId, Error> {
-        self.table(DType::I64, shape, |position| position.wrapping_mul(step) as i64)
+        match shape.into() {
+            shape if shape.is_ranged() => {
+                self.iota(&shape).and_then(|numbers| self.affine(numbers, step as f64, 0.0))
+            }
+            shape => self.table(DType::I64, shape, |position| position.wrapping_mul(step) as i64),
+        }
     }
 
     pub(crate) fn filled(
@@ -155,8 +155,12 @@ impl Builder<'_> {
     }
 
     pub(crate) fn reversed(&mut self, x: TensorId, axis: usize) -> Result<TensorId, Error> {
-        match self.shape_of(x)?[axis] {
+        let extent = self.shape_of(x)?.extent(axis);
+        match extent.bound {
             0 | 1 => Ok(x),
+            _ if !extent.is_fixed() => self
+                .size_value(extent.size.clone() + -1)
+                .and_then(|last| self.run_of(x, axis, (last, -1), extent)),
             len => self.slice(x, axis, AxisSlice { start: len - 1, step: -1, len }),
         }
     }
@@ -193,18 +197,23 @@ impl Builder<'_> {
             return self.slice(x, axis, AxisSlice { start, step, len: indices.len() });
         }
         let one = self.slice(x, axis, start..start + 1)?;
-        self.expand(one, with_len(&self.shape_of(x)?, axis, indices.len()))
+        self.expand(one, self.shape_of(x)?.with(axis, indices.len()))
     }
 
     /// `x` with each axis stretched: all of it repeated `.0` times, and each element within that `.1` times.
-    pub(super) fn repeated(&mut self, x: TensorId, times: &[(usize, usize)]) -> Result<TensorId, Error> {
-        let shape = self.shape_of(x)?;
-        let parts =
-            shape.iter().zip(times).flat_map(|(&len, &(whole, each))| [(1, whole), (len, len), (1, each)]);
-        let (narrow, wide): (Vec<_>, Vec<_>) = parts.filter(|&(_, wide)| wide != 1).unzip();
-        let narrow = self.reshape(x, narrow)?;
-        let wide = self.expand(narrow, wide)?;
-        let lens = shape.iter().zip(times).map(|(len, &(whole, each))| len * whole * each);
-        self.reshape(wide, lens.collect::<Shape>())
+    pub(super) fn repeated(&mut self, x: TensorId, times: &[(Size, usize)]) -> Result<TensorId, Error> {
+        let (shape, one) = (self.shape_of(x)?, || Extent::from(1));
+        let axes = || {
+            shape
+                .extents()
+                .zip(times)
+                .map(|(own, (whole, each))| [whole.clone().into(), own, Extent::from(*each)])
+        };
+        let parts = axes().flat_map(|[whole, own, each]| [(one(), whole), (own.clone(), own), (one(), each)]);
+        let (narrow, wide): (Vec<_>, Vec<_>) = parts.filter(|(_, wide)| *wide != one()).unzip();
+        let wide = self
+            .reshape(x, Shape::from_iter(narrow))
+            .and_then(|narrow| self.expand(narrow, Shape::from_iter(wide)))?;
+        self.reshape(wide, axes().map(|parts| Shape::from_iter(parts).flattened()).collect::<Shape>())
     }
 }

@@ -18,7 +18,8 @@ type SingleDefinition = Box<dyn Fn(&mut Builder<'_>, &Request) -> Result<TensorI
 /// in `com.microsoft`), and PopART's dynamic ones (in `ai.graphcore`).
 #[derive(Clone)]
 pub struct Registry {
-    definitions: BTreeMap<OpName, Definition>,
+    /// Each with whether it takes shapes that vary.
+    definitions: BTreeMap<OpName, (Definition, bool)>,
     refusals: Vec<(&'static str, &'static str)>,
 }
 
@@ -60,7 +61,17 @@ impl Registry {
 
     #[inline(never)]
     fn insert(&mut self, since: OpName, definition: Definition) {
-        self.definitions.insert(since, definition);
+        self.definitions.insert(since, (definition, false));
+    }
+
+    /// Lets the definitions so far of an op take inputs whose [shapes vary](ir_core::Shape::is_ranged). Others are refused
+    /// those, since one that reads only their bounds would compute wrong values.
+    pub fn allow_ranges(&mut self, op: &OpName) {
+        self.allow_ranges_where(|own| (&own.domain, &own.name) == (&op.domain, &op.name));
+    }
+
+    pub(super) fn allow_ranges_where(&mut self, is_allowed: impl Fn(&OpName) -> bool) {
+        self.definitions.iter_mut().for_each(|(op, (_, takes_ranges))| *takes_ranges |= is_allowed(op));
     }
 
     /// Whether the op has a definition at its version.
@@ -68,7 +79,7 @@ impl Registry {
         self.find(op).is_some()
     }
 
-    fn find(&self, op: &OpName) -> Option<&Definition> {
+    fn find(&self, op: &OpName) -> Option<&(Definition, bool)> {
         let (since, definition) = self.definitions.range(..=op).next_back()?;
         ((&since.domain, &since.name) == (&op.domain, &op.name)).then_some(definition)
     }
@@ -80,10 +91,19 @@ impl Registry {
     /// look at and any output that it did not give. Only [private](crate::Attribute::is_private) attributes are
     /// ignored.
     pub fn build(&self, builder: &mut Builder<'_>, request: &Request) -> Result<Vec<TensorId>, Error> {
-        let definition =
+        let (definition, takes_ranges) =
             self.find(request.op()).ok_or_else(|| Error::Unsupported(request.op().to_string()))?;
         request.forget_reads();
-        let outputs = definition(builder, request)?;
+        for input in request.given().filter(|_| !takes_ranges) {
+            let ty = builder.ty(input)?;
+            if ty.shape.is_ranged() {
+                return Err(Error::Ranged(format!("its input {ty}")));
+            }
+        }
+        let before = std::mem::replace(&mut builder.adds_conditions, true);
+        let outputs = definition(builder, request);
+        builder.adds_conditions = before;
+        let outputs = outputs?;
         request.check_served(outputs.len())?;
         Ok(outputs)
     }

@@ -87,8 +87,14 @@ fn random_windows_are_cut_with_their_padding() {
     for _ in 0..60 {
         let size = random.usize(1..=3);
         let (stride, dilation) = (random.usize(1..=4), random.usize(1..=2));
-        let windows =
-            vec![Window { size, stride, dilation, before: random.usize(..4), after: random.usize(..4) }];
+        let windows = vec![Window {
+            size,
+            stride,
+            dilation,
+            before: random.usize(..4),
+            after: random.usize(..4),
+            slack: 0,
+        }];
         let groups = random.usize(1..=2);
         let inputs = noise(&[&[2, 4, 13], &[4, 4 / groups, size]]);
         for transposed in [None, Some([random.usize(..3)].into())] {
@@ -103,7 +109,7 @@ fn random_windows_are_cut_with_their_padding() {
 
 #[test]
 fn the_ops_of_a_backward_pass_are_cut() {
-    let window = Window { size: 3, stride: 2, dilation: 1, before: 1, after: 1 };
+    let window = Window { size: 3, stride: 2, dilation: 1, before: 1, after: 1, slack: 0 };
     for groups in [1, 2] {
         let op = ops::WeightGradient { windows: vec![window], groups };
         assert_eq!(check_cuts(op, &noise(&[&[2, 4, 9], &[2, 6, 5]])), [0, 1]);

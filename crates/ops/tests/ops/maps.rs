@@ -75,6 +75,7 @@ fn maps_of_random_windows_follow_the_values() {
                 dilation: random.usize(1..=2),
                 before: random.usize(..size),
                 after: random.usize(..size),
+                slack: 0,
             }
         };
         let windows = vec![window(), window()];

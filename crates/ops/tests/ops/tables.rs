@@ -11,7 +11,7 @@ fn tensor(text: &str) -> Data {
     let (name, rest) = text.split_once('[').unwrap();
     let (shape, values) = rest.split_once(']').unwrap();
     let dtype: DType = (1..=26).flat_map(ops::onnx_dtype).find(|dtype| dtype.to_string() == name).unwrap();
-    let shape: Shape = shape.split_terminator(',').map(|len| len.parse().unwrap()).collect();
+    let shape: Shape = shape.split_terminator(',').map(|len| len.parse::<usize>().unwrap()).collect();
     let number = |text: &str| match text.parse() {
         Ok(whole) => Scalar::Int(whole),
         Err(_) => Scalar::Float(text.parse().unwrap()),

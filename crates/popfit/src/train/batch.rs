@@ -33,7 +33,12 @@ impl<'t> Batch<'t> {
     /// The same, from the bytes of elements whose type is known only at run time.
     pub fn set_input_bytes(&mut self, name: &str, bytes: &[u8]) -> Result<(), Error> {
         let (port, given) = (self.port(name)?, || format!("{} bytes", bytes.len()));
-        self.instance.write(&port.slot.name, bytes, |ty| ty.byte_len() == bytes.len(), given)
+        self.instance.write(
+            &port.slot.name,
+            bytes,
+            |ty| (ty.byte_len() == bytes.len()).then(|| ty.shape[..].into()),
+            given,
+        )
     }
 
     /// The same, from a value of the input's type and shape.

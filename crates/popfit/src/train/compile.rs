@@ -56,6 +56,14 @@ impl Model {
             let summary = format!("{} ops", graph.nodes().count());
             Ok::<_, Error>(((graph, statistics), summary))
         })?;
+        let ends =
+            graph.inputs().iter().copied().chain(graph.outputs().iter().take(1).map(|output| output.tensor));
+        if let Some(ranged) = ends.map(|end| &graph[end]).find(|end| end.shape().is_ranged()) {
+            let (name, ty) = (ranged.name(), ranged.ty());
+            return refuse(&format!(
+                "training takes batches of one shape, but {name:?} is {ty}, which varies"
+            ));
+        }
         let training = &mut training.clone();
         training.objective.reported = statistics.outputs().cloned().collect();
         let (mut engine, initial) = match &options.ipu {
@@ -82,10 +90,14 @@ impl Model {
             tensor.role = ParameterRole::Unreached;
         }
         let labels = graph.inputs().len();
-        let ports = engine.compiled.0.inputs[..=labels].iter().enumerate().map(|(number, slot)| Port {
-            name: if number == labels { Batch::LABELS } else { &slot.name }.into(),
-            slot: slot.clone(),
-        });
+        let ports = engine.compiled.0.inputs[..=labels]
+            .iter()
+            .enumerate()
+            .filter(|(_, slot)| slot.name != ops::RANDOM_KEY)
+            .map(|(number, slot)| Port {
+                name: if number == labels { Batch::LABELS } else { &slot.name }.into(),
+                slot: slot.clone(),
+            });
         Ok(Trainer {
             source: self.source.clone(),
             files: self.source.files(),

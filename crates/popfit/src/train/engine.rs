@@ -8,7 +8,7 @@ use ipu_backend::{Program, TrainingConfig};
 use ir_core::{Data, TensorType};
 use kernels::{Pages, ThreadPool};
 use ops::Graph;
-use runtime::Executable;
+use runtime::Runner;
 use transforms::{LossGraph, PassLog, Rates, TrainingGraph};
 
 use super::config::Training;
@@ -47,7 +47,7 @@ enum Update {
     /// The run of a batch, which takes the rates as inputs of these names.
     Within { rates: Vec<String> },
     /// A plan of its own over the same memory, once the batches' gradients have been added up.
-    Apart { executable: Box<Executable>, rates: Vec<Range<usize>> },
+    Apart { runner: Box<Runner>, rates: Vec<Range<usize>> },
     /// The end of the IPUs' program. The host keeps a copy of what is learned, to save it from.
     Tiles { copy: Pages, is_on_tiles: bool },
 }
@@ -95,7 +95,8 @@ impl TrainingEngine {
                 main,
                 bytes,
                 Update::Apart {
-                    executable: update.into_executable(&WeightCache::default(), &pool)?.into(),
+                    runner: Runner::new(update.into_executable(&WeightCache::default(), &pool)?.into())
+                        .into(),
                     rates,
                 },
             )
@@ -123,7 +124,13 @@ impl TrainingEngine {
         let arena_bytes = memory_bytes - main.learned_bytes();
         let explanation = Explanation::new(&main, &log);
         let engine = Engine::Host(main.into_executable(&WeightCache::default(), &pool)?.into());
-        let compiled = Compiled::new(engine, Vec::new(), 1 + training.objective.reported.len(), explanation);
+        let compiled = Compiled::new(
+            engine,
+            Vec::new(),
+            1 + training.objective.reported.len(),
+            explanation,
+            options.seed,
+        );
         let instance = Instance::new(&compiled, Memory::Owned(Pages::zeroed(memory_bytes)?))?;
         let (learned, classes) = (learned.collect(), backward.classes());
         Ok((Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes }, initial))
@@ -160,7 +167,7 @@ impl TrainingEngine {
         let classes = simulated.program.update().and_then(|update| update.classes);
         let (explanation, outputs) =
             (Explanation::simulated(&simulated, &log), 1 + training.objective.reported.len());
-        let compiled = Compiled::new(Engine::Ipu(simulated), Vec::new(), outputs, explanation);
+        let compiled = Compiled::new(Engine::Ipu(simulated), Vec::new(), outputs, explanation, options.seed);
         let update = Update::Tiles { copy: Pages::zeroed(end)?, is_on_tiles: false };
         let (instance, arena_bytes) = (compiled.instance()?, compiled.explain().arena_bytes);
         let mut engine = Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes: 0 };
@@ -221,11 +228,11 @@ impl TrainingEngine {
 
     pub(super) fn end_step(&mut self, rates: Rates) -> Result<(), Error> {
         match (&mut self.update, self.instance.parts()) {
-            (Update::Apart { executable, rates: places }, (memory, pool, _)) => {
+            (Update::Apart { runner, rates: places }, (memory, pool, _)) => {
                 for (bytes, rate) in places.iter().zip(rates.iter().copied()) {
                     memory[bytes.clone()].copy_from_slice(&rate.to_ne_bytes());
                 }
-                executable.run(memory, pool)?;
+                runner.run(memory, pool)?;
             }
             (Update::Tiles { copy, is_on_tiles }, (.., Some(simulator))) => {
                 simulator.update(rates)?;

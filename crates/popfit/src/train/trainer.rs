@@ -100,7 +100,8 @@ impl Trainer {
         let (rates, batches) = (self.begin(learning_rate)?, self.training.objective.batches);
         let mut total = 0.0;
         for number in 0..batches {
-            self.engine.instance.unset_inputs(self.ports.len());
+            self.engine.instance.unset_inputs();
+            self.engine.instance.skip_to_run(self.steps * batches as u64 + number as u64);
             let mut batch = Batch { instance: &mut self.engine.instance, ports: &self.ports };
             fill(&mut batch)?;
             self.check_batch()?;
@@ -142,7 +143,7 @@ impl Trainer {
 
     fn check_batch(&self) -> Result<(), Error> {
         let instance = &self.engine.instance;
-        if let Some((port, _)) = self.ports.iter().zip(instance.inputs_set()).find(|&(_, &is_set)| !is_set) {
+        if let Some(port) = self.ports.iter().find(|port| !instance.has_input(&port.slot.name)) {
             return Err(Error::InputNotSet(port.name.clone()));
         }
         let Some(classes) = self.classes() else { return Ok(()) };

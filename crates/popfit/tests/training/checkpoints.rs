@@ -85,3 +85,15 @@ fn what_is_not_finite_is_never_saved_and_a_checkpoint_mends_it() {
     trainer.restore_checkpoint(&path).unwrap();
     assert_eq!(losses(&mut trainer, 2), expected);
 }
+
+#[test]
+fn random_ops_go_on_where_they_stopped() {
+    let (folder, model) =
+        (tempfile::tempdir().unwrap(), ending_in("noise = RandomNormalLike(z)  y = Add(z, noise)"));
+    let start = || model.trainer(&batches_of(4), &classifying(Optimizer::sgd(0.0))).unwrap();
+    let (mut first, mut second, path) = (start(), start(), folder.path().join("checkpoint"));
+    assert!(first.inputs().map(|(name, _)| name).eq(["x", "labels"]));
+    losses(&mut first, 2);
+    first.save_checkpoint(&path).and_then(|()| second.restore_checkpoint(&path)).unwrap();
+    assert_eq!(losses(&mut second, 2), losses(&mut first, 2));
+}

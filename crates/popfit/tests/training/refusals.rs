@@ -98,3 +98,9 @@ fn probabilities_are_never_taken_for_logits() {
         assert!(losses(&mut trainer(ending).unwrap(), 1)[0] > 0.0, "{ending}");
     }
 }
+
+#[test]
+fn batches_have_one_shape() {
+    let options = Options::default().dim_range("batch", 1..=4);
+    assert_refused(model(SMALL).trainer(&options, &classifying(Optimizer::adamw())), "batches of one shape");
+}

@@ -137,7 +137,7 @@ impl Evaluate for Attention {
 }
 
 /// For Q, K and V, which matrix each head takes. Then, for each mask, which element each score takes.
-pub(super) fn layouts(inputs: &[TensorType], batch: &[usize]) -> Result<Vec<Layout>, Error> {
+pub(super) fn layouts(inputs: &[TensorType], batch: &[usize]) -> Result<crate::definition::Layouts, Error> {
     let scores = joined(batch, &[matrices(&inputs[0])?.1, matrices(&inputs[1])?.1]);
     let operands = inputs[..3].iter().map(|ty| broadcast_layout(matrices(ty)?.0, batch));
     operands.chain(inputs[3..].iter().map(|ty| broadcast_layout(&ty.shape, &scores))).collect()

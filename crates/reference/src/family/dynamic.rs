@@ -126,7 +126,7 @@ impl Definition for Dynamic {
 
 impl Evaluate for Dynamic {
     fn plan(&self, inputs: &[TensorType], _output: &TensorType) -> Result<Plan, Error> {
-        let plan = Plan::with_layouts(vec![Layout::dense(&inputs[0].shape), self.window(&inputs[0])?]);
+        let plan = Plan::with_layouts([Layout::dense(&inputs[0].shape), self.window(&inputs[0])?]);
         Ok(match self.kind {
             DynamicKind::Slice if inputs.len() == 2 => plan,
             DynamicKind::Slice => plan.updating(2),

@@ -158,6 +158,9 @@ functions! {
     Select: 3 Select,
     /// `(q - zero) * scale`, from the inputs `q`, `scale` and `zero`. The integers have up to 16 bits.
     Dequantise: 3 Dequantise,
+    /// An `f32` between zero and one that seems random, from a `u64` key and an `i64` counter. It has no state, so it
+    /// can be split and computed again like any other function.
+    Uniform: 2 Uniform,
 }
 
 /// Which element types a function takes and gives.
@@ -175,6 +178,20 @@ enum Rule {
     BitCast(DType),
     Quantise(DType),
     Dequantise,
+    Uniform,
+}
+
+/// The output of SplitMix64 at this position, from a seed that is itself scrambled, so that near keys are unrelated.
+fn uniform(key: u64, counter: u64) -> f64 {
+    let scrambled = |bits: u64| {
+        let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        bits ^ bits >> 31
+    };
+    let bits =
+        scrambled(scrambled(key).wrapping_add(counter.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
+    // The middles of 2^23 steps are all `f32`, and none is zero or one.
+    ((bits >> 41) as f64 + 0.5) / f64::from(1 << 23)
 }
 
 impl Rule {
@@ -200,6 +217,13 @@ impl Rule {
             Self::Dequantise => {
                 require!(is_quantised(same_dtype(&[inputs[0], inputs[2]])?), "it cannot dequantise {first}");
                 same_float(&inputs[1..2])
+            }
+            Self::Uniform => {
+                require!(
+                    (first, inputs[1].dtype) == (DType::U64, DType::I64),
+                    "{inputs:?} are no key and counter"
+                );
+                Ok(DType::F32)
             }
             Self::Power => Ok(first),
             Self::Select => same_dtype(&inputs[1..]),
@@ -291,6 +315,7 @@ impl Function {
             Self::BitXor => bits(|a, b| a ^ b),
             Self::ShiftLeft => bits(|a, b| if (0..64).contains(&b) { a << b } else { 0 }),
             Self::ShiftRight => bits(|a, b| a >> if (0..64).contains(&b) { b } else { 64 }),
+            Self::Uniform => Scalar::Float(uniform(a.to_int() as u64, b.to_int() as u64)),
             Self::Select if a.is_true() => b,
             Self::Select => c,
             Self::Quantise(dtype) => {
@@ -374,7 +399,7 @@ impl Evaluate for Function {
             return Ok(Plan::default().updating(0).unaligned());
         }
         let layouts = inputs.iter().map(|ty| broadcast_layout(&ty.shape, &output.shape));
-        Ok(Plan::with_layouts(layouts.collect::<Result<_, _>>()?).unaligned())
+        Ok(Plan::with_layouts(layouts.collect::<Result<crate::definition::Layouts, _>>()?).unaligned())
     }
 
     fn run(&self, mut io: Operands<'_>) -> Result<(), Error> {

@@ -65,7 +65,7 @@ impl Evaluate for IntegerMatMul {
         let sides = inputs[..2].iter().map(|ty| broadcast_layout(matrices(ty)?.0, batch));
         let zeros =
             inputs[2..].iter().map(|ty| broadcast_layout(&ty.shape, &joined(batch, &[rows, columns])));
-        Ok(Plan::with_layouts(sides.chain(zeros).collect::<Result<_, _>>()?))
+        Ok(Plan::with_layouts(sides.chain(zeros).collect::<Result<crate::definition::Layouts, _>>()?))
     }
 
     fn run(&self, io: Operands<'_>) -> Result<(), Error> {

@@ -35,7 +35,7 @@ impl Evaluate for MatMul {
     fn plan(&self, inputs: &[TensorType], output: &TensorType) -> Result<Plan, Error> {
         let batch = matrices(output)?.0;
         let layouts = inputs.iter().map(|ty| broadcast_layout(matrices(ty)?.0, batch));
-        Ok(Plan::with_layouts(layouts.collect::<Result<_, _>>()?))
+        Ok(Plan::with_layouts(layouts.collect::<Result<crate::definition::Layouts, _>>()?))
     }
 
     fn run(&self, io: Operands<'_>) -> Result<(), Error> {

@@ -49,9 +49,7 @@ impl Evaluate for Pad {
         let inside = self.margins.iter().enumerate().try_fold(whole, |layout, (axis, &(before, _))| {
             layout.sliced(axis, (before..before + input.shape[axis]).into())
         });
-        Ok(Plan::with_layouts(vec![
-            inside.ok_or_else(|| invalid!("{input} does not fit inside its margins"))?,
-        ]))
+        Ok(Plan::with_layouts([inside.ok_or_else(|| invalid!("{input} does not fit inside its margins"))?]))
     }
 
     fn run(&self, io: Operands<'_>) -> Result<(), Error> {

@@ -64,7 +64,9 @@ impl Pool {
     /// How many taps an average at this position is divided by, along one axis.
     pub fn divisor(&self, window: Window, position: usize, len: usize) -> usize {
         let counted = match self.kind {
-            PoolKind::AverageWithPadding => 0..window.before + len + window.after,
+            PoolKind::AverageWithPadding => {
+                0..(window.before + len + window.after).saturating_add_signed(window.slack)
+            }
             _ => window.before..window.before + len,
         };
         (0..window.size)

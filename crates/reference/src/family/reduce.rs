@@ -110,7 +110,7 @@ impl Evaluate for Reduce {
         let input = &inputs[0];
         let reduced_last = Permutation::sorted_by_key(input.shape.len(), |axis| self.axes.contains(&axis));
         let grouped = Layout::dense(&input.shape).transposed(&reduced_last);
-        Ok(Plan::with_layouts(vec![grouped.ok_or_else(|| invalid!("{input} has other axes"))?]))
+        Ok(Plan::with_layouts([grouped.ok_or_else(|| invalid!("{input} has other axes"))?]))
     }
 
     fn run(&self, io: Operands<'_>) -> Result<(), Error> {

@@ -119,7 +119,7 @@ impl Definition for Scatter {
 
 impl Evaluate for Scatter {
     fn plan(&self, inputs: &[TensorType], _output: &TensorType) -> Result<Plan, Error> {
-        let mut layouts = Vec::new();
+        let mut layouts = None;
         if let Self::Slices { order, .. } = self {
             let (data, depth) = (&inputs[0], inputs[1].shape[inputs[1].shape.len() - 1]);
             let whole = Layout::dense(&data.shape)
@@ -128,9 +128,9 @@ impl Evaluate for Scatter {
             let first_slice = (0..depth).try_fold(whole.clone(), |layout, axis| {
                 layout.sliced(axis, (0..whole.shape()[axis].min(1)).into())
             });
-            layouts = vec![whole, first_slice.ok_or_else(|| invalid!("{data} has too few axes"))?];
+            layouts = Some([whole, first_slice.ok_or_else(|| invalid!("{data} has too few axes"))?]);
         }
-        Ok(Plan::with_layouts(layouts).updating(0).unaligned())
+        Ok(Plan::with_layouts(layouts.into_iter().flatten()).updating(0).unaligned())
     }
 
     fn run(&self, io: Operands<'_>) -> Result<(), Error> {

@@ -59,7 +59,8 @@ impl Evaluate for TopK {
     }
 
     fn run(&self, io: Operands<'_>) -> Result<(), Error> {
-        let input = io.inputs.get(0);
+        // An axis that varies may have fewer than were asked for.
+        let (input, count) = (io.inputs.get(0), io.output.shape[self.axis]);
         let (outer, len, inner) = split_at_axis(input.shape, self.axis);
         let (output, candidates) =
             (elements_mut::<i64>(io.output.bytes)?, elements_mut::<u64>(io.scratch)?.as_chunks_mut().0);
@@ -69,9 +70,9 @@ impl Evaluate for TopK {
         for block in 0..outer {
             let source = &input.bytes[block * len * inner * size..][..len * inner * size];
             for column in 0..inner {
-                select(*self, &source[column * size..], len, inner, candidates)?;
-                for (place, [_, index]) in candidates[..self.count].iter().enumerate() {
-                    output[(block * self.count + place) * inner + column] = *index as i64;
+                select(Self { count, ..*self }, &source[column * size..], len, inner, candidates)?;
+                for (place, [_, index]) in candidates[..count].iter().enumerate() {
+                    output[(block * count + place) * inner + column] = *index as i64;
                 }
             }
         }

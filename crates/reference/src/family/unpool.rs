@@ -11,7 +11,7 @@ use super::window::{self, Window, area, as_3d, indices, spatial};
 use crate::definition::Evaluate;
 use crate::error::require;
 use crate::operands::Operands;
-use crate::shapes::{exactly, joined, same_float};
+use crate::shapes::{exactly, same_float};
 use crate::{Definition, Error};
 
 /// For each result of a max pool, which tap gave it, counted in row-major order: a `u8` if that holds them all,
@@ -108,7 +108,7 @@ impl Definition for Unpool {
             "{indices} are not the max pool indices of {gradient}"
         );
         require!(self.lens.len() == self.windows.len(), "{} has not one length for each window", self.lens);
-        Ok(vec![TensorType::new(same_float(&[gradient])?, joined(&gradient.shape[..2], &self.lens))])
+        Ok(vec![TensorType::new(same_float(&[gradient])?, gradient.shape.select(0..2).then(&self.lens))])
     }
 }
 

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::ops::Range;
 
-use tensor::{AxisSlice, Layout, Permutation, Shape, TensorType};
+use tensor::{AxisSlice, Condition, Extent, Layout, Permutation, Shape, TensorType};
 
 use crate::definition::{Evaluate, Plan};
 use crate::error::{invalid, require};
@@ -27,6 +27,9 @@ pub enum View {
     Slice(Vec<AxisSlice>),
     /// Broadcast to this shape by NumPy's rule.
     Expand(Shape),
+    /// The first indices of each axis, as many as this shape has. It gives lengths that vary to a fixed tensor, or
+    /// other names to lengths that are equal if the conditions hold. A run fails unless they do, and the elements exist.
+    Truncate(Shape, Vec<Condition>),
 }
 
 impl View {
@@ -62,18 +65,18 @@ impl View {
             axes.iter().all(|&axis| shape[axis] == 1),
             "the axes {axes:?} of {shape} are not all of length one"
         );
-        Ok(Self::Reshape(
-            (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]).collect(),
-        ))
+        Ok(Self::Reshape(shape.select((0..shape.len()).filter(|axis| !axes.contains(axis)))))
     }
 
     /// Adds axes of length one to a tensor of this shape. They are numbered as in the result.
     pub fn unsqueeze(shape: &Shape, axes: &[usize]) -> Result<Self, Error> {
         let rank = shape.len() + axes.len();
         check_distinct(axes, rank)?;
-        let mut lens = shape.iter().copied();
+        let mut lens = shape.extents();
         Ok(Self::Reshape(
-            (0..rank).filter_map(|axis| if axes.contains(&axis) { Some(1) } else { lens.next() }).collect(),
+            (0..rank)
+                .filter_map(|axis| if axes.contains(&axis) { Some(Extent::from(1)) } else { lens.next() })
+                .collect(),
         ))
     }
 
@@ -90,6 +93,23 @@ impl View {
                 .try_fold(input.clone(), |layout, (axis, &slice)| layout.sliced(axis, slice)),
             Self::Slice(_) => None,
             Self::Expand(shape) => input.broadcast(shape),
+            Self::Truncate(shape, _) if shape.len() == input.shape().len() => {
+                let whole = input.with_sizes(&input.shape().at_bounds())?;
+                (0..shape.len())
+                    .try_fold(whole, |layout, axis| layout.sliced(axis, (0..shape[axis]).into()))?
+                    .with_sizes(shape)
+            }
+            Self::Truncate(..) => None,
+        }
+    }
+
+    /// The view that does the same when every length is at its bound.
+    pub fn at_bounds(&self) -> Self {
+        match self {
+            Self::Reshape(shape) => Self::Reshape(shape.at_bounds()),
+            Self::Expand(shape) => Self::Expand(shape.at_bounds()),
+            Self::Truncate(shape, _) => Self::Slice(shape.iter().map(|&len| (0..len).into()).collect()),
+            _ => self.clone(),
         }
     }
 
@@ -99,13 +119,24 @@ impl View {
             Self::Copy => Some(Self::Copy),
             Self::Reshape(_) => Some(Self::Reshape(input.clone())),
             Self::Transpose(permutation) => Some(Self::Transpose(permutation.inverse())),
-            Self::Slice(_) | Self::Expand(_) => None,
+            Self::Slice(_) | Self::Expand(_) | Self::Truncate(..) => None,
         }
     }
 
     fn selection(&self, input: &TensorType) -> Result<Layout, Error> {
         let layout = self.layout(&Layout::dense(&input.shape));
-        layout.ok_or_else(|| invalid!("{input} does not suit {} {}", self.name(), self.attributes()))
+        layout.ok_or_else(|| match input.shape.is_ranged() {
+            true => Error::Ranged(format!("the input {input} of {} {}", self.name(), self.attributes())),
+            false => invalid!("{input} does not suit {} {}", self.name(), self.attributes()),
+        })
+    }
+
+    /// What must hold in a run for it to pick only elements that exist, given the shape of its input.
+    pub fn conditions(&self, input: &Shape) -> Vec<Condition> {
+        let Self::Truncate(shape, stated) = self else { return Vec::new() };
+        let within =
+            shape.extents().zip(input.extents()).map(|(own, whole)| Condition::AtMost(own.size, whole.size));
+        stated.iter().cloned().chain(within.filter(|condition| condition.decided() != Some(true))).collect()
     }
 }
 
@@ -117,6 +148,7 @@ impl Definition for View {
             Self::Transpose(_) => "Transpose",
             Self::Slice(_) => "Slice",
             Self::Expand(_) => "Expand",
+            Self::Truncate(..) => "Truncate",
         }
     }
 
@@ -124,6 +156,9 @@ impl Definition for View {
         match self {
             Self::Copy => String::new(),
             Self::Reshape(shape) | Self::Expand(shape) => shape.to_string(),
+            Self::Truncate(shape, conditions) => {
+                conditions.iter().fold(shape.to_string(), |text, own| format!("{text}, if {own}"))
+            }
             Self::Transpose(permutation) => format!("{permutation:?}"),
             Self::Slice(slices) => {
                 let text = |&AxisSlice { start, step, len }| match step {
@@ -137,13 +172,33 @@ impl Definition for View {
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
         let [input] = exactly(inputs)?;
-        Ok(vec![TensorType::new(input.dtype, self.selection(input)?.shape())])
+        let shape = self.selection(input)?.shape().clone();
+        super::sizes::check_tokens(shape.variables(), inputs)
+            .map(|()| vec![TensorType::new(input.dtype, shape)])
     }
 }
 
 impl Evaluate for View {
-    fn plan(&self, inputs: &[TensorType], _output: &TensorType) -> Result<Plan, Error> {
-        Ok(Plan::with_layouts(vec![self.selection(&inputs[0])?]).unaligned())
+    /// The lengths are the output's, which in a run may be less than those of the attributes.
+    fn plan(&self, inputs: &[TensorType], output: &TensorType) -> Result<Plan, Error> {
+        let (whole, shape) = (Layout::dense(inputs[0].shape.at_bounds()), output.shape.at_bounds());
+        let cut = |slice: &dyn Fn(usize) -> AxisSlice| {
+            (0..shape.len()).try_fold(whole.clone(), |layout, axis| {
+                layout.sliced(axis, AxisSlice { len: shape[axis], ..slice(axis) })
+            })
+        };
+        let selection = match self {
+            _ if shape.contains(&0) => Some(Layout::dense(&shape)),
+            Self::Reshape(_) => whole.reshaped(&shape),
+            Self::Expand(_) => whole.broadcast(&shape),
+            Self::Slice(slices) => cut(&|axis| slices[axis]),
+            Self::Truncate(..) => cut(&|_| (0..0).into()),
+            _ => self.layout(&whole),
+        };
+        Ok(Plan::with_layouts([
+            selection.ok_or_else(|| invalid!("{} does not have the elements of {output}", inputs[0]))?
+        ])
+        .unaligned())
     }
 
     fn run(&self, io: Operands<'_>) -> Result<(), Error> {

@@ -23,6 +23,9 @@ pub struct Window {
     pub before: usize,
     /// The padding after the input.
     pub after: usize,
+    /// What is added to that padding where the input is shorter than its bound. A tile of a ranged axis ends inside the
+    /// input at the bound, and so has no padding there, but in a run the input may end inside the tile.
+    pub slack: isize,
 }
 
 /// Keeps a window's arithmetic far from overflow.
@@ -31,7 +34,7 @@ const MAX_EXTENT: usize = 1 << 30;
 impl Window {
     /// Adjacent taps that move one element at a time, with no padding.
     pub fn new(size: usize) -> Self {
-        Self { size, stride: 1, dilation: 1, before: 0, after: 0 }
+        Self { size, stride: 1, dilation: 1, before: 0, after: 0, slack: 0 }
     }
 
     /// The distance from the first tap to just past the last.
@@ -41,7 +44,7 @@ impl Window {
 
     /// Refuses a size, stride or dilation of zero, and numbers so large that they could overflow.
     pub fn check(&self) -> Result<(), Error> {
-        let Self { size, stride, dilation, before, after } = *self;
+        let Self { size, stride, dilation, before, after, .. } = *self;
         require!(
             size.min(stride).min(dilation) > 0,
             "a window's size ({size}), stride ({stride}) and dilation ({dilation}) must be positive"

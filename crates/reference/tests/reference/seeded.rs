@@ -14,7 +14,7 @@ fn random(rng: &mut Rng, shape: &[usize]) -> Value {
 
 fn window(rng: &mut Rng) -> Window {
     let [size, stride, dilation] = [3, 3, 2].map(|most| rng.usize(1..=most));
-    Window { size, stride, dilation, before: rng.usize(..3), after: rng.usize(..3) }
+    Window { size, stride, dilation, before: rng.usize(..3), after: rng.usize(..3), slack: 0 }
 }
 
 /// Every (position, tap, element) at which windows meet an input, each as a row-major number.

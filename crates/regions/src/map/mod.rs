@@ -44,7 +44,7 @@ pub struct RegionMap {
 impl RegionMap {
     /// No pairs.
     pub fn nothing(source: impl Into<Shape>, target: impl Into<Shape>) -> Self {
-        Self::of(source.into(), target.into(), None::<Chain>)
+        Self::of(source.into().at_bounds(), target.into().at_bounds(), None::<Chain>)
     }
 
     fn of(source: Shape, target: Shape, chain: Option<impl Into<Chain>>) -> Self {

@@ -11,7 +11,7 @@ use crate::{Error, Reads};
 impl RegionMap {
     /// Every target reads every source.
     pub fn everything(source: impl Into<Shape>, target: impl Into<Shape>) -> Self {
-        let (source, target) = (source.into(), target.into());
+        let (source, target) = (source.into().at_bounds(), target.into().at_bounds());
         let strided = StridedMap::complete(0..len_of(&source), 0..len_of(&target));
         Self::of(source, target, strided)
     }
@@ -34,7 +34,8 @@ impl RegionMap {
         output: impl Into<Shape>,
         rules: impl IntoIterator<Item = Reads>,
     ) -> Result<Self, Error> {
-        let (input, output, rules) = (input.into(), output.into(), rules.into_iter().collect::<Vec<_>>());
+        let (input, output, rules) =
+            (input.into().at_bounds(), output.into().at_bounds(), rules.into_iter().collect::<Vec<_>>());
         check_rank(rules.len(), &input)?;
         let mut named = vec![false; output.len()];
         let (mut offsets, mut padded) = (input.clone(), input.clone());

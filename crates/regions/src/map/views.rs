@@ -12,7 +12,7 @@ use crate::{Error, Region};
 impl RegionMap {
     /// Each element with itself.
     pub fn identity(shape: impl Into<Shape>) -> Self {
-        let shape = shape.into();
+        let shape = shape.into().at_bounds();
         let strided = StridedMap::identity(len_of(&shape));
         Self::of(shape.clone(), shape, strided)
     }
@@ -31,7 +31,7 @@ impl RegionMap {
 
     /// The same elements in row-major order.
     pub fn reshape(source: impl Into<Shape>, target: impl Into<Shape>) -> Result<Self, Error> {
-        let (source, target) = (source.into(), target.into());
+        let (source, target) = (source.into().at_bounds(), target.into().at_bounds());
         axis_strides(&source)?;
         axis_strides(&target)?;
         if source.element_count() != target.element_count() {
@@ -42,7 +42,7 @@ impl RegionMap {
 
     /// Target axis `i` is source axis `permutation[i]`.
     pub fn transpose(source: impl Into<Shape>, permutation: &Permutation) -> Result<Self, Error> {
-        let source = source.into();
+        let source = source.into().at_bounds();
         check_rank(permutation.len(), &source)?;
         let target = permutation.iter().map(|&axis| source[axis]).collect();
         let (from, to) = (axis_strides(&source)?, axis_strides(&target)?);
@@ -54,7 +54,7 @@ impl RegionMap {
 
     /// A slice of each axis, with any step.
     pub fn slice(source: impl Into<Shape>, slices: &[AxisSlice]) -> Result<Self, Error> {
-        let source = source.into();
+        let source = source.into().at_bounds();
         let strided = StridedMap::slice(&source, slices)?;
         Ok(Self::of(source, shape_of(slices), strided))
     }
@@ -65,13 +65,13 @@ impl RegionMap {
         axis: usize,
         slice: impl Into<AxisSlice>,
     ) -> Result<Self, Error> {
-        let source = source.into();
+        let source = source.into().at_bounds();
         Self::slice(&source, &slices_along(&source, axis, slice.into())?)
     }
 
     /// The given axes run backwards. Naming one twice is the same as once.
     pub fn reverse(source: impl Into<Shape>, axes: &[usize]) -> Result<Self, Error> {
-        let source = source.into();
+        let source = source.into().at_bounds();
         let mut slices: Vec<AxisSlice> = source.iter().map(|&len| (0..len).into()).collect();
         for &axis in axes {
             let slice = slices.get_mut(axis).ok_or_else(|| Error::NoSuchAxis(axis, source.clone()))?;
@@ -82,7 +82,7 @@ impl RegionMap {
 
     /// A broadcast by NumPy's rule. It is also what an element-wise op reads.
     pub fn broadcast(source: impl Into<Shape>, target: impl Into<Shape>) -> Result<Self, Error> {
-        let (source, target) = (source.into(), target.into());
+        let (source, target) = (source.into().at_bounds(), target.into().at_bounds());
         if source.broadcast(&target).as_ref() != Some(&target) {
             return Err(Error::BadBroadcast(source, target));
         }
@@ -97,7 +97,7 @@ impl RegionMap {
         target: impl Into<Shape>,
         offsets: &[usize],
     ) -> Result<Self, Error> {
-        let source = source.into();
+        let source = source.into().at_bounds();
         check_rank(offsets.len(), &source)?;
         let slices =
             offsets.iter().zip(source.iter()).map(|(&start, &len)| AxisSlice { start, step: 1, len });
@@ -109,7 +109,7 @@ impl RegionMap {
         sources: impl IntoIterator<Item = S>,
         axis: usize,
     ) -> Result<Vec<Self>, Error> {
-        let sources: Vec<Shape> = sources.into_iter().map(Into::into).collect();
+        let sources: Vec<Shape> = sources.into_iter().map(|source| source.into().at_bounds()).collect();
         let Some(mut target) = sources.first().cloned() else { return Ok(Vec::new()) };
         let len =
             |shape: &Shape| shape.get(axis).copied().ok_or_else(|| Error::NoSuchAxis(axis, shape.clone()));

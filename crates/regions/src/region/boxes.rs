@@ -28,7 +28,7 @@ impl Region {
 
     /// The elements whose index on each axis is in that axis's slice.
     pub fn from_slices(shape: impl Into<Shape>, slices: &[AxisSlice]) -> Result<Self, Error> {
-        let shape = shape.into();
+        let shape = shape.into().at_bounds();
         check_rank(slices.len(), &shape)?;
         let Some(strided) = StridedMap::slice(&shape, slices)? else { return Ok(Self::empty(shape)) };
         let (set, exact) = strided.sources_or_span();
@@ -37,7 +37,7 @@ impl Region {
 
     /// The elements whose index on one axis is in a slice or range.
     pub fn along(shape: impl Into<Shape>, axis: usize, slice: impl Into<AxisSlice>) -> Result<Self, Error> {
-        let shape = shape.into();
+        let shape = shape.into().at_bounds();
         Self::from_slices(&shape, &slices_along(&shape, axis, slice.into())?)
     }
 

@@ -36,12 +36,12 @@ pub(crate) fn len_of(shape: &Shape) -> usize {
 impl Region {
     /// No elements.
     pub fn empty(shape: impl Into<Shape>) -> Self {
-        Self { shape: shape.into(), set: Set::default(), exact: true }
+        Self { shape: shape.into().at_bounds(), set: Set::default(), exact: true }
     }
 
     /// Every element. A scalar has one.
     pub fn full(shape: impl Into<Shape>) -> Self {
-        let shape = shape.into();
+        let shape = shape.into().at_bounds();
         Self { set: Set::range(0..len_of(&shape)), shape, exact: true }
     }
 
@@ -59,7 +59,7 @@ impl Region {
 
     /// The union of any number of regions of `shape`. It is much quicker than joining them one by one.
     pub fn union_of(shape: impl Into<Shape>, regions: impl IntoIterator<Item = Self>) -> Result<Self, Error> {
-        let (shape, mut exact) = (shape.into(), true);
+        let (shape, mut exact) = (shape.into().at_bounds(), true);
         let mut sets = Vec::new();
         for region in regions {
             check_shape(&region.shape, &shape)?;
@@ -170,7 +170,7 @@ impl Region {
 
     /// The same row-major positions in another shape.
     pub fn reshaped(&self, shape: impl Into<Shape>) -> Result<Self, Error> {
-        let shape = shape.into();
+        let shape = shape.into().at_bounds();
         StridedMap::by_axis(&shape)?;
         if shape.element_count() != self.shape.element_count() {
             return Err(Error::BadReshape(self.shape.clone(), shape));

@@ -18,7 +18,7 @@ impl Region {
     /// # Ok::<(), regions::Error>(())
     /// ```
     pub fn striped(shape: impl Into<Shape>, axis: usize, nest: &[Stripe]) -> Result<Self, Error> {
-        let shape = shape.into();
+        let shape = shape.into().at_bounds();
         let len = *shape.get(axis).ok_or_else(|| Error::NoSuchAxis(axis, shape.clone()))?;
         let spread = RegionMap::reads([len], &shape, [Reads::Same(axis)])?;
         if let Some(&bad) = nest.iter().find(|s| !(1..=MAX_LEN / 2).contains(&s.on.saturating_add(s.off))) {

@@ -62,6 +62,7 @@ impl<'a> BlockTrace<'a> {
         self.block.instructions.iter().try_for_each(|instruction| match instruction {
             Instruction::Step(step) => self.add_step(step),
             Instruction::Alias(alias) => self.add_alias(alias),
+            Instruction::Require(_) => Ok(()),
         })
     }
 
@@ -188,6 +189,7 @@ fn selection(kind: &AliasKind, whole: &tensor::Shape, dims: &tensor::Shape) -> O
             Selection::slice(whole, slices.iter().map(|slice| (slice.start, slice.step, slice.len)))
                 .filter(|_| slices.iter().map(|slice| &slice.len).eq(dims.iter()))
         }
+        AliasKind::Truncate => Selection::slice(whole, dims.iter().map(|&len| (0, 1, len))),
         AliasKind::Broadcast => Selection::broadcast(whole, dims),
         AliasKind::Concat(_) => None,
     }

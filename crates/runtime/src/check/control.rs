@@ -11,13 +11,13 @@ use tensor::DType;
 use super::addresses::Addresses;
 use super::block::BlockTrace;
 use crate::error::ensure;
-use crate::{Action, Body, Error, Memory, Operand, Size, Step, ValueId};
+use crate::{Action, Body, Error, Memory, Operand, Step, ValueId};
 
 /// Checks the bodies of a step, if it has any. The step's own operands have been checked.
 pub(super) fn check(step: &Step, addresses: &Addresses<'_>) -> Result<(), Error> {
     match &step.action {
         Action::If(bodies) => bodies.iter().try_for_each(|body| check_branch(step, body, addresses)),
-        Action::Loop { trips, carried, body } => check_loop(step, trips.as_ref(), *carried, body, addresses),
+        Action::Loop { trips, carried, body } => check_loop(step, *trips, *carried, body, addresses),
         _ => Ok(()),
     }
 }
@@ -48,7 +48,7 @@ fn check_branch(step: &Step, body: &Body, addresses: &Addresses<'_>) -> Result<(
 
 fn check_loop(
     step: &Step,
-    trips: Option<&Size>,
+    trips: Option<usize>,
     carried: usize,
     body: &Body,
     addresses: &Addresses<'_>,
@@ -83,9 +83,12 @@ fn check_loop(
     check_writes(step, body, states)?;
     for (&row, stack) in body.results[carried..].iter().zip(stacks) {
         let row = trace.view(row)?;
-        let stacked = row.bytes().len().checked_mul(trips.map_or(0, Size::bound));
-        let fills =
-            row.is_dense() && row.dtype == stack.view.dtype && stacked == Some(stack.view.bytes().len());
+        let stacked = row.bytes().len().checked_mul(trips.unwrap_or(0));
+        let has_lengths = trips == Some(0) || super::lengths::are_alike(row, &stack.view);
+        let fills = has_lengths
+            && row.is_dense()
+            && row.dtype == stack.view.dtype
+            && stacked == Some(stack.view.bytes().len());
         ensure!(fills, "{label} cannot stack {row} into {}", stack.view);
     }
 

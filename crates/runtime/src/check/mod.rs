@@ -2,11 +2,13 @@
 //!
 //! Each block becomes a [`checker::Trace`], whose replay shows that every read sees the value that was meant. The
 //! rules here add what a trace does not know: that operands address their values, that an action runs in place only
-//! where it can, and that a body stays within its step's memory.
+//! where it can, and that a body stays within its step's memory. All that is shown at the bounds, and `lengths` carries
+//! it over to every shorter run.
 
 mod addresses;
 mod block;
 mod control;
+mod lengths;
 
 use core::ops::Deref;
 
@@ -65,6 +67,7 @@ impl Program {
         main.add_instructions()?;
         main.replay()?;
         check_bodies(&self.main, &addresses)?;
+        lengths::check(&self)?;
         Ok(CheckedProgram(self))
     }
 }

@@ -49,12 +49,8 @@ fn running_sums(next_offset: usize) -> Program {
     let next = step(&mut block, binary(Binary::Add), &arguments[1..], floats(next_offset, &[2]));
     last_step(&mut block).in_place = (next_offset == 64).then_some(0);
     let body = Body { arguments: arguments.into(), block, results: vec![next, next] };
-    let sum = step(
-        &mut program.main,
-        Action::Loop { trips: Some(3.into()), carried: 1, body },
-        &inputs,
-        floats(64, &[2]),
-    );
+    let sum =
+        step(&mut program.main, Action::Loop { trips: Some(3), carried: 1, body }, &inputs, floats(64, &[2]));
     let stack = program.main.add_value("stack", floats(96, &[3, 2]));
     let (operand, last) = (program.main.operand(stack), last_step(&mut program.main));
     last.outputs.push(operand);
@@ -73,7 +69,7 @@ fn a_loop_carries_and_stacks_its_results() {
 #[test]
 fn a_loop_must_leave_what_it_carries_in_place_and_fit_its_stacks() {
     assert_refused(running_sums(136), "has f32[2] arena+136 for f32[2] arena+64");
-    for (count, cause) in [(Some(4.into()), "cannot stack"), (None, "must carry a condition")] {
+    for (count, cause) in [(Some(4), "cannot stack"), (None, "must carry a condition")] {
         let mut program = running_sums(64);
         let Action::Loop { trips, .. } = &mut last_step(&mut program.main).action else { unreachable!() };
         *trips = count;

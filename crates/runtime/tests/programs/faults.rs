@@ -58,7 +58,7 @@ fn an_operand_must_address_the_elements_of_its_value() {
     assert_refused(changed(|step| step.inputs[1].view.dtype = DType::I32), "takes i32[4]");
     assert_refused(changed(|step| step.inputs[1].value = None), "names no value");
     assert_refused(changed(|step| step.inputs[1].value = Some(ValueId(9))), "there is no value %9");
-    assert_refused(changed(|step| step.outputs[0].view.shape[0] = 0.into()), "does not write each element");
+    assert_refused(changed(|step| step.outputs[0].view.shape[0] = 0), "does not write each element");
     assert_refused(changed(|step| step.scratch = 250..260), "scratch of step 1 reaches outside the arena");
     assert_refused(changed(|step| step.scratch = 0..1), "scratch overlaps");
     assert_refused(changed(|step| step.action = Action::Kernel(Spec::Copy)), "takes 1 inputs, not 2");

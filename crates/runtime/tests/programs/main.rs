@@ -2,12 +2,13 @@
 
 mod control;
 mod faults;
+mod lengths;
 mod running;
 
 use kernels::{Binary, Elementwise, Expression};
 use runtime::{
-    Action, BufferView, Bytes, Error, Executable, Instruction, Machine, Memory, Operand, Port, Program, Step,
-    ThreadPool, ValueId,
+    Action, BufferView, Bytes, Error, Executable, Instruction, Machine, Memory, Operand, Port, Program,
+    Runner, Step, ThreadPool, ValueId,
 };
 use tensor::{DType, Layout};
 
@@ -63,13 +64,14 @@ fn load(program: Program, weights: Vec<Bytes>) -> Result<Executable, Error> {
 fn run(executable: &Executable, inputs: &[&[u8]]) -> Result<Vec<Vec<f32>>, Error> {
     let (mut memory, pool) = ([u64::MAX; 32], ThreadPool::new(1));
     let arena: &mut [u8] = bytemuck::cast_slice_mut(&mut memory);
-    inputs
-        .iter()
-        .enumerate()
-        .try_for_each(|(input, bytes)| executable.write_input(input, bytes, arena, &pool))?;
-    executable.run(arena, &pool)?;
+    let (mut runner, program) = (Runner::new(executable), executable.program());
+    for (input, bytes) in inputs.iter().enumerate() {
+        let shape = program.inputs.get(input).map_or(&[][..], |port| &program.view(port).shape);
+        runner.write_input(input, shape, bytes, arena, &pool)?;
+    }
+    runner.run(arena, &pool)?;
     let outputs = 0..executable.program().outputs.len();
-    outputs.map(|output| Ok(bytemuck::cast_slice(executable.output(output, arena)?).to_vec())).collect()
+    outputs.map(|output| Ok(bytemuck::cast_slice(runner.output(output, arena)?).to_vec())).collect()
 }
 
 fn bytes(values: &[f32]) -> &[u8] {

@@ -88,7 +88,7 @@ fn a_short_or_misaligned_arena_is_refused() {
     let mut memory = [0u64; 33];
     let arena: &mut [u8] = bytemuck::cast_slice_mut(&mut memory);
     for bytes in [0..255, 4..260] {
-        let outcome = executable.run(&mut arena[bytes], &ThreadPool::new(1));
+        let outcome = runtime::Runner::new(&executable).run(&mut arena[bytes], &ThreadPool::new(1));
         assert!(matches!(outcome, Err(Error::BadArena { needed: 256, .. })));
     }
 }

@@ -68,6 +68,12 @@ fn add_gradients(graph: &mut Graph) -> Result<(), Error> {
         if graph.inputs().iter().any(|&input| graph[input].name() == name) {
             return Err(Error::NameTaken(name));
         }
+        if ty.shape.variables().any(|variable| variable.is_measured) {
+            return Err(ops::Error::Unsupported(format!(
+                "the input {name:?}, whose length depends on data,"
+            ))
+            .into());
+        }
         seeds.push((output, graph.add_input(name, ty)?));
     }
     for (&input, gradient) in wanted.iter().zip(autodiff(graph, &seeds, &wanted)?) {

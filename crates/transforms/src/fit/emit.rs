@@ -183,9 +183,11 @@ impl<'w, 'c> ChainWriter<'w, 'c> {
     ) -> Result<TensorId, Error> {
         let original = self.chain.profile.graph[stage.op].inputs()[index];
         if taken.count() == 0 {
-            let shape = taken.shape();
-            let nothing = Data::build(TensorType::new(self.writer.graph[original].dtype(), shape), |_| {})?;
-            return Ok(self.builder(stage)?.constant(nothing));
+            let whole = self.chain.profile.graph[original].ty();
+            let nothing = Data::build(TensorType::new(whole.dtype, taken.shape()), |_| {})?;
+            let mut builder = self.builder(stage)?;
+            let nothing = builder.constant(nothing);
+            return Ok(builder.truncate(nothing, &whole.shape.window(taken), Vec::new())?);
         }
         let made_here =
             |window: usize| self.values[window].zip(self.chain.windows[window].boxes[tile].as_ref());

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ir_core::{OpId, TensorId};
+use ir_core::{OpId, Size, TensorId};
 use ops::{Builder, Function, Graph, OpKind, Reduce, ReduceKind, ReductionAxes, Signature, TiledOp};
 
 /// The reduction axes along which an op may be tiled, best first.
@@ -40,20 +40,20 @@ pub(super) fn partial(
 }
 
 /// What the merged partial results of an op are divided by, if it is a mean.
-pub(super) fn divisor(graph: &Graph, op: OpId) -> Option<usize> {
+pub(super) fn divisor(graph: &Graph, op: OpId) -> Option<Size> {
     let OpKind::Reduce(Reduce { kind: ReduceKind::Mean, axes }) = graph[op].op().kind() else { return None };
-    Some(axes.iter().map(|&axis| graph[graph[op].inputs()[0]].shape()[axis]).product())
+    Some(graph[graph[op].inputs()[0]].shape().select(axes.iter().copied()).total())
 }
 
 /// Merges a partial result into `others`. The last one is given the [`divisor`].
 pub(super) fn merge(
     b: &mut Builder<'_>,
     kind: ReduceKind,
-    divisor: Option<usize>,
+    divisor: Option<Size>,
     partial: TensorId,
     others: impl IntoIterator<Item = TensorId>,
 ) -> Result<TensorId, ops::Error> {
     let merged =
         others.into_iter().try_fold(partial, |merged, other| b.apply(kind.function(), &[merged, other]))?;
-    divisor.map_or(Ok(merged), |divisor| b.with_scalar(Function::Div, merged, divisor as f64))
+    divisor.map_or(Ok(merged), |divisor| b.with_size(Function::Div, merged, divisor))
 }

@@ -355,7 +355,8 @@ impl Remat {
             if remat.ops.insert((step, position, op)) && op == profile.steps[step].anchor {
                 remat.cycles += profile.cycles(step, costs);
             }
-            (remat.ops.len() <= MAX_OPS && !profile.steps[step].is_pinned).then_some(())?;
+            let measures = matches!(graph[op].op().kind(), ops::OpKind::Measure(_));
+            (remat.ops.len() <= MAX_OPS && !profile.steps[step].is_pinned && !measures).then_some(())?;
             working = working.max(if aliases.contains(&source) { 0 } else { own });
             pending.extend(graph[op].inputs());
             remat.read.extend(graph[op].inputs());

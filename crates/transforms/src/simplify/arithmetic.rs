@@ -47,7 +47,8 @@ pub(super) fn uniform_operand(b: &mut Builder<'_>, op: OpId) -> Rewritten {
 }
 
 fn uniform(graph: &Graph, tensor: TensorId) -> Option<Scalar> {
-    let weight = Weight::of(graph, tensor).filter(|_| !graph[tensor].shape().is_empty())?;
+    let weight = Weight::of(graph, tensor)
+        .filter(|weight| !graph[tensor].shape().is_empty() && !weight.is_conditional())?;
     graph[weight.root].constant()?.splat_value()
 }
 

@@ -11,31 +11,36 @@ const MAX_DEPTH: usize = 8;
 
 /// An input of the attention, with the scores' leading axes at the point where it comes in. Exporters
 /// merge and split the batch and the heads on the way.
-#[derive(Clone, Copy)]
-struct Operand<'g> {
+struct Operand {
     tensor: TensorId,
-    batch: &'g [usize],
+    batch: Shape,
 }
 
 /// How the input of the softmax is made.
-struct Scores<'g> {
-    queries: Operand<'g>,
-    transposed_keys: Operand<'g>,
+struct Scores {
+    queries: Operand,
+    transposed_keys: Operand,
     scale: f64,
     /// Each with the factor that the scores are multiplied by after it.
-    masks: Vec<(Mask, Operand<'g>, f64)>,
+    masks: Vec<(Mask, Operand, f64)>,
 }
 
-fn batch_of(graph: &Graph, tensor: TensorId) -> &[usize] {
+fn batch_of(graph: &Graph, tensor: TensorId) -> Shape {
     let shape = graph[tensor].shape();
-    &shape[..shape.len().saturating_sub(2)]
+    shape.select(0..shape.len().saturating_sub(2))
+}
+
+/// The last two axes, or as many as there are.
+fn matrix_of(graph: &Graph, tensor: TensorId) -> Shape {
+    let shape = graph[tensor].shape();
+    shape.select(shape.len().saturating_sub(2)..shape.len())
 }
 
 /// What a private tensor is a reshape of, if that changes only its leading axes; otherwise the tensor.
 fn before_batch_reshape(graph: &Graph, tensor: TensorId) -> TensorId {
     match graph.made_by(tensor) {
-        Some((OpKind::View(View::Reshape(shape)), &[x]))
-            if graph.is_private(tensor) && shape.last_chunk::<2>() == graph[x].shape().last_chunk() =>
+        Some((OpKind::View(View::Reshape(_)), &[x]))
+            if graph.is_private(tensor) && matrix_of(graph, tensor) == matrix_of(graph, x) =>
         {
             x
         }
@@ -43,8 +48,8 @@ fn before_batch_reshape(graph: &Graph, tensor: TensorId) -> TensorId {
     }
 }
 
-impl<'g> Scores<'g> {
-    fn of(graph: &'g Graph, tensor: TensorId, depth: usize) -> Option<Self> {
+impl Scores {
+    fn of(graph: &Graph, tensor: TensorId, depth: usize) -> Option<Self> {
         let tensor = Some(before_batch_reshape(graph, tensor)).filter(|&tensor| graph.is_private(tensor))?;
         let operand = |input| Operand { tensor: input, batch: batch_of(graph, tensor) };
         let earlier = |x: TensorId| {
@@ -113,17 +118,17 @@ fn softmax_input(graph: &Graph, weights: TensorId) -> Option<(TensorId, ZeroedRo
     }
 }
 
-impl Operand<'_> {
+impl Operand {
     /// The shape to give it so that it broadcasts against scores with these leading axes as it did against its own.
-    fn shape_for(self, graph: &Graph, batch: &[usize]) -> Option<Shape> {
-        let (shape, own) = (graph[self.tensor].shape(), batch_of(graph, self.tensor));
-        let leading = match own.iter().product::<usize>() {
-            _ if self.batch == batch => own,
-            count if count == batch.iter().product() => batch,
-            1 => &[],
+    fn shape_for(&self, graph: &Graph, batch: &Shape) -> Option<Shape> {
+        let own = batch_of(graph, self.tensor);
+        let leading = match own.flattened() {
+            _ if self.batch == *batch => own,
+            count if count == batch.flattened() => batch.clone(),
+            count if count == 1.into() => Shape::default(),
             _ => return None,
         };
-        Some([leading, &shape[own.len()..]].concat().into())
+        Some(leading.then(matrix_of(graph, self.tensor)))
     }
 }
 
@@ -135,14 +140,14 @@ pub(super) fn recognise(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let (scores, zeroed) = some!(softmax_input(graph, weights));
     let Scores { queries, transposed_keys, scale, masks } = some!(Scores::of(graph, scores, MAX_DEPTH));
     let values = Operand { tensor: values, batch: batch_of(graph, result) };
-    let operands: Vec<_> = [queries, transposed_keys, values]
+    let operands: Vec<_> = [&queries, &transposed_keys, &values]
         .into_iter()
-        .chain(masks.iter().map(|&(_, operand, _)| operand))
+        .chain(masks.iter().map(|(_, operand, _)| operand))
         .collect();
 
     // The finest split of the leading axes suits the most masks.
-    let batch = some!(operands.iter().map(|operand| operand.batch).max_by_key(|batch| batch.len()));
-    if operands.iter().any(|operand| operand.batch.iter().product::<usize>() != batch.iter().product()) {
+    let batch = some!(operands.iter().map(|operand| &operand.batch).max_by_key(|batch| batch.len()));
+    if operands.iter().any(|operand| operand.batch.flattened() != batch.flattened()) {
         return Ok(None);
     }
     let shaped = some!(
@@ -175,10 +180,11 @@ pub(super) fn recognise(b: &mut Builder<'_>, op: OpId) -> Rewritten {
 fn before_repeating(graph: &Graph, tensor: TensorId) -> Option<(TensorId, &[usize])> {
     let (OpKind::View(View::Reshape(merged)), &[expanded]) = graph.made_by(tensor)? else { return None };
     let (OpKind::View(View::Expand(shape)), &[x]) = graph.made_by(expanded)? else { return None };
-    let (leading, &[heads, repeats, tokens, width]) = shape.split_last_chunk()?;
-    let fits = merged[..] == [leading, &[heads * repeats, tokens, width]].concat()
-        && graph[x].shape()[..] == [leading, &[heads, 1, tokens, width]].concat();
-    fits.then_some((x, &shape[leading.len()..][..2]))
+    let at = shape.len().checked_sub(4).filter(|&at| !shape.varies(at) && !shape.varies(at + 1))?;
+    let fits = *merged
+        == shape.select(0..at).then([shape[at] * shape[at + 1]]).then(matrix_of(graph, expanded))
+        && *graph[x].shape() == shape.with(at + 1, 1);
+    fits.then_some((x, &shape[at..][..2]))
 }
 
 /// Keys and values that are repeated for each query head of a group are broadcast instead, so that none is copied.
@@ -193,9 +199,11 @@ pub(super) fn share_heads(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let result_shape = graph[graph.result(op)].shape().clone();
     (inputs[1], inputs[2]) = (keys, values);
     for index in (3..inputs.len()).chain([0]) {
-        if let Some((leading, &[heads, rows, columns])) = b.ty(inputs[index])?.shape.split_last_chunk() {
-            let heads = if heads == 1 { &[1, 1] } else { &groups[..] };
-            inputs[index] = b.reshape(inputs[index], [leading, heads, &[rows, columns]].concat())?;
+        let shape = b.ty(inputs[index])?.shape;
+        if let Some(at) = shape.len().checked_sub(3) {
+            let heads = if shape[at] == 1 { &[1, 1] } else { &groups[..] };
+            inputs[index] =
+                b.reshape(inputs[index], shape.select(0..at).then(heads).then(shape.select(at + 1..at + 3)))?;
         }
     }
     let attended = b.apply(attention, &inputs)?;

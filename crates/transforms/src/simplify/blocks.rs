@@ -20,7 +20,8 @@ fn packed(graph: &Graph, matrix: TensorId) -> Option<(BlockDequantise, [TensorId
     else {
         return None;
     };
-    (rows == all_rows && len.div_ceil(bytes * 8 / op.bits) == blocks).then_some((op, [codes, scales, zeros]))
+    (rows == all_rows && !graph[matrix].shape().is_ranged() && len.div_ceil(bytes * 8 / op.bits) == blocks)
+        .then_some((op, [codes, scales, zeros]))
 }
 
 pub(super) fn product(b: &mut Builder<'_>, op: OpId) -> Rewritten {

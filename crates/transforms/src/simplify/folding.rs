@@ -33,7 +33,10 @@ pub(super) fn fold(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         .map(|&input| Weight::of(graph, input).filter(|weight| graph[weight.root].constant().is_some()));
     let weights = some!(weights.collect::<Option<Vec<_>>>());
     let is_small = result.byte_len() <= SMALL_BYTES;
+    let varies = node.op().needs_run(std::slice::from_ref(result))
+        || node.inputs().iter().any(|&input| graph[input].shape().is_ranged());
     let worthwhile = match node.op().kind() {
+        _ if varies || weights.iter().any(Weight::is_conditional) => false,
         OpKind::Call(_) | OpKind::Control(_) => false,
         OpKind::View(View::Reshape(_)) if weights[0].views.is_empty() => true,
         // A view of a weight costs nothing, and its reader may want it in yet another order.

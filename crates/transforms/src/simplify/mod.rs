@@ -36,6 +36,7 @@ const MAX_FOLDED_BYTES: usize = 1 << 30;
 const CANONICAL: &[(&str, Rule)] = &[
     ("no-op", arithmetic::no_op),
     ("view chain", rearranging::view_chain),
+    ("repacked twice", rearranging::repack_once),
     ("dequantised weight", widening::dequantise_as_read),
     (FOLD, folding::fold),
     ("uniform constant", arithmetic::uniform_operand),
@@ -68,7 +69,8 @@ const RECOGNISED: &[(&str, Rule)] = &[
 ];
 
 /// Runs last, since it would cut up the patterns that the others look for.
-const NARROWING: &[(&str, Rule)] = &[("sliced away", narrowing::slice_inputs_instead)];
+const NARROWING: &[(&str, Rule)] =
+    &[("sliced away", narrowing::slice_inputs_instead), ("picked from", narrowing::gather_inputs_instead)];
 
 /// Every rule makes progress, so this only bounds the time on a graph built to need many rounds.
 const MAX_ROUNDS: usize = 32;
@@ -150,6 +152,7 @@ fn sweep(
             let cost = if name == FOLD { folding::cost(builder.graph(), op) } else { 0 };
             let Some(left) = allowance.checked_sub(cost) else { continue };
             let rewritten = rule(&mut builder, op);
+            let rewritten = crate::if_lengths_allow(builder.graph(), op, rewritten);
             let Some(new) =
                 rewritten.map_err(|error| error.at(ops::describe(builder.graph(), &builder.graph()[op])))?
             else {
@@ -165,6 +168,10 @@ fn sweep(
             // What the rule built is visited next, so that a rewrite can travel far in one sweep.
             pending.extend(graph.ops_since(first_new_op).into_iter().rev());
             break;
+        }
+        // A rule that gave up halfway has left readers behind.
+        if graph.op_bound() > first_new_op && graph.node(op).is_ok() {
+            graph.ops_since(first_new_op).into_iter().rev().for_each(|unused| _ = graph.remove_op(unused));
         }
     }
     graph.prune();

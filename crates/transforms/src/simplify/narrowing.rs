@@ -1,8 +1,8 @@
 //! Never computing what is then sliced away.
 
-use ir_core::{AxisSlice, OpId};
-use ops::{Builder, OpKind, Signature, View};
-use regions::Region;
+use ir_core::{AxisSlice, Layout, OpId, TensorType};
+use ops::{Builder, Gather, OpKind, Signature, View};
+use regions::{Reads, Region};
 
 use super::matching::{Matching, Rewritten, some};
 use crate::Weight;
@@ -25,17 +25,9 @@ pub(super) fn slice_inputs_instead(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         _ if !ascends(slices) => return Ok(None),
         OpKind::View(View::Slice(earlier)) if ascends(earlier) => View::Copy.into(),
         OpKind::View(View::Reshape(_)) => View::Reshape(result.shape.clone()).into(),
-        // These treat every index along an axis alike, unlike a window with its padding.
-        OpKind::View(View::Transpose(_))
-        | OpKind::Function(_)
-        | OpKind::MatMul(_)
-        | OpKind::IntegerMatMul(_)
-        | OpKind::BlockMatMul(_)
-        | OpKind::Attention(_)
-        | OpKind::Softmax(_)
-        | OpKind::Norm(_)
-        | OpKind::Reduce(_)
-        | OpKind::Gather(_) => node.op().clone(),
+        kind if treats_indices_alike(kind) || matches!(kind, OpKind::View(View::Transpose(_))) => {
+            node.op().clone()
+        }
         _ => return Ok(None),
     };
 
@@ -50,12 +42,11 @@ pub(super) fn slice_inputs_instead(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let types: Vec<_> = cuts
         .iter()
         .map(|(input, slices)| {
-            ir_core::TensorType::new(
-                graph[*input].dtype(),
-                slices.iter().map(|slice| slice.len).collect::<Vec<_>>(),
-            )
+            let layout = View::Slice(slices.clone()).layout(&Layout::dense(graph[*input].shape()))?;
+            Some(TensorType::new(graph[*input].dtype(), layout.shape()))
         })
-        .collect();
+        .collect::<Option<_>>()
+        .unwrap_or_default();
     // An op that reads the whole of the sliced axis, as a softmax does, would give all of it.
     if !Signature::infer(&*narrowed, &types).is_ok_and(|signature| signature.outputs() == [result]) {
         return Ok(None);
@@ -66,4 +57,60 @@ pub(super) fn slice_inputs_instead(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         .map(|(input, slices)| b.apply(View::Slice(slices), &[input]))
         .collect::<Result<Vec<_>, _>>()?;
     b.apply(narrowed, &inputs).map(Some)
+}
+
+/// A few indices along an axis that varies, such as the last, are picked from an op's inputs instead of its result.
+pub(super) fn gather_inputs_instead(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+    let graph = b.graph();
+    let (&OpKind::Gather(Gather { axis }), &[whole, indices]) = (graph[op].op().kind(), graph[op].inputs())
+    else {
+        return Ok(None);
+    };
+    let (shape, listed) = (graph[whole].shape().clone(), graph[indices].shape());
+    let is_few =
+        listed.len() <= 1 && !listed.is_ranged() && listed.element_count() as i64 <= shape.size(axis).low();
+    let producer =
+        some!(graph[whole].producer().filter(|_| is_few && shape.varies(axis) && graph.is_private(whole)));
+    let (node, signature) = (graph[producer].clone(), Signature::of(graph, producer)?);
+    if !treats_indices_alike(node.op().kind()) {
+        return Ok(None);
+    }
+    let picked_axis = |(input, ty): (usize, &&TensorType)| {
+        let rules = (0..ty.shape.len())
+            .map(|own| node.op().reads(&signature, input, own))
+            .collect::<Option<Vec<_>>>()?;
+        Some(rules.iter().position(|&rule| rule == Reads::Same(axis)).filter(|&own| ty.shape.varies(own)))
+    };
+    let axes: Vec<_> = some!(signature.inputs().iter().enumerate().map(picked_axis).collect());
+    // Two gathers from one source would change places for ever.
+    if axes.iter().all(Option::is_none)
+        || (matches!(node.op().kind(), OpKind::Gather(_)) && axes[0].is_some())
+    {
+        return Ok(None);
+    }
+    let (result, count) = (graph[graph.result(op)].shape().clone(), listed.element_count());
+    b.stand_in_for(producer)?;
+    let indices = b.reshape(indices, [count])?;
+    let picked = |(&input, axis): (_, Option<usize>)| {
+        axis.map_or(Ok(input), |axis| b.apply(Gather { axis }, &[input, indices]))
+    };
+    let inputs = node.inputs().iter().zip(axes).map(picked).collect::<Result<Vec<_>, _>>()?;
+    let narrowed = b.apply(node.op().clone(), &inputs)?;
+    b.reshape(narrowed, result).map(Some)
+}
+
+/// Unlike a window with its padding, say.
+fn treats_indices_alike(kind: &OpKind) -> bool {
+    matches!(
+        kind,
+        OpKind::Function(_)
+            | OpKind::MatMul(_)
+            | OpKind::IntegerMatMul(_)
+            | OpKind::BlockMatMul(_)
+            | OpKind::Attention(_)
+            | OpKind::Softmax(_)
+            | OpKind::Norm(_)
+            | OpKind::Reduce(_)
+            | OpKind::Gather(_)
+    )
 }

@@ -1,6 +1,6 @@
 //! Recognising layer norm and RMS norm.
 
-use ir_core::{OpId, Shape, TensorId};
+use ir_core::{OpId, TensorId};
 use ops::Function::{Add, Div, Mul, Reciprocal, Sqrt, Sub};
 use ops::{Builder, Graph, Norm, OpKind, Reduce, ReduceKind};
 
@@ -33,8 +33,10 @@ pub(super) fn recognise(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     }
 
     let (shape, result_shape) = (graph[x].shape().clone(), graph[result].shape().clone());
-    let merged: Shape =
-        [&shape[..first], &[shape[first..=last].iter().product()], &shape[last + 1..]].concat().into();
+    let merged = shape
+        .select(0..first)
+        .then(shape.select(first..=last).flattened())
+        .then(shape.select(last + 1..shape.len()));
     let lines = b.reshape(x, merged)?;
     let lines = b.apply(Norm { axis: first, centred, epsilon: epsilon.into() }, &[lines])?;
     let mut product = b.reshape(lines, shape)?;
@@ -71,7 +73,7 @@ fn mean_of(graph: &Graph, tensor: TensorId) -> Option<(TensorId, &[usize])> {
     let (OpKind::Reduce(Reduce { kind, axes }), &[x]) = graph.made_by(total)? else { return None };
     let count = match kind {
         ReduceKind::Mean => 1,
-        ReduceKind::Sum => axes.iter().map(|&axis| graph[x].shape()[axis]).product(),
+        ReduceKind::Sum => graph[x].shape().select(axes.iter().copied()).total().fixed()?,
         _ => return None,
     };
     ((factor * count as f64 - 1.0).abs() < 1e-6).then_some((x, axes))

@@ -40,7 +40,7 @@ pub(super) fn look_up(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let with_zeros = table.scalars().chain(std::iter::repeat(Scalar::Int(0)));
     let table = Data::from_scalars(TensorType::new(table.ty().dtype, [classes + 1, width]), with_zeros)?;
     let shape = graph[rows].shape().clone();
-    let (table, indices) = (b.constant(table), b.reshape(indices, &shape[..shape.len() - 1])?);
+    let (table, indices) = (b.constant(table), b.reshape(indices, shape.select(0..shape.len() - 1))?);
     let (before, after) = (b.scalar_like(-1.0, indices)?, b.scalar_like(classes as f64, indices)?);
     let (above, below) = (b.apply(Less, &[before, indices])?, b.apply(Less, &[indices, after])?);
     let is_class = b.apply(And, &[above, below])?;

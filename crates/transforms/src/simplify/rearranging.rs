@@ -1,7 +1,7 @@
 //! Ops that move elements: fewer of them, and views where possible.
 
 use ir_core::{AxisSlice, Layout, OpId, Permutation, Shape, TensorId};
-use ops::{Builder, Gather, Graph, IntegerConv, MatMul, OpKind, Scatter, View};
+use ops::{Builder, Gather, Graph, IntegerConv, MatMul, OpKind, Repack, Scatter, View};
 
 use super::matching::{Matching, Rewritten, some};
 
@@ -14,6 +14,9 @@ pub(super) fn view_chain(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let (mut source, mut views, mut best) = (graph.result(op), Vec::new(), None);
     while let Some((OpKind::View(view), &[input])) = graph.made_by(source).filter(|_| views.len() < LOOK_BACK)
     {
+        if matches!(view, View::Truncate(..)) {
+            break;
+        }
         views.push(view);
         source = input;
         let whole = Layout::dense(graph[source].shape());
@@ -28,8 +31,21 @@ pub(super) fn view_chain(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     b.apply(view, &[source]).map(Some)
 }
 
+/// Of several reshapes in a row that close or open gaps, only the last shape matters.
+pub(super) fn repack_once(b: &mut Builder<'_>, op: OpId) -> Rewritten {
+    let graph = b.graph();
+    let reshaped = |tensor: TensorId| match graph.made_by(tensor)? {
+        (OpKind::Repack(Repack::Reshape(_)), &[x]) => Some((x, true)),
+        (OpKind::View(View::Reshape(_)), &[x]) => Some((x, false)),
+        _ => None,
+    };
+    let chain = std::iter::successors(reshaped(graph.result(op)), |&(x, _)| reshaped(x)).take(LOOK_BACK);
+    let (source, _) = some!(chain.filter(|&(_, copies)| copies).skip(1).last());
+    b.reshape(source, graph[graph.result(op)].shape().clone()).map(Some)
+}
+
 fn as_one_view(whole: &Layout, part: &Layout) -> Option<View> {
-    if part.is_dense() && part.span() == whole.span() {
+    if part.is_dense() && part.span() == whole.span() && part.shape().lies_like(whole.shape()) {
         return Some(View::Reshape(part.shape().clone()));
     }
     let permutation: Permutation = whole.axis_order().then(&part.axis_order().inverse())?;
@@ -43,9 +59,13 @@ pub(super) fn regular_gather(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     else {
         return Ok(None);
     };
-    let indices = some!(graph[indices].constant())
-        .scalars()
-        .map(|index| Gather::resolve(index, graph[table].shape()[axis]));
+    let (listed, len) = (some!(graph[indices].constant()), graph[table].shape().size(axis));
+    // Along an axis that varies, only an index that every run has names the same element in each.
+    if len.fixed().is_none() && !listed.scalars().all(|index| (0..len.low().into()).contains(&index.to_int()))
+    {
+        return Ok(None);
+    }
+    let indices = listed.scalars().map(|index| Gather::resolve(index, graph[table].shape()[axis]));
     let indices = indices.collect::<Result<Vec<_>, _>>()?;
     let gap = |pair: &[usize]| pair[1] as isize - pair[0] as isize;
     let step = indices.windows(2).next().map_or(1, gap);
@@ -152,10 +172,15 @@ pub(super) fn pad_into_conv(b: &mut Builder<'_>, op: OpId) -> Rewritten {
 /// the first leaves nothing between the matmul and what could be fused with it.
 pub(super) fn reshape_above_matmul(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let graph = b.graph();
-    let (OpKind::View(View::Reshape(shape)), &[x]) = (graph[op].op().kind(), graph[op].inputs()) else {
+    let (OpKind::View(View::Reshape(shape)) | OpKind::Repack(Repack::Reshape(shape)), &[x]) =
+        (graph[op].op().kind(), graph[op].inputs())
+    else {
         return Ok(None);
     };
-    if shape.len() < 2 || shape.last() != graph[x].shape().last() || !is_rowwise_product(graph, x, LOOK_BACK)
+    if shape.len() < 2
+        || shape.extents().last() != graph[x].shape().extents().last()
+        || shape.varies(shape.len() - 1)
+        || !is_rowwise_product(graph, x, LOOK_BACK)
     {
         return Ok(None);
     }
@@ -163,8 +188,7 @@ pub(super) fn reshape_above_matmul(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     let (kind, mut inputs, mut shape) = (kind.clone(), inputs.to_vec(), shape.clone());
     b.stand_in_for(some!(graph[x].producer()))?;
     let OpKind::Function(function) = kind else {
-        let last = shape.len() - 1;
-        shape[last] = b.ty(inputs[1])?.shape[0];
+        shape = shape.with(shape.len() - 1, b.ty(inputs[1])?.shape.extent(0));
         let rows = b.reshape(inputs[0], shape)?;
         return b.apply(MatMul, &[rows, inputs[1]]).map(Some);
     };
@@ -185,7 +209,10 @@ fn is_rowwise_product(graph: &Graph, tensor: TensorId, depth: usize) -> bool {
     match graph.made_by(tensor).filter(|_| graph.is_private(tensor) && depth > 0) {
         Some((OpKind::MatMul(_), &[rows, matrix])) => {
             graph[matrix].shape().len() == 2
-                && matches!(graph.made_by(rows), Some((OpKind::View(View::Reshape(_)), _)))
+                && matches!(
+                    graph.made_by(rows),
+                    Some((OpKind::View(View::Reshape(_)) | OpKind::Repack(_), _))
+                )
         }
         Some((OpKind::Function(_), inputs)) => {
             let mut others = inputs.iter().filter(|&&input| !is_per_column(graph, input));

@@ -47,7 +47,7 @@ pub(super) fn pick_first(b: &mut Builder<'_>, op: OpId) -> Rewritten {
         picking.kind(),
         OpKind::View(View::Reshape(_) | View::Transpose(_) | View::Slice(_)) | OpKind::Gather(_)
     );
-    if !picks || !is_widened(graph, operands[0]) {
+    if !picks || graph[operands[0]].shape().is_ranged() || !is_widened(graph, operands[0]) {
         return Ok(None);
     }
     let Some((&OpKind::Function(function), inputs)) = graph.made_by(operands[0]) else { return Ok(None) };

@@ -90,6 +90,8 @@ impl BufferAssignment {
         // The location of a part does not determine that of the whole, so these must be reached another way.
         let mut wholes = Vec::new();
         while let Some((tensor, location)) = pending.pop() {
+            // An op that runs in place may lengthen its tensor.
+            let location = location.with(location.layout.with_sizes(graph[tensor].shape())?);
             if let Some(known) = found.get(&tensor) {
                 (*known == location).then_some(())?;
                 continue;

@@ -30,7 +30,8 @@ impl TensorLocation {
         let window = |&part: &TensorId| {
             let len = graph[part].shape()[axis];
             start += len;
-            self.layout.sliced(axis, (start - len..start).into()).map(|layout| self.with(layout))
+            let layout = self.layout.sliced(axis, (start - len..start).into())?;
+            layout.with_sizes(graph[part].shape()).map(|layout| self.with(layout))
         };
         parts.iter().map(window).collect()
     }

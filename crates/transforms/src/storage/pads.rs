@@ -1,5 +1,6 @@
 //! Pads as concatenations, so that a producer writes into either in the same way.
 
+use ir_core::{Shape, TensorId};
 use ops::{Builder, Concat, Graph, OpKind, View};
 use topocons::TopoCons;
 
@@ -19,12 +20,9 @@ pub(super) fn expand(graph: &mut Graph, constraints: &mut TopoCons) -> Result<()
         for (axis, (before, after)) in
             margins.into_iter().enumerate().rev().filter(|&(_, margins)| margins != (0, 0))
         {
+            let shape = builder.ty(padded)?.shape;
             let mut margin = |len: usize| {
-                let mut shape = builder.ty(padded)?.shape;
-                shape[axis] = len;
-                // Folding would write each margin out as a weight.
-                let op = (len > 0).then(|| builder.insert(View::Expand(shape), &[value])).transpose()?;
-                Ok::<_, ops::Error>(op.map(|op| builder.graph()[op].outputs()[0]))
+                (len > 0).then(|| filled(&mut builder, value, shape.with(axis, len))).transpose()
             };
             let parts: Vec<_> =
                 [margin(before)?, Some(padded), margin(after)?].into_iter().flatten().collect();
@@ -38,4 +36,12 @@ pub(super) fn expand(graph: &mut Graph, constraints: &mut TopoCons) -> Result<()
         constraints.transfer(graph, op, &graph.ops_since(first_new))?;
     }
     Ok(())
+}
+
+fn filled(b: &mut Builder<'_>, value: TensorId, shape: Shape) -> Result<TensorId, ops::Error> {
+    if shape.is_ranged() {
+        return b.expand(value, shape);
+    }
+    // Folding would write it out as a weight.
+    b.insert(View::Expand(shape), &[value]).map(|op| b.graph()[op].outputs()[0])
 }

@@ -20,7 +20,7 @@ use crate::Error;
 pub struct State {
     /// The output's name.
     pub output: String,
-    /// The input, which has the output's type.
+    /// The input, which has the output's type at the bounds. Its lengths in a run are those that the last run left.
     pub input: TensorId,
     /// Whether it is a weight in training, or what an optimiser keeps for one. Like any weight, it then has no
     /// [allocation](crate::Allocation) and counts towards no peak: the back end holds it beside the arena.
@@ -49,7 +49,8 @@ impl State {
             if !matches!(input.source(), Source::Input) {
                 return refuse("that is not an input".into());
             }
-            if input.ty() != output.ty() {
+            let is_lost = |axis| !input.shape().varies(axis) && output.shape().varies(axis);
+            if input.ty().at_bounds() != output.ty().at_bounds() || (0..input.shape().len()).any(is_lost) {
                 return refuse(format!("the output is {}, and the input {}", output.ty(), input.ty()));
             }
             if states[..position]
@@ -75,7 +76,10 @@ pub(super) fn updates(graph: &Graph, states: &[State]) -> Result<FxHashSet<(OpId
     while let Some(tensor) = pending.pop() {
         let Some(op) = graph[tensor].producer().filter(|&op| seen.insert(op)) else { continue };
         let node = &graph[op];
-        if matches!(node.op().kind(), OpKind::View(View::Reshape(_) | View::Transpose(_))) {
+        if matches!(
+            node.op().kind(),
+            OpKind::View(View::Reshape(_) | View::Transpose(_) | View::Truncate(..))
+        ) {
             pending.push(node.inputs()[0]);
         }
         for mode in node.op().in_place_modes(&Signature::of(graph, op)?) {
@@ -98,7 +102,9 @@ pub(super) fn write_back(
 ) -> Result<(), Error> {
     let mut to_copy = Vec::new();
     for state in states {
-        if assignment.get(state.value(editor.graph())?) != assignment.get(state.input) {
+        let place =
+            |tensor| assignment.get(tensor).map(|at| (at.buffer, at.layout.offset(), at.layout.strides()));
+        if place(state.value(editor.graph())?) != place(state.input) {
             to_copy.push(state);
         }
     }

@@ -15,7 +15,7 @@ fn windows(seeded: &mut Rng) -> (Vec<Window>, Vec<usize>) {
     let one = |_| {
         let (size, dilation) = (seeded.usize(1..=3), seeded.usize(1..=2));
         let [before, after] = [(); 2].map(|()| seeded.usize(..size));
-        let window = Window { size, stride: seeded.usize(1..=3), dilation, before, after };
+        let window = Window { size, stride: seeded.usize(1..=3), dilation, before, after, slack: 0 };
         (window, window.extent() + seeded.usize(..=6 / rank))
     };
     (0..rank).map(one).unzip()

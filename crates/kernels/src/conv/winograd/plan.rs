@@ -25,25 +25,30 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// The best plan, if it beats the direct method. `room` limits the bytes of weights that go to scratch too.
-    pub(crate) fn choose(
-        shape: &Shape,
-        sliding: &Sliding,
-        room: Option<usize>,
-        machine: &Machine,
-    ) -> Option<Self> {
+    /// Whether the method applies at all.
+    pub(crate) fn suits(shape: &Shape, sliding: &Sliding) -> bool {
         let dense =
             sliding.window.strides == [1, 1] && sliding.window.dilations == [1, 1] && !sliding.transposed;
         let wide = shape.groups == 1 && shape.channel_stride == 1 && shape.depth >= 8 && shape.columns > 0;
-        if !dense || !wide || shape.taps != [3, 3] || shape.clamp.is_some() || volume(&shape.pixels) == 0 {
+        dense && wide && shape.taps == [3, 3] && shape.clamp.is_none()
+    }
+
+    /// The best plan, if it beats the direct method. `room` limits the bytes of weights that go to scratch too.
+    pub(crate) fn choose(
+        shape: &Shape,
+        packed_side: Option<usize>,
+        room: Option<usize>,
+        machine: &Machine,
+    ) -> Option<Self> {
+        if volume(&shape.pixels) == 0 {
             return None;
         }
         // The direct method skips the taps that fall in the padding.
         let [images, height, width] = shape.pixels.map(|axis| axis.len);
         let taps = images * (3 * height - 1) * (3 * width - 1);
         let direct = taps.saturating_mul(shape.depth * shape.columns.div_ceil(machine.level.lanes())) / 2;
-        let plans =
-            [4, 6].into_iter().flat_map(|side| [1, 2, 3].map(|tiles| Self::new(shape, side, tiles, machine)));
+        let sides = [4, 6].into_iter().filter(|&side| packed_side.is_none_or(|packed| packed == side));
+        let plans = sides.flat_map(|side| [1, 2, 3].map(|tiles| Self::new(shape, side, tiles, machine)));
         let fitting = plans.filter(|plan| {
             let floats = rows_per_channel(plan.side)
                 * shape.depth

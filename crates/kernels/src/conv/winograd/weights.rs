@@ -13,7 +13,7 @@ pub(crate) fn rows_per_channel(side: usize) -> usize {
 }
 
 /// The row that holds each tap as it is.
-pub(super) const fn rows_of_taps(side: usize) -> [[usize; 3]; 3] {
+pub(crate) const fn rows_of_taps(side: usize) -> [[usize; 3]; 3] {
     let (first, end) = (BOUNDS, BOUNDS + side * side);
     [[first, end, first + side - 1], [end + 1, end + 2, end + 3], [end - side, end + 4, end - 1]]
 }

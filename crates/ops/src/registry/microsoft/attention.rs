@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ir_core::{DType, TensorId};
+use ir_core::{DType, Extent, Shape, TensorId};
 use reference::Function::{Add, And, Less, LessOrEqual, Mul};
 use reference::{Concat, Gather, View, ZeroedRows};
 
@@ -130,14 +130,17 @@ fn attend(
     [padding, bias]: [Option<TensorId>; 2],
     stage: Option<usize>,
 ) -> Result<(TensorId, Option<TensorId>), Error> {
-    let ([batch, _, queries, width], keys) = (b.lens(parts[0], "query")?, b.lens::<4>(parts[1], "key")?[2]);
+    let ([batch, _, queries, width], [_, _, _, _]) = (b.lens(parts[0], "query")?, b.lens(parts[1], "key")?);
+    let (tokens, keys) = (b.shape_of(parts[0])?.extent(2), b.shape_of(parts[1])?.extent(2));
     let (filter, mut masks) = (node.float("mask_filter_value", -10000.0)?, Vec::from_iter(bias));
     if let Some(padding) = padding {
-        let (is_seen, zero) = (unpadded(b, padding, batch, keys)?, b.scalar_like(0.0, parts[0])?);
+        let (is_seen, zero) = (unpadded(b, padding, batch, &keys)?, b.scalar_like(0.0, parts[0])?);
         masks.push(b.only_where(is_seen, zero, filter)?);
     }
     if node.flag("unidirectional", false)? && queries > 1 {
-        masks.push(b.table(DType::Bool, [queries, keys], |at| at % keys + queries <= keys + at / keys)?);
+        let lead = keys.size.clone() - tokens.size.clone();
+        let own = b.counting(Shape::from(tokens).then([1]), 1).and_then(|own| b.with_size(Add, own, lead))?;
+        masks.push(b.counting(keys, 1).and_then(|keys| b.apply(LessOrEqual, &[keys, own]))?);
     }
     let scoring = Scoring {
         scale: scale(node, width)?,
@@ -159,13 +162,14 @@ pub(super) fn scale(node: &Request, width: usize) -> Result<f64, Error> {
 }
 
 /// Which keys are no padding, from flags or from where each example ends and perhaps starts.
-fn unpadded(b: &mut Builder<'_>, mask: TensorId, batch: usize, keys: usize) -> Result<TensorId, Error> {
+fn unpadded(b: &mut Builder<'_>, mask: TensorId, batch: usize, keys: &Extent) -> Result<TensorId, Error> {
     let (shape, zero) = (b.shape_of(mask)?, b.scalar_like(0, mask)?);
     let flags = match shape[..] {
         [examples, keys] => [examples, 1, 1, keys],
         [examples, queries, keys] => [examples, 1, queries, keys],
-        [len] if [batch, 2 * batch, 3 * batch + 2].contains(&len) => {
-            let places = b.table(b.ty(mask)?.dtype, [keys], |place| place as i64)?;
+        [len] if len == batch || (!shape.is_ranged() && [2 * batch, 3 * batch + 2].contains(&len)) => {
+            let places =
+                b.counting(keys.clone(), 1).and_then(|places| b.convert(places, b.ty(mask)?.dtype))?;
             let mut limits = |first: usize| {
                 b.slice(mask, 0, first..first + batch).and_then(|own| b.reshape(own, [batch, 1, 1, 1]))
             };
@@ -179,12 +183,12 @@ fn unpadded(b: &mut Builder<'_>, mask: TensorId, batch: usize, keys: usize) -> R
 }
 
 /// The positions of `tokens` tokens as `[batch or 1, tokens]`, from all of them or from the first.
-pub(super) fn positions(b: &mut Builder<'_>, given: TensorId, tokens: usize) -> Result<TensorId, Error> {
+pub(super) fn positions(b: &mut Builder<'_>, given: TensorId, tokens: Extent) -> Result<TensorId, Error> {
     if b.shape_of(given)?.element_count() != 1 {
         return Ok(given);
     }
     let first = b.reshape(given, [1, 1]).and_then(|first| b.convert(first, DType::I64))?;
-    b.counting([1, tokens], 1).and_then(|steps| b.apply(Add, &[first, steps]))
+    b.counting(Shape::from([1]).then(tokens), 1).and_then(|steps| b.apply(Add, &[first, steps]))
 }
 
 fn rotary(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
@@ -203,7 +207,7 @@ fn rotary(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
         [_, _, _] => split_heads(b, x, heads)?,
         _ => x,
     };
-    let [_, _, tokens, width] = b.lens(by_heads, "input")?;
+    let ([_, _, _, width], tokens) = (b.lens(by_heads, "input")?, b.shape_of(by_heads)?.extent(2));
     let (width, positions) =
         (if stated == 0 { width } else { stated }, positions(b, node.input(1)?, tokens)?);
     let [cos, sin] = [2, 3].map(|input| {

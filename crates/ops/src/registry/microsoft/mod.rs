@@ -2,6 +2,7 @@
 
 mod attention;
 mod blocks;
+mod distances;
 mod fused;
 mod grouped_attention;
 mod norms;
@@ -12,6 +13,7 @@ use crate::Registry;
 pub(super) fn register(registry: &mut Registry) {
     attention::register(registry);
     blocks::register(registry);
+    distances::register(registry);
     fused::register(registry);
     grouped_attention::register(registry);
     norms::register(registry);

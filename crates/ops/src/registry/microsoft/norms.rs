@@ -67,8 +67,8 @@ fn embed_norm(
     weights: [Option<TensorId>; 5],
     positions: Option<TensorId>,
 ) -> Result<Vec<TensorId>, Error> {
-    let [batch, tokens] = b.lens(node.input(0)?, "input_ids")?;
-    let positions = positions.map_or_else(|| b.counting([1, tokens], 1), Ok)?;
+    let ([batch, tokens], shape) = (b.lens(node.input(0)?, "input_ids")?, b.shape_of(node.input(0)?)?);
+    let positions = positions.map_or_else(|| b.counting(shape.with(0, 1), 1), Ok)?;
     let mut look_up = |table: Option<TensorId>, indices| {
         b.apply(Gather { axis: 0 }, &[required(table, "an embedding")?, indices])
     };
@@ -83,7 +83,7 @@ fn embed_norm(
                 b.convert(flags, DType::I32).and_then(|ones| b.reduce(ReduceKind::Sum, ones, [1]))?;
             b.reshape(counts, [batch])?
         }
-        None => b.filled(DType::I32, [batch], 0.0)?,
+        None => b.filled(DType::I32, shape.extent(0), 0.0)?,
     };
     Ok(vec![result, lengths, sum])
 }

@@ -17,6 +17,9 @@ pub(super) fn rows(
     dtype: DType,
 ) -> Result<(TensorId, [usize; 2]), Error> {
     let x = node.input(0)?;
+    if b.shape_of(x)?.extents().last().is_some_and(|features| !features.is_fixed()) {
+        return Err(Error::Ranged("its number of features".into()));
+    }
     let shape = match b.shape_of(x)?[..] {
         [features] => [1, features],
         [rows, features] => [rows, features],

@@ -162,10 +162,10 @@ fn probabilities(
 /// Minimises `p' Q p` over probabilities `p`, one class at a time (Wu, Lin and Weng's second method). It stops where
 /// libsvm does, since that is up to a hundredth away from the minimum.
 fn coupled(b: &mut Builder<'_>, form: TensorId, diagonal: TensorId) -> Result<TensorId, Error> {
-    let [rows, classes, _] = b.lens(form, "Q")?;
+    let ([_, classes, _], rows) = (b.lens(form, "Q")?, b.shape_of(form)?.select([0]));
     let start = [
-        b.filled(DType::F32, [rows, classes, 1], 1.0 / classes as f64)?,
-        b.filled(DType::Bool, [rows, 1, 1], 1.0)?,
+        b.filled(DType::F32, rows.then([classes, 1]), 1.0 / classes as f64)?,
+        b.filled(DType::Bool, rows.then([1, 1]), 1.0)?,
         b.filled(DType::Bool, [], 1.0)?,
     ];
     let results = b.repeat(None, &start, &[form, diagonal], |b, trip| {
@@ -188,5 +188,5 @@ fn coupled(b: &mut Builder<'_>, form: TensorId, diagonal: TensorId) -> Result<Te
         let has_rounds = b.with_scalar(Less, trip.number, (classes.max(100) * classes - 1) as f64)?;
         Ok(vec![p, is_active, b.apply(And, &[is_any_active, has_rounds])?])
     })?;
-    b.reshape(results[0], [rows, classes])
+    b.reshape(results[0], rows.then([classes]))
 }

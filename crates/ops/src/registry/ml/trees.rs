@@ -17,7 +17,9 @@ const TRANSFORMS: [&str; 5] = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "P
 pub(super) fn register(registry: &mut Registry) {
     registry.define("ai.onnx.ml.TreeEnsemble", 5, ensemble);
     registry.define("ai.onnx.ml.TreeEnsembleRegressor", 1, |b, node| {
-        let (forest, targets) = (listed_forest(node, "target")?, count(node, "n_targets", Some(1))?);
+        let (mut forest, targets) = (listed_forest(node, "target")?, count(node, "n_targets", Some(1))?);
+        // For one target, converters may list a leaf's vote several times, and ONNX Runtime reads the first.
+        forest.leaves.iter_mut().filter(|_| targets == 1).for_each(|votes| votes.truncate(1));
         let votes = aggregated(b, node, forest, targets, node.text("aggregate_function", "SUM")?)?;
         let scores = with_base(b, votes, &numbers(node, "base_values")?)
             .and_then(|scores| transformed(b, node, scores))?;

@@ -1,6 +1,6 @@
 //! Attention, and rotary position embeddings.
 
-use ir_core::{AxisSlice, DType, Data, Shape, TensorId};
+use ir_core::{AxisSlice, DType, Extent, Shape, Size, TensorId};
 use reference::Function::{Add, And, Cast, Div, Less, LessOrEqual, Mul, Sub, Tanh};
 use reference::shapes::{broadcast_layout, joined};
 use reference::{Attention, Concat, Gather, Mask, MatMul, ZeroedRows};
@@ -56,23 +56,22 @@ fn present(b: &mut Builder<'_>, node: &Request, input: usize) -> Result<TensorId
 }
 
 /// The given mask, with hidden keys added if it is short.
-fn given_mask(b: &mut Builder<'_>, mask: TensorId, keys: usize, dtype: DType) -> Result<TensorId, Error> {
+fn given_mask(b: &mut Builder<'_>, mask: TensorId, keys: &Extent, dtype: DType) -> Result<TensorId, Error> {
     let ty = b.ty(mask)?;
     let (mask, hidden) = match ty.dtype {
         DType::Bool => (mask, 0.0),
         _ => (b.apply(Cast(dtype), &[mask])?, f64::NEG_INFINITY),
     };
-    let Some(&len) = ty.shape.last().filter(|&&len| len != 1) else { return Ok(mask) };
-    b.pad_axis(mask, ty.shape.len() - 1, (0, keys.saturating_sub(len)), hidden)
+    let Some(&len) = ty.shape.last().filter(|&&len| len != 1 && keys.is_fixed()) else { return Ok(mask) };
+    b.pad_axis(mask, ty.shape.len() - 1, (0, keys.bound.saturating_sub(len)), hidden)
 }
 
 /// Which keys each query sees by their places: causality, the window, and the filled length of a cache.
 fn mask_by_places(
     b: &mut Builder<'_>,
     node: &Request,
-    scores: &[usize; 4],
+    [batch, queries, keys]: [Extent; 3],
 ) -> Result<Option<TensorId>, Error> {
-    let [batch, _, queries, keys] = *scores;
     let window = |name: &str| match node.int(name)?.unwrap_or(-1) {
         -1 => Ok(None),
         size => sizes(&[size], name).map(|size| Some(size[0].min(2 * MAX_PLACES) as f64)),
@@ -84,16 +83,16 @@ fn mask_by_places(
     if (left, right, filled) == (None, None, None) {
         return Ok(None);
     }
-    require!(queries.max(keys) <= MAX_PLACES, "it has over {MAX_PLACES} queries or keys");
-    let first = past.map_or(Ok(0), |past| b.ty(past).map(|ty| ty.shape[2]))?;
-    let counting = |from: usize, count: usize| (from..from + count).map(|place| place as f32).collect();
-    let key = b.constant(Data::vector(counting(0, keys)));
-    let mut query = b.constant(Data::new([queries, 1], counting(first, queries))?);
+    require!(queries.bound.max(keys.bound) <= MAX_PLACES, "it has over {MAX_PLACES} queries or keys");
+    let first = past.map_or(Ok(Size::default()), |past| b.ty(past).map(|ty| ty.shape.size(2)))?;
+    let mut places = |shape: Shape| b.counting(shape, 1).and_then(|places| b.convert(places, DType::F32));
+    let (key, query) = (places(keys.into())?, places(Shape::from(queries.clone()).then([1]))?);
+    let mut query = b.with_size(Add, query, first)?;
     let mut conditions = Vec::new();
     if let Some(filled) = filled {
-        let filled = b.reshape(filled, [batch, 1, 1, 1])?;
+        let filled = b.reshape(filled, [batch.bound, 1, 1, 1])?;
         let filled = b.apply(Cast(DType::F32), &[filled])?;
-        let first = b.with_scalar(Sub, filled, queries as f64)?;
+        let first = b.with_size(Sub, filled, queries.size)?;
         query = b.apply(Add, &[query, first])?;
         conditions.push(b.apply(Less, &[key, filled])?);
     }
@@ -122,9 +121,9 @@ fn attention(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error
         "it has only one of \"past_key\" and \"past_value\""
     );
     let (q, k, v) = (by_heads(b, node, 0, "q_num_heads")?, present(b, node, 1)?, present(b, node, 2)?);
-    let (ty, keys) = (b.ty(q)?, b.shape_of(k)?[2]);
-    let given = node.optional_input(3).map(|mask| given_mask(b, mask, keys, ty.dtype)).transpose()?;
-    let by_places = mask_by_places(b, node, &[ty.shape[0], ty.shape[1], ty.shape[2], keys])?;
+    let (ty, keys) = (b.ty(q)?, b.shape_of(k)?.extent(2));
+    let given = node.optional_input(3).map(|mask| given_mask(b, mask, &keys, ty.dtype)).transpose()?;
+    let by_places = mask_by_places(b, node, [ty.shape.extent(0), ty.shape.extent(2), keys])?;
     // Causality alone leaves each query the first key.
     let may_hide_all = given.or(node.optional_input(6)).is_some() || node.int("left_window_size")? >= Some(0);
     let mode = node.int("qk_matmul_output_mode")?.unwrap_or(0);
@@ -163,20 +162,25 @@ impl Scoring {
         [q, k, v]: [TensorId; 3],
     ) -> Result<(TensorId, Option<TensorId>), Error> {
         let ([batch, heads, queries, _], dtype) = (b.lens(q, "query")?, b.ty(q)?.dtype);
+        if b.shape_of(q)?.varies(3) {
+            return Err(Error::Ranged("the width of its heads".into()));
+        }
         let (key_shape, value_shape) = (b.lens::<4>(k, "key")?, b.lens::<4>(v, "value")?);
         let (scores, groups) = ([batch, heads, queries, key_shape[2]], key_shape[1]);
         require!(
             groups > 0
                 && heads.is_multiple_of(groups)
-                && key_shape[..3] == value_shape[..3]
-                && key_shape[0] == batch,
+                && (key_shape[..3] == value_shape[..3] && key_shape[0] == batch
+                    || b.shape_of(k)?.is_ranged()),
             "the queries {}, keys {key_shape:?} and values {value_shape:?} do not fit together",
             b.shape_of(q)?
         );
         let mut op = Attention { scale: self.scale.into(), masks: Vec::new(), zeroed: self.zeroed };
         for &mask in &self.masks {
             let ty = b.ty(mask)?;
-            broadcast_layout(&ty.shape, &scores)?;
+            if ty.shape.len() > 4 || !ty.shape.is_ranged() {
+                broadcast_layout(&ty.shape, &scores)?;
+            }
             let hide = Mask::Replace { when: false, fill: f64::NEG_INFINITY.into() };
             op.masks.push(if ty.dtype == DType::Bool { hide } else { Mask::Add });
         }
@@ -191,7 +195,8 @@ impl Scoring {
         } else {
             (b.apply(op, &inputs)?, None)
         };
-        Ok((b.reshape(y, joined(&scores[..3], &value_shape[3..]))?, stage))
+        let own = b.shape_of(y)?;
+        Ok((b.reshape(y, [own[0], heads, own[3], own[4]])?, stage))
     }
 }
 

@@ -1,13 +1,14 @@
 //! If, Loop and Scan.
 //!
-//! Each becomes a [`Control`](crate::Control) where its shapes are the same whichever way it goes. Otherwise
-//! the way must be known at compile time: a branch is then picked, and a loop unrolled.
+//! Each becomes a [`Control`](crate::Control). Branches may give different lengths, and a loop may stack as many rows as
+//! its data decide. What a loop carries must keep its shape, or else the loop is unrolled at compile time.
 
-use ir_core::{DType, Data, TensorId, TensorType};
+use ir_core::{DType, Data, Extent, TensorId, TensorType};
 use reference::{Concat, Function, Gather, View};
 
 use crate::error::{invalid, require};
 use crate::registry::arguments::{axis, required, sizes};
+use crate::registry::request::preferred;
 use crate::registry::subgraph::Outputs;
 use crate::{Builder, Error, OpName, Registry, Request, Subgraph, Trip};
 
@@ -16,7 +17,7 @@ const MAX_UNROLLED: usize = 4096;
 
 pub(super) fn register(registry: &mut Registry) {
     registry.register(OpName::new("", "If", 1), choose);
-    registry.register(OpName::new("", "Loop", 1), |b, node| Loop::read(b, node)?.build(b));
+    registry.register(OpName::new("", "Loop", 1), |b, node| Loop::read(b, node)?.build(b, node));
     registry.register(OpName::new("", "Scan", 8), batched_scan);
     registry.register(OpName::new("", "Scan", 9), |b, node| {
         let scan = Scan::read(node, node.inputs()?.len(), "scan_input_directions")?;
@@ -56,10 +57,21 @@ fn choose(b: &mut Builder<'_>, node: &Request) -> Outputs {
         Err(unknown) => unknown,
     };
     let captured = [then.captured(), otherwise.captured()].concat();
-    let branched = b.branch(condition, &captured, |b, side, captured| {
+    let build = |b: &mut Builder<'_>, side: bool, captured: &[TensorId]| {
         let (first, second) = captured.split_at(then.captured().len());
         if side { then.build(b, &[], first) } else { otherwise.build(b, &[], second) }
+    };
+    let mut types = Vec::new();
+    let mut branched = b.branch(condition, &captured, |b, side, captured| {
+        build(b, side, captured).inspect(|results| {
+            types.push(results.iter().map(|&own| b.graph()[own].ty().clone()).collect::<Vec<_>>())
+        })
     });
+    if let ([first, second], true) = (&types[..], branched.is_err() && !needs_binding(&unknown))
+        && let Some(rooms) = common_rooms(first, second)
+    {
+        branched = branch_of_any_length(b, condition, &captured, &rooms, &build);
+    }
     branched.map_err(|error| match (needs_binding(&unknown), needs_binding(&error)) {
         (_, true) => error,
         (true, _) => unknown,
@@ -67,11 +79,53 @@ fn choose(b: &mut Builder<'_>, node: &Request) -> Outputs {
     })
 }
 
+/// For each result of two branches, the axes on which they may differ, each with room for either. `None` if they differ
+/// in more than lengths.
+fn common_rooms(first: &[TensorType], second: &[TensorType]) -> Option<Vec<Vec<(usize, usize)>>> {
+    let rooms = |(a, b): (&TensorType, &TensorType)| {
+        let is_measured =
+            |axis: usize| a.shape.size(axis).variables().iter().any(|variable| variable.is_measured);
+        let differing = (0..a.shape.len())
+            .filter(|&axis| a.shape.extent(axis) != b.shape.extent(axis) || is_measured(axis));
+        ((a.dtype, a.shape.len()) == (b.dtype, b.shape.len()))
+            .then(|| differing.map(|axis| (axis, a.shape[axis].max(b.shape[axis]))).collect())
+    };
+    first.iter().zip(second).map(rooms).collect::<Option<_>>().filter(|_| first.len() == second.len())
+}
+
+/// Each branch fills its results up to their rooms, and also gives their lengths.
+fn branch_of_any_length(
+    b: &mut Builder<'_>,
+    condition: TensorId,
+    captured: &[TensorId],
+    rooms: &[Vec<(usize, usize)>],
+    build: &dyn Fn(&mut Builder<'_>, bool, &[TensorId]) -> Outputs,
+) -> Outputs {
+    let mut results = b.branch(condition, captured, |b, side, captured| {
+        let (mut results, mut lens) = (build(b, side, captured)?, Vec::new());
+        for (result, rooms) in results.iter_mut().zip(rooms) {
+            for &(axis, room) in rooms {
+                lens.push(b.size_value(b.shape_of(*result)?.size(axis))?);
+                *result = b.extend(*result, axis, room.into())?;
+            }
+        }
+        Ok([results, lens].concat())
+    })?;
+    let mut lens = results.split_off(rooms.len()).into_iter();
+    for (result, rooms) in results.iter_mut().zip(rooms) {
+        for (&(axis, room), len) in rooms.iter().zip(lens.by_ref()) {
+            let len = b.measure(len, 0..=room, false)?;
+            *result = b.truncate(*result, &b.shape_of(*result)?.with(axis, len), Vec::new())?;
+        }
+    }
+    Ok(results)
+}
+
 /// Why it could not stay a branch or a loop, and the limit that kept it from being resolved at compile time instead.
 /// If that only depends on data, the first says it all.
 fn with_limit(error: Error, unresolved: &Error) -> Error {
     match unresolved {
-        Error::NotConstant { .. } => error,
+        Error::NotConstant { .. } | Error::Ranged(_) => error,
         limit => invalid!("{error}; and {limit}"),
     }
 }
@@ -164,13 +218,20 @@ impl<'a> Loop<'a> {
         Ok(limit.as_ref().and_then(Data::splat_value).map(|limit| limit.to_int().try_into().unwrap_or(0)))
     }
 
-    fn build(&self, b: &mut Builder<'_>) -> Outputs {
+    fn build(&self, b: &mut Builder<'_>, node: &Request) -> Outputs {
         let most = self.most_trips(b);
         let counted = if let Ok(Some(trips)) = most { self.counted(b, trips) } else { None };
         let rolled = counted.or_else(|| (self.stacked == 0).then(|| self.open_ended(b)));
         let first = match rolled {
             // Only following the trips can tell how much it stacks.
-            None => return self.unrolled(b, most?, true),
+            None => {
+                return match most.and_then(|most| self.unrolled(b, most, true)) {
+                    Err(unknown) if node.is_left_to_run(&unknown) => {
+                        self.stacking(b).map_err(|error| preferred(unknown, error))
+                    }
+                    followed => followed,
+                };
+            }
             Some(Err(error)) if !needs_binding(&error) => error,
             Some(outcome) => return outcome,
         };
@@ -213,6 +274,44 @@ impl<'a> Loop<'a> {
             Ok(results)
         })
         .map(|results| results[..self.carried.len()].to_vec())
+    }
+
+    /// Stacks have room for the most trips, and are then cut back to those that were made.
+    fn stacking(&self, b: &mut Builder<'_>) -> Outputs {
+        let limit = self.limit.map(|limit| b.with_scalar(Function::Max, limit, 0.0)).transpose()?;
+        // Exporters give a loop with no limit the largest integer as one.
+        let stated = limit.and_then(|limit| b.bound_of(limit));
+        let room = stated.or(b.max_length).ok_or_else(|| Error::Unbounded("its number of trips".into()))?;
+        let limit = limit.map_or_else(|| b.size_value(i64::MAX.into()), Ok)?;
+        // The trip after the last that has room is not made, but is counted, so that the run fails.
+        let next = |b: &mut Builder<'_>, condition, made, limit| {
+            let goes_on = b
+                .apply(Function::Less, &[made, limit])
+                .and_then(|is_below| b.apply(Function::And, &[condition, is_below]))?;
+            let count =
+                b.convert(goes_on, DType::I64).and_then(|one| b.apply(Function::Add, &[made, one]))?;
+            let has_room = b.with_scalar(Function::Less, made, room as f64)?;
+            Ok::<_, Error>([count, b.apply(Function::And, &[goes_on, has_room])?])
+        };
+        let (own, none) = (self.carried.len(), b.constant(Data::scalar(0i64)));
+        let (carried, captured) = (
+            [&self.carried[..], &next(b, self.condition, none, limit)?].concat(),
+            [self.body.captured(), &[limit]].concat(),
+        );
+        let mut results = b.repeat_stacking(&room.max(1).into(), &carried, &captured, &mut |b, trip| {
+            let (captured, limit) = trip.captured.split_at(self.body.captured().len());
+            let (condition, mut results) =
+                self.trip(b, Trip { carried: &trip.carried[..own], captured, ..trip })?;
+            let made = b.with_scalar(Function::Add, trip.number, 1.0)?;
+            results.splice(own..own, next(b, condition, made, limit[0])?);
+            Ok(results)
+        })?;
+        let trips = b.measure(results[own], 0..=room, stated.is_none())?;
+        results.drain(own..own + 2);
+        for stack in &mut results[own..] {
+            *stack = b.truncate(*stack, &b.shape_of(*stack)?.with(0, trips.clone()), Vec::new())?;
+        }
+        Ok(results)
     }
 
     /// If it is unrolled only to `count` its trips, it is rolled up again where that works.
@@ -272,10 +371,19 @@ impl<'a> Scan<'a> {
         let (mut captured, mut lens) = (Vec::new(), Vec::new());
         for (&input, &(along, backwards)) in scanned.iter().zip(&self.inputs) {
             let sequence = b.move_axis(input, axis(along, b.ty(input)?.shape.len())?, 0)?;
-            lens.push(b.ty(sequence)?.shape[0]);
+            let len = b.shape_of(sequence)?.extent(0);
+            let sequence = lens
+                .first()
+                .filter(|_| !len.is_fixed())
+                .map_or(Ok(sequence), |first: &Extent| b.with_len(sequence, 0, first.clone()))?;
+            lens.push(b.shape_of(sequence)?.extent(0));
             captured.push(if backwards { b.reversed(sequence, 0)? } else { sequence });
         }
-        require!(lens.iter().all(|&len| len == lens[0]), "it scans sequences of the lengths {lens:?}");
+        require!(
+            lens.iter().all(|len| *len == lens[0]),
+            "it scans sequences of the lengths {:?}",
+            lens.iter().map(|len| &len.size).collect::<Vec<_>>()
+        );
         captured.extend(self.body.captured());
 
         let step = |b: &mut Builder<'_>, trip: Trip<'_>| {
@@ -286,10 +394,10 @@ impl<'a> Scan<'a> {
             }
             self.body.build(b, &inputs, captured)
         };
-        let mut results = match b.repeat(Some(lens[0]), carried, &captured, step) {
-            Err(error) if lens[0] > 0 && !needs_binding(&error) => {
+        let mut results = match b.repeat_for(&lens[0], carried, &captured, step) {
+            Err(error) if lens[0].is_fixed() && lens[0].bound > 0 && !needs_binding(&error) => {
                 let mut unrolled = Unrolled::new(carried, self.outputs.len());
-                (0..lens[0]).try_for_each(|_| unrolled.add(b, &captured, step))?;
+                (0..lens[0].bound).try_for_each(|_| unrolled.add(b, &captured, step))?;
                 unrolled.finish(b)?
             }
             rolled => rolled?,

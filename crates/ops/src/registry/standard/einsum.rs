@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ir_core::{AxisSlice, Permutation, Shape, TensorId};
-use reference::shapes::joined;
+use ir_core::{AxisSlice, Extent, Permutation, Shape, TensorId};
+
 use reference::{Function, MatMul, ReduceKind, View};
 
 use crate::error::{invalid, require};
@@ -21,7 +21,7 @@ enum Label {
     Letter(char),
 }
 
-type LabelSizes = BTreeMap<Label, usize>;
+type LabelSizes = BTreeMap<Label, Extent>;
 
 /// A tensor with a label for each axis.
 struct Term {
@@ -54,17 +54,23 @@ fn einsum(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     require!(left.split(',').count() == inputs.len(), "{equation:?} is not for {} inputs", inputs.len());
 
     let (mut terms, mut lens) = (Vec::new(), LabelSizes::new());
-    for (text, tensor) in left.split(',').zip(inputs) {
+    for (text, mut tensor) in left.split(',').zip(inputs) {
         let shape = b.shape_of(tensor)?;
         let labels = labels(text, |letters| shape.len().saturating_sub(letters))?;
         require!(labels.len() == shape.len(), "the term {text:?} does not suit the shape {shape}");
-        for (&label, &len) in labels.iter().zip(shape.iter()) {
-            let known = lens.entry(label).or_insert(1);
-            require!(
-                [1, *known].contains(&len) || *known == 1,
-                "in {equation:?}, one axis has the lengths {known} and {len}"
-            );
-            *known = if len == 1 { *known } else { len };
+        for (axis, (&label, len)) in labels.iter().zip(shape.extents()).enumerate() {
+            let known = lens.entry(label).or_insert(1.into());
+            if *known == 1.into() {
+                *known = len;
+            } else if len != 1.into() && len != *known {
+                require!(
+                    !len.is_fixed() || !known.is_fixed(),
+                    "in {equation:?}, one axis has the lengths {} and {}",
+                    known.size,
+                    len.size
+                );
+                tensor = b.with_len(tensor, axis, known.clone())?;
+            }
         }
         terms.push(Term { tensor, labels });
     }
@@ -91,7 +97,7 @@ fn einsum(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
 }
 
 fn shape_of(labels: &[Label], lens: &LabelSizes) -> Shape {
-    labels.iter().map(|label| lens[label]).collect()
+    labels.iter().map(|label| lens[label].clone()).collect()
 }
 
 fn is_needed<'a>(label: &Label, mut others: impl Iterator<Item = &'a Term>, wanted: &[Label]) -> bool {
@@ -106,7 +112,7 @@ fn cheapest_pair(terms: &[Term], wanted: &[Label], lens: &LabelSizes) -> Option<
         let (left, right) = (&terms[first].labels, &terms[second].labels);
         let labels = left.iter().chain(right.iter().filter(|label| !left.contains(label)));
         let kept = labels.filter(|label| is_needed(label, others.clone(), wanted));
-        kept.map(|label| lens[label]).collect::<Shape>().element_count()
+        kept.map(|label| lens[label].clone()).collect::<Shape>().element_count()
     })
 }
 
@@ -114,8 +120,10 @@ impl Term {
     /// Without its axes of length one, which broadcast, and with only the diagonal where a label is repeated.
     fn simplified(self, b: &mut Builder<'_>) -> Result<Self, Error> {
         let shape = b.shape_of(self.tensor)?;
-        let mut term =
-            self.without(b, &(0..shape.len()).filter(|&axis| shape[axis] == 1).collect::<Vec<_>>())?;
+        let mut term = self.without(
+            b,
+            &(0..shape.len()).filter(|&axis| shape.extent(axis) == 1.into()).collect::<Vec<_>>(),
+        )?;
         loop {
             let Self { tensor, labels } = &term;
             let twins = (0..labels.len()).find_map(|second| {
@@ -126,8 +134,11 @@ impl Term {
             let labels: Vec<_> = order[..labels.len() - 1].iter().map(|&axis| labels[axis]).collect();
             let moved = b.apply(View::Transpose(order), &[*tensor])?;
             let (shape, last) = (b.shape_of(moved)?, labels.len() - 1);
+            if shape.varies(last) {
+                return Err(Error::Ranged("the length of a diagonal".into()));
+            }
             let len = shape[last];
-            let flat = b.reshape(moved, joined(&shape[..last], &[len * len]))?;
+            let flat = b.reshape(moved, shape.select(0..last).then([len * len]))?;
             term = Self {
                 tensor: b.slice(flat, last, AxisSlice { start: 0, step: len as isize + 1, len })?,
                 labels,
@@ -170,8 +181,8 @@ impl Term {
             right.labels.iter().copied().filter(|label| !left.labels.contains(label)).collect();
         let mut matrices = |term: &Self, sides: [&[Label]; 2]| {
             let arranged = term.arranged(b, &[&batch, sides[0], sides[1]].concat())?;
-            let sides = sides.map(|labels| shape_of(labels, lens).element_count());
-            b.reshape(arranged, joined(&shape_of(&batch, lens), &sides))
+            let sides = sides.map(|labels| shape_of(labels, lens).flattened());
+            b.reshape(arranged, shape_of(&batch, lens).then(Shape::from_iter(sides)))
         };
         let sides = [matrices(&left, [&rows, &depth])?, matrices(&right, [&depth, &columns])?];
         let product =

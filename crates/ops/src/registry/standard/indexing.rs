@@ -1,8 +1,8 @@
 //! Ops that look elements up, or choose them, by index.
 
-use ir_core::{DType, TensorId};
-use reference::Function::{Add, Equal, Less, LessOrEqual, Select, Sub};
-use reference::shapes::{joined, matrices};
+use ir_core::{DType, Extent, Shape, Size, TensorId};
+use reference::Function::{Add, Equal, Less, LessOrEqual, Mul, Select, Sub};
+use reference::shapes::matrices;
 use reference::{Gather, GatherElements, View};
 
 use crate::error::{invalid, require};
@@ -27,26 +27,39 @@ pub(super) fn register(registry: &mut Registry) {
 pub(super) fn corner(
     b: &mut Builder<'_>,
     data: TensorId,
-    indices: &[usize],
+    indices: &Shape,
     axis: usize,
 ) -> Result<TensorId, Error> {
     let shape = b.shape_of(data)?;
     let others = (0..shape.len()).filter(|&other| other != axis);
     require!(
-        indices.len() == shape.len() && others.clone().all(|other| indices[other] <= shape[other]),
+        indices.len() == shape.len()
+            && others.clone().all(|other| indices[other] <= shape[other] || indices.varies(other)),
         "indices of shape {indices:?} do not suit the shape {shape}"
     );
-    b.apply(View::slice(&shape, others.map(|other| (other, (0..indices[other]).into())))?, &[data])
+    let (longer, reach): (Vec<_>, Vec<_>) = others.partition(|&other| indices[other] > shape[other]);
+    let data =
+        longer.into_iter().try_fold(data, |data, other| b.with_len(data, other, indices.extent(other)))?;
+    let reach =
+        reach.into_iter().fold(b.shape_of(data)?, |part, other| part.with(other, indices.extent(other)));
+    b.truncate(data, &reach, Vec::new())
+}
+
+fn multiples(b: &mut Builder<'_>, shape: Shape, step: Size) -> Result<TensorId, Error> {
+    match step.fixed() {
+        Some(step) => b.counting(shape, step as usize),
+        None => b.counting(shape, 1).and_then(|numbers| b.with_size(Mul, numbers, step)),
+    }
 }
 
 /// Indices into an axis of length `len` as `i64` multiples of `step`. Looking them up checks their range.
 pub(super) fn resolved(
     b: &mut Builder<'_>,
     indices: TensorId,
-    len: usize,
-    step: usize,
+    len: impl Into<Extent>,
+    step: impl Into<Size>,
 ) -> Result<TensorId, Error> {
-    let multiples = b.counting([len], step)?;
+    let multiples = multiples(b, len.into().into(), step.into())?;
     b.apply(Gather { axis: 0 }, &[multiples, indices])
 }
 
@@ -60,19 +73,25 @@ fn gather_slices(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error>
         depth > 0 && batch <= rows.len() && batch + depth <= shape.len() && rows[..batch] == shape[..batch],
         "indices of shape {index_shape} with {batch} batch axes do not suit the shape {shape}"
     );
-    let (indexed, slice) = shape.split_at(batch + depth);
-    let count_from = |axis: usize| indexed[axis..].iter().product();
+    let (indexed, rows) = (batch + depth, index_shape.select(0..rows.len()));
+    let count_from = |axis: usize| shape.select(axis..indexed).flattened();
     let mut position = indices;
-    if indexed.len() > 1 {
-        position =
-            b.counting(joined(&rows[..batch], &vec![1; index_shape.len() - batch]), count_from(batch))?;
-        for axis in batch..indexed.len() {
+    if indexed > 1 {
+        position = multiples(
+            b,
+            rows.select(0..batch).then(vec![1; index_shape.len() - batch]),
+            count_from(batch).size,
+        )?;
+        for axis in batch..indexed {
             let column = b.slice(indices, rows.len(), axis - batch..axis - batch + 1)?;
-            let offset = resolved(b, column, shape[axis], count_from(axis + 1))?;
+            let offset = resolved(b, column, shape.extent(axis), count_from(axis + 1).size)?;
             position = if axis == 0 { offset } else { b.apply(Add, &[position, offset])? };
         }
     }
-    let inputs = [b.reshape(data, joined(&[count_from(0)], slice))?, b.reshape(position, rows)?];
+    let inputs = [
+        b.reshape(data, Shape::from(count_from(0)).then(shape.select(indexed..shape.len())))?,
+        b.reshape(position, rows)?,
+    ];
     b.apply(Gather { axis: 0 }, &inputs)
 }
 
@@ -102,16 +121,19 @@ fn reverse_sequence(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Err
         "time and the batch must be the first two axes of {shape}"
     );
     let (time, batch) = (given.0 as usize, given.1 as usize);
-    let lens = b.shaped(node.input(1)?, "sequence_lens", &[shape[batch]])?;
-    let lens = b.reshape(lens, along(2, batch, shape[batch]))?;
-    let (steps, last) = (b.counting(along(2, time, shape[time]), 1)?, b.with_scalar(Sub, lens, 1.0)?);
+    b.lens::<1>(node.input(1)?, "sequence_lens")?;
+    let lens = b
+        .with_len(node.input(1)?, 0, shape.extent(batch))
+        .and_then(|lens| b.reshape(lens, along(2, batch, shape.extent(batch))))?;
+    let (steps, last) = (b.counting(along(2, time, shape.extent(time)), 1)?, b.with_scalar(Sub, lens, 1.0)?);
     let (inside, mirrored) = (b.apply(Less, &[steps, lens])?, b.apply(Sub, &[last, steps])?);
     let mut sources = b.apply(Select, &[inside, mirrored, steps])?;
     // As whole rows of the first two axes, merged.
-    sources = resolved(b, sources, shape[time], if time == 0 { shape[1] } else { 1 })?;
-    let examples = b.counting(along(2, batch, shape[batch]), if batch == 0 { shape[1] } else { 1 })?;
-    let inputs =
-        [b.reshape(x, joined(&[shape[0] * shape[1]], &shape[2..]))?, b.apply(Add, &[sources, examples])?];
+    let step = |axis: usize| if axis == 0 { shape.size(1) } else { 1i64.into() };
+    sources = resolved(b, sources, shape.extent(time), step(time))?;
+    let examples = multiples(b, along(2, batch, shape.extent(batch)), step(batch))?;
+    let rows = Shape::from(shape.select(0..2).flattened()).then(shape.select(2..shape.len()));
+    let inputs = [b.reshape(x, rows)?, b.apply(Add, &[sources, examples])?];
     b.apply(Gather { axis: 0 }, &inputs)
 }
 
@@ -119,7 +141,8 @@ fn triangle(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let x = node.input(0)?;
     let ty = b.ty(x)?;
     let (_, rows, columns) = matrices(&ty)?;
-    let (mut diagonal, column) = (b.counting([rows, 1], 1)?, b.counting([columns], 1)?);
+    let [down, across] = [2, 1].map(|from_end| ty.shape.select([ty.shape.len() - from_end]));
+    let (mut diagonal, column) = (b.counting(down.then([1]), 1)?, b.counting(across, 1)?);
     if let Some(shift) = node.optional_input(1) {
         let shift = b.reshape(shift, []).map_err(|_| invalid!("\"k\" is not a scalar"))?;
         let shift = b.clamp(shift, -(rows as f64), columns as f64)?;

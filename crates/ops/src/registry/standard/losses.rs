@@ -2,7 +2,7 @@
 
 use ir_core::{DType, TensorId};
 use reference::Function::{Div, Equal, Mul, Neg, Not};
-use reference::shapes::{joined, same_float};
+use reference::shapes::same_float;
 use reference::{Gather, GatherElements, ReduceKind, Softmax, View};
 
 use crate::error::require;
@@ -21,7 +21,8 @@ pub(super) fn register(registry: &mut Registry) {
 fn loss(b: &mut Builder<'_>, node: &Request, logs: TensorId) -> Result<TensorId, Error> {
     let ty = b.ty(logs)?;
     require!(ty.shape.len() >= 2, "{ty} has no axis of classes");
-    let (shape, working) = (joined(&ty.shape[..1], &ty.shape[2..]), working_type(same_float(&[&ty])?));
+    let (shape, working) =
+        (ty.shape.select([0]).then(ty.shape.select(2..ty.shape.len())), working_type(same_float(&[&ty])?));
     let mut labels = b.shaped(node.input(1)?, "target", &shape)?;
     require!(b.ty(labels)?.dtype.is_integer(), "the labels are {}, not integers", b.ty(labels)?);
     let mut counted = None;

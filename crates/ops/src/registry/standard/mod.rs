@@ -19,6 +19,7 @@ mod packing;
 mod padding;
 pub(super) mod quantised;
 pub(super) mod quantised_products;
+mod random;
 mod ranking;
 mod rearranging;
 mod recurrent;
@@ -58,6 +59,7 @@ pub(super) fn register(registry: &mut Registry) {
     padding::register(registry);
     quantised::register(registry);
     quantised_products::register(registry);
+    random::register(registry);
     ranking::register(registry);
     rearranging::register(registry);
     recurrent::register(registry);

@@ -2,7 +2,7 @@
 
 use ir_core::{DType, Shape, TensorId};
 use reference::Function::{Add, Div, Equal, Exp, Log, Mul, Pow, Reciprocal, Select, Sqrt, Sub};
-use reference::shapes::{broadcast_layout, joined, same_float};
+use reference::shapes::{broadcast_layout, same_float};
 use reference::{Norm, Pool, PoolKind, ReduceKind, Softmax, Window};
 
 use super::reductions::norm;
@@ -62,7 +62,7 @@ pub(super) fn over_trailing_axes(
     steps: impl FnOnce(&mut Builder<'_>, TensorId) -> Result<TensorId, Error>,
 ) -> Result<TensorId, Error> {
     let shape = b.ty(x)?.shape;
-    let lines = b.reshape(x, joined(&shape[..axis], &[shape[axis..].iter().product()]))?;
+    let lines = b.reshape(x, shape.select(0..axis).then(shape.select(axis..shape.len()).flattened()))?;
     let result = steps(b, lines)?;
     b.reshape(result, shape)
 }
@@ -174,7 +174,8 @@ fn group_norm(b: &mut Builder<'_>, node: &Request, groups: Option<usize>) -> Res
     let (channels, count) = (shape[1], groups.unwrap_or(shape[1]));
     require!(channels.is_multiple_of(count), "{channels} channels do not fall into {count} groups");
     let members = channels.checked_div(count).unwrap_or(0);
-    let lines = b.reshape(x, [shape[0], count, members * shape[2..].iter().product::<usize>()])?;
+    let line = Shape::from([members]).then(shape.select(2..shape.len())).flattened();
+    let lines = b.reshape(x, shape.select([0]).then([count]).then(line))?;
     let lines =
         b.apply(Norm { axis: 2, centred: true, epsilon: node.float("epsilon", 1e-5)?.into() }, &[lines])?;
     let normalised = b.reshape(lines, &shape)?;
@@ -182,7 +183,7 @@ fn group_norm(b: &mut Builder<'_>, node: &Request, groups: Option<usize>) -> Res
         let mut given = node.input(index)?;
         // At first there was one value for each group.
         if groups.is_some() && node.version() < 21 {
-            given = b.repeated(b.shaped(given, what, &[count])?, &[(1, members)])?;
+            given = b.repeated(b.shaped(given, what, &[count])?, &[(1i64.into(), members)])?;
         }
         b.reshape(b.shaped(given, what, &[channels])?, along(shape.len() - 1, 0, channels))
     };
@@ -220,7 +221,7 @@ fn local_response(b: &mut Builder<'_>, node: &Request, x: TensorId) -> Result<Te
         (node.float("alpha", 1e-4)?, node.float("beta", 0.75)?, node.float("bias", 1.0)?);
     // The channels become the rows of an image whose own channels are the positions.
     let squares = b.apply(Mul, &[x, x])?;
-    let rows = b.reshape(squares, [shape[0], shape[1], shape[2..].iter().product()])?;
+    let rows = b.reshape(squares, shape.select(0..2).then(shape.select(2..shape.len()).flattened()))?;
     let image = b.transpose_matrices(rows)?;
     let windows = vec![Window { before: size.saturating_sub(1) / 2, after: size / 2, ..Window::new(size) }];
     let means = b.apply(Pool { kind: PoolKind::AverageWithPadding, windows, ceil_mode: false }, &[image])?;

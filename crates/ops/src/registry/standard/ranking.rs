@@ -1,6 +1,6 @@
 //! Ops that find the largest or smallest elements.
 
-use ir_core::TensorId;
+use ir_core::{Condition, Size, TensorId};
 use reference::Function::{Equal, Neg, Sub};
 use reference::{GatherElements, TopK, View};
 
@@ -23,11 +23,18 @@ pub(super) fn register(registry: &mut Registry) {
 fn top(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
     node.attribute("sorted"); // They are sorted either way.
     let (x, axis) = (node.input(0)?, node_axis(b, node, -1)?);
-    let count = match node.version() {
-        ..10 => count(node, "k", None)?,
-        _ => known_len(b, node, 1, "K")?,
+    let len = b.shape_of(x)?.extent(axis);
+    let count = match (node.version() >= 10).then(|| known_len(b, node, 1, "K")) {
+        None => count(node, "k", None)?.into(),
+        Some(Err(unknown)) if node.is_left_to_run(&unknown) => {
+            b.element(node.input(1)?, 0).and_then(|k| b.length(k, Some(len.bound), "its input \"K\""))?
+        }
+        Some(known) => Size::from(known?),
     };
-    let indices = b.apply(TopK { axis, count, largest: node.flag("largest", true)? }, &[x])?;
+    let most = if count.fixed().is_some() { count.bound() } else { count.bound().min(len.bound) };
+    let best = b.apply(TopK { axis, count: most, largest: node.flag("largest", true)? }, &[x])?;
+    let wanted = b.shape_of(best)?.with(axis, count.window(0, most));
+    let indices = b.truncate(best, &wanted, vec![Condition::AtMost(count, len.size)])?;
     Ok(vec![b.apply(GatherElements { axis }, &[x, indices])?, indices])
 }
 
@@ -40,9 +47,11 @@ fn index_of_extreme(b: &mut Builder<'_>, node: &Request, mut largest: bool) -> R
         (x, largest) = (b.apply(Neg, &[x])?, true);
     }
     let x = if last { b.reversed(x, axis)? } else { x };
-    let mut index = b.apply(TopK { axis, count: 1, largest }, &[x])?;
+    let mut index = b
+        .apply(TopK { axis, count: 1, largest }, &[x])
+        .and_then(|index| b.with_len(index, axis, 1.into()))?;
     if last {
-        let end = b.scalar_like(ty.shape[axis] as i64 - 1, index)?;
+        let end = b.size_value(ty.shape.size(axis) + -1)?;
         index = b.apply(Sub, &[end, index])?;
     }
     let dropped = if node.flag("keepdims", true)? { &[][..] } else { &[axis] };
@@ -55,7 +64,7 @@ fn hardmax(b: &mut Builder<'_>, x: TensorId, axis: usize) -> Result<TensorId, Er
         return Ok(x);
     }
     let found = b.apply(TopK { axis, count: 1, largest: true }, &[x])?;
-    let indices = b.counting(along(ty.shape.len(), axis, ty.shape[axis]), 1)?;
+    let indices = b.counting(along(ty.shape.len(), axis, ty.shape.extent(axis)), 1)?;
     let is_found = b.apply(Equal, &[indices, found])?;
     b.convert(is_found, ty.dtype)
 }

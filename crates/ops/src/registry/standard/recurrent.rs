@@ -1,6 +1,6 @@
 //! RNN, GRU and LSTM, unrolled or as a loop. The inputs of all steps are projected by one product.
 
-use ir_core::{DType, Data, TensorId};
+use ir_core::{DType, Shape, TensorId};
 use reference::Function::{Add, Less, Mul, Select, Sub, Tanh};
 use reference::{Concat, Gather, MatMul};
 
@@ -226,15 +226,15 @@ impl Direction<'_> {
         active: Option<TensorId>,
         states: Vec<TensorId>,
     ) -> Result<Vec<TensorId>, Error> {
-        let steps = b.ty(inputs)?.shape[0];
+        let steps = b.shape_of(inputs)?.extent(0);
         let captured = [Some(inputs), Some(self.recurrence), active, self.late_bias, self.peepholes];
         let listed: Vec<_> = captured.into_iter().flatten().collect();
-        let mut results = b.repeat(Some(steps), &states, &listed, |b, trip| {
+        let mut results = b.repeat_for(&steps, &states, &listed, |b, trip| {
             let mut own = trip.captured.iter().copied();
             let [.., active, late_bias, peepholes] = captured.map(|outer| outer.and_then(|_| own.next()));
             let mut step = trip.number;
             if self.is_reversed {
-                let last = b.constant(Data::scalar(steps as i64 - 1));
+                let last = b.size_value(steps.size.clone() + -1)?;
                 step = b.apply(Sub, &[last, step])?;
             }
             let mut row = |all: TensorId| b.apply(Gather { axis: 0 }, &[all, step]);
@@ -264,17 +264,14 @@ fn product_plus(
 }
 
 /// `[steps, batch, 1]`: whether a step lies within an example's length.
-fn within_lengths(
-    b: &mut Builder<'_>,
-    lengths: TensorId,
-    [steps, batch]: [usize; 2],
-) -> Result<TensorId, Error> {
+fn within_lengths(b: &mut Builder<'_>, lengths: TensorId, shape: &Shape) -> Result<TensorId, Error> {
+    let (steps, batch) = (shape.size(0), shape[1]);
     let lengths = b.reshape(b.shaped(lengths, "sequence_lens", &[batch])?, [batch, 1])?;
-    let (lengths, places) = (b.convert(lengths, DType::I64)?, b.counting([steps, 1, 1], 1)?);
+    let (lengths, places) = (b.convert(lengths, DType::I64)?, b.counting(shape.select([0]).then([1, 1]), 1)?);
     // Looking each length up refuses those out of range. A negative one must not count from the end.
-    let (zero, possible) = (b.scalar_like(0.0, lengths)?, b.counting([steps + 1], 1)?);
-    let choice =
-        [b.apply(Less, &[lengths, zero])?, b.with_scalar(Sub, lengths, steps as f64 + 1.0)?, lengths];
+    let (zero, possible) =
+        (b.scalar_like(0.0, lengths)?, b.counting(ir_core::Extent::from(steps.clone() + 1), 1)?);
+    let choice = [b.apply(Less, &[lengths, zero])?, b.with_size(Sub, lengths, steps + 1)?, lengths];
     let indices = b.apply(Select, &choice)?;
     let lengths = b.apply(Gather { axis: 0 }, &[possible, indices])?;
     b.apply(Less, &[places, lengths])
@@ -301,7 +298,8 @@ fn recurrent(b: &mut Builder<'_>, node: &Request, cell: Cell) -> Result<Vec<Tens
     let activations = activations(node, defaults, count)?;
     let clip = node.float("clip", f32::INFINITY)?;
     require!(clip >= 0.0, "\"clip\" is {clip}");
-    let active = node.optional_input(4).map(|lens| within_lengths(b, lens, [steps, batch])).transpose()?;
+    let shape = b.shape_of(x)?;
+    let active = node.optional_input(4).map(|lens| within_lengths(b, lens, &shape)).transpose()?;
 
     let mut outputs = vec![Vec::new(); 1 + state_count];
     for (index, &is_reversed) in reversals.iter().enumerate() {
@@ -341,12 +339,15 @@ fn recurrent(b: &mut Builder<'_>, node: &Request, cell: Cell) -> Result<Vec<Tens
                 }
                 None => b.scalar_like(0.0, x)?,
             };
-            b.expand(start, [1, batch, hidden])
+            let start =
+                if b.shape_of(start)?.is_empty() { start } else { b.with_len(start, 0, shape.extent(1))? };
+            b.expand(start, Shape::from([1]).then(shape.extent(1)).then([hidden]))
         };
         let states =
             (0..state_count).zip(["initial_h", "initial_c"]).map(initial).collect::<Result<_, _>>()?;
         let projected = product_plus(b, x, projection, bias)?;
-        let run = if steps <= MAX_UNROLLED { Direction::unrolled } else { Direction::looped };
+        let run =
+            if steps <= MAX_UNROLLED && !shape.varies(0) { Direction::unrolled } else { Direction::looped };
         let mut results = run(&direction, b, projected, active, states)?;
         if let Some(active) = active.filter(|_| steps > 0) {
             // An example of no steps has no last state. ONNX leaves it open, and ONNX Runtime gives zeros.

@@ -128,8 +128,14 @@ fn running(b: &mut Builder<'_>, node: &Request, kind: CumulativeKind, start: f64
     let axis = axis(known_number(b, node, 1, "axis")?.to_f64() as i64, shape.len())?;
     let mut x = if reverse { b.reversed(x, axis)? } else { x };
     if node.flag("exclusive", false)? && shape[axis] > 0 {
-        let earlier = b.slice(x, axis, 0..shape[axis] - 1)?;
-        x = b.pad_axis(earlier, axis, (1, 0), start)?;
+        x = match shape.varies(axis) {
+            true => b
+                .pad_axis(x, axis, (1, 0), start)
+                .and_then(|longer| b.truncate(longer, &shape, Vec::new()))?,
+            false => b
+                .slice(x, axis, 0..shape[axis] - 1)
+                .and_then(|earlier| b.pad_axis(earlier, axis, (1, 0), start))?,
+        };
     }
     let totals = b.apply(Cumulative { kind, axis }, &[x])?;
     if reverse { b.reversed(totals, axis) } else { Ok(totals) }

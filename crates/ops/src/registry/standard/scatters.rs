@@ -26,7 +26,12 @@ type Scattering<'a> = &'a dyn Fn(Option<Function>) -> Scatter;
 fn elements(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let (data, axis) = (node.input(0)?, node_axis(b, node, 0)?);
     let (shape, reach) = (b.shape_of(data)?, b.shape_of(node.input(1)?)?);
-    let reached = corner(b, data, &reach, axis)?;
+    // Where lengths vary, the indices must reach all of the other axes.
+    let varying = (0..shape.len().min(reach.len()))
+        .filter(|&other| other != axis && (shape.varies(other) || reach.varies(other)));
+    let data =
+        varying.into_iter().try_fold(data, |data, other| b.with_len(data, other, reach.extent(other)))?;
+    let (shape, reached) = (b.shape_of(data)?, corner(b, data, &reach, axis)?);
     let mut result = scatter(b, node, reached, &|combine| Scatter::Elements { axis, combine })?;
     // What the indices do not reach is joined on again, one axis at a time.
     for other in (0..shape.len()).filter(|&other| other != axis && reach[other] < shape[other]) {

@@ -1,41 +1,22 @@
-//! Ops whose output's shape depends on values, which must therefore be known at compile time.
+//! Ops whose output's length depends on values. Each has room for the most that it can give.
 
-use std::cmp::Ordering;
+use ir_core::{DType, Extent, Shape, TensorId};
+use reference::Function::{And, Div, Equal, IsNan, LessOrEqual, Not, Or, Rem, Sub};
+use reference::{Concat, Cumulative, CumulativeKind, Gather, ReduceKind, Scatter, SortRows, Suppress};
 
-use ir_core::{DType, Data, Scalar, TensorId};
-use reference::shapes::split_at_axis;
-
-use crate::error::require;
-use crate::registry::arguments::{axis, known_number};
-use crate::registry::steps::check_table;
+use crate::registry::arguments::axis;
 use crate::{Builder, Error, OpName, Registry, Request};
 
+type Built = Result<TensorId, Error>;
+
 pub(super) fn register(registry: &mut Registry) {
-    registry.define("Compress", 9, compress);
+    registry.define("Compress", 9, |b, node| {
+        let ((x, axis), [_]) = (with_axis(b, node)?, b.lens(node.input(1)?, "condition")?);
+        b.true_places(node.input(1)?).and_then(|kept| b.apply(Gather { axis }, &[x, kept]))
+    });
     registry.define("NonMaxSuppression", 10, suppress);
     registry.define("NonZero", 9, non_zero);
     registry.register(OpName::new("", "Unique", 11), unique);
-    registry.refuses(&["Compress"], "a condition that is not known at compile time");
-    registry.refuses(&["NonMaxSuppression", "NonZero", "Unique"], "inputs that are not constant");
-}
-
-/// The elements of an input that is data, and so is never bound to the value that it was given.
-fn constant(b: &Builder<'_>, node: &Request, index: usize, what: &str) -> Result<Vec<Scalar>, Error> {
-    let value = b.known(node.input(index)?, &format!("its input {what:?}")).map_err(|error| match error {
-        Error::NotConstant { what, .. } => Error::NotConstant { what, inputs: Vec::new() },
-        other => other,
-    })?;
-    check_table(value.ty().shape.element_count().saturating_mul(size_of::<Scalar>() / 8))?;
-    Ok(value.scalars().collect())
-}
-
-fn true_positions(elements: impl IntoIterator<Item = Scalar>) -> Vec<usize> {
-    elements
-        .into_iter()
-        .enumerate()
-        .filter(|(_, element)| element.is_true())
-        .map(|(position, _)| position)
-        .collect()
 }
 
 /// The first input and the axis that is named, or else that input flattened.
@@ -43,111 +24,83 @@ fn with_axis(b: &mut Builder<'_>, node: &Request) -> Result<(TensorId, usize), E
     let (x, shape) = (node.input(0)?, b.shape_of(node.input(0)?)?);
     match node.int("axis")? {
         Some(given) => Ok((x, axis(given, shape.len())?)),
-        None => Ok((b.reshape(x, [shape.element_count()])?, 0)),
+        None => Ok((b.reshape(x, shape.flattened())?, 0)),
     }
 }
 
-fn compress(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-    let (x, axis) = with_axis(b, node)?;
-    b.lens::<1>(node.input(1)?, "condition")?;
-    let kept = true_positions(b.known(node.input(1)?, "its input \"condition\"")?.scalars());
-    let len = b.shape_of(x)?[axis];
-    require!(
-        kept.last().is_none_or(|&last| last < len),
-        "its condition holds beyond an axis of length {len}"
-    );
-    b.take(x, axis, &kept)
+fn non_zero(b: &mut Builder<'_>, node: &Request) -> Built {
+    let (flags, shape) = (b.convert(node.input(0)?, DType::Bool)?, b.shape_of(node.input(0)?)?);
+    let found = b.reshape(flags, shape.flattened()).and_then(|flags| b.true_places(flags))?;
+    let row = b.reshape(found, Shape::from([1]).then(b.shape_of(found)?))?;
+    let along = |axis: usize| {
+        let [len, inner] = [shape.size(axis), shape.select(axis + 1..shape.len()).total()]
+            .map(|own| own.clamped(1, i64::MAX));
+        let index = b.with_size(Div, row, inner)?;
+        if axis == 0 { Ok(index) } else { b.with_size(Rem, index, len) }
+    };
+    let rows = (0..shape.len()).map(along).collect::<Result<Vec<_>, _>>()?;
+    if rows.is_empty() { b.slice(row, 0, 0..0) } else { b.apply(Concat { axis: 0 }, &rows) }
 }
 
-fn non_zero(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-    let (shape, found) = (b.shape_of(node.input(0)?)?, true_positions(constant(b, node, 0, "X")?));
-    b.table(DType::I64, [shape.len(), found.len()], |at| {
-        let (_, len, inner) = split_at_axis(&shape, at / found.len());
-        (found[at % found.len()] / inner % len) as i64
-    })
+fn take(b: &mut Builder<'_>, list: TensorId, places: TensorId) -> Built {
+    b.apply(Gather { axis: 0 }, &[list, places])
 }
 
-/// The order of numbers, with NaN last.
-fn order(a: Scalar, b: Scalar) -> Ordering {
-    a.compare(b).unwrap_or_else(|| a.to_f64().is_nan().cmp(&b.to_f64().is_nan()))
+/// The list that has each of the values at its place.
+fn placed(b: &mut Builder<'_>, values: TensorId, places: TensorId) -> Built {
+    b.apply(Scatter::Elements { axis: 0, combine: None }, &[values, places, values])
+}
+
+/// Whether each row of a matrix is the first, or differs from the one before. NaN is like NaN.
+fn starts_group(b: &mut Builder<'_>, rows: TensorId) -> Built {
+    let places = b.counting(b.shape_of(rows)?.extent(0), 1)?;
+    let before = b.with_scalar(Sub, places, 1.0).and_then(|places| take(b, rows, places))?;
+    let nans = [b.apply(IsNan, &[rows])?, b.apply(IsNan, &[before])?];
+    let alike = [b.apply(Equal, &[rows, before])?, b.apply(And, &nans)?];
+    let repeats = b.apply(Or, &alike).and_then(|alike| b.reduce(ReduceKind::Min, alike, [1]))?;
+    let differs = b.reshape(repeats, b.shape_of(places)?).and_then(|repeats| b.apply(Not, &[repeats]))?;
+    b.with_scalar(Equal, places, 0.0).and_then(|is_first| b.apply(Or, &[is_first, differs]))
 }
 
 fn unique(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
-    let elements = constant(b, node, 0, "X")?;
     let (x, axis) = with_axis(b, node)?;
-    let (outer, len, inner) = split_at_axis(&b.shape_of(x)?, axis);
-    check_table(len)?;
-    let compare = |&first: &usize, &second: &usize| {
-        let element = |index: usize, at: usize| elements[(at / inner * len + index) * inner + at % inner];
-        let mut orders = (0..outer * inner).map(|at| order(element(first, at), element(second, at)));
-        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    };
-    let mut indices: Vec<_> = (0..len).collect();
-    indices.sort_by(compare);
-    let mut groups: Vec<_> = indices.chunk_by(|first, second| compare(first, second).is_eq()).collect();
+    let slices = b.move_axis(x, axis, 0)?;
+    let shape = b.shape_of(slices)?;
+    let rows = b.reshape(slices, shape.select([0]).then(shape.select(1..shape.len()).flattened()))?;
+    let order = b.apply(SortRows, &[rows])?;
+    let is_start = take(b, rows, order).and_then(|sorted| starts_group(b, sorted))?;
+    let (starts, ones) = (b.true_places(is_start)?, b.convert(is_start, DType::I64)?);
+    let numbers = b
+        .apply(Cumulative { kind: CumulativeKind::Sum, axis: 0 }, &[ones])
+        .and_then(|own| b.with_scalar(Sub, own, 1.0))?;
+    let (mut firsts, mut inverse, groups) =
+        (take(b, order, starts)?, placed(b, numbers, order)?, b.shape_of(starts)?);
+    let tally = [b.filled(DType::I64, &groups, 0.0)?, numbers, b.filled(DType::I64, shape.extent(0), 1.0)?];
+    let mut counts =
+        b.apply(Scatter::Elements { axis: 0, combine: Some(reference::Function::Add) }, &tally)?;
     if !node.flag("sorted", true)? {
-        groups.sort_by_key(|group| group[0]);
+        let by_first = b.reshape(firsts, groups.then([1])).and_then(|column| b.apply(SortRows, &[column]))?;
+        let ranks = b.counting(groups, 1).and_then(|numbers| placed(b, numbers, by_first))?;
+        (firsts, inverse, counts) =
+            (take(b, firsts, by_first)?, take(b, ranks, inverse)?, take(b, counts, by_first)?);
     }
-    let mut inverse = vec![0; len];
-    for (number, group) in groups.iter().enumerate() {
-        group.iter().for_each(|&index| inverse[index] = number);
-    }
-    let (firsts, counts): (Vec<_>, Vec<_>) = groups.iter().map(|group| (group[0], group.len())).unzip();
-    let mut outputs = vec![b.take(x, axis, &firsts)?];
-    for list in [firsts, inverse, counts] {
-        outputs.push(b.table(DType::I64, [list.len()], |at| list[at] as i64)?);
-    }
-    Ok(outputs)
+    Ok(vec![b.apply(Gather { axis }, &[x, firsts])?, firsts, inverse, counts])
 }
 
-/// A box's least and greatest coordinate along each axis.
-type Extents = [[f32; 2]; 2];
-
-/// The area that two boxes share, as a part of all that they cover.
-fn overlap(first: &Extents, second: &Extents) -> f32 {
-    let area = |extents: &Extents| extents.iter().map(|[low, high]| (high - low).max(0.0)).product::<f32>();
-    let shared =
-        area(&[0, 1].map(|axis| [first[axis][0].max(second[axis][0]), first[axis][1].min(second[axis][1])]));
-    shared / (area(first) + area(second) - shared)
-}
-
-fn suppress(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
-    let (corners, scores) = (constant(b, node, 0, "boxes")?, constant(b, node, 1, "scores")?);
-    let [batch, classes, count] = b.lens(node.input(1)?, "scores")?;
-    b.shaped(node.input(0)?, "boxes", &[batch, count, 4])?;
-    let setting = |index: usize, what: &str| {
-        node.optional_input(index).map(|_| known_number(b, node, index, what).map(Scalar::to_f64)).transpose()
+fn suppress(b: &mut Builder<'_>, node: &Request) -> Built {
+    let [_, _, count] = b.lens(node.input(1)?, "scores")?;
+    let mut setting = |input: usize, default: f64| match node.optional_input(input) {
+        Some(given) => b.reshape(given, []),
+        None => b.filled(DType::F32, [], default),
     };
-    let most = (setting(2, "max_output_boxes_per_class")?.unwrap_or(0.0) as usize).min(count);
-    let (most_overlap, floor) =
-        (setting(3, "iou_threshold")?.unwrap_or(0.0) as f32, setting(4, "score_threshold")?);
-    check_table(scores.len().saturating_mul(most))?;
-    let centred = node.flag("center_point_box", false)?;
-    let extents = |given: &[Scalar]| {
-        [0, 1].map(|axis| match [axis, axis + 2].map(|at| given[at].to_f64() as f32) {
-            [centre, width] if centred => [centre - width / 2.0, centre + width / 2.0],
-            [one, other] => [one.min(other), one.max(other)],
-        })
-    };
-    let boxes: Vec<Extents> = corners.chunks_exact(4).map(extents).collect();
-    let mut rows = Vec::new();
-    for (number, scores) in scores.chunks_exact(count.max(1)).enumerate() {
-        let boxes = &boxes[number / classes * count..];
-        let mut ranked: Vec<_> =
-            (0..count).filter(|&at| floor.is_none_or(|floor| scores[at].to_f64() > floor)).collect();
-        ranked.sort_by(|&first, &second| order(scores[second], scores[first]));
-        let mut kept = Vec::new();
-        for candidate in ranked {
-            if kept.len() < most
-                && !kept.iter().any(|&at: &usize| overlap(&boxes[at], &boxes[candidate]) > most_overlap)
-            {
-                kept.push(candidate);
-            }
-        }
-        rows.extend(
-            kept.into_iter()
-                .flat_map(|at| [number / classes, number % classes, at].map(|index| index as i64)),
-        );
-    }
-    Ok(b.constant(Data::new([rows.len() / 3, 3], rows)?))
+    let inputs =
+        [node.input(0)?, node.input(1)?, setting(2, 0.0)?, setting(3, 0.0)?, setting(4, f64::NEG_INFINITY)?];
+    let stated = b.known(inputs[2], "").ok().and_then(|most| most.splat_value());
+    let most = stated.map_or(count, |most| (most.to_f64() as usize).min(count));
+    let rows = b.apply(Suppress { centred: node.flag("center_point_box", false)?, most }, &inputs)?;
+    let (room, zero) = (b.shape_of(rows)?[0], b.scalar_like(0, rows)?);
+    let is_used = b.slice(rows, 1, 0..1).and_then(|examples| b.apply(LessOrEqual, &[zero, examples]))?;
+    let kept = b.convert(is_used, DType::I64).and_then(|ones| b.reduce(ReduceKind::Sum, ones, [0]))?;
+    let kept = Extent::from(b.length(kept, Some(room), "its number of boxes")?);
+    b.truncate(rows, &Shape::from(kept).then([3]), Vec::new())
 }

@@ -6,7 +6,7 @@ use reference::{Concat, View};
 
 use crate::error::{invalid, require};
 use crate::registry::arguments::{axis, known_number, node_axis, required, sizes};
-use crate::registry::steps::with_len;
+
 use crate::{Builder, Custom, Error, Evaluator, OpKind, OpName, Operator, Registry, Request, Signature};
 
 /// Each change to a sequence lists it anew, so building one up takes the square of this.
@@ -111,6 +111,9 @@ fn position(
 fn split(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let (x, axis, given) = (node.input(0)?, node_axis(b, node, 0)?, node.optional_input(1));
     let (shape, keeps_axis) = (b.shape_of(x)?, node.flag("keepdims", true)? || given.is_some());
+    if shape.varies(axis) {
+        return Err(Error::Ranged("the axis that it splits".into()));
+    }
     let mut lens = sizes(&node.known_ints(b, 1, "split")?.unwrap_or(vec![1]), "split")?;
     if given.is_none_or(|given| b.graph()[given].shape().is_empty()) {
         let (each, len) = (lens[0], shape[axis]);
@@ -118,7 +121,7 @@ fn split(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
         check_len(len.div_ceil(each))?;
         lens = (0..len).step_by(each).map(|start| each.min(len - start)).collect();
     }
-    let dropped = View::squeeze(&with_len(&shape, axis, 1), &[axis])?;
+    let dropped = View::squeeze(&shape.with(axis, 1), &[axis])?;
     let parts = View::split(&shape, axis, &lens)?.into_iter().map(|part| {
         let part = b.apply(part, &[x])?;
         if keeps_axis { Ok(part) } else { b.apply(dropped.clone(), &[part]) }

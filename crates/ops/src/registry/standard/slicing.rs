@@ -1,32 +1,91 @@
 //! Slice, at offsets that are constants or that come at run time.
 
 use ir_core::{AxisSlice, DType, TensorId};
-use reference::Function::{Add, And, Less, LessOrEqual, Max, Select, Sub};
+use reference::Function::{Add, And, Div, Less, LessOrEqual, Max, Min, Select, Sub};
 use reference::shapes::check_distinct;
 use reference::{Dynamic, DynamicKind, View};
 
 use crate::error::require;
 use crate::registry::arguments::{axes, moved_list, required};
+use crate::registry::request::preferred;
 use crate::{Builder, Error, Registry, Request};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.define("Slice", 1, |b, node| slice(b, node, 10));
-    registry.refuses(&["Slice"], "a length that depends on data");
 }
 
 /// The bounds and the axes are inputs from version `since` on.
 pub(super) fn slice(b: &mut Builder<'_>, node: &Request, since: u32) -> Result<TensorId, Error> {
     let list = |name: &str, index: usize| required(moved_list(b, node, name, since, index)?, name);
     let (starts, ends) = match list("starts", 1).and_then(|starts| Ok((starts, list("ends", 2)?))) {
-        Err(Error::NotConstant { what, inputs }) if inputs.is_empty() || node.has_run_time_offsets => {
-            return at_run_time(b, node, since)?.ok_or(Error::NotConstant { what, inputs });
+        Err(unknown) if node.is_left_to_run(&unknown) => {
+            let is_fixed =
+                matches!(unknown, Error::NotConstant { .. }) && !b.shape_of(node.input(0)?)?.is_ranged();
+            if let Some(window) = is_fixed.then(|| at_run_time(b, node, since)).transpose()?.flatten() {
+                return Ok(window);
+            }
+            return of_any_length(b, node, since).map_err(|error| preferred(unknown, error));
         }
         bounds => bounds?,
     };
     let shape = b.shape_of(node.input(0)?)?;
     let cuts = axes_and_steps(b, node, since, [starts.len(), ends.len()])?.into_iter().enumerate();
-    let cuts = cuts.map(|(at, (axis, step))| (axis, clamped_slice(starts[at], ends[at], step, shape[axis])));
-    b.apply(View::slice(&shape, cuts)?, &[node.input(0)?])
+    let (varying, fixed): (Vec<_>, Vec<_>) = cuts.partition(|&(_, (axis, _))| shape.varies(axis));
+    let fixed = fixed
+        .into_iter()
+        .map(|(at, (axis, step))| (axis, clamped_slice(starts[at], ends[at], step, shape[axis])));
+    varying.into_iter().try_fold(
+        b.apply(View::slice(&shape, fixed)?, &[node.input(0)?])?,
+        |x, (at, (axis, step))| {
+            let bounds = [b.size_value(starts[at].into())?, b.size_value(ends[at].into())?];
+            between(b, x, axis, bounds, step)
+        },
+    )
+}
+
+fn of_any_length(b: &mut Builder<'_>, node: &Request, since: u32) -> Result<TensorId, Error> {
+    let lists = [node.input(1)?, node.input(2)?];
+    let counts = [b.shape_of(lists[0])?, b.shape_of(lists[1])?].map(|shape| shape.element_count());
+    axes_and_steps(b, node, since, counts)?.into_iter().enumerate().try_fold(
+        node.input(0)?,
+        |x, (at, (axis, step))| {
+            let [start, end] =
+                lists.map(|list| b.element(list, at).and_then(|bound| b.convert(bound, DType::I64)));
+            between(b, x, axis, [start?, end?], step)
+        },
+    )
+}
+
+/// The slice between two `i64` bounds, which are worked out as sizes as far as they are sizes, and otherwise in each run.
+fn between(
+    b: &mut Builder<'_>,
+    x: TensorId,
+    axis: usize,
+    bounds: [TensorId; 2],
+    step: i64,
+) -> Result<TensorId, Error> {
+    let len = b.shape_of(x)?.extent(axis);
+    let (far, step) = (len.bound as f64 + 1.0, step.clamp(-(len.bound as i64) - 1, len.bound as i64 + 1));
+    let mut resolved = |bound: TensorId, lowest: f64| {
+        let bound = b.clamp(bound, -far, far)?;
+        let choice = [b.with_scalar(Less, bound, 0.0)?, b.with_size(Add, bound, len.size.clone())?, bound];
+        let index = b.apply(Select, &choice).and_then(|index| b.with_scalar(Max, index, lowest))?;
+        b.with_size(Min, index, len.size.clone() + step.signum().min(0))
+    };
+    let (start, end) = (resolved(bounds[0], 0.0)?, resolved(bounds[1], step.signum().min(0) as f64)?);
+    let distance = b
+        .apply(Sub, &if step > 0 { [end, start] } else { [start, end] })
+        .and_then(|own| b.with_scalar(Max, own, 0.0))?;
+    let count = b
+        .affine(distance, 1.0, step.abs() as f64 - 1.0)
+        .and_then(|own| b.with_scalar(Div, own, step.abs() as f64))?;
+    let most = len.bound.div_ceil(step.unsigned_abs() as usize);
+    let count = b.length(count, Some(most), "its length")?.window(0, most);
+    // A start past the end of a short axis takes nothing, so where it is a constant it need not be cut back.
+    let given =
+        b.sizes_in(bounds[0]).and_then(|sizes| sizes[0].fixed()).filter(|&start| start >= 0 && step > 0);
+    let start = given.map_or(Ok(start), |start| b.size_value(start.into()))?;
+    b.run_of(x, axis, (start, step), count.into())
 }
 
 fn axes_and_steps(

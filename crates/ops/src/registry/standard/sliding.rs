@@ -1,6 +1,6 @@
 //! Convolutions and pools.
 
-use ir_core::TensorId;
+use ir_core::{Size, TensorId};
 use reference::{Conv, Function, Pool, PoolKind, View, Window};
 
 use super::reductions::norm_by;
@@ -21,6 +21,9 @@ pub(super) fn register(registry: &mut Registry) {
             if node.outputs() < 2 {
                 return Ok(vec![largest]);
             }
+            if b.shape_of(x)?.is_ranged() {
+                return Err(Error::Ranged("the shape of an input whose indices are wanted".into()));
+            }
             Ok(vec![largest, max_pool_indices(b, x, pool.windows, &b.shape_of(largest)?, column_major)?])
         })
     });
@@ -39,8 +42,34 @@ pub(super) fn register(registry: &mut Registry) {
 
 fn conv(b: &mut Builder<'_>, node: &Request, transposed: bool) -> Result<TensorId, Error> {
     let operands = [node.input(0)?, node.input(1)?];
-    let result = b.apply(conv_op(b, node, operands, transposed)?, &operands)?;
+    let mut op = conv_op(b, node, operands, transposed)?;
+    let x = if transposed { operands[0] } else { padded_in_run(b, node, operands[0], &mut op.windows, 0.0)? };
+    let result = b.apply(op, &[x, operands[1]])?;
     add_bias(b, result, node.optional_input(2))
+}
+
+/// With a stride, automatic padding depends on the length. Where that varies, the padding is made real.
+fn padded_in_run(
+    b: &mut Builder<'_>,
+    node: &Request,
+    x: TensorId,
+    windows: &mut [Window],
+    value: f64,
+) -> Result<TensorId, Error> {
+    let (shape, rule) = (b.shape_of(x)?, node.text("auto_pad", "NOTSET")?);
+    let mut margins = vec![<[Size; 2]>::default(); shape.len()];
+    for (axis, own) in (2..)
+        .zip(windows)
+        .filter(|(axis, own)| shape.varies(*axis) && own.stride > 1 && rule.starts_with("SAME"))
+    {
+        require!(!value.is_nan(), "automatic padding with a stride needs a fixed length on axis {axis}");
+        let (len, stride) = (shape.size(axis), own.stride as i64);
+        let total =
+            (len.div_ceil(stride) * stride + (own.extent() as i64 - stride) - len).clamped(0, i64::MAX);
+        let before = if rule == "SAME_UPPER" { total.div_floor(2) } else { total.div_ceil(2) };
+        (margins[axis], own.before, own.after) = ([before.clone(), total - before], 0, 0);
+    }
+    b.scalar_like(value, x).and_then(|value| b.pad_by(x, &margins, value))
 }
 
 /// The convolution that a node's attributes describe, for this input and these weights.
@@ -99,8 +128,16 @@ fn pooled(
     let ceil_mode = rounds_up && Padding::of(node)? == Padding::Stated;
     // ONNX Runtime's older mean divides by the whole of such a window.
     let counts_excess = kind == PoolKind::AverageWithPadding && node.version() < 19 && !rounds_up;
+    let x = padded_in_run(
+        b,
+        node,
+        x,
+        &mut windows,
+        if kind == PoolKind::Max && node.outputs() < 2 { f64::NEG_INFINITY } else { f64::NAN },
+    )?;
     let mut emptied = Vec::new();
-    for (axis, window) in (2..).zip(&mut windows).filter(|&(axis, _)| shape[axis] > 0) {
+    for (axis, window) in (2..).zip(&mut windows).filter(|&(axis, _)| shape[axis] > 0 && !shape.varies(axis))
+    {
         let padded = window.before + shape[axis] + window.after;
         let excess = window.extent().saturating_sub(padded);
         if excess == 0 || excess >= 2 * window.stride {

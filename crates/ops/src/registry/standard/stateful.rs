@@ -18,13 +18,14 @@ pub(super) fn register(registry: &mut Registry) {
 
 fn causal_conv(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
     let (x, weights) = (node.input(0)?, node.input(1)?);
-    let ([batch, channels, len], [_, _, size]) = (b.lens(x, "input")?, b.lens(weights, "weight")?);
+    let ([_, channels, len], [_, _, size]) = (b.lens(x, "input")?, b.lens(weights, "weight")?);
     let window = Window { dilation: count(node, "dilation", Some(1))?, ..Window::new(size) };
     window.check()?;
-    let history = [batch, channels, window.extent() - 1];
+    let shape = b.shape_of(x)?;
+    let history = shape.with(2, window.extent() - 1);
     let past = match node.optional_input(3) {
         Some(past) => b.shaped(past, "past_state", &history)?,
-        None => b.filled(b.ty(x)?.dtype, history, 0.0)?,
+        None => b.filled(b.ty(x)?.dtype, &history, 0.0)?,
     };
     let (weights, bias) = (b.shaped(weights, "weight", &[channels, 1, size])?, node.optional_input(2));
     let samples = b.apply(Concat { axis: 2 }, &[past, x])?;
@@ -36,7 +37,9 @@ fn causal_conv(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Err
         "silu" | "swish" => b.widened(sums, |b, sums| swish(b, sums, 1.0))?,
         other => return Err(unsupported_value("activation", other)),
     };
-    Ok(vec![result, b.slice(samples, 2, len..len + history[2])?])
+    let kept =
+        b.size_value(shape.size(2)).and_then(|start| b.run_of(samples, 2, (start, 1), history.extent(2)))?;
+    Ok(vec![result, kept])
 }
 
 /// Which steps the state's update has.
@@ -86,6 +89,8 @@ fn linear_attention(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>
     let heads = if stated == 0 { key_heads } else { stated };
     let ([batch, tokens, keys], [.., values]) =
         (b.lens(node.input(1)?, "key")?, b.lens::<3>(node.input(2)?, "value")?);
+    let (leading, examples) =
+        (b.shape_of(node.input(1)?)?.select(0..2), b.shape_of(node.input(1)?)?.select([0]));
     let (key_width, value_width) = (keys / key_heads, values / heads);
     require!(
         query_heads.is_multiple_of(key_heads)
@@ -108,7 +113,7 @@ fn linear_attention(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>
             .find(fits)
             .ok_or_else(|| invalid!("its input {what:?}, {ty}, does not suit the heads"))?;
         let x = b.convert(x, DType::F32)?;
-        b.reshape(x, joined(&[batch, tokens], shape))
+        b.reshape(x, ty.shape.select(0..2).then(shape))
     };
     let mut sequences = vec![
         by_token(b, 0, "query", &[[key_heads, 1, readers, key_width]])?,
@@ -123,17 +128,19 @@ fn linear_attention(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>
     if rule.corrects {
         sequences.push(by_token(b, 5, "beta", &[[key_heads, sharers, 1, 1], [1; 4]])?);
     }
-    let state_shape = [batch, heads, key_width, value_width];
+    let state_shape = examples.then([heads, key_width, value_width]);
     let past = match node.optional_input(3) {
         Some(past) => b.shaped(past, "past_state", &state_shape)?,
-        None => b.filled(dtype, state_shape, 0.0)?,
+        None => b.filled(dtype, &state_shape, 0.0)?,
     };
     let state_type = same_float(&[&b.ty(past)?])?;
     let past = b.convert(past, DType::F32)?;
-    let past = b.reshape(past, [batch, key_heads, sharers, key_width, value_width])?;
+    let past = b
+        .with_len(past, 0, examples.extent(0))
+        .and_then(|past| b.reshape(past, examples.then([key_heads, sharers, key_width, value_width])))?;
 
     let keeps_states = node.outputs() > 2;
-    let results = b.repeat(Some(tokens), &[past], &sequences, |b, trip| {
+    let results = b.repeat_for(&leading.extent(1), &[past], &sequences, |b, trip| {
         let token =
             trip.captured.iter().map(|&sequence| b.apply(Gather { axis: 1 }, &[sequence, trip.number]));
         let token = token.collect::<Result<Vec<_>, _>>()?;
@@ -144,11 +151,11 @@ fn linear_attention(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>
     let scale = Some(node.float("scale", 0.0)?).filter(|&scale| scale != 0.0);
     let output = b.affine(results[1], scale.unwrap_or((key_width as f64).sqrt().recip()), 0.0)?;
     let output = b.move_axis(output, 0, 1)?;
-    let output = b.reshape(output, [batch, tokens, heads * readers * value_width])?;
-    let state = b.reshape(results[0], state_shape)?;
+    let output = b.reshape(output, leading.then([heads * readers * value_width]))?;
+    let state = b.reshape(results[0], &state_shape)?;
     let mut outputs = vec![b.convert(output, dtype)?, b.convert(state, state_type)?];
     if keeps_states {
-        let states = b.reshape(results[2], joined(&[tokens], &state_shape))?;
+        let states = b.reshape(results[2], leading.select([1]).then(&state_shape))?;
         let states = b.move_axis(states, 0, 1)?;
         outputs.push(b.convert(states, state_type)?);
     }

@@ -74,6 +74,7 @@ fn padded_windows(
             dilation: dilations[axis],
             before: pads[axis],
             after: pads[rank + axis],
+            slack: 0,
         };
         window.check()?;
         Ok(window)

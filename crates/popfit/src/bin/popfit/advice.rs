@@ -1,6 +1,6 @@
 //! What to type to get past an error. The library's messages name no flags.
 
-use popfit::{BackendError, Error, ImportError, TrainError, ipu};
+use popfit::{BackendError, Error, ImportError, RuntimeError, TrainError, ipu};
 
 pub(crate) fn advice(error: &anyhow::Error, is_training: bool) -> &'static str {
     let Some(error) = error.downcast_ref().map(Error::root_cause) else { return "" };
@@ -16,6 +16,14 @@ pub(crate) fn advice(error: &anyhow::Error, is_training: bool) -> &'static str {
             "; give them with --dim NAME=SIZE, --shape INPUT=1x128 or --inputs"
         }
         Error::Import(ImportError::NeedsValues { .. }) => "; give it with --inputs or --input",
+        Error::Import(ImportError::Op(error))
+        | Error::Backend(BackendError::Graph(transforms::Error::Op(error))) => match error.cause() {
+            ops::Error::Unbounded(_) => "; give one with --max-length",
+            ops::Error::TooLong(_) => "; raise --max-length",
+            _ => "",
+        },
+        Error::Runtime(RuntimeError::TooLong(_)) => "; raise --max-length",
+        Error::ContextFull { .. } => "; --context sets its size",
         Error::InputsMissing(_) => "; add each to --inputs, or with --input",
         Error::OverLimit { .. } | Error::ArrayOverLimit(_) => "; --max-memory sets the limit",
         Error::Train(error) => for_training(error),

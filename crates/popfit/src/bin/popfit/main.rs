@@ -5,12 +5,14 @@
 mod advice;
 mod bench;
 mod export;
+mod generate;
 mod literal;
 mod model_args;
 mod output;
 mod pack;
 mod parse;
 mod plan;
+mod planning;
 mod run;
 mod schedule;
 mod signals;
@@ -40,6 +42,9 @@ enum Command {
     /// Times warm runs of a model
     #[command(after_help = examples(&["bench model.onnx --dim batch=1 --threads 1 --profile"]))]
     Bench(bench::Args),
+    /// Generates text with a language model
+    #[command(after_help = examples(&["generate smollm2 --prompt Once --max-new 100", "generate smollm2 --chat --temperature 0.7"]))]
+    Generate(generate::Args),
     /// Writes the simplified graph as standard ONNX
     #[command(after_help = examples(&["export model.onnx --dim batch=1 --out simple.onnx"]))]
     Export(export::Args),
@@ -70,7 +75,7 @@ impl Command {
             Self::Export(args) => vec![&args.out],
             Self::Train(args) => args.destinations(),
             Self::Pack(args) => vec![&args.out],
-            Self::Bench(_) | Self::Schedule(_) | Self::Completions { .. } => Vec::new(),
+            Self::Bench(_) | Self::Generate(_) | Self::Schedule(_) | Self::Completions { .. } => Vec::new(),
         }
     }
 }
@@ -107,6 +112,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Plan(args) => plan::plan(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Generate(args) => generate::generate(&args),
         Command::Export(args) => export::export(&args),
         Command::Train(args) => train::train(&args, console),
         Command::Pack(args) => pack::pack(&args),

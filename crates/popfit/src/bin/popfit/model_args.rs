@@ -1,13 +1,15 @@
 //! The options of every command that takes a model, and the model and inputs that they come to.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use popfit::text::{parse_budget, parse_size};
-use popfit::{Batch, Budget, DType, Data, Explanation, InputValues, Model, Options, Shape, SimdLevel, npz};
+
+use popfit::{Batch, Chunking, DType, Data, Explanation, InputValues, Model, Options, npz};
 
 use crate::output;
 use crate::parse::{self, InputValue, List};
+use crate::planning::PlanningArgs;
 use crate::target::TargetArgs;
 
 #[derive(clap::Args)]
@@ -20,37 +22,24 @@ pub(crate) struct ModelArgs {
     /// The value of one input: a file, or numbers as in sr=16000 or ids=[1,2,3]. A model's only input needs no name
     #[arg(long, value_name = "NAME=FILE.npy", value_parser = parse::inputs)]
     input: Vec<List<InputValue>>,
-    /// The shape of one input
+    /// The shape of one input. An axis may have a range, as in x=1x3x32..640x32..640
     #[arg(long, value_name = "NAME=1x128", value_parser = parse::shapes)]
-    shape: Vec<List<Shape>>,
-    /// The size of a named dimension, or of several, as in batch=1,seq=128
+    shape: Vec<List<Vec<RangeInclusive<usize>>>>,
+    /// The size of a named dimension, or of several, as in batch=1,seq=128. With a range, as in seq=1..512, one plan
+    /// serves every size in it
     #[arg(long, value_name = "NAME=SIZE", value_parser = parse::dims)]
-    dim: Vec<List<usize>>,
+    dim: Vec<List<RangeInclusive<usize>>>,
+    /// The bound on a length that depends on data and has none of its own, such as a sum of durations
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    max_length: Option<u32>,
     /// Keep output OUT in input IN's memory, so that it is IN at the next run. It starts as zeros unless given
     #[arg(long, value_name = "OUT=IN", value_parser = parse::states)]
     state: Vec<List<String>>,
     /// Also differentiate: take NAME.grad for each float output (zero if not given), and give it for each float input
     #[arg(long)]
     grad: bool,
-    /// The most arena allowed, such as 1500000, 4MiB or 4MB; or min, the least within about twice the time; or
-    /// whole, to split nothing
-    #[arg(long, value_name = "SIZE", value_parser = parse_budget)]
-    budget: Option<Budget>,
-    /// Keep every weight at its own size, though 3 x 3 convolutions are faster with larger ones
-    #[arg(long)]
-    compact_weights: bool,
-    /// Refuse a tensor or an array over this size, or an arena and weights that together are [default: 64GiB]
-    #[arg(long, value_name = "SIZE", default_value_t = Options::DEFAULT_MEMORY_LIMIT, hide_default_value = true, value_parser = parse_size)]
-    pub(crate) max_memory: usize,
-    /// How many threads to run on [default: the cores available]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
-    /// The instruction set: avx512-vnni, avx512, avx-vnni, avx2, neon-dot, neon or portable. `plan` also takes one that this processor lacks [default: the best available]
-    #[arg(long, value_name = "LEVEL", value_hint = clap::ValueHint::Other, value_parser = parse::simd)]
-    simd: Option<SimdLevel>,
-    /// Plan for a second-level cache of this size for each core [default: this processor's]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    cache_bytes: Option<usize>,
+    #[command(flatten)]
+    pub(crate) planning: PlanningArgs,
     /// Print one JSON object instead of text
     #[arg(long)]
     pub(crate) json: bool,
@@ -70,8 +59,10 @@ pub(crate) struct Job {
 
 impl ModelArgs {
     pub(crate) fn read_values(&self) -> Result<Vec<(String, Data)>> {
-        let mut values =
-            self.inputs.as_deref().map_or(Ok(Vec::new()), |path| npz::read_npz(path, self.max_memory))?;
+        let mut values = self
+            .inputs
+            .as_deref()
+            .map_or(Ok(Vec::new()), |path| npz::read_npz(path, self.planning.max_memory))?;
         for (position, (name, value)) in self.input.iter().flatten().enumerate() {
             ensure!(
                 self.input.iter().flatten().take(position).all(|(other, _)| other != name),
@@ -79,13 +70,25 @@ impl ModelArgs {
             );
             values.retain(|(other, _)| other != name);
             if let InputValue::File(path) = value {
-                values.push((name.clone(), npz::read_npy(path, self.max_memory)?));
+                values.push((name.clone(), npz::read_npy(path, self.planning.max_memory)?));
             }
         }
         Ok(values)
     }
 
-    pub(crate) fn open(&self, mut values: Vec<(String, Data)>) -> Result<Job> {
+    pub(crate) fn open(&self, values: Vec<(String, Data)>) -> Result<Job> {
+        self.open_in_chunks(values, &[])
+    }
+
+    pub(crate) fn is_state(&self, output: &str) -> bool {
+        self.state.iter().flatten().any(|(own, _)| own == output)
+    }
+
+    pub(crate) fn open_in_chunks(
+        &self,
+        mut values: Vec<(String, Data)>,
+        chunkings: &[Chunking],
+    ) -> Result<Job> {
         let (options, model) = (self.options()?, Model::open(&self.model)?);
         values.extend(self.literal_values(&model, &options)?);
         // A file of training data will do as inputs.
@@ -97,34 +100,32 @@ impl ModelArgs {
             }
         }
         npz::match_inputs(&mut values, &model)?;
-        let (inputs, options) = InputValues::new(&model, options, values)?;
+        let (inputs, options) = InputValues::in_chunks(&model, options, values, chunkings)?;
         mention_conversions(inputs.conversions());
         Ok(Job { model, options, inputs })
     }
 
     fn options(&self) -> Result<Options> {
-        let mut options =
-            Options::default().memory_limit(self.max_memory).on_progress(output::search_progress());
+        let mut options = self.planning.options();
         for (name, size) in self.dim.iter().flatten() {
             ensure!(
                 self.dim.iter().flatten().all(|(other, own)| other != name || own == size),
                 "--dim gives {name:?} two sizes"
             );
-            options = options.dim(name, *size);
+            options = options.dim_range(name, size.clone());
         }
-        options =
-            self.shape.iter().flatten().fold(options, |options, (name, shape)| options.shape(name, shape));
+        options = self
+            .shape
+            .iter()
+            .flatten()
+            .fold(options, |options, (name, shape)| options.shape_range(name, shape.clone()));
+        options = self.max_length.into_iter().fold(options, |options, len| options.max_length(len as usize));
         options = self
             .state
             .iter()
             .flatten()
             .fold(options, |options, (output, input)| options.state(output, input));
-        options = self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()));
-        options = self.budget.into_iter().fold(options, Options::budget);
-        options = if self.compact_weights { options.compact_weights() } else { options };
         options = if self.grad { options.gradients() } else { options };
-        options = self.simd.into_iter().fold(options, Options::simd);
-        options = self.cache_bytes.into_iter().fold(options, Options::cache_bytes);
         Ok(self.target.ipu_options()?.into_iter().fold(options, Options::ipu))
     }
 

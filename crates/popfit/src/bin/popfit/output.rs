@@ -29,6 +29,9 @@ impl Console {
     /// A reader that has seen enough and gone is no error.
     pub(crate) fn print(self, text: &str) -> Result<()> {
         let text = escape_report(text.trim_end());
+        if text.is_empty() {
+            return Ok(());
+        }
         if let Self::Stderr = self {
             let _ = writeln!(io::stderr(), "{text}");
             return Ok(());

@@ -1,12 +1,13 @@
 //! Options' values, as people type them.
 
 use std::ffi::OsStr;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
-use popfit::{Shape, SimdLevel, npz};
+use popfit::{SimdLevel, npz};
 
 use crate::literal::Literal;
 
@@ -78,20 +79,55 @@ fn list_or_one<T>(text: &str, item: impl Fn(&str) -> Result<(String, T)>) -> Res
     list(text, &item).or_else(|error| item(text).map(|one| vec![one]).map_err(|_| error))
 }
 
-pub(crate) fn dims(text: &str) -> Result<List<usize>> {
+/// One size, or `LOW..HIGH` with both ends.
+fn sizes(text: &str) -> Option<RangeInclusive<usize>> {
+    let (low, high) = text.split_once("..").unwrap_or((text, text));
+    Some(low.trim().parse().ok()?..=high.trim().parse().ok()?)
+}
+
+pub(crate) fn dims(text: &str) -> Result<List<RangeInclusive<usize>>> {
     list_or_one(text, |text| {
         let (name, size) = text.rsplit_once('=').context("expected NAME=SIZE")?;
-        Ok((name.into(), size.trim().trim_end_matches(',').parse().context("expected a whole number")?))
+        Ok((
+            name.into(),
+            sizes(size.trim().trim_end_matches(','))
+                .context("expected a whole number, or a range such as 1..512")?,
+        ))
     })
 }
 
-pub(crate) fn shapes(text: &str) -> Result<List<Shape>> {
+pub(crate) fn shapes(text: &str) -> Result<List<Vec<RangeInclusive<usize>>>> {
     list_or_one(text, |text| {
         let (name, dims) = text.rsplit_once('=').context("expected NAME=1x128")?;
-        let dims =
-            unbracketed(dims).split_terminator(['x', 'X', '×', ',']).map(|len| len.trim().parse().ok());
-        Ok((name.into(), dims.collect::<Option<_>>().context("expected whole numbers, as in 1x128")?))
+        let dims = unbracketed(dims).split_terminator(['x', 'X', '×', ',']).map(sizes);
+        Ok((
+            name.into(),
+            dims.collect::<Option<_>>()
+                .context("expected whole numbers, as in 1x128, or ranges, as in 1x1..128")?,
+        ))
     })
+}
+
+pub(crate) fn chunks(text: &str) -> Result<List<(isize, usize)>> {
+    list_or_one(text, |text| {
+        let parts = text.rsplit_once('=').and_then(|(name, cut)| Some((name, cut.split_once(':')?)));
+        let parsed = parts.and_then(|(name, (axis, len))| {
+            Some((name.into(), (axis.trim().parse().ok()?, len.trim().parse().ok()?)))
+        });
+        parsed.context("expected NAME=AXIS:SIZE, as in audio=1:512")
+    })
+}
+
+/// Named so that clap takes the list for one value.
+pub(crate) type Tokens = Vec<u32>;
+
+pub(crate) fn tokens(text: &str) -> Result<Tokens> {
+    let words = unbracketed(text).split([',', ' ']).filter(|word| !word.is_empty());
+    words
+        .map(|word| {
+            word.parse().with_context(|| format!("{word:?} is no token; expected numbers, as in 1,2,3"))
+        })
+        .collect()
 }
 
 pub(crate) fn states(text: &str) -> Result<List<String>> {

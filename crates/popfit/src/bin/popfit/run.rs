@@ -7,11 +7,12 @@ use std::time::Instant;
 use anyhow::Result;
 use ops::Scalar;
 use popfit::text::{escape_name, format_size};
-use popfit::{Data, Explanation, npz};
+use popfit::{Chunking, ClassLabels, Data, Explanation, Labels, Stack, npz};
 use serde_json::json;
 
 use crate::model_args::{Job, ModelArgs};
 use crate::output;
+use crate::parse::{self, List};
 
 /// An output with no more elements than this is shown whole.
 const SHOWN: usize = 12;
@@ -29,6 +30,10 @@ pub(crate) struct Args {
     /// Run this many times, carrying any state along, and report the last
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     steps: u64,
+    /// Feed an input a chunk at a time along an axis, as in audio=1:512. The states are carried along, and each output is
+    /// stacked along a new first axis
+    #[arg(long, value_name = "NAME=AXIS:SIZE", conflicts_with = "steps", value_parser = parse::chunks)]
+    chunk: Vec<List<(isize, usize)>>,
 }
 
 struct Outcome {
@@ -39,44 +44,81 @@ struct Outcome {
 }
 
 pub(crate) fn run(args: &Args) -> Result<String> {
-    let mut job = args.model.open(args.model.read_values()?)?;
+    let chunkings = args.chunk.iter().flatten().map(|&(ref input, (axis, len))| Chunking {
+        input: input.clone(),
+        axis,
+        len,
+    });
+    let mut job = args.model.open_in_chunks(args.model.read_values()?, &chunkings.collect::<Vec<_>>())?;
     args.model.check_destinations(&job, &args.out, &[])?;
     job.complete_inputs()?;
     job.model.class_labels().iter().for_each(|labels| output::note(format_args!("note: {labels}")));
-    let outcome = if args.reference { interpret(args, &job)? } else { execute(args, &job)? };
+    let outcome = if args.reference { interpret(args, &mut job)? } else { execute(args, &mut job)? };
+    for (name, len) in job.inputs.chunk_padding() {
+        output::note(format_args!("note: the last chunk of {name:?} was filled up with {len} zeros"));
+    }
     if let Some(path) = &args.out {
         for (name, key) in npz::write_npz(path, &outcome.outputs)? {
             output::note(format_args!("note: output {name:?} is stored as {key:?}, so that it is no path"));
         }
     }
     args.model.mention_random_values(&job);
-    if args.model.json { Ok(as_json(&outcome)) } else { as_text(&outcome) }
+    if args.model.json { Ok(as_json(&outcome, job.model.class_labels())) } else { as_text(&outcome) }
 }
 
-/// Takes the steps, and gives the time of the last.
-fn repeat(steps: u64, mut step: impl FnMut(u64) -> Result<(), popfit::Error>) -> Result<f64> {
-    output::progress(steps)?.wrap_iter(0..steps).try_fold(0.0, |_, number| {
+type Outputs = Vec<(String, Data)>;
+
+/// Makes every run. `step` makes the one of this number, and gives its time and, if they are wanted, its outputs.
+fn repeat(
+    args: &Args,
+    job: &mut Job,
+    mut step: impl FnMut(&Job, u64, bool) -> Result<(f64, Outputs)>,
+) -> Result<(f64, Outputs)> {
+    if args.chunk.is_empty() {
+        let mut numbers = output::progress(args.steps)?.wrap_iter(0..args.steps);
+        return numbers.try_fold(Default::default(), |_, number| step(job, number, number + 1 == args.steps));
+    }
+    let (count, mut seconds, mut stacks) = (job.inputs.chunk_count(), 0.0, Vec::<(String, Stack)>::new());
+    for number in output::progress(count as u64)?.wrap_iter(0..count) {
+        job.inputs.select_chunk(number)?;
+        let (time, outputs) = step(job, number as u64, true)?;
+        seconds += time;
+        match number {
+            0 => stacks.extend(outputs.into_iter().map(|(name, value)| (name, Stack::new(value)))),
+            _ => stacks.iter_mut().zip(outputs).for_each(|((_, stack), (_, value))| stack.push(value)),
+        }
+    }
+    let finish = |(name, stack): (String, Stack)| {
+        stack.finish(&name, args.model.is_state(&name)).map(|value| (name, value))
+    };
+    Ok((seconds, stacks.into_iter().map(finish).collect::<Result<_, _>>()?))
+}
+
+fn interpret(args: &Args, job: &mut Job) -> Result<Outcome> {
+    let mut last = Vec::new();
+    let (seconds, outputs) = repeat(args, job, |job, number, _| {
         let start = Instant::now();
-        Ok(step(number).map(|()| start.elapsed().as_secs_f64())?)
-    })
-}
-
-fn interpret(args: &Args, job: &Job) -> Result<Outcome> {
-    let mut outputs = Vec::new();
-    let seconds = repeat(args.steps, |_| {
-        job.inputs.evaluate(&job.model, &job.options, &outputs).map(|latest| outputs = latest)
+        last = job.inputs.evaluate(&job.model, &job.options, &last, number)?;
+        Ok((start.elapsed().as_secs_f64(), last.clone()))
     })?;
     Ok(Outcome { outputs, seconds, plan: None })
 }
 
-fn execute(args: &Args, job: &Job) -> Result<Outcome> {
+fn execute(args: &Args, job: &mut Job) -> Result<Outcome> {
     let compiled = job.model.compile(&job.options)?;
     args.model.report_passes(|| compiled.explain());
     let mut instance = compiled.instance()?;
-    let seconds =
-        repeat(args.steps, |step| job.inputs.set(&mut instance, step == 0).and_then(|()| instance.run()))?;
-    let outputs = compiled.outputs().map(|(name, _)| Ok((name.to_owned(), instance.output_data(name)?)));
-    Ok(Outcome { outputs: outputs.collect::<Result<_>>()?, seconds, plan: Some(compiled.explain()) })
+    let (seconds, outputs) = repeat(args, job, |job, number, is_wanted| {
+        let start = Instant::now();
+        job.inputs.set(&mut instance, number == 0).and_then(|()| instance.run())?;
+        let seconds = start.elapsed().as_secs_f64();
+        let outputs = compiled
+            .outputs()
+            .filter(|_| is_wanted)
+            .map(|(name, _)| Ok((name.to_owned(), instance.output_data(name)?)));
+        Ok((seconds, outputs.collect::<Result<_>>()?))
+    })?;
+    Ok(Outcome { outputs, seconds, plan: Some(compiled.explain()) })
 }
 
 /// Of the elements that are not NaN.
@@ -141,11 +183,17 @@ fn as_text(outcome: &Outcome) -> Result<String> {
     Ok(text)
 }
 
-fn as_json(outcome: &Outcome) -> String {
+fn as_json(outcome: &Outcome, labelled: &[ClassLabels]) -> String {
     let outputs = outcome.outputs.iter().map(|(name, value)| {
         let (ty, statistics) = (value.ty(), Statistics::of(value));
         let [min, mean, max] = statistics.map_or([None; 3], |of| [of.min.to_f64(), of.mean, of.max.to_f64()].map(Some));
-        json!({ "name": name, "dtype": ty.dtype.to_string(), "shape": ty.shape[..], "min": min, "mean": mean, "max": max })
+        let mut entry = json!({ "name": name, "dtype": ty.dtype.to_string(), "shape": ty.shape[..], "min": min, "mean": mean, "max": max });
+        match labelled.iter().find(|own| own.output == *name).map(|own| &own.labels) {
+            Some(Labels::Ints(labels)) => entry["labels"] = json!(labels),
+            Some(Labels::Texts(labels)) => entry["labels"] = json!(labels),
+            None => {}
+        }
+        entry
     });
     let arena_bytes = outcome.plan.as_ref().map(|plan| plan.arena_bytes);
     let report = json!({ "outputs": outputs.collect::<Vec<_>>(), "arena_bytes": arena_bytes, "seconds": outcome.seconds });

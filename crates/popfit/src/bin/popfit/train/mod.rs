@@ -60,7 +60,7 @@ fn open_data(args: &Args, job: &Job) -> Result<Dataset> {
     let inputs = job.model.inputs().iter().map(|input| &*input.name);
     let needed: Vec<_> =
         inputs.filter(|name| job.inputs.values().iter().all(|(given, _)| given != name)).collect();
-    let (data, unused) = Dataset::open_npz(&args.data, &needed, args.model.max_memory)?;
+    let (data, unused) = Dataset::open_npz(&args.data, &needed, args.model.planning.max_memory)?;
     if !unused.is_empty() {
         output::note(format_args!("note: the arrays {unused:?} are not used"));
     }
