@@ -41,9 +41,11 @@ mod options;
 mod plan;
 mod planner;
 mod target;
+mod unpacked;
 mod weights;
 
 pub use error::Error;
 pub use options::Options;
 pub use plan::{Buffer, Plan, Step};
+pub use unpacked::Unpacked;
 pub use weights::WeightCache;

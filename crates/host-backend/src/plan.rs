@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use ir_core::{OpId, TensorId};
 use kernels::ThreadPool;
-use ops::{Evaluator, Graph, Operands};
-use runtime::{Bytes, CheckedProgram, CustomKernel, Executable, Program};
+use ops::{Evaluator, Graph};
+use runtime::{CheckedProgram, Executable, Program};
 use transforms::{FitReport, LiveSegment, PassLog, TradeOff};
 
 use crate::graph_plan::{self, GraphPlan};
 use crate::planner::{self, OuterOperands};
-use crate::weights::{self, WeightCache, WeightTable};
-use crate::{Error, Options, emit};
+use crate::weights::{SegmentSource, WeightCache, WeightTable};
+use crate::{Error, Options, Unpacked, emit};
 
 /// A graph's checked program, with the graph that it came from. It has not touched the weights yet.
 #[derive(Debug)]
@@ -74,24 +74,20 @@ impl Plan {
         &self.program
     }
 
-    /// The bytes of each of the program's weight segments. This works for any instruction set, on any processor.
-    ///
-    /// Segments that the cache holds for another plan are shared, and new ones are added to it.
-    pub fn pack_weights(&self, cache: &WeightCache, pool: &ThreadPool) -> Result<Vec<Bytes>, Error> {
+    /// Drops the graph, and keeps only the program and what its weights are made from.
+    pub fn into_unpacked(self) -> Result<Unpacked, Error> {
         let graphs: Vec<_> =
             graph_plan::blocks(&self.main.graph, &self.main.steps).iter().map(|&(graph, _)| graph).collect();
-        weights::load(&self.weights, &graphs, cache, pool)
+        Ok(Unpacked {
+            sources: SegmentSource::all(&self.weights, &graphs)?,
+            program: self.program,
+            custom_ops: self.custom_ops,
+        })
     }
 
-    /// [Packs the weights](Self::pack_weights), and keeps only what running needs.
-    ///
-    /// # Errors
-    /// If this processor lacks the instruction set that was planned for, or memory runs out.
+    /// Short for [`into_unpacked`](Self::into_unpacked) and [`Unpacked::into_executable`].
     pub fn into_executable(self, cache: &WeightCache, pool: &ThreadPool) -> Result<Executable, Error> {
-        self.program.machine.level().require()?;
-        let weights = self.pack_weights(cache, pool)?;
-        let custom_kernels = self.custom_ops.into_iter().map(|evaluator| Box::new(CustomOp(evaluator)) as _);
-        Ok(Executable::new(self.program, weights, custom_kernels.collect())?)
+        self.into_unpacked()?.into_executable(cache, pool)
     }
 
     /// The graph as it runs: fused, with its copies and its in-place decisions.
@@ -141,18 +137,5 @@ impl Plan {
     /// The size of the weights as they are kept, packed or mapped.
     pub fn weight_bytes(&self) -> usize {
         self.weights.bytes()
-    }
-}
-
-struct CustomOp(Arc<Evaluator>);
-
-impl CustomKernel for CustomOp {
-    fn run<'a>(
-        &self,
-        inputs: &[&'a [u8]],
-        outputs: &mut [&'a mut [u8]],
-        scratch: &mut [u8],
-    ) -> Result<(), String> {
-        self.0.run(Operands::new(inputs, outputs, scratch)).map_err(|error| error.to_string())
     }
 }

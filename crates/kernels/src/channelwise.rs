@@ -228,8 +228,12 @@ impl<C: Combine> Operands<'_, C> {
             // Three taps in a row share their inputs with the neighbouring pixels, so each is loaded once.
             for triple in self.triples.as_chunks::<3>().0 {
                 for vector in 0..N {
-                    let [a, b, c] = triple.map(|tap| weights.at(tap.right + vector * V::LANES));
-                    let three = [V::load(a), V::load(b), V::load(c)];
+                    let ([a, b, c], weights) = (triple, weights.at(vector * V::LANES));
+                    let three = [
+                        V::load(weights.at(a.right)),
+                        V::load(weights.at(b.right)),
+                        V::load(weights.at(c.right)),
+                    ];
                     for place in 0..R + 2 {
                         let input = self.load(read(&triple[0], place, vector), count);
                         for tap in 0..3 {

@@ -70,6 +70,8 @@ mod pooling;
 mod recycler;
 mod reduce;
 mod resample;
+#[cfg(feature = "std")]
+mod resident;
 mod resizable;
 mod rows;
 mod scan;
@@ -100,10 +102,12 @@ pub use machine::Machine;
 pub use matmul::MatMul;
 pub use norm::Norm;
 #[cfg(feature = "std")]
-pub use pages::{Pages, trim_heap};
+pub use pages::Pages;
 pub use pooling::{Pooling, PoolingKind};
 pub use reduce::{Reduce, Reduction};
 pub use resample::Resample;
+#[cfg(feature = "std")]
+pub use resident::{trim_heap, unmap_code};
 pub use resizable::ResizableKernels;
 pub use scan::{ArgMax, CumSum};
 pub use softmax::Softmax;

@@ -57,12 +57,3 @@ impl DerefMut for Pages {
         &mut self.map[self.start..][..self.len]
     }
 }
-
-/// Gives the heap's free pages back to the system, where the allocator would otherwise keep them resident.
-pub fn trim_heap() {
-    // SAFETY: it touches only memory that is free.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}

@@ -60,8 +60,8 @@ pub use reference::{
     CumulativeKind, Dynamic, DynamicKind, Error as ReferenceError, Function, Gather, GatherElements,
     GridSample, IntegerConv, IntegerMatMul, Interpolation, Iota, Mask, MatMul, MaxPoolIndices, Measure, Norm,
     NormScale, Pad, PaddingMode, Pool, PoolKind, Reduce, ReduceKind, Repack, Resample, RoiKind, RoiPool,
-    SampleGradient, Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, Unpool, View,
-    WeightGradient, Window, ZeroedRows,
+    SampleGradient, Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, TrueIndices, Unpool,
+    View, WeightGradient, Window, ZeroedRows,
 };
 pub use registry::{Attribute, OpName, Registry, Request, Subgraph, onnx_dtype};
 pub use signature::Signature;

@@ -15,7 +15,8 @@ use reference::{
     Append, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic,
     Function, Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, Iota, MatMul, MaxPoolIndices,
     Measure, Norm, NormScale, Pad, Pool, Reduce, ReduceKind, Repack, Resample, RoiPool, SampleGradient,
-    Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, Unpool, View, WeightGradient,
+    Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, TrueIndices, Unpool, View,
+    WeightGradient,
 };
 use regions::{IndexBox, Reads, Region, RegionMap};
 
@@ -213,7 +214,7 @@ op_kinds! {
     reference:
         Append, Iota, Measure, Repack, Sizes, SortRows, Suppress, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, Function,
         Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, MatMul, MaxPoolIndices, Norm, NormScale,
-        Pad, Pool, Reduce, Resample, RoiPool, SampleGradient, Scatter, Softmax, TopK, TreeEnsemble, Unpool, View,
+        Pad, Pool, Reduce, Resample, RoiPool, SampleGradient, Scatter, Softmax, TopK, TreeEnsemble, TrueIndices, Unpool, View,
         WeightGradient;
     graphs: Call, Control, Fused
 }

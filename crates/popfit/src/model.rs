@@ -151,6 +151,14 @@ impl Model {
         self.source.files().read(|| self.compile_unchecked(options))
     }
 
+    /// As [`compile`](Self::compile), and then frees the model, whose nodes may take more memory than an arena.
+    pub fn into_compiled(self, options: &Options) -> Result<Compiled, Error> {
+        let compiled = self.compile(options)?;
+        drop(self);
+        options.release_memory();
+        Ok(compiled)
+    }
+
     fn compile_unchecked(&self, options: &Options) -> Result<Compiled, Error> {
         let Prepared { graph, backend, bound, output_count, mut log } = self.prepared(options)?;
         if let Some(ipus) = &options.ipu {
@@ -169,7 +177,9 @@ impl Model {
         let executable = log.run("weights", || {
             let (summary, pool) =
                 (format!("{} bytes", plan.weight_bytes()), ThreadPool::new(backend.machine.threads()));
-            plan.into_executable(&self.weights, &pool).map(|executable| (executable, summary))
+            let unpacked = plan.into_unpacked()?;
+            options.release_memory();
+            unpacked.into_executable(&self.weights, &pool).map(|executable| (executable, summary))
         })?;
         explanation.passes = log.records().to_vec();
         Ok(Compiled::new(Engine::Host(executable.into()), bound, output_count, explanation, options.seed))
@@ -303,6 +313,8 @@ impl Model {
             keep(&mut graph, name)?;
         }
         log.run("simplify", || transforms::simplify(&mut graph).map(|rewrites| ((), rewrites.to_string())))?;
+        self.source.files().evict();
+        options.release_memory();
         Ok(Prepared { graph, backend, bound, output_count, log })
     }
 }

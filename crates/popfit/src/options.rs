@@ -27,6 +27,7 @@ pub struct Options {
     /// An output of which only the last index along this axis is wanted.
     pub(crate) last_only: Option<(String, usize)>,
     compact_weights: bool,
+    unmaps_code: bool,
     memory_limit: Option<usize>,
     pub(crate) ipu: Option<ipu_backend::Options>,
     threads: Option<usize>,
@@ -126,6 +127,12 @@ impl Options {
         Self { compact_weights: true, ..self }
     }
 
+    /// On Linux, unmaps the program's code once a model is planned, so that the compiler's 10 MiB are not resident beside
+    /// the weights. What runs later is mapped again, a little slower for its first time, and that includes your own code.
+    pub fn unmap_compiler(self) -> Self {
+        Self { unmaps_code: true, ..self }
+    }
+
     /// Refuses a model that has a tensor larger than this, or whose arena and weights together are, before
     /// either is allocated.
     pub fn memory_limit(self, bytes: usize) -> Self {
@@ -167,6 +174,13 @@ impl Options {
     /// of axes is open.
     pub fn known_dims(&self, input: &DeclaredInput) -> Option<Vec<Option<usize>>> {
         self.bindings.known_dims(input)
+    }
+
+    pub(crate) fn release_memory(&self) {
+        kernels::trim_heap();
+        if self.unmaps_code {
+            kernels::unmap_code();
+        }
     }
 
     pub(crate) fn check_memory(&self, bytes: usize, what: impl FnOnce() -> String) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use crate::{
     Append, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic,
     Function, Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, Iota, MatMul, MaxPoolIndices,
     Measure, Norm, NormScale, Pad, Pool, Reduce, Repack, Resample, RoiPool, SampleGradient, Scatter, Sizes,
-    Softmax, SortRows, Suppress, TopK, TreeEnsemble, Unpool, View, WeightGradient,
+    Softmax, SortRows, Suppress, TopK, TreeEnsemble, TrueIndices, Unpool, View, WeightGradient,
 };
 
 macro_rules! families {
@@ -71,6 +71,7 @@ families!(
     Softmax,
     TopK,
     TreeEnsemble,
+    TrueIndices,
     Unpool,
     View,
     WeightGradient

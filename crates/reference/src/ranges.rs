@@ -84,7 +84,9 @@ impl Op {
                 _ => [Role::Fixed, Role::Free][input],
             },
             Self::SortRows(_) => same_unless(axis > 0, Role::Free),
-            Self::View(_) | Self::Repack(_) | Self::Sizes(_) | Self::Iota(_) => Role::Free,
+            Self::View(_) | Self::Repack(_) | Self::Sizes(_) | Self::Iota(_) | Self::TrueIndices(_) => {
+                Role::Free
+            }
             _ => Role::Fixed,
         }
     }

@@ -49,11 +49,7 @@ impl Lengths {
 
     /// The length of an axis. It is never beyond the axis's room.
     pub(crate) fn len(&self, shape: &Shape, axis: usize) -> usize {
-        if shape.varies(axis) {
-            (shape.size(axis).at(&self.value()).max(0) as usize).min(shape[axis])
-        } else {
-            shape[axis]
-        }
+        shape.len_at(axis, &self.value())
     }
 
     /// Refuses a length that is beyond its room, so that nothing is ever cut short silently.

@@ -89,6 +89,12 @@ impl Shape {
         self.sizes.as_ref().and_then(|sizes| sizes[axis].clone()).unwrap_or_else(|| self.bounds[axis].into())
     }
 
+    /// The length of an axis for these values of the variables. It is never beyond the axis's bound.
+    pub fn len_at(&self, axis: usize, value: &dyn Fn(&Variable) -> i64) -> usize {
+        let size = self.sizes.as_ref().and_then(|sizes| sizes[axis].as_ref());
+        size.map_or(self.bounds[axis], |size| (size.at(value).max(0) as usize).min(self.bounds[axis]))
+    }
+
     /// An axis with its bound. It panics like [`size`](Self::size).
     pub fn extent(&self, axis: usize) -> Extent {
         Extent { bound: self.bounds[axis], size: self.size(axis) }
@@ -133,7 +139,7 @@ impl Shape {
 
     /// The fixed shape that it has for these values of its variables. No length leaves its bound.
     pub fn at(&self, value: &dyn Fn(&Variable) -> i64) -> Self {
-        self.extents().map(|own| (own.size.at(value).max(0) as usize).min(own.bound)).collect()
+        (0..self.len()).map(|axis| self.len_at(axis, value)).collect()
     }
 
     /// The variables that it depends on, perhaps more than once.

@@ -43,7 +43,7 @@ impl<'g> Weight<'g> {
 
     /// Where its elements lie in [`data`](Self::data), unless a reshape on the way needs a copy.
     pub fn layout(&self) -> Option<Layout> {
-        self.views.iter().try_fold(Layout::dense(&self.data.ty().shape), |layout, view| view.layout(&layout))
+        layout_of(self.data, &self.views)
     }
 
     /// Whether a run must check its lengths before it has these elements.
@@ -53,15 +53,24 @@ impl<'g> Weight<'g> {
 
     /// Its elements in row-major order, at its bounds. They are copied only if they do not lie so already.
     pub fn value(&self) -> Result<Data, ops::Error> {
-        let in_place = self.layout().filter(Layout::is_dense).and_then(|layout| {
-            let ty = ir_core::TensorType::new(self.data.ty().dtype, layout.shape().at_bounds());
-            self.data.flat_slice(layout.span())?.reinterpreted(ty).ok()
+        Self::viewed(self.data, &self.views)
+    }
+
+    /// As [`value`](Self::value), without a graph.
+    pub fn viewed(data: &Data, views: &[&View]) -> Result<Data, ops::Error> {
+        let in_place = layout_of(data, views).filter(Layout::is_dense).and_then(|layout| {
+            let ty = ir_core::TensorType::new(data.ty().dtype, layout.shape().at_bounds());
+            data.flat_slice(layout.span())?.reinterpreted(ty).ok()
         });
         let copied = || {
-            self.views.iter().try_fold(self.data.clone(), |data, &view| {
+            views.iter().try_fold(data.clone(), |data, view| {
                 Ok(ops::evaluate_op(&view.at_bounds(), &[data])?.remove(0))
             })
         };
         in_place.map_or_else(copied, Ok)
     }
+}
+
+fn layout_of(data: &Data, views: &[&View]) -> Option<Layout> {
+    views.iter().try_fold(Layout::dense(&data.ty().shape), |layout, view| view.layout(&layout))
 }

@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use ir_core::Data;
-use kernels::{Pages, WeightFormat};
-use ops::View;
+use kernels::Pages;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::source::SegmentSource;
 
 /// How many of a weight's first bytes it is looked up by.
 const SAMPLE_BYTES: usize = 64;
@@ -23,19 +24,10 @@ pub struct WeightCache(Arc<Mutex<Tables>>);
 #[derive(Debug, Default)]
 struct Tables {
     /// By a [`sample`] of their source.
-    packed: FxHashMap<u64, Vec<(PackingKey, WeakRange)>>,
+    packed: FxHashMap<u64, Vec<(SegmentSource, WeakRange)>>,
     copied: FxHashMap<u64, Vec<WeakRange>>,
     /// Those that are read where they lie.
     in_place: Vec<Weak<Data>>,
-}
-
-/// What a packed weight is made from.
-#[derive(Clone, Debug)]
-pub(super) struct PackingKey {
-    pub(super) source: Data,
-    /// What gathers its elements from the source, if they cannot be packed from where they lie.
-    pub(super) views: Vec<View>,
-    pub(super) format: WeightFormat,
 }
 
 /// Some bytes of an executable's block.
@@ -78,13 +70,12 @@ impl WeightCache {
         tables.packed.is_empty() && tables.copied.is_empty()
     }
 
-    pub(super) fn packed(&self, wanted: &PackingKey) -> Option<Shared> {
-        let is_same = |own: &PackingKey| {
-            (&own.views, &own.format) == (&wanted.views, &wanted.format)
-                && are_equal(&own.source, &wanted.source)
+    pub(super) fn packed(&self, wanted: &SegmentSource) -> Option<Shared> {
+        let is_same = |own: &SegmentSource| {
+            (&own.views, &own.format) == (&wanted.views, &wanted.format) && are_equal(&own.data, &wanted.data)
         };
         let tables = self.lock();
-        let alike = tables.packed.get(&sample(&wanted.source))?.iter();
+        let alike = tables.packed.get(&sample(&wanted.data))?.iter();
         alike.filter(|(own, _)| is_same(own)).find_map(|(_, held)| held.upgrade())
     }
 
@@ -132,13 +123,13 @@ impl WeightCache {
 /// What an executable has loaded. Each source is sampled as it is loaded, before its pages are given back.
 #[derive(Default)]
 pub(super) struct NewEntries {
-    in_block: Vec<(u64, Option<PackingKey>, Range<usize>)>,
+    in_block: Vec<(u64, Option<SegmentSource>, Range<usize>)>,
     in_place: Vec<Weak<Data>>,
 }
 
 impl NewEntries {
-    pub(super) fn packed(&mut self, packing: PackingKey, range: Range<usize>) {
-        self.in_block.push((sample(&packing.source), Some(packing), range));
+    pub(super) fn packed(&mut self, packing: SegmentSource, range: Range<usize>) {
+        self.in_block.push((sample(&packing.data), Some(packing), range));
     }
 
     pub(super) fn copied(&mut self, source: &Data, range: Range<usize>) {

@@ -5,14 +5,11 @@ use std::sync::Arc;
 
 use ir_core::Data;
 use kernels::{Pages, ThreadPool};
-use ops::Graph;
 use runtime::Bytes;
-use transforms::Weight;
 
-use super::cache::{NewEntries, PackingKey, Shared, WeightCache};
-use super::table::{Entry, WeightTable, source_span};
+use super::cache::{NewEntries, Shared, WeightCache};
+use super::source::SegmentSource;
 use crate::Error;
-use crate::lower::Form;
 
 /// Each weight starts on a cache line.
 const ALIGNMENT: usize = 64;
@@ -37,80 +34,53 @@ impl<T> AsRef<[u8]> for Owner<T> {
     }
 }
 
-impl Entry {
-    fn weight<'g>(&self, graphs: &[&'g Graph]) -> Result<Weight<'g>, Error> {
-        let graph = graphs[self.block];
-        Weight::of(graph, self.tensor)
-            .ok_or_else(|| Error::BadPlan(format!("{:?} is no weight", graph[self.tensor].name())))
-    }
-
-    fn source(&self, graphs: &[&Graph]) -> Result<Data, Error> {
-        let weight = self.weight(graphs)?;
-        Ok(source_span(&weight, &self.form).map_or_else(|| weight.value(), Ok)?)
-    }
-
-    /// How it is packed, if it is.
-    fn packing(&self, graphs: &[&Graph]) -> Result<Option<PackingKey>, Error> {
-        let Form::Packed { format, .. } = &self.form else { return Ok(None) };
-        let weight = self.weight(graphs)?;
-        let (source, views) = match source_span(&weight, &self.form) {
-            Some(source) => (source, Vec::new()),
-            None => (weight.data.clone(), weight.views.into_iter().cloned().collect()),
-        };
-        Ok(Some(PackingKey { source, views, format: (**format).clone() }))
-    }
-
-    /// Where another executable holds it, packed or copied.
-    fn shared(&self, graphs: &[&Graph], cache: &WeightCache) -> Result<Option<Shared>, Error> {
-        let (shared, source) = match self.packing(graphs)? {
-            Some(packing) => (cache.packed(&packing), packing.source),
-            None if self.bytes < LEAST_SHARED_BYTES => return Ok(None),
-            None => self.source(graphs).map(|source| (cache.copy_of(&source), source))?,
-        };
-        source.evict();
-        Ok(shared)
-    }
+/// Where another executable holds a segment, packed or copied.
+fn shared(source: &SegmentSource, cache: &WeightCache) -> Result<Option<Shared>, Error> {
+    let shared = match source.format {
+        Some(_) => cache.packed(source),
+        None if source.bytes < LEAST_SHARED_BYTES => return Ok(None),
+        None => cache.copy_of(&source.gathered()?),
+    };
+    source.data.evict();
+    Ok(shared)
 }
 
-/// The bytes of each segment. `graphs` has the graph of each block.
+/// The bytes of each segment.
 pub(crate) fn load(
-    table: &WeightTable,
-    graphs: &[&Graph],
+    sources: &[SegmentSource],
     cache: &WeightCache,
     pool: &ThreadPool,
 ) -> Result<Vec<Bytes>, Error> {
     let mut end: usize = 0;
     let is_first = cache.is_empty();
-    let place = |entry: &Entry| {
-        if entry.is_in_place {
-            return Ok(Place::Source(cache.in_place(entry.source(graphs)?)));
+    let place = |source: &SegmentSource| {
+        if source.is_in_place {
+            return Ok(Place::Source(cache.in_place(source.data.clone())));
         }
-        if !is_first && let Some(shared) = entry.shared(graphs, cache)? {
+        if !is_first && let Some(shared) = shared(source, cache)? {
             return Ok(Place::Shared(shared));
         }
         let start = end.next_multiple_of(ALIGNMENT);
-        end = start.saturating_add(entry.bytes).min(isize::MAX as usize);
+        end = start.saturating_add(source.bytes).min(isize::MAX as usize);
         Ok(Place::Own(start..end))
     };
-    let places = table.entries.iter().map(place).collect::<Result<Vec<_>, Error>>()?;
+    let places = sources.iter().map(place).collect::<Result<Vec<_>, Error>>()?;
 
-    // What planning freed would otherwise stay resident beside the weights.
-    kernels::trim_heap();
     let (mut own, mut loaded) = (Pages::zeroed(end)?, NewEntries::default());
-    for (entry, place) in table.entries.iter().zip(&places) {
+    for (source, place) in sources.iter().zip(&places) {
         match place {
             Place::Own(range) => {
-                let (source, destination) = (entry.source(graphs)?, &mut own[range.clone()]);
-                if let Some(packing) = entry.packing(graphs)? {
-                    packing.format.pack(pool, source.bytes(), destination)?;
-                    loaded.packed(packing, range.clone());
+                let (elements, destination) = (source.gathered()?, &mut own[range.clone()]);
+                if let Some(format) = &source.format {
+                    format.pack(pool, elements.bytes(), destination)?;
+                    loaded.packed(source.clone(), range.clone());
                 } else {
-                    destination.copy_from_slice(source.bytes());
+                    destination.copy_from_slice(elements.bytes());
                     if range.len() >= LEAST_SHARED_BYTES {
-                        loaded.copied(&source, range.clone());
+                        loaded.copied(&elements, range.clone());
                     }
                 }
-                source.evict();
+                source.data.evict();
             }
             Place::Source(data) => loaded.in_place(data),
             Place::Shared(_) => {}

@@ -2,8 +2,10 @@
 
 mod cache;
 mod load;
+mod source;
 mod table;
 
 pub use cache::WeightCache;
 pub(crate) use load::load;
+pub(crate) use source::SegmentSource;
 pub(crate) use table::WeightTable;

@@ -18,7 +18,7 @@ fn plan(rows: usize, matrix: &Data, always_pack: bool) -> Plan {
 }
 
 fn loaded(plan: Plan, cache: &WeightCache) -> Bytes {
-    plan.pack_weights(cache, &ThreadPool::new(1)).unwrap().remove(0)
+    plan.into_unpacked().unwrap().pack_weights(cache, &ThreadPool::new(1)).unwrap().remove(0)
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::list::List;
 use crate::nest::{Axis, simplified};
 use crate::view::first_inputs;
 use crate::{Expression, Kernel, Machine, View};
-use operands::{CODES, INPUT, SCALES, Shape, ZEROS};
+use operands::{CODES, INPUT, MAX_RUN, SCALES, Shape, ZEROS};
 use streamed::Streamed;
 use tiled::Tiled;
 
@@ -102,6 +102,7 @@ impl BlockMatMul {
             bits,
             block,
             blocks,
+            words: a.dims[last].next_multiple_of(block.min(MAX_RUN)) * bits / 32,
             rounds_input: self.rounds_input,
             elements: [scales.element, zeros.element],
             has_one_zero: zeros.dims.is_empty(),

@@ -18,6 +18,9 @@ pub(super) const CODES: usize = 2;
 pub(super) const SCALES: usize = 3;
 pub(super) const ZEROS: usize = 4;
 
+/// The most elements of the input that are rounded with one scale.
+pub(super) const MAX_RUN: usize = 32;
+
 pub(super) struct Shape {
     pub(super) batch: List<Axis>,
     pub(super) rows: Axis,
@@ -29,6 +32,8 @@ pub(super) struct Shape {
     pub(super) block: usize,
     /// Blocks in a row.
     pub(super) blocks: usize,
+    /// The words of a row of weights that hold any of its codes, in whole runs.
+    pub(super) words: usize,
     pub(super) rounds_input: bool,
     /// The types of the scales and of the zero points.
     pub(super) elements: [DType; 2],
@@ -67,12 +72,7 @@ impl Shape {
 
     /// The elements of the input that are rounded with one scale.
     pub(super) fn run(&self) -> usize {
-        self.block.min(32)
-    }
-
-    /// The words of a row of weights that hold any of its codes, in whole runs.
-    pub(super) fn words(&self) -> usize {
-        self.depth.next_multiple_of(self.run()) * self.bits / 32
+        self.block.min(MAX_RUN)
     }
 
     /// # Safety

@@ -25,7 +25,7 @@ impl Rounded {
     }
 
     fn plane_len(shape: &Shape) -> usize {
-        shape.words().next_multiple_of(MAX_LANES)
+        shape.words.next_multiple_of(MAX_LANES)
     }
 
     pub(super) fn at(shape: &Shape, start: *mut f32) -> Self {

@@ -2,21 +2,22 @@
 
 use tensor::DType;
 
+use super::activation::Activation;
 use super::compile::{Code, needed};
 use super::nodes::{Binary, Expression, Function, Node, Source, Value};
 use super::requantise::Requantiser;
 use crate::View;
 use crate::error::Result;
-use crate::list::List;
+use crate::list::{List, list};
 use crate::matrix::{Matrix, Site, copy_matrix};
 use crate::nest::{Axis, OUTPUT};
-use crate::simd::math::Math;
+
 use crate::simd::{Simd, for_tile, for_vectors, vectorised};
 
 /// What is done to each sum of a matmul or convolution before it is stored.
 ///
 /// A leading multiplication by a constant, up to four multiplications by operands or additions of them (a bias, a batch
-/// norm, a residual) and a clamp, in that order, cost next to nothing.
+/// norm, a residual) and a clamp, a leaky ReLU or a hard swish, in that order, cost next to nothing.
 #[derive(Clone, Copy)]
 pub(crate) struct Epilogue<'a> {
     /// Its input 0 is the sum, and its input `i + 1` is `inputs[i]`, broadcast to the sums' shape.
@@ -64,8 +65,10 @@ impl Epilogue<'_> {
             let in_rows = in_rows.filter(|&slot| matches!(columns.stride(slot), 0 | 1) || columns.len == 1);
             let unscaled = prefix == Prefix::default();
             match (function, other, in_rows) {
-                _ if prefix.clamp.is_some() => break,
-                (Function::Clamp(low, high), ..) => prefix.clamp = Some([low.get(), high.get()]),
+                _ if prefix.activation.is_some() => break,
+                (Function::Clamp(low, high), ..) => {
+                    prefix.activation = Some(Activation::Clamp([low.get(), high.get()]))
+                }
                 (Function::Binary(Binary::Mul), Node::Constant(by), _) if unscaled => {
                     prefix.scale = Some(by.get())
                 }
@@ -78,6 +81,11 @@ impl Epilogue<'_> {
             }
             nodes[user] = Node::Input(0);
             nodes = needed(&nodes);
+        }
+        if let Some(activation) =
+            Activation::of(&nodes).filter(|_| prefix.activation.is_none() && !is_one_pass)
+        {
+            (prefix.activation, nodes) = (Some(activation), list![Node::Input(0)]);
         }
         let is_all = output == DType::F32
             && nodes[..] == [Node::Input(0)]
@@ -105,7 +113,7 @@ pub(crate) struct Prefix {
     scale: Option<f32>,
     /// Multiplications and additions, with the slots of operands whose rows are contiguous or one value.
     steps: List<(Binary, usize)>,
-    clamp: Option<[f32; 2]>,
+    activation: Option<Activation>,
 }
 
 impl Prefix {
@@ -116,7 +124,7 @@ impl Prefix {
         for (bound, &(binary, slot)) in steps.iter_mut().zip(&self.steps) {
             *bound = Some((binary, site.matrix(slot)));
         }
-        BoundPrefix { scale: self.scale, steps, clamp: self.clamp }
+        BoundPrefix { scale: self.scale, steps, activation: self.activation }
     }
 }
 
@@ -125,7 +133,7 @@ impl Prefix {
 pub(crate) struct BoundPrefix {
     scale: Option<f32>,
     steps: [Option<(Binary, Matrix)>; MAX_STEPS],
-    clamp: Option<[f32; 2]>,
+    activation: Option<Activation>,
 }
 
 impl BoundPrefix {
@@ -162,8 +170,8 @@ impl BoundPrefix {
             let Some((binary, operand)) = step else { break };
             if *binary == Binary::Mul { combine!(mul, operand) } else { combine!(add, operand) }
         }
-        if let Some([low, high]) = self.clamp {
-            for_tile!(tile, |sum, _row, _vector| *sum = sum.clamp(V::splat(low), V::splat(high)));
+        if let Some(activation) = &self.activation {
+            activation.apply(tile);
         }
     }
 }

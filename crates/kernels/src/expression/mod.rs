@@ -1,5 +1,6 @@
 //! Straight-line elementwise expressions, and the interpreter that runs them.
 
+mod activation;
 mod compile;
 mod epilogue;
 mod integers;

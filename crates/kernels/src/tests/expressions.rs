@@ -71,6 +71,8 @@ enum Step {
     Clamp,
     Gelu,
     Swish,
+    Leaky,
+    HardSwish,
     Mask,
 }
 
@@ -86,7 +88,9 @@ impl Chain {
     /// Operands mostly have axis `unit` contiguous, and so does the output.
     pub(super) fn new(case: &mut Case<'_>, dims: &[usize], unit: Option<usize>, in_place: bool) -> Self {
         use Step::*;
-        let usual = [Scale, MulOperand, AddOperand, if in_place { AddOutput } else { AddOperand }, Clamp];
+        let activation = case.pick(&[Clamp, Leaky, HardSwish]);
+        let usual =
+            [Scale, MulOperand, AddOperand, if in_place { AddOutput } else { AddOperand }, activation];
         let mut steps: Vec<_> = usual.into_iter().filter(|_| case.rng.bool()).collect();
         for _ in 0..case.pick(&[0, 0, 0, 1, 2]) {
             let step = case.pick(&[usual[3], Scale, MulOperand, Clamp, Gelu, Swish, Mask]);
@@ -122,7 +126,7 @@ impl Chain {
         let mut x = expression.input(0);
         for step in &self.steps {
             let other = match step {
-                Step::Scale => expression.constant(0.375),
+                Step::Scale | Step::Leaky | Step::HardSwish => expression.constant(0.375),
                 Step::Swish => expression.unary(Unary::Sigmoid, x),
                 Step::Clamp | Step::Gelu => x,
                 _ => expression.input(inputs.next().unwrap()),
@@ -131,6 +135,17 @@ impl Chain {
                 Step::Scale | Step::MulOperand | Step::Swish => expression.binary(Binary::Mul, x, other),
                 Step::AddOperand | Step::AddOutput => expression.binary(Binary::Add, other, x),
                 Step::Clamp => expression.clamp(x, -0.5, 2.0),
+                Step::Leaky => {
+                    let (zero, scaled) = (expression.constant(0.0), expression.binary(Binary::Mul, x, other));
+                    let is_negative = expression.binary(Binary::Less, x, zero);
+                    expression.select(is_negative, scaled, x)
+                }
+                Step::HardSwish => {
+                    let (half, scaled) = (expression.constant(0.5), expression.binary(Binary::Mul, x, other));
+                    let line = expression.binary(Binary::Add, scaled, half);
+                    let gate = expression.clamp(line, 0.0, 1.0);
+                    expression.binary(Binary::Mul, gate, x)
+                }
                 Step::Gelu => expression.unary(Unary::Gelu, x),
                 Step::Mask => {
                     let fill = expression.constant(-3.0);
@@ -149,6 +164,8 @@ impl Chain {
                 Step::AddOperand | Step::AddOutput => x + other,
                 Step::MulOperand => x * other,
                 Step::Clamp => x.clamp(-0.5, 2.0),
+                Step::Leaky => x.max(x * 0.375),
+                Step::HardSwish => x * (x * 0.375 + 0.5).clamp(0.0, 1.0),
                 Step::Gelu => unary(Unary::Gelu, x),
                 Step::Swish => x * unary(Unary::Sigmoid, x),
                 Step::Mask if other == 0.0 => -3.0,

@@ -41,6 +41,11 @@ impl MappedFiles {
         Self::holding(values)
     }
 
+    /// Drops the pages that have been read from the process. Those that are read again are mapped again.
+    pub fn evict(&self) {
+        self.0.iter().for_each(|mapping| mapping.evict(mapping.as_ref()));
+    }
+
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

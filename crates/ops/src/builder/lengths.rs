@@ -48,6 +48,7 @@ fn interval(graph: &Graph, tensor: TensorId, depth: usize) -> Interval {
             hull(sizes.values.iter().flat_map(|size| [size.low() as f64, size.high() as f64]))
         }
         OpKind::Iota(iota) => [0.0, iota.0.bound as f64],
+        OpKind::TrueIndices(_) => [0.0, input_shape[0] as f64],
         OpKind::TopK(op) => [0.0, input_shape[op.axis] as f64 - 1.0],
         OpKind::View(_) | OpKind::Gather(_) | OpKind::GatherElements(_) | OpKind::Repack(_) => of(0),
         OpKind::Reduce(reduce) if reduce.kind == ReduceKind::Sum => {

@@ -1,7 +1,7 @@
 //! Building on ranged tensors, whose axes may be shorter in a run than their bounds.
 
-use ir_core::{Condition, DType, Extent, Shape, Size, TensorId};
-use reference::{Append, Concat, Function, Gather, InputAxis, Iota, Repack, View};
+use ir_core::{Condition, Extent, Shape, Size, TensorId};
+use reference::{Append, Concat, Function, Gather, InputAxis, Iota, Repack, TrueIndices, View};
 
 use crate::error::require;
 use crate::op::Built;
@@ -218,16 +218,11 @@ impl Builder<'_> {
 
     /// The indices of the true elements of a list, in order.
     pub(crate) fn true_places(&mut self, flags: TensorId) -> Built {
-        let (len, ones) = (self.shape_of(flags)?.extent(0), self.convert(flags, DType::I64)?);
-        let count = self.reduce(reference::ReduceKind::Sum, ones, [0])?;
-        let count = self.length(count, Some(len.bound), "its number of elements")?;
-        // Each index is written to its rank among the true ones, counted from one. The others all go to place zero.
-        let ranks =
-            self.apply(reference::Cumulative { kind: reference::CumulativeKind::Sum, axis: 0 }, &[ones])?;
-        let room = Extent { bound: len.bound.max(count.bound()) + 1, size: len.size.clone() + 1 };
-        let inputs = [self.filled(DType::I64, room, 0.0)?, self.mul(ranks, ones)?, self.iota(&len.into())?];
-        let ranked = self.apply(reference::Scatter::Elements { axis: 0, combine: None }, &inputs)?;
+        let (room, listed) = (self.shape_of(flags)?[0], self.apply(TrueIndices, &[flags])?);
+        let count = self
+            .slice(listed, 0, 0..1)
+            .and_then(|count| self.length(count, Some(room), "its number of elements"))?;
         let first = self.size_value(1i64.into())?;
-        self.run_of(ranked, 0, (first, 1), count.into())
+        self.run_of(listed, 0, (first, 1), count.into())
     }
 }

@@ -1,6 +1,6 @@
 //! The ops that lengths which vary from run to run need.
 
-use reference::{Append, Iota, Measure, Repack, Sizes, SortRows, Suppress};
+use reference::{Append, Iota, Measure, Repack, Sizes, SortRows, Suppress, TrueIndices};
 use regions::Reads;
 
 use super::forward::forward_to_reference;
@@ -23,6 +23,10 @@ impl Operator for SortRows {
 }
 
 impl Operator for Suppress {
+    forward_to_reference!();
+}
+
+impl Operator for TrueIndices {
     forward_to_reference!();
 }
 

@@ -11,7 +11,7 @@ use crate::Error;
 /// Optimum's names for a decoder that takes a past, best first.
 const MODEL_NAMES: [&str; 3] = ["model.onnx", "decoder_model_merged.onnx", "decoder_with_past_model.onnx"];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Folder {
     pub(super) root: PathBuf,
     pub(super) model: PathBuf,

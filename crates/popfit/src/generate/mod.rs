@@ -70,7 +70,7 @@ impl LanguageModel {
     }
 
     /// Compiles it for texts of up to `context` tokens, with the threads, the budget and the seed of the options.
-    pub fn generator(&self, options: &Options, context: Option<usize>) -> Result<Generator, Error> {
+    pub fn generator(self, options: &Options, context: Option<usize>) -> Result<Generator, Error> {
         let most = self.max_context().unwrap_or(i32::MAX as usize);
         let context = context.unwrap_or(Self::DEFAULT_CONTEXT.min(most));
         if !(2..=most).contains(&context) {
@@ -79,16 +79,16 @@ impl LanguageModel {
             )));
         }
         let (decoder, options) = Decoder::new(&self.model, &self.folder, options.clone(), context)?;
-        Generator::new(&self.model.compile(&options)?, decoder, self.folder.end_tokens(), context)
+        Generator::new(&self.model.into_compiled(&options)?, decoder, self.folder.end_tokens(), context)
     }
 
     /// Starts a conversation by the model's chat template, perhaps with a message from the system.
     pub fn chat(
-        &self,
+        self,
         options: &Options,
         context: Option<usize>,
         system: Option<&str>,
     ) -> Result<Chat, Error> {
-        Chat::new(&self.folder, self.tokenizer()?, || self.generator(options, context), system)
+        Chat::new(&self.folder.clone(), self.tokenizer()?, || self.generator(options, context), system)
     }
 }

@@ -355,6 +355,17 @@ impl Function {
     }
 }
 
+/// Draws from one key, as every random op does, and says whether that was so.
+fn run_uniform(io: &mut Operands<'_>) -> bool {
+    let Ok(key) = io.inputs.bytes[0].try_into().map(u64::from_ne_bytes) else { return false };
+    for (number, &counter) in
+        io.output.bytes.as_chunks_mut().0.iter_mut().zip(io.inputs.bytes[1].as_chunks().0)
+    {
+        *number = (uniform(key, u64::from_ne_bytes(counter)) as f32).to_ne_bytes();
+    }
+    true
+}
+
 /// The one that is further towards `side`, or NaN if either is.
 fn extreme(a: Scalar, b: Scalar, side: Ordering) -> Scalar {
     match b.compare(a) {
@@ -406,7 +417,7 @@ impl Evaluate for Function {
         if let Self::BitCast(_) = self {
             return Ok(());
         }
-        if self.run_arithmetic(&mut io) {
+        if self.run_arithmetic(&mut io) || (*self == Self::Uniform && run_uniform(&mut io)) {
             return Ok(());
         }
         let mut cursors = [0, 1, 2]

@@ -55,7 +55,7 @@ pub use resample::{Blend, Resample};
 pub use roi_pool::{RoiKind, RoiPool};
 pub use sample_gradient::SampleGradient;
 pub use scatter::Scatter;
-pub use selecting::{SortRows, Suppress};
+pub use selecting::{SortRows, Suppress, TrueIndices};
 pub(crate) use sizes::check_tokens;
 pub use sizes::{Iota, Measure, Sizes};
 pub use softmax::Softmax;

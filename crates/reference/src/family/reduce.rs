@@ -9,7 +9,7 @@ use tensor::{DType, Layout, Permutation, Scalar, TensorType};
 use super::function::Function;
 use crate::definition::{Evaluate, Plan};
 use crate::error::{invalid, require};
-use crate::operands::Operands;
+use crate::operands::{Operands, elements, elements_mut};
 use crate::shapes::{exactly, has_axis};
 use crate::{Definition, Error};
 
@@ -115,7 +115,18 @@ impl Evaluate for Reduce {
 
     fn run(&self, io: Operands<'_>) -> Result<(), Error> {
         let input = io.inputs.get(0);
-        let group_len = self.axes.iter().map(|&axis| input.shape[axis]).product();
+        let group_len: usize = self.axes.iter().map(|&axis| input.shape[axis]).product();
+        // Each token of a language model counts the ones of a mask.
+        if (self.kind, input.dtype) == (ReduceKind::Sum, DType::I64)
+            && io.layouts[0].is_dense()
+            && group_len > 0
+        {
+            let groups = elements::<i64>(input.bytes)?.chunks(group_len);
+            for (sum, group) in elements_mut::<i64>(io.output.bytes)?.iter_mut().zip(groups) {
+                *sum = group.iter().copied().fold(0, i64::wrapping_add);
+            }
+            return Ok(());
+        }
         let mut elements = io.layouts[0].positions().map(|position| input.scalar(position));
         for group in 0..io.output.element_count() {
             let value = self.kind.fold(input.dtype, elements.by_ref().take(group_len));

@@ -1,4 +1,4 @@
-//! What NonMaxSuppression and Unique need beyond the other ops. Each result has room for the most that it can hold.
+//! What NonZero, NonMaxSuppression and Unique need beyond the other ops. Each result has room for the most that it can hold.
 
 use alloc::string::String;
 use alloc::vec;
@@ -16,6 +16,36 @@ use crate::{Definition, Error};
 /// The order of numbers, with NaN last.
 fn order(a: Scalar, b: Scalar) -> Ordering {
     a.compare(b).unwrap_or_else(|| a.to_f64().is_nan().cmp(&b.to_f64().is_nan()))
+}
+
+/// How many of a list of flags are true, then their `i64` indices in order, and then zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TrueIndices;
+
+impl Definition for TrueIndices {
+    fn name(&self) -> &'static str {
+        "TrueIndices"
+    }
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, Error> {
+        let [flags] = exactly(inputs)?;
+        require!(flags.dtype == DType::Bool && flags.shape.len() == 1, "{flags} is not a list of flags");
+        Ok(vec![TensorType::new(DType::I64, [flags.shape[0].saturating_add(1)])])
+    }
+}
+
+impl Evaluate for TrueIndices {
+    fn run(&self, io: Operands<'_>) -> Result<(), Error> {
+        let (result, mut count) = (elements_mut::<i64>(io.output.bytes)?, 0);
+        // Every index is written, and kept only if its flag is true, since a branch would often be mispredicted.
+        for (&flag, index) in io.inputs.bytes[0].iter().zip(0..) {
+            result[count + 1] = index;
+            count += usize::from(flag != 0);
+        }
+        result[count + 1..].fill(0);
+        result[0] = count as i64;
+        Ok(())
+    }
 }
 
 /// The `i64` indices that put the rows of a matrix in ascending order. Equal rows keep their order, and NaN is last.

@@ -23,6 +23,8 @@ use crate::StorageOptions;
 
 /// A plan below this many bytes is left whole unless there is a budget.
 const WORTH_SPLITTING: usize = 1 << 18;
+/// From this size on, a longer search takes little beside the runs.
+const WORTH_LONG_CHAINS: usize = 32 << 20;
 /// The share of the time that splitting may add and still count as free. Better cache use wins back about as much.
 const FREE_TIME: f64 = 0.02;
 /// The share that [`Budget::Min`](crate::Budget::Min) may add. It leaves room for errors in the estimate.
@@ -144,7 +146,7 @@ impl<'a> Search<'a> {
         }
         let (max_cycles, work) = (self.cycles_left(FREE_TIME), self.scaled(QUICK_WORK));
         let limits = SearchLimits {
-            max_chain_steps: 6,
+            max_chain_steps: if bytes < WORTH_LONG_CHAINS { 6 } else { 16 },
             tile_counts: FEW_TILE_COUNTS,
             floor: bytes / 3,
             max_cycles,

@@ -7,7 +7,7 @@ use popfit::text::format_size;
 use popfit::{Profile, median};
 use serde_json::json;
 
-use crate::model_args::ModelArgs;
+use crate::model_args::{Job, ModelArgs};
 use crate::output;
 
 /// Runs that are not timed, since they meet cold caches and untouched pages.
@@ -29,25 +29,26 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
     let values = args.model.read_values()?;
     let start = Instant::now();
     let mut job = args.model.open(values)?;
-    let compiled = job.model.compile(&job.options)?;
+    let paused = Instant::now();
+    job.complete_inputs()?;
+    let (start, Job { model, options, inputs }) = (start + paused.elapsed(), job);
+    let compiled = model.into_compiled(&options)?;
     let mut instance = compiled.instance()?;
     let compile_seconds = start.elapsed().as_secs_f64();
     args.model.report_passes(|| compiled.explain());
-    job.complete_inputs()?;
-
     let (explanation, mut times) = (compiled.explain(), Vec::new());
     let mut profile = args.profile.then(|| Profile::new(explanation.clone()));
     let total = WARM_UP + u64::from(args.runs);
     for run in output::progress(total)?.wrap_iter(0..total) {
         let start = Instant::now();
-        job.inputs.set(&mut instance, run == 0)?;
+        inputs.set(&mut instance, run == 0)?;
         match profile.as_mut().filter(|profile| profile.is_timed() && run >= WARM_UP) {
             Some(profile) => profile.add(&instance.profile()?),
             None => instance.run()?,
         }
         times.extend((run >= WARM_UP).then(|| start.elapsed().as_secs_f64()));
     }
-    args.model.mention_random_values(&job);
+    args.model.mention_random_values(&inputs);
 
     let (median, fastest) =
         (median(&times).unwrap_or_default(), times.into_iter().fold(f64::INFINITY, f64::min));

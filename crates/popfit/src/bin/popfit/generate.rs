@@ -63,7 +63,7 @@ pub(crate) fn generate(args: &Args) -> Result<String> {
     settings = if args.ignore_eos { settings.ignore_end() } else { settings };
     settings.check()?;
     let model = LanguageModel::open(&args.folder)?;
-    match if args.chat { args.chat(&model, &settings) } else { args.continue_prompt(&model, &settings) } {
+    match if args.chat { args.chat(model, &settings) } else { args.continue_prompt(model, &settings) } {
         // The reader has seen enough.
         Err(error)
             if error.downcast_ref().is_some_and(|own: &io::Error| own.kind() == ErrorKind::BrokenPipe) =>
@@ -75,7 +75,7 @@ pub(crate) fn generate(args: &Args) -> Result<String> {
 }
 
 impl Args {
-    fn continue_prompt(&self, model: &LanguageModel, settings: &Settings) -> Result<String> {
+    fn continue_prompt(&self, model: LanguageModel, settings: &Settings) -> Result<String> {
         // A tokeniser takes more memory than a small model's cache, so it is read only if there is text.
         let tokenizer = (self.prompt.is_some() || !self.json).then(|| model.tokenizer()).transpose()?;
         let prompt = match (&tokenizer, &self.prompt) {
@@ -93,7 +93,7 @@ impl Args {
         Ok(self.report(&[(generated, tokenizer.is_some().then_some(text))], &generator))
     }
 
-    fn chat(&self, model: &LanguageModel, settings: &Settings) -> Result<String> {
+    fn chat(&self, model: LanguageModel, settings: &Settings) -> Result<String> {
         let (mut chat, mut replies) =
             (model.chat(&self.planning.options(), self.context, self.system.as_deref())?, Vec::new());
         self.describe(chat.generator());

@@ -150,8 +150,8 @@ impl ModelArgs {
     }
 
     /// Says so if the values are random. It comes after compiling, so that a refusal is the only message.
-    pub(crate) fn mention_random_values(&self, job: &Job) {
-        if self.inputs.is_none() && self.input.is_empty() && !job.inputs.values().is_empty() {
+    pub(crate) fn mention_random_values(&self, inputs: &InputValues) {
+        if self.inputs.is_none() && self.input.is_empty() && !inputs.values().is_empty() {
             output::note("note: no inputs were given, so they are seeded random values (integers 0 or 1)");
         }
     }

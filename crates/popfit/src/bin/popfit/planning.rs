@@ -34,6 +34,7 @@ pub(crate) struct PlanningArgs {
 impl PlanningArgs {
     pub(crate) fn options(&self) -> Options {
         let mut options = Options::default()
+            .unmap_compiler()
             .memory_limit(self.max_memory)
             .seed(self.seed)
             .on_progress(output::search_progress());

@@ -7,7 +7,9 @@ use std::time::Instant;
 use anyhow::Result;
 use ops::Scalar;
 use popfit::text::{escape_name, format_size};
-use popfit::{Chunking, ClassLabels, Data, Explanation, Labels, Stack, npz};
+use popfit::{
+    Chunking, ClassLabels, Compiled, Data, Explanation, InputValues, Labels, Model, Options, Stack, npz,
+};
 use serde_json::json;
 
 use crate::model_args::{Job, ModelArgs};
@@ -52,9 +54,14 @@ pub(crate) fn run(args: &Args) -> Result<String> {
     let mut job = args.model.open_in_chunks(args.model.read_values()?, &chunkings.collect::<Vec<_>>())?;
     args.model.check_destinations(&job, &args.out, &[])?;
     job.complete_inputs()?;
-    job.model.class_labels().iter().for_each(|labels| output::note(format_args!("note: {labels}")));
-    let outcome = if args.reference { interpret(args, &mut job)? } else { execute(args, &mut job)? };
-    for (name, len) in job.inputs.chunk_padding() {
+    let Job { model, options, mut inputs } = job;
+    let labels = model.class_labels().to_vec();
+    labels.iter().for_each(|labels| output::note(format_args!("note: {labels}")));
+    let outcome = match args.reference {
+        true => interpret(args, &model, &options, &mut inputs)?,
+        false => execute(args, &model.into_compiled(&options)?, &mut inputs)?,
+    };
+    for (name, len) in inputs.chunk_padding() {
         output::note(format_args!("note: the last chunk of {name:?} was filled up with {len} zeros"));
     }
     if let Some(path) = &args.out {
@@ -62,8 +69,8 @@ pub(crate) fn run(args: &Args) -> Result<String> {
             output::note(format_args!("note: output {name:?} is stored as {key:?}, so that it is no path"));
         }
     }
-    args.model.mention_random_values(&job);
-    if args.model.json { Ok(as_json(&outcome, job.model.class_labels())) } else { as_text(&outcome) }
+    args.model.mention_random_values(&inputs);
+    if args.model.json { Ok(as_json(&outcome, &labels)) } else { as_text(&outcome) }
 }
 
 type Outputs = Vec<(String, Data)>;
@@ -71,17 +78,18 @@ type Outputs = Vec<(String, Data)>;
 /// Makes every run. `step` makes the one of this number, and gives its time and, if they are wanted, its outputs.
 fn repeat(
     args: &Args,
-    job: &mut Job,
-    mut step: impl FnMut(&Job, u64, bool) -> Result<(f64, Outputs)>,
+    inputs: &mut InputValues,
+    mut step: impl FnMut(&InputValues, u64, bool) -> Result<(f64, Outputs)>,
 ) -> Result<(f64, Outputs)> {
     if args.chunk.is_empty() {
         let mut numbers = output::progress(args.steps)?.wrap_iter(0..args.steps);
-        return numbers.try_fold(Default::default(), |_, number| step(job, number, number + 1 == args.steps));
+        return numbers
+            .try_fold(Default::default(), |_, number| step(inputs, number, number + 1 == args.steps));
     }
-    let (count, mut seconds, mut stacks) = (job.inputs.chunk_count(), 0.0, Vec::<(String, Stack)>::new());
+    let (count, mut seconds, mut stacks) = (inputs.chunk_count(), 0.0, Vec::<(String, Stack)>::new());
     for number in output::progress(count as u64)?.wrap_iter(0..count) {
-        job.inputs.select_chunk(number)?;
-        let (time, outputs) = step(job, number as u64, true)?;
+        inputs.select_chunk(number)?;
+        let (time, outputs) = step(inputs, number as u64, true)?;
         seconds += time;
         match number {
             0 => stacks.extend(outputs.into_iter().map(|(name, value)| (name, Stack::new(value)))),
@@ -94,23 +102,22 @@ fn repeat(
     Ok((seconds, stacks.into_iter().map(finish).collect::<Result<_, _>>()?))
 }
 
-fn interpret(args: &Args, job: &mut Job) -> Result<Outcome> {
+fn interpret(args: &Args, model: &Model, options: &Options, inputs: &mut InputValues) -> Result<Outcome> {
     let mut last = Vec::new();
-    let (seconds, outputs) = repeat(args, job, |job, number, _| {
+    let (seconds, outputs) = repeat(args, inputs, |inputs, number, _| {
         let start = Instant::now();
-        last = job.inputs.evaluate(&job.model, &job.options, &last, number)?;
+        last = inputs.evaluate(model, options, &last, number)?;
         Ok((start.elapsed().as_secs_f64(), last.clone()))
     })?;
     Ok(Outcome { outputs, seconds, plan: None })
 }
 
-fn execute(args: &Args, job: &mut Job) -> Result<Outcome> {
-    let compiled = job.model.compile(&job.options)?;
+fn execute(args: &Args, compiled: &Compiled, inputs: &mut InputValues) -> Result<Outcome> {
     args.model.report_passes(|| compiled.explain());
     let mut instance = compiled.instance()?;
-    let (seconds, outputs) = repeat(args, job, |job, number, is_wanted| {
+    let (seconds, outputs) = repeat(args, inputs, |inputs, number, is_wanted| {
         let start = Instant::now();
-        job.inputs.set(&mut instance, number == 0).and_then(|()| instance.run())?;
+        inputs.set(&mut instance, number == 0).and_then(|()| instance.run())?;
         let seconds = start.elapsed().as_secs_f64();
         let outputs = compiled
             .outputs()
