@@ -80,4 +80,9 @@ mod manual {
     struct Training;
     #[doc = include_str!("../../../docs/runtime.md")]
     struct Runtime;
+    #[doc = include_str!("../../../docs/ranges.md")]
+    struct Ranges;
+    #[cfg(feature = "generate")]
+    #[doc = include_str!("../../../docs/generation.md")]
+    struct Generation;
 }

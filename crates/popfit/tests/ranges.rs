@@ -100,6 +100,7 @@ fn recurrences_and_transforms_run_for_as_many_steps_as_there_are() {
     for (input, nodes) in [
         ("n, 2, 1", "y, h = LSTM<hidden_size = 3, direction = \"bidirectional\">(x, w, r)"),
         ("2, n, 1", "y = STFT(x, hop, , frame)  h = Abs(y)"),
+        ("2, n", "y = STFT(x, hop, , frame)  h = Abs(y)"),
         ("n, 6, 1", "y = DFT(x)  h = Abs(y)"),
         ("1, 2, n", "y, h = CausalConvWithState(x, k)"),
         (

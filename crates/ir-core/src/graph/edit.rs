@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::mem;
+use std::sync::Arc;
 
 use tensor::TensorType;
 
@@ -96,14 +97,14 @@ impl<O> Graph<O> {
 
         // The op is joined to its inputs while the edges to its readers are tried.
         let (name, placement) = (String::new(), Placement::default());
-        self.nodes.push(Some(Node {
+        self.nodes.push(Some(Box::new(Node {
             op,
             name,
             inputs: Vec::new(),
             outputs: Vec::new(),
             placement,
             priority: 0.0,
-        }));
+        })));
         self.connect(id, inputs);
         let producers: Vec<_> = self.predecessors(id).collect();
         self.ranking.place(id, producers);
@@ -268,7 +269,13 @@ impl<O> Graph<O> {
     }
 
     fn push_tensor(&mut self, name: String, ty: TensorType, source: Source) -> TensorId {
-        self.tensors.push(Some(Tensor { name, ty, source, consumers: BTreeSet::new(), outputs: Vec::new() }));
+        self.tensors.push(Some(Arc::new(Tensor {
+            name,
+            ty,
+            source,
+            consumers: BTreeSet::new(),
+            outputs: Vec::new(),
+        })));
         TensorId::new(self.id, self.tensors.len() - 1)
     }
 
@@ -292,10 +299,10 @@ impl<O> Graph<O> {
 
     fn node_mut(&mut self, id: OpId) -> Result<&mut Node<O>, Error> {
         let slot = self.nodes.get_mut(id.index()).filter(|_| id.graph() == self.id);
-        slot.and_then(Option::as_mut).ok_or(Error::NoSuchOp(id))
+        slot.and_then(Option::as_deref_mut).ok_or(Error::NoSuchOp(id))
     }
 
     fn tensor_mut(&mut self, id: TensorId) -> &mut Tensor {
-        self.tensors[id.index()].as_mut().expect("the tensor was checked")
+        Arc::make_mut(self.tensors[id.index()].as_mut().expect("the tensor was checked"))
     }
 }

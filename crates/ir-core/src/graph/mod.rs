@@ -5,6 +5,7 @@ mod history;
 mod nested;
 
 use std::ops::Index;
+use std::sync::Arc;
 
 use bitvec::bitvec;
 
@@ -30,8 +31,9 @@ pub struct Output {
 pub struct Graph<O> {
     id: GraphId,
     name: String,
-    tensors: Vec<Option<Tensor>>,
-    nodes: Vec<Option<Node<O>>>,
+    /// Ids are never reused, so after some passes most slots are empty. Clones share a tensor until one edits it.
+    tensors: Vec<Option<Arc<Tensor>>>,
+    nodes: Vec<Option<Box<Node<O>>>>,
     inputs: Vec<TensorId>,
     outputs: Vec<Output>,
     ranking: Ranking,
@@ -88,13 +90,13 @@ impl<O> Graph<O> {
     /// Every op, in id order.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (OpId, &Node<O>)> {
         let slots = self.nodes.iter().enumerate();
-        slots.filter_map(|(index, slot)| Some((OpId::new(self.id, index), slot.as_ref()?)))
+        slots.filter_map(|(index, slot)| Some((OpId::new(self.id, index), slot.as_deref()?)))
     }
 
     /// Every tensor, in id order.
     pub fn tensors(&self) -> impl DoubleEndedIterator<Item = (TensorId, &Tensor)> {
         let slots = self.tensors.iter().enumerate();
-        slots.filter_map(|(index, slot)| Some((TensorId::new(self.id, index), slot.as_ref()?)))
+        slots.filter_map(|(index, slot)| Some((TensorId::new(self.id, index), slot.as_deref()?)))
     }
 
     /// The ops that were added since [`op_bound`](Self::op_bound) was `bound`, in id order.

@@ -1,5 +1,7 @@
 //! A graph that is built while another is at hand, as the body of a loop is.
 
+use std::sync::Arc;
+
 use crate::{Graph, GraphId, OpId, Port, Source, TensorId};
 
 impl<O> Graph<O> {
@@ -16,7 +18,7 @@ impl<O> Graph<O> {
     pub fn standing_alone(mut self) -> Self {
         let tensor = |id: &mut TensorId| *id = TensorId::new(GraphId::MAIN, id.index());
         let port = |port: Port| Port { op: OpId::new(GraphId::MAIN, port.op.index()), ..port };
-        for own in self.tensors.iter_mut().flatten() {
+        for own in self.tensors.iter_mut().flatten().map(Arc::make_mut) {
             own.consumers = own.consumers.iter().copied().map(port).collect();
             if let Source::Op(producer) = &mut own.source {
                 *producer = port(*producer);

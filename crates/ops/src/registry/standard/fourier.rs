@@ -132,6 +132,8 @@ fn dft(b: &mut Builder<'_>, node: &Request, x: TensorId) -> Result<TensorId, Err
 }
 
 fn short_time(b: &mut Builder<'_>, node: &Request, x: TensorId) -> Result<TensorId, Error> {
+    // PyTorch exports a real signal without its last axis, and ONNX Runtime takes that.
+    let x = if b.shape_of(x)?.len() == 2 { b.reshape(x, b.shape_of(x)?.then([1]))? } else { x };
     let ([_, samples, parts], shape) = (b.lens(x, "signal")?, b.shape_of(x)?);
     let (window, one_sided) = (node.optional_input(2), node.flag("onesided", true)?);
     require!(parts == 1 || (parts == 2 && !one_sided), "{} is not a signal with such a transform", b.ty(x)?);

@@ -41,7 +41,6 @@ pub(super) fn register(registry: &mut Registry) {
     }
     registry.define("Crop", 1, crop);
     registry.define("DynamicSlice", 1, |b, node| slice(b, node, 1));
-    registry.refuses(&["DynamicSlice"], "a length that depends on data");
     // These two were never ONNX's. ONNX Runtime leaves them in a model that it has spread over devices.
     for name in ["MemcpyFromHost", "MemcpyToHost"] {
         registry.define(name, 1, |_, node| node.input(0));
