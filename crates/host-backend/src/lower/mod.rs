@@ -24,7 +24,7 @@ mod scratch;
 mod simple;
 
 use ir_core::{Layout, OpId, TensorId};
-use kernels::{Kernel, Machine};
+use kernels::{Kernel, Machine, Spec};
 use ops::{Control, Graph, OpKind, Signature, View};
 use runtime::MAX_OPERANDS;
 use transforms::{Layouts, Weight};
@@ -103,6 +103,18 @@ impl KernelSelector {
         }
     }
 
+    /// Weights have one packing for all sizes. Larger ones must repay themselves in the middle of the range.
+    fn packing_for_every_size(&self, spec: Spec, inputs: &[Operand], output: &Operand) -> Spec {
+        let middling = |operand: &Operand| {
+            operand.view_at(&operand.layout.shape().at(&|own| own.low + (own.high - own.low + 1) / 2))
+        };
+        let views: Vec<_> = inputs.iter().map(middling).collect();
+        match spec.plan(&views, &middling(output), &self.machine).as_ref().map(Kernel::weight_format) {
+            Ok(Some(format)) => spec.keeping(format),
+            _ => spec,
+        }
+    }
+
     /// Asks the kernel whether it takes these operands, so that the rules for strides and for running in place exist
     /// only there.
     fn plan(&self, call: KernelCall, overwritten: Option<usize>) -> Option<Lowered> {
@@ -113,9 +125,12 @@ impl KernelSelector {
         if !inputs.iter().enumerate().all(is_allowed) {
             return None;
         }
+        let is_ranged = inputs.iter().chain([&output]).any(|operand| operand.layout.shape().is_ranged());
+        if is_ranged {
+            spec = self.packing_for_every_size(spec, &inputs, &output);
+        }
         let views: Vec<_> = inputs.iter().map(Operand::view).collect();
         let kernel = spec.plan(&views, &output.view(), &self.machine).ok()?;
-        let is_ranged = inputs.iter().chain([&output]).any(|operand| operand.layout.shape().is_ranged());
         if let Some(format) = kernel.weight_format() {
             spec = if is_ranged { spec.keeping(format) } else { spec };
             let form = &mut inputs[Kernel::PACKED_INPUT].form;

@@ -21,7 +21,11 @@ pub(crate) unsafe fn add_product<V: Simd, const R: usize, T: WeightElement>(
 ) {
     let [depth, columns] = size;
     vectorised!(V, {
-        if right.column == 1 || (right.row != 1 && depth > 1) {
+        if right.column == 1 && columns == 2 * V::LANES {
+            add_panel::<V, R, 2, T>(left, (right, zeros), depth, sums);
+        } else if const { V::TILE_VECTORS == 4 } && right.column == 1 && columns == V::PANEL {
+            add_panel::<V, R, 4, T>(left, (right, zeros), depth, sums);
+        } else if right.column == 1 || (right.row != 1 && depth > 1) {
             let apart = depth / STREAMS;
             for row in 0..apart {
                 add_rows::<V, R, STREAMS, T>(
@@ -63,6 +67,42 @@ pub(crate) unsafe fn add_product<V: Simd, const R: usize, T: WeightElement>(
 unsafe fn centred<V: Simd, T: WeightElement>(from: *mut T, count: usize, zero: V) -> V {
     let value = T::load_up_to::<V>(from, count);
     if T::IS_INTEGER { value.sub(zero) } else { value }
+}
+
+/// Adds multiples of all the lines of a panel of `C` vectors. So few sums would wait for each other in memory.
+#[inline(always)]
+unsafe fn add_panel<V: Simd, const R: usize, const C: usize, T: WeightElement>(
+    left: Matrix,
+    (lines, zeros): (Matrix<T>, Matrix),
+    depth: usize,
+    sums: Matrix,
+) {
+    let (mut parts, mut own_zeros, apart) = ([[[V::zero(); C]; R]; STREAMS], [V::zero(); C], depth / STREAMS);
+    for vector in 0..if T::IS_INTEGER { C } else { 0 } {
+        own_zeros[vector] = zeros.vector(vector * V::LANES, V::LANES);
+    }
+    macro_rules! add_line {
+        ($part:expr, $line:expr) => {
+            for_tile!($part, |sum, row, vector| {
+                let weights = centred(lines.in_row($line, vector * V::LANES), V::LANES, own_zeros[vector]);
+                *sum = V::broadcast(left.in_row(row, $line)).mul_add(weights, *sum);
+            })
+        };
+    }
+    for line in 0..apart {
+        for stream in 0..STREAMS {
+            add_line!(parts[stream / R], line + stream * apart);
+        }
+    }
+    for line in apart * STREAMS..depth {
+        add_line!(parts[0], line);
+    }
+    for part in 0..STREAMS / R {
+        for_tile!(parts[part], |sum, row, vector| {
+            let to = sums.in_row(row, vector * V::LANES);
+            V::load(to).add(*sum).store(to);
+        });
+    }
 }
 
 /// Adds multiples of `N` lines, which are `apart` lines apart.
