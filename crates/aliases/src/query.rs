@@ -145,7 +145,9 @@ impl<'a, O> Aliases<'a, O> {
     pub(crate) fn check_region(&self, tensor: TensorId, region: &Region) -> Result<(), Error> {
         let shape = self.graph.tensor(tensor)?.shape();
         if region.shape()[..] != shape[..] {
-            return Err(regions::Error::ShapeMismatch(region.shape().clone(), shape.clone()).into());
+            return Err(
+                regions::Error::ShapeMismatch(region.shape().clone().into(), shape.clone().into()).into()
+            );
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::{Reads, Stripe};
 pub enum Error {
     /// A region or map of the first shape was given where the second is needed.
     #[error("shape {0} was given where {1} is needed")]
-    ShapeMismatch(Shape, Shape),
+    ShapeMismatch(Box<Shape>, Box<Shape>),
     /// A list with one item per axis has this other length.
     #[error("{0} axes were given for shape {1}")]
     RankMismatch(usize, Shape),
@@ -25,10 +25,10 @@ pub enum Error {
     OutOfRange(AxisSlice, usize, Shape),
     /// The shapes hold different numbers of elements.
     #[error("{0} cannot be reshaped to {1}")]
-    BadReshape(Shape, Shape),
+    BadReshape(Box<Shape>, Box<Shape>),
     /// The first shape does not broadcast to the second.
     #[error("{0} cannot be broadcast to {1}")]
-    BadBroadcast(Shape, Shape),
+    BadBroadcast(Box<Shape>, Box<Shape>),
     /// The rule for this input axis does not suit the shapes.
     #[error("input axis {0} cannot be read as {1:?}: {2}")]
     BadReads(usize, Reads, &'static str),
@@ -47,7 +47,11 @@ pub enum Error {
 }
 
 pub(crate) fn check_shape(given: &Shape, needed: &Shape) -> Result<(), Error> {
-    if given == needed { Ok(()) } else { Err(Error::ShapeMismatch(given.clone(), needed.clone())) }
+    if given == needed {
+        Ok(())
+    } else {
+        Err(Error::ShapeMismatch(given.clone().into(), needed.clone().into()))
+    }
 }
 
 pub(crate) fn check_rank(given: usize, shape: &Shape) -> Result<(), Error> {

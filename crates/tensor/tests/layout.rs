@@ -123,7 +123,7 @@ proptest! {
 #[test]
 fn an_ordered_layout_nests_its_axes_as_asked() {
     let channels_last = Permutation::new([1, 2, 0]).unwrap();
-    let layout = Layout::ordered(&[2, 3, 4], &channels_last).unwrap();
+    let layout = Layout::ordered([2, 3, 4], &channels_last).unwrap();
     assert_eq!((layout.strides(), layout.axis_order()), (&[1, 8, 2][..], channels_last));
 }
 
@@ -133,10 +133,7 @@ fn views_that_do_not_fit_have_no_layout() {
     assert_eq!(layout.transposed(&Permutation::identity(3)), None);
     assert_eq!(layout.sliced(2, (0..1).into()), None);
     assert_eq!(layout.sliced(1, AxisSlice { start: usize::MAX, step: isize::MAX, len: usize::MAX }), None);
-    assert_eq!(
-        [layout.broadcast(&[3]), layout.broadcast(&[4, 3]), layout.reshaped(&[5])],
-        [None, None, None]
-    );
+    assert_eq!([layout.broadcast([3]), layout.broadcast([4, 3]), layout.reshaped([5])], [None, None, None]);
 }
 
 #[test]

@@ -43,7 +43,7 @@ impl Weights {
         let Some(zeros) = self.zeros else { return Some(None) };
         let count = operands.ty(zeros)?.shape.element_count();
         let fits = count == 1 || is_along(operands, zeros, &operands.ty(self.stored)?.shape, axis);
-        operands.input(zeros)?.map(|layout| layout.reshaped(&[count])).filter(|_| fits).map(Some)
+        operands.input(zeros)?.map(|layout| layout.reshaped([count])).filter(|_| fits).map(Some)
     }
 }
 
@@ -76,8 +76,7 @@ pub(super) fn conv(operands: &Operands<'_, '_>, anchor: &Part<'_>, conv: &ops::C
     let mut inputs = vec![input.map(as_image)?, operands.input(weights.stored)?.map(as_image)?];
     inputs.extend(weights.zero_points(operands, usize::from(conv.transposed.is_some()))?);
     for vector in affine.iter().flat_map(|affine| [affine.scale, affine.shift]) {
-        inputs
-            .push(operands.input(vector)?.map(|layout| layout.reshaped(&[layout.shape().element_count()]))?);
+        inputs.push(operands.input(vector)?.map(|layout| layout.reshaped([layout.shape().element_count()]))?);
     }
     let (epilogue, further) = epilogue(operands, anchor)?;
     for input in further {

@@ -54,7 +54,7 @@ fn visibility(weight: &Weight<'_>, used: MaskUse) -> Option<Visibility> {
     let matrix = (0..leading.len()).try_fold(layout.clone(), |layout, axis| {
         layout.sliced(axis, (0..1).into()).filter(|_| layout.strides()[axis] == 0)
     });
-    let matrix: Layout = matrix?.reshaped(last)?.broadcast(&used.size)?;
+    let matrix: Layout = matrix?.reshaped(last)?.broadcast(used.size)?;
 
     // What the mask adds to a score, where replacing it by a huge number counts as adding that.
     let (numbers, flags) = (weight.data.values::<f32>(), weight.data.values::<u8>());

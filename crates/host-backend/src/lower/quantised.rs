@@ -25,7 +25,7 @@ fn zero_points(operands: &Operands<'_, '_>, zeros: Value) -> Option<(Operand, bo
     let middle = Scalar::Int(if tensor.dtype() == DType::U8 { 128 } else { 0 });
     let is_symmetric = tensor.constant().is_some_and(|zeros| zeros.splat_value() == Some(middle));
     Some((
-        operand.map(|layout| layout.reshaped(&[tensor.shape().last().copied().unwrap_or(1)]))?,
+        operand.map(|layout| layout.reshaped([tensor.shape().last().copied().unwrap_or(1)]))?,
         is_symmetric,
     ))
 }

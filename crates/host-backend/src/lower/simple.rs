@@ -46,7 +46,7 @@ pub(super) fn pool(operands: &Operands<'_, '_>, pool: &ops::Pool) -> Option<Kern
 
 fn planes_as_images(layout: &Layout) -> Option<Layout> {
     let [batch, channels, planes, height, width] = layout.shape()[..] else { return None };
-    layout.transposed(&Permutation::new([0, 2, 1, 3, 4]).ok()?)?.reshaped(&[
+    layout.transposed(&Permutation::new([0, 2, 1, 3, 4]).ok()?)?.reshaped([
         batch * planes,
         channels,
         height,
@@ -56,7 +56,7 @@ fn planes_as_images(layout: &Layout) -> Option<Layout> {
 
 fn planes_as_lines(layout: &Layout) -> Option<Layout> {
     let [batch, channels, planes, height, width] = layout.shape()[..] else { return None };
-    layout.reshaped(&[batch, channels, planes, height * width])
+    layout.reshaped([batch, channels, planes, height * width])
 }
 
 pub(super) fn reduce(

@@ -18,6 +18,7 @@ pub(super) const INPUT_SCALE: usize = 5;
 pub(super) const CHUNK: usize = 32;
 
 /// Where the bytes of a row come from.
+#[expect(clippy::large_enum_variant, reason = "kernels are planned without an allocator")]
 pub(super) enum Source {
     /// A line of the input, with this stride.
     Line(isize),

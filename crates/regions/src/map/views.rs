@@ -35,7 +35,7 @@ impl RegionMap {
         axis_strides(&source)?;
         axis_strides(&target)?;
         if source.element_count() != target.element_count() {
-            return Err(Error::BadReshape(source, target));
+            return Err(Error::BadReshape(source.into(), target.into()));
         }
         Ok(Self { target, ..Self::identity(source) })
     }
@@ -84,7 +84,7 @@ impl RegionMap {
     pub fn broadcast(source: impl Into<Shape>, target: impl Into<Shape>) -> Result<Self, Error> {
         let (source, target) = (source.into().at_bounds(), target.into().at_bounds());
         if source.broadcast(&target).as_ref() != Some(&target) {
-            return Err(Error::BadBroadcast(source, target));
+            return Err(Error::BadBroadcast(source.into(), target.into()));
         }
         let axes = target.len() - source.len()..target.len();
         Self::reads(source, target, axes.map(crate::Reads::Same))

@@ -173,7 +173,7 @@ impl Region {
         let shape = shape.into().at_bounds();
         StridedMap::by_axis(&shape)?;
         if shape.element_count() != self.shape.element_count() {
-            return Err(Error::BadReshape(self.shape.clone(), shape));
+            return Err(Error::BadReshape(self.shape.clone().into(), shape.into()));
         }
         Ok(Self { shape, ..self.clone() })
     }

@@ -247,7 +247,7 @@ pub(crate) fn rotated(
     let x = swap_heads_and_tokens(b, x)?;
     let shape = b.shape_of(x)?;
     require!(
-        width <= shape[3] && width % 2 == 0,
+        width <= shape[3] && width.is_multiple_of(2),
         "it cannot rotate {width} of a head's {} elements",
         shape[3]
     );

@@ -11,10 +11,10 @@ use crate::registry::arguments::{count, required, sizes};
 use crate::{Builder, Error, Registry, Request, onnx_dtype};
 
 type Built = Result<TensorId, Error>;
+type Draw = fn(&mut Builder<'_>, &Request, &Shape) -> Built;
 
 pub(super) fn register(registry: &mut Registry) {
-    let distributions: [(&str, fn(&mut Builder<'_>, &Request, &Shape) -> Built); 2] =
-        [("RandomUniform", uniform), ("RandomNormal", normal)];
+    let distributions: [(&str, Draw); 2] = [("RandomUniform", uniform), ("RandomNormal", normal)];
     for (name, draw) in distributions {
         registry.define(name, 1, move |b, node| {
             let shape = sizes(&required(node.ints("shape")?, "shape")?, "shape")?;
