@@ -217,7 +217,9 @@ impl Bindings {
                 Some(Dim::Named(name)) if self.dims.get(name) == Some(range) => {
                     return Ok(sizes[name].clone());
                 }
-                Some(dim @ Dim::Named(name)) if dims.iter().filter(|&own| own == dim).count() == 1 => {
+                Some(dim @ Dim::Named(name))
+                    if !sizes.contains_key(name) && dims.iter().filter(|&own| own == dim).count() == 1 =>
+                {
                     name.clone()
                 }
                 _ => format!("{}[{axis}]", input.name),

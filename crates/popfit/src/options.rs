@@ -59,7 +59,7 @@ impl Options {
         Self { bindings: self.bindings.shape_range(input, lens.into_iter().collect()), ..self }
     }
 
-    /// Bounds each length that depends on data and has no bound of its own, such as a sum of durations. A run that passes it
+    /// Bounds each length that depends on data and has no bound of its own, such as a sum of durations. A run that exceeds it
     /// fails.
     pub fn max_length(self, max_length: usize) -> Self {
         Self { bindings: self.bindings.max_length(max_length), ..self }

@@ -245,3 +245,21 @@ fn random_values_are_fresh_in_each_run_and_repeat_with_the_seed() {
     assert_ne!(runs(Options::default().seed(1))[0], first);
     assert_eq!(runs(Options::default().threads(3).budget(Budget::Min)), [first, second]);
 }
+
+#[test]
+fn a_squeeze_of_every_axis_refuses_a_run_that_would_lose_one_more() {
+    let mut instance = start("m (float[n, 1, 2] x) => (y) { y = Squeeze(x) }", &up_to(4));
+    instance.set_input("x", &[1f32; 6]).unwrap();
+    instance.run().unwrap();
+    assert_eq!(instance.output_shape("y").unwrap()[..], [3, 2]);
+    instance.set_input("x", &[1f32; 2]).unwrap();
+    assert_fails(instance.run(), "it needs n != 1");
+}
+
+#[test]
+fn regions_are_pooled_from_images_and_boxes_that_vary() {
+    let text = "m (float[1, 2, n, n] x, float[n, 4] boxes) => (y) {
+        s = Shape<end = 1>(boxes)  first = ConstantOfShape<value = int64[1] {0}>(s)
+        y = RoiAlign<output_height = 2, output_width = 3>(x, boxes, first) }";
+    assert_like_fixed(text, 1);
+}

@@ -78,6 +78,11 @@ impl Op {
                 _ if from_end > 1 => Role::Result(axis + 1),
                 _ => Role::Fixed,
             },
+            Self::RoiPool(_) => match (input, axis) {
+                (0, 1) | (1 | 2, 0) => Role::Result(axis),
+                (0, _) => Role::Free,
+                _ => Role::Fixed,
+            },
             Self::Suppress(_) if input < 2 => match (input, axis) {
                 (_, 0) => Role::Tied(0),
                 (0, 1) | (1, 2) => Role::Tied(1),

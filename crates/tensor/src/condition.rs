@@ -11,6 +11,8 @@ use crate::{Size, Variable};
 pub enum Condition {
     /// They are equal.
     Equal(Size, Size),
+    /// They are not equal.
+    Unequal(Size, Size),
     /// The first is no more than the second.
     AtMost(Size, Size),
 }
@@ -18,7 +20,7 @@ pub enum Condition {
 impl Condition {
     /// The two sizes.
     pub fn sides(&self) -> [&Size; 2] {
-        let (Self::Equal(left, right) | Self::AtMost(left, right)) = self;
+        let (Self::Equal(left, right) | Self::Unequal(left, right) | Self::AtMost(left, right)) = self;
         [left, right]
     }
 
@@ -29,6 +31,7 @@ impl Condition {
         match self {
             Self::Equal(..) if room.range().contains(&0) => room.fixed().map(|_| true),
             Self::Equal(..) => Some(false),
+            Self::Unequal(..) => Self::Equal(left.clone(), right.clone()).decided().map(|is_equal| !is_equal),
             Self::AtMost(..) if room.low() >= 0 || left.high() <= right.low() => Some(true),
             Self::AtMost(..) => (room.high() < 0).then_some(false),
         }
@@ -37,7 +40,12 @@ impl Condition {
     /// Says how it fails for these values of its variables, if it does. Only then does it allocate.
     pub fn check(&self, value: &dyn Fn(&Variable) -> i64) -> Result<(), String> {
         let [left, right] = self.sides().map(|side| side.at(value));
-        if left == right || (left < right && matches!(self, Self::AtMost(..))) {
+        let holds = match self {
+            Self::Equal(..) => left == right,
+            Self::Unequal(..) => left != right,
+            Self::AtMost(..) => left <= right,
+        };
+        if holds {
             return Ok(());
         }
         let varying = self.sides().into_iter().zip([left, right]).filter(|(side, _)| side.fixed().is_none());
@@ -50,6 +58,7 @@ impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Equal(left, right) => write!(f, "{left} = {right}"),
+            Self::Unequal(left, right) => write!(f, "{left} != {right}"),
             Self::AtMost(left, right) => write!(f, "{left} <= {right}"),
         }
     }

@@ -74,7 +74,16 @@ type Types = (Vec<TensorType>, Vec<TensorType>);
 fn branch_types(then: &Graph, otherwise: &Graph) -> Result<Types, Error> {
     require!(input_types(then) == input_types(otherwise), "its branches capture values of other types");
     let (outputs, others) = (output_types(then), output_types(otherwise));
-    require!(outputs == others, "one branch gives {outputs:?}, but the other {others:?}");
+    let is_squeeze = outputs
+        .iter()
+        .zip(&others)
+        .any(|(a, b)| a.shape.len() != b.shape.len() && (a.shape.is_ranged() || b.shape.is_ranged()));
+    let hint = if is_squeeze {
+        "; exporters write such a branch to squeeze an axis, so leave 1 out of that axis's range"
+    } else {
+        ""
+    };
+    require!(outputs == others, "one branch gives {outputs:?}, but the other {others:?}{hint}");
     Ok((vec![TensorType::new(DType::Bool, [])], outputs))
 }
 

@@ -21,4 +21,5 @@ const NEED_FIXED_SHAPES: &[&str] = &[
 pub(super) fn register(registry: &mut Registry) {
     registry.allow_ranges_where(|op| !NEED_FIXED_SHAPES.contains(&&*op.name));
     registry.refuses(NEED_FIXED_SHAPES, "shapes that vary");
+    registry.refuses(&["SplitToSequence"], "a number of parts that varies");
 }

@@ -85,14 +85,16 @@ impl Chat {
         let whole = self.templates.get_template(TEMPLATE).and_then(|template| template.render(&variables));
         let whole = whole.map_err(|cause| Error::BadValue(cause.to_string()))?;
         let prompt = self.tokenizer.encode_with(&whole, false)?;
-        let (mut stream, mut reply) = (self.tokenizer.stream_after(&prompt)?, String::new());
+        let (mut stream, mut reply) = (self.tokenizer.stream_after(&prompt), String::new());
         let ends = self.generator.end_tokens.clone();
         let generated = self.generator.generate(&prompt, settings, |token| {
             let piece = if ends.contains(&token) { String::new() } else { stream.push(token)? };
             reply += &piece;
             on_text(&piece)
         })?;
-        messages.push(json!({ "role": "assistant", "content": reply }));
+        let rest = stream.finish()?;
+        on_text(&rest)?;
+        messages.push(json!({ "role": "assistant", "content": reply + &rest }));
         self.messages = messages;
         Ok(generated)
     }

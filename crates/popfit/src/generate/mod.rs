@@ -8,11 +8,13 @@
 //! let model = LanguageModel::open("smollm2")?;
 //! let (tokenizer, mut generator) = (model.tokenizer()?, model.generator(&Options::default(), None)?);
 //! let prompt = tokenizer.encode("The lighthouse")?;
-//! let mut text = tokenizer.stream_after(&prompt)?;
+//! let mut text = tokenizer.stream_after(&prompt);
 //! generator.generate(&prompt, &Settings::default().max_new(50), |token| {
 //!     print!("{}", text.push(token)?);
 //!     Ok::<_, popfit::Error>(())
 //! })?;
+//! println!("{}", text.finish()?);
+
 //! # Ok::<(), popfit::Error>(())
 //! ```
 //!

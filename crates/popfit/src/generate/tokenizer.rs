@@ -2,30 +2,20 @@
 
 use std::fmt;
 
-use tokenizers::{
-    DecodeStream, DecoderWrapper, ModelWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper,
-};
-
 use super::folder::{Folder, bad_file};
 use crate::Error;
-
-/// Whether a token starts with a space, or ends a character, depends on no more than so many before it.
-const CONTEXT_TOKENS: usize = 4;
 
 /// A model's `tokenizer.json`.
 pub struct Tokenizer(tokenizers::Tokenizer);
 
 /// Turns tokens into text as they come.
-pub struct TextStream<'a>(
-    DecodeStream<
-        'a,
-        ModelWrapper,
-        NormalizerWrapper,
-        PreTokenizerWrapper,
-        PostProcessorWrapper,
-        DecoderWrapper,
-    >,
-);
+pub struct TextStream<'a> {
+    tokenizer: &'a tokenizers::Tokenizer,
+    /// Those of the last piece of text, which decide whether the next starts with a space, and then those held back.
+    tokens: Vec<u32>,
+    /// How many are of the last piece.
+    shown: usize,
+}
 
 fn refusal(cause: tokenizers::Error) -> Error {
     Error::BadValue(format!("the tokeniser failed: {cause}"))
@@ -54,19 +44,34 @@ impl Tokenizer {
     }
 
     /// A stream of the text that follows a prompt. Special tokens give none.
-    pub fn stream_after(&self, prompt: &[u32]) -> Result<TextStream<'_>, Error> {
-        let mut stream = TextStream(self.0.decode_stream(true));
-        prompt[prompt.len().saturating_sub(CONTEXT_TOKENS)..]
-            .iter()
-            .try_for_each(|&token| stream.push(token).map(drop))?;
-        Ok(stream)
+    pub fn stream_after(&self, prompt: &[u32]) -> TextStream<'_> {
+        TextStream { tokenizer: &self.0, tokens: prompt.into(), shown: prompt.len() }
     }
 }
 
 impl TextStream<'_> {
     /// The text that a token completes. It is empty in the middle of a character.
     pub fn push(&mut self, token: u32) -> Result<String, Error> {
-        Ok(self.0.step(token).map_err(refusal)?.unwrap_or_default())
+        self.tokens.push(token);
+        let piece = self.held_back()?;
+        if piece.is_empty() || piece.ends_with(char::REPLACEMENT_CHARACTER) {
+            return Ok(String::new());
+        }
+        self.tokens.drain(..self.shown);
+        self.shown = self.tokens.len();
+        Ok(piece)
+    }
+
+    /// The text that is left after the last token, if that ends no character.
+    pub fn finish(self) -> Result<String, Error> {
+        self.held_back()
+    }
+
+    fn held_back(&self) -> Result<String, Error> {
+        let decode = |tokens| self.tokenizer.decode(tokens, true).map_err(refusal);
+        let (old, new) = (decode(&self.tokens[..self.shown])?, decode(&self.tokens)?);
+        let shared = old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count();
+        Ok(new.chars().skip(shared).collect())
     }
 }
 
@@ -79,5 +84,20 @@ impl fmt::Debug for Tokenizer {
 impl fmt::Debug for TextStream<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TextStream").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_neither_repeats_nor_loses_a_broken_character() {
+        let json = r#"{"version": "1.0", "added_tokens": [], "decoder": {"type": "ByteFallback"},
+            "model": {"type": "BPE", "merges": [], "vocab": {"a": 0, "<0xC3>": 1, "<0xA9>": 2, "\ufffd": 3}}}"#;
+        let tokenizer = Tokenizer(json.parse().unwrap());
+        let mut stream = tokenizer.stream_after(&[0, 3]);
+        assert_eq!([0, 1, 2, 0, 3].map(|token| stream.push(token).unwrap()), ["a", "", "é", "a", ""]);
+        assert_eq!(stream.finish().unwrap(), "\u{fffd}");
     }
 }

@@ -171,6 +171,7 @@ impl RoiPool {
         let [images, regions, examples] = io.inputs.first();
         let (shape, bins, images) = (images.shape, self.bins[0] * self.bins[1], elements::<T>(images.bytes)?);
         let (batch, channels, lens) = (shape[0], shape[1], [shape[2], shape[3]]);
+        require!(!lens.contains(&0), "an image has no elements");
         let (totals, mut taps) = (elements_mut::<f64>(io.scratch)?, Taps::new());
         for (number, result) in
             elements_mut::<T>(io.output.bytes)?.chunks_exact_mut(channels * bins).enumerate()

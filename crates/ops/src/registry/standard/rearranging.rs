@@ -25,14 +25,24 @@ pub(super) fn register(registry: &mut Registry) {
     });
     registry.define("Squeeze", 1, |b, node| {
         let shape = b.ty(node.input(0)?)?.shape;
+        let mut x = node.input(0)?;
         let axes = match moved_list(b, node, "axes", 13, 1)? {
             Some(listed) => axes(&listed, shape.len())?,
-            None => (0..shape.len()).filter(|&axis| shape.extent(axis) == 1.into()).collect(),
+            None => {
+                // A run in which another axis has length 1 would have fewer axes.
+                let (ones, others): (Vec<_>, Vec<_>) =
+                    (0..shape.len()).partition(|&axis| shape.size(axis).fixed() == Some(1));
+                x = b.requiring(
+                    x,
+                    others.into_iter().map(|axis| ir_core::Condition::Unequal(shape.size(axis), 1i64.into())),
+                )?;
+                ones
+            }
         };
         let x = axes
             .iter()
             .filter(|&&axis| shape.varies(axis))
-            .try_fold(node.input(0)?, |x, &axis| b.with_len(x, axis, 1.into()))?;
+            .try_fold(x, |x, &axis| b.with_len(x, axis, 1.into()))?;
         b.apply(View::squeeze(&b.shape_of(x)?, &axes)?, &[x])
     });
     registry.define("Unsqueeze", 1, |b, node| {

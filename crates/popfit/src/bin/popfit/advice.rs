@@ -2,10 +2,19 @@
 
 use popfit::{BackendError, Error, ImportError, RuntimeError, TrainError, ipu};
 
-pub(crate) fn advice(error: &anyhow::Error, is_training: bool) -> &'static str {
+/// What a command does, as far as the advice depends on it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Work {
+    Training,
+    Generating,
+    Other,
+}
+
+pub(crate) fn advice(error: &anyhow::Error, work: Work) -> &'static str {
     let Some(error) = error.downcast_ref().map(Error::root_cause) else { return "" };
     match error {
-        _ if is_training && error.least_budget().is_some() => {
+        _ if work == Work::Generating && error.least_budget().is_some() => "; a shorter --context needs less",
+        _ if work == Work::Training && error.least_budget().is_some() => {
             "; a smaller --batch with --accumulate needs less"
         }
         Error::Backend(_) if error.least_budget().is_some() => "; more --threads tend to need more",

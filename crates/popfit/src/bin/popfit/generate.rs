@@ -84,11 +84,11 @@ impl Args {
         };
         let mut generator = model.generator(&self.planning.options(), self.context)?;
         self.describe(&generator);
-        let (mut stream, mut text) =
-            (tokenizer.as_ref().map(|own| own.stream_after(&prompt)).transpose()?, String::new());
+        let (mut stream, mut text) = (tokenizer.as_ref().map(|own| own.stream_after(&prompt)), String::new());
         let generated = generator.generate(&prompt, settings, |token| {
             stream.iter_mut().try_for_each(|stream| self.show(&stream.push(token)?, &mut text))
         })?;
+        stream.into_iter().try_for_each(|stream| self.show(&stream.finish()?, &mut text))?;
         self.finish(&generated, &generator)?;
         Ok(self.report(&[(generated, tokenizer.is_some().then_some(text))], &generator))
     }

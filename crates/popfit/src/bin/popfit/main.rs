@@ -23,6 +23,7 @@ mod train;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use advice::Work;
 use clap::{CommandFactory, Parser};
 use popfit::TrainError;
 
@@ -107,7 +108,11 @@ fn main() -> ExitCode {
     let command = Command::parse();
     signals::survive_file_size_limit();
     let console = output::Console::beside(&command.destinations());
-    let is_training = matches!(command, Command::Train(_));
+    let work = match command {
+        Command::Train(_) => Work::Training,
+        Command::Generate(_) => Work::Generating,
+        _ => Work::Other,
+    };
     let report = match command {
         Command::Run(args) => run::run(&args),
         Command::Plan(args) => plan::plan(&args),
@@ -120,7 +125,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     let Err(error) = report.and_then(|report| console.print(&report)) else { return ExitCode::SUCCESS };
-    let advice = advice::advice(&error, is_training);
+    let advice = advice::advice(&error, work);
     if let Some(popfit::Error::Train(TrainError::Interrupted(_))) = error.downcast_ref() {
         output::note(format_args!("{error}{advice}"));
         return ExitCode::from(INTERRUPTED);

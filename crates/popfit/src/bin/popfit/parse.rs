@@ -86,7 +86,7 @@ fn sizes(text: &str) -> Option<RangeInclusive<usize>> {
 }
 
 pub(crate) fn dims(text: &str) -> Result<List<RangeInclusive<usize>>> {
-    list_or_one(text, |text| {
+    list_or_one(&text.replace("..=", ".."), |text| {
         let (name, size) = text.rsplit_once('=').context("expected NAME=SIZE")?;
         Ok((
             name.into(),
@@ -97,7 +97,7 @@ pub(crate) fn dims(text: &str) -> Result<List<RangeInclusive<usize>>> {
 }
 
 pub(crate) fn shapes(text: &str) -> Result<List<Vec<RangeInclusive<usize>>>> {
-    list_or_one(text, |text| {
+    list_or_one(&text.replace("..=", ".."), |text| {
         let (name, dims) = text.rsplit_once('=').context("expected NAME=1x128")?;
         let dims = unbracketed(dims).split_terminator(['x', 'X', '×', ',']).map(sizes);
         Ok((
