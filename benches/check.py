@@ -18,13 +18,13 @@ import cases
 import numpy as np
 
 
-def check(case: Path, flags: list[str]) -> tuple[str, str]:
-    """The verdict (passed, refused, wrong or crashed) and its detail."""
+def check(case: Path, flags: list[str], saved: Path | None = None) -> tuple[str, str]:
+    """The verdict (passed, refused, wrong or crashed) and its detail. A saved program stands for the model and its flags."""
     options = cases.options(case)
-    flags = [*options["flags"], *flags]
+    model, flags = (saved, flags) if saved else (case / "model.onnx", [*options["flags"], *flags])
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "out.npz")
-        command = [cases.POPFIT, "run", case / "model.onnx", "--inputs", case / "inputs.npz", "--out", out]
+        command = [cases.POPFIT, "run", model, "--inputs", case / "inputs.npz", "--out", out]
         try:
             run = subprocess.run([*map(str, command), *flags], capture_output=True, text=True, check=False, timeout=300)
         except subprocess.TimeoutExpired:
