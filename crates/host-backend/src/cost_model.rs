@@ -11,6 +11,8 @@ const JOIN_CYCLES: f64 = 3000.0;
 const PRODUCT_FLOPS_PER_CYCLE: f64 = 28.0;
 const OTHER_FLOPS_PER_CYCLE: f64 = 8.0;
 const BYTES_PER_CYCLE: f64 = 16.0;
+/// For one core, copying from the system's cache of a file.
+const LOADED_BYTES_PER_CYCLE: f64 = 3.0;
 /// Unpacking weights takes as long as multiplying this many rows by them.
 const UNPACKING_ROWS: f64 = 4.0;
 /// The side of Winograd's patch of outputs.
@@ -67,6 +69,23 @@ pub(crate) fn cycles(machine: &Machine, op: &Op, signature: &Signature<'_>) -> u
     };
     let (alone, threads) = (arithmetic * edges + moved / BYTES_PER_CYCLE, machine.threads() as f64);
     (START_CYCLES + alone.min(alone / threads + JOIN_CYCLES * threads.log2())) as u64
+}
+
+/// The cycles that it takes to stream so many bytes.
+pub(crate) fn load_cycles(machine: &Machine, bytes: f64) -> f64 {
+    bytes / LOADED_BYTES_PER_CYCLE / machine.threads() as f64
+}
+
+/// The bytes of the operand that is usually a weight, which each tile of the op would stream again.
+pub(crate) fn weight_bytes(op: &Op, signature: &Signature<'_>) -> usize {
+    match op.kind() {
+        OpKind::Conv(_)
+        | OpKind::IntegerConv(_)
+        | OpKind::MatMul(_)
+        | OpKind::IntegerMatMul(_)
+        | OpKind::BlockMatMul(_) => signature.inputs()[1].byte_len(),
+        _ => 0,
+    }
 }
 
 fn suits_winograd(conv: &Conv, weights: &TensorType) -> bool {

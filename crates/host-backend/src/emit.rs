@@ -187,6 +187,7 @@ impl Emitter<'_> {
         let action = match &lowered.action {
             Action::Kernel(spec) => runtime::Action::Kernel(spec.clone()),
             Action::Reference(op) => runtime::Action::Reference(op.clone()),
+            Action::GatherRows => runtime::Action::GatherRows,
             Action::Custom(evaluator) => {
                 self.custom_ops.push((format!("{:?}", node.op().kind()), Arc::clone(evaluator)));
                 runtime::Action::Custom(self.custom_ops.len() - 1)
@@ -203,7 +204,11 @@ impl Emitter<'_> {
         };
         let overwritten = writer.plan.storage.layouts(graph, planned.op)?.overwritten;
         let in_place = lowered.inputs.iter().position(|input| Some(input.port) == overwritten);
-        Ok(runtime::Step { label: ops::describe(graph, node), action, inputs, outputs, in_place, scratch })
+        Ok(runtime::Step {
+            in_place,
+            scratch,
+            ..runtime::Step::new(ops::describe(graph, node), action, inputs, outputs)
+        })
     }
 
     fn control(

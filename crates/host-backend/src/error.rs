@@ -13,6 +13,13 @@ pub enum Error {
     /// The buffers are too large to place.
     #[error("the arena cannot be laid out: {0}")]
     Packing(#[from] memplan::pack::PackError),
+    /// No plan is within the [memory limit](crate::Options::memory_limit). This is the smallest, and any limit from its
+    /// total up is met.
+    #[error("the model needs at least {} bytes", .0.total())]
+    OverLimit(crate::Footprint),
+    /// The weights could not be written.
+    #[error(transparent)]
+    Write(std::io::Error),
     /// The plan is inconsistent, or its program failed the check, so it will not be run.
     #[error("the plan failed its check, which is a fault in popfit: {0}")]
     BadPlan(String),

@@ -18,6 +18,11 @@ pub struct Options {
     /// Whether every matmul packs its weights, so that plans for other shapes can share them. Otherwise one with only
     /// one or two rows reads its weights where they lie.
     pub always_pack: bool,
+    /// The most that the arena, the resident weights and the program's [tables](runtime::Program::table_bytes) may take
+    /// together. Weights are then streamed as far as they must be, which takes a [file](crate::WeightWriter) to read them from.
+    pub memory_limit: Option<usize>,
+    /// If weights are streamed, about the most that one step loads.
+    pub(crate) piece_bytes: Option<usize>,
 }
 
 impl Options {
@@ -29,6 +34,8 @@ impl Options {
             budget: Budget::default(),
             progress: ProgressCallback::default(),
             always_pack: false,
+            memory_limit: None,
+            piece_bytes: None,
         }
     }
 }

@@ -3,16 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ir_core::{OpId, TensorId};
+use ir_core::{DType, OpId, TensorId};
 use kernels::ThreadPool;
 use ops::{Evaluator, Graph};
-use runtime::{CheckedProgram, Executable, Program};
+use runtime::{CheckedProgram, Executable, Program, Residency};
 use transforms::{FitReport, LiveSegment, PassLog, TradeOff};
 
 use crate::graph_plan::{self, GraphPlan};
+use crate::limit::{self, Candidate};
 use crate::planner::{self, OuterOperands};
 use crate::weights::{SegmentSource, WeightCache, WeightTable};
-use crate::{Error, Options, Unpacked, emit};
+use crate::{Error, Footprint, Options, Unpacked, emit, residency};
 
 /// A graph's checked program, with the graph that it came from. It has not touched the weights yet.
 #[derive(Debug)]
@@ -22,6 +23,8 @@ pub struct Plan {
     main: GraphPlan,
     weights: WeightTable,
     fit_report: FitReport,
+    /// What a run's loads cost, in bytes.
+    load_cost: f64,
 }
 
 /// A step of the program's main block.
@@ -51,17 +54,61 @@ pub struct Buffer {
     pub reason: Option<String>,
 }
 
+/// One of the program's weight segments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PlannedWeight<'a> {
+    /// The name of the node that first reads it.
+    pub node: &'a str,
+    /// The ops of that step, such as `Conv+Add+Relu`.
+    pub op: &'a str,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its size, less what an earlier segment shares with it.
+    pub bytes: usize,
+    /// Whether it stays in memory.
+    pub residency: Residency,
+}
+
+impl Candidate for Plan {
+    fn plan(graph: Graph, options: &Options, log: &mut PassLog) -> Result<Self, Error> {
+        let (main, weights, fit_report) = planner::plan(graph, options, &OuterOperands::default(), log)?;
+        let (program, custom_ops, load_cost) = log.run("check", || {
+            let (mut program, custom_ops) = emit::program(&main, &weights, options)?;
+            let load_cost = options
+                .piece_bytes
+                .and(options.memory_limit)
+                .map_or(0.0, |limit| residency::assign(&mut program, limit));
+            Ok::<_, Error>((
+                (program.check()?, custom_ops, load_cost),
+                "every read sees its value".to_owned(),
+            ))
+        })?;
+        Ok(Self { program, custom_ops, main, weights, fit_report, load_cost })
+    }
+
+    fn least_footprint(&self) -> Footprint {
+        self.footprint_with(|residency| residency == Residency::Resident)
+    }
+
+    fn learned_bytes(&self) -> usize {
+        self.main.arena.learned_bytes
+    }
+
+    fn costs(&self) -> [f64; 2] {
+        [self.fit_report.extra_time(), self.load_cost]
+    }
+}
+
 impl Plan {
     /// Plans a graph that has no calls. It is best [simplified](transforms::simplify) first.
     ///
     /// The machine in the options need not be this one.
     pub fn new(graph: Graph, options: &Options, log: &mut PassLog) -> Result<Self, Error> {
-        let (main, weights, fit_report) = planner::plan(graph, options, &OuterOperands::default(), log)?;
-        let (program, custom_ops) = log.run("check", || {
-            let (program, custom_ops) = emit::program(&main, &weights, options)?;
-            Ok::<_, Error>(((program.check()?, custom_ops), "every read sees its value".to_owned()))
-        })?;
-        Ok(Self { program, custom_ops, main, weights, fit_report })
+        let Some(limit) = options.memory_limit else { return Self::plan(graph, options, log) };
+        let (plan, passes) = limit::plan_within(&graph, options, limit, log)?;
+        *log = passes;
+        Ok(plan)
     }
 
     /// Some budgets that a graph could meet, and the time that each would cost.
@@ -134,7 +181,45 @@ impl Plan {
         self.main.arena.learned_bytes
     }
 
-    /// The size of the weights as they are kept, packed or mapped.
+    /// Each of the program's weight segments.
+    pub fn weights(&self) -> impl Iterator<Item = PlannedWeight<'_>> {
+        let blocks = graph_plan::blocks(&self.main.graph, &self.main.steps);
+        self.weights.entries.iter().zip(&self.program.weights).map(move |(entry, segment)| {
+            let (graph, residency) = (blocks[entry.block].0, segment.residency);
+            let bytes = if residency == Residency::Resident { entry.own_bytes } else { segment.bytes };
+            PlannedWeight {
+                node: graph[entry.reader].name(),
+                op: graph[entry.reader].op().name(),
+                dtype: graph[entry.tensor].dtype(),
+                bytes,
+                residency,
+            }
+        })
+    }
+
+    /// All the memory that it takes.
+    pub fn footprint(&self) -> Footprint {
+        self.footprint_with(|residency| residency != Residency::Streamed)
+    }
+
+    fn footprint_with(&self, is_held: fn(Residency) -> bool) -> Footprint {
+        let held = self
+            .weights()
+            .filter(|weight| is_held(weight.residency))
+            .map(|weight| runtime::staging_bytes(weight.bytes));
+        Footprint {
+            arena: self.program.arena_bytes,
+            resident_weights: held.fold(0, usize::saturating_add),
+            tables: self.program.table_bytes(),
+        }
+    }
+
+    /// Whether it was planned to stream weights. It then keeps to its limit only if it is [saved](Unpacked::save) and loaded.
+    pub fn streams(&self) -> bool {
+        self.program.weights.iter().any(|segment| segment.residency != Residency::Resident)
+    }
+
+    /// The size of the weights as they are kept: packed, mapped or streamed.
     pub fn weight_bytes(&self) -> usize {
         self.weights.bytes()
     }

@@ -9,18 +9,24 @@ use rustc_hash::FxHashMap;
 use transforms::{Layouts, Target, Weight};
 
 use crate::graph_plan::GraphPlan;
-use crate::lower::{self, KernelSelector, Lowered, Parts};
+use crate::lower::{self, Action, KernelSelector, LEAST_STREAMED_BYTES, Lowered, Operand, Parts};
+use crate::weights::segment_bytes;
 use crate::{Error, Options};
 
 pub(crate) struct Host {
     kernels: KernelSelector,
+    streams: bool,
     /// The plans of each branch's or loop's bodies. They are made first, since they decide that step's scratch.
     pub(crate) bodies: RefCell<FxHashMap<Control, Arc<[GraphPlan]>>>,
 }
 
 impl Host {
     pub(crate) fn new(options: &Options) -> Self {
-        Self { kernels: KernelSelector::new(options), bodies: RefCell::default() }
+        Self {
+            kernels: KernelSelector::new(options),
+            streams: options.piece_bytes.is_some(),
+            bodies: RefCell::default(),
+        }
     }
 
     /// Whether one tuned kernel can do all of these parts.
@@ -39,11 +45,50 @@ impl Host {
             return Ok(scratch_bytes.and_then(|bytes| lower::control(graph, op, control, layouts, bytes)));
         }
         let parts = Parts::of_op(graph, op);
-        match self.kernels.select(&parts, layouts) {
-            None if !self.has_kernel(&parts) => lower::reference(graph, op, layouts),
-            tuned => Ok(tuned),
-        }
+        let lowered = match self.kernels.select(&parts, layouts) {
+            None if !self.has_kernel(&parts) => lower::reference(graph, op, layouts)?,
+            tuned => tuned,
+        };
+        Ok(lowered.map(|lowered| match self.streams {
+            false => lowered,
+            true if self.kernels.gathers_rows(&parts) => {
+                let staged = staged_bytes(graph, op, &lowered.inputs[1..]);
+                Lowered {
+                    action: Action::GatherRows,
+                    scratch_bytes: staged,
+                    method: "gather rows",
+                    ..lowered
+                }
+            }
+            true => Lowered {
+                scratch_bytes: lowered.scratch_bytes.saturating_add(staged_bytes(graph, op, &lowered.inputs)),
+                ..lowered
+            },
+        }))
     }
+
+    /// The bytes that an op would stream as a step of its own.
+    pub(crate) fn loaded_bytes(&self, graph: &Graph, op: OpId) -> usize {
+        let (parts, stored) = (Parts::of_op(graph, op), transforms::stored_bytes(graph, op));
+        if stored < LEAST_STREAMED_BYTES
+            || matches!(graph[op].op().kind(), OpKind::Control(_))
+            || self.kernels.gathers_rows(&parts)
+        {
+            return 0;
+        }
+        let tuned = self.kernels.select(&parts, &kernel_layouts(&parts, &[]));
+        stored.max(tuned.map_or(0, |lowered| staged_bytes(graph, op, &lowered.inputs)))
+    }
+}
+
+/// The scratch for streaming the weights among some inputs.
+fn staged_bytes(graph: &Graph, op: OpId, inputs: &[Operand]) -> usize {
+    let sizes =
+        inputs.iter().filter_map(|input| segment_bytes(graph, graph[op].inputs()[input.port], &input.form));
+    sizes
+        .filter(|&bytes| bytes >= LEAST_STREAMED_BYTES)
+        .map(runtime::staging_bytes)
+        .fold(0, usize::saturating_add)
 }
 
 impl Target for Host {

@@ -1,13 +1,15 @@
 //! A program whose weights are still as the model has them.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use kernels::ThreadPool;
 use ops::{Evaluator, Operands};
-use runtime::{Bytes, CheckedProgram, CustomKernel, Executable};
+use runtime::file::{Entry, FileWriter};
+use runtime::{Bytes, CheckedProgram, CustomKernel, Executable, Program};
 
 use crate::Error;
-use crate::weights::{self, SegmentSource, WeightCache};
+use crate::weights::{self, SegmentSource, WeightCache, WeightWriter};
 
 /// A checked program, with what each of its weight segments is made from. It holds no graph.
 #[derive(Debug)]
@@ -23,7 +25,7 @@ impl Unpacked {
     /// Segments that the cache holds for another plan are shared, and new ones are added to it.
     pub fn pack_weights(&self, cache: &WeightCache, pool: &ThreadPool) -> Result<Vec<Bytes>, Error> {
         // What planning freed would otherwise stay resident beside the weights.
-        kernels::trim_heap();
+        mapping::trim_heap();
         weights::load(&self.sources, cache, pool)
     }
 
@@ -34,8 +36,30 @@ impl Unpacked {
     pub fn into_executable(self, cache: &WeightCache, pool: &ThreadPool) -> Result<Executable, Error> {
         self.program.machine.level().require()?;
         let weights = self.pack_weights(cache, pool)?;
-        let custom_kernels = self.custom_ops.into_iter().map(|evaluator| Box::new(CustomOp(evaluator)) as _);
-        Ok(Executable::new(self.program, weights, custom_kernels.collect())?)
+        let custom_kernels = self.custom_kernels();
+        Ok(Executable::new(self.program, weights, custom_kernels)?)
+    }
+
+    /// The program.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// A kernel for each of the program's custom ops.
+    pub fn custom_kernels(&self) -> Vec<Box<dyn CustomKernel>> {
+        self.custom_ops.iter().map(|evaluator| Box::new(CustomOp(Arc::clone(evaluator))) as _).collect()
+    }
+
+    /// Adds the program to a file, with the weights that it does not have yet. Only one is in memory at a time.
+    pub fn save(
+        &self,
+        entry: Entry,
+        file: &mut FileWriter<&mut dyn Write>,
+        weights: &mut WeightWriter,
+        pool: &ThreadPool,
+    ) -> Result<(), Error> {
+        let offsets = weights.write(&self.sources, file, pool)?;
+        file.add_entry(entry, &self.program, offsets).map_err(Error::Write)
     }
 }
 

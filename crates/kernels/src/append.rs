@@ -1,5 +1,6 @@
 //! Adding rows to a tensor, as a cache grows.
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::address::Address;
@@ -22,7 +23,7 @@ const ZERO: usize = 4;
 /// element type. The first input may be the start of the output, and only the new rows are then written.
 ///
 /// They go after the old ones, unless a third input has their `i64` start for each index of the first axis.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Append {
     /// The axis.
     pub axis: usize,

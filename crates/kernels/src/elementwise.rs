@@ -1,5 +1,7 @@
 //! An expression applied to every element.
 
+use serde::{Deserialize, Serialize};
+
 use crate::blocks::Blocks;
 use crate::error::{Result, ensure};
 use crate::expression::Code;
@@ -14,7 +16,7 @@ use crate::{Expression, Kernel, Machine, View};
 /// `f32`, and the result is [cast](Expression::cast) to the output's.
 ///
 /// The inputs are the expression's, and are broadcast to the output's shape. Any of them may be the output.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Elementwise {
     /// What to compute.
     pub expression: Expression,

@@ -1,5 +1,6 @@
 //! Picking along an axis by indices that are known only in a run.
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::address::Address;
@@ -18,7 +19,7 @@ const INDICES: usize = 2;
 
 /// Replaces an axis of its first input by the axes of its second, which holds `i64` or `i32` indices. A negative index
 /// counts from the end. It takes any strides and any element type.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gather {
     /// The axis.
     pub axis: usize,

@@ -6,13 +6,15 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result};
 
 /// Rows in a register tile, at every level.
 pub(crate) const TILE_ROWS: usize = 6;
 
 /// An instruction set. Kernels can be planned and weights packed for any of them on any processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Level {
     /// Plain Rust, for any processor.

@@ -70,8 +70,7 @@ mod pooling;
 mod recycler;
 mod reduce;
 mod resample;
-#[cfg(feature = "std")]
-mod resident;
+
 mod resizable;
 mod rows;
 mod scan;
@@ -106,8 +105,7 @@ pub use pages::Pages;
 pub use pooling::{Pooling, PoolingKind};
 pub use reduce::{Reduce, Reduction};
 pub use resample::Resample;
-#[cfg(feature = "std")]
-pub use resident::{trim_heap, unmap_code};
+
 pub use resizable::ResizableKernels;
 pub use scan::{ArgMax, CumSum};
 pub use softmax::Softmax;

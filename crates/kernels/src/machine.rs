@@ -1,13 +1,17 @@
 //! What kernels are planned for: an instruction set, threads and a cache.
 
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, ensure};
 use crate::{Level, ThreadPool};
 
 /// What a kernel is planned for.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Machine {
     pub(crate) level: Level,
     pub(crate) threads: usize,
     pub(crate) cache_bytes: usize,
+    #[serde(default = "unlimited", skip_serializing_if = "is_unlimited")]
     pub(crate) scratch_limit: usize,
 }
 
@@ -62,6 +66,13 @@ impl Machine {
         self.cache_bytes
     }
 
+    /// Refuses figures that no processor has, as a file may give them.
+    pub(crate) fn check(&self) -> Result<()> {
+        let is_sound = (1..=ThreadPool::MAX_THREADS).contains(&self.threads) && self.cache_bytes <= 1 << 30;
+        ensure!(is_sound, "no machine has {} threads and {} bytes of cache", self.threads, self.cache_bytes);
+        Ok(())
+    }
+
     /// Columns in a panel of packed weights with this many rows. Every tile reads the whole panel, so one
     /// that would crowd the cache is made narrower.
     pub(crate) fn panel_for(&self, depth: usize) -> usize {
@@ -83,6 +94,15 @@ impl Machine {
             threads => threads * (cycles / threads / WORTH_A_TASK).clamp(1, 16),
         }
     }
+}
+
+fn unlimited() -> usize {
+    usize::MAX
+}
+
+/// It is then left out of a file, which so means the same whatever the width of an address.
+fn is_unlimited(bytes: &usize) -> bool {
+    *bytes == unlimited()
 }
 
 fn second_level_cache() -> usize {

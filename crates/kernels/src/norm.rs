@@ -1,5 +1,7 @@
 //! Layer and RMS normalisation.
 
+use serde::{Deserialize, Serialize};
+
 use crate::address::Address;
 use crate::error::{Error, Result};
 use crate::list::List;
@@ -12,7 +14,7 @@ use crate::{Constant, Kernel, Machine, View};
 ///
 /// The inputs are `x`, which may be the output, and then the scale and the bias if there are any. Those two are
 /// broadcast along the outer axes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Norm {
     /// Added to the variance.
     pub epsilon: Constant,

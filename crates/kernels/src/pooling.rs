@@ -1,5 +1,6 @@
 //! Maximum and average pooling.
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::channelwise::{Average, Channelwise, Maximum};
@@ -13,7 +14,7 @@ use crate::window::{Planes, Sliding, Strips};
 use crate::{Expression, Kernel, Machine, View, Window};
 
 /// What a [`Pooling`] takes of each window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum PoolingKind {
     /// The largest element, or NaN if there is one.
@@ -29,7 +30,7 @@ pub enum PoolingKind {
 
 /// Pooling in two dimensions, from `[N, C, H, W]` with contiguous channels to `[N, C, H', W']`. The largest may
 /// also be of `u8` or `i8`, if the output's channels are contiguous too.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pooling {
     /// What to take of each window.
     pub kind: PoolingKind,

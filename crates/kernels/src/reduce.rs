@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::address::Address;
@@ -26,7 +27,7 @@ const TERMS: usize = 128;
 const STAGED: usize = 3072;
 
 /// How a [`Reduce`] combines elements. NaN wins in all of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Reduction {
     /// The sum; zero if there are none.
@@ -43,7 +44,7 @@ pub enum Reduction {
 ///
 /// The first input gives the shape, and any others are broadcast to it. The output has that shape with length one
 /// on the axes to reduce.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reduce {
     /// How elements are combined.
     pub reduction: Reduction,

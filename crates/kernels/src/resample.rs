@@ -1,5 +1,7 @@
 //! Weighted sums of neighbours along one axis: resizing, and picking by a fixed table.
 
+use serde::{Deserialize, Serialize};
+
 use crate::address::Address;
 use crate::blocks::Blocks;
 use crate::error::{Result, ensure};
@@ -17,10 +19,10 @@ const INDEX: usize = 2;
 
 /// Makes each index along an axis of the output from some of the input's, with any strides. It is fastest if
 /// both have another axis contiguous. Their shapes differ only in that axis.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Resample {
     axis: usize,
-    terms: List<(usize, Constant)>,
+    pub(crate) terms: List<(usize, Constant)>,
     /// Where the terms of each index end.
     ends: List<usize>,
 }
@@ -43,6 +45,8 @@ impl Resample {
         let (axis, [input]) = (self.axis, exact_inputs(inputs)?);
         input.check_floats("what is resampled", axis.saturating_add(1))?;
         output.check_floats("what is resampled", 0)?;
+        let is_whole = self.ends.first() == Some(&0) && self.ends.last() == Some(&self.terms.len());
+        ensure!(is_whole && self.ends.is_sorted(), "the terms of a resampling are not in order");
         let mut line = input.clone();
         (line.dims[axis], line.strides[axis]) = (self.ends.len() - 1, 0);
         ensure!(line.dims == output.dims, "resampling gives {:?}, not {:?}", line.dims, output.dims);

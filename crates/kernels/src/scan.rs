@@ -1,5 +1,6 @@
 //! Kernels that pass along each line of one axis: running sums, and the index of the largest element.
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::address::Address;
@@ -19,14 +20,14 @@ const LINES: usize = 512;
 
 /// The `i64` index of the first largest `f32` along an axis, where NaN is above all numbers. The output has the input's
 /// shape with length one on that axis. That axis or another must be contiguous in the input.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ArgMax {
     /// The axis.
     pub axis: usize,
 }
 
 /// The sum of each `f32` and all before it along an axis, kept in `f64`, with any strides. The input may be the output.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CumSum {
     /// The axis.
     pub axis: usize,

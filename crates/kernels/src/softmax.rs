@@ -1,5 +1,7 @@
 //! Softmax and its logarithm.
 
+use serde::{Deserialize, Serialize};
+
 use crate::address::Address;
 use crate::error::Result;
 use crate::nest::{Cursor, OUTPUT, chunks};
@@ -11,7 +13,7 @@ use crate::view::exact_inputs;
 use crate::{Kernel, Machine, View};
 
 /// Softmax over the last axis, which must be contiguous. The input may be the output.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Softmax {
     /// Whether to give the logarithm.
     pub log: bool,

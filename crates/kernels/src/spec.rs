@@ -1,5 +1,7 @@
 //! Every kernel's name and parameters, as plain data.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Result;
 use crate::{
     Append, ArgMax, Attention, AttentionGradient, BlockMatMul, Conv, CumSum, Elementwise, Gather,
@@ -11,7 +13,7 @@ macro_rules! specs {
     ($($name:ident),*) => {
         /// A kernel's name and parameters, without its operands. Each variant's type documents the operands
         /// that it takes, in order.
-        #[derive(Clone, PartialEq, Eq, Hash)]
+        #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Spec {
             /// Copies its one input, broadcast to the output's shape, with any strides and any element type. So it
@@ -28,6 +30,7 @@ macro_rules! specs {
             /// If the operands do not suit the spec or each other. [`Strides`](crate::Error::Strides) says that a
             /// copy of one in another layout would do.
             pub fn plan(&self, inputs: &[View], output: &View, machine: &Machine) -> Result<Kernel> {
+                machine.check()?;
                 match self {
                     Self::Copy => copy::plan(inputs, output, machine),
                     $(Self::$name(spec) => spec.plan(inputs, output, machine),)*
@@ -88,6 +91,17 @@ impl Spec {
             _ => {}
         }
         self
+    }
+
+    /// How many indices its parameters list, which the size of its plan grows with.
+    pub fn listed_indices(&self) -> usize {
+        match self {
+            Self::Attention(forward) | Self::AttentionGradient(AttentionGradient { forward, .. }) => {
+                forward.visible.as_ref().map_or(0, |rows| rows.len())
+            }
+            Self::Resample(resample) => resample.terms.len(),
+            _ => 0,
+        }
     }
 
     /// Whether the kernel can run in place on this input, which then has the output's elements in the output's order.

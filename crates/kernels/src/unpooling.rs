@@ -1,5 +1,6 @@
 //! The gradient of max pooling, in two steps: find the tap that won each window, then add the gradients there.
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::address::Address;
@@ -23,7 +24,7 @@ const MOST_LINKS: usize = 1 << 22;
 /// elements, or the last NaN.
 ///
 /// The input is `[N, C, H, W]`, and the output `[N, C, H', W']` of `u8`. Both have contiguous channels.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MaxPoolIndices {
     /// The window's taps down and across: at most 256 in all.
     pub size: [usize; 2],
@@ -35,7 +36,7 @@ pub struct MaxPoolIndices {
 ///
 /// The inputs are the gradient and the [indices](MaxPoolIndices), both `[N, C, H', W']`, and the output is
 /// `[N, C, H, W]`. All have contiguous channels.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Unpooling(pub MaxPoolIndices);
 
 impl MaxPoolIndices {

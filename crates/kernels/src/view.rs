@@ -2,6 +2,7 @@
 
 use alloc::format;
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::error::{Error, Result, ensure};
@@ -14,7 +15,7 @@ const LIMIT: i128 = (isize::MAX >> if isize::BITS > 32 { 16 } else { 0 }) as i12
 ///
 /// Element `[i, j, ..]` is at `offset + i * strides[0] + j * strides[1] + ..`, counted in elements from
 /// the start of the buffer. A stride of zero broadcasts; an output's elements must all be distinct.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct View {
     pub(crate) dims: List<usize>,
     pub(crate) strides: List<isize>,

@@ -5,6 +5,8 @@
 
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::View;
 use crate::error::{Error, Result, ensure};
 use crate::gemm::{TILE_ROWS, row_cost};
@@ -21,7 +23,7 @@ const LIMIT: usize = 1 << 20;
 /// How a window slides over an image, down and then across.
 ///
 /// The output's shape says how far it goes, so only the padding before the image is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Window {
     /// The distance between windows.

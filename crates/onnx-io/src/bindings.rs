@@ -110,7 +110,16 @@ impl Bindings {
             .or_else(|| Some(input.dims.as_ref()?.iter().map(len).collect()))
     }
 
-    pub(crate) fn value_of(&self, input: &str) -> Option<&Data> {
+    /// Whether it gives any size, shape or bound, other than by a [value](Self::value).
+    pub fn has_sizes(&self) -> bool {
+        !self.dims.is_empty()
+            || !self.shapes.is_empty()
+            || !self.shape_ranges.is_empty()
+            || self.max_length.is_some()
+    }
+
+    /// The value that an input was given, if any.
+    pub fn value_of(&self, input: &str) -> Option<&Data> {
         self.values.get(input)
     }
 

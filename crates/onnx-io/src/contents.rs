@@ -8,9 +8,9 @@ use ops::{OpName, Registry};
 
 use crate::block::Block;
 use crate::labels::LabelFlow;
-use crate::mapping::Mapping;
 use crate::tensors::Files;
 use crate::{Error, proto};
+use mapping::Mapping;
 
 pub(crate) struct Contents {
     pub(crate) main: Block,

@@ -67,6 +67,15 @@ pub enum Error {
     },
 }
 
+impl From<mapping::Error> for Error {
+    fn from(error: mapping::Error) -> Self {
+        match error {
+            mapping::Error::Io { path, cause } => Self::Io { path, cause },
+            mapping::Error::Changed { path } => Self::Changed { path },
+        }
+    }
+}
+
 impl From<ir_core::ShapeError> for Error {
     fn from(error: ir_core::ShapeError) -> Self {
         ir_core::Error::from(error).into()

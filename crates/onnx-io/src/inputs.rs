@@ -43,11 +43,10 @@ pub struct DeclaredInput {
 impl DeclaredInput {
     /// An input that leaves nothing open.
     pub fn fixed(name: &str, ty: &TensorType) -> Self {
-        Self {
-            name: name.into(),
-            dtype: ty.dtype,
-            dims: Some(ty.shape.iter().copied().map(Dim::Fixed).collect()),
-        }
+        let dim = |own: ir_core::Extent| {
+            if own.is_fixed() { Dim::Fixed(own.bound) } else { Dim::Named(own.size.to_string()) }
+        };
+        Self { name: name.into(), dtype: ty.dtype, dims: Some(ty.shape.extents().map(dim).collect()) }
     }
 
     pub(crate) fn new(info: &proto::ValueInfo) -> Result<Self, Error> {

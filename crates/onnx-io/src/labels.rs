@@ -5,12 +5,13 @@ use std::fmt;
 use bytes::Bytes;
 use ir_core::Data;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 
 use crate::block::{Block, Node};
 use crate::proto;
 
 /// The label of each class.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Labels {
     /// Integers.
     Ints(Vec<i64>),
@@ -19,7 +20,7 @@ pub enum Labels {
 }
 
 /// An output that stands for dictionaries or for text.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ClassLabels {
     /// The output's name.

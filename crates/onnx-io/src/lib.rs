@@ -26,7 +26,7 @@ mod initializers;
 mod inputs;
 mod labels;
 mod limits;
-mod mapping;
+
 mod model;
 mod proto;
 mod revision;
@@ -44,6 +44,6 @@ pub use import::statistics::{RunningStatistic, StatisticUpdate};
 pub use initializers::{Initializer, Role};
 pub use inputs::{DeclaredInput, Dim};
 pub use labels::{ClassLabels, Labels};
-pub use mapping::{FileWatch, MappedFiles};
+pub use mapping::MappedFiles;
 pub use model::Model;
 pub use revision::RevisedModel;

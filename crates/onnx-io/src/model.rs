@@ -4,14 +4,14 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::contents::Contents;
-use crate::mapping::Mapping;
 use crate::tensors::Files;
 use crate::{Bindings, ClassLabels, DeclaredInput, Error, MappedFiles, limits, proto, tensors, wire};
+use mapping::Mapping;
 
 /// A decoded ONNX model.
 pub struct Model {
@@ -32,8 +32,11 @@ impl Model {
     /// still safe, but whatever needs it fails with [`Error::Changed`]. The weights of an imported graph lie in
     /// the [`files`](Self::files), so check those before you trust what you compute from them.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let file = Mapping::open(path)?;
+        Self::from_mapping(path.as_ref(), Mapping::open(path.as_ref())?)
+    }
+
+    /// The same for a file that has been mapped from this path.
+    pub fn from_mapping(path: &Path, file: Mapping) -> Result<Self, Error> {
         let model = MappedFiles::from_iter([file.clone()])
             .read(|| Self::decode(file.bytes(), Some((path, file.clone()))));
         // Decoding touched a little of the file around each weight, and the system maps much more than that.
@@ -51,9 +54,13 @@ impl Model {
             origin: file.as_ref().map_or("the data".into(), |(path, _)| path.display().to_string()),
             reason: reason.into(),
         };
-        let outline = proto::ModelOutline::decode(bytes.clone()).ok().and_then(|outline| outline.graph);
+        let reader = || -> Box<dyn Buf> {
+            file.as_ref()
+                .map_or_else(|| Box::new(bytes.clone()) as _, |(_, mapping)| Box::new(mapping.reader()) as _)
+        };
+        let outline = proto::ModelOutline::decode(reader()).ok().and_then(|outline| outline.graph);
         limits::check_nodes(outline.ok_or_else(|| refuse(diagnose(&bytes)))?.node.len())?;
-        let model = match proto::Model::decode(bytes.clone()) {
+        let model = match proto::Model::decode(reader()) {
             // The decoder has a limit of its own, a little above ours.
             Err(_) if wire::nests_deeper_than(&bytes, limits::MAX_NESTING) => return Err(limits::too_deep()),
             decoded => decoded.map_err(|_| refuse(diagnose(&bytes)))?,

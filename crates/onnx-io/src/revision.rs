@@ -14,10 +14,10 @@ use rustc_hash::FxHashMap;
 
 use crate::export::file::{ALIGNMENT, MAX_FILE_BYTES, heading};
 use crate::inference::InferenceMode;
-use crate::mapping::Mapping;
 use crate::tensors::{self, Files};
 use crate::wire::{Field, Kind, fields};
 use crate::{Error, MappedFiles, Model, RunningStatistic, limits, proto, text};
+use mapping::Mapping;
 
 /// The fields of a tensor that may hold real numbers, and the one that says where else they are.
 const FLOAT_DATA: u32 = 4;

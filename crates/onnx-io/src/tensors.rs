@@ -7,8 +7,8 @@ use bytes::Bytes;
 use ir_core::{DType, Data, Shape, TensorId, TensorType};
 use ops::{Builder, Graph, Scalar};
 
-use crate::mapping::Mapping;
 use crate::{Error, proto, text};
+use mapping::Mapping;
 
 #[cfg(target_endian = "big")]
 compile_error!("ONNX's weights are little-endian, and are used where they lie");
@@ -39,7 +39,7 @@ impl Files {
             let path = beside(model_path, &text::to_path(location))
                 .map_err(naming_tensor)?
                 .ok_or_else(|| refuse(&format!("is in {location:?}, which is outside the model's folder")))?;
-            let mapping = Mapping::open(&path).map_err(naming_tensor)?;
+            let mapping = Mapping::open(&path).map_err(|error| naming_tensor(error.into()))?;
             if let Some(what) = placeholder(mapping.as_ref()) {
                 return Err(refuse(&format!("is in {location:?}, but {what}")));
             }
@@ -172,7 +172,11 @@ fn stored_value(tensor: &proto::Tensor, files: &Files) -> Result<Data, ops::Erro
         listed_values(tensor, ty.dtype).and_then(|list| list.reinterpreted(ty))
     };
     let data = data.map_err(|error| named(error.into()))?;
-    Ok(files.holding(tensor).into_iter().fold(data, |data, file| file.adopt(data)))
+    Ok(files
+        .holding(tensor)
+        .cloned()
+        .into_iter()
+        .fold(data, |data, file| data.with_eviction(move |bytes| file.evict(bytes))))
 }
 
 /// The bytes of the elements that a tensor lists one by one.

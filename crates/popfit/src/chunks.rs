@@ -68,9 +68,13 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// Starts with its first value.
-    pub fn new(first: Data) -> Self {
-        Self { bytes: Some(first.bytes().to_vec()), last: first, count: 1 }
+    /// Starts with the first of so many values.
+    pub fn new(first: Data, count: usize) -> Self {
+        let mut bytes = Vec::new();
+        // Growing would hold the old bytes beside the new. If there is no room, that is found when they come.
+        let _ = bytes.try_reserve_exact(first.bytes().len().saturating_mul(count));
+        bytes.extend_from_slice(first.bytes());
+        Self { bytes: Some(bytes), last: first, count: 1 }
     }
 
     /// Adds the next.

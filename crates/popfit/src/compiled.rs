@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use ir_core::{Data, TensorType};
-use onnx_io::MappedFiles;
+use mapping::MappedFiles;
 use runtime::Executable;
+use runtime::file::ProgramFile;
 
-use crate::Explanation;
+use crate::limit::ArenaRoom;
 use crate::simulated::Simulated;
 use crate::slot::Slot;
+use crate::{Error, Explanation, Options};
 
 /// A model that is ready to run, with its weights. Clones and instances share them.
 #[derive(Clone, Debug)]
@@ -26,8 +28,58 @@ pub(crate) struct Shared {
     pub(crate) outputs: Vec<Slot>,
     /// The mapped files that a run reads.
     pub(crate) files: MappedFiles,
-    /// Made while the graph was still there.
+    /// The threads of each instance.
+    pub(crate) threads: usize,
+    /// What its limit leaves for instances, if it has one.
+    pub(crate) room: Option<ArenaRoom>,
+    /// Made while the graph was still there. If it lies in a file, this has only the totals and the passes.
     explanation: Explanation,
+    /// That file, with the number of the entry point.
+    saved: Option<(Arc<ProgramFile>, usize)>,
+}
+
+/// What a compiled model is made of.
+pub(crate) struct Parts {
+    pub(crate) engine: Engine,
+    pub(crate) bound: Vec<(String, Data)>,
+    /// The model's outputs are so many of the engine's first.
+    pub(crate) output_count: usize,
+    pub(crate) seed: u64,
+    pub(crate) threads: usize,
+    pub(crate) room: Option<ArenaRoom>,
+    pub(crate) explanation: Explanation,
+    pub(crate) saved: Option<(Arc<ProgramFile>, usize)>,
+}
+
+impl Parts {
+    /// With no limit and no file, and no input compiled in.
+    pub(crate) fn new(
+        engine: Engine,
+        output_count: usize,
+        explanation: Explanation,
+        options: &Options,
+    ) -> Self {
+        let threads =
+            if let Engine::Host(executable) = &engine { executable.program().machine.threads() } else { 1 };
+        let seed = options.seed.unwrap_or(0);
+        Self { engine, bound: Vec::new(), output_count, seed, threads, room: None, explanation, saved: None }
+    }
+}
+
+/// What a file calls the explanation of an entry point.
+pub(crate) fn explanation_name(entry: usize) -> String {
+    format!("explanation/{entry}")
+}
+
+/// The explanation that a file has, with the totals and the passes of a shorter one.
+pub(crate) fn explain_saved(
+    file: &ProgramFile,
+    entry: usize,
+    totals: &Explanation,
+) -> Result<Explanation, Error> {
+    let Explanation { arena_bytes, weight_bytes, memory, memory_limit, machine, passes, .. } = totals.clone();
+    let stored: Explanation = file.attached_value(&explanation_name(entry))?.unwrap_or_default();
+    Ok(Explanation { arena_bytes, weight_bytes, memory, memory_limit, machine, passes, ..stored })
 }
 
 /// What runs a model.
@@ -50,14 +102,8 @@ impl Shared {
 }
 
 impl Compiled {
-    /// The model's outputs are the first `output_count` of the engine's.
-    pub(crate) fn new(
-        engine: Engine,
-        bound: Vec<(String, Data)>,
-        output_count: usize,
-        explanation: Explanation,
-        seed: u64,
-    ) -> Self {
+    pub(crate) fn new(parts: Parts) -> Self {
+        let Parts { engine, bound, output_count, seed, threads, room, explanation, saved } = parts;
         let ([inputs, mut outputs], files) = match &engine {
             Engine::Host(executable) => {
                 let files = MappedFiles::holding(executable.weights().iter().map(|segment| &segment[..]));
@@ -67,7 +113,19 @@ impl Compiled {
         };
         outputs.truncate(output_count);
         let key = inputs.iter().position(|slot| slot.name == ops::RANDOM_KEY);
-        Self(Arc::new(Shared { engine, bound, key, seed, inputs, outputs, files, explanation }))
+        Self(Arc::new(Shared {
+            engine,
+            bound,
+            key,
+            seed,
+            inputs,
+            outputs,
+            files,
+            threads,
+            room,
+            explanation,
+            saved,
+        }))
     }
 
     /// The memory that each instance needs: inputs, outputs, intermediates and scratch.
@@ -75,7 +133,7 @@ impl Compiled {
         self.0.explanation.arena_bytes
     }
 
-    /// The memory that the weights take, once for all instances.
+    /// The size of the weights, which all instances share. Under a [limit](Options::memory_limit) some may not be resident.
     pub fn weight_bytes(&self) -> usize {
         self.0.explanation.weight_bytes
     }
@@ -100,8 +158,23 @@ impl Compiled {
         self.0.outputs.iter().map(|slot| (&*slot.name, &slot.ty))
     }
 
-    /// Its steps, and where its memory goes.
+    /// All the memory that it takes with one instance.
+    pub fn memory(&self) -> crate::MemoryUse {
+        self.0.explanation.memory
+    }
+
+    /// Its steps, and where its memory goes. If those are in a file that can no longer be read, it gives only the totals.
     pub fn explain(&self) -> Explanation {
-        self.0.explanation.clone()
+        let saved = self
+            .0
+            .saved
+            .as_ref()
+            .and_then(|(file, entry)| explain_saved(file, *entry, &self.0.explanation).ok());
+        saved.unwrap_or_else(|| self.0.explanation.clone())
+    }
+
+    /// As [`explain`](Self::explain), but it may leave out the steps, buffers and weights, and so reads no file.
+    pub fn summary(&self) -> &Explanation {
+        &self.0.explanation
     }
 }

@@ -31,7 +31,7 @@ pub enum Error {
     #[error("the model has no {kind} {name:?}; it has {known:?}")]
     #[non_exhaustive]
     NoSuchTensor {
-        /// `input` or `output`.
+        /// `input`, `output` or `entry point`.
         kind: &'static str,
         /// The name that was asked for.
         name: String,
@@ -49,7 +49,7 @@ pub enum Error {
         /// What it was taken for.
         given: String,
     },
-    /// The model needs more than [`Options::memory_limit`](crate::Options::memory_limit) allows.
+    /// Something that must be held whole needs more than [`Options::memory_limit`](crate::Options::memory_limit) allows.
     #[error("{what} needs {bytes} bytes, and the limit is {limit}")]
     #[non_exhaustive]
     OverLimit {
@@ -59,6 +59,39 @@ pub enum Error {
         bytes: usize,
         /// The limit.
         limit: usize,
+    },
+    /// No plan is within the [limit](crate::Options::memory_limit), or a saved program's plan is not.
+    #[error("the limit of {limit} bytes cannot be met; the least is {} bytes ({least})", least.total())]
+    #[non_exhaustive]
+    DoesNotFit {
+        /// The limit.
+        limit: usize,
+        /// The smallest plan. Any limit from its total up is met.
+        least: crate::MemoryUse,
+    },
+    /// The process had more resident than [its limit](crate::Options::count_process) before the model was ready.
+    #[error("preparing the model took {bytes} bytes, and the limit is {limit}")]
+    #[non_exhaustive]
+    PreparingOverLimit {
+        /// Its peak.
+        bytes: usize,
+        /// The limit.
+        limit: usize,
+    },
+    /// Under a limit the packed weights go to a temporary file, and none could be written.
+    #[error("the weights need a temporary file: {0}")]
+    NoSpill(io::Error),
+    /// This takes the model itself, not a program that was saved from it.
+    #[error("a saved program is compiled already, so it cannot be {0}; use the model that it was made from")]
+    NeedsModel(String),
+    /// A saved program is for an instruction set that this processor lacks.
+    #[error("the program was compiled for {level}, which this processor lacks")]
+    #[non_exhaustive]
+    OtherProcessor {
+        /// Its file, if it has one.
+        path: Option<PathBuf>,
+        /// Its instruction set.
+        level: kernels::Level,
     },
     /// An input has no value: it was never set, or the last run has reused its memory.
     #[error(
@@ -150,7 +183,7 @@ impl Error {
     /// A file that changed while it was copied into this one is reported as itself.
     pub(crate) fn cannot_write(path: &Path, cause: io::Error) -> Self {
         cause
-            .downcast::<onnx_io::Error>()
+            .downcast::<mapping::Error>()
             .map_or_else(|cause| Self::Write { path: path.into(), cause }, Self::from)
     }
 
@@ -161,6 +194,12 @@ impl Error {
             | Self::Ipu(ipu_backend::Error::OverBudget { least, .. }) => Some(*least),
             _ => None,
         }
+    }
+}
+
+impl From<mapping::Error> for Error {
+    fn from(error: mapping::Error) -> Self {
+        Self::Import(error.into())
     }
 }
 

@@ -1,26 +1,40 @@
 //! A plan in the model's own names.
 
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use host_backend::Plan;
+use host_backend::{Plan, PlannedWeight};
 use ir_core::TensorType;
-use ops::Signature;
+use ops::{Function, Signature};
+use runtime::Residency;
+use serde::{Deserialize, Serialize};
 use transforms::{FitReport, LiveSegment, PassLog, PassRecord};
 
+use crate::MemoryUse;
 use crate::simulated::Simulated;
 
 /// A model's steps, and where its memory goes.
 ///
 /// Time is counted in program points. Point 0 is before the first step, step `i` runs at point `i + 1`, and one more
 /// point follows the last step.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The memory that each instance needs.
     pub arena_bytes: usize,
-    /// The memory that the weights take.
+    /// The size of the weights, resident or streamed.
     pub weight_bytes: usize,
+    /// All the memory that it takes. Empty for an IPU.
+    pub memory: MemoryUse,
+    /// The limit that this keeps to, if there is one.
+    pub memory_limit: Option<usize>,
+    /// The weights by the op that reads them and by their type, the largest first.
+    pub weights_by_kind: Vec<WeightGroup>,
+    /// The weights by the node that reads them, the largest first. Nodes whose names differ only in numbers are one group.
+    pub weights_by_layer: Vec<WeightGroup>,
     /// What it was planned for: the size of the arena depends on it. `None` for an IPU.
     pub machine: Option<kernels::Machine>,
     /// The bytes that are live at each point.
@@ -35,15 +49,31 @@ pub struct Explanation {
     pub buffers: Vec<BufferInfo>,
     /// What was rewritten to make the arena smaller.
     pub fit_report: FitReport,
-    /// What each pass of the compiler did.
+    /// What each pass of the compiler did. A saved program has none.
+    #[serde(skip)]
     pub passes: Vec<PassRecord>,
     /// For an [IPU](crate::Options::ipu), the program. The arena then holds only the inputs and outputs, and there
     /// are no other steps or buffers than the program's.
+    #[serde(skip)]
     pub ipu: Option<Arc<ipu_backend::Program>>,
 }
 
+/// Some weights that are alike.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WeightGroup {
+    /// What they have in common, such as `MatMul f32` or `/layer.*/query/MatMul`.
+    pub name: String,
+    /// How many nodes read them.
+    pub nodes: usize,
+    /// How much of them stays in memory.
+    pub resident_bytes: usize,
+    /// How much of them is streamed.
+    pub streamed_bytes: usize,
+}
+
 /// One call of a kernel.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StepInfo {
     /// The name of the model's node that it mainly comes from.
@@ -53,13 +83,13 @@ pub struct StepInfo {
     /// The type of its result.
     pub result: TensorType,
     /// The name of its kernel, or `reference` if it has none.
-    pub method: &'static str,
+    pub method: Cow<'static, str>,
     /// About how many arithmetic operations it takes by the textbook method.
     pub flops: u64,
 }
 
 /// A buffer of the arena, or a step's scratch.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BufferInfo {
     /// Where it lies.
@@ -75,7 +105,7 @@ pub struct BufferInfo {
 }
 
 /// An input, or the result of a step.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TensorInfo {
     /// Its name in the model.
@@ -87,7 +117,7 @@ pub struct TensorInfo {
 }
 
 impl Explanation {
-    pub(crate) fn new(plan: &Plan, log: &PassLog) -> Self {
+    pub(crate) fn new(plan: &Plan, memory: MemoryUse, memory_limit: Option<usize>, log: &PassLog) -> Self {
         let graph = plan.graph();
         let steps = plan.steps().map(|step| {
             let node = &graph[step.op];
@@ -96,7 +126,7 @@ impl Explanation {
                 node: node.name().into(),
                 op: node.op().name().into(),
                 result,
-                method: step.method,
+                method: step.method.into(),
                 flops: Signature::of(graph, step.op).map_or(0, |signature| node.op().flops(&signature)),
             }
         });
@@ -119,6 +149,10 @@ impl Explanation {
         Self {
             arena_bytes: plan.arena_bytes(),
             weight_bytes: plan.weight_bytes(),
+            memory,
+            memory_limit,
+            weights_by_kind: groups(plan, kind),
+            weights_by_layer: groups(plan, |weight| pattern(weight.node)),
             machine: Some(plan.program().machine.clone()),
             live_bytes: plan.live_bytes().to_vec(),
             peak_live_bytes,
@@ -129,6 +163,11 @@ impl Explanation {
             passes: log.records().to_vec(),
             ipu: None,
         }
+    }
+
+    /// How much of the weights is streamed.
+    pub fn streamed_weight_bytes(&self) -> usize {
+        self.weights_by_kind.iter().fold(0, |total, group| total.saturating_add(group.streamed_bytes))
     }
 
     pub(crate) fn simulated(model: &Simulated, log: &PassLog) -> Self {
@@ -142,6 +181,41 @@ impl Explanation {
             ..Self::default()
         }
     }
+}
+
+fn kind(weight: &PlannedWeight<'_>) -> String {
+    let anchor = weight.op.split('+').find(|op| !Function::NAMES.contains(op));
+    format!("{} {}", anchor.unwrap_or("elementwise"), weight.dtype)
+}
+
+/// A name with a star for each number in it.
+fn pattern(name: &str) -> String {
+    let mut letters: Vec<_> = name.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }).collect();
+    letters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+    letters.into_iter().collect()
+}
+
+/// A group of one node keeps that node's name, if its own comes from it.
+fn groups(plan: &Plan, name: impl Fn(&PlannedWeight<'_>) -> String) -> Vec<WeightGroup> {
+    let mut groups = BTreeMap::<String, (BTreeSet<&str>, [usize; 2])>::new();
+    for weight in plan.weights() {
+        let (nodes, bytes) = groups.entry(name(&weight)).or_default();
+        nodes.insert(weight.node);
+        bytes[usize::from(weight.residency == Residency::Streamed)] += weight.bytes;
+    }
+    let group =
+        |(name, (nodes, [resident_bytes, streamed_bytes])): (String, (BTreeSet<&str>, [usize; 2]))| {
+            let only = nodes.first().filter(|only| nodes.len() == 1 && pattern(only) == name);
+            WeightGroup {
+                name: only.map_or(name, |&only| only.into()),
+                nodes: nodes.len(),
+                resident_bytes,
+                streamed_bytes,
+            }
+        };
+    let mut groups: Vec<_> = groups.into_iter().map(group).collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.resident_bytes + group.streamed_bytes));
+    groups
 }
 
 impl BufferInfo {

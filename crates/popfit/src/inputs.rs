@@ -68,7 +68,7 @@ impl InputValues {
         let mut own = Self {
             values: Vec::new(),
             gradients,
-            states: options.states.clone(),
+            states: Vec::new(),
             conversions: Vec::new(),
             chunked: Vec::new(),
         };
@@ -90,6 +90,17 @@ impl InputValues {
             }
             options = options.value(&name, value.clone());
             own.values.push((name, value));
+        }
+        own.states = model.states_for(&options)?;
+        if options.counts_process {
+            let states = own.values.iter().filter(|(name, _)| own.is_state(name)).map(|(_, value)| value);
+            let whole: usize = states
+                .chain(own.chunked.iter().map(|(_, whole)| whole))
+                .map(|value| value.bytes().len())
+                .sum();
+            // The stacks, and a run's outputs on their way there.
+            options.kept_runs = if own.chunked.is_empty() { 0 } else { own.chunk_count() + 2 };
+            options = options.reserve(whole);
         }
         Ok((own, options))
     }
@@ -210,7 +221,7 @@ impl InputValues {
         number: u64,
     ) -> Result<Vec<(String, Data)>, Error> {
         let mut values = self.values.clone();
-        values.push((ops::RANDOM_KEY.into(), Data::scalar(random_key(options.seed, number))));
+        values.push((ops::RANDOM_KEY.into(), Data::scalar(random_key(options.seed.unwrap_or(0), number))));
         let inputs: Vec<_> = model.inputs_for(options).into_iter().zip(model.input_types(options)?).collect();
         for (input, ty) in &inputs {
             let Some((output, _)) = self.states.iter().find(|(_, own)| *own == input.name) else { continue };
@@ -224,6 +235,11 @@ impl InputValues {
             ));
         }
         model.evaluate(options, &values)
+    }
+
+    /// Whether an output is carried to the next run.
+    pub fn is_carried(&self, output: &str) -> bool {
+        self.states.iter().any(|(own, _)| own == output)
     }
 
     fn is_state(&self, input: &str) -> bool {

@@ -12,6 +12,7 @@ use runtime::Runner;
 
 use crate::compiled::{Engine, Shared, random_key};
 use crate::error::find;
+use crate::limit::Reservation;
 use crate::slot::Slot;
 use crate::{Compiled, Error};
 
@@ -19,7 +20,8 @@ use crate::{Compiled, Error};
 pub(crate) type Dims = smallvec::SmallVec<[usize; ir_core::MAX_RANK]>;
 
 pub(crate) enum Memory<'a> {
-    Owned(Pages),
+    /// With its share of the model's limit.
+    Owned(Pages, #[expect(dead_code, reason = "it is only dropped")] Option<Reservation>),
     Borrowed(&'a mut [u8]),
 }
 
@@ -28,16 +30,22 @@ impl Deref for Memory<'_> {
 
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Owned(pages) => pages,
+            Self::Owned(pages, _) => pages,
             Self::Borrowed(bytes) => bytes,
         }
+    }
+}
+
+impl AsRef<[u8]> for Memory<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 
 impl DerefMut for Memory<'_> {
     fn deref_mut(&mut self) -> &mut [u8] {
         match self {
-            Self::Owned(pages) => pages,
+            Self::Owned(pages, _) => pages,
             Self::Borrowed(bytes) => bytes,
         }
     }
@@ -71,17 +79,21 @@ enum Worker {
 
 impl Compiled {
     /// Allocates an arena and starts the threads.
+    ///
+    /// # Errors
+    /// If the arena would pass the model's [limit](crate::Options::memory_limit), beside those of its other instances.
     pub fn instance(&self) -> Result<Instance<'static>, Error> {
-        Instance::new(self, Memory::Owned(self.arena()?))
+        Instance::new(self, self.arena()?)
     }
 
-    fn arena(&self) -> Result<Pages, Error> {
+    fn arena(&self) -> Result<Memory<'static>, Error> {
+        let reservation = self.0.room.as_ref().map(|room| room.reserve(self.arena_bytes())).transpose()?;
         let pages = Pages::zeroed(self.arena_bytes())?;
         self.0
             .states()
             .filter(|slot| slot.ty.shape.is_ranged())
             .for_each(|slot| pages.expect_gaps(slot.bytes.clone()));
-        Ok(pages)
+        Ok(Memory::Owned(pages, reservation))
     }
 
     /// An instance in the caller's memory, which may hold anything. It must have at least
@@ -174,7 +186,7 @@ impl<'a> Instance<'a> {
         if !self.model.states().map(place).eq(next.states().map(place)) {
             return Err(Error::OtherStates);
         }
-        let is_short = matches!(self.arena, Memory::Owned(_)) && self.arena.len() < compiled.arena_bytes();
+        let is_short = matches!(self.arena, Memory::Owned(..)) && self.arena.len() < compiled.arena_bytes();
         let larger = is_short.then(|| compiled.arena()).transpose()?;
         let (threads, mut worker) = prepare(&next, larger.as_deref().unwrap_or(&self.arena))?;
         let numbers = |model: &Shared| {
@@ -192,7 +204,7 @@ impl<'a> Instance<'a> {
         if let Some(mut larger) = larger {
             next.states()
                 .for_each(|slot| larger[slot.bytes.clone()].copy_from_slice(&self.arena[slot.bytes.clone()]));
-            self.arena = Memory::Owned(larger);
+            self.arena = larger;
         }
         if threads > self.pool.threads() {
             self.pool = ThreadPool::new(threads);
@@ -432,6 +444,36 @@ impl<'a> Instance<'a> {
     }
 }
 
+impl Instance<'static> {
+    /// Every output with its name. They stay in the arena, so this takes no memory for a copy.
+    pub fn into_outputs(mut self) -> Result<Vec<(String, Data)>, Error> {
+        let (model, mut copies) = (Arc::clone(&self.model), Vec::new());
+        // Closing the gaps of one would spoil another that lies in the same bytes.
+        let overlaps = |a: &Slot, b: &Slot| {
+            !std::ptr::eq(a, b) && a.bytes.start < b.bytes.end && b.bytes.start < a.bytes.end
+        };
+        for slot in &model.outputs {
+            let is_own = matches!((&self.worker, &self.arena), (Worker::Host(_), Memory::Owned(..)));
+            let is_apart = !model.outputs.iter().any(|other| {
+                (slot.ty.shape.is_ranged() || other.ty.shape.is_ranged()) && overlaps(slot, other)
+            });
+            let ty = TensorType::new(slot.ty.dtype, self.output_shape(&slot.name)?);
+            copies.push((ty, (!is_own || !is_apart).then(|| self.output_data(&slot.name)).transpose()?));
+        }
+        let mut places = vec![0..0; copies.len()];
+        if let Worker::Host(runner) = &self.worker {
+            for (output, _) in copies.iter().enumerate().filter(|(_, (_, copy))| copy.is_none()) {
+                places[output] = runner.pack_output(output, &mut self.arena)?;
+            }
+        }
+        let arena = bytes::Bytes::from_owner(self.arena);
+        let output = |((slot, (ty, copy)), place): ((&Slot, (_, Option<Data>)), _)| {
+            Ok((slot.name.clone(), copy.map_or_else(|| Data::from_bytes(ty, arena.slice(place)), Ok)?))
+        };
+        model.outputs.iter().zip(copies).zip(places).map(output).collect()
+    }
+}
+
 /// The shape with this many elements that a shape comes to, if at most one of its axes varies.
 fn holding(shape: &Shape, count: usize) -> Option<Dims> {
     let mut own = Dims::from(&shape[..]);
@@ -482,10 +524,7 @@ fn prepare(model: &Shared, arena: &[u8]) -> Result<(usize, Worker), Error> {
     match &model.engine {
         Engine::Host(executable) => {
             executable.check_arena(arena)?;
-            Ok((
-                executable.program().machine.threads(),
-                Worker::Host(Runner::new(Arc::clone(executable)).into()),
-            ))
+            Ok((model.threads, Worker::Host(Runner::new(Arc::clone(executable)).into())))
         }
         Engine::Ipu(model) => {
             model.check_arena(arena)?;

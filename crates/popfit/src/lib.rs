@@ -17,6 +17,9 @@
 //! A [`Compiled`] model holds the weights and can be shared between threads. Each [`Instance`] has an
 //! arena, which holds its inputs, outputs, intermediates and scratch, so a run allocates nothing.
 //!
+//! [`Model::save`] writes a compiled model to a file, which [`Model::open`] also takes. Under [`Options::memory_limit`],
+//! weights are streamed as far as they must be.
+//!
 //! [`Model::trainer`] gives a [`Trainer`], which trains the weights in an arena of its own.
 //! [`Options::ipu`] compiles for a simulator of Graphcore's IPU instead, and the rest stays the same.
 
@@ -24,6 +27,7 @@
 
 mod atomic_file;
 mod chunks;
+mod compile;
 mod compiled;
 mod error;
 mod explain;
@@ -32,11 +36,16 @@ mod export;
 pub mod generate;
 mod inputs;
 mod instance;
+mod limit;
+mod mapped;
+mod memory;
 mod model;
 #[cfg(feature = "npz")]
 pub mod npz;
 mod options;
 mod report;
+mod save;
+mod saved;
 mod simulated;
 mod slot;
 pub mod text;
@@ -46,18 +55,20 @@ pub use atomic_file::{check_destinations, write_atomically};
 pub use chunks::{Chunking, Stack};
 pub use compiled::Compiled;
 pub use error::Error;
-pub use explain::{BufferInfo, Explanation, StepInfo, TensorInfo};
+pub use explain::{BufferInfo, Explanation, StepInfo, TensorInfo, WeightGroup};
 pub use host_backend::Error as BackendError;
 pub use inputs::{Conversion, InputValues};
 pub use instance::{InputMut, Instance};
 pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
 pub use kernels::{Level as SimdLevel, Machine};
+pub use memory::MemoryUse;
 pub use model::Model;
 pub use onnx_io::{ClassLabels, DeclaredInput, Dim, Error as ImportError, Export, Labels, Role};
 pub use ops::{Ir, Registry};
 pub use options::Options;
 pub use report::{Profile, median};
 pub use runtime::{Error as RuntimeError, Executable, Program, Runner};
+pub use save::SaveReport;
 pub use train::error::TrainError;
 pub use train::{
     Batch, Dataset, Event, ParameterRole, RunConfig, RunRecord, Schedule, TensorStatus, Trainer, Training,
@@ -82,6 +93,10 @@ mod manual {
     struct Runtime;
     #[doc = include_str!("../../../docs/ranges.md")]
     struct Ranges;
+    #[doc = include_str!("../../../docs/saved.md")]
+    struct Saved;
+    #[doc = include_str!("../../../docs/memory-limit.md")]
+    struct MemoryLimit;
     #[cfg(feature = "generate")]
     #[doc = include_str!("../../../docs/generation.md")]
     struct Generation;

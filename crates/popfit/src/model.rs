@@ -3,34 +3,38 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use host_backend::{Plan, WeightCache};
+use host_backend::WeightCache;
 use ir_core::Data;
-use kernels::ThreadPool;
-use onnx_io::{ClassLabels, DeclaredInput, Dim, Export, MappedFiles};
+use mapping::{MappedFiles, Mapping};
+use onnx_io::{ClassLabels, DeclaredInput, Dim, Export};
 use ops::{Graph, Ir, RANDOM_KEY};
-use runtime::Program;
-use transforms::{PassLog, State, TradeOff};
+use runtime::file::{Entry, ProgramFile, is_program};
+use transforms::{PassLog, State};
 
-use crate::compiled::{Engine, random_key};
+use crate::compiled::random_key;
 use crate::error::find;
-use crate::simulated::Simulated;
-use crate::{Compiled, Error, Explanation, Options};
+use crate::mapped::files_of;
+use crate::saved::{self, Saved};
+use crate::{Error, Options};
 
 /// A model before it is compiled. It can be compiled many times, for other shapes.
 ///
 /// What is compiled from one `Model` shares its weights, wherever the kernels want them in the same form. A plan never
 /// depends on what else has been compiled.
+///
+/// It may also be a [saved](Self::save) program, which compiling only loads.
 #[derive(Debug)]
 pub struct Model {
     pub(crate) source: Source,
     inputs: Vec<DeclaredInput>,
-    weights: WeightCache,
+    pub(crate) weights: WeightCache,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
     Onnx(Arc<onnx_io::Model>),
     Built(Ir),
+    Saved(Arc<Saved>),
 }
 
 impl Source {
@@ -38,7 +42,8 @@ impl Source {
     pub(crate) fn files(&self) -> MappedFiles {
         match self {
             Self::Onnx(model) => model.files(),
-            Self::Built(ir) => MappedFiles::of_graphs(ir.graphs()),
+            Self::Built(ir) => files_of(ir.graphs()),
+            Self::Saved(_) => MappedFiles::default(),
         }
     }
 
@@ -56,27 +61,44 @@ impl Source {
 }
 
 /// A graph that is ready to be planned, with what its callers need to know beside it.
-struct Prepared {
-    graph: Graph,
-    backend: host_backend::Options,
-    bound: Vec<(String, Data)>,
+pub(crate) struct Prepared {
+    pub(crate) graph: Graph,
+    pub(crate) backend: host_backend::Options,
+    pub(crate) bound: Vec<(String, Data)>,
     /// The model's outputs come first among the graph's, and then the inputs that are kept.
-    output_count: usize,
-    log: PassLog,
+    pub(crate) output_count: usize,
+    pub(crate) log: PassLog,
 }
 
 impl Model {
-    /// Maps an ONNX file, with any external data beside it.
+    /// Maps an ONNX file, with any external data beside it, or a [saved](Self::save) program.
     ///
     /// Replacing or deleting the files has no effect on the model. If one is written to or cut short, whatever
     /// still needs it fails with [`ImportError::Changed`](crate::ImportError::Changed); open the model again.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Ok(Self::from_onnx(onnx_io::Model::open(path)?))
+        let (path, file) = (path.as_ref(), Mapping::open(path.as_ref())?);
+        let mut start = [0; 8];
+        match file.read_at(0, &mut start).is_ok() && is_program(&start) {
+            true => Self::from_saved(ProgramFile::from_mapping(path.display().to_string(), file)?),
+            false => Ok(Self::from_onnx(onnx_io::Model::from_mapping(path, file)?)),
+        }
     }
 
-    /// Reads an ONNX model from memory, such as that of `include_bytes!`, without copying it.
+    /// Reads an ONNX model or a saved program from memory, such as that of `include_bytes!`, without copying it.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self, Error> {
-        Ok(Self::from_onnx(onnx_io::Model::from_bytes(bytes)?))
+        match is_program(bytes.as_ref()) {
+            true => Self::from_saved(ProgramFile::from_bytes(bytes::Bytes::from_owner(bytes))?),
+            false => Ok(Self::from_onnx(onnx_io::Model::from_bytes(bytes)?)),
+        }
+    }
+
+    fn from_saved(file: ProgramFile) -> Result<Self, Error> {
+        let saved = Saved::new(file)?;
+        Ok(Self {
+            inputs: saved.declared_inputs(),
+            source: Source::Saved(saved.into()),
+            weights: WeightCache::default(),
+        })
     }
 
     fn from_onnx(model: onnx_io::Model) -> Self {
@@ -103,33 +125,63 @@ impl Model {
     }
 
     /// The inputs that have a value in the file. Each is a constant unless the options give it a shape or a value.
+    /// For a saved program they are those that were compiled in, which take no other value.
     pub fn optional_inputs(&self) -> &[DeclaredInput] {
-        if let Source::Onnx(model) = &self.source { model.optional_inputs() } else { &[] }
+        match &self.source {
+            Source::Onnx(model) => model.optional_inputs(),
+            Source::Built(_) => &[],
+            Source::Saved(saved) => &saved.fixed_inputs,
+        }
+    }
+
+    /// The entry points of a saved program. Any other model has none.
+    pub fn entries(&self) -> &[Entry] {
+        if let Source::Saved(saved) = &self.source { saved.file.entries() } else { &[] }
+    }
+
+    /// The name of each output that these options, or a saved program, make a state, with that of its input.
+    pub(crate) fn states_for(&self, options: &Options) -> Result<Vec<(String, String)>, Error> {
+        Ok(if let Source::Saved(saved) = &self.source {
+            &saved.entry(options)?.states
+        } else {
+            &options.states
+        }
+        .clone())
     }
 
     /// The [`inputs`](Self::inputs), and then the optional ones that these options name.
     pub fn inputs_for(&self, options: &Options) -> Vec<DeclaredInput> {
-        if let Source::Onnx(model) = &self.source {
-            model.inputs_for(&options.bindings)
-        } else {
-            self.inputs.clone()
+        match &self.source {
+            Source::Onnx(model) => model.inputs_for(&options.bindings),
+            Source::Built(_) => self.inputs.clone(),
+            Source::Saved(saved) => {
+                let inputs = saved.entry(options).into_iter().flat_map(saved::inputs);
+                inputs.map(|(name, ty)| DeclaredInput::fixed(name, ty)).collect()
+            }
         }
     }
 
     /// The labels of a classifier's outputs that the model declares as dictionaries or as text.
     pub fn class_labels(&self) -> &[ClassLabels] {
-        if let Source::Onnx(model) = &self.source { model.class_labels() } else { &[] }
+        match &self.source {
+            Source::Onnx(model) => model.class_labels(),
+            Source::Built(_) => &[],
+            Source::Saved(saved) => &saved.labels,
+        }
     }
 
     /// The further inputs that [`Options::gradients`] adds, each with its type: one for each output that is a float.
     pub fn gradient_inputs(&self, options: &Options) -> Result<Vec<(String, ir_core::TensorType)>, Error> {
-        Ok(transforms::gradient_inputs(self.import_forward(options)?.0.main()))
+        Ok(transforms::gradient_inputs(self.import_forward(&options.for_importing())?.0.main()))
     }
 
-    /// The ONNX file that it was opened from, and the [data files](Self::data_files).
+    /// The file that it was opened from, and the [data files](Self::data_files).
     pub fn files(&self) -> Vec<&Path> {
-        let Source::Onnx(model) = &self.source else { return Vec::new() };
-        model.path().into_iter().chain(model.data_files()).collect()
+        match &self.source {
+            Source::Onnx(model) => model.path().into_iter().chain(model.data_files()).collect(),
+            Source::Built(_) => Vec::new(),
+            Source::Saved(saved) => Vec::from_iter(saved.file.path()),
+        }
     }
 
     /// The files of external data that it reads.
@@ -140,83 +192,9 @@ impl Model {
     /// The simplified graph as standard ONNX, with the shapes that the options give.
     pub fn export(&self, options: &Options) -> Result<Export, Error> {
         self.source.files().read(|| {
-            let mut graph = transforms::inline_calls(&self.import(options)?.0)?;
+            let mut graph = transforms::inline_calls(&self.import(&options.for_importing())?.0)?;
             transforms::simplify(&mut graph)?;
             Ok(Export::new(&graph)?)
-        })
-    }
-
-    /// Plans the model and packs its weights.
-    pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
-        self.source.files().read(|| self.compile_unchecked(options))
-    }
-
-    /// As [`compile`](Self::compile), and then frees the model, whose nodes may take more memory than an arena.
-    pub fn into_compiled(self, options: &Options) -> Result<Compiled, Error> {
-        let compiled = self.compile(options)?;
-        drop(self);
-        options.release_memory();
-        Ok(compiled)
-    }
-
-    fn compile_unchecked(&self, options: &Options) -> Result<Compiled, Error> {
-        let Prepared { graph, backend, bound, output_count, mut log } = self.prepared(options)?;
-        if let Some(ipus) = &options.ipu {
-            let model = Simulated::new(&graph, ipus, options, &mut log)?;
-            let tiles = model.program.tiles().iter().map(|tile| tile.data_bytes);
-            options.check_memory(tiles.fold(model.arena_bytes, usize::saturating_add), || {
-                "the arena with the simulated tiles".into()
-            })?;
-            let explanation = Explanation::simulated(&model, &log);
-            return Ok(Compiled::new(Engine::Ipu(model), bound, output_count, explanation, options.seed));
-        }
-        let plan = Plan::new(graph, &backend, &mut log)?;
-        let total = plan.arena_bytes().saturating_add(plan.weight_bytes());
-        options.check_memory(total, || "the arena with the weights".into())?;
-        let mut explanation = Explanation::new(&plan, &log);
-        let executable = log.run("weights", || {
-            let (summary, pool) =
-                (format!("{} bytes", plan.weight_bytes()), ThreadPool::new(backend.machine.threads()));
-            let unpacked = plan.into_unpacked()?;
-            options.release_memory();
-            unpacked.into_executable(&self.weights, &pool).map(|executable| (executable, summary))
-        })?;
-        explanation.passes = log.records().to_vec();
-        Ok(Compiled::new(Engine::Host(executable.into()), bound, output_count, explanation, options.seed))
-    }
-
-    /// Plans the model for the CPU and gives its program, without packing the weights. The options may describe
-    /// another machine than this one.
-    pub fn program(&self, options: &Options) -> Result<Program, Error> {
-        if options.ipu.is_some() {
-            return Err(Error::HostOnly("a program of kernels"));
-        }
-        self.source.files().read(|| {
-            let Prepared { graph, backend, mut log, .. } = self.prepared(options)?;
-            Ok(Plan::new(graph, &backend, &mut log)?.program().clone())
-        })
-    }
-
-    /// Plans the model and says where its memory would go. It is quicker than compiling, as it packs no weights.
-    pub fn explain(&self, options: &Options) -> Result<Explanation, Error> {
-        self.source.files().read(|| {
-            let Prepared { graph, backend, mut log, .. } = self.prepared(options)?;
-            if let Some(ipus) = &options.ipu {
-                return Ok(Explanation::simulated(&Simulated::new(&graph, ipus, options, &mut log)?, &log));
-            }
-            Ok(Explanation::new(&Plan::new(graph, &backend, &mut log)?, &log))
-        })
-    }
-
-    /// Some budgets that the model can meet, from full speed down to [`Budget::Min`](crate::Budget::Min), each
-    /// with the time that it is estimated to cost.
-    pub fn trade_offs(&self, options: &Options) -> Result<Vec<TradeOff>, Error> {
-        if options.ipu.is_some() {
-            return Err(Error::HostOnly("a list of trade-offs"));
-        }
-        self.source.files().read(|| {
-            let Prepared { graph, backend, .. } = self.prepared(options)?;
-            Ok(Plan::trade_offs(graph, &backend)?)
         })
     }
 
@@ -237,7 +215,7 @@ impl Model {
                 return Err(Error::InputBound(name.clone()));
             }
         }
-        let first_key = [(RANDOM_KEY.to_owned(), Data::scalar(random_key(options.seed, 0)))];
+        let first_key = [(RANDOM_KEY.to_owned(), Data::scalar(random_key(options.seed.unwrap_or(0), 0)))];
         let given = |name: &str| {
             inputs.iter().chain(&first_key).find(|(own, _)| own == name).map(|(_, value)| value.clone())
         };
@@ -251,8 +229,11 @@ impl Model {
 
     /// The type of each of the [inputs for](Self::inputs_for) these options.
     pub fn input_types(&self, options: &Options) -> Result<Vec<ir_core::TensorType>, Error> {
-        let inputs = self.inputs_for(options);
-        let types = options.bindings.resolve(&inputs)?;
+        let (inputs, options) = (self.inputs_for(options), &options.for_importing());
+        let types = match &self.source {
+            Source::Saved(saved) => saved::inputs(saved.entry(options)?).map(|(_, ty)| ty.clone()).collect(),
+            _ => options.bindings.resolve(&inputs)?,
+        };
         for (input, ty) in inputs.iter().zip(&types) {
             ty.check().map_err(|error| ops::Error::from(error).at(format!("input {:?}", input.name)))?;
             options.check_memory(ty.byte_len(), || format!("input {:?}", input.name))?;
@@ -274,6 +255,12 @@ impl Model {
 
     pub(crate) fn import_forward(&self, options: &Options) -> Result<(Ir, Vec<(String, Data)>), Error> {
         let (ir, bound) = match &self.source {
+            Source::Saved(_) => {
+                return Err(Error::NeedsModel("interpreted, exported or differentiated".into()));
+            }
+            Source::Onnx(_) | Source::Built(_) if options.entry.is_some() => {
+                return Err(Error::BadValue("only a saved program has entry points".into()));
+            }
             Source::Onnx(model) => {
                 let mut imported = model.import(&options.bindings, &options.registry)?;
                 if let Some(bindings) = with_room_to_grow(imported.ir.main(), options) {
@@ -287,14 +274,15 @@ impl Model {
         Ok((ir, bound))
     }
 
-    fn prepared(&self, options: &Options) -> Result<Prepared, Error> {
+    pub(crate) fn prepared(&self, options: &Options) -> Result<Prepared, Error> {
         let (mut backend, mut log) = (host_backend::Options::new(options.machine()), PassLog::default());
         backend.budget = options.budget;
         // Only a model with open dimensions has plans for other shapes, which want its weights packed.
         backend.always_pack = self.inputs.iter().any(has_open_dimension);
         backend.progress = options.progress.clone();
         let (mut graph, bound) = log.run("import", || {
-            let (ir, bound) = self.import(options)?;
+            let importing = if options.ipu.is_some() { options } else { &options.for_importing() };
+            let (ir, bound) = self.import(importing)?;
             let graph = transforms::inline_calls(&ir)?;
             let summary = format!("{} ops", graph.nodes().count());
             Ok::<_, Error>(((graph, bound), summary))

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ir_core::{DType, Data, Element, Permutation, Shape, TensorType, bf16, f16};
+use mapping::FileWatch;
 use npyz::{AutoSerialize, Deserialize, NpyFile, Order, TypeChar, WriterBuilder};
-use onnx_io::FileWatch;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -175,7 +175,13 @@ pub(crate) fn checked_start(reader: impl Read) -> Result<Vec<u8>> {
 }
 
 fn elements<T: Element + Deserialize>(file: NpyFile<impl Read>, shape: Shape) -> Result<Data> {
-    Ok(Data::new(shape, file.data::<T>()?.collect::<Result<_, _>>().context("it is cut off or damaged")?)?)
+    let mut values = Vec::new();
+    // Growing would hold the old elements beside the new. A header may claim more than there is, or than can be had.
+    let _ = values.try_reserve_exact(shape.element_count());
+    file.data::<T>()?
+        .try_for_each(|value| value.map(|value| values.push(value)))
+        .context("it is cut off or damaged")?;
+    Ok(Data::new(shape, values)?)
 }
 
 /// Writes an `.npz` archive, which appears whole or not at all.

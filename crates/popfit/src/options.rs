@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::ops::RangeInclusive;
 
 use ir_core::{Data, Shape};
-use kernels::{Level as SimdLevel, Machine, ThreadPool};
+use kernels::{Level as SimdLevel, Machine};
 use onnx_io::{Bindings, DeclaredInput};
 use ops::Registry;
 use transforms::{Budget, Progress, ProgressCallback};
@@ -23,12 +23,17 @@ pub struct Options {
     pub(crate) budget: Budget,
     pub(crate) progress: ProgressCallback,
     pub(crate) gradients: bool,
-    pub(crate) seed: u64,
+    pub(crate) seed: Option<u64>,
+    pub(crate) entry: Option<String>,
     /// An output of which only the last index along this axis is wanted.
     pub(crate) last_only: Option<(String, usize)>,
     compact_weights: bool,
     unmaps_code: bool,
-    memory_limit: Option<usize>,
+    pub(crate) memory_limit: Option<usize>,
+    pub(crate) counts_process: bool,
+    pub(crate) reserved: usize,
+    /// How many runs' outputs the caller keeps.
+    pub(crate) kept_runs: usize,
     pub(crate) ipu: Option<ipu_backend::Options>,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
@@ -36,7 +41,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// The [memory limit](Self::memory_limit) unless another is set: 64 GiB, where addresses reach that far.
+    /// No tensor may be larger, nor a model's arena and weights, unless a [limit](Self::memory_limit) is set: 64 GiB, where
+    /// addresses reach that far.
     pub const DEFAULT_MEMORY_LIMIT: usize = (1usize << 30).saturating_mul(64);
 
     /// Gives a size to a named dimension, such as `batch`.
@@ -66,9 +72,9 @@ impl Options {
     }
 
     /// Seeds the model's random ops. Each run of an instance draws new values, and the same seed gives the same series of
-    /// runs under any budget and on any number of threads. It is zero by default.
+    /// runs under any budget and on any number of threads. By default it is zero, or what a saved program has.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        Self { seed: Some(seed), ..self }
     }
 
     /// Gives an input its shape. Named dimensions that it fixes hold for the other inputs too.
@@ -133,10 +139,29 @@ impl Options {
         Self { unmaps_code: true, ..self }
     }
 
-    /// Refuses a model that has a tensor larger than this, or whose arena and weights together are, before
-    /// either is allocated.
+    /// Limits all that a compiled model holds: its resident weights, its tables, and the arenas of its instances. Weights
+    /// that do not fit are streamed from a file, and the arena shrinks if it must. If that is not enough, it is refused.
+    ///
+    /// The room is planned for one instance, so [reserve](Self::reserve) it for others. On an IPU the limit only refuses.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Makes the [limit](Self::memory_limit) one on the resident size of a process that does nothing else. It then also counts
+    /// code, stacks, one copy of the inputs, and on Linux whatever is on the heap when the weights are loaded.
+    pub fn count_process(self) -> Self {
+        Self { counts_process: true, ..self }
+    }
+
+    /// Keeps so many more bytes of the [limit](Self::memory_limit) free of weights, for further instances or for your own use.
+    pub fn reserve(self, bytes: usize) -> Self {
+        Self { reserved: self.reserved.saturating_add(bytes), ..self }
+    }
+
+    /// Chooses an entry point of a [saved](crate::Model::save_entries) program. By default it is the first that takes the
+    /// [values](Self::value) that are given.
+    pub fn entry(self, name: impl Into<String>) -> Self {
+        Self { entry: Some(name.into()), ..self }
     }
 
     /// Compiles for simulated IPUs instead of this processor. [`Explanation::ipu`](crate::Explanation::ipu) then
@@ -177,23 +202,49 @@ impl Options {
     }
 
     pub(crate) fn release_memory(&self) {
-        kernels::trim_heap();
+        mapping::trim_heap();
         if self.unmaps_code {
-            kernels::unmap_code();
+            mapping::unmap_code();
         }
     }
 
+    /// Refuses what would be held whole, and is over the limit.
     pub(crate) fn check_memory(&self, bytes: usize, what: impl FnOnce() -> String) -> Result<(), Error> {
         let limit = self.memory_limit.unwrap_or(Self::DEFAULT_MEMORY_LIMIT);
         if bytes <= limit { Ok(()) } else { Err(Error::OverLimit { what: what(), bytes, limit }) }
     }
 
-    pub(crate) fn machine(&self) -> Machine {
-        let threads =
-            self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
-        let machine = Machine::detect().with_threads(threads.clamp(1, ThreadPool::MAX_THREADS));
+    /// The same with a limit that only refuses the absurd, for tensors that a plan may never hold whole.
+    pub(crate) fn for_importing(&self) -> Self {
+        Self {
+            memory_limit: self.memory_limit.filter(|&limit| limit > Self::DEFAULT_MEMORY_LIMIT),
+            ..self.clone()
+        }
+    }
+
+    /// Something that it asks for and that only planning can give.
+    pub(crate) fn planning_option(&self) -> Option<&'static str> {
+        let asked = [
+            (self.bindings.has_sizes(), "shapes or lengths"),
+            (!self.states.is_empty() || !self.kept.is_empty(), "states or kept inputs"),
+            (self.budget != Budget::default(), "a budget"),
+            (self.gradients, "gradients"),
+            (self.compact_weights, "compact weights"),
+            (self.ipu.is_some(), "an IPU"),
+        ];
+        asked.into_iter().find_map(|(is_asked, what)| is_asked.then_some(what))
+    }
+
+    /// A machine with what these options say of it.
+    pub(crate) fn applied_to(&self, machine: Machine) -> Machine {
+        let machine = self.threads.into_iter().fold(machine, Machine::with_threads);
         let machine = self.cache_bytes.into_iter().fold(machine, Machine::with_cache_bytes);
-        let machine = if self.compact_weights { machine.with_scratch_limit(0) } else { machine };
-        machine.with_level(self.simd.unwrap_or_else(SimdLevel::detect))
+        self.simd.into_iter().fold(machine, Machine::with_level)
+    }
+
+    pub(crate) fn machine(&self) -> Machine {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let machine = self.applied_to(Machine::detect().with_threads(cores));
+        if self.compact_weights { machine.with_scratch_limit(0) } else { machine }
     }
 }

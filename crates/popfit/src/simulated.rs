@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use ipu_backend::{Program, Simulator};
 use ir_core::{Data, Layout, TensorType};
-use onnx_io::MappedFiles;
+use mapping::MappedFiles;
 use ops::Graph;
 use transforms::{Budget, PassLog};
 
+use crate::mapped::files_of;
 use crate::slot::Slot;
 use crate::{Error, Options};
 
@@ -79,7 +80,7 @@ impl Simulated {
             inputs,
             outputs,
             arena_bytes,
-            files: MappedFiles::of_graphs([graph]),
+            files: files_of([graph]),
             threads: options.machine().threads(),
         })
     }

@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::definition::Evaluate;
 use crate::{
     Append, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic,
@@ -13,7 +15,7 @@ use crate::{
 macro_rules! families {
     ($($family:ident),*) => {
         /// An op with its attributes. There is one variant for each family.
-        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Op {
             $(#[doc = concat!("See [`", stringify!($family), "`].")] $family($family),)*

@@ -9,6 +9,18 @@ pub enum Error {
     /// The program contradicts itself or its weights, or would compute a wrong value.
     #[error("the program failed its check: {0}")]
     BadProgram(String),
+    /// A saved program is damaged, or is not one.
+    #[error("cannot load {file}: {cause}")]
+    #[non_exhaustive]
+    BadFile {
+        /// Its path, or what else it is called.
+        file: String,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// A file could not be read or written, or was changed while it was in use.
+    #[error("{0}")]
+    Io(String),
     /// This processor lacks the program's instruction set, or a kernel refused its buffers.
     #[error(transparent)]
     Kernel(#[from] kernels::Error),
@@ -63,3 +75,10 @@ macro_rules! bad_program {
     ($($message:tt)+) => { $crate::Error::BadProgram(alloc::format!($($message)+)) };
 }
 pub(crate) use {bad_program, ensure};
+
+#[cfg(feature = "file")]
+impl From<mapping::Error> for Error {
+    fn from(error: mapping::Error) -> Self {
+        Self::Io(alloc::string::ToString::to_string(&error))
+    }
+}

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
@@ -10,7 +11,7 @@ use kernels::Kernel;
 
 use crate::error::ensure;
 use crate::load::{self, LoadedBody, Templates};
-use crate::{Action, CheckedProgram, Error, Program};
+use crate::{Action, CheckedProgram, Error, Program, Segment, WeightSegment, WeightStore};
 
 /// The caller's code for an op that the runtime does not have.
 pub trait CustomKernel: Send + Sync {
@@ -30,6 +31,7 @@ pub trait CustomKernel: Send + Sync {
 pub struct Executable {
     program: CheckedProgram,
     weights: Vec<Bytes>,
+    pub(crate) store: Option<Arc<dyn WeightStore>>,
     pub(crate) custom_kernels: Vec<Box<dyn CustomKernel>>,
     pub(crate) main: LoadedBody,
     pub(crate) templates: Templates,
@@ -51,9 +53,46 @@ impl Executable {
         weights: Vec<Bytes>,
         custom_kernels: Vec<Box<dyn CustomKernel>>,
     ) -> Result<Self, Error> {
+        Self::with_segments(program, weights.into_iter().map(Segment::Held).collect(), None, custom_kernels)
+    }
+
+    /// As [`new`](Self::new), with some segments left in a store. Only those that are not
+    /// [`Resident`](crate::Residency::Resident) are sure to have the scratch for that.
+    pub fn streaming(
+        program: CheckedProgram,
+        weights: Vec<Segment>,
+        store: Arc<dyn WeightStore>,
+        custom_kernels: Vec<Box<dyn CustomKernel>>,
+    ) -> Result<Self, Error> {
+        Self::with_segments(program, weights, Some(store), custom_kernels)
+    }
+
+    fn with_segments(
+        program: CheckedProgram,
+        weights: Vec<Segment>,
+        store: Option<Arc<dyn WeightStore>>,
+        custom_kernels: Vec<Box<dyn CustomKernel>>,
+    ) -> Result<Self, Error> {
         program.machine.level().require()?;
-        let sizes = program.weights.iter().map(|segment| segment.bytes);
-        ensure!(weights.iter().map(Bytes::len).eq(sizes), "the weights are not of the sizes that it lists");
+        let fits = |(given, listed): (&Segment, &WeightSegment)| !matches!(given, Segment::Held(bytes) if bytes.len() != listed.bytes);
+        let are_listed =
+            weights.len() == program.weights.len() && weights.iter().zip(&program.weights).all(fits);
+        ensure!(are_listed, "the weights are not of the sizes that it lists");
+        let loaded = load::main(&program, &Vec::from_iter(weights.iter().map(Segment::offset)))?;
+        let held = weights
+            .into_iter()
+            .map(|segment| if let Segment::Held(bytes) = segment { bytes } else { Bytes::new() });
+        Self::assemble(program, loaded, held.collect(), store, custom_kernels)
+    }
+
+    /// `weights` has the bytes of each segment that the steps were not prepared to stream.
+    pub(crate) fn assemble(
+        program: CheckedProgram,
+        (main, templates): (LoadedBody, Templates),
+        weights: Vec<Bytes>,
+        store: Option<Arc<dyn WeightStore>>,
+        custom_kernels: Vec<Box<dyn CustomKernel>>,
+    ) -> Result<Self, Error> {
         let (needed, given) = (program.custom_ops.len(), custom_kernels.len());
         ensure!(needed == given, "it needs kernels for {needed} custom ops, but is given {given}");
         let views = program.inputs.iter().map(|port| program.view(port));
@@ -67,8 +106,7 @@ impl Executable {
         let packed: Vec<_> =
             packing.flat_map(|step| &step.outputs).filter_map(|output| output.value).collect();
         let is_packed = program.outputs.iter().map(|port| packed.contains(&port.value)).collect();
-        let (main, templates) = load::main(&program)?;
-        Ok(Self { program, weights, custom_kernels, main, templates, input_copies, is_packed })
+        Ok(Self { program, weights, store, custom_kernels, main, templates, input_copies, is_packed })
     }
 
     /// What it runs.
@@ -76,7 +114,7 @@ impl Executable {
         &self.program
     }
 
-    /// The bytes of each weight segment.
+    /// The bytes of each weight segment. Those that are streamed are empty.
     pub fn weights(&self) -> &[Bytes] {
         &self.weights
     }

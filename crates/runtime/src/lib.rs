@@ -14,15 +14,22 @@
 #![doc = include_str!("../examples/softmax.rs")]
 //! ```
 //!
-//! Without the default feature `std`, the crate needs only `core` and `alloc`, and runs on the caller's thread.
+//! The module `file` saves a program with its weights, and loads it again.
+//!
+//! Without its default features, the crate needs only `core` and `alloc`, and runs on the caller's thread.
 
 #![no_std]
 
 extern crate alloc;
+#[cfg(feature = "file")]
+extern crate std;
 
 mod check;
 mod error;
 mod executable;
+#[cfg(feature = "file")]
+pub mod file;
+mod footprint;
 mod gaps;
 mod lengths;
 mod load;
@@ -30,6 +37,7 @@ mod print;
 mod program;
 mod runner;
 mod steps;
+mod streaming;
 mod view;
 
 pub use bytes::Bytes;
@@ -39,8 +47,9 @@ pub use executable::{CustomKernel, Executable};
 pub use kernels::{Level, Machine, ThreadPool};
 pub use load::{MAX_OPERANDS, reference_scratch_bytes};
 pub use program::{
-    Action, Alias, AliasKind, Block, Body, Instruction, Operand, Port, Program, Requirement, State, Step,
-    Value, ValueId, WeightSegment,
+    Action, Alias, AliasKind, Block, Body, Instruction, Operand, Port, Program, Requirement, Residency,
+    State, Step, Value, ValueId, WeightSegment,
 };
 pub use runner::Runner;
+pub use streaming::{Segment, WeightStore, staging_bytes};
 pub use view::{BufferView, Memory};

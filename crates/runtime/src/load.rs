@@ -6,12 +6,13 @@ use alloc::vec::Vec;
 use core::fmt::Display;
 use core::ops::Range;
 
-use kernels::{Kernel, Spec, View, WeightFormat};
+use kernels::{Kernel, Machine, Spec, View, WeightFormat};
 use reference::{Evaluation, Measure, Op, Sizes};
-use tensor::TensorType;
+use tensor::{DType, TensorType};
 
 use crate::error::{bad_program, ensure};
 use crate::lengths::Lengths;
+use crate::streaming::{self, Fetch};
 use crate::{
     Action, Block, Body, BufferView, Error, Instruction, Memory, Operand, Program, Requirement, Step, ValueId,
 };
@@ -34,6 +35,9 @@ pub(crate) struct LoadedStep {
     pub(crate) action: LoadedAction,
     /// What must hold before it runs.
     pub(crate) requirements: Vec<Requirement>,
+    /// The weights that it streams, and the bytes of the store that it has read ahead.
+    pub(crate) fetches: Vec<Fetch>,
+    pub(crate) read_ahead: Vec<Range<usize>>,
     pub(crate) inputs: Vec<Span>,
     pub(crate) outputs: Vec<Span>,
     pub(crate) scratch: Range<usize>,
@@ -49,6 +53,12 @@ pub(crate) enum LoadedAction {
     RangedReference(Box<(Ranged, Option<usize>)>),
     Sizes(Sizes),
     Measure(Measure),
+    /// With the offset of the table in the store if it is streamed, and its number of rows.
+    GatherRows {
+        stored: Option<usize>,
+        rows: usize,
+        indices: Box<BufferView>,
+    },
     Custom(usize),
     If([LoadedBody; 2]),
     Loop {
@@ -106,9 +116,13 @@ pub fn reference_scratch_bytes<'a>(
     staged.fold(evaluation.scratch_bytes(), usize::saturating_add)
 }
 
-pub(crate) fn main(program: &Program) -> Result<(LoadedBody, Templates), Error> {
-    let mut loader =
-        Loader { program, templates: Templates { lengths: Lengths::new(program), ..Templates::default() } };
+/// `stored` has the offset of each weight segment that is streamed.
+pub(crate) fn main(program: &Program, stored: &[Option<usize>]) -> Result<(LoadedBody, Templates), Error> {
+    let mut loader = Loader {
+        program,
+        stored,
+        templates: Templates { lengths: Lengths::new(program), ..Templates::default() },
+    };
     Ok((loader.block(&program.main, &[])?, loader.templates))
 }
 
@@ -120,6 +134,7 @@ pub(crate) fn input_copy(program: &Program, view: &BufferView) -> Result<Kernel,
 
 struct Loader<'a> {
     program: &'a Program,
+    stored: &'a [Option<usize>],
     templates: Templates,
 }
 
@@ -146,8 +161,19 @@ impl Loader<'_> {
                 Instruction::Alias(_) => {}
             }
         }
-        let results = results.iter().map(|result| span(self.program, &block.values[result.0].view)).collect();
+        let results: Vec<_> =
+            results.iter().map(|result| span(self.program, &block.values[result.0].view)).collect();
+        ensure!(
+            results.iter().all(|result| self.offset(result.memory).is_none()),
+            "a body cannot stream its result"
+        );
+        steps.shrink_to_fit();
         Ok(LoadedBody { steps, requirements, results })
+    }
+
+    /// Where some memory lies in the store, if it is a weight that is streamed.
+    fn offset(&self, memory: Memory) -> Option<usize> {
+        if let Memory::Weight(segment) = memory { self.stored[segment] } else { None }
     }
 
     fn body(&mut self, body: &Body) -> Result<LoadedBody, Error> {
@@ -156,6 +182,8 @@ impl Loader<'_> {
 
     fn step(&mut self, step: &Step, requirements: Vec<Requirement>) -> Result<LoadedStep, Error> {
         let (program, is_ranged) = (self.program, views(step).any(|view| view.shape.is_ranged()));
+        let (step, fetches) = streaming::staged(program, step, self.stored)?;
+        let step = &*step;
         let action = match &step.action {
             Action::Kernel(spec) => match load_kernel(program, step, spec)? {
                 kernel if is_ranged => {
@@ -175,6 +203,21 @@ impl Loader<'_> {
                 }
                 (_, evaluation) => LoadedAction::Reference(evaluation.into()),
             },
+            Action::GatherRows => {
+                plan_reference(step, &reference::Gather { axis: 0 }.into())?;
+                let [table, indices] = [0, 1].map(|input| &step.inputs[input].view);
+                let is_table = table.memory != Memory::Arena && !table.shape.is_ranged();
+                ensure!(
+                    is_table && matches!(indices.dtype, DType::I32 | DType::I64),
+                    "{} cannot gather rows of {table}",
+                    step.label
+                );
+                LoadedAction::GatherRows {
+                    stored: self.offset(table.memory),
+                    rows: table.shape[0],
+                    indices: indices.clone().into(),
+                }
+            }
             &Action::Custom(index) => {
                 ensure!(index < program.custom_ops.len(), "{} is no custom op of the program", step.label);
                 ensure!(!is_ranged, "{} is a custom op, whose shapes cannot vary", step.label);
@@ -193,9 +236,18 @@ impl Loader<'_> {
             true => Span { memory: Memory::Arena, bytes: 0..0, ranged: None },
             false => span(program, &input.view),
         };
+        let mut inputs: Vec<_> = step.inputs.iter().enumerate().map(input).collect();
+        for fetch in &fetches {
+            if inputs[fetch.position].memory != Memory::Arena {
+                inputs[fetch.position] =
+                    Span { memory: Memory::Arena, bytes: fetch.to.clone(), ranged: None };
+            }
+        }
         Ok(LoadedStep {
             label: step.label.clone(),
-            inputs: step.inputs.iter().enumerate().map(input).collect(),
+            read_ahead: streaming::read_ahead(program, step, self.stored)?,
+            fetches,
+            inputs,
             outputs: step.outputs.iter().map(|output| span(program, &output.view)).collect(),
             scratch: step.scratch.clone(),
             requirements,
@@ -219,12 +271,15 @@ fn views(step: &Step) -> impl Iterator<Item = &BufferView> {
     step.inputs.iter().chain(&step.outputs).map(|operand| &operand.view)
 }
 
-fn load_kernel(program: &Program, step: &Step, spec: &Spec) -> Result<Kernel, Error> {
+/// The kernel of a step, on this machine.
+pub(crate) fn plan_kernel(step: &Step, spec: &Spec, machine: &Machine) -> Result<Kernel, Error> {
     let [output] = &step.outputs[..] else { return Err(refusal(step, "a kernel has one output")) };
     let inputs: Vec<_> = step.inputs.iter().map(|input| kernel_view(&input.view)).collect();
-    let kernel = spec
-        .plan(&inputs, &kernel_view(&output.view), &program.machine)
-        .map_err(|error| refusal(step, error))?;
+    spec.plan(&inputs, &kernel_view(&output.view), machine).map_err(|error| refusal(step, error))
+}
+
+fn load_kernel(program: &Program, step: &Step, spec: &Spec) -> Result<Kernel, Error> {
+    let kernel = plan_kernel(step, spec, &program.machine)?;
     check_scratch(step, kernel.scratch_bytes())?;
     for (position, input) in step.inputs.iter().enumerate() {
         let given = match input.view.memory {
@@ -237,12 +292,19 @@ fn load_kernel(program: &Program, step: &Step, spec: &Spec) -> Result<Kernel, Er
     Ok(kernel)
 }
 
-fn load_reference(step: &Step, op: &reference::Op) -> Result<Evaluation, Error> {
+/// The reference evaluation of a step, and the scratch that it needs.
+pub(crate) fn plan_reference(step: &Step, op: &Op) -> Result<(Evaluation, usize), Error> {
     let types =
         |operands: &[Operand]| -> Vec<_> { operands.iter().map(|operand| operand.view.ty()).collect() };
     let evaluation = Evaluation::new(op.clone(), types(&step.inputs), types(&step.outputs))
         .map_err(|error| refusal(step, error))?;
-    check_scratch(step, reference_scratch_bytes(&evaluation, &types(&step.inputs), step.in_place))?;
+    let scratch_bytes = reference_scratch_bytes(&evaluation, &types(&step.inputs), step.in_place);
+    Ok((evaluation, scratch_bytes))
+}
+
+fn load_reference(step: &Step, op: &Op) -> Result<Evaluation, Error> {
+    let (evaluation, scratch_bytes) = plan_reference(step, op)?;
+    check_scratch(step, scratch_bytes)?;
     let is_allowed = step.in_place.is_none() || step.in_place == evaluation.updated_input();
     ensure!(is_allowed, "{} cannot run in place on that input", step.label);
     Ok(evaluation)

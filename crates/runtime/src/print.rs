@@ -4,7 +4,7 @@ use core::fmt::{self, Display, Formatter};
 
 use tensor::Variable;
 
-use crate::{Action, Block, BufferView, Instruction, Memory, Operand, Program, Step, ValueId};
+use crate::{Action, Block, BufferView, Instruction, Memory, Operand, Program, Residency, Step, ValueId};
 
 fn list<T: Display>(items: impl Iterator<Item = T> + Clone) -> impl Display {
     fmt::from_fn(move |f| {
@@ -51,7 +51,8 @@ impl Display for Program {
         }
         for (index, segment) in self.weights.iter().enumerate() {
             let form = if segment.format.is_some() { ", packed" } else { "" };
-            writeln!(f, "weight{index}: {} bytes{form}", segment.bytes)?;
+            let place = if segment.residency == Residency::Streamed { ", streamed" } else { "" };
+            writeln!(f, "weight{index}: {} bytes{form}{place}", segment.bytes)?;
         }
         for (index, op) in self.custom_ops.iter().enumerate() {
             writeln!(f, "custom{index}: {op:?}")?;
@@ -92,6 +93,7 @@ fn print_step(f: &mut Formatter<'_>, step: &Step, indent: usize) -> fmt::Result 
     match &step.action {
         Action::Kernel(spec) => writeln!(f, "kernel {spec:?}"),
         Action::Reference(op) => writeln!(f, "reference {op}"),
+        Action::GatherRows => writeln!(f, "gather rows"),
         Action::Custom(index) => writeln!(f, "custom{index}"),
         Action::If(_) => writeln!(f, "if"),
         Action::Loop { trips: Some(trips), carried, .. } => {
@@ -107,6 +109,9 @@ fn print_step(f: &mut Formatter<'_>, step: &Step, indent: usize) -> fmt::Result 
     step.outputs.iter().try_for_each(|output| writeln!(f, "{:indent$}write {output}", ""))?;
     if !step.scratch.is_empty() {
         writeln!(f, "{:indent$}scratch {:?}", "", step.scratch)?;
+    }
+    if !step.read_ahead.is_empty() {
+        writeln!(f, "{:indent$}read ahead weights {}", "", list(step.read_ahead.iter()))?;
     }
     for body in step.action.bodies() {
         writeln!(f, "{:indent$}body({})", "", list(body.arguments.iter().map(|&id| value(&body.block, id))))?;

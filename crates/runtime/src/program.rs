@@ -1,21 +1,28 @@
 //! A compiled model as plain data.
+//!
+//! The names of these types' fields and variants are those in a saved file, as are the kernels' and the ops'.
+//! So a new field needs a default, and a renamed one keeps its old name for serde.
 
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use kernels::{Machine, Spec, WeightFormat};
+use serde::{Deserialize, Serialize};
 use tensor::{AxisSlice, Condition, Variable};
 
 use crate::BufferView;
 
 /// Everything that is needed to run a model, except the bytes of its weights.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Program {
     /// The instruction set, threads and cache that it was planned for. Scratch and packed weights depend on them.
     pub machine: Machine,
     /// The size of the arena.
     pub arena_bytes: usize,
+    /// How many of its last bytes hold no value, and may be the scratch of any step in any body. A plan has none. They
+    /// are added for a kernel that has come to need more scratch than a saved program gives it.
+    pub spare_bytes: usize,
     /// What the caller writes before a run. Their shapes give the run's lengths, unless a step measures those.
     /// A run may overwrite any input that is not also an output.
     pub inputs: Vec<Port>,
@@ -32,7 +39,7 @@ pub struct Program {
 }
 
 /// An input or an output.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Port {
     /// Its name in the model.
     pub name: String,
@@ -41,7 +48,7 @@ pub struct Port {
 }
 
 /// An output that is carried to the next run as an input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct State {
     /// The input's position.
     pub input: usize,
@@ -50,16 +57,30 @@ pub struct State {
 }
 
 /// One weight, in the form that its kernel reads.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WeightSegment {
     /// Its size.
     pub bytes: usize,
     /// How it is packed, if it is. An operand in a packed segment has the strides of the weight before packing.
     pub format: Option<WeightFormat>,
+    /// Whether it is meant to stay in memory.
+    pub residency: Residency,
+}
+
+/// Where a weight segment is kept between the steps that read it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Residency {
+    /// In memory.
+    #[default]
+    Resident,
+    /// In memory, though it could be streamed. If room is short, those of the highest rank are streamed first.
+    Cached(usize),
+    /// In a [store](crate::WeightStore). Each step that reads it first copies it to the start of its scratch.
+    Streamed,
 }
 
 /// Instructions that run in order, in static single assignment form: each value is defined once.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Block {
     /// The values, which [`ValueId`] numbers.
     pub values: Vec<Value>,
@@ -68,11 +89,11 @@ pub struct Block {
 }
 
 /// The position of a value in its block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ValueId(pub usize);
 
 /// A tensor, and where it lies while it is live.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Value {
     /// Its name, for people. Names need not be unique.
     pub name: String,
@@ -81,7 +102,7 @@ pub struct Value {
 }
 
 /// Defines some values.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "most instructions are steps")]
 pub enum Instruction {
     /// Computes values.
@@ -93,7 +114,7 @@ pub enum Instruction {
 }
 
 /// What must be true of a run's lengths from here on.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Requirement {
     /// How errors refer to the node that needs it.
     pub label: String,
@@ -102,7 +123,7 @@ pub struct Requirement {
 }
 
 /// One call of a kernel or of a reference op, or a whole branch or loop.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Step {
     /// How errors refer to it, such as `Conv node "stem"`.
     pub label: String,
@@ -114,12 +135,15 @@ pub struct Step {
     pub outputs: Vec<Operand>,
     /// The position of the input that its first output replaces, element for element.
     pub in_place: Option<usize>,
-    /// The bytes of the arena that it may use for anything.
+    /// The bytes of the arena that it may use for anything, with [room](crate::staging_bytes) for the weights that it streams.
     pub scratch: Range<usize>,
+    /// The weight segments that later steps stream, which the store may start to read as this one begins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub read_ahead: Vec<usize>,
 }
 
 /// What a step reads or writes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Operand {
     /// The value, or `None` for a weight.
     pub value: Option<ValueId>,
@@ -128,13 +152,16 @@ pub struct Operand {
 }
 
 /// What a step does. Only a kernel takes strided operands; the other actions need row-major ones.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Action {
     /// Runs a tuned kernel, which has one output.
     Kernel(Spec),
     /// Runs the simple loops of an op that has no tuned kernel.
     Reference(reference::Op),
+    /// Gathers along the first axis of a weight, by `i64` or `i32` indices. Of a weight that is streamed, it reads only
+    /// those rows.
+    GatherRows,
     /// Runs the caller's kernel for one of the program's [custom ops](Program::custom_ops).
     Custom(usize),
     /// Runs the first body if the first input, a `bool`, is true, and otherwise the second. The bodies' arguments
@@ -156,7 +183,7 @@ pub enum Action {
 }
 
 /// The body of a branch or a loop. It writes only to its step's outputs and scratch.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Body {
     /// The values that are defined when it starts.
     pub arguments: Vec<ValueId>,
@@ -167,7 +194,7 @@ pub struct Body {
 }
 
 /// Says that a value consists of elements of others, where those lie.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Alias {
     /// The value that it defines.
     pub result: ValueId,
@@ -178,7 +205,7 @@ pub struct Alias {
 }
 
 /// How the elements of an [`Alias`] follow from those of its sources. The result's shape completes the description.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum AliasKind {
     /// The same elements in row-major order.
@@ -201,6 +228,7 @@ impl Program {
         Self {
             machine,
             arena_bytes,
+            spare_bytes: 0,
             inputs: Vec::new(),
             outputs: Vec::new(),
             states: Vec::new(),
@@ -210,13 +238,20 @@ impl Program {
         }
     }
 
+    /// The main block, and those of all bodies.
+    pub fn blocks(&self) -> Vec<&Block> {
+        let (mut blocks, mut next) = (Vec::from([&self.main]), 0);
+        while let Some(&block) = blocks.get(next) {
+            blocks.extend(block.steps().flat_map(|step| step.action.bodies()).map(|body| &body.block));
+            next += 1;
+        }
+        blocks
+    }
+
     /// The lengths that may differ from run to run, in the order of their keys.
     pub fn variables(&self) -> Vec<&Variable> {
-        let (mut blocks, mut found) = (Vec::from([&self.main]), Vec::new());
-        while let Some(block) = blocks.pop() {
-            found.extend(block.values.iter().flat_map(|value| value.view.shape.variables()));
-            blocks.extend(block.steps().flat_map(|step| step.action.bodies()).map(|body| &body.block));
-        }
+        let values = self.blocks().into_iter().flat_map(|block| &block.values);
+        let mut found: Vec<_> = values.flat_map(|value| value.view.shape.variables()).collect();
         found.sort_unstable();
         found.dedup();
         found
@@ -246,12 +281,27 @@ impl Block {
         Operand { value: Some(value), view: self.values[value.0].view.clone() }
     }
 
+    /// The steps, to be changed.
+    pub fn steps_mut(&mut self) -> impl Iterator<Item = &mut Step> {
+        self.instructions.iter_mut().filter_map(|instruction| match instruction {
+            Instruction::Step(step) => Some(step),
+            Instruction::Alias(_) | Instruction::Require(_) => None,
+        })
+    }
+
     /// The steps, in order.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.instructions.iter().filter_map(|instruction| match instruction {
             Instruction::Step(step) => Some(step),
             Instruction::Alias(_) | Instruction::Require(_) => None,
         })
+    }
+}
+
+impl WeightSegment {
+    /// So many bytes, which are not packed and stay in memory.
+    pub fn plain(bytes: usize) -> Self {
+        Self { bytes, format: None, residency: Residency::Resident }
     }
 }
 
@@ -263,7 +313,15 @@ impl Step {
         inputs: Vec<Operand>,
         outputs: Vec<Operand>,
     ) -> Self {
-        Self { label: label.into(), action, inputs, outputs, in_place: None, scratch: 0..0 }
+        Self {
+            label: label.into(),
+            action,
+            inputs,
+            outputs,
+            in_place: None,
+            scratch: 0..0,
+            read_ahead: Vec::new(),
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 
 use kernels::{RawBuffer, ThreadPool};
 use tensor::Shape;
@@ -131,7 +131,9 @@ impl<E: Deref<Target = Executable>> Runner<E> {
         for (port, _) in program.inputs.iter().zip(&*shapes).filter(|(_, given)| given.is_blank) {
             Runs::of(program.view(port), lengths).each().for_each(|(run, _)| arena[run].fill(0));
         }
-        Run { executable, workspace, arena, pool }.block(&executable.main, after_step)?;
+        let outcome = Run { executable, workspace, arena, pool }.block(&executable.main, after_step);
+        // Whatever a step made of wrong weights, they are the cause.
+        executable.store.iter().try_for_each(|store| store.check()).and(outcome)?;
         for state in &program.states {
             let (given, shape) =
                 (&mut shapes[state.input], &program.view(&program.outputs[state.output]).shape);
@@ -172,6 +174,15 @@ impl<E: Deref<Target = Executable>> Runner<E> {
             (runs, true) => runs.gather(arena, to),
         }
         Ok(())
+    }
+
+    /// Closes the gaps of an output where it lies, and gives its bytes. That spoils it as a state, and any output that overlaps it.
+    pub fn pack_output(&self, output: usize, arena: &mut [u8]) -> Result<Range<usize>, Error> {
+        let (runs, has_gaps) = self.runs(output, arena)?;
+        if has_gaps {
+            runs.pack(arena, runs.packed().start);
+        }
+        Ok(runs.packed())
     }
 
     /// Where an output lies, and whether it has gaps.

@@ -6,16 +6,18 @@ use alloc::vec::Vec;
 use core::fmt::Display;
 use core::ops::Range;
 use core::slice;
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use kernels::{Kernel, RawBuffer, ResizableKernels, Spec, ThreadPool, WeightFormat};
 use reference::{Evaluation, Op, Repack};
 use smallvec::SmallVec;
+use tensor::Scalar;
 
 use crate::error::bad_program;
 use crate::gaps::Runs;
 use crate::lengths::Lengths;
 use crate::load::{LoadedAction, LoadedBody, LoadedStep, MAX_OPERANDS, Ranged, Span};
-use crate::{Error, Executable, Memory, Requirement};
+use crate::{BufferView, Error, Executable, Memory, Requirement, WeightStore};
 
 /// No length has this value.
 const UNPREPARED: i64 = i64::MIN;
@@ -80,7 +82,16 @@ impl Run<'_> {
 
     fn step(&mut self, step: &LoadedStep) -> Result<(), Error> {
         let executable = self.executable;
+        if let Some(store) = executable.store.as_deref() {
+            step.read_ahead.iter().for_each(|bytes| store.read_ahead(bytes.clone()));
+            step.fetches
+                .iter()
+                .try_for_each(|own| fetch(store, own.offset, &mut self.arena[own.to.clone()], self.pool))?;
+        }
         match &step.action {
+            LoadedAction::GatherRows { stored, rows, indices } => {
+                self.gather_rows(step, *stored, *rows, indices)
+            }
             LoadedAction::Kernel(kernel) => run_kernel(executable, kernel, step, self.arena, None, self.pool),
             LoadedAction::RangedKernel(own) => self.ranged_kernel(step, &own.0, &own.1, own.2.as_ref()),
             LoadedAction::Reference(evaluation) => self.on_slices(step, &|inputs, outputs, scratch| {
@@ -139,6 +150,47 @@ impl Run<'_> {
             Error::Step { .. } => refusal(&owner.label, error),
             other => other,
         })
+    }
+
+    /// Each row goes to its index's place in the result, so that has the same gaps as the indices.
+    fn gather_rows(
+        &mut self,
+        step: &LoadedStep,
+        stored: Option<usize>,
+        rows: usize,
+        indices: &BufferView,
+    ) -> Result<(), Error> {
+        let (executable, [table, listed], result) =
+            (self.executable, [0, 1].map(|input| &step.inputs[input]), &step.outputs[0].bytes);
+        let (row_bytes, size) = (table.bytes.len().checked_div(rows).unwrap_or(0), indices.dtype.size());
+        for (run, _) in Runs::of(indices, &self.workspace.lengths).each().filter(|_| !result.is_empty()) {
+            let (mut at, end) =
+                ((run.start - listed.bytes.start) / size, (run.end - listed.bytes.start) / size);
+            while at < end {
+                let index = |at: usize| {
+                    Scalar::read(indices.dtype, read(executable, listed, self.arena), at).to_int() as i64
+                };
+                let first = reference::Gather::resolve(index(at).into(), rows)
+                    .map_err(|error| refusal(&step.label, error))?;
+                // Rows that follow each other, as positions do, are read at once.
+                let count = 1
+                    + (at + 1..end)
+                        .zip(first + 1..rows)
+                        .take_while(|&(at, row)| index(at) == row as i64)
+                        .count();
+                let to = &mut self.arena[result.clone()][at * row_bytes..][..count * row_bytes];
+                match stored.zip(executable.store.as_deref()) {
+                    Some((offset, store)) => {
+                        store.read(offset + table.bytes.start + first * row_bytes, to)?
+                    }
+                    None => {
+                        to.copy_from_slice(&read(executable, table, &[])[first * row_bytes..][..to.len()])
+                    }
+                }
+                at += count;
+            }
+        }
+        Ok(())
     }
 
     /// Copies a row-major operand to the same layout elsewhere.
@@ -274,6 +326,27 @@ fn read<'a>(executable: &'a Executable, span: &Span, arena: &'a [u8]) -> &'a [u8
         Memory::Arena => &arena[span.bytes.clone()],
         Memory::Weight(segment) => &executable.weights()[segment][span.bytes.clone()],
     }
+}
+
+/// Copies a weight from the store. Each thread copies the part that it is likely to multiply by, into its own cache.
+fn fetch(store: &dyn WeightStore, offset: usize, to: &mut [u8], pool: &ThreadPool) -> Result<(), Error> {
+    const LEAST_PART: usize = 32 << 10;
+    const PARTS_PER_THREAD: usize = 4;
+
+    let (len, start, has_failed) = (to.len(), AtomicPtr::new(to.as_mut_ptr()), AtomicBool::new(false));
+    let part = len
+        .div_ceil((len / LEAST_PART / pool.threads()).clamp(1, PARTS_PER_THREAD) * pool.threads())
+        .next_multiple_of(64)
+        .max(LEAST_PART);
+    pool.run(len.div_ceil(part), |number, _| {
+        // SAFETY: `to` is borrowed exclusively, and each task has a part of its own.
+        let own = unsafe {
+            slice::from_raw_parts_mut(start.load(Relaxed).add(number * part), part.min(len - number * part))
+        };
+        has_failed.fetch_or(store.read(offset + number * part, own).is_err(), Relaxed);
+    });
+    // A task cannot hand its error over.
+    if has_failed.into_inner() { store.read(offset, to) } else { Ok(()) }
 }
 
 fn run_kernel(

@@ -3,10 +3,11 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Layout, Shape, TensorType};
 
 /// A block of memory that steps address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Memory {
     /// The arena, which holds inputs, outputs, intermediates and scratch.
     Arena,
@@ -15,7 +16,8 @@ pub enum Memory {
 }
 
 /// A strided tensor in memory. Element `i` lies at byte `offset + dtype.size() * sum(i[k] * strides[k])`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredView", into = "StoredView")]
 pub struct BufferView {
     /// The memory that the offset refers to.
     pub memory: Memory,
@@ -27,6 +29,22 @@ pub struct BufferView {
     pub shape: Shape,
     /// The step along each axis, in elements. Zero broadcasts, and a negative one runs backwards.
     pub strides: Vec<isize>,
+}
+
+/// Most of a program is views, so their fields go unnamed.
+#[derive(Serialize, Deserialize)]
+struct StoredView(Memory, usize, DType, Shape, Vec<isize>);
+
+impl From<StoredView> for BufferView {
+    fn from(StoredView(memory, offset, dtype, shape, strides): StoredView) -> Self {
+        Self { memory, offset, dtype, shape, strides }
+    }
+}
+
+impl From<BufferView> for StoredView {
+    fn from(BufferView { memory, offset, dtype, shape, strides }: BufferView) -> Self {
+        Self(memory, offset, dtype, shape, strides)
+    }
 }
 
 impl BufferView {

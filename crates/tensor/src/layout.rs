@@ -3,12 +3,13 @@
 use core::cmp::Reverse;
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use crate::{Extent, MAX_RANK, Permutation, Shape};
 
 /// The indices `start`, `start + step`, and so on along one axis: `len` of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AxisSlice {
     /// The first index.
     pub start: usize,

@@ -1,13 +1,17 @@
 //! Orders of axes.
 
+use alloc::vec::Vec;
 use core::cmp::Ordering;
 use core::fmt;
 use core::ops::Deref;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Shape};
 
 /// An order of axes that names each once: new axis `i` is old axis `permutation[i]`.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "Vec<usize>", into = "Vec<usize>")]
 pub struct Permutation(Shape);
 
 impl Permutation {
@@ -69,6 +73,20 @@ impl Permutation {
     /// This permutation and then `next`, as one. `None` if their ranks differ.
     pub fn then(&self, next: &Self) -> Option<Self> {
         next.apply(self).map(Self)
+    }
+}
+
+impl TryFrom<Vec<usize>> for Permutation {
+    type Error = Error;
+
+    fn try_from(axes: Vec<usize>) -> Result<Self, Error> {
+        Self::new(axes)
+    }
+}
+
+impl From<Permutation> for Vec<usize> {
+    fn from(permutation: Permutation) -> Self {
+        permutation.to_vec()
     }
 }
 

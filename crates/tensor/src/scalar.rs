@@ -5,13 +5,14 @@ use core::fmt;
 use core::hash::{Hash, Hasher};
 
 use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
 
 use crate::DType;
 
 /// One element of any type. Booleans are the integers 0 and 1.
 ///
 /// Equality compares bits, so that it can be part of a key; [`compare`](Self::compare) compares numbers.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Scalar {
     /// An integer or a boolean.
     Int(i128),

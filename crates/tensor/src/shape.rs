@@ -8,6 +8,7 @@ use core::fmt;
 use core::ops::{Deref, DerefMut, Index, IndexMut, Range};
 use core::slice::SliceIndex;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::{DType, Size, Variable};
@@ -16,7 +17,7 @@ use crate::{DType, Size, Variable};
 pub const MAX_RANK: usize = 16;
 
 /// One axis of a [`Shape`]: the room that it has, and its length in a run.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Extent {
     /// The room. Strides and offsets follow from it.
     pub bound: usize,
@@ -62,7 +63,8 @@ impl From<Size> for Extent {
 /// It dereferences to the *bounds* of those lengths. A shape is *ranged* if an axis may be shorter in a run, and the
 /// tensor is then the first indices of each axis, where they would lie at the bounds. A shape that is made from
 /// numbers is fixed, and so is an axis whose bound is changed.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "StoredShape", into = "StoredShape")]
 pub struct Shape {
     bounds: SmallVec<[usize; 5]>,
     /// The length of each axis that varies, unless none does.
@@ -246,6 +248,32 @@ impl Shape {
     }
 }
 
+/// The bounds, and each axis that varies with its length.
+#[derive(Serialize, Deserialize)]
+struct StoredShape(Vec<usize>, Vec<(usize, Size)>);
+
+impl From<Shape> for StoredShape {
+    fn from(shape: Shape) -> Self {
+        let varying = (0..shape.len()).filter(|&axis| shape.varies(axis));
+        Self(shape.to_vec(), varying.map(|axis| (axis, shape.size(axis))).collect())
+    }
+}
+
+impl TryFrom<StoredShape> for Shape {
+    type Error = &'static str;
+
+    fn try_from(StoredShape(bounds, varying): StoredShape) -> Result<Self, Self::Error> {
+        if varying.is_empty() {
+            return Ok(bounds.into());
+        }
+        let mut extents = Vec::from_iter(bounds.into_iter().map(Extent::from));
+        for (axis, size) in varying {
+            extents.get_mut(axis).ok_or("a shape has a length for an axis that it lacks")?.size = size;
+        }
+        Ok(extents.into_iter().collect())
+    }
+}
+
 impl Deref for Shape {
     type Target = [usize];
 
@@ -355,7 +383,7 @@ impl fmt::Debug for Shape {
 }
 
 /// What a tensor holds. It prints as `f32[1,3,224,224]`.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TensorType {
     /// The type of its elements.
     pub dtype: DType,

@@ -12,11 +12,13 @@ use core::cmp::Ordering;
 use core::fmt;
 use core::ops::{Add, Mul, Neg, RangeInclusive, Sub};
 
+use serde::{Deserialize, Serialize};
+
 /// The bounds of a size that does not simply grow with its variables are found by trying up to this many values.
 const MAX_TRIED: i64 = 1 << 12;
 
 /// A length that may differ from run to run.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Variable {
     /// Tells it from the other variables of a model.
     pub key: u64,
@@ -30,7 +32,7 @@ pub struct Variable {
     pub is_measured: bool,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 enum Factor {
     Variable(Arc<Variable>),
     /// Rounded down. The divisor is above one.
@@ -76,7 +78,8 @@ struct Sum {
 /// assert_eq!((halved.to_string(), halved.range()), ("(h + 1) / 2".into(), 16..=160));
 /// assert_eq!(halved.at(&|_| 97), 49);
 /// ```
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "Terms", into = "Terms")]
 pub struct Size {
     constant: i64,
     sum: Option<Arc<Sum>>,
@@ -397,6 +400,33 @@ impl Size {
         let ((whole, low, high), (rest, start, len)) = (self.unclamped(), next.unclamped());
         (bound.constant == high && start == 0 && whole.clone() - bound == rest)
             .then(|| whole.clamped(low, high.saturating_add(len)))
+    }
+}
+
+/// A size as it is stored: each term's factors, with its coefficient.
+#[derive(Serialize, Deserialize)]
+struct Terms(Vec<(Vec<Factor>, i64)>);
+
+impl From<Size> for Terms {
+    fn from(size: Size) -> Self {
+        Self(size.terms().map(|(Product(factors), coefficient)| (factors, coefficient)).collect())
+    }
+}
+
+impl TryFrom<Terms> for Size {
+    type Error = &'static str;
+
+    fn try_from(Terms(terms): Terms) -> Result<Self, Self::Error> {
+        let is_sound = |factor: &Factor| match factor {
+            Factor::Variable(own) => own.low <= own.high && own.high.checked_sub(own.low).is_some(),
+            Factor::Quotient(_, divisor) => *divisor > 0,
+            Factor::Clamp(_, low, high) => low <= high,
+        };
+        if !terms.iter().flat_map(|(factors, _)| factors).all(is_sound) {
+            return Err("a size has an empty range, or a divisor below one");
+        }
+        let sorted = |(factors, coefficient)| (Product(factors).times(&Product::default()), coefficient);
+        Ok(Self::from_terms(terms.into_iter().map(sorted)))
     }
 }
 

@@ -7,7 +7,8 @@
 //! 3. the target's own fusions;
 //! 4. [`Storage::plan`], which decides layouts, views, in-place ops and the order, by asking the [`Target`].
 //!
-//! [`fit`] repeats the last two on rewrites of the graph, until the plan is within a [`Budget`].
+//! [`fit`] repeats the last two on rewrites of the graph, until the plan is within a [`Budget`]. A target that streams its
+//! weights calls [`cut_weights`] before that, and [`phases`] after.
 //!
 //! A target of several small devices takes [`micro_batch`], [`shard`], [`stream_weights`] and [`outline`] instead of the last two.
 //!
@@ -42,6 +43,7 @@ mod log;
 mod ranged;
 mod simplify;
 mod storage;
+mod streaming;
 mod target;
 mod training;
 mod weights;
@@ -59,6 +61,7 @@ pub use log::{PassLog, PassRecord};
 pub use ranged::{if_lengths_allow, keep_last, pack_outputs};
 pub use simplify::{Rewrites, simplify};
 pub use storage::{Allocation, LiveSegment, State, Storage, StorageOptions, TensorLocation};
+pub use streaming::{WeightUse, cut_weights, phases, resident_ranks, stored_bytes};
 pub use target::{Layouts, Target};
 pub use training::{Loss, LossGraph, Objective, Optimizer, Rates, TrainingGraph};
 pub use weights::Weight;

@@ -1,13 +1,32 @@
 //! Matmuls and convolutions, with what is fused before and after them.
 
-use ir_core::{DType, Layout, Shape};
+use std::cell::RefCell;
+
+use ir_core::{DType, Data, Layout, Shape};
 use kernels::{Expression, WinogradUse};
 use ops::{Function, OpKind, Window};
+use rustc_hash::FxHashMap;
 
 use super::expression::{self, Domain};
 use super::lowered::{KernelCall, Operand};
 use super::operands::Operands;
 use super::parts::{Part, Value};
+
+/// Whether each weight suits Winograd's method. Planning asks many times, and to read it makes its file resident.
+#[derive(Default)]
+pub(super) struct WinogradCache(RefCell<FxHashMap<*const [u8], (Data, bool)>>);
+
+impl WinogradCache {
+    fn suits(&self, weights: &Data) -> bool {
+        let sample = || {
+            let suits = kernels::Conv::suits_winograd(weights.bytes());
+            weights.evict();
+            // The clone keeps the address from being used again.
+            (weights.clone(), suits)
+        };
+        self.0.borrow_mut().entry(weights.bytes()).or_insert_with(sample).1
+    }
+}
 
 /// A product's weights, and the parts that widen them: `Cast(stored) - zeros`.
 struct Weights {
@@ -67,7 +86,12 @@ pub(super) fn matmul(
     Some(KernelCall::new(spec, inputs, operands.output().floats()?))
 }
 
-pub(super) fn conv(operands: &Operands<'_, '_>, anchor: &Part<'_>, conv: &ops::Conv) -> Option<KernelCall> {
+pub(super) fn conv(
+    operands: &Operands<'_, '_>,
+    anchor: &Part<'_>,
+    conv: &ops::Conv,
+    winograd: &WinogradCache,
+) -> Option<KernelCall> {
     let weights = Weights::of(operands, anchor)?;
     let before = &operands.parts.all()[weights.parts..anchor.index];
     let affine =
@@ -94,7 +118,7 @@ pub(super) fn conv(operands: &Operands<'_, '_>, anchor: &Part<'_>, conv: &ops::C
         prologue: affine.map(|affine| [affine.low.into(), affine.high.into()]),
         epilogue,
         sharers: operands.parts.graph()[operands.parts.tensor(weights.stored)?].consumers().len(),
-        winograd: if candidate.is_none_or(|data| kernels::Conv::suits_winograd(data.bytes())) {
+        winograd: if candidate.is_none_or(|data| winograd.suits(data)) {
             WinogradUse::IfItPays
         } else {
             WinogradUse::Never

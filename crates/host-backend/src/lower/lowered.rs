@@ -19,6 +19,8 @@ pub(crate) struct Lowered {
 pub(crate) enum Action {
     Kernel(Spec),
     Reference(reference::Op),
+    /// A gather from a table that may be streamed.
+    GatherRows,
     /// An op from another crate, which only its own evaluator can run.
     Custom(std::sync::Arc<Evaluator>),
     /// A branch or a loop.

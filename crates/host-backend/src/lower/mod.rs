@@ -23,13 +23,14 @@ mod quantised;
 mod scratch;
 mod simple;
 
-use ir_core::{Layout, OpId, TensorId};
+use ir_core::{DType, Layout, OpId, TensorId};
 use kernels::{Kernel, Machine, Spec};
 use ops::{Control, Graph, OpKind, Signature, View};
 use runtime::MAX_OPERANDS;
 use transforms::{Layouts, Weight};
 
 use expression::Domain;
+use linear::WinogradCache;
 use lowered::KernelCall;
 pub(crate) use lowered::{Action, Form, Lowered, Operand, WeightSource};
 use masks::MaskCache;
@@ -39,12 +40,17 @@ use scratch::ScratchCache;
 
 use crate::{Error, Options};
 
+/// A smaller weight is never streamed, since reading it would cost more than its memory is worth.
+pub(crate) const LEAST_STREAMED_BYTES: usize = 8 << 10;
+
 /// Finds tuned kernels for one machine.
 pub(crate) struct KernelSelector {
     machine: Machine,
     always_pack: bool,
+    streams: bool,
     masks: MaskCache,
     scratch: ScratchCache,
+    winograd: WinogradCache,
 }
 
 impl KernelSelector {
@@ -52,8 +58,10 @@ impl KernelSelector {
         Self {
             machine: options.machine.clone(),
             always_pack: options.always_pack,
+            streams: options.piece_bytes.is_some(),
             masks: MaskCache::default(),
             scratch: ScratchCache::default(),
+            winograd: WinogradCache::default(),
         }
     }
 
@@ -61,7 +69,7 @@ impl KernelSelector {
     pub(crate) fn select(&self, parts: &Parts<'_>, layouts: &Layouts) -> Option<Lowered> {
         // A weight is copied into row-major order only if the kernel cannot read it where it lies.
         [WeightSource::Span, WeightSource::Dense].into_iter().find_map(|source| {
-            let operands = &Operands { parts, layouts, source };
+            let operands = &Operands { parts, layouts, source, streams: self.streams };
             let plan = |call| self.plan(call, layouts.overwritten);
             if parts.anchor().is_some() {
                 return plan(self.call_for_anchor(operands)?);
@@ -72,10 +80,28 @@ impl KernelSelector {
         })
     }
 
+    /// Whether an op takes so few rows of a streamed table that it is best to read only those.
+    pub(crate) fn gathers_rows(&self, parts: &Parts<'_>) -> bool {
+        let (graph, [part], &[table, indices]) = (parts.graph(), parts.all(), parts.inputs()) else {
+            return false;
+        };
+        let (ty, is_gather) =
+            (graph[table].ty(), matches!(part.kind, OpKind::Gather(ops::Gather { axis: 0 })));
+        let is_large =
+            || ty.byte_len() >= LEAST_STREAMED_BYTES.max(part.ty.byte_len()) && !ty.shape.is_ranged();
+        let is_table =
+            || Weight::of(graph, table).is_some_and(|weight| weight.data.bytes().len() >= ty.byte_len());
+        self.streams
+            && is_gather
+            && is_large()
+            && is_table()
+            && matches!(graph[indices].dtype(), DType::I32 | DType::I64)
+    }
+
     fn call_for_anchor(&self, operands: &Operands<'_, '_>) -> Option<KernelCall> {
         let anchor = operands.parts.anchor()?;
         match anchor.kind {
-            OpKind::Conv(conv) => linear::conv(operands, anchor, conv),
+            OpKind::Conv(conv) => linear::conv(operands, anchor, conv, &self.winograd),
             OpKind::MatMul(_) => linear::matmul(operands, anchor, self.always_pack),
             OpKind::IntegerConv(conv) => quantised::conv(operands, anchor, &conv.0),
             OpKind::IntegerMatMul(_) => quantised::matmul(operands, anchor),
@@ -90,6 +116,7 @@ impl KernelSelector {
             OpKind::MaxPoolIndices(op) => gradients::max_pool_indices(operands, op),
             OpKind::Unpool(op) => gradients::unpool(operands, op),
             OpKind::Pool(pool) => simple::pool(operands, pool),
+            OpKind::Gather(_) if self.gathers_rows(operands.parts) => None,
             OpKind::Gather(gather) => quantised::lookup(operands)
                 .or_else(|| simple::gather(operands, gather.axis))
                 .or_else(|| simple::ranged_gather(operands, gather.axis)),

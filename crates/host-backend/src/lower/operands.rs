@@ -11,6 +11,8 @@ pub(super) struct Operands<'a, 'g> {
     pub(super) layouts: &'a Layouts,
     /// How weights are given, where there is a choice.
     pub(super) source: WeightSource,
+    /// Whether weights are streamed. One with gaps is then given densely, since a step would load the gaps too.
+    pub(super) streams: bool,
 }
 
 impl<'g> Operands<'_, 'g> {
@@ -42,7 +44,11 @@ impl<'g> Operands<'_, 'g> {
         let (layout, form) = match self.weight(value) {
             None => (self.layouts.inputs[port].clone(), Form::Arena),
             Some(weight) => {
-                let (layout, source) = match weight.layout().filter(|_| self.source == WeightSource::Span) {
+                let has_gaps = |layout: &Layout| layout.span().len() / 9 * 8 > ty.shape.element_count();
+                let is_usable = |layout: &Layout| {
+                    self.source == WeightSource::Span && !(self.streams && has_gaps(layout))
+                };
+                let (layout, source) = match weight.layout().filter(is_usable) {
                     Some(layout) => (layout.rebased(), WeightSource::Span),
                     None => (Layout::dense(&ty.shape), WeightSource::Dense),
                 };

@@ -25,7 +25,11 @@ pub(super) fn prepare(
     flow: Flow,
     outer: &Options,
 ) -> Result<(Options, OuterOperands), Error> {
-    let mut options = Options { always_pack: outer.always_pack, ..Options::new(outer.machine.clone()) };
+    let mut options = Options {
+        always_pack: outer.always_pack,
+        piece_bytes: outer.piece_bytes,
+        ..Options::new(outer.machine.clone())
+    };
     // What a body may take is not known until the rest is planned, so under any budget it takes its least.
     options.budget = if matches!(outer.budget, Budget::Bytes(_)) { Budget::Min } else { outer.budget };
     options.storage.scheduler = outer.storage.scheduler.clone();

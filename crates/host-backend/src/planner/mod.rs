@@ -45,6 +45,15 @@ pub(crate) fn plan(
         adapt(&mut graph, &options.storage.constraints)?;
         Ok::<_, Error>(((), format!("{} ops", graph.nodes().count())))
     })?;
+    if let Some(piece_bytes) = options.piece_bytes {
+        log.run("cut", || {
+            let (host, constraints) = (Host::new(options), &options.storage.constraints);
+            let count = transforms::cut_weights(&mut graph, constraints, piece_bytes, &|graph, op| {
+                host.loaded_bytes(graph, op)
+            })?;
+            Ok::<_, Error>(((), format!("{count} ops cut to load about {piece_bytes} bytes at a time")))
+        })?;
+    }
     log.run_nested("fit", || {
         let (Planned { graph, storage, bytes, details, .. }, report) = fit(graph, options, outer)?;
         let saved = report.whole_bytes.saturating_sub(bytes);
@@ -117,7 +126,11 @@ impl<'a> HostPlanner<'a> {
 
 impl CostModel for HostPlanner<'_> {
     fn cycles(&self, op: &Op, signature: &Signature<'_>) -> u64 {
-        cost_model::cycles(&self.options.machine, op, signature)
+        let loaded =
+            if self.options.piece_bytes.is_some() { cost_model::weight_bytes(op, signature) } else { 0 };
+        let machine = &self.options.machine;
+        cost_model::cycles(machine, op, signature)
+            .saturating_add(cost_model::load_cycles(machine, loaded as f64) as u64)
     }
 }
 

@@ -1,8 +1,8 @@
 //! The distinct weights that a plan's steps read, before any is loaded.
 
-use ir_core::{Data, TensorId, TensorType};
+use ir_core::{Data, OpId, TensorId, TensorType};
 use ops::{Graph, View};
-use runtime::WeightSegment;
+use runtime::{Residency, WeightSegment};
 use rustc_hash::FxHashMap;
 use transforms::{ResidentWeight, Weight};
 
@@ -15,7 +15,7 @@ const MAX_COPIED_BYTES: usize = 1 << 20;
 /// Has one entry for each of the program's weight segments.
 #[derive(Debug, Default)]
 pub(crate) struct WeightTable {
-    pub(super) entries: Vec<Entry>,
+    pub(crate) entries: Vec<Entry>,
     /// The entry for each input that is a weight, by block, step and position.
     numbers: FxHashMap<[usize; 3], usize>,
     /// What the main block's steps hold. The search for a budget leaves bodies as they are.
@@ -24,12 +24,16 @@ pub(crate) struct WeightTable {
 }
 
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// The [block](blocks) whose graph has the tensor.
-    pub(super) block: usize,
-    pub(super) tensor: TensorId,
+    pub(crate) block: usize,
+    pub(crate) tensor: TensorId,
+    /// The first step that reads it.
+    pub(crate) reader: OpId,
     pub(super) form: Form,
     pub(super) bytes: usize,
+    /// Those of them that no earlier entry shares.
+    pub(crate) own_bytes: usize,
     /// Whether it is read where it lies, as in a mapped file, rather than packed or copied.
     pub(super) is_in_place: bool,
 }
@@ -54,11 +58,9 @@ impl WeightTable {
                 if number < table.entries.len() {
                     continue;
                 }
-                let (bytes, is_in_place) = match (form, source_span(&weight, form)) {
-                    (Form::Packed { format, .. }, _) => (format.bytes(), false),
-                    (_, Some(data)) => (data.bytes().len(), stays_in_place(&data, form)),
-                    (_, None) => (graph[tensor].ty().byte_len(), false),
-                };
+                let bytes = segment_bytes(graph, tensor, form).unwrap_or(0);
+                let is_in_place = !matches!(form, Form::Packed { .. })
+                    && source_span(&weight, form).is_some_and(|data| stays_in_place(&data, form));
                 // Views that overlap in one constant count for no more than that constant.
                 let mut added = bytes;
                 if is_in_place {
@@ -68,7 +70,15 @@ impl WeightTable {
                 }
                 table.bytes = table.bytes.saturating_add(added);
                 table.held.extend((block == 0).then(|| ResidentWeight::new(weight.root, step.op, added)));
-                table.entries.push(Entry { block, tensor, form: form.clone(), bytes, is_in_place });
+                table.entries.push(Entry {
+                    block,
+                    tensor,
+                    reader: step.op,
+                    form: form.clone(),
+                    bytes,
+                    own_bytes: added,
+                    is_in_place,
+                });
             }
         }
         table
@@ -86,6 +96,7 @@ impl WeightTable {
     pub(crate) fn segments(&self) -> impl Iterator<Item = WeightSegment> {
         self.entries.iter().map(|entry| WeightSegment {
             bytes: entry.bytes,
+            residency: Residency::Resident,
             format: if let Form::Packed { format, .. } = &entry.form {
                 Some((**format).clone())
             } else {
@@ -105,6 +116,15 @@ fn root<'g>(graph: &Graph, weight: &Weight<'g>) -> Root<'g> {
         weight.data.ty(),
         graph[weight.root].constant().is_none().then_some(weight.root),
     )
+}
+
+/// The size of the segment that holds a tensor in some form, if it is a weight.
+pub(crate) fn segment_bytes(graph: &Graph, tensor: TensorId, form: &Form) -> Option<usize> {
+    let weight = Weight::of(graph, tensor)?;
+    Some(match form {
+        Form::Packed { format, .. } => format.bytes(),
+        _ => source_span(&weight, form).map_or(graph[tensor].ty().byte_len(), |data| data.bytes().len()),
+    })
 }
 
 /// The bytes of the constant that a form refers to, unless they must first be gathered.

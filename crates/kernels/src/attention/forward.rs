@@ -3,6 +3,8 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::shape::{SCORES, Shape};
 use super::{panels, single};
 use crate::error::{Result, ensure, require_strides};
@@ -25,7 +27,7 @@ const FEW_QUERIES: usize = 2;
 /// | `v` | `[.., keys, Dv]` | likewise |
 /// | the further inputs of `scores` | broadcast to `[.., queries, keys]` | any strides |
 /// | output | `[.., queries, Dv]` | any strides |
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Attention {
     /// Scales and masks each raw score, which is its input 0.
     pub scores: Expression,

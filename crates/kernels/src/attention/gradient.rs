@@ -5,6 +5,8 @@
 
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::forward::Attention;
 use super::panels::Queries;
 use super::shape::{KEYS, QUERIES, SCORES, Shape, VALUES};
@@ -30,7 +32,7 @@ const MOST_PANELS: usize = 6;
 ///
 /// The output is `[.., queries + 2 * keys, max(D, Dv)]`, with any strides: a row for each query, key and value,
 /// filled up with zeros. Heads that share an operand each give their own gradient of it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AttentionGradient {
     /// The forward pass.
     pub forward: Attention,

@@ -9,6 +9,7 @@ mod rounded;
 mod streamed;
 mod tiled;
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::error::{Result, ensure, require_strides};
@@ -37,7 +38,7 @@ const FEW_ROWS: usize = 2;
 /// | output | `[.., M, N]` | any type and strides |
 ///
 /// A block has a power of two of codes, and at least 16. The last may reach past `K`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlockMatMul {
     /// The bits of a code: 2, 4 or 8.
     pub bits: usize,

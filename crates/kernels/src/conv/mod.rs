@@ -10,6 +10,7 @@ pub use gradient::WeightGradient;
 use shape::{SHIFT, Shape};
 use winograd::{Plan, Winograd};
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::channelwise::{Channelwise, WeightedSum};
@@ -40,7 +41,7 @@ use crate::{Constant, Expression, Kernel, Machine, View, WeightFormat, Window};
 /// A 3 x 3 convolution uses Winograd's method where that pays and [`Machine::with_scratch_limit`] allows.
 /// Its rounding errors are some ten times larger. Each patch of outputs is checked first, and summed directly
 /// if the method could lose a zero or a whole number, or let an outlier or a NaN into another window.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Conv {
     /// How the weights slide.
     pub window: Window,
@@ -65,7 +66,7 @@ pub struct Conv {
 }
 
 /// Whether a [`Conv`] uses Winograd's method.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum WinogradUse {
     /// It does not.
     Never,

@@ -2,13 +2,14 @@
 
 use core::fmt;
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::list::List;
 use crate::{Constant, View};
 
 /// A function of one value. Truth values are 1 and 0, and anything but 0 counts as true.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Unary {
     /// `-x`
@@ -52,7 +53,7 @@ pub enum Unary {
 }
 
 /// A function of two values. For `a > b`, use `b < a`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Binary {
     /// `a + b`
@@ -82,10 +83,10 @@ pub enum Binary {
 }
 
 /// A value of an [`Expression`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Value(pub(super) usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Node {
     Input(usize),
     Constant(Constant),
@@ -93,7 +94,8 @@ pub(super) enum Node {
 }
 
 /// A function of up to three values. One that takes fewer is given its first again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename = "NodeFunction")]
 pub(super) enum Function {
     Unary(Unary),
     Binary(Binary),
@@ -129,7 +131,8 @@ impl Source {
 /// let sum = bias_relu.binary(Binary::Add, x, bias);
 /// bias_relu.clamp(sum, 0.0, f32::INFINITY);
 /// ```
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct Expression {
     pub(super) nodes: List<Node>,
 }

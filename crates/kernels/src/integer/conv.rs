@@ -1,5 +1,6 @@
 //! Convolution of bytes, in two or three dimensions.
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use super::product::{Request, check_zero_points};
@@ -33,7 +34,7 @@ const MAX_RUNS: usize = 1 << 20;
 /// | output | `[N, M, H', W']` | any type and strides; contiguous channels are fastest |
 ///
 /// For three dimensions, each operand has a further axis before `H`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct IntegerConv {
     /// How the weights slide.
     pub window: Window,

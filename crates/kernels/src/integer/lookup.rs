@@ -1,5 +1,7 @@
 //! Each byte replaced by its entry in a table.
 
+use serde::{Deserialize, Serialize};
+
 use crate::blocks::Blocks;
 use crate::error::{Result, ensure, require_strides};
 use crate::kernel::{KernelInfo, Tasks};
@@ -14,7 +16,7 @@ const INDICES: usize = 2;
 
 /// Looks up the bits of each byte of its second input in its first, a contiguous list of 256 bytes. The second has the
 /// output's shape and any strides, and may be the output.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lookup;
 
 impl Lookup {

@@ -1,5 +1,6 @@
 //! Batched matrix multiplication of bytes.
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use super::product::{Request, check_zero_points};
@@ -24,7 +25,7 @@ use crate::{Expression, Kernel, Machine, View};
 /// | the scale of `a`, if that is `f32` | one element | `a` is [quantised](Expression::quantise) as it is read |
 /// | the epilogue's inputs | broadcast to the output | only these may be the output |
 /// | output | `[.., M, N]` | any type and strides |
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct IntegerMatMul {
     /// Whether the kernel may ask for `b` packed ahead of time.
     pub constant_b: bool,

@@ -12,6 +12,7 @@ use shape::{A, B, FEW_ROWS, Shape};
 use staged::Staged;
 use streamed::{ByColumns, ByDepth};
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::error::{Result, ensure, require_strides};
@@ -33,7 +34,7 @@ use crate::{Expression, Kernel, Machine, View, WeightFormat};
 /// | zero points, if any | broadcast to `[N]` | contiguous `f32`, subtracted from an integer `b` |
 /// | the epilogue's inputs | broadcast to the output | only these may be the output |
 /// | output | `[.., M, N]` | any strides; contiguous rows are fastest |
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MatMul {
     /// Whether the kernel may ask for `b` packed ahead of time. With one or two rows it reads `b` in place anyway.
     pub constant_b: bool,

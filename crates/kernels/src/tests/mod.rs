@@ -239,6 +239,12 @@ impl Case<'_> {
         let packed = kernel.weight_format().map(|format| {
             let mut packed = vec![GUARD; format.bytes()];
             format.pack(self.pool, inputs[1].bytes(), &mut packed).unwrap();
+            let (mut unpacked, mut again) = (vec![GUARD; inputs[1].bytes().len()], packed.clone());
+            format
+                .unpack(&packed, &mut unpacked)
+                .and_then(|()| format.pack(self.pool, &unpacked, &mut again))
+                .unwrap();
+            assert!(again == packed, "{format:?} does not unpack");
             packed
         });
         let [result, alone] = [self.pool, &ThreadPool::new(1)].map(|pool| {

@@ -325,8 +325,10 @@ impl Writer {
 }
 
 fn check_exportable(graph: &Graph, node: &Node<Op>) -> Result<(), Error> {
-    let is_ranged =
-        node.inputs().iter().chain(node.outputs()).any(|&tensor| graph[tensor].shape().is_ranged());
+    let selects =
+        matches!(node.op().kind(), OpKind::TrueIndices(_) | OpKind::SortRows(_) | OpKind::Suppress(_));
+    let is_ranged = selects
+        || node.inputs().iter().chain(node.outputs()).any(|&tensor| graph[tensor].shape().is_ranged());
     match node.op().kind() {
         _ if is_ranged => Err(Error::Unsupported("exporting a length that varies from run to run".into())),
         OpKind::Function(ops::Function::Uniform) => Err(Error::Unsupported("exporting a random op".into())),

@@ -78,6 +78,8 @@ fn made_by_passes() -> Ir {
         let longer = Builder::new(graph).apply(ops::Append { axis: 1, len: 6.into() }, inputs).unwrap();
         graph.add_output(format!("longer{}", inputs.len()), longer).unwrap();
     }
+    let counted = Builder::new(graph).apply(ops::Iota(4.into()), &[]).unwrap();
+    graph.add_output("counted", counted).unwrap();
     let weights = Builder::new(graph).apply(ops::BlockDequantise { bits: 4 }, &[codes, x, zero]).unwrap();
     graph.add_output("weights", weights).unwrap();
     ir

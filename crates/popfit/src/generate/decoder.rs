@@ -3,7 +3,7 @@
 use ir_core::{DType, Data, Extent, Scalar, Shape, Size, TensorType, Variable};
 
 use super::folder::{Folder, bad_file};
-use crate::{DeclaredInput, Dim, Error, Instance, Model, Options};
+use crate::{Compiled, DeclaredInput, Dim, Error, Instance, Model, Options};
 
 /// The most tokens in one run. It is enough rows for the products to reach their speed, and sets the arena beside the cache.
 const MAX_CHUNK: usize = 128;
@@ -30,26 +30,42 @@ fn length(key: u64, name: &str, low: usize, high: usize) -> Size {
     Variable { key, name: name.into(), low: low as i64, high: high as i64, is_measured: false }.into()
 }
 
+fn named<'a>(folder: &'a Folder, side: &str, name: &'static str) -> &'a str {
+    folder.text(&format!("/model/decoder/{side}/{name}")).unwrap_or(name)
+}
+
+fn role(input: &str, folder: &Folder) -> Option<Role> {
+    let roles = [
+        ("input_ids", Role::Tokens),
+        ("attention_mask", Role::Mask),
+        ("position_ids", Role::Positions),
+        ("cache_position", Role::Positions),
+    ];
+    roles.into_iter().find(|(name, _)| named(folder, "inputs", name) == input).map(|(_, role)| role)
+}
+
 impl Decoder {
-    /// Also gives the options with each input's shape, and with the cache as states.
-    pub(super) fn new(
+    /// For a model that was compiled with these [options](Self::options).
+    pub(super) fn new(compiled: &Compiled, folder: &Folder, context: usize) -> Self {
+        let roles = || compiled.inputs().filter_map(|(name, ty)| Some((name, ty, role(name, folder)?)));
+        let chunk =
+            roles().find(|&(.., role)| role == Role::Tokens).and_then(|(_, ty, _)| ty.shape.last().copied());
+        Self {
+            fed: roles().map(|(name, ty, role)| (name.into(), ty.dtype, role)).collect(),
+            logits: named(folder, "outputs", "logits").into(),
+            chunk: chunk.unwrap_or(1).max(1),
+            numbers: (Vec::with_capacity(context), Vec::with_capacity(context)),
+        }
+    }
+
+    /// The options with each input's shape, and with the cache as states.
+    pub(super) fn options(
         model: &Model,
         folder: &Folder,
         mut options: Options,
         context: usize,
-    ) -> Result<(Self, Options), Error> {
-        let named = |side: &str, name: &'static str| {
-            folder.text(&format!("/model/decoder/{side}/{name}")).unwrap_or(name)
-        };
-        let roles = [
-            ("input_ids", Role::Tokens),
-            ("attention_mask", Role::Mask),
-            ("position_ids", Role::Positions),
-            ("cache_position", Role::Positions),
-        ];
-        let role = |input: &DeclaredInput| {
-            roles.iter().find(|(name, _)| named("inputs", name) == input.name).map(|&(_, role)| role)
-        };
+    ) -> Result<Options, Error> {
+        let role = |input: &DeclaredInput| role(&input.name, folder);
         let refuse = |why: String| bad_file(&folder.model, why);
         let tokens = model.inputs().iter().find(|input| role(input) == Some(Role::Tokens));
         let tokens = tokens
@@ -62,7 +78,7 @@ impl Decoder {
         };
         let (new, past) = (length(0, "new", 1, chunk), length(1, "past", 0, context - 1));
         let total = Extent::from(past.clone() + new.clone());
-        let mut fed = Vec::new();
+
         for input in model.inputs() {
             let (name, rank) = (&input.name, input.dims.as_ref().map_or(2, Vec::len));
             if let Some(role) = role(input)
@@ -70,7 +86,6 @@ impl Decoder {
             {
                 let len = if role == Role::Mask { total.clone() } else { new.clone().into() };
                 options = options.shape(name, Shape::from(vec![1; rank - 1]).then(len));
-                fed.push((name.clone(), input.dtype, role));
             } else if let Some(output) = present_of(name, folder) {
                 let shape = cache_shape(input, Extent { bound: total.bound, size: past.clone() }, folder);
                 options = options
@@ -91,12 +106,8 @@ impl Decoder {
         if options.states.is_empty() {
             return Err(refuse("it takes no past; export it for the task text-generation-with-past".into()));
         }
-        let logits = named("outputs", "logits").to_owned();
-        options.last_only = Some((logits.clone(), 1));
-        Ok((
-            Self { fed, logits, chunk, numbers: (Vec::with_capacity(context), Vec::with_capacity(context)) },
-            options,
-        ))
+        options.last_only = Some((named(folder, "outputs", "logits").into(), 1));
+        Ok(options)
     }
 
     /// Sets the inputs for some tokens that follow so many others.

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use runtime::file::ProgramFile;
 use serde_json::Value;
 
 use crate::Error;
@@ -11,12 +13,19 @@ use crate::Error;
 /// Optimum's names for a decoder that takes a past, best first.
 const MODEL_NAMES: [&str; 3] = ["model.onnx", "decoder_model_merged.onnx", "decoder_with_past_model.onnx"];
 
+/// The one to be believed first comes first.
+const CONFIGS: [&str; 3] = ["genai_config.json", "generation_config.json", "config.json"];
+/// The other files that generating may read.
+const TEXT_FILES: [&str; 3] = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"];
+
 #[derive(Clone, Debug)]
 pub(super) struct Folder {
     pub(super) root: PathBuf,
     pub(super) model: PathBuf,
-    /// Of those that exist, the one to be believed first comes first.
+    /// Those of the [`CONFIGS`] that exist.
     configs: Vec<Value>,
+    /// The saved program that has the files, if they are in one.
+    saved: Option<Arc<ProgramFile>>,
 }
 
 pub(super) fn bad_file(path: &Path, cause: impl Display) -> Error {
@@ -36,14 +45,34 @@ impl Folder {
         };
         let is_nested = |folder: &&Path| !is_folder || *folder == file || file.ends_with("onnx");
         let root = near.clone().filter(is_nested).find(is_root).or(near.next()).unwrap_or(&file).to_owned();
-        let mut own = Self { root, model: path.into(), configs: Vec::new() };
-        for name in ["genai_config.json", "generation_config.json", "config.json"] {
-            own.configs.extend(own.json(name)?);
-        }
+        let mut own = Self { root, model: path.into(), configs: Vec::new(), saved: None }.configured()?;
         if is_folder {
             own.model = own.find_model(path)?;
         }
         Ok(own)
+    }
+
+    /// The files that a saved program has.
+    pub(super) fn within(path: &Path, file: Arc<ProgramFile>) -> Result<Self, Error> {
+        Self { root: path.into(), model: path.into(), configs: Vec::new(), saved: Some(file) }.configured()
+    }
+
+    fn configured(mut self) -> Result<Self, Error> {
+        for name in CONFIGS {
+            self.configs.extend(self.json(name)?);
+        }
+        Ok(self)
+    }
+
+    /// The name and the text of each file that a saved program needs.
+    pub(super) fn files(&self) -> Result<Vec<(&'static str, String)>, Error> {
+        let read = |name| self.read(name).map(|text| text.map(|text| (name, text))).transpose();
+        CONFIGS.into_iter().chain(TEXT_FILES).filter_map(read).collect()
+    }
+
+    /// The paths that those would have.
+    pub(super) fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        CONFIGS.into_iter().chain(TEXT_FILES).map(|name| self.root.join(name))
     }
 
     fn find_model(&self, folder: &Path) -> Result<PathBuf, Error> {
@@ -78,8 +107,14 @@ impl Folder {
 
     /// The text of one of its files, if it has that.
     pub(super) fn read(&self, name: &str) -> Result<Option<String>, Error> {
+        if let Some(file) = &self.saved {
+            return file
+                .attachment(name)?
+                .map(|bytes| String::from_utf8(bytes).map_err(|cause| bad_file(&self.root, cause)))
+                .transpose();
+        }
         match std::fs::read_to_string(self.root.join(name)) {
-            Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').into())),
+            Ok(text) => Ok(Some(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text))),
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(bad_file(&self.root.join(name), cause)),
         }

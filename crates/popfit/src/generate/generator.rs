@@ -70,6 +70,11 @@ impl Generator {
         })
     }
 
+    /// The most that it holds beside its model: the logits as they are widened and sorted, and lists of tokens.
+    pub(super) fn memory_bytes(vocabulary: usize, context: usize) -> usize {
+        vocabulary.saturating_mul(16).saturating_add(context.saturating_mul(32))
+    }
+
     /// The compiled decoder, which has the sizes of the arena and the weights.
     pub fn compiled(&self) -> &Compiled {
         &self.compiled

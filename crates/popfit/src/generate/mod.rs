@@ -35,25 +35,95 @@ pub use generator::{Generated, Generator, Stop};
 pub use sampling::Settings;
 pub use tokenizer::{TextStream, Tokenizer};
 
-use crate::{Error, Model, Options};
+use crate::model::Source;
+use crate::{Error, Model, Options, SaveReport, check_destinations};
 use decoder::Decoder;
-use folder::Folder;
+use folder::{Folder, bad_file};
+
+/// What a saved program calls its context.
+const CONTEXT: &str = "context";
 
 /// A published language model, before it is compiled.
 #[derive(Debug)]
 pub struct LanguageModel {
     folder: Folder,
     model: Model,
+    /// The context that a saved program was compiled for.
+    saved_context: Option<usize>,
 }
 
 impl LanguageModel {
     /// The context unless another is asked for, or the model's own is shorter.
     pub const DEFAULT_CONTEXT: usize = 2048;
 
-    /// Opens a model's folder, or one of several ONNX files in it.
+    /// Opens a model's folder, one of several ONNX files in it, or a program that was [saved](Self::save) from it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let folder = Folder::open(path.as_ref())?;
-        Ok(Self { model: Model::open(&folder.model)?, folder })
+        let path = path.as_ref();
+        let named = path.is_file().then(|| Model::open(path)).transpose()?;
+        if let Some(Source::Saved(saved)) = named.as_ref().map(|model| model.source.clone()) {
+            let context = saved
+                .file
+                .attached_value(CONTEXT)?
+                .filter(|context| (2..=i32::MAX as usize).contains(context));
+            let context = context
+                .ok_or_else(|| bad_file(path, "it was not compiled from a language model's folder"))?;
+            let (folder, model) =
+                (Folder::within(path, saved.file.clone())?, named.expect("it has a source"));
+            return Ok(Self { folder, model, saved_context: Some(context) });
+        }
+        let folder = Folder::open(path)?;
+        Ok(Self { model: named.map_or_else(|| Model::open(&folder.model), Ok)?, folder, saved_context: None })
+    }
+
+    /// The model itself.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// Compiles it as [`generator`](Self::generator) does, and saves it with its settings and its tokeniser in one file.
+    ///
+    /// A [limit](Options::memory_limit) leaves room for the tokeniser if it can.
+    pub fn save(
+        &self,
+        path: impl AsRef<Path>,
+        options: &Options,
+        context: Option<usize>,
+    ) -> Result<SaveReport, Error> {
+        let (path, (options, context)) = (path.as_ref(), self.options(options, context)?);
+        let (sources, files) = (Vec::from_iter(self.folder.paths()), self.folder.files()?);
+        check_destinations(&[path], &Vec::from_iter(sources.iter().map(|source| source.as_path())))?;
+        let save = |options: &Options| {
+            self.model.save_with(path, &[("main", options)], &|file| {
+                files.iter().try_for_each(|(name, text)| file.attach(*name, text.as_bytes()))?;
+                file.attach_value(CONTEXT, &context)
+            })
+        };
+        let text_bytes = options
+            .memory_limit
+            .and_then(|_| self.tokenizer().ok())
+            .map_or(0, |tokenizer| tokenizer.memory_bytes());
+        match save(&options.clone().reserve(text_bytes)) {
+            Err(Error::DoesNotFit { .. }) if text_bytes > 0 => save(&options),
+            outcome => outcome,
+        }
+    }
+
+    /// The options that it is compiled with, and its context.
+    fn options(&self, options: &Options, context: Option<usize>) -> Result<(Options, usize), Error> {
+        let most = self.saved_context.or(self.max_context()).unwrap_or(i32::MAX as usize);
+        let context = context.or(self.saved_context).unwrap_or(Self::DEFAULT_CONTEXT.min(most));
+        if !(2..=most).contains(&context) {
+            return Err(Error::BadValue(format!(
+                "the context must be from 2 to {most} tokens for this model, not {context}"
+            )));
+        }
+        let vocabulary =
+            self.folder.number(&["/model/vocab_size", "/vocab_size", "/text_config/vocab_size"]).unwrap_or(0);
+        let options = options.clone().reserve(Generator::memory_bytes(vocabulary, context));
+        match self.saved_context {
+            Some(_) => Ok((options, context)),
+            None => Ok((Decoder::options(&self.model, &self.folder, options, context)?, context)),
+        }
     }
 
     /// The most tokens that the model was made for, if its configuration says.
@@ -73,15 +143,14 @@ impl LanguageModel {
 
     /// Compiles it for texts of up to `context` tokens, with the threads, the budget and the seed of the options.
     pub fn generator(self, options: &Options, context: Option<usize>) -> Result<Generator, Error> {
-        let most = self.max_context().unwrap_or(i32::MAX as usize);
-        let context = context.unwrap_or(Self::DEFAULT_CONTEXT.min(most));
-        if !(2..=most).contains(&context) {
-            return Err(Error::BadValue(format!(
-                "the context must be from 2 to {most} tokens for this model, not {context}"
-            )));
-        }
-        let (decoder, options) = Decoder::new(&self.model, &self.folder, options.clone(), context)?;
-        Generator::new(&self.model.into_compiled(&options)?, decoder, self.folder.end_tokens(), context)
+        let (options, context) = self.options(options, context)?;
+        let compiled = self.model.into_compiled(&options)?;
+        Generator::new(
+            &compiled,
+            Decoder::new(&compiled, &self.folder, context),
+            self.folder.end_tokens(),
+            context,
+        )
     }
 
     /// Starts a conversation by the model's chat template, perhaps with a message from the system.
@@ -91,6 +160,8 @@ impl LanguageModel {
         context: Option<usize>,
         system: Option<&str>,
     ) -> Result<Chat, Error> {
-        Chat::new(&self.folder.clone(), self.tokenizer()?, || self.generator(options, context), system)
+        let tokenizer = self.tokenizer()?;
+        let options = options.clone().reserve(tokenizer.memory_bytes());
+        Chat::new(&self.folder.clone(), tokenizer, || self.generator(&options, context), system)
     }
 }

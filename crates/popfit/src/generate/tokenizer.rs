@@ -24,10 +24,19 @@ fn refusal(cause: tokenizers::Error) -> Error {
 impl Tokenizer {
     pub(super) fn open(folder: &Folder) -> Result<Self, Error> {
         let path = folder.root.join("tokenizer.json");
-        let mut own = tokenizers::Tokenizer::from_file(&path).map_err(|cause| bad_file(&path, cause))?;
+        let text = folder
+            .read("tokenizer.json")?
+            .ok_or_else(|| bad_file(&path, "there is no such file, so only tokens can be given"))?;
+        let mut own: tokenizers::Tokenizer = text.parse().map_err(|cause| bad_file(&path, cause))?;
         // A file may keep these from training, and they would change a prompt silently.
         own.with_padding(None).with_truncation(None).map_err(refusal)?;
         Ok(Self(own))
+    }
+
+    /// About the memory that it takes, to [reserve](crate::Options::reserve) under a limit.
+    pub fn memory_bytes(&self) -> usize {
+        const PER_TOKEN: usize = 512;
+        self.0.get_vocab_size(false) * PER_TOKEN
     }
 
     /// The tokens of a prompt, with any that the model wants before it.

@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use serde_json::{Map, Value, json};
 use transforms::{Rewrite, RewriteKind, TradeOff};
 
-use super::{ipu, page};
+use super::{ipu, memory, page};
 use crate::text::{escape_name, format_size};
 use crate::{BufferInfo, Explanation, TensorInfo};
 
@@ -26,7 +26,9 @@ impl Explanation {
     /// The object that `popfit plan --json` prints.
     pub fn to_json(&self) -> Value {
         if self.ipu.is_none() {
-            return host_json(self);
+            let mut report = host_json(self);
+            memory::add_json(&mut report, self);
+            return report;
         }
         let mut figures = self.simulated_figures();
         figures.insert("rewrites".into(), self.fit_report.rewrites.iter().map(rewrite_json).collect());
@@ -88,9 +90,9 @@ fn write_text(text: &mut Formatter<'_>, plan: &Explanation) -> fmt::Result {
     let totals = [
         ("arena", plan.arena_bytes),
         ("weights", plan.weight_bytes),
-        ("total", plan.arena_bytes + plan.weight_bytes),
+        ("total", plan.arena_bytes.saturating_add(plan.weight_bytes)),
     ];
-    for (title, bytes) in totals {
+    for (title, bytes) in totals.into_iter().take(if plan.streamed_weight_bytes() > 0 { 2 } else { 3 }) {
         writeln!(text, "{title:<8}{:>12}  ({bytes} bytes)", format_size(bytes))?;
     }
     if let Some(machine) = &plan.machine {
@@ -124,7 +126,8 @@ fn write_text(text: &mut Formatter<'_>, plan: &Explanation) -> fmt::Result {
             rest.len()
         )?;
     }
-    write_rewrites(text, plan)
+    write_rewrites(text, plan)?;
+    memory::write_text(text, plan)
 }
 
 fn write_rewrites(text: &mut Formatter<'_>, plan: &Explanation) -> fmt::Result {

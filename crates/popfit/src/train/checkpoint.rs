@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use ir_core::{DType, Source as Origin, TensorType};
-use onnx_io::FileWatch;
+use mapping::FileWatch;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use xxhash_rust::xxh3::Xxh3;
@@ -220,6 +220,7 @@ pub(super) fn fingerprint(source: &Source) -> String {
     let mut hasher = Xxh3::new();
     match source {
         Source::Onnx(model) => model.visit_bytes(|bytes| hasher.update(bytes)),
+        Source::Saved(_) => {}
         // Only what a later version would build in the same way.
         Source::Built(ir) => {
             for (_, tensor) in ir.graphs().flat_map(|graph| graph.tensors()) {

@@ -22,6 +22,8 @@ use crate::{Error, Model, Options};
 
 /// A weight is copied in so many elements at a time, so that the file's pages can go back as it is read.
 const CHUNK: usize = 1 << 18;
+/// What that leaves resident at most, as does writing the model out again.
+const MAPPED_BYTES: usize = 4 << 20;
 
 impl Model {
     /// Compiles the forward pass, the loss, the backward pass and the update, and loads the weights.
@@ -37,6 +39,9 @@ impl Model {
 
     fn trainer_unchecked(&self, options: &Options, training: &Training) -> Result<Trainer, Error> {
         let refuse = |why: &str| Err(TrainError::BadSettings(why.into()).into());
+        if !self.entries().is_empty() {
+            return Err(Error::NeedsModel("trained".into()));
+        }
         if !options.states.is_empty() || !options.kept.is_empty() {
             return refuse("training carries no states and keeps no inputs: each batch gives every input");
         }
@@ -49,10 +54,10 @@ impl Model {
         let (mut tensors, mut log) = (selection::select(&self.source, training)?, PassLog::default());
         let wanted = tensors.iter().filter(|tensor| tensor.role == ParameterRole::Trained);
         let wanted: BTreeSet<_> = wanted.map(|tensor| tensor.name.clone()).collect();
-        let mut options = options.clone();
+        let mut options = options.clone().reserve(if options.counts_process { MAPPED_BYTES } else { 0 });
         options.bindings = wanted.iter().fold(options.bindings, |bindings, name| bindings.parameter(name));
         let (graph, statistics) = log.run("import", || {
-            let (graph, statistics) = self.import_for_training(&options)?;
+            let (graph, statistics) = self.import_for_training(&options.for_importing())?;
             let summary = format!("{} ops", graph.nodes().count());
             Ok::<_, Error>(((graph, statistics), summary))
         })?;
@@ -67,7 +72,7 @@ impl Model {
         let training = &mut training.clone();
         training.objective.reported = statistics.outputs().cloned().collect();
         let (mut engine, initial) = match &options.ipu {
-            None => TrainingEngine::on_host(&graph, &wanted, &options, training, log),
+            None => TrainingEngine::on_host(self, &graph, &wanted, &options, training, log),
             Some(ipus) => TrainingEngine::on_ipus(&graph, &wanted, ipus, &options, training, log),
         }
         .map_err(alike_on_all_targets)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use host_backend::{Plan, WeightCache};
+use host_backend::WeightCache;
 use ipu_backend::{Program, TrainingConfig};
 use ir_core::{Data, TensorType};
 use kernels::{Pages, ThreadPool};
@@ -12,11 +12,12 @@ use runtime::Runner;
 use transforms::{LossGraph, PassLog, Rates, TrainingGraph};
 
 use super::config::Training;
-use crate::compiled::Engine;
+use crate::compile::Planned;
+use crate::compiled::{Engine, Parts};
 use crate::instance::Memory;
 use crate::simulated::Simulated;
 use crate::slot::Slot;
-use crate::{Compiled, Error, Explanation, Instance, Options};
+use crate::{Compiled, Error, Explanation, Instance, Model, Options};
 
 #[derive(Debug)]
 pub(super) struct TrainingEngine {
@@ -55,6 +56,7 @@ enum Update {
 impl TrainingEngine {
     /// Also gives the first value of each trained tensor, which is still to be loaded.
     pub(super) fn on_host(
+        source: &Model,
         model: &Graph,
         wanted: &BTreeSet<String>,
         options: &Options,
@@ -67,20 +69,29 @@ impl TrainingEngine {
                 format!("{} ops, {} gradients", backward.graph().nodes().count(), backward.trained().len());
             Ok::<_, Error>((backward, summary))
         })?;
-        let plan = |step: TrainingGraph, log: &mut PassLog| -> Result<_, Error> {
+        let plan = |step: TrainingGraph, options: &Options, log: &mut PassLog| -> Result<_, Error> {
             let mut backend = host_backend::Options::new(options.machine());
             (backend.storage.states, backend.budget) = (step.states, options.budget);
             backend.progress = options.progress.clone();
             let rates: Vec<_> = step.rates.iter().map(|&rate| step.graph[rate].name().to_owned()).collect();
-            Ok((Plan::new(step.graph, &backend, log)?, rates))
+            Ok((options.plan(step.graph, backend, log)?, rates))
         };
         let (optimizer, accumulates) = (&training.optimizer, training.objective.batches > 1);
-        let pool = ThreadPool::new(options.machine().threads());
+        let (pool, options) = (ThreadPool::new(options.machine().threads()), &mut options.clone());
         let (main, memory_bytes, update) = if accumulates {
-            let main = plan(TrainingGraph::accumulating(&backward, optimizer)?, &mut log);
-            let update = plan(TrainingGraph::updating(&backward, optimizer)?, &mut PassLog::default());
+            let update = plan(
+                TrainingGraph::updating(&backward, optimizer)?,
+                &options.for_importing(),
+                &mut PassLog::default(),
+            );
+            if let Ok(((update, memory), _)) = &update {
+                *options = options
+                    .clone()
+                    .reserve(memory.total() - memory.process - memory.buffers - update.learned_bytes());
+            }
+            let main = plan(TrainingGraph::accumulating(&backward, optimizer)?, options, &mut log);
             // A refusal names the least size that both can meet.
-            let ((main, _), (update, rates)) = match (main, update) {
+            let ((main, _), ((update, _), rates)) = match (main, update) {
                 (Err(main), Err(update)) if main.least_budget().is_some() => {
                     return Err(std::cmp::max_by_key(update, main, Error::least_budget));
                 }
@@ -90,7 +101,7 @@ impl TrainingEngine {
             let bytes_of =
                 |name: String| inputs.iter().find(|slot| slot.name == name).map(|slot| slot.bytes.clone());
             let rates = rates.into_iter().map(|name| bytes_of(name).unwrap_or_default()).collect();
-            let bytes = main.arena_bytes().max(update.arena_bytes());
+            let bytes = main.0.arena_bytes().max(update.arena_bytes());
             (
                 main,
                 bytes,
@@ -101,12 +112,15 @@ impl TrainingEngine {
                 },
             )
         } else {
-            let (main, rates) = plan(TrainingGraph::whole(&backward, optimizer)?, &mut log)?;
-            let bytes = main.arena_bytes();
+            let (main, rates) = plan(TrainingGraph::whole(&backward, optimizer)?, options, &mut log)?;
+            let bytes = main.0.arena_bytes();
             (main, bytes, Update::Within { rates })
         };
+        let (main, memory) = main;
         let total = memory_bytes.saturating_add(main.weight_bytes());
-        options.check_memory(total, || "the arena with the weights and the optimiser's state".into())?;
+        options
+            .for_importing()
+            .check_memory(total, || "the arena with the weights and the optimiser's state".into())?;
 
         let [inputs, _] = Slot::of_program(main.program());
         let states: Vec<_> = inputs.into_iter().filter(|slot| slot.is_state).map(|slot| slot.bytes).collect();
@@ -122,17 +136,11 @@ impl TrainingEngine {
         let weight_bytes =
             main.weight_bytes() + initial.iter().map(|value| value.bytes().len()).sum::<usize>();
         let arena_bytes = memory_bytes - main.learned_bytes();
-        let explanation = Explanation::new(&main, &log);
-        let engine = Engine::Host(main.into_executable(&WeightCache::default(), &pool)?.into());
-        let compiled = Compiled::new(
-            engine,
-            Vec::new(),
-            1 + training.objective.reported.len(),
-            explanation,
-            options.seed,
-        );
-        let instance = Instance::new(&compiled, Memory::Owned(Pages::zeroed(memory_bytes)?))?;
         let (learned, classes) = (learned.collect(), backward.classes());
+        drop((backward, pool));
+        let planned = Planned::new((main, memory), &[], 1 + training.objective.reported.len(), options, log)?;
+        let compiled = planned.pack(source, &WeightCache::default(), options)?.load(options)?;
+        let instance = Instance::new(&compiled, Memory::Owned(Pages::zeroed(memory_bytes)?, None))?;
         Ok((Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes }, initial))
     }
 
@@ -167,7 +175,7 @@ impl TrainingEngine {
         let classes = simulated.program.update().and_then(|update| update.classes);
         let (explanation, outputs) =
             (Explanation::simulated(&simulated, &log), 1 + training.objective.reported.len());
-        let compiled = Compiled::new(Engine::Ipu(simulated), Vec::new(), outputs, explanation, options.seed);
+        let compiled = Compiled::new(Parts::new(Engine::Ipu(simulated), outputs, explanation, options));
         let update = Update::Tiles { copy: Pages::zeroed(end)?, is_on_tiles: false };
         let (instance, arena_bytes) = (compiled.instance()?, compiled.explain().arena_bytes);
         let mut engine = Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes: 0 };

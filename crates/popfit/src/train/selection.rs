@@ -67,6 +67,7 @@ pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorS
                 ..status(&own.name, &own.ty, own.role, own.is_merged)
             })
             .collect(),
+        Source::Saved(_) => Vec::new(),
         Source::Built(ir) => (ir.graphs().flat_map(|graph| graph.tensors()))
             .filter(|(_, tensor)| {
                 matches!(tensor.source(), Origin::Parameter(_)) && tensor.dtype().is_float()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ir_core::{DType, Data, TensorType};
-use onnx_io::MappedFiles;
+use mapping::MappedFiles;
 use transforms::{Loss, Rates};
 
 use super::batch::Batch;

@@ -5,6 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Layout, Scalar, TensorType};
 
 use super::softmax::softmax;
@@ -16,7 +17,7 @@ use crate::shapes::{broadcast, broadcast_layout, exactly, joined, matrices, same
 use crate::{Definition, Error};
 
 /// What one further input does to attention's scores, to which it broadcasts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Mask {
     /// It is added to them.
@@ -31,7 +32,7 @@ pub enum Mask {
 }
 
 /// The queries that give zeros where a softmax would give NaN.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ZeroedRows {
     /// None do.
     None,
@@ -45,7 +46,7 @@ pub enum ZeroedRows {
 ///
 /// The inputs are `Q: [.., queries, D]`, `K: [.., keys, D]`, `V: [.., keys, E]` and one for each mask.
 /// The leading axes of the first three broadcast.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Attention {
     /// Multiplies the scores.
     pub scale: Scalar,

@@ -5,6 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tensor::TensorType;
 
 use super::attention::{Attention, Matrix, heads, layouts, scores};
@@ -18,7 +19,7 @@ use crate::{Definition, Error};
 ///
 /// It takes that op's inputs, and then the gradient of its result. Each head gives one matrix, with a row for each
 /// query, then each key, then each value. Rows are filled up with zeros to the greater of the two widths.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AttentionGradient(pub Attention);
 
 impl AttentionGradient {

@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, TensorType};
 
 use crate::definition::{Evaluate, Plan};
@@ -21,7 +22,7 @@ use crate::{Definition, Error, math};
 /// | zero points | `u8` or a float | that of the scales, or no axes |
 ///
 /// A block has a power of two of codes, and at least 16. The result is `[.., blocks * codes of a block]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlockDequantise {
     /// The bits of a code: 2, 4 or 8.
     pub bits: usize,
@@ -29,7 +30,7 @@ pub struct BlockDequantise {
 
 /// `[.., M, K]` times the transpose of an `[N, K]` matrix, which the other inputs give as to a [`BlockDequantise`].
 /// The last block may reach past `K`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlockMatMul {
     /// The bits of a code: 2, 4 or 8.
     pub bits: usize,

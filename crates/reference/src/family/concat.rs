@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::TensorType;
 
 use crate::definition::Evaluate;
@@ -13,7 +14,7 @@ use crate::shapes::{has_axis, same_dtype, split_at_axis};
 use crate::{Definition, Error};
 
 /// Joins its inputs along an axis. In place, their producers write straight into the result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Concat {
     /// The one axis on which the inputs may differ.
     pub axis: usize,

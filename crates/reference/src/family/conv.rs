@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{Shape, TensorType};
 
 use super::window::{self, Overlap, Window, area, overlaps, spatial};
@@ -17,7 +18,7 @@ use crate::{Definition, Error};
 /// Convolves `[batch, channels, ..]` with weights `[output channels, channels / groups, ..]`.
 ///
 /// A bias is a separate `Add`, which a back end fuses.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Conv {
     /// One window for each of the one to three spatial axes.
     pub windows: Vec<Window>,

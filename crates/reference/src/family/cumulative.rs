@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, TensorType};
 
 use crate::definition::{Evaluate, Plan};
@@ -14,7 +15,7 @@ use crate::shapes::{exactly, has_axis, same_float, split_at_axis};
 use crate::{Definition, Error, math};
 
 /// What a running total is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum CumulativeKind {
     /// The sum.
@@ -26,7 +27,7 @@ pub enum CumulativeKind {
 }
 
 /// Each element combined with all those before it along an axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Cumulative {
     /// How they are combined.
     pub kind: CumulativeKind,

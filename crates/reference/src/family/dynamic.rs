@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{Layout, Scalar, TensorType};
 
 use super::function::Function;
@@ -14,7 +15,7 @@ use crate::shapes::{check_distinct, same_dtype};
 use crate::{Definition, Error};
 
 /// What a [`Dynamic`] op does with its window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum DynamicKind {
     /// Gives the window. A third input, if any, is a buffer that gives the shape and may be overwritten.
@@ -30,7 +31,7 @@ pub enum DynamicKind {
 /// Works on a window of its first input. The second holds where the window starts on each of `axes`.
 ///
 /// A window that is not wholly inside the tensor is an error at run time.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dynamic {
     /// What it does.
     pub kind: DynamicKind,

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::cmp::Ordering::{self, Equal, Greater, Less};
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Scalar, Shape, TensorType};
 
 use crate::definition::{Evaluate, Plan};
@@ -20,7 +21,7 @@ macro_rules! functions {
         /// A function of one element from each input. Inputs broadcast by NumPy's rule.
         ///
         /// Integers wrap, and NaN propagates.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Function {
             $($(#[doc = $doc])* $name,)*

@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{Scalar, TensorType};
 
 use crate::definition::{Evaluate, Plan};
@@ -13,7 +14,7 @@ use crate::shapes::{exactly, has_axis, split_at_axis};
 use crate::{Definition, Error};
 
 /// Takes from its first input the slices that its second names. A negative index counts from the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gather {
     /// The axis that is indexed. The indices' axes take its place.
     pub axis: usize,

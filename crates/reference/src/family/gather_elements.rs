@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::TensorType;
 
 use super::gather::Gather;
@@ -15,7 +16,7 @@ use crate::{Definition, Error};
 
 /// Takes an element of its first input for each of its second, which gives the index along one axis. Along the
 /// other axes the two are equally long, and the index is the element's own. A negative index counts from the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GatherElements {
     /// The axis that is indexed.
     pub axis: usize,

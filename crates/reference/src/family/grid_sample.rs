@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::TensorType;
 
 use super::resample::Resample;
@@ -16,7 +17,7 @@ use crate::shapes::{exactly, joined, same_float};
 use crate::{Definition, Error, math};
 
 /// How a value between elements is found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Interpolation {
     /// The nearest element; of two, the one with the even index.
@@ -28,7 +29,7 @@ pub enum Interpolation {
 }
 
 /// What lies beyond an image's edge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum PaddingMode {
     /// Zeros.
@@ -41,7 +42,7 @@ pub enum PaddingMode {
 
 /// Samples images `[batch, channels, ..]` of one to three axes at the points of a grid `[batch, .., axes]`, which
 /// has as many axes as they do. A point's coordinates run from -1 to 1, and the innermost axis's comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GridSample {
     /// How a value between elements is found.
     pub interpolation: Interpolation,

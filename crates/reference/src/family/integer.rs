@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Shape, TensorType};
 
 use super::conv::Conv;
@@ -18,14 +19,14 @@ use crate::{Definition, Error};
 /// `(a - a_zero) (b - b_zero)` as a [`MatMul`] with wrapping `i32` sums, from the inputs `a`, `b`, `a_zero` and `b_zero`.
 ///
 /// Each side is `u8` or `i8`. Its zero point has its type, and broadcasts to it but does not vary along the depth.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct IntegerMatMul;
 
 /// A [`Conv`] of `x - x_zero` by `weights - weights_zero` with wrapping `i32` sums, from those four inputs in the order
 /// of [`IntegerMatMul`]. It is not transposed.
 ///
 /// `x_zero` has no axes, and pads the input. `weights_zero` has none, or is a list with one for each output channel.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct IntegerConv(pub Conv);
 
 /// The shape of a product of the first two inputs, if both are bytes of the type of their zero points.

@@ -3,6 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use tensor::TensorType;
 
 use crate::definition::{Evaluate, Plan};
@@ -13,7 +14,7 @@ use crate::shapes::{broadcast, broadcast_layout, exactly, joined, matrices, same
 use crate::{Definition, Error};
 
 /// `[.., M, K]` times `[.., K, N]` gives `[.., M, N]`. The leading axes broadcast.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MatMul;
 
 impl Definition for MatMul {

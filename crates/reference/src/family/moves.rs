@@ -4,6 +4,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Extent, Shape, TensorType};
 
 use super::sizes::check_tokens;
@@ -14,7 +15,7 @@ use crate::shapes::{exactly, has_axis, same_dtype, split_at_axis};
 use crate::{Definition, Error};
 
 /// Copies the elements of a ranged tensor in row-major order.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Repack {
     /// Into this shape, which has as many in every run.
     Reshape(Shape),
@@ -26,7 +27,7 @@ pub enum Repack {
 /// new rows, which is how a cache grows.
 ///
 /// They go after the first input's rows, unless a third input has their `i64` start for each index of the first axis.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Append {
     /// The axis.
     pub axis: usize,

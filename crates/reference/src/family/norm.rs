@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use tensor::{Scalar, TensorType};
 
 use super::lines;
@@ -16,7 +17,7 @@ use crate::{Definition, Error, math};
 /// `x / sqrt(mean(x * x) + epsilon)` along an axis.
 ///
 /// A scale and a bias are a separate `Mul` and `Add`, which a back end fuses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Norm {
     /// The axis.
     pub axis: usize,
@@ -73,7 +74,7 @@ fn unrolled_sum(values: &[f64]) -> f64 {
 /// What a [`Norm`] multiplies each line by. Its axis stays, with length one.
 ///
 /// It is all that the norm's gradient needs of its input, so the norm can still run in place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NormScale(pub Norm);
 
 impl Definition for NormScale {

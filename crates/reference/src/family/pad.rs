@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{Layout, TensorType};
 
 use crate::definition::{Evaluate, Plan};
@@ -13,7 +14,7 @@ use crate::shapes::{exactly, same_dtype};
 use crate::{Definition, Error};
 
 /// Surrounds its first input with copies of its second, a scalar.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pad {
     /// For each axis, how many elements come before the input and how many after.
     pub margins: Vec<(usize, usize)>,

@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{Shape, TensorType};
 
 use super::conv::Conv;
@@ -20,7 +21,7 @@ use crate::{Definition, Error};
 const MAX_EXCESS_TAPS: usize = 1 << 20;
 
 /// What a pool makes of the elements under its window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum PoolKind {
     /// The largest. Padding is left out.
@@ -32,7 +33,7 @@ pub enum PoolKind {
 }
 
 /// Pools each channel of `[batch, channels, ..]` on its own.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pool {
     /// What it computes.
     pub kind: PoolKind,

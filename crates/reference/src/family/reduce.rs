@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Layout, Permutation, Scalar, TensorType};
 
 use super::function::Function;
@@ -14,7 +15,7 @@ use crate::shapes::{exactly, has_axis};
 use crate::{Definition, Error};
 
 /// How a reduction combines elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ReduceKind {
     /// Their sum.
@@ -66,7 +67,7 @@ impl ReduceKind {
 }
 
 /// Combines the elements along some axes, which stay with length one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reduce {
     /// How it combines them.
     pub kind: ReduceKind,

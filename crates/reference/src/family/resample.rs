@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tensor::{Scalar, TensorType};
 
 use crate::definition::Evaluate;
@@ -16,7 +17,7 @@ use crate::shapes::{exactly, has_axis, same_float, split_at_axis};
 use crate::{Definition, Error};
 
 /// A weighted sum of neighbours along an axis.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Blend {
     /// The index of the first.
     pub start: usize,
@@ -32,7 +33,7 @@ impl Blend {
 }
 
 /// Multiplies one axis by a banded matrix. A linear or cubic resize is one of these for each axis that changes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Resample {
     /// The axis.
     pub axis: usize,

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tensor::{Scalar, TensorType};
 
 use super::grid_sample::{GridSample, Interpolation, PaddingMode, Taps};
@@ -22,7 +23,7 @@ const BILINEAR: GridSample =
     GridSample { interpolation: Interpolation::Linear, padding: PaddingMode::Edge, align_corners: false };
 
 /// What becomes of a region's bins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum RoiKind {
     /// Bilinear samples, evenly spread. Those more than one element outside the image are zero.
@@ -42,7 +43,7 @@ pub enum RoiKind {
 /// Cuts regions of images `[batch, channels, height, width]` into bins, and gives `[regions, channels, ..bins]`.
 ///
 /// The second input has each region's left, top, right and bottom, and the third the number of its image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RoiPool {
     /// What becomes of a bin.
     pub kind: RoiKind,

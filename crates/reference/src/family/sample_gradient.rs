@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use tensor::TensorType;
 
 use super::grid_sample::{GridSample, Taps};
@@ -15,7 +16,7 @@ use crate::operands::{Operands, Output};
 use crate::{Definition, Error};
 
 /// Takes the inputs of an op that samples images, and then the gradient of its result. Gives that of one input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum SampleGradient {
     /// Of the images that a grid samples.

@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Layout, Permutation, Shape, TensorType};
 
 use super::function::Function;
@@ -17,7 +18,7 @@ use crate::{Definition, Error};
 
 /// Gives its first input with some slices changed. The second input has their indices, and the third
 /// their values. In place, it writes only those slices, and nothing at all if an index is out of range.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Scatter {
     /// Each row of the indices names a slice by the tensor's leading axes. Negative ones count from the end.

@@ -5,6 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::cmp::Ordering;
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Scalar, TensorType};
 
 use crate::definition::{Evaluate, Plan};
@@ -19,7 +20,7 @@ fn order(a: Scalar, b: Scalar) -> Ordering {
 }
 
 /// How many of a list of flags are true, then their `i64` indices in order, and then zeros.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TrueIndices;
 
 impl Definition for TrueIndices {
@@ -49,7 +50,7 @@ impl Evaluate for TrueIndices {
 }
 
 /// The `i64` indices that put the rows of a matrix in ascending order. Equal rows keep their order, and NaN is last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SortRows;
 
 impl Definition for SortRows {
@@ -84,7 +85,7 @@ impl Evaluate for SortRows {
 /// It takes boxes `[batch, count, 4]`, scores `[batch, classes, count]`, and three numbers: the most boxes to keep of a
 /// class, the most overlap, and the score that a box must be above. Each row of its `i64` result has an example, a class
 /// and a box. The rows that are left over come last, and hold -1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Suppress {
     /// Whether a box is its centre and its sides. If not, it is two opposite corners.
     pub centred: bool,

@@ -8,6 +8,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Extent, Scalar, Shape, Size, TensorType, Variable};
 
 use crate::definition::Evaluate;
@@ -17,7 +18,7 @@ use crate::shapes::exactly;
 use crate::{Definition, Error};
 
 /// A tensor of sizes, such as the shape of a ranged tensor. Its inputs are only tokens.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sizes {
     /// The type of the result, which is fixed.
     pub ty: TensorType,
@@ -26,11 +27,11 @@ pub struct Sizes {
 }
 
 /// The `i64` numbers from zero up to a length. Its inputs are only tokens.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Iota(pub Extent);
 
 /// Makes the one `i64` of its input the value of a variable, and gives that variable's token.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Measure {
     /// The variable.
     pub variable: Arc<Variable>,

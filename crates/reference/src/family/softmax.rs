@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use tensor::TensorType;
 
 use super::lines;
@@ -12,7 +13,7 @@ use crate::operands::Operands;
 use crate::{Definition, Error, math};
 
 /// `exp(x)`, scaled so that it sums to one along an axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Softmax {
     /// The axis.
     pub axis: usize,

@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Scalar, TensorType};
 
 use crate::definition::{Evaluate, Plan};
@@ -17,7 +18,7 @@ use crate::{Definition, Error};
 ///
 /// Of equal elements the earlier comes first, and NaN is above all numbers. [`GatherElements`](super::GatherElements)
 /// gives the values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TopK {
     /// The axis.
     pub axis: usize,

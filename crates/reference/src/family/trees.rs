@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, TensorType};
 
 use super::reduce::ReduceKind;
@@ -28,7 +29,7 @@ const ROWS: usize = 8;
 /// | bounds | the rows' | `[branches, 2]` | the lowest and the highest value that is inside |
 /// | targets | `u32` | `[leaves, width]` | the targets that a leaf votes for |
 /// | weights | the rows' | `[leaves, width]` | its votes |
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TreeEnsemble {
     /// The number of targets.
     pub targets: usize,

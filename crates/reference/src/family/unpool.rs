@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{DType, Scalar, Shape, TensorType};
 
 use super::pool::{Pool, PoolKind};
@@ -18,11 +19,11 @@ use crate::{Definition, Error};
 /// and else a `u32`. Of equal elements the first is taken, and NaN is above all numbers.
 ///
 /// It is all that the pool's gradient needs of its input, in far less memory.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MaxPoolIndices(pub Pool);
 
 /// Takes the gradient of a max pool's result and its [`MaxPoolIndices`], and gives the gradient of its input.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Unpool {
     /// The pool's windows.
     pub windows: Vec<Window>,

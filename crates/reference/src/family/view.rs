@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tensor::{AxisSlice, Condition, Extent, Layout, Permutation, Shape, TensorType};
 
 use crate::definition::{Evaluate, Plan};
@@ -14,7 +15,7 @@ use crate::shapes::{check_distinct, exactly};
 use crate::{Definition, Error};
 
 /// Picks and rearranges the elements of one tensor. In place it is a view; otherwise it copies.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum View {
     /// Every element, as it is.

@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
+use serde::{Deserialize, Serialize};
 use tensor::{Shape, TensorType};
 
 use super::window::{self, Overlap, Window, area, overlaps, spatial};
@@ -18,7 +19,7 @@ use crate::{Definition, Error};
 /// its result, the gradient `[outputs, channels / groups, ..]` of its weights.
 ///
 /// The windows take as many positions as that gradient has. For a transposed convolution the two change places.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WeightGradient {
     /// One window for each of the one to three spatial axes.
     pub windows: Vec<Window>,

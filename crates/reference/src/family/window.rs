@@ -6,12 +6,14 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Error;
 use crate::error::require;
 
 /// A window that slides along one axis. At position `i`, tap `t` meets the input at
 /// `i * stride + t * dilation - before`; outside the input it meets padding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window {
     /// The number of taps.
     pub size: usize,

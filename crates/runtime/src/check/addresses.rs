@@ -31,6 +31,11 @@ impl<'a> Addresses<'a> {
         Ok(Self { program, segment_starts, end })
     }
 
+    /// The bytes of the arena that only scratch may use.
+    pub(super) fn spare(&self) -> core::ops::Range<usize> {
+        self.program.arena_bytes.saturating_sub(self.program.spare_bytes)..self.program.arena_bytes
+    }
+
     /// Whether a view lies in a packed segment, where its strides do not say what is read.
     pub(super) fn is_packed(&self, view: &BufferView) -> bool {
         let Memory::Weight(segment) = view.memory else { return false };
@@ -40,7 +45,7 @@ impl<'a> Addresses<'a> {
     /// The place of a view, which must lie within its memory.
     pub(super) fn place(&self, view: &BufferView) -> Result<Place, Error> {
         let (start, len, memory) = match view.memory {
-            Memory::Arena => (0, self.program.arena_bytes, "the arena"),
+            Memory::Arena => (0, self.spare().start, "the arena"),
             Memory::Weight(segment) => {
                 ensure!(segment < self.segment_starts.len(), "{view} is in a segment that does not exist");
                 ensure!(!self.is_packed(view), "{view} is packed, so only a kernel can read it");

@@ -139,7 +139,7 @@ impl<'a> BlockTrace<'a> {
             let is_allowed = match &step.action {
                 Action::Kernel(spec) => spec.may_overwrite(own),
                 Action::Reference(_) | Action::Custom(_) => own == position,
-                Action::If(_) => false,
+                Action::If(_) | Action::GatherRows => false,
                 Action::Loop { carried, .. } => own == 0 && *carried > 0,
             };
             let is_aligned = self.addresses.is_same_place(&input.view, &step.outputs[0].view)?;

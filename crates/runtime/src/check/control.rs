@@ -27,7 +27,7 @@ fn check_branch(step: &Step, body: &Body, addresses: &Addresses<'_>) -> Result<(
     let mut trace = BlockTrace::new(&body.block, addresses)?;
     check_places(step, &trace, &body.arguments, &step.inputs[1..], addresses)?;
     body.arguments.iter().try_for_each(|&captured| trace.borrowed(captured))?;
-    check_writes(step, body, &step.outputs)?;
+    check_writes(step, body, &step.outputs, addresses)?;
     trace.add_instructions()?;
     ensure!(body.results.len() == step.outputs.len(), "{} needs a result for each output", step.label);
     for (&result, output) in body.results.iter().zip(&step.outputs) {
@@ -80,7 +80,7 @@ fn check_loop(
     check_places(step, &trace, &own[1..], states, addresses)?;
     check_places(step, &trace, borrowed, captured, addresses)?;
     check_places(step, &trace, &body.results[..carried], states, addresses)?;
-    check_writes(step, body, states)?;
+    check_writes(step, body, states, addresses)?;
     for (&row, stack) in body.results[carried..].iter().zip(stacks) {
         let row = trace.view(row)?;
         let stacked = row.bytes().len().checked_mul(trips.unwrap_or(0));
@@ -131,15 +131,20 @@ fn check_places(
     Ok(())
 }
 
-/// A body may write only to its step's scratch and to these outputs.
-fn check_writes(step: &Step, body: &Body, outputs: &[Operand]) -> Result<(), Error> {
+/// A body may write only to its step's scratch, to these outputs, and to the spare bytes.
+fn check_writes(
+    step: &Step,
+    body: &Body,
+    outputs: &[Operand],
+    addresses: &Addresses<'_>,
+) -> Result<(), Error> {
     let mut allowed: Vec<_> =
         outputs.iter().map(|output| output.view.bytes()).chain([step.scratch.clone()]).collect();
     allowed.retain(|bytes| !bytes.is_empty());
     allowed.sort_unstable_by_key(|bytes| bytes.start);
     let is_allowed = |bytes: Range<usize>| {
         let before = &allowed[..allowed.partition_point(|own| own.start <= bytes.start)];
-        contains(before.last().unwrap_or(&(0..0)), &bytes)
+        contains(before.last().unwrap_or(&(0..0)), &bytes) || contains(&addresses.spare(), &bytes)
     };
     for inner in body.block.steps() {
         let mut writes =

@@ -8,18 +8,22 @@ use rustc_hash::FxHashMap;
 use topocons::{Constraint, TopoCons};
 
 use super::{Transfer, order};
-use crate::{Error, TransformBuilder, Weight};
+use crate::{Error, TransformBuilder, Weight, cut_weights, phases, stored_bytes};
 
 /// Makes each phase of a [sharded](crate::shard) graph [load](Transfer::Load) its weights before its first op,
 /// and says how many phases there are. Unless ops have priorities, the loads of a phase are tied to each other, so that
 /// a back end can make them one transfer.
 ///
-/// Unless the ops have phases, they are cut into phases with about equal weights, of at most `phase_bytes`
-/// where no one op reads more. A weight that is broadcast stays on the device, as loading it would enlarge it.
+/// Unless the ops have phases, they are cut into phases with about equal weights, of at most `phase_bytes`.
+/// An op that reads more is [cut](cut_weights) first, if it can be. A weight that is broadcast stays on the device, as loading it would enlarge it.
 pub fn stream_weights(ir: &mut Ir, constraints: &mut TopoCons, phase_bytes: usize) -> Result<usize, Error> {
     ops::verify_types(ir.main())?;
+    let has_phases = ir.main().nodes().any(|(_, node)| node.placement().execution_phase.is_some());
+    if !has_phases {
+        cut_weights(ir.main_mut(), constraints, phase_bytes, &stored_bytes)?;
+    }
     let order = order::by_placement(ir.main(), constraints);
-    if order.iter().all(|&op| ir.main()[op].placement().execution_phase.is_none()) {
+    if !has_phases {
         assign(ir.main_mut(), &order, phase_bytes)?;
     }
 
@@ -61,17 +65,11 @@ pub fn stream_weights(ir: &mut Ir, constraints: &mut TopoCons, phase_bytes: usiz
 
 fn assign(graph: &mut Graph, order: &[OpId], limit: usize) -> Result<(), Error> {
     let weights: Vec<_> = order.iter().map(|&op| order::weight_bytes(graph, op)).collect();
-    let total: usize = weights.iter().sum();
-    let share = total / total.div_ceil(limit.max(1)).max(1);
-    let (mut phase, mut held, mut last) = (0, 0, None);
-    for (&op, bytes) in order.iter().zip(weights) {
-        let placement = graph[op].placement();
-        let is_full = bytes > 0 && held > 0 && (held >= share || held + bytes > limit);
-        if is_full || last.is_some_and(|last| last != placement) {
-            (phase, held) = (phase + 1, 0);
-        }
-        (held, last) = (held + bytes, Some(placement));
-        graph.set_placement(op, placement.with_execution_phase(phase))?;
+    let placement = |position: usize| graph[order[position]].placement();
+    let steps: Vec<_> =
+        (0..order.len()).map(|at| (weights[at], at > 0 && placement(at) != placement(at - 1))).collect();
+    for (&op, phase) in order.iter().zip(phases(&steps, limit)) {
+        graph.set_placement(op, graph[op].placement().with_execution_phase(phase as _))?;
     }
     Ok(())
 }

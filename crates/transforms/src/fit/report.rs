@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// What was done to a graph to make its plan smaller.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FitReport {
     /// The size of the plan with every op whole.
@@ -17,7 +19,7 @@ pub struct FitReport {
 }
 
 /// One rewrite.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rewrite {
     /// What was done.
@@ -29,7 +31,7 @@ pub struct Rewrite {
 }
 
 /// A kind of rewrite.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum RewriteKind {
     /// The steps run tile by tile, each tile giving a part of the last one's result.

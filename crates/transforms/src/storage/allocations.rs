@@ -5,6 +5,7 @@ use std::ops::Range;
 use ir_core::{OpId, TensorId};
 use ops::{Graph, InPlace, OpKind};
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 use topocons::LiveBytes;
 
 use super::assignment::BufferAssignment;
@@ -15,7 +16,7 @@ const LEAST_DEAD_SHARE: usize = 8;
 /// Bytes that are live over a range of program points.
 ///
 /// Point 0 is before the first step, step `i` runs at point `i + 1`, and one more point follows the last step.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LiveSegment {
     /// The bytes.

@@ -8,6 +8,8 @@ mod shape;
 
 use shape::{Shape, Side};
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Result, ensure, require_strides};
 use crate::kernel::KernelInfo;
 use crate::view::exact_inputs;
@@ -23,7 +25,7 @@ use crate::{Kernel, Machine, View, Window};
 /// | output | `[M, C / groups, kH, kW]` | any |
 ///
 /// For three dimensions, each operand has a further axis before `H`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WeightGradient {
     /// How the weights slide.
     pub window: Window,

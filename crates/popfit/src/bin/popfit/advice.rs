@@ -1,6 +1,8 @@
 //! What to type to get past an error. The library's messages name no flags.
 
-use popfit::{BackendError, Error, ImportError, RuntimeError, TrainError, ipu};
+use popfit::{BackendError, Error, ImportError, RuntimeError, SimdLevel, TrainError, ipu};
+
+use crate::limit;
 
 /// What a command does, as far as the advice depends on it.
 #[derive(Clone, Copy, PartialEq)]
@@ -10,13 +12,25 @@ pub(crate) enum Work {
     Other,
 }
 
-pub(crate) fn advice(error: &anyhow::Error, work: Work) -> &'static str {
-    let Some(error) = error.downcast_ref().map(Error::root_cause) else { return "" };
-    match error {
-        _ if work == Work::Generating && error.least_budget().is_some() => "; a shorter --context needs less",
-        _ if work == Work::Training && error.least_budget().is_some() => {
-            "; a smaller --batch with --accumulate needs less"
+pub(crate) fn advice(error: &anyhow::Error, work: Work) -> String {
+    match error.downcast_ref().map(Error::root_cause) {
+        Some(Error::OtherProcessor { path, .. }) => {
+            let (path, level) = (path.as_deref().unwrap_or("FILE".as_ref()), SimdLevel::detect());
+            let new = path.with_extension(format!("{level}.popfit"));
+            format!("; this writes one that suits it: popfit compile {path:?} --simd {level} --out {new:?}")
         }
+        error => error.map_or("", |error| fixed_advice(error, work)).into(),
+    }
+}
+
+fn fixed_advice(error: &Error, work: Work) -> &'static str {
+    let is_too_small = error.least_budget().is_some() || matches!(error, Error::DoesNotFit { .. });
+    match error {
+        Error::PreparingOverLimit { .. } | Error::NoSpill(_) if work != Work::Training => {
+            limit::COMPILE_FIRST
+        }
+        _ if work == Work::Generating && is_too_small => "; a shorter --context needs less",
+        _ if work == Work::Training && is_too_small => "; a smaller --batch with --accumulate needs less",
         Error::Backend(_) if error.least_budget().is_some() => "; more --threads tend to need more",
         Error::Backend(BackendError::Kernel(kernels::Error::OutOfMemory(_))) => {
             "; `popfit plan` shows what needs them"

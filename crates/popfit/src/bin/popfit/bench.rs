@@ -7,7 +7,7 @@ use popfit::text::format_size;
 use popfit::{Profile, median};
 use serde_json::json;
 
-use crate::model_args::{Job, ModelArgs};
+use crate::model_args::{Job, ModelArgs, Purpose};
 use crate::output;
 
 /// Runs that are not timed, since they meet cold caches and untouched pages.
@@ -26,18 +26,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn bench(args: &Args) -> Result<String> {
-    let values = args.model.read_values()?;
-    let start = Instant::now();
-    let mut job = args.model.open(values)?;
-    let paused = Instant::now();
+    let mut job = args.model.open(Purpose::Run, &[])?;
     job.complete_inputs()?;
-    let (start, Job { model, options, inputs }) = (start + paused.elapsed(), job);
+    let (start, Job { model, options, inputs, opening }) = (Instant::now(), job);
     let compiled = model.into_compiled(&options)?;
     let mut instance = compiled.instance()?;
-    let compile_seconds = start.elapsed().as_secs_f64();
-    args.model.report_passes(|| compiled.explain());
-    let (explanation, mut times) = (compiled.explain(), Vec::new());
-    let mut profile = args.profile.then(|| Profile::new(explanation.clone()));
+    let compile_seconds = (opening + start.elapsed()).as_secs_f64();
+    args.model.report_passes(compiled.summary());
+    let (explanation, mut times) = (compiled.summary(), Vec::new());
+    let mut profile = args.profile.then(|| Profile::new(compiled.explain()));
     let total = WARM_UP + u64::from(args.runs);
     for run in output::progress(total)?.wrap_iter(0..total) {
         let start = Instant::now();
@@ -62,7 +59,7 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
             "runs": args.runs,
         });
         profile.iter().for_each(|profile| report["profile"] = profile.to_json());
-        return Ok(output::with_simulated_figures(report, &explanation).to_string());
+        return Ok(output::with_simulated_figures(report, explanation).to_string());
     }
     let table = profile.as_ref().map(Profile::to_string).unwrap_or_default();
     let ([median, fastest, compiling], runs) =

@@ -6,7 +6,7 @@ use anyhow::Result;
 use popfit::text::format_size;
 use serde_json::json;
 
-use crate::model_args::ModelArgs;
+use crate::model_args::{ModelArgs, Purpose};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn export(args: &Args) -> Result<String> {
-    let job = args.model.open(args.model.read_values()?)?;
+    let job = args.model.open(Purpose::Describe, &[])?;
     args.model.check_destinations(&job, [&args.out], &[])?;
     let _spinner = output::spinner("exporting");
     let export = job.model.export(&job.options)?;

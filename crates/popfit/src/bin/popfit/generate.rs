@@ -9,12 +9,12 @@ use popfit::text::{escape_report, format_size};
 use serde_json::{Value, json};
 
 use crate::planning::PlanningArgs;
-use crate::{output, parse};
+use crate::{limit, output, parse};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("text").required(true).args(["prompt", "prompt_ids", "chat"]))]
 pub(crate) struct Args {
-    /// The model's folder, as Optimum or ONNX Runtime GenAI writes it, or one ONNX file in it
+    /// The model's folder, as Optimum or ONNX Runtime GenAI writes it, one ONNX file in it, or a program that `compile` saved from it
     folder: PathBuf,
     /// The text to continue
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -62,7 +62,9 @@ pub(crate) fn generate(args: &Args) -> Result<String> {
     settings = args.top_p.into_iter().fold(settings, Settings::top_p);
     settings = if args.ignore_eos { settings.ignore_end() } else { settings };
     settings.check()?;
-    let model = LanguageModel::open(&args.folder)?;
+    let open = || LanguageModel::open(&args.folder);
+    let model =
+        limit::open_within(args.planning.max_memory, limit::COMPILE_FIRST, open, LanguageModel::model)?;
     match if args.chat { args.chat(model, &settings) } else { args.continue_prompt(model, &settings) } {
         // The reader has seen enough.
         Err(error)
@@ -82,7 +84,8 @@ impl Args {
             (Some(tokenizer), Some(text)) => tokenizer.encode(text)?,
             _ => self.prompt_ids.clone().unwrap_or_default(),
         };
-        let mut generator = model.generator(&self.planning.options(), self.context)?;
+        let options = self.planning.options().reserve(tokenizer.as_ref().map_or(0, |own| own.memory_bytes()));
+        let mut generator = model.generator(&options, self.context)?;
         self.describe(&generator);
         let (mut stream, mut text) = (tokenizer.as_ref().map(|own| own.stream_after(&prompt)), String::new());
         let generated = generator.generate(&prompt, settings, |token| {
@@ -134,7 +137,7 @@ impl Args {
     fn describe(&self, generator: &Generator) {
         let compiled = generator.compiled();
         if self.verbose {
-            compiled.explain().passes.iter().for_each(output::note);
+            compiled.summary().passes.iter().for_each(output::note);
             output::note(format_args!(
                 "arena {}, weights {}",
                 format_size(compiled.arena_bytes()),

@@ -4,8 +4,10 @@
 
 mod advice;
 mod bench;
+mod compile;
 mod export;
 mod generate;
+mod limit;
 mod literal;
 mod model_args;
 mod output;
@@ -40,6 +42,9 @@ enum Command {
     /// Compiles a model and explains its memory
     #[command(after_help = examples(PLAN))]
     Plan(plan::Args),
+    /// Saves a compiled model with its packed weights, for run, bench, plan and generate
+    #[command(after_help = examples(COMPILE))]
+    Compile(compile::Args),
     /// Times warm runs of a model
     #[command(after_help = examples(&["bench model.onnx --dim batch=1 --threads 1 --profile"]))]
     Bench(bench::Args),
@@ -51,7 +56,7 @@ enum Command {
     Export(export::Args),
     /// Trains a model's weights, and writes it back with the new ones
     #[command(after_help = examples(TRAIN))]
-    #[command(mut_args(|arg| if ["state", "grad", "phases"].contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg }))]
+    #[command(mut_args(|arg| if ["state", "grad", "phases", "entry"].contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg }))]
     Train(Box<train::Args>),
     /// Gives offsets to any list of buffers with lifetimes
     #[command(after_help = examples(&["pack buffers.csv --capacity 1MiB --out packed.csv"]))]
@@ -73,6 +78,7 @@ impl Command {
         match self {
             Self::Run(args) => Vec::from_iter(&args.out),
             Self::Plan(args) => Vec::from_iter(&args.html),
+            Self::Compile(args) => vec![&args.out],
             Self::Export(args) => vec![&args.out],
             Self::Train(args) => args.destinations(),
             Self::Pack(args) => vec![&args.out],
@@ -83,6 +89,12 @@ impl Command {
 
 const RUN: &[&str] =
     &["run model.onnx --inputs in.npz --out out.npz", "run model.onnx --dim batch=1 --budget 4MiB"];
+const COMPILE: &[&str] = &[
+    "compile model.onnx --dim batch=1 --out model.popfit",
+    "compile model.onnx --dim seq=1..512 --max-memory 48MiB --out model.popfit",
+    "compile model.onnx --entry one:batch=1 --entry many:batch=2..64 --out model.popfit",
+    "compile smollm2 --context 256 --out smollm2.popfit",
+];
 const PLAN: &[&str] = &[
     "plan model.onnx --dim batch=1 --html plan.html",
     "plan model.onnx --dim batch=1 --budget min",
@@ -116,6 +128,7 @@ fn main() -> ExitCode {
     let report = match command {
         Command::Run(args) => run::run(&args),
         Command::Plan(args) => plan::plan(&args),
+        Command::Compile(args) => compile::compile(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Generate(args) => generate::generate(&args),
         Command::Export(args) => export::export(&args),
@@ -125,6 +138,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     let Err(error) = report.and_then(|report| console.print(&report)) else { return ExitCode::SUCCESS };
+    mapping::unlimit_allocations();
     let advice = advice::advice(&error, work);
     if let Some(popfit::Error::Train(TrainError::Interrupted(_))) = error.downcast_ref() {
         output::note(format_args!("{error}{advice}"));

@@ -2,20 +2,21 @@
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use popfit::{Batch, Chunking, DType, Data, Explanation, InputValues, Model, Options, npz};
 
-use crate::output;
 use crate::parse::{self, InputValue, List};
 use crate::planning::PlanningArgs;
 use crate::target::TargetArgs;
+use crate::{limit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct ModelArgs {
-    /// The ONNX file
-    model: PathBuf,
+    /// The ONNX file, or a program that `compile` saved
+    pub(crate) model: PathBuf,
     /// Input values by name, which also fix the shapes
     #[arg(long, value_name = "IN.npz")]
     inputs: Option<PathBuf>,
@@ -38,6 +39,9 @@ pub(crate) struct ModelArgs {
     /// Also differentiate: take NAME.grad for each float output (zero if not given), and give it for each float input
     #[arg(long)]
     grad: bool,
+    /// The entry point of a saved program [default: the first that takes the inputs]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) entry: Vec<String>,
     #[command(flatten)]
     pub(crate) planning: PlanningArgs,
     /// Print one JSON object instead of text
@@ -55,14 +59,29 @@ pub(crate) struct Job {
     pub(crate) model: Model,
     pub(crate) options: Options,
     pub(crate) inputs: InputValues,
+    /// The time that it took to open the model.
+    pub(crate) opening: Duration,
+}
+
+/// What a model is opened for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// The process keeps to the limit.
+    Run,
+    /// The same, though it cannot be compiled beforehand.
+    RunFromModel,
+    /// The limit describes a later run.
+    Describe,
+    /// The same, and entry points are made and not chosen.
+    Compile,
 }
 
 impl ModelArgs {
-    pub(crate) fn read_values(&self) -> Result<Vec<(String, Data)>> {
+    fn read_values(&self) -> Result<Vec<(String, Data)>> {
         let mut values = self
             .inputs
             .as_deref()
-            .map_or(Ok(Vec::new()), |path| npz::read_npz(path, self.planning.max_memory))?;
+            .map_or(Ok(Vec::new()), |path| npz::read_npz(path, self.planning.array_limit()))?;
         for (position, (name, value)) in self.input.iter().flatten().enumerate() {
             ensure!(
                 self.input.iter().flatten().take(position).all(|(other, _)| other != name),
@@ -70,26 +89,48 @@ impl ModelArgs {
             );
             values.retain(|(other, _)| other != name);
             if let InputValue::File(path) = value {
-                values.push((name.clone(), npz::read_npy(path, self.planning.max_memory)?));
+                values.push((name.clone(), npz::read_npy(path, self.planning.array_limit())?));
             }
         }
         Ok(values)
     }
 
-    pub(crate) fn open(&self, values: Vec<(String, Data)>) -> Result<Job> {
-        self.open_in_chunks(values, &[])
+    /// Whether it says nothing of inputs, shapes, states or targets.
+    pub(crate) fn has_only_planning_options(&self) -> bool {
+        let has_shapes = !self.shape.is_empty()
+            || !self.dim.is_empty()
+            || self.max_length.is_some()
+            || !self.entry.is_empty();
+        let has_target = !matches!(self.target.ipu_options(), Ok(None));
+        !(has_shapes
+            || has_target
+            || self.inputs.is_some()
+            || !self.input.is_empty()
+            || !self.state.is_empty()
+            || self.grad)
     }
 
-    pub(crate) fn is_state(&self, output: &str) -> bool {
-        self.state.iter().flatten().any(|(own, _)| own == output)
-    }
-
-    pub(crate) fn open_in_chunks(
-        &self,
-        mut values: Vec<(String, Data)>,
-        chunkings: &[Chunking],
-    ) -> Result<Job> {
-        let (options, model) = (self.options()?, Model::open(&self.model)?);
+    pub(crate) fn open(&self, purpose: Purpose, chunkings: &[Chunking]) -> Result<Job> {
+        let mut options = self.options()?;
+        if purpose != Purpose::Compile {
+            ensure!(self.entry.len() <= 1, "only one --entry can be chosen");
+            options = self.entry.iter().fold(options, Options::entry);
+        }
+        let keeps_limit =
+            matches!(purpose, Purpose::Run | Purpose::RunFromModel) && self.target.ipu_options()?.is_none();
+        let advice = if purpose == Purpose::Run { limit::COMPILE_FIRST } else { "" };
+        let start = Instant::now();
+        let model = match keeps_limit {
+            true => limit::open_within(
+                self.planning.max_memory,
+                advice,
+                || Model::open(&self.model),
+                |model| model,
+            )?,
+            false => Model::open(&self.model)?,
+        };
+        let opening = start.elapsed();
+        let mut values = self.read_values()?;
         values.extend(self.literal_values(&model, &options)?);
         // A file of training data will do as inputs.
         if values.len() > 1
@@ -102,7 +143,7 @@ impl ModelArgs {
         npz::match_inputs(&mut values, &model)?;
         let (inputs, options) = InputValues::in_chunks(&model, options, values, chunkings)?;
         mention_conversions(inputs.conversions());
-        Ok(Job { model, options, inputs })
+        Ok(Job { model, options, inputs, opening })
     }
 
     fn options(&self) -> Result<Options> {
@@ -176,9 +217,9 @@ impl ModelArgs {
         Ok(popfit::check_destinations(&destinations, &sources)?)
     }
 
-    pub(crate) fn report_passes(&self, explain: impl FnOnce() -> Explanation) {
+    pub(crate) fn report_passes(&self, plan: &Explanation) {
         if self.verbose {
-            explain().passes.iter().for_each(output::note);
+            plan.passes.iter().for_each(output::note);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::model_args::ModelArgs;
+use crate::model_args::{ModelArgs, Purpose};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,13 +20,13 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn plan(args: &Args) -> Result<String> {
-    let job = args.model.open(args.model.read_values()?)?;
+    let job = args.model.open(Purpose::Describe, &[])?;
     args.model.check_destinations(&job, &args.html, &[])?;
     if args.program {
         return Ok(job.model.program(&job.options)?.to_string());
     }
     let plan = job.model.explain(&job.options)?;
-    args.model.report_passes(|| plan.clone());
+    args.model.report_passes(&plan);
     if let Some(path) = &args.html {
         let trade_offs = if plan.ipu.is_none() { job.model.trade_offs(&job.options)? } else { Vec::new() };
         let page = plan.to_html(&args.model.title(), &trade_offs);

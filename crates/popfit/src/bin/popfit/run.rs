@@ -12,7 +12,7 @@ use popfit::{
 };
 use serde_json::json;
 
-use crate::model_args::{Job, ModelArgs};
+use crate::model_args::{Job, ModelArgs, Purpose};
 use crate::output;
 use crate::parse::{self, List};
 
@@ -41,8 +41,10 @@ pub(crate) struct Args {
 struct Outcome {
     outputs: Vec<(String, Data)>,
     seconds: f64,
-    /// The interpreter has no plan.
-    plan: Option<Explanation>,
+    /// The interpreter has none.
+    arena_bytes: Option<usize>,
+    /// The plan, if it is for an IPU.
+    simulated: Option<Explanation>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<String> {
@@ -51,10 +53,11 @@ pub(crate) fn run(args: &Args) -> Result<String> {
         axis,
         len,
     });
-    let mut job = args.model.open_in_chunks(args.model.read_values()?, &chunkings.collect::<Vec<_>>())?;
+    let purpose = if args.reference { Purpose::RunFromModel } else { Purpose::Run };
+    let mut job = args.model.open(purpose, &chunkings.collect::<Vec<_>>())?;
     args.model.check_destinations(&job, &args.out, &[])?;
     job.complete_inputs()?;
-    let Job { model, options, mut inputs } = job;
+    let Job { model, options, mut inputs, .. } = job;
     let labels = model.class_labels().to_vec();
     labels.iter().for_each(|labels| output::note(format_args!("note: {labels}")));
     let outcome = match args.reference {
@@ -75,57 +78,58 @@ pub(crate) fn run(args: &Args) -> Result<String> {
 
 type Outputs = Vec<(String, Data)>;
 
-/// Makes every run. `step` makes the one of this number, and gives its time and, if they are wanted, its outputs.
+/// Makes every run. `step` makes the one of this number, and gives its time and any outputs that it has copied.
 fn repeat(
     args: &Args,
     inputs: &mut InputValues,
-    mut step: impl FnMut(&InputValues, u64, bool) -> Result<(f64, Outputs)>,
+    mut step: impl FnMut(&InputValues, u64) -> Result<(f64, Outputs)>,
 ) -> Result<(f64, Outputs)> {
     if args.chunk.is_empty() {
         let mut numbers = output::progress(args.steps)?.wrap_iter(0..args.steps);
-        return numbers
-            .try_fold(Default::default(), |_, number| step(inputs, number, number + 1 == args.steps));
+        return numbers.try_fold(Default::default(), |_, number| step(inputs, number));
     }
     let (count, mut seconds, mut stacks) = (inputs.chunk_count(), 0.0, Vec::<(String, Stack)>::new());
     for number in output::progress(count as u64)?.wrap_iter(0..count) {
         inputs.select_chunk(number)?;
-        let (time, outputs) = step(inputs, number as u64, true)?;
+        let (time, outputs) = step(inputs, number as u64)?;
         seconds += time;
         match number {
-            0 => stacks.extend(outputs.into_iter().map(|(name, value)| (name, Stack::new(value)))),
+            0 => stacks.extend(outputs.into_iter().map(|(name, value)| (name, Stack::new(value, count)))),
             _ => stacks.iter_mut().zip(outputs).for_each(|((_, stack), (_, value))| stack.push(value)),
         }
     }
     let finish = |(name, stack): (String, Stack)| {
-        stack.finish(&name, args.model.is_state(&name)).map(|value| (name, value))
+        stack.finish(&name, inputs.is_carried(&name)).map(|value| (name, value))
     };
     Ok((seconds, stacks.into_iter().map(finish).collect::<Result<_, _>>()?))
 }
 
 fn interpret(args: &Args, model: &Model, options: &Options, inputs: &mut InputValues) -> Result<Outcome> {
     let mut last = Vec::new();
-    let (seconds, outputs) = repeat(args, inputs, |inputs, number, _| {
+    let (seconds, outputs) = repeat(args, inputs, |inputs, number| {
         let start = Instant::now();
         last = inputs.evaluate(model, options, &last, number)?;
         Ok((start.elapsed().as_secs_f64(), last.clone()))
     })?;
-    Ok(Outcome { outputs, seconds, plan: None })
+    Ok(Outcome { outputs, seconds, arena_bytes: None, simulated: None })
 }
 
 fn execute(args: &Args, compiled: &Compiled, inputs: &mut InputValues) -> Result<Outcome> {
-    args.model.report_passes(|| compiled.explain());
+    args.model.report_passes(compiled.summary());
     let mut instance = compiled.instance()?;
-    let (seconds, outputs) = repeat(args, inputs, |inputs, number, is_wanted| {
+    let (seconds, outputs) = repeat(args, inputs, |inputs, number| {
         let start = Instant::now();
         inputs.set(&mut instance, number == 0).and_then(|()| instance.run())?;
         let seconds = start.elapsed().as_secs_f64();
         let outputs = compiled
             .outputs()
-            .filter(|_| is_wanted)
+            .filter(|_| !args.chunk.is_empty())
             .map(|(name, _)| Ok((name.to_owned(), instance.output_data(name)?)));
         Ok((seconds, outputs.collect::<Result<_>>()?))
     })?;
-    Ok(Outcome { outputs, seconds, plan: Some(compiled.explain()) })
+    let outputs = if args.chunk.is_empty() { instance.into_outputs()? } else { outputs };
+    let simulated = compiled.summary().ipu.is_some().then(|| compiled.explain());
+    Ok(Outcome { outputs, seconds, arena_bytes: Some(compiled.arena_bytes()), simulated })
 }
 
 /// Of the elements that are not NaN.
@@ -179,13 +183,11 @@ fn as_text(outcome: &Outcome) -> Result<String> {
         }
         writeln!(text)?;
     }
-    if let Some(summary) = outcome.plan.as_ref().and_then(Explanation::simulated_summary) {
+    if let Some(summary) = outcome.simulated.as_ref().and_then(Explanation::simulated_summary) {
         return Ok(text + &summary);
     }
-    let arena = outcome
-        .plan
-        .as_ref()
-        .map_or("interpreted".into(), |plan| format!("arena {}", format_size(plan.arena_bytes)));
+    let arena =
+        outcome.arena_bytes.map_or("interpreted".into(), |bytes| format!("arena {}", format_size(bytes)));
     write!(text, "{arena}, {:.3} ms", outcome.seconds * 1e3)?;
     Ok(text)
 }
@@ -202,7 +204,7 @@ fn as_json(outcome: &Outcome, labelled: &[ClassLabels]) -> String {
         }
         entry
     });
-    let arena_bytes = outcome.plan.as_ref().map(|plan| plan.arena_bytes);
-    let report = json!({ "outputs": outputs.collect::<Vec<_>>(), "arena_bytes": arena_bytes, "seconds": outcome.seconds });
-    outcome.plan.iter().fold(report, output::with_simulated_figures).to_string()
+
+    let report = json!({ "outputs": outputs.collect::<Vec<_>>(), "arena_bytes": outcome.arena_bytes, "seconds": outcome.seconds });
+    outcome.simulated.iter().fold(report, output::with_simulated_figures).to_string()
 }

@@ -10,7 +10,8 @@ const SCRIPT: &str = concat!(
     include_str!("plan.js"),
     include_str!("chart.js"),
     include_str!("page.js"),
-    include_str!("trade_offs.js")
+    include_str!("trade_offs.js"),
+    include_str!("memory.js")
 );
 
 pub(super) fn render(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
@@ -55,6 +56,10 @@ fn data(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> Value {
         "title": title,
         "arenaBytes": plan.arena_bytes,
         "weightBytes": plan.weight_bytes,
+        "memoryParts": plan.memory.parts(),
+        "memoryLimit": plan.memory_limit,
+        "weightsByKind": plan.weights_by_kind,
+        "weightsByLayer": plan.weights_by_layer,
         "peakBytes": plan.peak_live_bytes,
         "peakMoment": plan.peak_point,
         "liveBytes": plan.live_bytes,

@@ -22,7 +22,7 @@ function showTotals() {
   byId("totals").append(
     bytes("arena", plan.arenaBytes),
     bytes("weights", plan.weightBytes),
-    bytes("total", plan.arenaBytes + plan.weightBytes),
+    bytes("resident in all", plan.memoryParts.reduce((sum, [, part]) => sum + part, 0)),
     bytes("live at the peak", plan.peakBytes),
     total("steps", exactText(plan.steps.length)),
     total("buffers", exactText(buffers.length)),

@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ir_core::{Data, Shape, TensorType};
-use onnx_io::FileWatch;
+use mapping::FileWatch;
 use ops::Scalar;
 use transforms::Loss;
 
@@ -54,6 +54,17 @@ impl Dataset {
             store: Store::Memory(value),
         };
         Self::of_columns(arrays.into_iter().map(column).collect())
+    }
+
+    /// What it holds, with the order of its examples and one batch as it is stored.
+    pub(super) fn memory_bytes(&self, batch: usize) -> usize {
+        let held =
+            |column: &Column| if let Store::Memory(value) = &column.store { value.bytes().len() } else { 0 };
+        let columns = self
+            .columns
+            .iter()
+            .map(|column| held(column).saturating_add(column.example_bytes().saturating_mul(batch)));
+        columns.fold(self.examples().saturating_mul(size_of::<usize>()), usize::saturating_add)
     }
 
     pub(super) fn of_columns(columns: Vec<Column>) -> Result<Self, Error> {

@@ -153,6 +153,9 @@ impl TrainingRun {
         let (batch, parts) = batch_size(model, options, &data, config.batch)?;
         let batches = parts.saturating_mul(training.objective.batches);
         let (mut options, mut training) = (options.clone(), training.clone().accumulate(batches));
+        if options.counts_process {
+            options = options.reserve(data.memory_bytes(batch));
+        }
         for column in &data.columns {
             match &*column.name {
                 Batch::LABELS => training = training.label_shape(column.shape_of(batch)),

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use ir_core::{DType, Shape, TensorType};
+use mapping::FileWatch;
 use npyz::{NpyHeader, Order};
-use onnx_io::FileWatch;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::dataset::{Column, DataFile, Dataset, Store};

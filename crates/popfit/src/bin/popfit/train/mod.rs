@@ -10,13 +10,13 @@ use anyhow::Result;
 pub(crate) use args::Args;
 use popfit::{Dataset, Event, RunRecord, TrainingRun};
 
-use crate::model_args::Job;
+use crate::model_args::{Job, Purpose};
 use crate::output::{self, Console};
 use crate::signals::StopRequest;
 
 pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
     let optimizer = args.optimizer()?;
-    let job = args.model.open(args.model.read_values()?)?;
+    let job = args.model.open(Purpose::RunFromModel, &[])?;
     let config = args.run_config(job.inputs.values());
     args.model.check_destinations(
         &job,
@@ -30,7 +30,9 @@ pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
     let stop = args.checkpoint.as_ref().map(|_| StopRequest::listen()).transpose()?;
 
     let trainer = run.trainer();
-    args.model.report_passes(|| trainer.explain());
+    if args.model.verbose {
+        args.model.report_passes(&trainer.explain());
+    }
     if let Some(path) = &args.html {
         let page = trainer.explain().to_html(&args.model.title(), &[]);
         popfit::write_atomically(path, |file| file.write_all(page.as_bytes()))?;
@@ -60,7 +62,7 @@ fn open_data(args: &Args, job: &Job) -> Result<Dataset> {
     let inputs = job.model.inputs().iter().map(|input| &*input.name);
     let needed: Vec<_> =
         inputs.filter(|name| job.inputs.values().iter().all(|(given, _)| given != name)).collect();
-    let (data, unused) = Dataset::open_npz(&args.data, &needed, args.model.planning.max_memory)?;
+    let (data, unused) = Dataset::open_npz(&args.data, &needed, args.model.planning.array_limit())?;
     if !unused.is_empty() {
         output::note(format_args!("note: the arrays {unused:?} are not used"));
     }

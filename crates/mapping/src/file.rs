@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytes::Bytes;
-use ir_core::Data;
+
 use memmap2::Mmap;
 
 #[cfg(unix)]
@@ -18,18 +19,32 @@ use crate::Error;
 
 /// Reading one byte may map all of the huge page around it, and so bring back what was evicted before.
 const MAPPED_AT_ONCE: usize = 2 << 20;
+/// How much of a file is resident while it is read through.
+const CHUNK_BYTES: usize = 1 << 20;
 /// A model may have a file for each weight, which would be more than a process may keep open.
 const MAX_KEPT_OPEN: usize = 128;
 
-/// Every mapping, by its address.
-fn all_mappings() -> MutexGuard<'static, BTreeMap<usize, Weak<Mapped>>> {
-    static ALL: Mutex<BTreeMap<usize, Weak<Mapped>>> = Mutex::new(BTreeMap::new());
+/// Every mapping with its length, by its address. One leaves this before it is unmapped.
+static ALL: Mutex<Registry> = Mutex::new(BTreeMap::new());
+
+type Registry = BTreeMap<usize, (Weak<Mapped>, usize)>;
+
+fn all_mappings() -> MutexGuard<'static, Registry> {
     ALL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Drops every file's pages from the process. It neither allocates nor waits, so an allocator may call it.
+pub(crate) fn evict_all() {
+    #[cfg(unix)]
+    for (&start, &(_, len)) in ALL.try_lock().iter().flat_map(|all| all.iter()) {
+        // SAFETY: the lock keeps the mapping there, and a dropped page of a file reads the same when it is next touched.
+        unsafe { libc::madvise(start as _, len, libc::MADV_DONTNEED) };
+    }
 }
 
 /// A file, mapped to be read.
 #[derive(Clone)]
-pub(crate) struct Mapping(pub(super) Arc<Mapped>);
+pub struct Mapping(pub(super) Arc<Mapped>);
 
 pub(super) struct Mapped {
     /// It comes before the map, to be dropped first. Windows lets no one cut a mapped file short.
@@ -48,8 +63,14 @@ impl Drop for Mapped {
 }
 
 impl Mapping {
-    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+    /// Maps a regular file.
+    pub fn open(path: &Path) -> Result<Self, Error> {
         Self::map(path).map_err(|cause| Error::Io { path: path.into(), cause })
+    }
+
+    /// Maps a file that is open, and may have no name. Errors call it `path`.
+    pub fn of_file(path: &Path, file: &File) -> Result<Self, Error> {
+        Self::map_file(path, file).map_err(|cause| Error::Io { path: path.into(), cause })
     }
 
     fn map(path: &Path) -> io::Result<Self> {
@@ -57,12 +78,15 @@ impl Mapping {
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let (file, may_stay_open) = (File::open(path)?, all_mappings().len() < MAX_KEPT_OPEN);
-        let watch =
-            if may_stay_open { FileWatch::new(path, &file) } else { FileWatch::by_name(path, &file) }?;
+        Self::map_file(path, &File::open(path)?)
+    }
+
+    fn map_file(path: &Path, file: &File) -> io::Result<Self> {
+        let may_stay_open = all_mappings().len() < MAX_KEPT_OPEN;
+        let watch = if may_stay_open { FileWatch::new(path, file) } else { FileWatch::by_name(path, file) }?;
         // SAFETY: the mapping is only read, as bytes that may have any value. If another process changes the file,
         // the guard keeps them readable, and `check` refuses whatever was made of them.
-        let map = unsafe { Mmap::map(&file) }?;
+        let map = unsafe { Mmap::map(file) }?;
         let mapped = Arc::new(Mapped {
             #[cfg(unix)]
             guard: guard::Guard::new(&map),
@@ -70,18 +94,18 @@ impl Mapping {
             watch,
             is_snapshot: AtomicBool::new(false),
         });
-        all_mappings().insert(mapped.map.as_ptr().addr(), Arc::downgrade(&mapped));
+        all_mappings().insert(mapped.map.as_ptr().addr(), (Arc::downgrade(&mapped), mapped.map.len()));
         Ok(Self(mapped))
     }
 
     /// The file that these bytes lie in, if any.
     pub(super) fn holding(bytes: &[u8]) -> Option<Self> {
-        let below = all_mappings().range(..=bytes.as_ptr().addr()).next_back()?.1.upgrade();
+        let below = all_mappings().range(..=bytes.as_ptr().addr()).next_back()?.1.0.upgrade();
         below.filter(|mapped| mapped.map.as_ptr_range().contains(&bytes.as_ptr())).map(Self)
     }
 
     /// Succeeds if all that has been read so far is as it was when the file was opened.
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub fn check(&self) -> Result<(), Error> {
         if !self.0.is_snapshot.load(Ordering::Acquire) {
             self.0.watch.check()?;
         }
@@ -93,19 +117,49 @@ impl Mapping {
         Ok(())
     }
 
-    pub(crate) fn bytes(&self) -> Bytes {
+    /// The absolute path that it was opened by.
+    pub fn path(&self) -> &Path {
+        self.0.watch.path()
+    }
+
+    /// Its bytes, which keep it mapped.
+    pub fn bytes(&self) -> Bytes {
         Bytes::from_owner(self.clone())
     }
 
-    /// Lets a value that lies in this file give its pages back.
-    pub(crate) fn adopt(&self, data: Data) -> Data {
-        let mapping = self.clone();
-        data.with_eviction(move |bytes| mapping.evict(bytes))
+    /// Copies the bytes from an offset on, and leaves none of the file's pages resident. It allocates only to report an error.
+    pub fn read_at(&self, offset: usize, to: &mut [u8]) -> Result<(), Error> {
+        let refusal = |cause| self.check().err().unwrap_or(Error::Io { path: self.path().into(), cause });
+        let from = self.as_ref().get(offset..).and_then(|rest| rest.get(..to.len()));
+        let from = from.ok_or_else(|| refusal(io::ErrorKind::UnexpectedEof.into()))?;
+        #[cfg(unix)]
+        if let Some(file) = self.0.watch.file().filter(|_| !self.0.is_snapshot.load(Ordering::Acquire)) {
+            return std::os::unix::fs::FileExt::read_exact_at(file, to, offset as u64).map_err(refusal);
+        }
+        let mut parts = to.chunks_mut(CHUNK_BYTES);
+        Self::chunks(Some(self), from)
+            .for_each(|chunk| parts.next().into_iter().for_each(|part| part.copy_from_slice(chunk)));
+        Ok(())
+    }
+
+    /// On Linux, has the system start to read these bytes into its cache, which is no part of the process.
+    pub fn read_ahead(&self, bytes: Range<usize>) {
+        #[cfg(target_os = "linux")]
+        if let Some(file) = self.0.watch.file() {
+            /// The system cuts a longer request short, to a length that depends on the device.
+            const AT_ONCE: usize = 512 << 10;
+            for start in bytes.clone().step_by(AT_ONCE) {
+                let len = std::num::NonZero::new(AT_ONCE.min(bytes.end - start) as u64);
+                let _ = rustix::fs::fadvise(file, start as u64, len, rustix::fs::Advice::WillNeed);
+            }
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = bytes;
     }
 
     /// Bytes that may lie in a file, a part at a time. Each part's pages go back when the next is asked for.
-    pub(crate) fn chunks<'a>(file: Option<&'a Self>, bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-        let (mut chunks, mut last) = (bytes.chunks(1 << 20), None);
+    pub fn chunks<'a>(file: Option<&'a Self>, bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let (mut chunks, mut last) = (bytes.chunks(CHUNK_BYTES), None);
         std::iter::from_fn(move || {
             file.zip(last).into_iter().for_each(|(file, last)| file.evict(last));
             last = chunks.next();
@@ -114,7 +168,7 @@ impl Mapping {
     }
 
     /// Drops the pages under and around `bytes` from the process, if they are this file's.
-    pub(crate) fn evict(&self, bytes: &[u8]) {
+    pub fn evict(&self, bytes: &[u8]) {
         let (base, len) = (self.0.map.as_ptr().addr(), self.0.map.len());
         let offset = bytes.as_ptr().addr().wrapping_sub(base);
         if offset < len && bytes.len() <= len - offset {
@@ -127,6 +181,12 @@ impl Mapping {
                 self.0.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start)
             };
         }
+    }
+}
+
+impl std::fmt::Debug for Mapping {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path().fmt(f)
     }
 }
 
@@ -146,6 +206,27 @@ mod tests {
         let mut lines = maps.lines().skip_while(|line| !line.starts_with(&first));
         let size = lines.find_map(|line| line.strip_prefix("Rss:")).unwrap();
         size.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
+    #[test]
+    fn copying_and_decoding_leave_little_resident() {
+        use bytes::Buf;
+
+        let (file, contents) = (
+            tempfile::NamedTempFile::new().unwrap(),
+            Vec::from_iter((0..20_000_000).map(|at| (at % 251) as u8)),
+        );
+        std::fs::write(&file, &contents).unwrap();
+        let (mapping, mut copy) = (Mapping::open(file.path()).unwrap(), vec![0; 3_000_000]);
+        mapping.read_at(77, &mut copy).unwrap();
+        assert!(copy == contents[77..][..copy.len()] && resident_kib(&mapping) == 0);
+        assert!(mapping.read_at(19_000_000, &mut copy).is_err());
+
+        let mut reader = mapping.reader();
+        for expected in contents.chunks(50_000) {
+            assert_eq!((reader.get_u8(), reader.copy_to_bytes(49_999).len()), (expected[0], 49_999));
+        }
+        assert!(resident_kib(&mapping) <= 4096);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::Error;
 const RENAME_TIME: Duration = Duration::from_millis(20);
 
 /// A file's status from when it was opened, to compare with later.
-#[doc(hidden)]
+
 #[derive(Debug)]
 pub struct FileWatch {
     path: PathBuf,
@@ -61,6 +61,11 @@ impl FileWatch {
     pub(super) fn by_name(path: &Path, file: &File) -> io::Result<Self> {
         let status = Mutex::new(Some(Status::of(&file.metadata()?)));
         Ok(Self { path: std::path::absolute(path)?, file: None, status })
+    }
+
+    #[cfg(unix)]
+    pub(super) fn file(&self) -> Option<&File> {
+        self.file.as_ref()
     }
 
     pub(super) fn path(&self) -> &Path {

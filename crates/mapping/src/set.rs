@@ -4,9 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use ir_core::Source;
-use ops::{Graph, OpKind};
-
 use super::file::Mapping;
 use crate::Error;
 
@@ -23,27 +20,14 @@ impl MappedFiles {
         Self(distinct.into_values().collect())
     }
 
-    /// The files that the constants and parameters of these graphs lie in.
-    pub fn of_graphs<'a>(graphs: impl IntoIterator<Item = &'a Graph>) -> Self {
-        let (mut pending, mut values) = (Vec::from_iter(graphs), Vec::new());
-        while let Some(graph) = pending.pop() {
-            for (_, tensor) in graph.tensors() {
-                if let Source::Constant(value) | Source::Parameter(value) = tensor.source() {
-                    values.push(value.bytes());
-                }
-            }
-            for (_, node) in graph.nodes() {
-                if let OpKind::Control(control) = node.op().kind() {
-                    pending.extend(control.bodies());
-                }
-            }
-        }
-        Self::holding(values)
-    }
-
     /// Drops the pages that have been read from the process. Those that are read again are mapped again.
     pub fn evict(&self) {
         self.0.iter().for_each(|mapping| mapping.evict(mapping.as_ref()));
+    }
+
+    /// Their sizes together.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|mapping| mapping.as_ref().len()).sum()
     }
 
     /// Whether there are none.
@@ -69,7 +53,7 @@ impl MappedFiles {
     }
 
     /// As [`read`](Self::read), for work that writes their bytes out.
-    pub(crate) fn write(&self, work: impl FnOnce() -> std::io::Result<()>) -> std::io::Result<()> {
+    pub fn write(&self, work: impl FnOnce() -> std::io::Result<()>) -> std::io::Result<()> {
         self.read(|| Ok::<_, Error>(work())).map_err(std::io::Error::other)?
     }
 
@@ -89,6 +73,6 @@ impl FromIterator<Mapping> for MappedFiles {
 
 impl fmt::Debug for MappedFiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|mapping| mapping.0.watch.path())).finish()
+        f.debug_list().entries(self.0.iter().map(|mapping| mapping.path())).finish()
     }
 }

@@ -1,7 +1,10 @@
 //! Constant weights, rearranged once into the order in which a kernel reads them.
 
+mod unpack;
+
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tensor::DType;
 
 use crate::address::{Address, SharedAddress};
@@ -19,7 +22,7 @@ use crate::{Level, Machine, ThreadPool, View};
 const STAGED: usize = 4608;
 
 /// How a kernel wants its weights. Equal formats make equal bytes from the same source.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WeightFormat {
     level: Level,
     /// Columns in a panel.
@@ -30,7 +33,10 @@ pub struct WeightFormat {
 }
 
 /// What the rows of a packed panel are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// Files hold weights in these orders, so none may change its meaning. A new packing is a new variant, and
+/// [`WeightFormat::unpack`] goes on reading the old ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Order {
     /// For each tap, the whole depth.
     Taps,
