@@ -1,4 +1,5 @@
-//! Feeds the importer and the compiler with changed copies of the project's small models. See `cargo xtask fuzz`.
+//! Feeds the importer and the compiler with changed copies of the project's small models, or the loader with
+//! changed programs. See `cargo xtask fuzz`.
 //!
 //! The work is done in a second process, so that an abort or a hang is a finding like any other.
 
@@ -6,6 +7,7 @@ mod inputs;
 mod judge;
 mod mutate;
 mod rounding;
+mod saved;
 mod trial;
 
 use std::collections::BTreeSet;
@@ -41,19 +43,33 @@ struct Args {
     /// Where the files that show a fault are kept
     #[arg(long, value_name = "DIR", default_value = "target/fuzz")]
     out: PathBuf,
+    /// Changes saved programs instead of models
+    #[arg(long)]
+    saved: bool,
     /// Tries these files instead
     files: Vec<PathBuf>,
     #[arg(long, hide = true)]
     worker: bool,
 }
 
+impl Args {
+    fn extension(&self) -> &'static str {
+        if self.saved { "popfit" } else { "onnx" }
+    }
+}
+
 fn main() -> Result<()> {
     let args = Args::parse();
     if args.worker {
-        return work(args.seed, &args.out.join("current.onnx"));
+        panic::set_hook(Box::new(|panic| println!("fault {}", panic.to_string().replace('\n', " "))));
+        let current = args.out.join("current").with_extension(args.extension());
+        return if args.saved { work_on_programs(args.seed, &current) } else { work(args.seed, &current) };
     }
     for file in &args.files {
-        println!("{}: {:?}", file.display(), trial::verdict(fs::read(file)?));
+        let bytes = fs::read(file)?;
+        let verdict =
+            if runtime::file::is_program(&bytes) { saved::verdict(bytes) } else { trial::verdict(bytes) };
+        println!("{}: {verdict:?}", file.display());
     }
     if args.files.is_empty() { supervise(&args) } else { Ok(()) }
 }
@@ -62,7 +78,6 @@ fn main() -> Result<()> {
 fn work(first: u64, current: &Path) -> Result<()> {
     let large = include_str!("../samples.txt").split("\n\n").map(onnx_text::parse).collect();
     let collections = [onnx_text::samples(), large];
-    panic::set_hook(Box::new(|panic| println!("fault {}", panic.to_string().replace('\n', " "))));
     for seed in first.. {
         println!("seed {seed}");
         let samples = &collections[usize::from(seed % LARGE_EVERY == 0)];
@@ -95,13 +110,48 @@ fn work(first: u64, current: &Path) -> Result<()> {
     Ok(())
 }
 
+/// As [`work`], for the loader.
+fn work_on_programs(first: u64, current: &Path) -> Result<()> {
+    let texts = [include_str!("../samples.txt"), include_str!("../ranged.txt")];
+    let collections = texts.map(|text| text.split("\n\n").map(onnx_text::parse).collect::<Vec<_>>());
+    let collections = [&collections[0], &collections[1], &onnx_text::samples(), &onnx_text::samples()];
+    for seed in first.. {
+        println!("seed {seed}");
+        let (random, samples) = (&mut Rng::with_seed(seed), collections[seed as usize % collections.len()]);
+        let sample = samples[random.usize(..samples.len())].encode();
+        let Some(mut contents) = saved::compiled(sample, random).and_then(saved::Contents::of) else {
+            continue;
+        };
+        for _ in 0..20 * CHANGES {
+            let mut changed = contents.clone();
+            let Some(bytes) = changed.change(random) else { continue };
+            fs::write(current, &bytes)?;
+            match saved::verdict(bytes) {
+                Verdict::Fault(fault) => {
+                    println!("fault {fault}");
+                    return Ok(());
+                }
+                Verdict::Refused(_) => println!("refused"),
+                Verdict::Accepted => {
+                    println!("accepted");
+                    contents = changed;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
 fn supervise(args: &Args) -> Result<()> {
     fs::create_dir_all(&args.out)?;
     let (start, time) = (Instant::now(), Duration::try_from_secs_f64(60.0 * args.minutes)?);
     let (mut seed, mut accepted, mut refused, mut faults, mut kinds) = (args.seed, 0, 0, 0, BTreeSet::new());
     while start.elapsed() < time {
         let mut command = Command::new(env::current_exe()?);
-        command.args(["--worker", "--seed", &seed.to_string(), "--out"]).arg(&args.out);
+        command
+            .args(["--worker", "--seed", &seed.to_string(), "--out"])
+            .arg(&args.out)
+            .args(args.saved.then_some("--saved"));
         let mut worker = command.stdout(Stdio::piped()).spawn()?;
         let (output, (sender, lines)) = (worker.stdout.take().context("no pipe")?, mpsc::channel());
         thread::spawn(move || {
@@ -132,8 +182,8 @@ fn supervise(args: &Args) -> Result<()> {
         worker.wait()?;
         faults += usize::from(fault.is_some());
         if let Some(fault) = fault.filter(|fault| kinds.insert(kind(fault))) {
-            let file = args.out.join(format!("{seed}.onnx"));
-            fs::rename(args.out.join("current.onnx"), &file)?;
+            let file = args.out.join(seed.to_string()).with_extension(args.extension());
+            fs::rename(args.out.join("current").with_extension(args.extension()), &file)?;
             println!("{}: {fault}", file.display());
         }
         seed += 1;

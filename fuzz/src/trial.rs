@@ -51,6 +51,10 @@ fn attempt(bytes: Vec<u8>) -> Result<(), Verdict> {
     let ir = import(bytes, random)?;
     let (mut graph, model) = (transforms::inline_calls(&ir).map_err(refused)?, Model::from_ir(ir));
 
+    // A limit lets a plan split such a tensor, but the judge would hold it whole.
+    if has_large_tensor(&graph) {
+        return Err(refused("a tensor is too large"));
+    }
     let level = random.choice(SimdLevel::available()).expect("the portable level is always there");
     let plain = Options::default().memory_limit(MEMORY_LIMIT).threads(random.usize(1..=3)).simd(level);
     let (mut options, mut state) = (plain.clone(), None);
@@ -104,6 +108,12 @@ fn import(bytes: Vec<u8>, random: &mut Rng) -> Result<ops::Ir, Verdict> {
     let imported = file.import(&bindings, &Registry::default()).map_err(refused)?;
     ops::verify(&imported.ir).map_err(fault("the import is unsound"))?;
     Ok(imported.ir)
+}
+
+fn has_large_tensor(graph: &Graph) -> bool {
+    let is_nested = |node: &ir_core::Node<ops::Op>| matches!(node.op().kind(), ops::OpKind::Control(own) if own.bodies().iter().any(has_large_tensor));
+    graph.tensors().any(|(_, tensor)| tensor.ty().byte_len() > MEMORY_LIMIT)
+        || graph.nodes().any(|(_, node)| is_nested(node))
 }
 
 fn possible_states(graph: &Graph) -> Vec<State> {

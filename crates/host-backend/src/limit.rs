@@ -84,7 +84,8 @@ pub(crate) fn plan_within<P: Candidate>(
     }
 
     // These do not depend on the limit, so every limit from the least of them up is met.
-    for piece in [Some(least_piece), None] {
+    // An op that is cut cannot be split with its neighbours, and splitting may divide its weights just as well.
+    for piece in [Some(least_piece), Some(LARGEST_PIECE), None] {
         if piece.is_none() && weights >= least.total() {
             break;
         }

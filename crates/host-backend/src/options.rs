@@ -21,11 +21,17 @@ pub struct Options {
     /// The most that the arena, the resident weights and the program's [tables](runtime::Program::table_bytes) may take
     /// together. Weights are then streamed as far as they must be, which takes a [file](crate::WeightWriter) to read them from.
     pub memory_limit: Option<usize>,
-    /// If weights are streamed, about the most that one step loads.
-    pub(crate) piece_bytes: Option<usize>,
+    /// Streams weights, and cuts ops so that each loads about this much at most. Under a limit the planner chooses it.
+    /// Without one, no weight that can be streamed is kept.
+    pub piece_bytes: Option<usize>,
 }
 
 impl Options {
+    /// The size of the smallest weight that is streamed, if any is. To read a smaller one costs more than its memory is worth.
+    pub(crate) fn least_streamed_bytes(&self) -> Option<usize> {
+        self.piece_bytes.map(|piece| (piece / 2).clamp(1, 8 << 10))
+    }
+
     /// No states, no constraints and no budget.
     pub fn new(machine: Machine) -> Self {
         Self {

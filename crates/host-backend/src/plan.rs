@@ -75,10 +75,8 @@ impl Candidate for Plan {
         let (main, weights, fit_report) = planner::plan(graph, options, &OuterOperands::default(), log)?;
         let (program, custom_ops, load_cost) = log.run("check", || {
             let (mut program, custom_ops) = emit::program(&main, &weights, options)?;
-            let load_cost = options
-                .piece_bytes
-                .and(options.memory_limit)
-                .map_or(0.0, |limit| residency::assign(&mut program, limit));
+            let assign = |least| residency::assign(&mut program, least, options.memory_limit.unwrap_or(0));
+            let load_cost = options.least_streamed_bytes().map_or(0.0, assign);
             Ok::<_, Error>((
                 (program.check()?, custom_ops, load_cost),
                 "every read sees its value".to_owned(),

@@ -3,8 +3,6 @@
 use runtime::{Action, Block, Memory, Program, Residency, Step, staging_bytes};
 use transforms::WeightUse;
 
-use crate::lower::LEAST_STREAMED_BYTES;
-
 /// About how much is read ahead at once. It lies in the system's cache, not in the process.
 const PHASE_BYTES: usize = 8 << 20;
 /// What a loop that ends on a condition is taken to run.
@@ -12,13 +10,13 @@ const USUAL_TRIPS: usize = 16;
 
 /// Gives each weight its residency, within a limit on all that the program takes. The steps must have the scratch to
 /// stream them. It says what a run's loads cost, in bytes.
-pub(crate) fn assign(program: &mut Program, limit: usize) -> f64 {
+pub(crate) fn assign(program: &mut Program, least_streamed: usize, limit: usize) -> f64 {
     let sized = |segment: &runtime::WeightSegment| WeightUse {
         bytes: staging_bytes(segment.bytes),
         ..WeightUse::default()
     };
     let streamable =
-        |segment: &runtime::WeightSegment| (segment.bytes >= LEAST_STREAMED_BYTES).then(|| sized(segment));
+        |segment: &runtime::WeightSegment| (segment.bytes >= least_streamed).then(|| sized(segment));
     let mut uses: Vec<_> = program.weights.iter().map(streamable).collect();
     count_loads(program, &program.main, 1.0, &mut uses);
 

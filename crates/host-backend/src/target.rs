@@ -9,13 +9,13 @@ use rustc_hash::FxHashMap;
 use transforms::{Layouts, Target, Weight};
 
 use crate::graph_plan::GraphPlan;
-use crate::lower::{self, Action, KernelSelector, LEAST_STREAMED_BYTES, Lowered, Operand, Parts};
+use crate::lower::{self, Action, KernelSelector, Lowered, Operand, Parts};
 use crate::weights::segment_bytes;
 use crate::{Error, Options};
 
 pub(crate) struct Host {
     kernels: KernelSelector,
-    streams: bool,
+    least_streamed: Option<usize>,
     /// The plans of each branch's or loop's bodies. They are made first, since they decide that step's scratch.
     pub(crate) bodies: RefCell<FxHashMap<Control, Arc<[GraphPlan]>>>,
 }
@@ -24,7 +24,7 @@ impl Host {
     pub(crate) fn new(options: &Options) -> Self {
         Self {
             kernels: KernelSelector::new(options),
-            streams: options.piece_bytes.is_some(),
+            least_streamed: options.least_streamed_bytes(),
             bodies: RefCell::default(),
         }
     }
@@ -49,46 +49,39 @@ impl Host {
             None if !self.has_kernel(&parts) => lower::reference(graph, op, layouts)?,
             tuned => tuned,
         };
-        Ok(lowered.map(|lowered| match self.streams {
-            false => lowered,
-            true if self.kernels.gathers_rows(&parts) => {
-                let staged = staged_bytes(graph, op, &lowered.inputs[1..]);
-                Lowered {
-                    action: Action::GatherRows,
-                    scratch_bytes: staged,
-                    method: "gather rows",
-                    ..lowered
-                }
-            }
-            true => Lowered {
-                scratch_bytes: lowered.scratch_bytes.saturating_add(staged_bytes(graph, op, &lowered.inputs)),
-                ..lowered
-            },
-        }))
+        let Some(mut lowered) = lowered else { return Ok(None) };
+        if self.kernels.gathers_rows(&parts) {
+            (lowered.action, lowered.method) = (Action::GatherRows, "gather rows");
+            lowered.scratch_bytes = self.staged_bytes(graph, op, &lowered.inputs[1..]);
+        } else {
+            lowered.scratch_bytes =
+                lowered.scratch_bytes.saturating_add(self.staged_bytes(graph, op, &lowered.inputs));
+        }
+        Ok(Some(lowered))
     }
 
     /// The bytes that an op would stream as a step of its own.
     pub(crate) fn loaded_bytes(&self, graph: &Graph, op: OpId) -> usize {
         let (parts, stored) = (Parts::of_op(graph, op), transforms::stored_bytes(graph, op));
-        if stored < LEAST_STREAMED_BYTES
+        let is_small = self.least_streamed.is_none_or(|least| stored < least);
+        if is_small
             || matches!(graph[op].op().kind(), OpKind::Control(_))
             || self.kernels.gathers_rows(&parts)
         {
             return 0;
         }
         let tuned = self.kernels.select(&parts, &kernel_layouts(&parts, &[]));
-        stored.max(tuned.map_or(0, |lowered| staged_bytes(graph, op, &lowered.inputs)))
+        stored.max(tuned.map_or(0, |lowered| self.staged_bytes(graph, op, &lowered.inputs)))
     }
-}
 
-/// The scratch for streaming the weights among some inputs.
-fn staged_bytes(graph: &Graph, op: OpId, inputs: &[Operand]) -> usize {
-    let sizes =
-        inputs.iter().filter_map(|input| segment_bytes(graph, graph[op].inputs()[input.port], &input.form));
-    sizes
-        .filter(|&bytes| bytes >= LEAST_STREAMED_BYTES)
-        .map(runtime::staging_bytes)
-        .fold(0, usize::saturating_add)
+    /// The scratch for streaming the weights among some inputs.
+    fn staged_bytes(&self, graph: &Graph, op: OpId, inputs: &[Operand]) -> usize {
+        let Some(least) = self.least_streamed else { return 0 };
+        let sizes = inputs
+            .iter()
+            .filter_map(|input| segment_bytes(graph, graph[op].inputs()[input.port], &input.form));
+        sizes.filter(|&bytes| bytes >= least).map(runtime::staging_bytes).fold(0, usize::saturating_add)
+    }
 }
 
 impl Target for Host {

@@ -119,9 +119,9 @@ impl Data {
 
     /// The value that all its elements have, if there are any and they have the same bits.
     pub fn splat_value(&self) -> Option<Scalar> {
-        let (bytes, size) = (self.bytes(), self.ty.dtype.size());
+        let count = self.ty.shape.element_count();
         let first = self.scalars().next()?;
-        (bytes[size..] == bytes[..bytes.len() - size]).then_some(first)
+        (count == 1 || self.flat_slice(1..count)? == self.flat_slice(0..count - 1)?).then_some(first)
     }
 
     /// The same value with its elements aligned: a copy, unless they already are.
@@ -150,7 +150,20 @@ impl Data {
 /// Compares types and bytes, so NaN equals itself.
 impl PartialEq for Data {
     fn eq(&self, other: &Self) -> bool {
-        (&self.ty, &self.bytes) == (&other.ty, &other.bytes)
+        const AT_ONCE: usize = 1 << 20;
+        let mut pairs = self.bytes.chunks(AT_ONCE).zip(other.bytes.chunks(AT_ONCE));
+        let are_equal = |(ours, theirs): (&[u8], &[u8])| {
+            let are_equal = ours == theirs;
+            // Two large weights would otherwise both become resident.
+            for (evict, bytes) in [(&self.evict, ours), (&other.evict, theirs)]
+                .into_iter()
+                .filter(|_| self.bytes.len() > AT_ONCE)
+            {
+                evict.iter().for_each(|evict| evict(bytes));
+            }
+            are_equal
+        };
+        self.ty == other.ty && (std::ptr::eq(self.bytes(), other.bytes()) || pairs.all(are_equal))
     }
 }
 

@@ -68,7 +68,8 @@ impl Machine {
 
     /// Refuses figures that no processor has, as a file may give them.
     pub(crate) fn check(&self) -> Result<()> {
-        let is_sound = (1..=ThreadPool::MAX_THREADS).contains(&self.threads) && self.cache_bytes <= 1 << 30;
+        let is_sound = (1..=ThreadPool::MAX_THREADS).contains(&self.threads)
+            && (1 << 10..=1 << 30).contains(&self.cache_bytes);
         ensure!(is_sound, "no machine has {} threads and {} bytes of cache", self.threads, self.cache_bytes);
         Ok(())
     }

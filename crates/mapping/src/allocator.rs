@@ -39,6 +39,7 @@ pub struct LimitedAllocator;
 pub fn limit_allocations(bytes: usize, refuse: impl Fn() + Send + Sync + 'static) {
     if let Ok(statm) = File::open("/proc/self/statm") {
         WATCH.get_or_init(|| Watch { statm, code: resident::code_pages(), refuse: Box::new(refuse) });
+        resident::avoid_huge_pages();
         LIMIT.store(bytes, Relaxed);
     }
 }
@@ -69,7 +70,8 @@ impl Watch {
     #[cold]
     fn make_room(&self, bytes: usize, limit: usize) {
         let Some([all, anonymous]) = self.resident() else { return };
-        let room = limit.saturating_sub(bytes);
+        // What fills a large block is usually read from as much of a mapped file.
+        let room = limit.saturating_sub(bytes.saturating_mul(2));
         if anonymous + REFUSAL_MARGIN > room {
             resident::trim_heap();
             if self.resident().is_some_and(|[_, anonymous]| anonymous + REFUSAL_MARGIN > room) {

@@ -157,6 +157,17 @@ impl Mapping {
         let _ = bytes;
     }
 
+    /// On Linux, drops the file from the process and from the system's cache, so that it is next read from its disk.
+    pub fn drop_from_cache(&self) {
+        self.evict(self.as_ref());
+        #[cfg(target_os = "linux")]
+        if let Some(file) = self.0.watch.file() {
+            // Only pages that the disk has can be dropped.
+            let _ =
+                file.sync_data().map(|()| rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed));
+        }
+    }
+
     /// Bytes that may lie in a file, a part at a time. Each part's pages go back when the next is asked for.
     pub fn chunks<'a>(file: Option<&'a Self>, bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
         let (mut chunks, mut last) = (bytes.chunks(CHUNK_BYTES), None);

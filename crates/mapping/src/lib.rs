@@ -32,7 +32,7 @@ mod watch;
 pub use allocator::{LimitedAllocator, limit_allocations, unlimit_allocations};
 pub use error::Error;
 pub use file::Mapping;
-pub use resident::{Usage, trim_heap, unmap_code, unmap_code_finely};
+pub use resident::{Usage, avoid_huge_pages, map_code_in_pieces, trim_heap, unmap_code};
 pub use set::MappedFiles;
 pub use spill::spill_file;
 pub use watch::FileWatch;

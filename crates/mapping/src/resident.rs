@@ -36,7 +36,8 @@ pub fn trim_heap() {
     }
 }
 
-/// On Linux, unmaps the code and the constants of the program or shared library that this is a part of.
+/// On Linux, unmaps the code and the constants of the program or shared library that this is a part of, and those of
+/// the C library.
 ///
 /// A compiler's code is several times that of the kernels which its program needs. Whatever runs again is mapped again,
 /// from the system's cache of the file.
@@ -44,24 +45,49 @@ pub fn unmap_code() {
     unmap(code_pages());
 }
 
-/// As [`unmap_code`], and from then on no more than 64 KiB is mapped again at a time. The system may otherwise map
-/// megabytes around each instruction that runs.
-pub fn unmap_code_finely() {
-    let code = code_pages();
+/// On Linux, has no more than so many bytes of that code mapped at a time from now on. The system may otherwise map
+/// megabytes around each instruction that runs. It takes some microseconds for each piece, and can only make them smaller.
+pub fn map_code_in_pieces(bytes: usize) {
     #[cfg(target_os = "linux")]
     {
-        const PIECE: usize = 64 << 10;
-        static PARTED: std::sync::Once = std::sync::Once::new();
-        PARTED.call_once(|| {
-            for (start, end) in
-                code.iter().flat_map(|pages| pages.clone().step_by(2 * PIECE).map(|start| (start, pages.end)))
+        static PIECE: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(usize::MAX);
+        let piece = bytes.max(1).next_multiple_of(rustix::param::page_size());
+        let is_smaller = PIECE.fetch_min(piece, std::sync::atomic::Ordering::Relaxed) > piece;
+        for pages in code_pages().iter().filter(|_| is_smaller) {
+            for (start, advice) in
+                pages.clone().step_by(piece).zip([libc::MADV_DONTDUMP, libc::MADV_DODUMP].into_iter().cycle())
             {
                 // SAFETY: it changes only a flag, which parts the mapping there. A core dump leaves these pages out anyway.
-                unsafe { libc::madvise(start as _, PIECE.min(end - start), libc::MADV_DONTDUMP) };
+                unsafe { libc::madvise(start as _, piece.min(pages.end - start), advice) };
             }
-        });
+        }
     }
-    unmap(code);
+    #[cfg(not(target_os = "linux"))]
+    let _ = bytes;
+}
+
+/// On Linux, gives this process huge pages only where it asks for them. A system that hands them out unasked makes
+/// 2 MiB resident for each stack or part of the heap that is touched.
+pub fn avoid_huge_pages() {
+    #[cfg(target_os = "linux")]
+    if std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled")
+        .is_ok_and(|mode| mode.contains("[always]"))
+    {
+        const EXCEPT_ADVISED: libc::c_ulong = 2;
+        // SAFETY: it changes only how pages are backed. Linux has had the exception since 6.18, and before that none are given.
+        let disable = |flags: libc::c_ulong| unsafe {
+            libc::prctl(
+                libc::PR_SET_THP_DISABLE,
+                1 as libc::c_ulong,
+                flags,
+                0 as libc::c_ulong,
+                0 as libc::c_ulong,
+            )
+        };
+        if disable(EXCEPT_ADVISED) != 0 {
+            disable(0);
+        }
+    }
 }
 
 /// Takes what [`code_pages`] gave. It allocates nothing.
@@ -80,25 +106,28 @@ pub(crate) fn code_pages() -> &'static [Range<usize>] {
     #[cfg(target_os = "linux")]
     {
         static PAGES: std::sync::OnceLock<Vec<Range<usize>>> = std::sync::OnceLock::new();
-        PAGES.get_or_init(|| unchanged_pages_of_own_file().unwrap_or_default())
+        PAGES.get_or_init(|| unchanged_code().unwrap_or_default())
     }
     #[cfg(not(target_os = "linux"))]
     &[]
 }
 
-/// The read-only mappings of the file that holds this code, less any that a loader or a debugger has written to.
+/// The read-only mappings of the files that hold this code and the C library, neither of which can be unloaded while this runs.
+/// Any that a loader or a debugger has written to are left out.
 #[cfg(target_os = "linux")]
-fn unchanged_pages_of_own_file() -> Option<Vec<Range<usize>>> {
+fn unchanged_code() -> Option<Vec<Range<usize>>> {
     use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
 
     let maps = <MemoryMaps as procfs_core::FromRead>::from_file("/proc/self/smaps").ok()?;
     let range = |map: &MemoryMap| map.address.0 as usize..map.address.1 as usize;
-    let code = (unmap_code as *const ()).addr();
-    let own =
-        maps.iter().find(|map| range(map).contains(&code) && matches!(map.pathname, MMapPath::Path(_)))?;
+    let code = [unmap_code as *const (), libc::madvise as *const ()].map(<*const ()>::addr);
+    let holds_code = |map: &&MemoryMap| {
+        code.iter().any(|at| range(map).contains(at)) && matches!(map.pathname, MMapPath::Path(_))
+    };
+    let files: Vec<_> = maps.iter().filter(holds_code).map(|map| (map.dev, map.inode)).collect();
     let is_unchanged = |map: &&MemoryMap| {
         let is_clean = ["Anonymous", "Swap"].iter().all(|&kind| map.extension.map.get(kind) == Some(&0));
-        (map.dev, map.inode) == (own.dev, own.inode) && !map.perms.contains(MMPermissions::WRITE) && is_clean
+        files.contains(&(map.dev, map.inode)) && !map.perms.contains(MMPermissions::WRITE) && is_clean
     };
     Some(maps.iter().filter(is_unchanged).map(range).collect())
 }

@@ -18,7 +18,7 @@ use crate::model::{Prepared, Source};
 use crate::simulated::Simulated;
 use crate::{Compiled, Error, Explanation, Model, Options, saved};
 
-/// All of the program's code, which may be resident unless it is [unmapped finely](mapping::unmap_code_finely).
+/// All of the program's code, which may be resident unless it is [mapped in pieces](mapping::map_code_in_pieces).
 const ALL_CODE_BYTES: usize = if cfg!(debug_assertions) { 96 << 20 } else { 32 << 20 };
 
 /// A plan for the host whose graph is gone, and whose weights have not been touched.
@@ -54,6 +54,7 @@ impl Planned {
         (entry.fixed_inputs, entry.output_count) = (bound.iter().map(fixed).collect(), output_count);
         (entry.weight_bytes, entry.seed, entry.memory_limit) =
             (plan.weight_bytes(), options.seed.unwrap_or(0), options.memory_limit);
+        entry.counts_process = options.counts_process;
         if options.memory_limit.is_none() {
             options.check_memory(plan.arena_bytes().saturating_add(plan.weight_bytes()), || {
                 "the arena with the weights".into()

@@ -158,6 +158,11 @@ impl Compiled {
         self.0.outputs.iter().map(|slot| (&*slot.name, &slot.ty))
     }
 
+    /// The file that its weights are mapped or streamed from, if it was saved or has a temporary one.
+    pub fn file(&self) -> Option<&ProgramFile> {
+        self.0.saved.as_ref().map(|(file, _)| &**file)
+    }
+
     /// All the memory that it takes with one instance.
     pub fn memory(&self) -> crate::MemoryUse {
         self.0.explanation.memory

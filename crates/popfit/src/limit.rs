@@ -19,8 +19,12 @@ const CODE_BYTES: usize = if cfg!(debug_assertions) { 20 << 20 } else { 6 << 20 
 /// The heap and the relocated data of a process that has loaded no model.
 const HEAP_BYTES: usize = if cfg!(debug_assertions) { 4 << 20 } else { 1280 << 10 };
 const STACK_BYTES: usize = 128 << 10;
+/// What a copy of an input or an output takes beside its elements.
+const PER_VALUE: usize = 4 << 10;
 
 impl Options {
+    /// How much code is mapped at a time under a limit on the process.
+    pub const CODE_PIECE_BYTES: usize = 16 << 10;
     /// No process that runs a model can keep to a lower [limit](Self::count_process).
     pub const LEAST_PROCESS_BYTES: usize = CODE_BYTES + HEAP_BYTES + STACK_BYTES;
 
@@ -31,7 +35,9 @@ impl Options {
         inputs: &mut dyn Iterator<Item = usize>,
         outputs: &mut dyn Iterator<Item = usize>,
     ) -> MemoryUse {
-        let sum = |sizes: &mut dyn Iterator<Item = usize>| sizes.fold(0, usize::saturating_add);
+        let sum = |sizes: &mut dyn Iterator<Item = usize>| {
+            sizes.map(|bytes| bytes.saturating_add(PER_VALUE)).fold(0, usize::saturating_add)
+        };
         let (process, copies) = match self.counts_process {
             true => (
                 CODE_BYTES + HEAP_BYTES + threads * STACK_BYTES,
@@ -88,8 +94,9 @@ impl Options {
             ..self.overhead(threads, inputs, &mut program.outputs.iter().map(bytes))
         };
         if is_measured && let Some(usage) = Usage::now() {
-            // The program itself is there already, and is up to half of the tables.
-            least.buffers = least.buffers.max(usage.anonymous.saturating_sub(HEAP_BYTES + least.tables / 2));
+            // The program itself is there already, and is most of the tables.
+            least.buffers =
+                least.buffers.max(usage.anonymous.saturating_sub(HEAP_BYTES + least.tables / 4 * 3));
         }
         least
     }

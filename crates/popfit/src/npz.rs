@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use ir_core::{DType, Data, Element, Permutation, Shape, TensorType, bf16, f16};
 use mapping::FileWatch;
-use npyz::{AutoSerialize, Deserialize, NpyFile, Order, TypeChar, WriterBuilder};
+use npyz::{AutoSerialize, Deserialize, NpyFile, NpyHeader, Order, TypeChar, TypeStr, WriterBuilder};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -120,7 +120,8 @@ pub(crate) fn key_of(name: &str) -> String {
 pub(crate) fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
     let start = checked_start(&mut reader)?;
     let mut reader = start.chain(reader);
-    let file = NpyFile::new(&mut reader)?;
+    let header = NpyHeader::from_reader(&mut reader)?;
+    let (native, file) = (native_type(&header), NpyFile::with_header(header, &mut reader));
     let is_fortran = file.order() == Order::Fortran;
     let mut shape = file.shape().iter().map(|&len| usize::try_from(len)).collect::<Result<Shape, _>>()?;
     if is_fortran {
@@ -130,7 +131,49 @@ pub(crate) fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
     let npyz::DType::Plain(code) = file.dtype() else { bail!("it holds records, not numbers") };
     let bytes = shape.element_count().saturating_mul(code.size_field().try_into()?);
     ensure!(bytes <= limit, OverLimit { bytes, limit });
-    let stored = match (code.type_char(), code.size_field()) {
+    let stored = match native.filter(|&dtype| dtype != DType::Bool) {
+        Some(dtype) => {
+            let mut elements = Vec::new();
+            // Growing would hold the old bytes beside the new. A header may claim more than there is, or than can be had.
+            let _ = elements.try_reserve_exact(bytes);
+            let read = (&mut reader)
+                .take(bytes as u64)
+                .read_to_end(&mut elements)
+                .context("it is cut off or damaged")?;
+            ensure!(read == bytes, "it is cut off or damaged");
+            Data::from_bytes(TensorType::new(dtype, shape), elements)?
+        }
+        None => converted(file, &code, shape)?,
+    };
+    // An archive compares its checksum only once the entry has been read to its end.
+    io::copy(&mut reader, &mut io::sink())?;
+    let reversal = ops::View::Transpose(Permutation::reversal(stored.ty().shape.len()));
+    Ok(if is_fortran { ops::evaluate_op(&reversal, &[stored])?.remove(0) } else { stored })
+}
+
+/// The type of an array whose elements lie in the file as they would in memory.
+pub(crate) fn native_type(header: &NpyHeader) -> Option<DType> {
+    let npyz::DType::Plain(code) = header.dtype() else { return None };
+    Some(match &*code.to_string() {
+        "|i1" => DType::I8,
+        "<i2" => DType::I16,
+        "<i4" => DType::I32,
+        "<i8" => DType::I64,
+        "|u1" => DType::U8,
+        "<u2" => DType::U16,
+        "<u4" => DType::U32,
+        "<u8" => DType::U64,
+        "<f2" => DType::F16,
+        "<f4" => DType::F32,
+        "<f8" => DType::F64,
+        "|b1" => DType::Bool,
+        _ => return None,
+    })
+}
+
+/// Reads an array an element at a time.
+fn converted(file: NpyFile<impl Read>, code: &TypeStr, shape: Shape) -> Result<Data> {
+    Ok(match (code.type_char(), code.size_field()) {
         (TypeChar::Bool, _) => {
             let flags: Vec<u8> =
                 file.data::<bool>()?.map(|flag| flag.map(u8::from)).collect::<Result<_, _>>()?;
@@ -148,11 +191,7 @@ pub(crate) fn read(mut reader: impl Read, limit: usize) -> Result<Data> {
         (TypeChar::Float, 4) => elements::<f32>(file, shape)?,
         (TypeChar::Float, 8) => elements::<f64>(file, shape)?,
         _ => bail!("its element type '{code}' is not a boolean, an integer or a real number"),
-    };
-    // An archive compares its checksum only once the entry has been read to its end.
-    io::copy(&mut reader, &mut io::sink())?;
-    let reversal = ops::View::Transpose(Permutation::reversal(stored.ty().shape.len()));
-    Ok(if is_fortran { ops::evaluate_op(&reversal, &[stored])?.remove(0) } else { stored })
+    })
 }
 
 /// The header's parser takes exponential time over nested brackets, which an array of numbers never has.
@@ -175,13 +214,7 @@ pub(crate) fn checked_start(reader: impl Read) -> Result<Vec<u8>> {
 }
 
 fn elements<T: Element + Deserialize>(file: NpyFile<impl Read>, shape: Shape) -> Result<Data> {
-    let mut values = Vec::new();
-    // Growing would hold the old elements beside the new. A header may claim more than there is, or than can be had.
-    let _ = values.try_reserve_exact(shape.element_count());
-    file.data::<T>()?
-        .try_for_each(|value| value.map(|value| values.push(value)))
-        .context("it is cut off or damaged")?;
-    Ok(Data::new(shape, values)?)
+    Ok(Data::new(shape, file.data::<T>()?.collect::<Result<_, _>>().context("it is cut off or damaged")?)?)
 }
 
 /// Writes an `.npz` archive, which appears whole or not at all.

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use host_backend::WeightWriter;
-use kernels::ThreadPool;
-use runtime::file::FileWriter;
+use kernels::{Machine, ThreadPool};
+use runtime::file::{Entry, FileWriter};
 
 use crate::model::Source;
-use crate::saved::{LABELS, Saved};
+use crate::saved::{LABELS, Saved, with_limit};
 use crate::{Error, Explanation, Model, Options, check_destinations, write_atomically};
 
 /// What was saved.
@@ -28,7 +28,8 @@ impl Model {
     /// Plans the model, and writes the program with its packed weights to a file that [`open`](Self::open) takes. The
     /// options may describe another machine. The same model and options give the same bytes.
     ///
-    /// A saved program keeps its plan, and is written again for the instruction set, threads and cache that the options give.
+    /// A saved program keeps its plan, and is written again for the instruction set, threads, cache, limit and seed that
+    /// the options give.
     pub fn save(&self, path: impl AsRef<Path>, options: &Options) -> Result<SaveReport, Error> {
         match &self.source {
             Source::Saved(saved) => self.retarget(saved, path.as_ref(), options),
@@ -100,27 +101,34 @@ impl Model {
     }
 
     fn retarget(&self, saved: &Saved, path: &Path, options: &Options) -> Result<SaveReport, Error> {
-        let asked = options
+        options
             .planning_option()
-            .or(options.memory_limit.map(|_| "another limit"))
-            .or(options.seed.map(|_| "another seed"));
-        asked.map_or(Ok(()), |what| Err(Error::NeedsModel(format!("planned for {what}"))))?;
+            .map_or(Ok(()), |what| Err(Error::NeedsModel(format!("planned for {what}"))))?;
         check_destinations(&[path], &self.files())?;
+        let change = |entry: &mut Entry, machine: &mut Machine| {
+            let options = with_limit(options, entry);
+            (entry.memory_limit, entry.counts_process) = (options.memory_limit, options.counts_process);
+            (entry.seed, *machine) =
+                (options.seed.unwrap_or(entry.seed), options.applied_to(machine.clone()));
+        };
+        let explain = |(number, entry): (usize, &Entry)| {
+            let old = saved.file.program(number)?;
+            let new = old.for_machine(options.applied_to(old.program.machine.clone()))?;
+            Ok((entry.name.clone(), saved.explain_as(number, &new, options)?))
+        };
+        let entries: Vec<_> =
+            saved.file.entries().iter().enumerate().map(explain).collect::<Result<_, Error>>()?;
+
         let mut outcome = Ok(());
         let written = write_atomically(path, |out| {
-            outcome = saved.file.retarget(&|machine| options.applied_to(machine.clone()), out).map(drop);
+            outcome = saved.file.retarget(&change, out).map(drop);
             outcome.clone().map_err(io::Error::other)
         });
         outcome.map_err(Error::from).and(written)?;
 
-        let new = Self::open(path)?;
-        let explain = |entry: &runtime::file::Entry| {
-            Ok((entry.name.clone(), new.explain(&options.clone().entry(&entry.name))?))
-        };
-        let weight_bytes = new.entries().iter().map(|entry| entry.weight_bytes).max().unwrap_or(0);
         Ok(SaveReport {
-            entries: new.entries().iter().map(explain).collect::<Result<_, Error>>()?,
-            weight_bytes,
+            weight_bytes: entries.iter().map(|(_, plan)| plan.weight_bytes).max().unwrap_or(0),
+            entries,
         })
     }
 }

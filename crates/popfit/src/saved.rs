@@ -102,8 +102,19 @@ impl Saved {
     pub(crate) fn explain(&self, options: &Options) -> Result<Explanation, Error> {
         let (entry, saved) = (self.choose(options)?, self.program(options)?);
         self.file.verify(&ThreadPool::new(options.machine().threads()))?;
-        let limit = options.memory_limit.or(self.file.entries()[entry].memory_limit);
-        let least = options.least_for(&saved, saved.program.machine.threads(), false);
+        self.explain_as(entry, &saved, options)
+    }
+
+    /// The explanation of an entry point, with the totals of this program.
+    pub(crate) fn explain_as(
+        &self,
+        entry: usize,
+        saved: &SavedProgram,
+        options: &Options,
+    ) -> Result<Explanation, Error> {
+        let options = &with_limit(options, &self.file.entries()[entry]);
+        let limit = options.memory_limit;
+        let least = options.least_for(saved, saved.program.machine.threads(), false);
         let room = limit.map_or(Ok(usize::MAX), |limit| weight_room(least, limit))?;
         let memory = MemoryUse { resident_weights: saved.resident_bytes(room), ..least };
         explain_saved(&self.file, entry, &totals(&self.file.entries()[entry], &saved.program, memory, limit))
@@ -133,6 +144,16 @@ fn check_options(options: &Options, saved: &SavedProgram) -> Result<(), Error> {
     asked.map_or(Ok(()), |what| Err(Error::NeedsModel(format!("planned for {what}"))))
 }
 
+/// The options, with an entry point's limit unless they have their own. One that left the process out still does.
+pub(crate) fn with_limit(options: &Options, entry: &Entry) -> Options {
+    let mut options = options.clone();
+    if options.memory_limit.is_none() && entry.memory_limit.is_some() {
+        (options.memory_limit, options.counts_process) =
+            (entry.memory_limit, options.counts_process && entry.counts_process);
+    }
+    options
+}
+
 /// What a limit leaves for the weights.
 fn weight_room(least: MemoryUse, limit: usize) -> Result<usize, Error> {
     let refusal =
@@ -160,17 +181,22 @@ pub(crate) fn load(
     is_for_options: bool,
 ) -> Result<Parts, Error> {
     let entry = &file.entries()[number];
-    let (limit, mut memory) = (options.memory_limit.or(entry.memory_limit), MemoryUse::default());
+    let options = &with_limit(options, entry);
+    let (limit, mut memory) = (options.memory_limit, MemoryUse::default());
     let threads = |program: &runtime::Program| program.machine.threads().min(options.machine().threads());
     let process_limit = limit.filter(|_| options.counts_process);
     // Each stage runs other code than the last, and leaves holes in the heap.
     let release = || {
         if process_limit.is_some() {
             mapping::trim_heap();
-            mapping::unmap_code_finely();
+            mapping::unmap_code();
         }
     };
     mapping::unlimit_allocations();
+    if process_limit.is_some() {
+        mapping::avoid_huge_pages();
+        mapping::map_code_in_pieces(Options::CODE_PIECE_BYTES);
+    }
     release();
     let executable = file.load_with(number, custom_kernels, &mut |saved| {
         if !is_for_options {

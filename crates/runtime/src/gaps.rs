@@ -21,7 +21,8 @@ impl Runs {
         let size = view.dtype.size();
         let mut runs = Self { start: view.offset, run_bytes: size, outer: SmallVec::new() };
         for (axis, &stride) in view.strides.iter().enumerate().rev() {
-            match (len(axis), stride * size as isize) {
+            // The stride of an axis with one element may be anything.
+            match (len(axis), stride.wrapping_mul(size as isize)) {
                 (1, _) => {}
                 (len, stride) if len == 0 || (runs.outer.is_empty() && stride == runs.run_bytes as isize) => {
                     runs.run_bytes *= len

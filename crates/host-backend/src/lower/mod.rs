@@ -40,14 +40,11 @@ use scratch::ScratchCache;
 
 use crate::{Error, Options};
 
-/// A smaller weight is never streamed, since reading it would cost more than its memory is worth.
-pub(crate) const LEAST_STREAMED_BYTES: usize = 8 << 10;
-
 /// Finds tuned kernels for one machine.
 pub(crate) struct KernelSelector {
     machine: Machine,
     always_pack: bool,
-    streams: bool,
+    least_streamed: Option<usize>,
     masks: MaskCache,
     scratch: ScratchCache,
     winograd: WinogradCache,
@@ -58,7 +55,7 @@ impl KernelSelector {
         Self {
             machine: options.machine.clone(),
             always_pack: options.always_pack,
-            streams: options.piece_bytes.is_some(),
+            least_streamed: options.least_streamed_bytes(),
             masks: MaskCache::default(),
             scratch: ScratchCache::default(),
             winograd: WinogradCache::default(),
@@ -69,7 +66,7 @@ impl KernelSelector {
     pub(crate) fn select(&self, parts: &Parts<'_>, layouts: &Layouts) -> Option<Lowered> {
         // A weight is copied into row-major order only if the kernel cannot read it where it lies.
         [WeightSource::Span, WeightSource::Dense].into_iter().find_map(|source| {
-            let operands = &Operands { parts, layouts, source, streams: self.streams };
+            let operands = &Operands { parts, layouts, source, streams: self.least_streamed.is_some() };
             let plan = |call| self.plan(call, layouts.overwritten);
             if parts.anchor().is_some() {
                 return plan(self.call_for_anchor(operands)?);
@@ -87,13 +84,11 @@ impl KernelSelector {
         };
         let (ty, is_gather) =
             (graph[table].ty(), matches!(part.kind, OpKind::Gather(ops::Gather { axis: 0 })));
-        let is_large =
-            || ty.byte_len() >= LEAST_STREAMED_BYTES.max(part.ty.byte_len()) && !ty.shape.is_ranged();
+        let is_large = |least: usize| ty.byte_len() >= least.max(part.ty.byte_len()) && !ty.shape.is_ranged();
         let is_table =
             || Weight::of(graph, table).is_some_and(|weight| weight.data.bytes().len() >= ty.byte_len());
-        self.streams
-            && is_gather
-            && is_large()
+        is_gather
+            && self.least_streamed.is_some_and(is_large)
             && is_table()
             && matches!(graph[indices].dtype(), DType::I32 | DType::I64)
     }

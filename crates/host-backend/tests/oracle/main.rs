@@ -1,5 +1,7 @@
 //! Compiled graphs against the interpreter, at every SIMD level, with every dead byte of the arena poisoned.
 //!
+//! Each is also saved to a file, mostly with its weights streamed in small pieces or packed for another level.
+//!
 //! `POPFIT_LONG=1` runs forty times as many graphs.
 
 mod budgets;
@@ -11,6 +13,7 @@ mod kernels;
 mod narrow;
 mod quantised;
 mod ranges;
+mod saved;
 mod weights;
 
 use ::kernels::{Level, Machine, Pages, ThreadPool};
@@ -85,19 +88,31 @@ fn check_plans(
     }
     transforms::pack_outputs(&mut simplified, states).unwrap();
     let mut methods = Vec::new();
-    for level in Level::available() {
+    for (level, is_saved) in
+        Level::available().into_iter().map(|level| (level, false)).chain([(Level::detect(), true)])
+    {
+        // The last round leaves the series of random numbers as it is, whatever it draws.
+        let random = if is_saved { &mut Rng::with_seed(random.get_seed()) } else { &mut *random };
         let pool = ThreadPool::new(random.usize(1..=3));
         let machine = Machine::detect().with_level(level).with_threads(pool.threads());
         let mut options = Options::new(machine);
         options.always_pack = random.bool();
         options.storage.states = states.to_vec();
+        if is_saved {
+            saved::vary(&mut options, random);
+        }
         let plan =
             plan(&simplified, &options, random).unwrap_or_else(|error| panic!("{error}\n{simplified}"));
         assert_eq!(plan.fit_report().failed_plans, 0, "{simplified}");
         ops::verify(&Ir::try_from(plan.graph().clone()).unwrap()).unwrap();
         let (buffers, planned) = (plan.buffers(), plan.graph().clone());
-        methods = plan.steps().map(|step| step.method).collect();
-        let executable = plan.into_executable(&Default::default(), &pool).unwrap();
+        let executable = match is_saved {
+            true => saved::through_a_file(plan, level, &pool),
+            false => {
+                methods = plan.steps().map(|step| step.method).collect();
+                plan.into_executable(&Default::default(), &pool).unwrap()
+            }
+        };
         let program = executable.program();
         let mut arena = Pages::zeroed(program.arena_bytes).unwrap();
         let mut runner = Runner::new(&executable);

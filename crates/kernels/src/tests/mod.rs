@@ -239,7 +239,7 @@ impl Case<'_> {
         let packed = kernel.weight_format().map(|format| {
             let mut packed = vec![GUARD; format.bytes()];
             format.pack(self.pool, inputs[1].bytes(), &mut packed).unwrap();
-            let (mut unpacked, mut again) = (vec![GUARD; inputs[1].bytes().len()], packed.clone());
+            let (mut unpacked, mut again) = (vec![GUARD; inputs[1].bytes().len()], vec![GUARD; packed.len()]);
             format
                 .unpack(&packed, &mut unpacked)
                 .and_then(|()| format.pack(self.pool, &unpacked, &mut again))

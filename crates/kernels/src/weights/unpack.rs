@@ -1,5 +1,7 @@
 //! From packed weights back to their source, so that they can be packed for other kernels.
 
+use alloc::vec::Vec;
+
 use tensor::DType;
 
 use super::{Order, WeightFormat};
@@ -9,7 +11,7 @@ use crate::error::{Result, ensure, require_bytes};
 impl WeightFormat {
     /// Undoes [`pack`](Self::pack): writes each element where it lay in `source`, and leaves the other bytes alone.
     ///
-    /// It is slow, and takes any format that a file may give.
+    /// It takes any format that a file may give.
     ///
     /// # Errors
     /// If the format is malformed, or a buffer is too short.
@@ -21,7 +23,12 @@ impl WeightFormat {
             self.last_axes();
         let (size, outer) = (self.element().size(), self.source.dims.len() - 4);
         let flip = if self.order == Order::Bytes && self.element() == DType::U8 { 0x80 } else { 0 };
-        for matrix in 0..if self.source.len() == 0 { 0 } else { self.matrices() } {
+        if self.source.len() == 0 {
+            return Ok(());
+        }
+        let (places, matrix_bytes): (Vec<_>, _) =
+            ((0..columns).map(|column| self.column_place(column)).collect(), self.bytes() / self.matrices());
+        for matrix in 0..self.matrices() {
             let axes = self.source.dims[..outer].iter().zip(&self.source.strides).rev();
             let step = |(first, rest): (isize, usize), (len, stride): (&usize, &isize)| {
                 (first + (rest % len) as isize * stride, rest / len)
@@ -34,9 +41,11 @@ impl WeightFormat {
                     + channel as isize * depth_stride
                     + (tap / across) as isize * down_stride
                     + (tap % across) as isize * across_stride;
-                for column in 0..columns {
+                let (packed, (rows, extra)) =
+                    (&packed[matrix * matrix_bytes..], self.row_place(channel, tap));
+                for (column, &(start, step)) in places.iter().enumerate() {
                     let to = &mut source[(row + column as isize * column_stride) as usize * size..][..size];
-                    to.copy_from_slice(&packed[self.position(matrix, channel, tap, column)..][..size]);
+                    to.copy_from_slice(&packed[start + rows * step + extra..][..size]);
                     to[0] ^= flip;
                 }
             }
@@ -62,24 +71,30 @@ impl WeightFormat {
         Ok(())
     }
 
-    /// The first byte of an element among the packed ones.
-    fn position(&self, matrix: usize, channel: usize, tap: usize, column: usize) -> usize {
-        let ([depth, down, across, columns], lanes) = (self.last_axes().0, self.level.lanes());
-        let row = match self.order {
-            Order::Taps | Order::Whole => tap * depth + channel,
-            Order::Winograd { side } => rows_of_taps(side)[tap / 3][tap % 3] * depth + channel,
-            Order::Bytes => {
-                let (panels, terms, index) =
-                    (self.byte_panels(), self.level.byte_products(), channel * down * across + tap);
-                let steps = matrix * panels.bytes(columns)
-                    + panels.bytes(column - column % lanes)
-                    + lanes * size_of::<i32>();
-                return steps + (index / terms * lanes + column % lanes) * terms + index % terms;
-            }
-        };
+    /// The byte at which a column starts in its packed matrix, and the bytes from each of its rows to the next.
+    fn column_place(&self, column: usize) -> (usize, usize) {
+        let (lanes, size) = (self.level.lanes(), self.element().size());
+        if self.order == Order::Bytes {
+            let (terms, lane) = (self.level.byte_products(), column % lanes);
+            return (
+                self.byte_panels().bytes(column - lane) + lanes * size_of::<i32>() + lane * terms,
+                lanes * terms,
+            );
+        }
         let first = column - column % self.panel;
-        let width = self.panel.min(columns - first).next_multiple_of(lanes);
-        (matrix * self.matrix_floats() + first * self.panel_rows() + row * width + column - first)
-            * self.element().size()
+        let width = self.panel.min(self.columns() - first).next_multiple_of(lanes);
+        ((first * self.panel_rows() + column - first) * size, width * size)
+    }
+
+    /// The row of a panel that holds a tap of an input channel, and the bytes before it in each column of that row.
+    fn row_place(&self, channel: usize, tap: usize) -> (usize, usize) {
+        let ([depth, down, across, _], terms) = (self.last_axes().0, self.level.byte_products());
+        match self.order {
+            Order::Taps | Order::Whole => (tap * depth + channel, 0),
+            Order::Winograd { side } => (rows_of_taps(side)[tap / 3][tap % 3] * depth + channel, 0),
+            Order::Bytes => {
+                ((channel * down * across + tap) / terms, (channel * down * across + tap) % terms)
+            }
+        }
     }
 }

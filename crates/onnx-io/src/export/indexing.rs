@@ -59,7 +59,7 @@ impl Writer {
             }
             OpKind::Scatter(scatter) => self.scatter(scatter, inputs)?,
             OpKind::Append(append) => self.append(append.axis, inputs, result)?,
-            OpKind::Iota(iota) => self.counting(iota.0.bound),
+
             OpKind::Dynamic(dynamic) => self.dynamic(dynamic, inputs, result)?,
             _ => return None,
         })
@@ -101,7 +101,7 @@ impl Writer {
         self.cast(&indices.name, indices.ty.dtype, DType::I64)
     }
 
-    fn counting(&mut self, len: usize) -> Name {
+    pub(super) fn counting(&mut self, len: usize) -> Name {
         let [zero, end, one] =
             [0, len as i128, 1].map(|number| self.number(DType::I64, ops::Scalar::Int(number)));
         self.node("Range", &[&zero, &end, &one])

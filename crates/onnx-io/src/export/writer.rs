@@ -138,6 +138,7 @@ impl Writer {
         let no_way_out = || Error::Unsupported(format!("exporting {op}"));
         match op.kind() {
             OpKind::Control(control) => self.control(control, inputs),
+            OpKind::Iota(iota) => Ok(vec![self.counting(iota.0.bound)]),
             OpKind::Fused(fused) => {
                 let inputs: Vec<_> = inputs.iter().map(|input| input.name.clone()).collect();
                 self.splice(fused.body(), &inputs, &FxHashMap::default())

@@ -110,9 +110,12 @@ fn a_header_of_nested_brackets_is_refused_unparsed() {
 fn memory_has_a_limit_that_can_be_moved() {
     let desk = Desk::new();
     desk.refuses("run model.onnx --dim batch=1000000000", "input \"pixels\" needs 256000000000 bytes");
-    desk.refuses("run model.onnx --dim batch=1 --max-memory 33000", "the arena with the weights needs");
+    desk.refuses(
+        "run model.onnx --dim batch=1 --max-memory 33000",
+        "the limit of 33000 bytes cannot be met; the least is",
+    );
     desk.refuses("run model.onnx --inputs samples.npz --max-memory 1KB", "and the limit is 1000");
-    desk.popfit("run model.onnx --dim batch=1 --max-memory 1MiB", 0);
+    desk.popfit("run model.onnx --dim batch=1 --max-memory 200MiB", 0);
 }
 
 #[test]

@@ -109,3 +109,18 @@ fn a_folder_that_is_no_decoder_says_what_it_lacks() {
     );
     desk.refuses("generate . --prompt-ids 1", "outside it");
 }
+
+#[test]
+fn a_saved_language_model_has_its_settings_and_its_tokeniser() {
+    let desk = desk();
+    desk.popfit("compile . --context 8 --max-memory 100MiB --out model.popfit", 0);
+    ["model.onnx", "tokenizer.json", "config.json"]
+        .iter()
+        .for_each(|file| std::fs::remove_file(desk.path(file)).unwrap());
+    assert_eq!(desk.json("generate model.popfit --prompt a")["text"], " a c end");
+    assert_eq!(
+        desk.json("generate model.popfit --prompt-ids 1,2 --ignore-eos")["tokens"],
+        json!(continued(&[1, 2], 6))
+    );
+    desk.refuses("generate model.popfit --prompt a --context 9", "from 2 to 8 tokens");
+}

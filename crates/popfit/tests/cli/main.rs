@@ -14,6 +14,7 @@ mod options;
 mod pack;
 mod page;
 mod ranges;
+mod saved;
 mod schedule;
 mod shell;
 mod train;

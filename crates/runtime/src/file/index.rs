@@ -46,6 +46,8 @@ pub struct Entry {
     /// The limit that it was planned for, if any. Its weights are then read and not mapped, since a mapping makes more
     /// resident than is touched.
     pub memory_limit: Option<usize>,
+    /// Whether that is a limit on the whole process, and not only on what the program holds.
+    pub counts_process: bool,
 }
 
 /// An input that decides a shape, with the value that was compiled in.

@@ -132,13 +132,15 @@ impl ProgramFile {
     }
 
     fn rewritten(&self, is_limited: bool) -> Result<Self, Error> {
-        let keep = |machine: &kernels::Machine| machine.clone();
         let Some(path) = self.path().filter(|_| is_limited) else {
-            return Self::from_bytes(self.retarget(&keep, Vec::new())?.into());
+            return Self::from_bytes(self.retarget(&|_, _| {}, Vec::new())?.into());
         };
         let spill = mapping::spill_file(Some(path), self.contents.body_len as u64)
             .map_err(|cause| Error::Io(cause.to_string()))?;
-        Self::from_mapping(self.contents.name.clone(), Mapping::of_file(path, &self.retarget(&keep, spill)?)?)
+        Self::from_mapping(
+            self.contents.name.clone(),
+            Mapping::of_file(path, &self.retarget(&|_, _| {}, spill)?)?,
+        )
     }
 
     /// Copies of some bytes of the file. Those that overlap share one, as do those that another executable has.

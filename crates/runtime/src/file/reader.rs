@@ -80,6 +80,11 @@ impl ProgramFile {
         &self.index.entries
     }
 
+    /// On Linux, has the next run read from the disk, as it would on a machine with no memory to cache the file.
+    pub fn drop_from_cache(&self) {
+        self.contents.mapping.iter().for_each(Mapping::drop_from_cache);
+    }
+
     /// Compares every checksum.
     pub fn verify(&self, pool: &ThreadPool) -> Result<(), Error> {
         self.contents.verify(pool, false)

@@ -14,6 +14,7 @@ use std::io::{self, Write};
 use kernels::{Kernel, Machine, Pages, ThreadPool, WeightFormat};
 
 use super::contents::ALIGNMENT;
+use super::index::Entry;
 use super::reader::{ProgramFile, SavedProgram};
 use super::writer::FileWriter;
 use crate::streaming::{joined, whole_weights};
@@ -74,6 +75,23 @@ impl SavedProgram {
         }
         (program.machine, program.weights) = (adapter.machine, adapter.weights);
         Ok((program, adapter.sources))
+    }
+
+    /// What [`ProgramFile::retarget`] would make of it. Its segments overlap as they would there, but are in no file.
+    pub fn for_machine(&self, machine: Machine) -> Result<Self, Error> {
+        let (program, sources) = self.adapted(machine)?;
+        let mut end = self.segments.iter().map(|bytes| bytes.end).max().unwrap_or(0);
+        let place = |(source, segment): (Source, &WeightSegment)| {
+            let start = end.next_multiple_of(ALIGNMENT);
+            source.repacking.map_or(source.bytes, |_| {
+                end = start.saturating_add(segment.bytes);
+                start..end
+            })
+        };
+        Ok(Self {
+            segments: sources.into_iter().zip(&program.weights).map(place).collect(),
+            program: program.check()?,
+        })
     }
 
     /// Whether this release's kernels want other packings or more scratch than it has.
@@ -147,18 +165,21 @@ impl Adapter<'_> {
 }
 
 impl ProgramFile {
-    /// Writes the file again for other machines, or for this release's kernels. `machine` gives the one that each program
-    /// is to be for, from the one that it is for.
+    /// Writes the file again for other machines, or for this release's kernels. `change` is given each entry point, whose
+    /// limit and seed it may change, and the machine that it is for.
     ///
     /// Each program keeps its plan. Its arena grows if a kernel needs more scratch than the plan has.
-    pub fn retarget<W: Write>(&self, machine: &dyn Fn(&Machine) -> Machine, out: W) -> Result<W, Error> {
+    pub fn retarget<W: Write>(&self, change: &dyn Fn(&mut Entry, &mut Machine), out: W) -> Result<W, Error> {
         let (pool, failure) =
             (ThreadPool::new(1), |cause: io::Error| Error::Io(format!("cannot write the program: {cause}")));
         self.verify(&pool)?;
         let (mut writer, mut programs) = (FileWriter::new(out).map_err(failure)?, Vec::new());
-        for entry in 0..self.entries().len() {
-            let old = self.program(entry)?;
-            programs.push(old.adapted(machine(&old.program.machine))?);
+        let mut entries = self.entries().to_vec();
+        for (number, entry) in entries.iter_mut().enumerate() {
+            let old = self.program(number)?;
+            let mut machine = old.program.machine.clone();
+            change(entry, &mut machine);
+            programs.push(old.adapted(machine)?);
         }
 
         // What stays as it is may overlap, as a table does with the rows of it that a step multiplies by.
@@ -190,9 +211,9 @@ impl ProgramFile {
                 sources.iter().map(|source| place(source, &mut writer)).collect::<Result<Vec<_>, Error>>()?,
             );
         }
-        for ((entry, (program, _)), offsets) in self.entries().iter().zip(&programs).zip(offsets) {
+        for ((mut entry, (program, _)), offsets) in entries.into_iter().zip(&programs).zip(offsets) {
             let segments = offsets.iter().zip(&program.weights).map(|(&start, own)| start..start + own.bytes);
-            let mut entry = entry.clone();
+
             entry.weight_bytes = joined(segments.collect(), 0).iter().map(Range::len).sum();
             writer.add_entry(entry, program, offsets).map_err(failure)?;
         }

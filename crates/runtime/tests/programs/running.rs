@@ -14,7 +14,7 @@ fn product(machine: Machine) -> (Program, Bytes) {
         spec.plan(&[rows.clone(), square], &rows, &machine).unwrap().weight_format().unwrap().clone();
     let mut packed = vec![0; format.bytes()];
     format.pack(&ThreadPool::new(1), bytes(&[1.0, 2.0, 3.0, 4.0]), &mut packed).unwrap();
-    program.weights.push(WeightSegment { bytes: packed.len(), format: Some(format) });
+    program.weights.push(WeightSegment { format: Some(format), ..WeightSegment::plain(packed.len()) });
     program.machine = machine;
 
     let y = step(&mut program.main, Action::Kernel(spec), &[x], floats(64, &[3, 2]));

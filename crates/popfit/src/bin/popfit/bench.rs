@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use popfit::text::format_size;
 use popfit::{Profile, median};
 use serde_json::json;
@@ -23,6 +23,9 @@ pub(crate) struct Args {
     /// Also show each step's time, speed and share
     #[arg(long)]
     profile: bool,
+    /// On Linux, drop a saved program or streamed weights from the system's cache before each run, so that the disk is timed too
+    #[arg(long)]
+    cold: bool,
 }
 
 pub(crate) fn bench(args: &Args) -> Result<String> {
@@ -30,6 +33,10 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
     job.complete_inputs()?;
     let (start, Job { model, options, inputs, opening }) = (Instant::now(), job);
     let compiled = model.into_compiled(&options)?;
+    ensure!(
+        !args.cold || compiled.file().is_some(),
+        "--cold needs a saved program, or a --max-memory that streams weights"
+    );
     let mut instance = compiled.instance()?;
     let compile_seconds = (opening + start.elapsed()).as_secs_f64();
     args.model.report_passes(compiled.summary());
@@ -37,6 +44,7 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
     let mut profile = args.profile.then(|| Profile::new(compiled.explain()));
     let total = WARM_UP + u64::from(args.runs);
     for run in output::progress(total)?.wrap_iter(0..total) {
+        compiled.file().into_iter().filter(|_| args.cold).for_each(|file| file.drop_from_cache());
         let start = Instant::now();
         inputs.set(&mut instance, run == 0)?;
         match profile.as_mut().filter(|profile| profile.is_timed() && run >= WARM_UP) {
@@ -56,7 +64,8 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
             "compile_seconds": compile_seconds,
             "arena_bytes": compiled.arena_bytes(),
             "weight_bytes": compiled.weight_bytes(),
-            "runs": args.runs,
+            "peak_resident_bytes": output::peak_resident_bytes(),
+        "runs": args.runs,
         });
         profile.iter().for_each(|profile| report["profile"] = profile.to_json());
         return Ok(output::with_simulated_figures(report, explanation).to_string());
@@ -65,13 +74,15 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
     let ([median, fastest, compiling], runs) =
         ([median, fastest, compile_seconds].map(|seconds| seconds * 1e3), args.runs);
     let [arena, weights] = [compiled.arena_bytes(), compiled.weight_bytes()].map(format_size);
+    let peak = output::peak_resident_bytes()
+        .map_or(String::new(), |bytes| format!(", at most {} resident", format_size(bytes)));
     Ok(match explanation.simulated_summary() {
         Some(summary) => {
             format!("{table}{summary}\nthe simulator took a median of {median:.3} ms over {runs} runs")
         }
         None => format!(
             "{table}median {median:.3} ms over {runs} runs (fastest {fastest:.3} ms)\n\
-             load and compile {compiling:.1} ms, arena {arena}, weights {weights}"
+             load and compile {compiling:.1} ms, arena {arena}, weights {weights}{peak}"
         ),
     })
 }

@@ -189,6 +189,7 @@ impl Args {
         let mut report = together(replies);
         (report["arena_bytes"], report["weight_bytes"]) =
             (generator.compiled().arena_bytes().into(), generator.compiled().weight_bytes().into());
+        report["peak_resident_bytes"] = json!(output::peak_resident_bytes());
         if self.chat {
             report["replies"] = replies.chunks(1).map(together).collect::<Value>();
         }

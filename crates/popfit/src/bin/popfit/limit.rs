@@ -28,6 +28,8 @@ pub(crate) fn open_within<T>(
     let enforce = |limit: Option<usize>| {
         // No process is within a very low limit. It goes on, to be refused with the least that would do.
         let Some(limit) = limit.filter(|&limit| limit >= Options::LEAST_PROCESS_BYTES) else { return };
+        mapping::map_code_in_pieces(Options::CODE_PIECE_BYTES);
+        mapping::unmap_code();
         let is_saved = Arc::clone(&is_saved);
         mapping::limit_allocations(limit, move || {
             let advice = if is_saved.load(Relaxed) { "; --max-memory sets that" } else { advice };
@@ -43,7 +45,12 @@ pub(crate) fn open_within<T>(
     is_saved.store(!entries.is_empty(), Relaxed);
     if given.is_none() {
         // The inputs may choose any entry point.
-        enforce(entries.iter().map(|entry| entry.memory_limit).try_fold(0, |most, own| Some(own?.max(most))));
+        enforce(
+            entries
+                .iter()
+                .map(|entry| entry.memory_limit.filter(|_| entry.counts_process))
+                .try_fold(0, |most, own| Some(own?.max(most))),
+        );
     }
     Ok(opened)
 }

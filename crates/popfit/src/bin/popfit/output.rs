@@ -117,3 +117,8 @@ pub(crate) fn with_simulated_figures(mut report: Value, explanation: &Explanatio
     explanation.simulated_figures().into_iter().for_each(|(key, value)| report[key] = value);
     report
 }
+
+/// The most that the process has had resident so far, where the system says.
+pub(crate) fn peak_resident_bytes() -> Option<usize> {
+    mapping::Usage::now().map(|usage| usage.peak)
+}

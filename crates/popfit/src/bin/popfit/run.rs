@@ -142,17 +142,35 @@ struct Statistics {
 
 impl Statistics {
     fn of(value: &Data) -> Option<Self> {
-        let numbers = value.scalars().filter(|element| !element.to_f64().is_nan());
-        let order = |a: &Scalar, b: &Scalar| a.compare(*b).unwrap_or(std::cmp::Ordering::Equal);
-        let (count, sum) =
-            numbers.clone().fold((0, 0.0), |(count, sum), element| (count + 1, sum + element.to_f64()));
-        let nans = value.ty().shape.element_count() - count;
-        Some(Self {
-            min: numbers.clone().min_by(order)?,
-            max: numbers.max_by(order)?,
-            mean: sum / count as f64,
-            nans,
-        })
+        // Most outputs are of this type, and a large one takes longer to go through as scalars than to compute.
+        match value.values::<f32>() {
+            Some(floats) => {
+                Self::of_elements(floats.iter().copied(), f64::from, |float| Scalar::Float(float.into()))
+            }
+            None if value.ty().dtype.is_float() => {
+                Self::of_elements(value.scalars().map(Scalar::to_f64), |float| float, Scalar::Float)
+            }
+            None => Self::of_elements(
+                value.scalars().map(Scalar::to_int),
+                |int| Scalar::Int(int).to_f64(),
+                Scalar::Int,
+            ),
+        }
+    }
+
+    fn of_elements<T: Copy + PartialOrd>(
+        elements: impl ExactSizeIterator<Item = T>,
+        float: impl Fn(T) -> f64,
+        scalar: fn(T) -> Scalar,
+    ) -> Option<Self> {
+        let (len, mut numbers) = (elements.len(), elements.filter(|&element| !float(element).is_nan()));
+        let first = numbers.next()?;
+        let (mut min, mut max, mut sum, mut count) = (first, first, float(first), 1);
+        for number in numbers {
+            (min, max) = (if number < min { number } else { min }, if number > max { number } else { max });
+            (sum, count) = (sum + float(number), count + 1);
+        }
+        Some(Self { min: scalar(min), max: scalar(max), mean: sum / count as f64, nans: len - count })
     }
 }
 

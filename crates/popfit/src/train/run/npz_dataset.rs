@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use ir_core::{DType, Shape, TensorType};
+use ir_core::{Shape, TensorType};
 use mapping::FileWatch;
 use npyz::{NpyHeader, Order};
 use zip::{CompressionMethod, ZipArchive};
@@ -70,7 +70,7 @@ fn open(
     let header = NpyHeader::from_reader(&mut entry)?;
     let shape = header.shape().iter().map(|&len| usize::try_from(len)).collect::<Result<Shape, _>>()?;
     let is_raw = entry.compression() == CompressionMethod::Stored && header.order() == Order::C;
-    if let (true, Some(dtype), Some(start)) = (is_raw, native_type(&header), entry.data_start()) {
+    if let (true, Some(dtype), Some(start)) = (is_raw, npz::native_type(&header), entry.data_start()) {
         let (ty, size) = (TensorType::new(dtype, shape), entry.size());
         ty.check()?;
         let bytes = io::copy(&mut BufReader::with_capacity(1 << 18, entry), &mut io::sink())?;
@@ -80,23 +80,4 @@ fn open(
     drop(entry);
     let value = npz::read(BufReader::new(archive.by_index(index)?), limit)?;
     Ok((value.ty().clone(), Store::Memory(value)))
-}
-
-fn native_type(header: &NpyHeader) -> Option<DType> {
-    let npyz::DType::Plain(code) = header.dtype() else { return None };
-    Some(match &*code.to_string() {
-        "|i1" => DType::I8,
-        "<i2" => DType::I16,
-        "<i4" => DType::I32,
-        "<i8" => DType::I64,
-        "|u1" => DType::U8,
-        "<u2" => DType::U16,
-        "<u4" => DType::U32,
-        "<u8" => DType::U64,
-        "<f2" => DType::F16,
-        "<f4" => DType::F32,
-        "<f8" => DType::F64,
-        "|b1" => DType::Bool,
-        _ => return None,
-    })
 }
