@@ -148,6 +148,18 @@ impl Mapping {
         if let Some(file) = self.0.watch.file() {
             /// The system cuts a longer request short, to a length that depends on the device.
             const AT_ONCE: usize = 512 << 10;
+            // To ask for what is cached takes a tenth of the time to copy it, and the cache drops the oldest bytes first.
+            let is_cached = |at: usize| {
+                rustix::io::preadv2(
+                    file,
+                    &mut [io::IoSliceMut::new(&mut [0])],
+                    at as u64,
+                    rustix::io::ReadWriteFlags::NOWAIT,
+                ) == Ok(1)
+            };
+            if bytes.is_empty() || (is_cached(bytes.end - 1) && is_cached(bytes.start)) {
+                return;
+            }
             for start in bytes.clone().step_by(AT_ONCE) {
                 let len = std::num::NonZero::new(AT_ONCE.min(bytes.end - start) as u64);
                 let _ = rustix::fs::fadvise(file, start as u64, len, rustix::fs::Advice::WillNeed);

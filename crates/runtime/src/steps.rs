@@ -17,6 +17,7 @@ use crate::error::bad_program;
 use crate::gaps::Runs;
 use crate::lengths::Lengths;
 use crate::load::{LoadedAction, LoadedBody, LoadedStep, MAX_OPERANDS, Ranged, Span};
+use crate::streaming::Fetch;
 use crate::{BufferView, Error, Executable, Memory, Requirement, WeightStore};
 
 /// No length has this value.
@@ -82,11 +83,11 @@ impl Run<'_> {
 
     fn step(&mut self, step: &LoadedStep) -> Result<(), Error> {
         let executable = self.executable;
-        if let Some(store) = executable.store.as_deref() {
+        if let Some(store) =
+            executable.store.as_deref().filter(|_| !(step.fetches.is_empty() && step.read_ahead.is_empty()))
+        {
             step.read_ahead.iter().for_each(|bytes| store.read_ahead(bytes.clone()));
-            step.fetches
-                .iter()
-                .try_for_each(|own| fetch(store, own.offset, &mut self.arena[own.to.clone()], self.pool))?;
+            fetch(store, &step.fetches, self.arena, self.pool)?;
         }
         match &step.action {
             LoadedAction::GatherRows { stored, rows, indices } => {
@@ -328,25 +329,44 @@ fn read<'a>(executable: &'a Executable, span: &Span, arena: &'a [u8]) -> &'a [u8
     }
 }
 
-/// Copies a weight from the store. Each thread copies the part that it is likely to multiply by, into its own cache.
-fn fetch(store: &dyn WeightStore, offset: usize, to: &mut [u8], pool: &ThreadPool) -> Result<(), Error> {
-    const LEAST_PART: usize = 32 << 10;
-    const PARTS_PER_THREAD: usize = 4;
+/// Copies a step's weights from the store. Each thread copies the parts that it is likely to multiply by, into its own cache.
+fn fetch(
+    store: &dyn WeightStore,
+    fetches: &[Fetch],
+    arena: &mut [u8],
+    pool: &ThreadPool,
+) -> Result<(), Error> {
+    /// Fewer bytes are not worth a read of their own, nor a task.
+    const LEAST_PART: usize = 16 << 10;
+    /// From this size on a thread's share is divided, so that the others can take some of it over.
+    const LARGE_SHARE: usize = 512 << 10;
 
-    let (len, start, has_failed) = (to.len(), AtomicPtr::new(to.as_mut_ptr()), AtomicBool::new(false));
-    let part = len
-        .div_ceil((len / LEAST_PART / pool.threads()).clamp(1, PARTS_PER_THREAD) * pool.threads())
-        .next_multiple_of(64)
-        .max(LEAST_PART);
-    pool.run(len.div_ceil(part), |number, _| {
-        // SAFETY: `to` is borrowed exclusively, and each task has a part of its own.
-        let own = unsafe {
-            slice::from_raw_parts_mut(start.load(Relaxed).add(number * part), part.min(len - number * part))
-        };
-        has_failed.fetch_or(store.read(offset + number * part, own).is_err(), Relaxed);
+    let total: usize = fetches.iter().map(|own| own.to.len()).sum();
+    let tasks = (pool.threads() * (total / pool.threads() / LARGE_SHARE).clamp(1, 4))
+        .min(total.div_ceil(2 * LEAST_PART));
+    let (base, has_failed) = (AtomicPtr::new(arena.as_mut_ptr()), AtomicBool::new(false));
+    pool.run(tasks, |task, _| {
+        for Fetch { offset, to, .. } in fetches {
+            let part = to.len().div_ceil(tasks).next_multiple_of(64).max(LEAST_PART);
+            let Some(len) =
+                to.len().checked_sub(task * part).map(|rest| rest.min(part)).filter(|&len| len > 0)
+            else {
+                continue;
+            };
+            // SAFETY: the arena is borrowed exclusively, the fetches go to separate parts of the step's scratch, and each
+            // task has a part of its own in each.
+            let own =
+                unsafe { slice::from_raw_parts_mut(base.load(Relaxed).add(to.start + task * part), len) };
+            if store.read(offset + task * part, own).is_err() {
+                has_failed.store(true, Relaxed);
+            }
+        }
     });
     // A task cannot hand its error over.
-    if has_failed.into_inner() { store.read(offset, to) } else { Ok(()) }
+    fetches
+        .iter()
+        .filter(|_| has_failed.load(Relaxed))
+        .try_for_each(|own| store.read(own.offset, &mut arena[own.to.clone()]))
 }
 
 fn run_kernel(

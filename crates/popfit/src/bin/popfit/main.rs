@@ -119,7 +119,7 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<String> {
 fn main() -> ExitCode {
     // Even parsing the options could otherwise make more code resident than a small limit allows.
     mapping::map_code_in_pieces(64 << 10);
-mapping::unmap_code();
+    mapping::unmap_code();
     let command = Command::parse();
     signals::survive_file_size_limit();
     let console = output::Console::beside(&command.destinations());
