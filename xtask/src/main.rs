@@ -4,6 +4,7 @@ mod commands;
 mod compare;
 mod cycles;
 mod gate;
+mod install_c;
 mod kernels;
 mod layers;
 mod python;
@@ -47,6 +48,8 @@ enum Task {
     /// All that a release must pass: the tests, packaging, the check against the last manual, and the gate.
     /// It needs Python 3.11 and the network
     Release(gate::Args),
+    /// Builds the C libraries, and installs them with their header and their files for pkg-config and CMake
+    InstallC(install_c::Args),
     /// Runs the kernels' tests under AddressSanitizer
     Sanitize,
     /// Runs the kernels' tests for 64-bit ARM, under qemu
@@ -82,6 +85,7 @@ fn main() -> Result<()> {
         Task::Gate { quick: true, bless, .. } => gate::quick(bless),
         Task::Gate { args, bless, .. } => gate::whole(&args, &args.revision("HEAD")?, bless),
         Task::Release(args) => release(&args),
+        Task::InstallC(args) => install_c::install(&args),
         Task::Sanitize => kernels::sanitize(),
         Task::Neon { toolchain } => kernels::neon(toolchain.as_deref()),
         Task::Avx512 { linux } => kernels::avx512(&linux),
@@ -100,7 +104,8 @@ fn for_layers(words: &[&str], chosen: &[String], passed_on: &[String]) -> Result
     let mut command = cargo();
     command.args(words);
     if chosen.is_empty() {
-        command.arg("--workspace");
+        // Its tests are in Python.
+        command.args(["--workspace", "--exclude", "popfit-python"]);
     }
     for layer in chosen {
         command.args(["--package", workspace.package_of(layer)?]);

@@ -3,9 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs::File;
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::{file, resident};
 
@@ -18,15 +18,25 @@ const EVICTION_MARGIN: usize = 10 << 20;
 /// What must be left after that, for the code and the files that are touched until the next look.
 const REFUSAL_MARGIN: usize = 6 << 20;
 
-/// Zero if there is none.
-static LIMIT: AtomicUsize = AtomicUsize::new(0);
+static IS_LIMITED: AtomicBool = AtomicBool::new(false);
 static UNCHECKED: AtomicUsize = AtomicUsize::new(0);
-static WATCH: OnceLock<Watch> = OnceLock::new();
+static WATCH: Mutex<Option<Watch>> = Mutex::new(None);
+
+/// A resident size to keep below.
+pub struct AllocationLimit {
+    /// The size.
+    pub bytes: usize,
+    /// Whether a large block may be filled from as much of a mapped file, which is then resident too.
+    pub copies_mapped_files: bool,
+    /// Is told the limit that the next allocation would need, and must end the process.
+    pub refuse: Box<dyn FnOnce(usize) + Send>,
+}
 
 struct Watch {
+    limit: AllocationLimit,
     statm: File,
     code: &'static [Range<usize>],
-    refuse: Box<dyn Fn() + Send + Sync>,
+    most_needed: usize,
 }
 
 /// The system's allocator, with the checks that [`limit_allocations`] asks for.
@@ -35,18 +45,30 @@ pub struct LimitedAllocator;
 
 /// On Linux, keeps a process whose global allocator is [`LimitedAllocator`] below a resident size, for work whose needs
 /// are not known beforehand. Near the limit it drops the pages of mapped files and of its own code. If that is not
-/// enough, it calls the `refuse` of the first call, which must end the process.
-pub fn limit_allocations(bytes: usize, refuse: impl Fn() + Send + Sync + 'static) {
+/// enough, it refuses. A later call replaces the limit.
+pub fn limit_allocations(limit: AllocationLimit) {
     if let Ok(statm) = File::open("/proc/self/statm") {
-        WATCH.get_or_init(|| Watch { statm, code: resident::code_pages(), refuse: Box::new(refuse) });
+        let (code, most_needed) = (resident::code_pages(), most_needed().unwrap_or(0));
         resident::avoid_huge_pages();
-        LIMIT.store(bytes, Relaxed);
+        *watch() = Some(Watch { limit, statm, code, most_needed });
+        IS_LIMITED.store(true, Relaxed);
     }
 }
 
 /// Ends what [`limit_allocations`] began.
 pub fn unlimit_allocations() {
-    LIMIT.store(0, Relaxed);
+    IS_LIMITED.store(false, Relaxed);
+    *watch() = None;
+}
+
+/// While allocations are limited, the lowest limit that would have let all of them through.
+pub fn most_needed() -> Option<usize> {
+    watch().as_ref().map(|watch| watch.most_needed)
+}
+
+/// Nothing may be allocated while this is held.
+fn watch() -> MutexGuard<'static, Option<Watch>> {
+    WATCH.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Watch {
@@ -67,17 +89,19 @@ impl Watch {
         None
     }
 
-    #[cold]
-    fn make_room(&self, bytes: usize, limit: usize) {
-        let Some([all, anonymous]) = self.resident() else { return };
-        // What fills a large block is usually read from as much of a mapped file.
-        let room = limit.saturating_sub(bytes.saturating_mul(2));
+    /// If there is none, it gives the limit that would have it.
+    fn make_room(&mut self, bytes: usize) -> Result<(), usize> {
+        let Some([all, mut anonymous]) = self.resident() else { return Ok(()) };
+        let bytes = bytes.saturating_mul(1 + usize::from(self.limit.copies_mapped_files));
+        let room = self.limit.bytes.saturating_sub(bytes);
         if anonymous + REFUSAL_MARGIN > room {
             resident::trim_heap();
-            if self.resident().is_some_and(|[_, anonymous]| anonymous + REFUSAL_MARGIN > room) {
-                unlimit_allocations();
-                (self.refuse)();
-            }
+            anonymous = self.resident().map_or(anonymous, |[_, anonymous]| anonymous);
+        }
+        let needed = bytes.saturating_add(anonymous + REFUSAL_MARGIN);
+        self.most_needed = self.most_needed.max(needed);
+        if needed > self.limit.bytes {
+            return Err(needed);
         }
         if all + EVICTION_MARGIN > room {
             file::evict_all();
@@ -87,17 +111,28 @@ impl Watch {
         {
             resident::unmap(self.code);
         }
+        Ok(())
     }
 }
 
 #[inline]
 fn count(bytes: usize) {
-    let limit = LIMIT.load(Relaxed);
-    if limit > 0
+    if IS_LIMITED.load(Relaxed)
         && UNCHECKED.fetch_add(bytes.max(LEAST_COUNTED), Relaxed).saturating_add(bytes) >= CHECKED_EVERY
     {
-        UNCHECKED.store(0, Relaxed);
-        WATCH.get().into_iter().for_each(|watch| watch.make_room(bytes, limit));
+        check(bytes);
+    }
+}
+
+#[cold]
+fn check(bytes: usize) {
+    UNCHECKED.store(0, Relaxed);
+    let mut watch = watch();
+    if let Some(Err(needed)) = watch.as_mut().map(|watch| watch.make_room(bytes)) {
+        IS_LIMITED.store(false, Relaxed);
+        let refused = watch.take();
+        drop(watch);
+        refused.into_iter().for_each(|watch| (watch.limit.refuse)(needed));
     }
 }
 

@@ -29,7 +29,7 @@ mod snapshot;
 mod spill;
 mod watch;
 
-pub use allocator::{LimitedAllocator, limit_allocations, unlimit_allocations};
+pub use allocator::{AllocationLimit, LimitedAllocator, limit_allocations, most_needed, unlimit_allocations};
 pub use error::Error;
 pub use file::Mapping;
 pub use resident::{Usage, avoid_huge_pages, map_code_in_pieces, trim_heap, unmap_code};

@@ -8,6 +8,8 @@ use std::ops::Range;
 pub struct Usage {
     /// What no file backs: its heap, its stacks, and code that the loader has changed.
     pub anonymous: usize,
+    /// Its code, and the pages of mapped files.
+    pub of_files: usize,
     /// The most that it has had of any kind.
     pub peak: usize,
 }
@@ -20,7 +22,11 @@ impl Usage {
             let status =
                 <procfs_core::process::Status as procfs_core::FromRead>::from_file("/proc/self/status")
                     .ok()?;
-            Some(Self { anonymous: status.rssanon? as usize * 1024, peak: status.vmhwm? as usize * 1024 })
+            Some(Self {
+                anonymous: status.rssanon? as usize * 1024,
+                of_files: status.rssfile? as usize * 1024,
+                peak: status.vmhwm? as usize * 1024,
+            })
         }
         #[cfg(not(target_os = "linux"))]
         None
@@ -37,7 +43,7 @@ pub fn trim_heap() {
 }
 
 /// On Linux, unmaps the code and the constants of the program or shared library that this is a part of, and those of
-/// the C library.
+/// the program that loaded it and of the C library.
 ///
 /// A compiler's code is several times that of the kernels which its program needs. Whatever runs again is mapped again,
 /// from the system's cache of the file.
@@ -112,7 +118,7 @@ pub(crate) fn code_pages() -> &'static [Range<usize>] {
     &[]
 }
 
-/// The read-only mappings of the files that hold this code and the C library, neither of which can be unloaded while this runs.
+/// The read-only mappings of the files that hold this code, the program and the C library, none of which can be unloaded while this runs.
 /// Any that a loader or a debugger has written to are left out.
 #[cfg(target_os = "linux")]
 fn unchanged_code() -> Option<Vec<Range<usize>>> {
@@ -120,7 +126,9 @@ fn unchanged_code() -> Option<Vec<Range<usize>>> {
 
     let maps = <MemoryMaps as procfs_core::FromRead>::from_file("/proc/self/smaps").ok()?;
     let range = |map: &MemoryMap| map.address.0 as usize..map.address.1 as usize;
-    let code = [unmap_code as *const (), libc::madvise as *const ()].map(<*const ()>::addr);
+    // SAFETY: it only looks a number up.
+    let program = unsafe { libc::getauxval(libc::AT_PHDR) } as usize;
+    let code = [(unmap_code as *const ()).addr(), (libc::madvise as *const ()).addr(), program];
     let holds_code = |map: &&MemoryMap| {
         code.iter().any(|at| range(map).contains(at)) && matches!(map.pathname, MMapPath::Path(_))
     };

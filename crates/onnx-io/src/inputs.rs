@@ -18,6 +18,17 @@ pub enum Dim {
     Any,
 }
 
+impl Dim {
+    pub(crate) fn of_tensor(tensor: &proto::TensorType) -> Option<Vec<Self>> {
+        let dim = |dim: &proto::Dimension| match dim.value.map(usize::try_from) {
+            Some(Ok(len)) => Self::Fixed(len),
+            _ if dim.param.is_empty() => Self::Any,
+            _ => Self::Named(dim.param.clone()),
+        };
+        tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect())
+    }
+}
+
 impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -54,15 +65,10 @@ impl DeclaredInput {
         let tensor = info.tensor_type();
         let tensor =
             tensor.ok_or_else(|| refuse(ops::Error::Unsupported("anything but a dense tensor".into())))?;
-        let dim = |dim: &proto::Dimension| match dim.value.map(usize::try_from) {
-            Some(Ok(len)) => Dim::Fixed(len),
-            _ if dim.param.is_empty() => Dim::Any,
-            _ => Dim::Named(dim.param.clone()),
-        };
         Ok(Self {
             name: info.name.clone(),
             dtype: ops::onnx_dtype(tensor.elem_type.into()).map_err(refuse)?,
-            dims: tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect()),
+            dims: Dim::of_tensor(tensor),
         })
     }
 }

@@ -27,6 +27,7 @@ mod inputs;
 mod labels;
 mod limits;
 
+mod metadata;
 mod model;
 mod proto;
 mod revision;
@@ -45,5 +46,6 @@ pub use initializers::{Initializer, Role};
 pub use inputs::{DeclaredInput, Dim};
 pub use labels::{ClassLabels, Labels};
 pub use mapping::MappedFiles;
+pub use metadata::{Metadata, ValueInfo};
 pub use model::Model;
 pub use revision::RevisedModel;

@@ -54,7 +54,7 @@ impl Planned {
         (entry.fixed_inputs, entry.output_count) = (bound.iter().map(fixed).collect(), output_count);
         (entry.weight_bytes, entry.seed, entry.memory_limit) =
             (plan.weight_bytes(), options.seed.unwrap_or(0), options.memory_limit);
-        entry.counts_process = options.counts_process;
+        (entry.counts_process, entry.has_gradients) = (options.counts_process, options.gradients);
         if options.memory_limit.is_none() {
             options.check_memory(plan.arena_bytes().saturating_add(plan.weight_bytes()), || {
                 "the arena with the weights".into()

@@ -28,8 +28,8 @@ pub(crate) struct Shared {
     pub(crate) outputs: Vec<Slot>,
     /// The mapped files that a run reads.
     pub(crate) files: MappedFiles,
-    /// The threads of each instance.
-    pub(crate) threads: usize,
+    /// The threads of each instance, or `None` if they share the process's.
+    pub(crate) threads: Option<usize>,
     /// What its limit leaves for instances, if it has one.
     pub(crate) room: Option<ArenaRoom>,
     /// Made while the graph was still there. If it lies in a file, this has only the totals and the passes.
@@ -45,7 +45,7 @@ pub(crate) struct Parts {
     /// The model's outputs are so many of the engine's first.
     pub(crate) output_count: usize,
     pub(crate) seed: u64,
-    pub(crate) threads: usize,
+    pub(crate) threads: Option<usize>,
     pub(crate) room: Option<ArenaRoom>,
     pub(crate) explanation: Explanation,
     pub(crate) saved: Option<(Arc<ProgramFile>, usize)>,
@@ -61,7 +61,7 @@ impl Parts {
     ) -> Self {
         let threads =
             if let Engine::Host(executable) = &engine { executable.program().machine.threads() } else { 1 };
-        let seed = options.seed.unwrap_or(0);
+        let (seed, threads) = (options.seed.unwrap_or(0), own_threads(threads, options));
         Self { engine, bound: Vec::new(), output_count, seed, threads, room: None, explanation, saved: None }
     }
 }
@@ -77,9 +77,27 @@ pub(crate) fn explain_saved(
     entry: usize,
     totals: &Explanation,
 ) -> Result<Explanation, Error> {
-    let Explanation { arena_bytes, weight_bytes, memory, memory_limit, machine, passes, .. } = totals.clone();
+    let Explanation {
+        arena_bytes,
+        weight_bytes,
+        memory,
+        memory_limit,
+        machine,
+        passes,
+        streamed_under_other_limit,
+        ..
+    } = totals.clone();
     let stored: Explanation = file.attached_value(&explanation_name(entry))?.unwrap_or_default();
-    Ok(Explanation { arena_bytes, weight_bytes, memory, memory_limit, machine, passes, ..stored })
+    Ok(Explanation {
+        arena_bytes,
+        weight_bytes,
+        memory,
+        memory_limit,
+        machine,
+        passes,
+        streamed_under_other_limit,
+        ..stored
+    })
 }
 
 /// What runs a model.
@@ -89,9 +107,9 @@ pub(crate) enum Engine {
     Ipu(Simulated),
 }
 
-/// The key that random ops draw from in one run.
-pub(crate) fn random_key(seed: u64, run: u64) -> u64 {
-    xxhash_rust::xxh3::xxh3_64_with_seed(&run.to_le_bytes(), seed)
+/// The size of an instance's own pool, unless it has none.
+pub(crate) fn own_threads(threads: usize, options: &Options) -> Option<usize> {
+    Some(threads).filter(|&threads| threads == 1 || !options.shares_threads)
 }
 
 impl Shared {
@@ -112,7 +130,7 @@ impl Compiled {
             Engine::Ipu(model) => ([model.inputs.clone(), model.outputs.clone()], model.files.clone()),
         };
         outputs.truncate(output_count);
-        let key = inputs.iter().position(|slot| slot.name == ops::RANDOM_KEY);
+        let key = inputs.iter().position(|slot| slot.name == runtime::RANDOM_KEY);
         Self(Arc::new(Shared {
             engine,
             bound,
@@ -161,6 +179,26 @@ impl Compiled {
     /// The file that its weights are mapped or streamed from, if it was saved or has a temporary one.
     pub fn file(&self) -> Option<&ProgramFile> {
         self.0.saved.as_ref().map(|(file, _)| &**file)
+    }
+
+    /// The inputs that decide a shape, with the values that were compiled in.
+    pub fn fixed_inputs(&self) -> impl ExactSizeIterator<Item = (&str, &Data)> {
+        self.0.bound.iter().map(|(name, value)| (&**name, value))
+    }
+
+    /// The names of the inputs that hold [states](Options::state).
+    pub fn states(&self) -> impl Iterator<Item = &str> {
+        self.0.states().map(|slot| &*slot.name)
+    }
+
+    /// What its random ops start from.
+    pub fn seed(&self) -> u64 {
+        self.0.seed
+    }
+
+    /// Succeeds if the mapped files that its [executable](Self::executable) reads are as they were opened.
+    pub fn check_files(&self) -> Result<(), Error> {
+        Ok(self.0.files.check()?)
     }
 
     /// All the memory that it takes with one instance.

@@ -61,13 +61,15 @@ pub enum Error {
         limit: usize,
     },
     /// No plan is within the [limit](crate::Options::memory_limit), or a saved program's plan is not.
-    #[error("the limit of {limit} bytes cannot be met; the least is {} bytes ({least})", least.total())]
+    #[error("the limit of {limit} bytes cannot be met; the least is {} bytes ({least}){}", least.total(), if *is_saved { ", for this program as it was compiled" } else { "" })]
     #[non_exhaustive]
     DoesNotFit {
         /// The limit.
         limit: usize,
         /// The smallest plan. Any limit from its total up is met.
         least: crate::MemoryUse,
+        /// Whether that is a saved program's plan, and the model might have a smaller one.
+        is_saved: bool,
     },
     /// The process had more resident than [its limit](crate::Options::count_process) before the model was ready.
     #[error("preparing the model took {bytes} bytes, and the limit is {limit}")]
@@ -81,6 +83,9 @@ pub enum Error {
     /// Under a limit the packed weights go to a temporary file, and none could be written.
     #[error("the weights need a temporary file: {0}")]
     NoSpill(io::Error),
+    /// A caller's code gave up on the work.
+    #[error("it was cancelled")]
+    Cancelled,
     /// This takes the model itself, not a program that was saved from it.
     #[error("a saved program is compiled already, so it cannot be {0}; use the model that it was made from")]
     NeedsModel(String),

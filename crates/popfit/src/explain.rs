@@ -31,6 +31,9 @@ pub struct Explanation {
     pub memory: MemoryUse,
     /// The limit that this keeps to, if there is one.
     pub memory_limit: Option<usize>,
+    /// What a saved program streams under a limit that it was not compiled for. The lists of weights are still as compiled.
+    #[serde(skip)]
+    pub(crate) streamed_under_other_limit: Option<usize>,
     /// The weights by the op that reads them and by their type, the largest first.
     pub weights_by_kind: Vec<WeightGroup>,
     /// The weights by the node that reads them, the largest first. Nodes whose names differ only in numbers are one group.
@@ -147,6 +150,7 @@ impl Explanation {
         let peak = plan.live_bytes().iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes);
         let (peak_point, peak_live_bytes) = peak.unwrap_or_default();
         Self {
+            streamed_under_other_limit: None,
             arena_bytes: plan.arena_bytes(),
             weight_bytes: plan.weight_bytes(),
             memory,
@@ -167,7 +171,11 @@ impl Explanation {
 
     /// How much of the weights is streamed.
     pub fn streamed_weight_bytes(&self) -> usize {
-        self.weights_by_kind.iter().fold(0, |total, group| total.saturating_add(group.streamed_bytes))
+        let planned = self
+            .weights_by_kind
+            .iter()
+            .fold(0, |total: usize, group| total.saturating_add(group.streamed_bytes));
+        self.streamed_under_other_limit.unwrap_or(planned)
     }
 
     pub(crate) fn simulated(model: &Simulated, log: &PassLog) -> Self {

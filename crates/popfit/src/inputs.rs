@@ -3,8 +3,8 @@
 use ir_core::{DType, Data, TensorType, Variable};
 use onnx_io::DeclaredInput;
 use ops::Scalar;
+use runtime::random_key;
 
-use crate::compiled::random_key;
 use crate::error::find;
 use crate::{Chunking, Error, Instance, Model, Options};
 
@@ -98,8 +98,7 @@ impl InputValues {
                 .chain(own.chunked.iter().map(|(_, whole)| whole))
                 .map(|value| value.bytes().len())
                 .sum();
-            // The stacks, and a run's outputs on their way there.
-            options.kept_runs = if own.chunked.is_empty() { 0 } else { own.chunk_count() + 2 };
+            options.stacked_runs = if own.chunked.is_empty() { 0 } else { own.chunk_count() };
             options = options.reserve(whole);
         }
         Ok((own, options))
@@ -174,7 +173,11 @@ impl InputValues {
         let inputs: Vec<_> = model.inputs_for(options).into_iter().zip(model.input_types(options)?).collect();
         let has_value =
             |input: &str| self.values.iter().any(|(name, _)| name == input) || self.is_state(input);
-        let missing: Vec<_> = inputs.iter().filter(|(input, _)| !has_value(&input.name)).collect();
+        let has_gradients = model.entries().iter().any(|entry| entry.has_gradients);
+        let (zeros, missing): (Vec<_>, Vec<_>) =
+            inputs.iter().filter(|(input, _)| !has_value(&input.name)).partition(|(input, _)| {
+                has_gradients && input.name.ends_with(".grad") && !self.values.is_empty()
+            });
         let (is_random, mut random) = (self.values.is_empty(), fastrand::Rng::with_seed(0));
         if !is_random && !missing.is_empty() {
             return Err(Error::InputsMissing(missing.iter().map(|(input, _)| input.to_string()).collect()));
@@ -189,6 +192,10 @@ impl InputValues {
         for (input, ty) in missing {
             self.values
                 .push((input.name.clone(), random_value(&input.name, self.in_this_run(&inputs, ty, true))?));
+        }
+        for (input, ty) in zeros {
+            self.values
+                .push((input.name.clone(), Data::from_scalars(self.in_this_run(&inputs, ty, false), [])?));
         }
         let mut given = std::mem::take(&mut self.gradients);
         for (name, ty) in if options.gradients { model.gradient_inputs(options)? } else { Vec::new() } {

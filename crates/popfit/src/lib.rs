@@ -25,8 +25,12 @@
 
 #![forbid(unsafe_code)]
 
+mod arena;
 mod atomic_file;
 mod chunks;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod compile;
 mod compiled;
 mod error;
@@ -46,11 +50,13 @@ mod options;
 mod report;
 mod save;
 mod saved;
+mod session;
 mod simulated;
 mod slot;
 pub mod text;
 mod train;
 
+pub use arena::Arena;
 pub use atomic_file::{check_destinations, write_atomically};
 pub use chunks::{Chunking, Stack};
 pub use compiled::Compiled;
@@ -63,12 +69,15 @@ pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
 pub use kernels::{Level as SimdLevel, Machine};
 pub use memory::MemoryUse;
 pub use model::Model;
-pub use onnx_io::{ClassLabels, DeclaredInput, Dim, Error as ImportError, Export, Labels, Role};
+pub use onnx_io::{
+    ClassLabels, DeclaredInput, Dim, Error as ImportError, Export, Labels, Metadata, Role, ValueInfo,
+};
 pub use ops::{Ir, Registry};
 pub use options::Options;
 pub use report::{Profile, median};
 pub use runtime::{Error as RuntimeError, Executable, Program, Runner};
 pub use save::SaveReport;
+pub use session::{Input, Outputs, Session};
 pub use train::error::TrainError;
 pub use train::{
     Batch, Dataset, Event, ParameterRole, RunConfig, RunRecord, Schedule, TensorStatus, Trainer, Training,

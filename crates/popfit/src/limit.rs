@@ -22,26 +22,33 @@ const STACK_BYTES: usize = 128 << 10;
 /// What a copy of an input or an output takes beside its elements.
 const PER_VALUE: usize = 4 << 10;
 
+/// For packing a piece of a weight, and for what compiling leaves in the heap.
+const COMPILING_SLACK: usize = 2 << 20;
+
 impl Options {
     /// How much code is mapped at a time under a limit on the process.
     pub const CODE_PIECE_BYTES: usize = 16 << 10;
     /// No process that runs a model can keep to a lower [limit](Self::count_process).
     pub const LEAST_PROCESS_BYTES: usize = CODE_BYTES + HEAP_BYTES + STACK_BYTES;
 
-    /// What counts beside a plan. The inputs leave out the states.
+    /// What counts beside a plan. The inputs leave out the states. Each output comes with whether it is a state that grows.
     fn overhead(
         &self,
         threads: usize,
         inputs: &mut dyn Iterator<Item = usize>,
-        outputs: &mut dyn Iterator<Item = usize>,
+        outputs: &mut dyn Iterator<Item = (usize, bool)>,
     ) -> MemoryUse {
         let sum = |sizes: &mut dyn Iterator<Item = usize>| {
             sizes.map(|bytes| bytes.saturating_add(PER_VALUE)).fold(0, usize::saturating_add)
         };
+        // There is a stack of each output, and a run's outputs on their way there.
+        let kept = |(bytes, grows): (usize, bool)| {
+            bytes.saturating_mul(if grows { 3 } else { self.stacked_runs + 2 })
+        };
         let (process, copies) = match self.counts_process {
             true => (
                 CODE_BYTES + HEAP_BYTES + threads * STACK_BYTES,
-                sum(inputs).saturating_add(sum(outputs).saturating_mul(self.kept_runs)),
+                sum(inputs).saturating_add(sum(&mut outputs.filter(|_| self.stacked_runs > 0).map(kept))),
             ),
             false => (0, 0),
         };
@@ -62,18 +69,34 @@ impl Options {
             .iter()
             .filter(|input| !states.contains(input))
             .map(|&input| graph[input].ty().byte_len());
-        let outputs = &mut graph.outputs().iter().map(|output| graph[output.tensor].ty().byte_len());
+        let outputs = &mut graph.outputs().iter().map(|output| {
+            let (ty, mut states) = (graph[output.tensor].ty(), backend.storage.states.iter());
+            (
+                ty.byte_len(),
+                states.any(|state| state.output == output.name && grows(graph[state.input].ty(), ty)),
+            )
+        });
         let overhead = self.overhead(backend.machine.threads(), inputs, outputs);
         backend.memory_limit = self.memory_limit.map(|limit| limit.saturating_sub(overhead.total()));
         match (Plan::new(graph, &backend, log), self.memory_limit) {
-            (Err(host_backend::Error::OverLimit(least)), Some(limit)) => {
-                Err(Error::DoesNotFit { limit, least: overhead.with(least) })
-            }
+            (Err(host_backend::Error::OverLimit(least)), Some(limit)) => Err(Error::DoesNotFit {
+                limit,
+                least: self.with_compiling(overhead.with(least)),
+                is_saved: false,
+            }),
             (plan, _) => Ok(plan.map(|plan| {
                 let memory = overhead.with(plan.footprint());
                 (plan, memory)
             })?),
         }
+    }
+
+    /// Adds what a process needs that keeps to its limit while it compiles, too.
+    fn with_compiling(&self, mut least: MemoryUse) -> MemoryUse {
+        if let Some(needed) = mapping::most_needed().filter(|_| self.counts_process) {
+            least.process += needed.saturating_sub(least.total()) + COMPILING_SLACK;
+        }
+        least
     }
 
     /// The least that a saved program takes here, with what the process has come to hold if that is more than was foreseen.
@@ -87,19 +110,35 @@ impl Options {
             .enumerate()
             .filter(|&(input, _)| !is_state(input))
             .map(|(_, port)| bytes(port));
+        let outputs = &mut program.outputs.iter().enumerate().map(|(number, port)| {
+            let ty = |port| program.view(port).ty();
+            let mut states = program.states.iter().filter(|state| state.output == number);
+            (bytes(port), states.any(|state| grows(&ty(&program.inputs[state.input]), &ty(port))))
+        });
         let mut least = MemoryUse {
             tables: program.table_bytes(),
             arena: program.arena_bytes,
             resident_weights: saved.least_weight_bytes(),
-            ..self.overhead(threads, inputs, &mut program.outputs.iter().map(bytes))
+            ..self.overhead(threads, inputs, outputs)
         };
         if is_measured && let Some(usage) = Usage::now() {
             // The program itself is there already, and is most of the tables.
             least.buffers =
                 least.buffers.max(usage.anonymous.saturating_sub(HEAP_BYTES + least.tables / 4 * 3));
+            // Our own code has just been unmapped, so this is mostly that of other libraries.
+            least.process += usage.of_files.saturating_sub(CODE_BYTES / 2);
         }
         least
     }
+}
+
+/// Whether a state is longer after every run.
+fn grows(before: &TensorType, after: &TensorType) -> bool {
+    before
+        .shape
+        .extents()
+        .zip(after.shape.extents())
+        .any(|(before, after)| (after.size - before.size).low() > 0)
 }
 
 /// Refuses a process that has already had more resident than its limit.

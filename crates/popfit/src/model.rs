@@ -9,9 +9,9 @@ use mapping::{MappedFiles, Mapping};
 use onnx_io::{ClassLabels, DeclaredInput, Dim, Export};
 use ops::{Graph, Ir, RANDOM_KEY};
 use runtime::file::{Entry, ProgramFile, is_program};
+use runtime::random_key;
 use transforms::{PassLog, State};
 
-use crate::compiled::random_key;
 use crate::error::find;
 use crate::mapped::files_of;
 use crate::saved::{self, Saved};
@@ -159,6 +159,11 @@ impl Model {
                 inputs.map(|(name, ty)| DeclaredInput::fixed(name, ty)).collect()
             }
         }
+    }
+
+    /// What an ONNX model says of itself. It is empty for any other.
+    pub fn metadata(&self) -> Result<onnx_io::Metadata, Error> {
+        if let Source::Onnx(model) = &self.source { Ok(model.metadata()?) } else { Ok(Default::default()) }
     }
 
     /// The labels of a classifier's outputs that the model declares as dictionaries or as text.

@@ -27,13 +27,14 @@ pub struct Options {
     pub(crate) entry: Option<String>,
     /// An output of which only the last index along this axis is wanted.
     pub(crate) last_only: Option<(String, usize)>,
+    pub(crate) shares_threads: bool,
     compact_weights: bool,
     unmaps_code: bool,
     pub(crate) memory_limit: Option<usize>,
     pub(crate) counts_process: bool,
     pub(crate) reserved: usize,
-    /// How many runs' outputs the caller keeps.
-    pub(crate) kept_runs: usize,
+    /// How many runs' outputs the caller stacks, if any.
+    pub(crate) stacked_runs: usize,
     pub(crate) ipu: Option<ipu_backend::Options>,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
@@ -175,6 +176,12 @@ impl Options {
     /// How many threads each instance runs on, the caller's included. By default, as many as the process has cores.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// Runs every instance on the process's one pool of threads, instead of its own. A step that finds the pool in use runs on
+    /// its caller's thread alone. Such an instance also works in the child of a fork.
+    pub fn share_threads(self) -> Self {
+        Self { shares_threads: true, ..self }
     }
 
     /// Sets the instruction set. By default it is the best that the processor has. One that it lacks can be

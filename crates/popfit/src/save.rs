@@ -19,6 +19,8 @@ pub struct SaveReport {
     pub entries: Vec<(String, Explanation)>,
     /// The size of the weights, which the entry points share.
     pub weight_bytes: usize,
+    /// If a language model's limit has no room for its tokeniser, the least that would have if it were compiled for that.
+    pub limit_for_text: Option<usize>,
 }
 
 /// Adds to a file what its caller wants to keep beside the programs.
@@ -95,6 +97,7 @@ impl Model {
         })?;
         let weight_bytes = if let [only] = &plans[..] { only.entry.weight_bytes } else { weights.bytes() };
         Ok(SaveReport {
+            limit_for_text: None,
             entries: plans.into_iter().map(|planned| (planned.entry.name, planned.explanation)).collect(),
             weight_bytes,
         })
@@ -127,6 +130,7 @@ impl Model {
         outcome.map_err(Error::from).and(written)?;
 
         Ok(SaveReport {
+            limit_for_text: None,
             weight_bytes: entries.iter().map(|(_, plan)| plan.weight_bytes).max().unwrap_or(0),
             entries,
         })

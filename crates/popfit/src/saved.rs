@@ -9,7 +9,7 @@ use ops::RANDOM_KEY;
 use runtime::CustomKernel;
 use runtime::file::{Entry, ProgramFile, SavedProgram};
 
-use crate::compiled::{Engine, Parts, explain_saved};
+use crate::compiled::{Engine, Parts, explain_saved, own_threads};
 use crate::error::find;
 use crate::limit::{ArenaRoom, check_peak};
 use crate::{Error, Explanation, MemoryUse, Options};
@@ -115,9 +115,13 @@ impl Saved {
         let options = &with_limit(options, &self.file.entries()[entry]);
         let limit = options.memory_limit;
         let least = options.least_for(saved, saved.program.machine.threads(), false);
-        let room = limit.map_or(Ok(usize::MAX), |limit| weight_room(least, limit))?;
+        let room = limit.map_or(Ok(usize::MAX), |limit| weight_room(least, limit, true))?;
         let memory = MemoryUse { resident_weights: saved.resident_bytes(room), ..least };
-        explain_saved(&self.file, entry, &totals(&self.file.entries()[entry], &saved.program, memory, limit))
+        explain_saved(
+            &self.file,
+            entry,
+            &totals(&self.file.entries()[entry], &saved.program, (memory, saved.streamed_bytes(room)), limit),
+        )
     }
 }
 
@@ -155,21 +159,29 @@ pub(crate) fn with_limit(options: &Options, entry: &Entry) -> Options {
 }
 
 /// What a limit leaves for the weights.
-fn weight_room(least: MemoryUse, limit: usize) -> Result<usize, Error> {
-    let refusal =
-        || Error::DoesNotFit { limit, least }.with_context("", ", for this program as it was compiled");
-    limit.checked_sub(least.total()).map(|spare| spare + least.resident_weights).ok_or_else(refusal)
+fn weight_room(least: MemoryUse, limit: usize, is_saved: bool) -> Result<usize, Error> {
+    let spare = limit.checked_sub(least.total()).ok_or(Error::DoesNotFit { limit, least, is_saved })?;
+    Ok(spare + least.resident_weights)
 }
 
 fn totals(
     entry: &Entry,
     program: &runtime::Program,
-    memory: MemoryUse,
+    (memory, streamed): (MemoryUse, usize),
     memory_limit: Option<usize>,
 ) -> Explanation {
     let (arena_bytes, weight_bytes, machine) =
         (program.arena_bytes, entry.weight_bytes, Some(program.machine.clone()));
-    Explanation { arena_bytes, weight_bytes, memory, memory_limit, machine, ..Explanation::default() }
+    let streamed_under_other_limit = (memory_limit != entry.memory_limit).then_some(streamed);
+    Explanation {
+        arena_bytes,
+        weight_bytes,
+        memory,
+        memory_limit,
+        machine,
+        streamed_under_other_limit,
+        ..Explanation::default()
+    }
 }
 
 /// Loads an entry point within the options' limit, or else within its own. `is_for_options` says that they made its plan.
@@ -182,7 +194,7 @@ pub(crate) fn load(
 ) -> Result<Parts, Error> {
     let entry = &file.entries()[number];
     let options = &with_limit(options, entry);
-    let (limit, mut memory) = (options.memory_limit, MemoryUse::default());
+    let (limit, mut memory, mut streamed) = (options.memory_limit, MemoryUse::default(), 0);
     let threads = |program: &runtime::Program| program.machine.threads().min(options.machine().threads());
     let process_limit = limit.filter(|_| options.counts_process);
     // Each stage runs other code than the last, and leaves holes in the heap.
@@ -204,8 +216,9 @@ pub(crate) fn load(
         }
         release();
         let least = options.least_for(saved, threads(&saved.program), process_limit.is_some());
-        let room = limit.map(|limit| weight_room(least, limit)).transpose()?;
+        let room = limit.map(|limit| weight_room(least, limit, !is_for_options)).transpose()?;
         memory = MemoryUse { resident_weights: saved.resident_bytes(room.unwrap_or(usize::MAX)), ..least };
+        streamed = saved.streamed_bytes(room.unwrap_or(usize::MAX));
         options.check_memory(memory.arena, || "the arena".into())?;
         process_limit.into_iter().try_for_each(check_peak).map(|()| room)
     });
@@ -224,9 +237,9 @@ pub(crate) fn load(
         bound: bound_inputs(entry)?,
         output_count: entry.output_count,
         seed: options.seed.unwrap_or(entry.seed),
-        threads: threads(executable.program()),
+        threads: own_threads(threads(executable.program()), options),
         room: limit.map(|limit| ArenaRoom::new(limit, &memory, options)),
-        explanation: totals(entry, executable.program(), memory, limit),
+        explanation: totals(entry, executable.program(), (memory, streamed), limit),
         saved: Some((Arc::clone(file), number)),
         engine: Engine::Host(executable.into()),
     })

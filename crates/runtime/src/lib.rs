@@ -35,6 +35,7 @@ mod lengths;
 mod load;
 mod print;
 mod program;
+mod random;
 mod runner;
 mod steps;
 mod streaming;
@@ -44,12 +45,13 @@ pub use bytes::Bytes;
 pub use check::CheckedProgram;
 pub use error::Error;
 pub use executable::{CustomKernel, Executable};
-pub use kernels::{Level, Machine, ThreadPool};
+pub use kernels::{Error as KernelError, Level, Machine, ThreadPool};
 pub use load::{MAX_OPERANDS, reference_scratch_bytes};
 pub use program::{
     Action, Alias, AliasKind, Block, Body, Instruction, Operand, Port, Program, Requirement, Residency,
     State, Step, Value, ValueId, WeightSegment,
 };
+pub use random::{RANDOM_KEY, random_key};
 pub use runner::Runner;
 pub use streaming::{Segment, WeightStore, staging_bytes};
 pub use view::{BufferView, Memory};

@@ -75,7 +75,7 @@ pub enum Residency {
     Resident,
     /// In memory, though it could be streamed. If room is short, those of the highest rank are streamed first.
     Cached(usize),
-    /// In a [store](crate::WeightStore). Each step that reads it first copies it to the start of its scratch.
+    /// In a [store](crate::WeightStore), unless there is more room than was planned. Each step that reads it first copies it to the start of its scratch.
     Streamed,
 }
 

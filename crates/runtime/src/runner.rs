@@ -149,9 +149,14 @@ impl<E: Deref<Target = Executable>> Runner<E> {
 
     /// The shape of an output after a run.
     pub fn output_shape(&self, output: usize) -> Result<Shape, Error> {
+        Ok(self.output_lens(output)?.collect())
+    }
+
+    /// The same as the length of each axis, which allocates nothing at any rank.
+    pub fn output_lens(&self, output: usize) -> Result<impl Iterator<Item = usize>, Error> {
         let program = self.executable.program();
-        let port = program.outputs.get(output).ok_or(Error::BadOutput(output))?;
-        Ok(program.view(port).shape.at(&self.workspace.lengths.value()))
+        let shape = &program.view(program.outputs.get(output).ok_or(Error::BadOutput(output))?).shape;
+        Ok((0..shape.len()).map(|axis| self.workspace.lengths.len(shape, axis)))
     }
 
     /// The bytes of an output after a run, in row-major order.
@@ -160,10 +165,17 @@ impl<E: Deref<Target = Executable>> Runner<E> {
     /// [`Error::Gaps`] for a state that is shorter than its bound along an inner axis. [`copy_output`](Self::copy_output)
     /// takes any output.
     pub fn output<'a>(&self, output: usize, arena: &'a [u8]) -> Result<&'a [u8], Error> {
-        match self.runs(output, arena)? {
-            (runs, false) => Ok(&arena[runs.packed()]),
-            _ => Err(Error::Gaps(self.executable.program().outputs[output].name.clone())),
-        }
+        self.output_unless_in_pieces(output, arena)?
+            .ok_or_else(|| Error::Gaps(self.executable.program().outputs[output].name.clone()))
+    }
+
+    /// The same, with `None` in place of that error.
+    pub fn output_unless_in_pieces<'a>(
+        &self,
+        output: usize,
+        arena: &'a [u8],
+    ) -> Result<Option<&'a [u8]>, Error> {
+        self.runs(output, arena).map(|(runs, has_gaps)| (!has_gaps).then(|| &arena[runs.packed()]))
     }
 
     /// Copies an output after a run, in row-major order.

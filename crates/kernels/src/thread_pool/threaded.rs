@@ -7,7 +7,7 @@ use std::any::Any;
 use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -89,6 +89,26 @@ impl ThreadPool {
         drop(started);
         all_started.iter().for_each(drop);
         Self { shared, workers, busy: AtomicBool::new(false) }
+    }
+
+    /// The process's one pool, with a thread for each core that it may use. A child gets its own after a fork.
+    pub fn shared() -> &'static Self {
+        static POOL: AtomicPtr<(u32, ThreadPool)> = AtomicPtr::new(std::ptr::null_mut());
+        loop {
+            let known = POOL.load(Acquire);
+            // SAFETY: what is stored there is never freed. A parent's pool could not be, since its threads cannot be joined.
+            if let Some((_, pool)) =
+                unsafe { known.as_ref() }.filter(|(process, _)| *process == std::process::id())
+            {
+                return pool;
+            }
+            let cores = thread::available_parallelism().map_or(1, core::num::NonZero::get);
+            let new = Box::into_raw(Box::new((std::process::id(), Self::new(cores))));
+            if POOL.compare_exchange(known, new, SeqCst, SeqCst).is_err() {
+                // SAFETY: no one else has seen it.
+                drop(unsafe { Box::from_raw(new) });
+            }
+        }
     }
 
     /// The number of threads, the caller included.

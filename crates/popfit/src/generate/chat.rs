@@ -76,6 +76,7 @@ impl Chat {
         settings: &Settings,
         mut on_text: impl FnMut(&str) -> Result<(), E>,
     ) -> Result<Generated, E> {
+        self.tokenizer.check_length(text, self.generator.context())?;
         let mut messages = [&self.messages[..], &[json!({ "role": "user", "content": text })]].concat();
         let mut variables = self.variables.clone();
         variables.extend([

@@ -14,7 +14,6 @@
 //!     Ok::<_, popfit::Error>(())
 //! })?;
 //! println!("{}", text.finish()?);
-
 //! # Ok::<(), popfit::Error>(())
 //! ```
 //!
@@ -36,7 +35,7 @@ pub use sampling::Settings;
 pub use tokenizer::{TextStream, Tokenizer};
 
 use crate::model::Source;
-use crate::{Error, Model, Options, SaveReport, check_destinations};
+use crate::{Error, Explanation, Model, Options, SaveReport, check_destinations};
 use decoder::Decoder;
 use folder::{Folder, bad_file};
 
@@ -82,13 +81,16 @@ impl LanguageModel {
 
     /// Compiles it as [`generator`](Self::generator) does, and saves it with its settings and its tokeniser in one file.
     ///
-    /// A [limit](Options::memory_limit) leaves room for the tokeniser if it can.
+    /// A [limit](Options::memory_limit) leaves room for the tokeniser if it can, and the report says if it cannot.
     pub fn save(
         &self,
         path: impl AsRef<Path>,
         options: &Options,
         context: Option<usize>,
     ) -> Result<SaveReport, Error> {
+        if self.saved_context.is_some() {
+            return Err(Error::NeedsModel("planned for another context".into()));
+        }
         let (path, (options, context)) = (path.as_ref(), self.options(options, context)?);
         let (sources, files) = (Vec::from_iter(self.folder.paths()), self.folder.files()?);
         check_destinations(&[path], &Vec::from_iter(sources.iter().map(|source| source.as_path())))?;
@@ -98,25 +100,48 @@ impl LanguageModel {
                 file.attach_value(CONTEXT, &context)
             })
         };
-        let text_bytes = options
-            .memory_limit
-            .and_then(|_| self.tokenizer().ok())
-            .map_or(0, |tokenizer| tokenizer.memory_bytes());
-        match save(&options.clone().reserve(text_bytes)) {
-            Err(Error::DoesNotFit { .. }) if text_bytes > 0 => save(&options),
-            outcome => outcome,
+        let (mut report, lacking) = self.with_room_for_text(&options, context, save)?;
+        report.limit_for_text = lacking;
+        Ok(report)
+    }
+
+    /// Plans it as [`save`](Self::save) would, and says where its memory would go.
+    pub fn explain(&self, options: &Options, context: Option<usize>) -> Result<Explanation, Error> {
+        let (options, context) = self.options(options, context)?;
+        Ok(self.with_room_for_text(&options, context, |options| self.model.explain(options))?.0)
+    }
+
+    /// Plans with room for the tokeniser. Failing that it plans without, and also gives a limit that has room for both.
+    fn with_room_for_text<T>(
+        &self,
+        options: &Options,
+        context: usize,
+        plan: impl Fn(&Options) -> Result<T, Error>,
+    ) -> Result<(T, Option<usize>), Error> {
+        let tokenizer = options.memory_limit.and_then(|_| self.tokenizer().ok());
+        let text_bytes = tokenizer.map_or(0, |tokenizer| tokenizer.memory_bytes(context));
+        match plan(&options.clone().reserve(text_bytes)) {
+            Err(Error::DoesNotFit { least, .. }) if text_bytes > 0 => {
+                Ok((plan(options)?, Some(least.total())))
+            }
+            outcome => Ok((outcome?, None)),
+        }
+    }
+
+    /// The context that it has if this one is asked for.
+    pub fn context(&self, asked: Option<usize>) -> Result<usize, Error> {
+        let most = self.saved_context.or(self.max_context()).unwrap_or(i32::MAX as usize);
+        match asked.or(self.saved_context).unwrap_or(Self::DEFAULT_CONTEXT.min(most)) {
+            context if (2..=most).contains(&context) => Ok(context),
+            context => Err(Error::BadValue(format!(
+                "the context must be from 2 to {most} tokens for this model, not {context}"
+            ))),
         }
     }
 
     /// The options that it is compiled with, and its context.
     fn options(&self, options: &Options, context: Option<usize>) -> Result<(Options, usize), Error> {
-        let most = self.saved_context.or(self.max_context()).unwrap_or(i32::MAX as usize);
-        let context = context.or(self.saved_context).unwrap_or(Self::DEFAULT_CONTEXT.min(most));
-        if !(2..=most).contains(&context) {
-            return Err(Error::BadValue(format!(
-                "the context must be from 2 to {most} tokens for this model, not {context}"
-            )));
-        }
+        let context = self.context(context)?;
         let vocabulary =
             self.folder.number(&["/model/vocab_size", "/vocab_size", "/text_config/vocab_size"]).unwrap_or(0);
         let options = options.clone().reserve(Generator::memory_bytes(vocabulary, context));
@@ -161,7 +186,7 @@ impl LanguageModel {
         system: Option<&str>,
     ) -> Result<Chat, Error> {
         let tokenizer = self.tokenizer()?;
-        let options = options.clone().reserve(tokenizer.memory_bytes());
+        let options = options.clone().reserve(tokenizer.memory_bytes(self.context(context)?));
         Chat::new(&self.folder.clone(), tokenizer, || self.generator(&options, context), system)
     }
 }

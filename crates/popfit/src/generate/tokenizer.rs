@@ -33,15 +33,39 @@ impl Tokenizer {
         Ok(Self(own))
     }
 
-    /// About the memory that it takes, to [reserve](crate::Options::reserve) under a limit.
-    pub fn memory_bytes(&self) -> usize {
-        const PER_TOKEN: usize = 512;
-        self.0.get_vocab_size(false) * PER_TOKEN
+    /// About the memory that it takes with a text that fills a context, to [reserve](crate::Options::reserve) under a limit.
+    pub fn memory_bytes(&self, context: usize) -> usize {
+        const PER_ENTRY: usize = 512;
+        const PER_TOKEN_OF_TEXT: usize = 2 << 10;
+        (self.0.get_vocab_size(false) * PER_ENTRY).saturating_add(context.saturating_mul(PER_TOKEN_OF_TEXT))
     }
 
     /// The tokens of a prompt, with any that the model wants before it.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
         self.encode_with(text, true)
+    }
+
+    /// The same, but a text that is far too long for a context is refused by its beginning. Encoding takes over a hundred
+    /// times a text's size.
+    pub fn encode_within(&self, text: &str, context: usize) -> Result<Vec<u32>, Error> {
+        self.check_length(text, context).and_then(|()| self.encode(text))
+    }
+
+    pub(super) fn check_length(&self, text: &str, context: usize) -> Result<(), Error> {
+        /// The cut may part a word that would have been one token.
+        const AT_THE_CUT: usize = 64;
+        let mut len = context.saturating_add(AT_THE_CUT).saturating_mul(2);
+        while len < text.len() {
+            let needed = self
+                .encode_with(&text[..text.floor_char_boundary(len)], false)?
+                .len()
+                .saturating_sub(AT_THE_CUT);
+            if needed > context {
+                return Err(Error::ContextFull { context, needed }.with_context("", " or more"));
+            }
+            len = len.saturating_add(len / 2);
+        }
+        Ok(())
     }
 
     pub(super) fn encode_with(&self, text: &str, adds_special: bool) -> Result<Vec<u32>, Error> {

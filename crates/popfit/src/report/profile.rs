@@ -70,7 +70,7 @@ impl fmt::Display for Profile {
 /// The median of some times, if there are any.
 pub fn median(times: &[f64]) -> Option<f64> {
     let mut times = times.to_vec();
-    times.sort_by(f64::total_cmp);
+    times.sort_unstable_by(f64::total_cmp);
     Some(f64::midpoint(times[times.len().checked_sub(1)? / 2], times[times.len() / 2]))
 }
 

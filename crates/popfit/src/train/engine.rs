@@ -17,7 +17,7 @@ use crate::compiled::{Engine, Parts};
 use crate::instance::Memory;
 use crate::simulated::Simulated;
 use crate::slot::Slot;
-use crate::{Compiled, Error, Explanation, Instance, Model, Options};
+use crate::{Arena, Compiled, Error, Explanation, Instance, Model, Options};
 
 #[derive(Debug)]
 pub(super) struct TrainingEngine {
@@ -140,7 +140,7 @@ impl TrainingEngine {
         drop((backward, pool));
         let planned = Planned::new((main, memory), &[], 1 + training.objective.reported.len(), options, log)?;
         let compiled = planned.pack(source, &WeightCache::default(), options)?.load(options)?;
-        let instance = Instance::new(&compiled, Memory::Owned(Pages::zeroed(memory_bytes)?, None))?;
+        let instance = Instance::new(&compiled, Memory::Owned(Arena::unlimited(memory_bytes)?))?;
         Ok((Self { compiled, instance, update, learned, classes, arena_bytes, weight_bytes }, initial))
     }
 

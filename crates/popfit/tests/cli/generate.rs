@@ -96,6 +96,11 @@ fn a_chat_keeps_its_cache_between_turns() {
         full.status.code() == Some(1)
             && String::from_utf8_lossy(&full.stderr).contains("context of 8 tokens is full")
     );
+    for (words, cause) in [(500, "or more"), (50_000, "too short for this line")] {
+        desk.write("long.txt", "a ".repeat(words));
+        let long = desk.shell("$0 generate . --chat --context 8 < long.txt").output().unwrap();
+        assert!(String::from_utf8_lossy(&long.stderr).contains(cause), "{long:?}");
+    }
 }
 
 #[test]
@@ -123,4 +128,9 @@ fn a_saved_language_model_has_its_settings_and_its_tokeniser() {
         json!(continued(&[1, 2], 6))
     );
     desk.refuses("generate model.popfit --prompt a --context 9", "from 2 to 8 tokens");
+    desk.refuses("compile model.popfit --context 4 --out other.popfit", "another context");
+    assert_eq!(
+        desk.json("plan . --context 8 --max-memory 100MiB"),
+        desk.json("plan model.popfit --context 8")
+    );
 }

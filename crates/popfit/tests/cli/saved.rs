@@ -59,6 +59,15 @@ fn a_program_for_another_processor_is_refused_with_a_command_that_suits() {
     );
 }
 
+/// The limit that a command's refusal names, and all of that.
+fn least(desk: &Desk, command: &str) -> (u64, String) {
+    let (_, refusal) = desk.popfit(&format!("{command} --max-memory 1MB"), 1);
+    (
+        refusal.split_once("the least is ").expect(&refusal).1.split(' ').next().unwrap().parse().unwrap(),
+        refusal,
+    )
+}
+
 /// Has `large.onnx`, whose layers of 4 MiB each lie between the digits' pixels and their classes.
 fn large_desk(count: usize) -> Desk {
     let desk = train::desk();
@@ -79,9 +88,7 @@ fn large_desk(count: usize) -> Desk {
 #[test]
 fn the_process_keeps_to_its_limit_or_is_refused_with_the_least() {
     let desk = large_desk(16);
-    let (_, refusal) = desk.popfit("plan large.onnx --dim batch=4 --max-memory 1MB", 1);
-    let least: u64 =
-        refusal.split_once("the least is ").expect(&refusal).1.split(' ').next().unwrap().parse().unwrap();
+    let (least, refusal) = least(&desk, "plan large.onnx --dim batch=4");
     assert!(
         refusal.contains("arena") && refusal.contains("code and stacks") && least < 32 << 20,
         "{refusal}"
@@ -129,4 +136,43 @@ fn frozen_weights_are_streamed_in_training() {
     let losses = |limit: &str| train::losses(&desk.json(&format!("{command} --freeze w*{limit}")));
     assert_eq!(losses(" --max-memory 48MiB"), losses(""));
     desk.refuses(&format!("{command} --max-memory 48MiB"), "limit of 50331648 bytes");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_least_that_is_named_for_a_model_has_room_to_compile_it() {
+    let (desk, command) = (large_desk(4), "bench large.onnx --dim batch=4 --runs 1");
+    let (least, _) = least(&desk, command);
+    assert!(
+        desk.json(&format!("{command} --max-memory {least}"))["peak_resident_bytes"].as_u64().unwrap()
+            <= least
+    );
+}
+
+#[test]
+fn what_is_kept_of_each_run_counts_and_nothing_else_does() {
+    let desk = train::desk();
+    desk.popfit("compile model.onnx --dim batch=1 --out model.popfit", 0);
+    let growth = |command: &str, more: &str| {
+        least(&desk, &format!("{command} {more}")).0.saturating_sub(least(&desk, command).0)
+    };
+    assert!(growth("bench model.popfit", "--runs 1000000") > 15_000_000);
+    assert!(growth("train model.onnx --data data.npz --out new.onnx", "--steps 1000000") > 30_000_000);
+
+    desk.model(
+        "cache.onnx",
+        "g (float[1] x, float[p] past) => (y, present) { present = Concat<axis = 0>(past, x)  y = Neg(x) }",
+    );
+    desk.popfit("compile cache.onnx --state present=past --dim p=0..4096 --out cache.popfit", 0);
+    let chunks = format!("run cache.popfit --chunk x=0:1 --input x={}", ["1"; 4000].join(","));
+    assert!(least(&desk, &chunks).0 < least(&desk, "run cache.popfit").0 + 200_000);
+}
+
+#[test]
+fn the_gradients_of_a_saved_programs_outputs_are_zero_unless_given() {
+    let desk = Desk::new();
+    desk.model("square.onnx", "g (float[2] x) => (y) { y = Mul(x, x) }");
+    desk.popfit("compile square.onnx --grad --out square.popfit", 0);
+    desk.prints("run square.popfit --input x=1,2", "x.grad: f32[2] = 0.0000 0.0000");
+    desk.prints("run square.popfit --input x=1,2 --input y.grad=1,1", "x.grad: f32[2] = 2.0000 4.0000");
 }

@@ -21,14 +21,20 @@ fn fixture(name: &str) -> PathBuf {
 
 /// The outputs of both entry points. They are stored as JSON, since the model's weights come from a generator that may change.
 fn outputs(saved: &Model) -> Vec<(String, Data)> {
-    // Other kernels may need a larger arena, and what was streamed is streamed under any limit.
-    let options = |entry: &Entry| {
-        entry
-            .memory_limit
-            .iter()
-            .fold(Options::default().entry(&entry.name), |options, _| options.memory_limit(4 << 20))
+    // The least limit streams the most. Other kernels may need a larger arena than the file says.
+    let run = |entry: &Entry| {
+        let mut limit = entry.memory_limit.map(|_| 0);
+        loop {
+            let options =
+                limit.into_iter().fold(Options::default().entry(&entry.name), Options::memory_limit);
+            match saved.compile(&options) {
+                Err(popfit::Error::DoesNotFit { least, .. }) if Some(least.total()) > limit => {
+                    limit = Some(least.total())
+                }
+                compiled => return run(&compiled.unwrap(), 2),
+            }
+        }
     };
-    let run = |entry: &Entry| run(&saved.compile(&options(entry)).unwrap(), 2);
     saved.entries().iter().flat_map(run).collect()
 }
 

@@ -32,7 +32,7 @@ fn the_least_limit_gives_the_same_values() {
 }
 
 #[test]
-fn a_saved_program_keeps_its_limit_and_gives_up_weights_for_a_lower_one() {
+fn a_saved_program_keeps_its_limit_and_as_many_weights_as_another_has_room_for() {
     let ((_folder, path), options) = (place(), Options::default().dim("n", 4));
     wide_model().save(&path, &options.clone().memory_limit(800_000)).unwrap();
     let saved = Model::open(&path).unwrap();
@@ -49,6 +49,10 @@ fn a_saved_program_keeps_its_limit_and_gives_up_weights_for_a_lower_one() {
             && held(&lower) < held(&kept)
     );
     assert!(run(&kept, 4) == run(&lower, 4));
+    let higher = saved.compile(&Options::default().memory_limit(8 << 20)).unwrap();
+    assert!(held(&higher) >= higher.weight_bytes() && run(&higher, 4) == run(&kept, 4));
+    let streamed = [&lower, &kept, &higher].map(|own| own.explain().streamed_weight_bytes());
+    assert!(streamed[0] > streamed[1] && streamed[1] > 0 && streamed[2] == 0, "{streamed:?}");
     assert_eq!(
         kept.explain().weights_by_kind.iter().map(|group| group.name.as_str()).collect::<Vec<_>>(),
         ["MatMul f32", "Gather f32"]

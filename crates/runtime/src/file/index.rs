@@ -39,6 +39,8 @@ pub struct Entry {
     pub fixed_inputs: Vec<FixedInput>,
     /// How many of the program's first outputs are the model's. The others only keep inputs intact.
     pub output_count: usize,
+    /// Whether it differentiates. Its inputs `NAME.grad` are then the gradients of outputs.
+    pub has_gradients: bool,
     /// The size of its weights, resident or not.
     pub weight_bytes: usize,
     /// What its random ops start from, unless the caller has another seed.

@@ -46,15 +46,32 @@ impl SavedProgram {
         joined(held.map(|(bytes, _)| bytes.clone()).collect(), 0).iter().map(room_for).sum()
     }
 
+    /// The size of the others.
+    pub fn streamed_bytes(&self, room: usize) -> usize {
+        let streamed = self.segments.iter().zip(self.streamed(room)).filter(|(_, stored)| stored.is_some());
+        streamed.fold(0, |total, (bytes, _)| total.saturating_add(bytes.len()))
+    }
+
+    /// The room that keeps the weights which the plan does, and no others.
+    fn planned_room(&self) -> usize {
+        let cached = self
+            .segments
+            .iter()
+            .zip(&self.program.weights)
+            .filter(|(_, own)| matches!(own.residency, Residency::Cached(_)));
+        cached.fold(self.least_weight_bytes(), |room, (bytes, _)| room.saturating_add(room_for(bytes)))
+    }
+
     /// The offset of each segment that is streamed, if the others may take so much.
     fn streamed(&self, room: usize) -> Vec<Option<usize>> {
         let (weights, mut room) = (&self.program.weights, room.saturating_sub(self.least_weight_bytes()));
         let (mut order, mut stored) = (Vec::from_iter(0..weights.len()), alloc::vec![None; weights.len()]);
-        order.sort_by_key(|&segment| weights[segment].residency);
+        // Room that the plan did not expect goes to the smallest, whose loads cost the most for each byte.
+        order.sort_by_key(|&segment| (weights[segment].residency, weights[segment].bytes));
         for segment in order {
             match (weights[segment].residency, room.checked_sub(room_for(&self.segments[segment]))) {
                 (Residency::Resident, _) => {}
-                (Residency::Cached(_), Some(left)) => room = left,
+                (_, Some(left)) => room = left,
                 _ => stored[segment] = Some(self.segments[segment].start),
             }
         }
@@ -77,7 +94,9 @@ impl ProgramFile {
     /// # Errors
     /// If the file is damaged, or this processor lacks the program's instruction set.
     pub fn load(&self, entry: usize) -> Result<Executable, Error> {
-        self.load_with(entry, Vec::new(), &mut |_| Ok(self.entries()[entry].memory_limit.map(|_| usize::MAX)))
+        self.load_with(entry, Vec::new(), &mut |saved| {
+            Ok(self.entries()[entry].memory_limit.map(|_| saved.planned_room()))
+        })
     }
 
     /// The same, with kernels for its custom ops. `weight_room` is shown the program before anything is allocated for it.

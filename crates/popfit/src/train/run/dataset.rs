@@ -56,15 +56,16 @@ impl Dataset {
         Self::of_columns(arrays.into_iter().map(column).collect())
     }
 
-    /// What it holds, with the order of its examples and one batch as it is stored.
-    pub(super) fn memory_bytes(&self, batch: usize) -> usize {
+    /// What it holds, with one batch as it is stored and any shuffled order of its examples.
+    pub(super) fn memory_bytes(&self, batch: usize, is_shuffled: bool) -> usize {
         let held =
             |column: &Column| if let Store::Memory(value) = &column.store { value.bytes().len() } else { 0 };
         let columns = self
             .columns
             .iter()
             .map(|column| held(column).saturating_add(column.example_bytes().saturating_mul(batch)));
-        columns.fold(self.examples().saturating_mul(size_of::<usize>()), usize::saturating_add)
+        let order = if is_shuffled { self.examples().saturating_mul(size_of::<usize>()) } else { 0 };
+        columns.fold(order, usize::saturating_add)
     }
 
     pub(super) fn of_columns(columns: Vec<Column>) -> Result<Self, Error> {

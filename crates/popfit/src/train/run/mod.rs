@@ -25,6 +25,8 @@ use crate::atomic_file::{self, check_destinations};
 use crate::{Error, Model, Options, Profile};
 
 const DEFAULT_BATCH: usize = 32;
+/// What a [`RunRecord`] takes for each step, with a report of it as text.
+const RECORD_BYTES: usize = 48;
 
 /// How a [`TrainingRun`] goes through its data, and what it writes.
 #[derive(Clone, Debug)]
@@ -154,7 +156,14 @@ impl TrainingRun {
         let batches = parts.saturating_mul(training.objective.batches);
         let (mut options, mut training) = (options.clone(), training.clone().accumulate(batches));
         if options.counts_process {
-            options = options.reserve(data.memory_bytes(batch));
+            let steps = config
+                .steps
+                .map_or(data.examples().div_ceil(batch.saturating_mul(batches).max(1)), |steps| {
+                    steps as usize
+                });
+            options = options
+                .reserve(data.memory_bytes(batch, config.shuffle.is_some()))
+                .reserve(steps.saturating_mul(RECORD_BYTES));
         }
         for column in &data.columns {
             match &*column.name {
