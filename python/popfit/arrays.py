@@ -17,7 +17,9 @@ Native: TypeAlias = Array | tuple[Array, str]
 
 def all_converted(values: Values, types: Mapping[str, ElementType]) -> dict[str, Native]:
     if not isinstance(values, Mapping):
-        raise TypeError(f"the inputs are a dictionary of arrays by the names {list(types)}, not {type(values).__name__}")
+        raise TypeError(
+            f"the inputs are a dictionary of arrays by the names {list(types)}, not {type(values).__name__}"
+        )
     return {name: converted(name, value, types.get(name)) for name, value in values.items()}
 
 

@@ -73,7 +73,9 @@ class Instance:
         A run reuses the memory of its inputs, so each needs a value for every run, except for states and those that are kept.
         """
         self._native.feed(all_converted({} if inputs is None else inputs, self.compiled._types), True)
-        return {name: self._native.output(name, True) for name in (self._results if outputs is None else listed(outputs))}
+        return {
+            name: self._native.output(name, True) for name in (self._results if outputs is None else listed(outputs))
+        }
 
     def input(self, name: str, shape: Sequence[int] | None = None) -> Array:
         """An array in the arena to write an input of the next run into. It holds arbitrary values until you do.

@@ -47,7 +47,9 @@ class Model:
         """The outputs by name. For a saved program this loads its first entry point."""
         if self.entries:
             ports = self.compile().outputs.items()
-            return {name: Declared(own.dtype, [n if isinstance(n, int) else None for n in own.shape]) for name, own in ports}
+            return {
+                name: Declared(own.dtype, [n if isinstance(n, int) else None for n in own.shape]) for name, own in ports
+            }
         names = {number: own.name for number, own in dtypes.BY_ONNX_NUMBER.items()}
         return {name: Declared(names.get(number), shape) for name, number, shape in self._metadata["outputs"]}
 

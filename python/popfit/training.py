@@ -49,7 +49,9 @@ class Trainer:
         **options: Unpack[Options],
     ) -> None:
         if loss not in (None, "cross-entropy", "mse") or optimizer not in ("sgd", "adamw"):
-            raise ValueError(f"the loss is cross-entropy or mse, and the optimizer sgd or adamw; not {loss}, {optimizer}")
+            raise ValueError(
+                f"the loss is cross-entropy or mse, and the optimizer sgd or adamw; not {loss}, {optimizer}"
+            )
         if momentum and optimizer != "sgd":
             raise ValueError("momentum is only for sgd; adamw has betas")
         if LABELS not in example:

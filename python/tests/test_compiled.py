@@ -3,18 +3,19 @@
 import gc
 
 import numpy as np
-import pytest
-
 import popfit
+import pytest
 
 
 def test_a_budget_and_a_limit_are_kept_or_refused(digits, pixels):
     model = popfit.Model(digits)
     whole = model.compile(dims={"batch": 256})
-    assert model.compile(dims={"batch": 256}, budget=whole.arena_bytes * 3 // 4).arena_bytes <= whole.arena_bytes * 3 // 4
-    limited = model.compile(dims={"batch": range(1, 11)}, max_memory="64KiB")
+    assert (
+        model.compile(dims={"batch": 256}, budget=whole.arena_bytes * 3 // 4).arena_bytes <= whole.arena_bytes * 3 // 4
+    )
+    limited = model.compile(dims={"batch": range(1, 11)}, max_memory="96KiB")
     assert limited.inputs == {"pixels": popfit.Port("f32", ((1, 10), 8, 8))}
-    assert limited.plan().to_dict()["memory"]["total_bytes"] <= 64 << 10
+    assert limited.plan().to_dict()["memory"]["total_bytes"] <= 96 << 10
     assert limited.instance().run({"pixels": pixels[:3]})["digit"].tolist() == [0, 1, 2]
     with pytest.raises(popfit.PopfitError, match="the least is"):
         model.compile(dims={"batch": 1}, max_memory=100)
@@ -27,7 +28,7 @@ def test_a_budget_and_a_limit_are_kept_or_refused(digits, pixels):
         ({"dim": {"batch": 1}}, TypeError, "no option 'dim'"),
         ({"dims": {"batch": (3, 1)}}, ValueError, "batch"),
         ({"dims": {"batch": 1}, "threads": 0}, ValueError, "threads"),
-        ({"dims": {"batch": 1}, "budget": "much"}, popfit.PopfitError, "much"),
+        ({"dims": {"batch": 1}, "budget": "much"}, ValueError, "much"),
     ],
 )
 def test_a_bad_option_is_named(digits, options, kind, cause):

@@ -1,8 +1,7 @@
 import json
 
-import pytest
-
 import popfit
+import pytest
 
 WORDS = ["end", "a", "b", "c", "d"]
 # Each token is followed by the next, and the last by the first.

@@ -6,9 +6,8 @@ import sys
 
 import numpy as np
 import onnx
-import pytest
-
 import popfit.onnxruntime as ort
+import pytest
 from popfit.onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile
 
 DOUBLE = "g (float[n, 2] x) => (float[n, 2] y, int64[n] z) { y = Add(x, x) z = ArgMax<axis = 1, keepdims = 0>(x) }"
@@ -20,7 +19,9 @@ def session(parse):
 
 
 def test_a_session_describes_its_model(parse):
-    model = onnx.load_from_string(parse("g (float[n, 2, ?] x, int64 k) => (bool[n] y) <int64 k = {1}> { y = IsNaN(x) }"))
+    model = onnx.load_from_string(
+        parse("g (float[n, 2, ?] x, int64 k) => (bool[n] y) <int64 k = {1}> { y = IsNaN(x) }")
+    )
     model.producer_name, model.model_version = "maker", 3
     onnx.helper.set_model_props(model, {"characters": "abc"})
     session = ort.InferenceSession(model.SerializeToString())
@@ -28,7 +29,12 @@ def test_a_session_describes_its_model(parse):
     assert session.get_overridable_initializers() == [ort.NodeArg("k", "tensor(int64)", [])]
     assert session.get_outputs() == [ort.NodeArg("y", "tensor(bool)", ["n"])]
     meta = session.get_modelmeta()
-    assert (meta.producer_name, meta.graph_name, meta.version, meta.custom_metadata_map) == ("maker", "g", 3, {"characters": "abc"})
+    assert (meta.producer_name, meta.graph_name, meta.version, meta.custom_metadata_map) == (
+        "maker",
+        "g",
+        3,
+        {"characters": "abc"},
+    )
 
 
 def test_inputs_may_be_lists_values_or_strided(session):
@@ -64,7 +70,10 @@ def test_options_that_tune_are_accepted_and_others_raise(parse, tmp_path):
     options.optimized_model_filepath = str(tmp_path / "copy.onnx")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     with pytest.warns(UserWarning, match="CUDA"):
-        assert ort.InferenceSession(parse(DOUBLE), options, [("CUDAExecutionProvider", {})]).get_providers() == ort.get_available_providers()
+        assert (
+            ort.InferenceSession(parse(DOUBLE), options, [("CUDAExecutionProvider", {})]).get_providers()
+            == ort.get_available_providers()
+        )
     assert ort.InferenceSession(tmp_path / "copy.onnx").run(["z"], {"x": [[1, 2]]})[0].tolist() == [1]
     with pytest.raises(NotImplementedError):
         options.add_initializer("w", None)

@@ -9,15 +9,16 @@ import threading
 from pathlib import Path
 
 import numpy as np
-import pytest
-
 import popfit
+import pytest
 
 PRODUCT = "g (float[n, n] x) => (float[n, n] y) { y = MatMul(x, x) }"
 
 
 def python(source, *arguments, **keywords):
-    return subprocess.run([sys.executable, "-c", source, *arguments], capture_output=True, text=True, check=True, **keywords).stdout
+    return subprocess.run(
+        [sys.executable, "-c", source, *arguments], capture_output=True, text=True, check=True, **keywords
+    ).stdout
 
 
 @pytest.mark.skipif(not sys.platform.startswith("linux"), reason="it needs fork and /proc")
@@ -65,13 +66,16 @@ try:
 except KeyboardInterrupt:
     print("compiling:", len(os.listdir("/proc/self/task")) > 1 + threading.active_count() - 1)
 """
-        restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
+        restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
         output = python(source, tmp_path / "long.onnx", preexec_fn=restore, env={"OPENBLAS_NUM_THREADS": "1"})
         assert output == "compiling: True\n"
 
 
 def test_other_threads_go_on_during_a_run(parse):
-    instance, x = popfit.Model(parse(PRODUCT)).compile(dims={"n": 1024}, threads=1).instance(), np.ones((1024, 1024), np.float32)
+    instance, x = (
+        popfit.Model(parse(PRODUCT)).compile(dims={"n": 1024}, threads=1).instance(),
+        np.ones((1024, 1024), np.float32),
+    )
     stop = threading.Event()
 
     def keep_busy():
@@ -95,7 +99,9 @@ def test_other_threads_go_on_during_a_run(parse):
 
 def test_the_command_is_installed(digits):
     command = [Path(sys.executable).with_name("popfit"), "run", digits]
-    done = subprocess.run([*command, "--inputs", digits.with_name("samples.npz")], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [*command, "--inputs", digits.with_name("samples.npz")], capture_output=True, text=True, check=True
+    )
     assert "digit: i64[10] = 0 1 2 3 4 5 6 7 8 9" in done.stdout
     refused = subprocess.run(command, capture_output=True, text=True, check=False)
     assert refused.returncode == 1 and "--dim" in refused.stderr

@@ -3,13 +3,14 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pytest
-
 import popfit
+import pytest
 
 
 def test_a_stream_of_lengths_compiles_a_handful_of_times(parse):
-    session = popfit.Session(parse("g (float[b, n] x) => (float[b] y) <int64[1] a = {1}> { y = ReduceSum<keepdims = 0>(x, a) }"))
+    session = popfit.Session(
+        parse("g (float[b, n] x) => (float[b] y) <int64[1] a = {1}> { y = ReduceSum<keepdims = 0>(x, a) }")
+    )
     chance = np.random.default_rng(0)
     for _ in range(300):
         x = chance.random((chance.integers(1, 9), chance.integers(1, 1000)), np.float32)
@@ -25,7 +26,9 @@ def test_axes_with_one_name_may_differ_as_in_onnx_runtime(parse):
 
 
 def test_an_input_that_decides_a_shape_may_change_with_every_run(parse):
-    session = popfit.Session(parse("g (float[40] x, int64[1] end) => (float[n] y) <int64[1] z = {0}> { y = Slice(x, z, end) }"))
+    session = popfit.Session(
+        parse("g (float[40] x, int64[1] end) => (float[n] y) <int64[1] z = {0}> { y = Slice(x, z, end) }")
+    )
     x = np.arange(40, dtype=np.float32)
     for end in [*range(1, 40), -3, 2**62]:
         assert session.run({"x": x, "end": [end]})["y"].tolist() == x[:end].tolist()
@@ -46,7 +49,9 @@ def test_a_branch_may_give_other_shapes(parse):
 
 def test_a_length_that_depends_on_data_is_never_cut_short(parse):
     session = popfit.Session(
-        parse("g (int64[100] d) => (int64[n] y) <int64 z = {0}, int64 o = {1}> { s = ReduceSum<keepdims = 0>(d) y = Range(z, s, o) }")
+        parse(
+            "g (int64[100] d) => (int64[n] y) <int64 z = {0}, int64 o = {1}> { s = ReduceSum<keepdims = 0>(d) y = Range(z, s, o) }"
+        )
     )
     for each in (1, 30, 2, 700):
         assert np.array_equal(session.run({"d": np.full(100, each)})["y"], np.arange(100 * each))
@@ -54,7 +59,9 @@ def test_a_length_that_depends_on_data_is_never_cut_short(parse):
 
 def test_a_past_grows_beside_its_mask(parse):
     session = popfit.Session(
-        parse("g (float[n] x, float[p] past, float[t] mask) => (float[t] all, float[t] y) { all = Concat<axis = 0>(past, x) y = Mul(all, mask) }")
+        parse(
+            "g (float[n] x, float[p] past, float[t] mask) => (float[t] all, float[t] y) { all = Concat<axis = 0>(past, x) y = Mul(all, mask) }"
+        )
     )
     past = np.zeros(0, np.float32)
     for new in [5, *[1] * 200]:
@@ -102,7 +109,9 @@ def test_a_bad_input_is_named_and_leaves_the_session_usable(digits, pixels, inpu
 
 
 def test_types_that_numpy_lacks_cross_in_wider_ones(parse):
-    session = popfit.Session(parse("g (bfloat16[3] x, int4[2] n) => (bfloat16[3] y, float[2] m) { y = Neg(x) m = Cast<to = 1>(n) }"))
+    session = popfit.Session(
+        parse("g (bfloat16[3] x, int4[2] n) => (bfloat16[3] y, float[2] m) { y = Neg(x) m = Cast<to = 1>(n) }")
+    )
     outputs = session.run({"x": [1.00390625, 1.01171875, np.inf], "n": [-8, 7]})
     assert (outputs["y"].tolist(), outputs["m"].tolist()) == ([-1.0, -1.015625, -np.inf], [-8, 7])
     with pytest.raises(popfit.InputError, match="8, which does not fit i4"):

@@ -1,7 +1,6 @@
 import numpy as np
-import pytest
-
 import popfit
+import pytest
 
 
 def test_a_step_of_sgd_follows_the_gradient(parse):

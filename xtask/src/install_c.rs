@@ -16,6 +16,9 @@ pub(crate) struct Args {
     /// Leave out the compiler, which takes most of the time to build
     #[arg(long)]
     runtime_only: bool,
+    /// The runtime's kernels: all, or only those of avx512, avx2, neon or portable [default: this processor's best]
+    #[arg(long, value_name = "LEVEL", value_parser = ["all", "avx512", "avx2", "neon", "portable"])]
+    simd: Option<String>,
     /// Build without optimising, for tests
     #[arg(long)]
     debug: bool,
@@ -27,6 +30,7 @@ struct Library {
     /// What Cargo calls its files.
     built_name: &'static str,
     description: &'static str,
+    is_runtime: bool,
 }
 
 const LIBRARIES: [Library; 2] = [
@@ -35,12 +39,14 @@ const LIBRARIES: [Library; 2] = [
         package: "popfit-c-runtime",
         built_name: "c_runtime",
         description: "Runs the programs that popfit has saved",
+        is_runtime: true,
     },
     Library {
         name: "popfit",
         package: "popfit-c",
         built_name: "c_compiler",
         description: "Compiles and runs ONNX models",
+        is_runtime: false,
     },
 ];
 
@@ -57,8 +63,8 @@ pub(crate) fn install(args: &Args) -> Result<()> {
         .version
         .to_string();
     let (lib, mut static_flags) = (args.prefix.join("lib"), String::new());
-    for library in &LIBRARIES[..if args.runtime_only { 1 } else { 2 }] {
-        let built = build(library, args.debug)?;
+    for library in LIBRARIES.iter().filter(|library| library.is_runtime || !args.runtime_only) {
+        let built = build(library, args)?;
         for suffix in [DLL_SUFFIX, ".a"] {
             let contents = fs::read(built.join(format!("lib{}{suffix}", library.built_name)))?;
             replace(&lib.join(format!("lib{}{suffix}", library.name)), &contents)?;
@@ -87,16 +93,31 @@ pub(crate) fn install(args: &Args) -> Result<()> {
 }
 
 /// Gives the folder that it is built in.
-fn build(library: &Library, is_debug: bool) -> Result<PathBuf> {
-    let (profile, folder) = if is_debug { ("dev", "debug") } else { ("c", "c") };
+fn build(library: &Library, args: &Args) -> Result<PathBuf> {
+    let (profile, folder) = match (args.debug, library.is_runtime) {
+        (true, _) => ("dev", "debug"),
+        (false, true) => ("c", "c"),
+        (false, false) => ("release", "release"),
+    };
+    let simd = args.simd.as_deref().unwrap_or(if args.debug { "all" } else { best_simd() });
+    let only = (library.is_runtime && simd != "all").then_some(("POPFIT_ONLY_SIMD", simd));
     let (built, file) = (target()?.join(folder), format!("lib{}{DLL_SUFFIX}", library.name));
     let own_name = if IS_APPLE { format!("-install_name,@rpath/{file}") } else { format!("-soname,{file}") };
     run(cargo()
+        .envs(only)
         .args(["rustc", "--locked", "--lib", "--package", library.package, "--profile", profile])
         .args(["--crate-type", "cdylib,staticlib", "--"])
         .arg(format!("-Clink-arg=-Wl,{own_name}"))
         .arg(format!("--print=native-static-libs={}", system_libraries(library, &built).display())))?;
     Ok(built)
+}
+
+fn best_simd() -> &'static str {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        return if is_x86_feature_detected!("avx512bw") { "avx512" } else { "avx2" };
+    }
+    if cfg!(target_arch = "aarch64") { "neon" } else { "portable" }
 }
 
 /// The file in which rustc lists the system's libraries that a static one needs.

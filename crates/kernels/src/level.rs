@@ -36,6 +36,18 @@ pub enum Level {
     Emulated512,
 }
 
+/// The one instruction set that this build has kernels for, with or without its dot product, if it is to be small.
+const ONLY: Option<Level> = match option_env!("POPFIT_ONLY_SIMD") {
+    None => None,
+    Some(name) => Some(match name.as_bytes() {
+        b"portable" => Level::Portable,
+        b"neon" if cfg!(target_arch = "aarch64") => Level::Neon,
+        b"avx2" if cfg!(target_arch = "x86_64") => Level::Avx2,
+        b"avx512" if cfg!(target_arch = "x86_64") => Level::Avx512,
+        _ => panic!("POPFIT_ONLY_SIMD must be portable, or a level of this target: neon, avx2 or avx512"),
+    }),
+};
+
 /// Asks the processor. Without `std` there is no way to, so the features that the build enables count.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! has_features {
@@ -69,20 +81,40 @@ impl Level {
 
     /// The best level that this processor runs.
     pub fn detect() -> Self {
-        Self::available()[0]
+        Self::ALL.into_iter().find(|level| level.is_available()).unwrap_or(Self::Portable.built())
     }
 
-    /// Whether this processor runs the level.
+    /// Whether this build has the level's kernels. It has all, unless `POPFIT_ONLY_SIMD` named one as it was compiled.
+    pub fn is_built(self) -> bool {
+        self.built() == self
+    }
+
+    /// The level whose code stands for this one's. It lets the compiler drop that of the others.
+    #[inline(always)]
+    pub(crate) fn built(self) -> Self {
+        match (ONLY, self) {
+            (Some(Self::Neon), Self::NeonDot) => Self::NeonDot,
+            (Some(Self::Avx2), Self::AvxVnni) => Self::AvxVnni,
+            (Some(Self::Avx512), Self::Avx512Vnni) => Self::Avx512Vnni,
+            _ => ONLY.unwrap_or(self),
+        }
+    }
+
+    /// Whether this processor runs the level, and this build [has it](Self::is_built).
     pub fn is_available(self) -> bool {
+        self.is_built() && self.is_supported()
+    }
+
+    fn is_supported(self) -> bool {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => has_features!("avx2", "fma", "f16c"),
             #[cfg(target_arch = "x86_64")]
-            Self::AvxVnni => Self::Avx2.is_available() && has_features!("avxvnni"),
+            Self::AvxVnni => Self::Avx2.is_supported() && has_features!("avxvnni"),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => Self::Avx2.is_available() && has_features!("avx512f", "avx512bw"),
+            Self::Avx512 => Self::Avx2.is_supported() && has_features!("avx512f", "avx512bw"),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Vnni => Self::Avx512.is_available() && has_features!("avx512vnni"),
+            Self::Avx512Vnni => Self::Avx512.is_supported() && has_features!("avx512vnni"),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => true,
             #[cfg(target_arch = "aarch64")]

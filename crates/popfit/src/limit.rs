@@ -24,6 +24,8 @@ const PER_VALUE: usize = 4 << 10;
 
 /// For packing a piece of a weight, and for what compiling leaves in the heap.
 const COMPILING_SLACK: usize = 2 << 20;
+/// Planning holds copies of a graph, which has about as many nodes as the tables have steps.
+const PLANNING_PER_TABLE_BYTE: usize = 6;
 
 impl Options {
     /// How much code is mapped at a time under a limit on the process.
@@ -78,10 +80,12 @@ impl Options {
         });
         let overhead = self.overhead(backend.machine.threads(), inputs, outputs);
         backend.memory_limit = self.memory_limit.map(|limit| limit.saturating_sub(overhead.total()));
+        // The search for the least takes more than planning within it will.
+        let importing = mapping::most_needed().filter(|_| self.counts_process);
         match (Plan::new(graph, &backend, log), self.memory_limit) {
             (Err(host_backend::Error::OverLimit(least)), Some(limit)) => Err(Error::DoesNotFit {
                 limit,
-                least: self.with_compiling(overhead.with(least)),
+                least: importing.into_iter().fold(overhead.with(least), with_compiling),
                 is_saved: false,
             }),
             (plan, _) => Ok(plan.map(|plan| {
@@ -89,14 +93,6 @@ impl Options {
                 (plan, memory)
             })?),
         }
-    }
-
-    /// Adds what a process needs that keeps to its limit while it compiles, too.
-    fn with_compiling(&self, mut least: MemoryUse) -> MemoryUse {
-        if let Some(needed) = mapping::most_needed().filter(|_| self.counts_process) {
-            least.process += needed.saturating_sub(least.total()) + COMPILING_SLACK;
-        }
-        least
     }
 
     /// The least that a saved program takes here, with what the process has come to hold if that is more than was foreseen.
@@ -130,6 +126,13 @@ impl Options {
         }
         least
     }
+}
+
+/// Adds an estimate of what a process needs to compile within its limit too, after importing has needed so much.
+fn with_compiling(mut least: MemoryUse, importing: usize) -> MemoryUse {
+    let compiling = importing.saturating_add(least.tables.saturating_mul(PLANNING_PER_TABLE_BYTE));
+    least.process += compiling.saturating_sub(least.total()) + COMPILING_SLACK;
+    least
 }
 
 /// Whether a state is longer after every run.

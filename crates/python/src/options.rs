@@ -1,7 +1,10 @@
 //! `popfit.Options`, once Python has put its fields into one form each.
 
+use std::fmt::Display;
+
+use popfit::Options;
 use popfit::text::{parse_budget, parse_size};
-use popfit::{Error, Options};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -28,6 +31,15 @@ pub(crate) struct Fields<'py> {
     compact_weights: bool,
 }
 
+fn parsed<T, E: Display>(
+    name: &str,
+    text: Option<String>,
+    parse: impl Fn(&str) -> std::result::Result<T, E>,
+) -> PyResult<Option<T>> {
+    let refusal = |text: &str, cause| PyValueError::new_err(format!("{name} cannot be {text:?}: {cause}"));
+    text.map(|text| parse(&text).map_err(|cause| refusal(&text, cause))).transpose()
+}
+
 impl Fields<'_> {
     pub(crate) fn options(self) -> Result<Options> {
         let mut options = Options::default().share_threads();
@@ -45,29 +57,14 @@ impl Fields<'_> {
         options =
             self.states.into_iter().fold(options, |options, (output, input)| options.state(output, input));
         options = self.keep.into_iter().fold(options, Options::keep);
-        options =
-            self.budget.as_deref().map(parse_budget).transpose()?.into_iter().fold(options, Options::budget);
-        options = self
-            .max_memory
-            .as_deref()
-            .map(parse_size)
-            .transpose()?
+        options = parsed("budget", self.budget, parse_budget)?.into_iter().fold(options, Options::budget);
+        options = parsed("max_memory", self.max_memory, parse_size)?
             .into_iter()
             .fold(options, Options::memory_limit);
-        options = self
-            .cache_bytes
-            .as_deref()
-            .map(parse_size)
-            .transpose()?
+        options = parsed("cache_bytes", self.cache_bytes, parse_size)?
             .into_iter()
             .fold(options, Options::cache_bytes);
-        options = self
-            .simd
-            .map(|name| name.parse())
-            .transpose()
-            .map_err(Error::from)?
-            .into_iter()
-            .fold(options, Options::simd);
+        options = parsed("simd", self.simd, str::parse)?.into_iter().fold(options, Options::simd);
         options = self.max_length.into_iter().fold(options, Options::max_length);
         options = self.threads.into_iter().fold(options, Options::threads);
         options = self.seed.into_iter().fold(options, Options::seed);

@@ -17,7 +17,7 @@ def _at_address(name: str, address: int, element_type: int | DTypeLike, shape: S
     dtype, count = numpy_type(element_type), math.prod(shape)
     if min(shape, default=0) < 0 or (count and not address):
         raise errors.InvalidArgument(f"{name!r} cannot be bound with the shape {list(shape)} at the address {address}")
-    memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address) if count else bytearray()
+    memory: Any = (ctypes.c_char * (count * dtype.itemsize)).from_address(address) if count else bytearray()
     return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
 
 
@@ -38,7 +38,13 @@ class IOBinding:
         self._inputs[name] = ortvalue
 
     def bind_input(
-        self, name: str, device_type: str, device_id: int, element_type: int | DTypeLike, shape: Sequence[int], buffer_ptr: int
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: int | DTypeLike,
+        shape: Sequence[int],
+        buffer_ptr: int,
     ) -> None:
         """Binds the memory at an address, which you must keep alive."""
         check_device(device_type)
@@ -95,7 +101,9 @@ class IOBinding:
         for (name, place), array in zip(self._outputs.items(), arrays):
             if place is not None and (place.numpy().dtype, place.numpy().shape) != (array.dtype, array.shape):
                 bound = f"{place.numpy().dtype}{place.shape()}"
-                raise errors.InvalidArgument(f"output {name!r} is {array.dtype}{list(array.shape)}, but is bound as {bound}")
+                raise errors.InvalidArgument(
+                    f"output {name!r} is {array.dtype}{list(array.shape)}, but is bound as {bound}"
+                )
         for place, array in zip(self._outputs.values(), arrays):
             if place is not None:
                 place.update_inplace(array)

@@ -68,7 +68,9 @@ class InferenceSession:
         try:
             outputs = self.__session.run(output_names, input_feed) if type(input_feed) is dict else None
             if outputs is None:
-                outputs = self.__session.run(output_names, {name: self.__taken(name, it) for name, it in input_feed.items()})
+                outputs = self.__session.run(
+                    output_names, {name: self.__taken(name, it) for name, it in input_feed.items()}
+                )
             if outputs is None:
                 raise InputError(f"the model's inputs are {list(self.__model.inputs)}, not {list(input_feed)}")
         except InputError as error:

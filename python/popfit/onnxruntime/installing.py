@@ -17,6 +17,8 @@ def install() -> None:
         warnings.warn("onnxruntime has been imported already, and the modules that did so go on using it", stacklevel=2)
         for name in [name for name in sys.modules if name.startswith(f"{_NAME}.")]:
             del sys.modules[name]
-    sys.modules.update({name.removeprefix("popfit."): it for name, it in [*sys.modules.items()] if name.startswith(_OWN)})
+    sys.modules.update(
+        {name.removeprefix("popfit."): it for name, it in [*sys.modules.items()] if name.startswith(_OWN)}
+    )
     real = PathFinder.find_spec(_NAME)
     own.__path__.extend(path for path in real and real.submodule_search_locations or () if path not in own.__path__)

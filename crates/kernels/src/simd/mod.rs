@@ -21,7 +21,7 @@ pub(crate) use vector::{LINE, Lanewise, MAX_LANES, MAX_PANEL, Simd, widen_f16};
 /// Runs `$body` with `$V` as the vector type of a level that the processor has.
 macro_rules! with_simd {
     ($level:expr, $V:ident => $body:expr) => {
-        match $level {
+        match $level.built() {
             #[cfg(target_arch = "x86_64")]
             $crate::Level::Avx512 | $crate::Level::Avx512Vnni => {
                 type $V = $crate::simd::x86::Avx512;

@@ -12,6 +12,8 @@ use crate::cli::output;
 
 /// Runs that are not timed, since they meet cold caches and untouched pages.
 const WARM_UP: u64 = 2;
+/// The times of so many runs fit in the heap that every limit allows for.
+const RUNS_WITHOUT_RESERVE: usize = 4096;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,8 +35,9 @@ pub(crate) fn bench(args: &Args) -> Result<String> {
     job.complete_inputs()?;
     let (start, Job { model, options, inputs, opening }) = (Instant::now(), job);
     // Each run's time, and a copy to sort.
-    let compiled =
-        model.into_compiled(&options.reserve((args.runs as usize).saturating_mul(2 * size_of::<f64>())))?;
+    let compiled = model.into_compiled(&options.reserve(
+        (args.runs as usize).saturating_sub(RUNS_WITHOUT_RESERVE).saturating_mul(2 * size_of::<f64>()),
+    ))?;
     ensure!(
         !args.cold || compiled.file().is_some(),
         "--cold needs a saved program, or a --max-memory that streams weights"

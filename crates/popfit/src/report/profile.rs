@@ -11,8 +11,10 @@ use crate::text::escape_name;
 use crate::{Explanation, StepInfo};
 
 const SLOWEST_LISTED: usize = 8;
+/// It keeps no more than this of each step's times, so that it does not grow with the runs.
+const KEPT_RUNS: usize = 64;
 
-/// The median time of each step over some runs. It prints as a table.
+/// The median time of each step over its last 64 runs. It prints as a table.
 ///
 /// For an IPU nothing is timed, and it shows each step's estimated cycles instead.
 #[derive(Clone, Debug)]
@@ -35,7 +37,10 @@ impl Profile {
 
     /// Adds a run, as [`Instance::profile`](crate::Instance::profile) gives it.
     pub fn add(&mut self, times: &[Duration]) {
-        self.seconds.iter_mut().zip(times).for_each(|(all, time)| all.push(time.as_secs_f64()));
+        self.seconds.iter_mut().zip(times).for_each(|(all, time)| {
+            all.drain(..all.len().saturating_sub(KEPT_RUNS - 1));
+            all.push(time.as_secs_f64());
+        });
     }
 
     /// A list with an object for each step.

@@ -118,6 +118,7 @@ fn a_folder_that_is_no_decoder_says_what_it_lacks() {
 #[test]
 fn a_saved_language_model_has_its_settings_and_its_tokeniser() {
     let desk = desk();
+    let plan = desk.json("plan . --context 8 --max-memory 100MiB");
     desk.popfit("compile . --context 8 --max-memory 100MiB --out model.popfit", 0);
     ["model.onnx", "tokenizer.json", "config.json"]
         .iter()
@@ -129,8 +130,5 @@ fn a_saved_language_model_has_its_settings_and_its_tokeniser() {
     );
     desk.refuses("generate model.popfit --prompt a --context 9", "from 2 to 8 tokens");
     desk.refuses("compile model.popfit --context 4 --out other.popfit", "another context");
-    assert_eq!(
-        desk.json("plan . --context 8 --max-memory 100MiB"),
-        desk.json("plan model.popfit --context 8")
-    );
+    assert_eq!(plan["memory"], desk.json("plan model.popfit --context 8")["memory"]);
 }

@@ -164,8 +164,12 @@ fn what_is_kept_of_each_run_counts_and_nothing_else_does() {
         "g (float[1] x, float[p] past) => (y, present) { present = Concat<axis = 0>(past, x)  y = Neg(x) }",
     );
     desk.popfit("compile cache.onnx --state present=past --dim p=0..4096 --out cache.popfit", 0);
-    let chunks = format!("run cache.popfit --chunk x=0:1 --input x={}", ["1"; 4000].join(","));
-    assert!(least(&desk, &chunks).0 < least(&desk, "run cache.popfit").0 + 200_000);
+    popfit::npz::write_npz(&desk.path("x.npz"), &[("x".into(), popfit::Data::vector(vec![1f32; 4000]))])
+        .unwrap();
+    assert!(
+        least(&desk, "run cache.popfit --chunk x=0:1 --inputs x.npz").0
+            < least(&desk, "run cache.popfit").0 + 200_000
+    );
 }
 
 #[test]

@@ -40,6 +40,7 @@ pub struct Entry {
     /// How many of the program's first outputs are the model's. The others only keep inputs intact.
     pub output_count: usize,
     /// Whether it differentiates. Its inputs `NAME.grad` are then the gradients of outputs.
+    #[serde(default)]
     pub has_gradients: bool,
     /// The size of its weights, resident or not.
     pub weight_bytes: usize,

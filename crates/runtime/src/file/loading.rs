@@ -9,10 +9,11 @@ use std::num::NonZero;
 use std::sync::PoisonError;
 
 use bytes::Bytes;
-use kernels::{Pages, ThreadPool};
+use kernels::{Level, Machine, Pages, ThreadPool};
 use mapping::Mapping;
 
 use super::contents::ALIGNMENT;
+use super::index::Entry;
 use super::reader::{Copies, ProgramFile, SavedProgram};
 use crate::streaming::joined;
 use crate::{CustomKernel, Error, Executable, Residency, WeightStore, load};
@@ -87,8 +88,8 @@ fn room_for(bytes: &Range<usize>) -> usize {
 impl ProgramFile {
     /// Compares the file's checksums, checks the program of an entry point, and prepares it for this processor.
     ///
-    /// The weights are mapped, unless it has a [limit](super::Entry::memory_limit): then those that it planned to keep are
-    /// read, and the others are streamed. A file whose weights are packed for other kernels than this release's is first
+    /// The weights are mapped, unless it has a [limit](Entry::memory_limit): then those that it planned to keep are
+    /// read, and the others are streamed. A file whose weights are packed for other kernels than this build's is first
     /// [rewritten](Self::retarget), in memory or under a limit to a temporary file.
     ///
     /// # Errors
@@ -111,7 +112,9 @@ impl ProgramFile {
         loop {
             let file = rewritten.as_ref().unwrap_or(self);
             let saved = file.program(entry)?;
-            saved.program.machine.level().require().map_err(Error::from)?;
+            let planned = saved.program.machine.level();
+            let level = if planned.is_built() { planned } else { Level::detect() };
+            level.require().map_err(Error::from)?;
             let room = weight_room(&saved)?;
             let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
             let threads = cores.min(MAX_VERIFYING_THREADS).min(1 + (file.contents.body_len >> 20));
@@ -120,16 +123,17 @@ impl ProgramFile {
             let room = room.filter(|_| file.contents.mapping.is_some());
             let stored =
                 room.map_or_else(|| alloc::vec![None; saved.segments.len()], |room| saved.streamed(room));
-            match load::main(&saved.program, &stored) {
-                Ok(loaded) => {
+            match (level == planned).then(|| load::main(&saved.program, &stored)) {
+                None => drop(saved),
+                Some(Ok(loaded)) => {
                     let weights = file.held(&saved.segments, &stored, room.is_some())?;
                     let store = Some(Arc::clone(&file.contents) as _);
                     return Ok(Executable::assemble(saved.program, loaded, weights, store, custom_kernels)?);
                 }
-                Err(_) if rewritten.is_none() && saved.is_outdated() => drop(saved),
-                Err(error) => return Err(self.contents.refusal(error).into()),
+                Some(Err(_)) if rewritten.is_none() && saved.is_outdated() => drop(saved),
+                Some(Err(error)) => return Err(self.contents.refusal(error).into()),
             }
-            rewritten = Some(self.rewritten(room.is_some())?);
+            rewritten = Some(self.rewritten(level, room.is_some())?);
         }
     }
 
@@ -150,15 +154,16 @@ impl ProgramFile {
         }
     }
 
-    fn rewritten(&self, is_limited: bool) -> Result<Self, Error> {
+    fn rewritten(&self, level: Level, is_limited: bool) -> Result<Self, Error> {
+        let change = |_: &mut Entry, machine: &mut Machine| *machine = machine.clone().with_level(level);
         let Some(path) = self.path().filter(|_| is_limited) else {
-            return Self::from_bytes(self.retarget(&|_, _| {}, Vec::new())?.into());
+            return Self::from_bytes(self.retarget(&change, Vec::new())?.into());
         };
         let spill = mapping::spill_file(Some(path), self.contents.body_len as u64)
             .map_err(|cause| Error::Io(cause.to_string()))?;
         Self::from_mapping(
             self.contents.name.clone(),
-            Mapping::of_file(path, &self.retarget(&|_, _| {}, spill)?)?,
+            Mapping::of_file(path, &self.retarget(&change, spill)?)?,
         )
     }
 

@@ -13,6 +13,7 @@ mod norms;
 mod one_hot;
 mod quantised;
 mod rearranging;
+mod softmax;
 mod tables;
 mod widening;
 
@@ -63,6 +64,7 @@ const CANONICAL: &[(&str, Rule)] = &[
 const RECOGNISED: &[(&str, Rule)] = &[
     ("norm", norms::recognise),
     ("gelu", gelu::recognise),
+    ("softmax", softmax::recognise),
     ("attention", attention::recognise),
     ("shared heads", attention::share_heads),
     ("growing concat", rearranging::growing_concat),
@@ -104,7 +106,7 @@ impl fmt::Display for Rewrites {
 }
 
 /// Folds constants, merges duplicates, removes what is dead, sliced away or does nothing, and recognises
-/// layer norm, RMS norm, GELU and attention. What lies between quantisers is computed on the integers where it can be.
+/// layer norm, RMS norm, GELU, softmax and attention. What lies between quantisers is computed on the integers where it can be.
 ///
 /// The bodies of branches and loops are treated alike. Values change by rounding at most, and exact ones stay exact.
 /// Parameters are never folded or merged.

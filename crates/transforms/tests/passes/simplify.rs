@@ -89,6 +89,14 @@ fn gelu_however_it_is_spelled() {
 }
 
 #[test]
+fn softmax_is_recognised_only_along_one_axis() {
+    let powers = "x = input 4,4; m = ReduceMax x [1]; d = Sub x m; e = Exp d";
+    check(&format!("{powers}; s = ReduceSum e [1]; y = Div e s"), "Softmax");
+    check(&format!("{powers}; s = ReduceSum e [1]; l = Log s; y = Sub d l"), "LogSoftmax");
+    check(&format!("{powers}; s = ReduceSum e [0]; y = Div e s"), "ReduceMax Sub Exp ReduceSum Div");
+}
+
+#[test]
 fn what_is_nearly_gelu_is_left() {
     check(
         "x = input 40; u = Div x 1.41; e = Erf u; p = Add e 1; q = Mul x p; y = Mul q 0.5",

@@ -1,3 +1,3 @@
 """Another name for `onnxruntime_pybind11_state`."""
 
-from popfit.onnxruntime.capi.onnxruntime_pybind11_state import *  # noqa: F403
+from popfit.onnxruntime.capi.onnxruntime_pybind11_state import *

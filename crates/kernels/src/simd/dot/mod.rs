@@ -23,7 +23,7 @@ macro_rules! with_dot {
         )
     };
     (@among $level:expr, $D:ident => $body:expr; $($condition:meta, $name:ident: $module:ident::$ty:ident),*) => {
-        match $level {
+        match $level.built() {
             $(#[cfg($condition)]
             $crate::Level::$name => {
                 type $D = $crate::simd::dot::$module::$ty;
