@@ -94,14 +94,14 @@ pub(crate) fn install(args: &Args) -> Result<()> {
 
 /// Gives the folder that it is built in.
 fn build(library: &Library, args: &Args) -> Result<PathBuf> {
-    let (profile, folder) = match (args.debug, library.is_runtime) {
-        (true, _) => ("dev", "debug"),
-        (false, true) => ("c", "c"),
-        (false, false) => ("release", "release"),
+    let profile = match (args.debug, library.is_runtime) {
+        (true, _) => "unoptimised",
+        (false, true) => "c",
+        (false, false) => "release",
     };
     let simd = args.simd.as_deref().unwrap_or(if args.debug { "all" } else { best_simd() });
     let only = (library.is_runtime && simd != "all").then_some(("POPFIT_ONLY_SIMD", simd));
-    let (built, file) = (target()?.join(folder), format!("lib{}{DLL_SUFFIX}", library.name));
+    let (built, file) = (target()?.join(profile), format!("lib{}{DLL_SUFFIX}", library.name));
     let own_name = if IS_APPLE { format!("-install_name,@rpath/{file}") } else { format!("-soname,{file}") };
     run(cargo()
         .envs(only)
