@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import popfit
 import pytest
@@ -34,3 +36,19 @@ def test_an_exception_of_the_callback_stops_a_reply(folder):
     with pytest.raises(ZeroDivisionError):
         chat.say("a", on_text=lambda _: 1 / 0)
     assert chat.say("b").text == " c d"
+
+
+def test_a_callback_may_outlive_the_interpreter_or_wait_for_a_fork(folder):
+    source = """
+import os, queue, sys, threading, time, popfit
+generator, pieces = popfit.Generator(sys.argv[1], context=2000), queue.Queue(1)
+def show(piece):
+    pieces.put(piece)
+    while True:
+        time.sleep(0.001)
+threading.Thread(target=lambda: generator.generate("a", ignore_eos=True, on_text=show), daemon=True).start()
+pieces.get()
+if hasattr(os, "fork") and os.fork() == 0:
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", source, folder], check=True, timeout=120)

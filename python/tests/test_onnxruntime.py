@@ -140,3 +140,15 @@ def test_onnxs_backend_interface(parse):
 
     assert backend.run_model(onnx.load_from_string(parse(DOUBLE)), [np.float32([[1, 2]])])["y"].tolist() == [[2, 4]]
     assert backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.int32([3])])[0].tolist() == [-3]
+
+
+def test_a_model_with_a_seed_repeats_itself(parse):
+    model = parse("g (float[8] x) => (float[8] y) { y = RandomUniformLike<seed = 1.0>(x) }")
+    assert len({ort.InferenceSession(model).run(None, {"x": [0] * 8})[0].tobytes() for _ in range(2)}) == 1
+
+
+def test_a_session_outlives_a_write_to_its_file(parse, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(parse(DOUBLE))
+    session = ort.InferenceSession(tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").write_bytes(b"another")
+    assert session.run({"y": 0}.keys(), {"x": [[1, 2]], "unused": None})[0].tolist() == [[2, 4]]

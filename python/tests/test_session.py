@@ -116,3 +116,38 @@ def test_types_that_numpy_lacks_cross_in_wider_ones(parse):
     assert (outputs["y"].tolist(), outputs["m"].tolist()) == ([-1.0, -1.015625, -np.inf], [-8, 7])
     with pytest.raises(popfit.InputError, match="8, which does not fit i4"):
         session.run({"x": [0, 0, 0], "n": [0, 8]})
+
+
+@pytest.mark.parametrize(
+    "target", ["u = Identity(s)", "z = NonZero(k) n = Shape<start = 1>(z) u = Concat<axis = 0>(n, one)"]
+)
+def test_a_target_that_is_read_at_run_time_still_broadcasts(parse, target):
+    session = popfit.Session(
+        parse(
+            f"g (float[a, 3] x, int64[2] s, bool[9] k) => (float[n, 3] y) <int64[1] one = {{1}}> {{ {target} y = Expand(x, u) }}"
+        )
+    )
+    for rows, wanted in [(2, 2), (3, 3), (4, 4), (1, 4), (3, 1), (1, 2), (4, 4)]:
+        x = np.arange(3 * rows).reshape(rows, 3)
+        found = session.run({"x": x, "s": [wanted, 1], "k": np.arange(9) < wanted})["y"]
+        assert np.array_equal(found, x * np.ones((wanted, 1)))
+    with pytest.raises(popfit.InputError):
+        session.run({"x": np.ones((3, 3)), "s": [2, 1], "k": np.arange(9) < 2})
+
+
+def test_a_long_row_and_a_long_column_get_no_plan_for_their_product(parse):
+    session = popfit.Session(parse("g (float[a, b] x) => (float[a, b] y) { y = Softmax(x) }"), max_memory="64MiB")
+    for shape in [(1, 200_000), (200_000, 1), *[(2, length) for length in range(1, 100)], (150_000, 1)]:
+        np.testing.assert_allclose(session.run({"x": np.ones(shape)})["y"], 1 / shape[1], rtol=1e-4)
+    assert session.compilations <= 8
+
+
+def test_axes_that_are_sometimes_broadcast_settle(parse):
+    session = popfit.Session(parse("g (float[a, b] x, float[c, d] z) => (float[e, f] y) { y = Add(x, z) }"))
+    chance, counts = np.random.default_rng(0), []
+    for _ in range(400):
+        shape = chance.integers(2, 16, 2)
+        x, z = (chance.random(np.where(chance.random(2) < 0.3, 1, shape), np.float32) for _ in range(2))
+        assert np.array_equal(session.run({"x": x, "z": z})["y"], x + z)
+        counts.append(session.compilations)
+    assert counts[-1] - counts[200] <= 10

@@ -84,8 +84,8 @@ pub unsafe extern "C" fn popfit_compile_memory(
     options: Option<&popfit_options>,
     program: Option<&mut *mut popfit_program>,
 ) -> popfit_status {
-    // SAFETY: the header asks for bytes that outlive all that refers to them.
     made(program, || {
+        // SAFETY: the header asks for bytes that outlive all that refers to them.
         compiled(Model::from_bytes(unsafe { elements::<u8>(data.cast(), bytes, "the data") }?), options)
     })
 }

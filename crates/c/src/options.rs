@@ -89,8 +89,8 @@ pub unsafe extern "C" fn popfit_options_state(
     output: *const c_char,
     input: *const c_char,
 ) -> popfit_status {
-    // SAFETY: the header asks for text.
     change(options, |options| {
+        // SAFETY: the header asks for text.
         Ok(unsafe { options.state(text(output, "the output")?, text(input, "the input")?) })
     })
 }

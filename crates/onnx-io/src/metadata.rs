@@ -26,6 +26,8 @@ pub struct Metadata {
     pub inputs: Vec<ValueInfo>,
     /// Its outputs.
     pub outputs: Vec<ValueInfo>,
+    /// Whether a node of its main graph has a seed of its own, and so is meant to give the same values in every process.
+    pub has_seeds: bool,
 }
 
 /// An input or an output, as it is declared.
@@ -60,6 +62,8 @@ struct Header {
 #[derive(Clone, PartialEq, Message)]
 #[prost(prost_path = "crate::text::codec")]
 struct GraphHeader {
+    #[prost(message, repeated, tag = "1")]
+    node: Vec<NodeHeader>,
     #[prost(string, tag = "2")]
     name: String,
     #[prost(string, tag = "10")]
@@ -68,6 +72,20 @@ struct GraphHeader {
     input: Vec<proto::ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     output: Vec<proto::ValueInfo>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
+struct NodeHeader {
+    #[prost(message, repeated, tag = "5")]
+    attribute: Vec<AttributeHeader>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::text::codec")]
+struct AttributeHeader {
+    #[prost(string, tag = "1")]
+    name: String,
 }
 
 impl Model {
@@ -87,6 +105,7 @@ impl Model {
             dims: info.tensor_type().and_then(Dim::of_tensor),
         };
         Ok(Metadata {
+            has_seeds: graph.node.iter().flat_map(|node| &node.attribute).any(|own| own.name == "seed"),
             producer_name: header.producer_name,
             domain: header.domain,
             version: header.model_version,

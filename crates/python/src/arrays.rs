@@ -93,11 +93,12 @@ impl<'py> Given<'py> {
 
     pub(crate) fn input(&self) -> Input<'_> {
         let (shape, len) = (self.array.shape(), self.array.len() * self.dtype.size());
-        // SAFETY: the array is contiguous, and this keeps it alive. As with any extension that releases the GIL, its owner must
-        // not write to it or resize it meanwhile.
         let bytes = if len == 0 {
             &[]
         } else {
+            // SAFETY: the array is contiguous, and this keeps it alive. As with any extension that releases the GIL, its owner
+            // must not write to it or resize it meanwhile.
+
             unsafe {
                 slice::from_raw_parts(
                     (*npyffi::_PyArray_GET_ITEM_DATA(self.array.as_array_ptr())).data.cast(),

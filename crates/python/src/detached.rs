@@ -22,7 +22,7 @@ static WORKING: AtomicUsize = AtomicUsize::new(0);
 static FORKING: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// This thread's share of [`WORKING`], as when it forks in a callback.
+    /// This thread's share of [`WORKING`], as when a signal's handler forks.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -99,6 +99,36 @@ pub(crate) fn exclusively<S: Send, T: Send>(
     })
 }
 
+/// Refuses a call from the handler of a signal that came while this thread was compiling.
+pub(crate) fn refuse_nesting() -> PyResult<()> {
+    (DEPTH.get() == 0).then_some(()).ok_or_else(|| {
+        PopfitError::new_err("a signal's handler cannot run a session while its thread is compiling")
+    })
+}
+
+/// Starts work on a thread of its own. Call it from [`detached`] work.
+pub(crate) fn spawn(
+    work: impl FnOnce() + Send + 'static,
+) -> std::result::Result<thread::JoinHandle<()>, Error> {
+    let begin = Working::handed_over();
+    let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+        let _working = begin();
+        work();
+    });
+    worker.map_err(|cause| {
+        WORKING.fetch_sub(1, SeqCst);
+        Error::BadValue(format!("cannot start a thread: {cause}"))
+    })
+}
+
+/// Lets the process fork while [spawned](spawn) work waits for Python.
+pub(crate) fn paused<T>(wait: impl FnOnce() -> T) -> T {
+    drop(Working);
+    let outcome = wait();
+    std::mem::forget(Working::begin());
+    outcome
+}
+
 /// Compiles on a thread of its own, so that a signal's exception can end the wait. The search for a plan then stops at its
 /// next try. Call it from [`detached`] work.
 pub(crate) fn interruptible<T: Send + 'static>(
@@ -113,15 +143,7 @@ pub(crate) fn interruptible<T: Send + 'static>(
             resume_unwind(Box::new(()))
         }
     });
-    let begin = Working::handed_over();
-    let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-        let _working = begin();
-        drop(sender.send(compile(options)));
-    });
-    let worker = worker.map_err(|cause| {
-        WORKING.fetch_sub(1, SeqCst);
-        Error::BadValue(format!("cannot start a thread to compile on: {cause}"))
-    })?;
+    let worker = spawn(move || drop(sender.send(compile(options))))?;
     loop {
         match outcome.recv_timeout(SIGNAL_PERIOD) {
             Ok(compiled) => return compiled,

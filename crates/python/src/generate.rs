@@ -1,14 +1,15 @@
 //! Text from a language model.
 
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use popfit::generate::{self, Generated, LanguageModel, Settings, Stop, Tokenizer};
+use popfit::generate::{self, LanguageModel, Settings, Tokenizer};
 use pyo3::prelude::*;
 
-use crate::detached::{detached, exclusively, interruptible};
+use crate::detached::{detached, interruptible};
 use crate::error::{Failure, InputError, Result};
 use crate::options::Fields;
+use crate::stream::Stream;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -36,43 +37,8 @@ pub(crate) enum Prompt {
     Tokens(Vec<u32>),
 }
 
-#[derive(IntoPyObject)]
-struct Reply {
-    tokens: Vec<u32>,
-    text: Option<String>,
-    stop: &'static str,
-    prompt_seconds: f64,
-    generate_seconds: f64,
-}
-
-impl Reply {
-    fn new(
-        Generated { tokens, stop, prompt_seconds, generate_seconds, .. }: Generated,
-        text: Option<String>,
-    ) -> Self {
-        let stop = match stop {
-            Stop::End => "end",
-            Stop::MaxNew => "max_new",
-            Stop::ContextFull => "context",
-        };
-        Self { tokens, text, stop, prompt_seconds, generate_seconds }
-    }
-}
-
-/// Hands a piece of text to the caller, and lets a signal end the generation.
-fn show(piece: &str, text: &mut String, on_text: Option<&Py<PyAny>>) -> Result<()> {
-    *text += piece;
-    Ok(Python::attach(|py| {
-        on_text
-            .into_iter()
-            .filter(|_| !piece.is_empty())
-            .try_for_each(|on_text| on_text.call1(py, (piece,)).map(drop))?;
-        py.check_signals()
-    })?)
-}
-
 #[pyclass(frozen, module = "popfit._native")]
-pub(crate) struct Generator(Mutex<generate::Generator>, Option<Tokenizer>);
+pub(crate) struct Generator(Arc<Mutex<(generate::Generator, Option<Tokenizer>)>>);
 
 #[pymethods]
 impl Generator {
@@ -89,21 +55,15 @@ impl Generator {
             let tokenizer = has_text.then(|| model.tokenizer()).transpose()?;
             let len = model.context(context)?;
             let options = options.reserve(tokenizer.as_ref().map_or(0, |own| own.memory_bytes(len)));
-            Ok(Self(model.generator(&options, context)?.into(), tokenizer))
+            Ok(Self(Arc::new((model.generator(&options, context)?, tokenizer).into())))
         };
         let options = options.options()?;
         Ok(detached(py, || interruptible(options, compile))?)
     }
 
-    fn generate(
-        &self,
-        py: Python<'_>,
-        prompt: Prompt,
-        sampling: Sampling,
-        on_text: Option<Py<PyAny>>,
-    ) -> Result<Reply> {
-        exclusively(py, &self.0, |generator| {
-            let prompt = match (prompt, &self.1) {
+    fn generate(&self, py: Python<'_>, prompt: Prompt, sampling: Sampling) -> Result<Stream> {
+        Stream::start(py, &self.0, move |(generator, tokenizer), show| {
+            let prompt = match (prompt, &*tokenizer) {
                 (Prompt::Tokens(tokens), _) => tokens,
                 (Prompt::Text(text), Some(tokenizer)) => {
                     tokenizer.encode_within(&text, generator.context())?
@@ -112,23 +72,17 @@ impl Generator {
                     return Err(InputError::new_err("without its tokeniser it takes only tokens").into());
                 }
             };
-            let (mut stream, mut text) =
-                (self.1.as_ref().map(|own| own.stream_after(&prompt)), String::new());
+            let mut text = tokenizer.as_ref().map(|own| own.stream_after(&prompt));
             let generated = generator.generate::<Failure>(&prompt, &sampling.settings(), |token| {
-                show(
-                    &stream.as_mut().map_or(Ok(String::new()), |stream| stream.push(token))?,
-                    &mut text,
-                    on_text.as_ref(),
-                )
+                show(&text.as_mut().map_or(Ok(String::new()), |text| text.push(token))?)
             })?;
-            stream.into_iter().try_for_each(|stream| show(&stream.finish()?, &mut text, on_text.as_ref()))?;
-            Ok(Reply::new(generated, self.1.is_some().then_some(text)))
+            text.into_iter().try_for_each(|text| show(&text.finish()?)).map(|()| generated)
         })
     }
 }
 
 #[pyclass(frozen, module = "popfit._native")]
-pub(crate) struct Chat(Mutex<generate::Chat>);
+pub(crate) struct Chat(Arc<Mutex<generate::Chat>>);
 
 #[pymethods]
 impl Chat {
@@ -143,21 +97,10 @@ impl Chat {
         let (options, compile) = (options.options()?, move |options| {
             LanguageModel::open(path)?.chat(&options, context, system.as_deref())
         });
-        Ok(Self(detached(py, || interruptible(options, compile))?.into()))
+        Ok(Self(Arc::new(detached(py, || interruptible(options, compile))?.into())))
     }
 
-    fn say(
-        &self,
-        py: Python<'_>,
-        message: &str,
-        sampling: Sampling,
-        on_text: Option<Py<PyAny>>,
-    ) -> Result<Reply> {
-        exclusively(py, &self.0, |chat| {
-            let mut text = String::new();
-            let generated =
-                chat.say(message, &sampling.settings(), |piece| show(piece, &mut text, on_text.as_ref()))?;
-            Ok(Reply::new(generated, Some(text)))
-        })
+    fn say(&self, py: Python<'_>, message: String, sampling: Sampling) -> Result<Stream> {
+        Stream::start(py, &self.0, move |chat, show| chat.say(&message, &sampling.settings(), show))
     }
 }

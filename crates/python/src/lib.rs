@@ -10,6 +10,7 @@ mod instance;
 mod model;
 mod options;
 mod session;
+mod stream;
 mod train;
 
 use pyo3::prelude::*;
@@ -35,6 +36,7 @@ mod _native {
         main,
         model::{Compiled, Model, Plan},
         session::Session,
+        stream::Stream,
         train::Trainer,
     };
 

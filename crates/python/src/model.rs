@@ -58,6 +58,7 @@ struct Metadata {
     graph_description: String,
     properties: Vec<(String, String)>,
     outputs: Vec<Declared<i32>>,
+    has_seeds: bool,
 }
 
 #[pyclass(frozen, module = "popfit._native")]
@@ -81,6 +82,10 @@ impl Model {
 
     fn optional_inputs(&self) -> Vec<Declared<String>> {
         self.0.optional_inputs().iter().map(declared).collect()
+    }
+
+    fn snapshot(&self, py: Python<'_>) {
+        detached(py, || self.0.snapshot());
     }
 
     fn entries(&self) -> Vec<String> {
@@ -110,6 +115,7 @@ impl Model {
             graph_description,
             properties,
             outputs,
+            has_seeds,
             ..
         } = detached(py, || self.0.metadata())?;
         let outputs = outputs
@@ -125,6 +131,7 @@ impl Model {
             graph_description,
             properties,
             outputs,
+            has_seeds,
         })
     }
 

@@ -8,7 +8,7 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyDict;
 
 use crate::arrays::{self, Given};
-use crate::detached::{detached, interruptible};
+use crate::detached::{detached, interruptible, refuse_nesting};
 use crate::error::{InputError, Result};
 use crate::model::Model;
 use crate::options::Fields;
@@ -36,6 +36,7 @@ impl Session {
         names: Option<Vec<PyBackedStr>>,
         inputs: &Bound<'py, PyDict>,
     ) -> Result<Option<Arrays<'py>>> {
+        refuse_nesting()?;
         let Some(given) = Given::all_ready(inputs) else { return Ok(None) };
         let inputs: Vec<_> = given.iter().map(Given::input).collect();
         let outputs = detached(py, || self.0.run(&inputs))?;

@@ -8,6 +8,7 @@ accepted and have no effect. Those that would change the results raise an except
 
 from popfit.onnxruntime import capi
 from popfit.onnxruntime.binding import IOBinding
+from popfit.onnxruntime.binding import IOBinding as SessionIOBinding
 from popfit.onnxruntime.environment import (
     disable_telemetry_events,
     enable_telemetry_events,
@@ -43,6 +44,7 @@ __all__ = [
     "NodeArg",
     "OrtValue",
     "RunOptions",
+    "SessionIOBinding",
     "SessionOptions",
     "capi",
     "disable_telemetry_events",

@@ -40,8 +40,10 @@ def set_seed(seed: int) -> None:
     _seed = seed % 2**64
 
 
-def session_seed() -> int:
-    return int.from_bytes(os.urandom(8)) if _seed is None else _seed
+def session_seed(model_has_seeds: bool) -> int:
+    if _seed is not None:
+        return _seed
+    return 0 if model_has_seeds else int.from_bytes(os.urandom(8))
 
 
 def _no_effect(*_: object, **__: object) -> None:

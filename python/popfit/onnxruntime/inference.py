@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -54,22 +54,31 @@ class InferenceSession:
             raise errors.NoSuchFile(str(error)) from None
         except ModelError as error:
             raise errors.InvalidProtobuf(str(error)) from None
-        self.__session = _native.Session(self.__model._native, fields(self._sess_options._own(), {}))
+        # Programs write a model's file again while its old session lives.
+        self.__model._native.snapshot()
+        metadata = self.__model._metadata
+        self.__session = _native.Session(
+            self.__model._native, fields(self._sess_options._own(metadata["has_seeds"]), {})
+        )
+        # A graph may list an output twice.
+        self.__all_outputs = [name for name, _, _ in metadata["outputs"]]
+        self._providers = [CPU]
         self.__labels = {name: (labels, is_zip_map) for name, labels, is_zip_map in self.__model._native.labels()}
         if self._sess_options.optimized_model_filepath:
             _write_copy(path_or_bytes, self._sess_options.optimized_model_filepath)
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+        self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """These outputs, or all of them. The arrays are yours."""
         if run_options is not None:
             _check_wanted(run_options)
+        names = list(output_names or self.__all_outputs)
         try:
-            outputs = self.__session.run(output_names, input_feed) if type(input_feed) is dict else None
+            outputs = self.__session.run(names, input_feed) if type(input_feed) is dict else None
             if outputs is None:
                 outputs = self.__session.run(
-                    output_names, {name: self.__taken(name, it) for name, it in input_feed.items()}
+                    names, {name: self.__taken(name, it) for name, it in input_feed.items() if it is not None}
                 )
             if outputs is None:
                 raise InputError(f"the model's inputs are {list(self.__model.inputs)}, not {list(input_feed)}")
@@ -81,12 +90,12 @@ class InferenceSession:
         if run_options is not None:
             _check_wanted(run_options)
         if self.__labels:
-            return [self.__labelled(name, array) for name, array in zip(output_names or self.__model.outputs, outputs)]
+            return [self.__labelled(name, array) for name, array in zip(names or self.__model.outputs, outputs)]
         return outputs
 
     def run_with_ort_values(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
@@ -95,7 +104,7 @@ class InferenceSession:
 
     def run_async(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, Any],
         callback: Callable[[list[Any], Any, str], object],
         user_data: Any,
@@ -139,6 +148,14 @@ class InferenceSession:
         """What the file says of itself."""
         return metadata_of(self.__model)
 
+    @property
+    def _inputs_meta(self) -> list[NodeArg]:
+        return self.get_inputs()
+
+    @property
+    def _outputs_meta(self) -> list[NodeArg]:
+        return self.get_outputs()
+
     def get_session_options(self) -> SessionOptions:
         """The options that it was made with."""
         return self._sess_options
@@ -170,6 +187,11 @@ class InferenceSession:
     def __taken(self, name: str, value: Any) -> Native:
         """Lists and numbers take the input's type, and an array must have it."""
         to = self.__model._types.get(name)
+        if isinstance(value, list) and to and to.numpy.kind != "f":
+            value = np.asarray(value)
+            if value.dtype.kind == "f" and (abs(value) < 2**53).all() and (value % 1 == 0).all():
+                value = value.astype(np.int64)
+            return converted(name, value, to)
         if isinstance(value, np.ndarray | OrtValue) and to:
             given = np.asarray(value).dtype.name
             if given not in (to.numpy.name, to.narrow_name):

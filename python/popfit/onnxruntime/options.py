@@ -100,10 +100,10 @@ class SessionOptions:
         """Not supported."""
         _unsupported("libraries of custom ops")
 
-    def _own(self) -> Options:
+    def _own(self, model_has_seeds: bool) -> Options:
         own: Any = {key: self._entries.get(f"popfit.{key}") for key in _OWN_KEYS}
         threads = min(self.intra_op_num_threads, 1024) if self.intra_op_num_threads > 0 else None
-        return Options(**own) | Options(threads=threads, seed=session_seed())
+        return Options(**own) | Options(threads=threads, seed=session_seed(model_has_seeds))
 
 
 @dataclass(slots=True, eq=False)

@@ -33,7 +33,9 @@ class OrtValue:
         self._array = array
 
     @classmethod
-    def ortvalue_from_numpy(cls, array: Array, /, device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
+    def ortvalue_from_numpy(
+        cls, array: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> "OrtValue":
         """Wraps an array."""
         check_device(device_type)
         return cls(np.asarray(array, order="C"))

@@ -30,6 +30,8 @@ type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 /// cache from job to job, and then takes what the others have not started. The caller never waits for
 /// a worker that has not joined in, so a busy machine slows a job down to one thread and no further.
 pub struct ThreadPool {
+    /// The one that started the workers.
+    process: u32,
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
     busy: AtomicBool,
@@ -88,22 +90,20 @@ impl ThreadPool {
         let workers = (1..threads).map_while(spawn).collect();
         drop(started);
         all_started.iter().for_each(drop);
-        Self { shared, workers, busy: AtomicBool::new(false) }
+        Self { process: std::process::id(), shared, workers, busy: AtomicBool::new(false) }
     }
 
     /// The process's one pool, with a thread for each core that it may use. A child gets its own after a fork.
     pub fn shared() -> &'static Self {
-        static POOL: AtomicPtr<(u32, ThreadPool)> = AtomicPtr::new(std::ptr::null_mut());
+        static POOL: AtomicPtr<ThreadPool> = AtomicPtr::new(std::ptr::null_mut());
         loop {
             let known = POOL.load(Acquire);
             // SAFETY: what is stored there is never freed. A parent's pool could not be, since its threads cannot be joined.
-            if let Some((_, pool)) =
-                unsafe { known.as_ref() }.filter(|(process, _)| *process == std::process::id())
-            {
+            if let Some(pool) = unsafe { known.as_ref() }.filter(|pool| pool.process == std::process::id()) {
                 return pool;
             }
             let cores = thread::available_parallelism().map_or(1, core::num::NonZero::get);
-            let new = Box::into_raw(Box::new((std::process::id(), Self::new(cores))));
+            let new = Box::into_raw(Box::new(Self::new(cores)));
             if POOL.compare_exchange(known, new, SeqCst, SeqCst).is_err() {
                 // SAFETY: no one else has seen it.
                 drop(unsafe { Box::from_raw(new) });
@@ -153,6 +153,10 @@ impl ThreadPool {
 
 impl Drop for ThreadPool {
     fn drop(&mut self) {
+        // The child of a fork has none of the threads.
+        if self.process != std::process::id() {
+            return std::mem::forget(std::mem::take(&mut self.workers));
+        }
         self.shared.stop.store(true, SeqCst);
         self.workers.iter().for_each(|worker| worker.thread().unpark());
         // Workers catch the panics of tasks, so there is no error to pass on.

@@ -8,6 +8,10 @@ pub(super) const MAX_DECIDING: usize = 64;
 const MAX_SEEN: usize = 16;
 /// An input that decides a shape gets a plan for each of so many values, and is then read at run time if it can be.
 const MAX_VALUES: usize = 2;
+/// A plan is for all its axes at their longest at once. That may be so many times the largest input that was seen, or have
+/// so many positions along the axes that vary.
+const MAX_EXCESS: usize = 8;
+const FEW_POSITIONS: usize = 1024;
 
 /// A value for one input of a run.
 #[derive(Clone, Copy, Debug)]
@@ -54,9 +58,32 @@ impl Reach {
     }
 }
 
-/// The runs that needed a new plan, among those with the same names and ranks of inputs.
+/// What the runs of a history have in common.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Kind {
+    names_and_ranks: Vec<(String, usize)>,
+    /// Which axes have the length one, if that matters. A plan does not broadcast an axis that varies.
+    ones: Option<Vec<bool>>,
+}
+
+impl Kind {
+    pub(super) fn of(inputs: &[Input<'_>], tells_ones_apart: bool) -> Self {
+        let ones = || inputs.iter().flat_map(|input| input.shape).map(|&len| len == 1).collect();
+        Self {
+            names_and_ranks: inputs.iter().map(|input| (input.name.into(), input.shape.len())).collect(),
+            ones: tells_ones_apart.then(ones),
+        }
+    }
+}
+
+/// Some runs that needed a new plan, and that one plan may serve.
 #[derive(Clone, Debug, Default)]
 pub(super) struct History {
+    pub(super) kind: Kind,
+    /// The number of its first run, which tells it from the others.
+    pub(super) id: u64,
+    /// The most elements that each input has had.
+    largest: Vec<usize>,
     pub(super) reach: Reach,
     /// For each run, the lengths of all axes of all inputs.
     seen: Vec<Vec<usize>>,
@@ -73,9 +100,35 @@ pub(super) fn room_for(len: usize) -> usize {
 }
 
 impl History {
+    pub(super) fn new(kind: Kind, id: u64) -> Self {
+        Self { kind, id, ..Self::default() }
+    }
+
+    /// The elements of all inputs at their longest, if these join it. `None` if that is far more than any run has had, as
+    /// for one long text beside a batch of short ones.
+    pub(super) fn size_with(&self, inputs: &[Input<'_>]) -> Option<usize> {
+        let (mut ends, mut total) = (self.ends.iter(), 0usize);
+        for (input, &largest) in inputs.iter().zip(&self.largest) {
+            let (mut all, mut varying) = (1usize, 1usize);
+            for (&len, &[low, high]) in input.shape.iter().zip(&mut ends) {
+                all = all.saturating_mul(high.max(len));
+                varying = varying.saturating_mul(if (low, high) == (len, len) { 1 } else { high.max(len) });
+            }
+            let seen = largest.max(input.shape.iter().product());
+            (varying <= FEW_POSITIONS || all <= seen.saturating_mul(MAX_EXCESS)).then_some(())?;
+            total = total.saturating_add(all);
+        }
+        Some(total)
+    }
+
     /// The inputs are in the order of their names.
     pub(super) fn add(&mut self, inputs: &[Input<'_>]) {
         let lens: Vec<_> = inputs.iter().flat_map(|input| input.shape).copied().collect();
+        self.largest.resize(inputs.len(), 0);
+        self.largest
+            .iter_mut()
+            .zip(inputs)
+            .for_each(|(most, input)| *most = input.shape.iter().product::<usize>().max(*most));
         self.ends.resize(lens.len(), [usize::MAX, 0]);
         self.ends
             .iter_mut()

@@ -3,7 +3,6 @@
 mod history;
 mod plan;
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
@@ -12,14 +11,14 @@ use ir_core::{Data, TensorType};
 use onnx_io::Dim;
 
 pub use history::Input;
-use history::{History, MAX_DECIDING, Reach, Scope};
+use history::{History, Kind, MAX_DECIDING, Reach, Scope};
 pub use plan::Outputs;
 use plan::Plan;
 
 use crate::{Compiled, Error, Model, Options};
 
 /// The one that has gone unused for longest makes way for the next.
-const MAX_PLANS: usize = 8;
+const MAX_PLANS: usize = 16;
 /// The first bound on a length that depends on data, what it grows by when a run passes it, and the last.
 const FIRST_MAX_LENGTH: usize = 256;
 const MAX_LENGTH_GROWTH: usize = 4;
@@ -31,7 +30,7 @@ type Compiler = dyn Fn(&Arc<Model>, Options) -> Result<Compiled, Error> + Send +
 ///
 /// The first run compiles it for just its shapes. A run with others compiles it for ranges, which are widened whenever a run
 /// passes them. It treats inputs that decide a shape, and lengths that depend on data, in the same way. Its plans share their
-/// weights, and it keeps at most eight.
+/// weights, and it keeps at most sixteen.
 ///
 /// ```
 /// use popfit::{DType, Input, Model, Options, Session};
@@ -60,8 +59,8 @@ pub struct Session {
 
 #[derive(Default)]
 struct Planning {
-    /// By the names and the ranks of the inputs.
-    histories: HashMap<Vec<(String, usize)>, History>,
+    /// The one that was last added to comes last.
+    histories: Vec<History>,
     max_length: Option<usize>,
 }
 
@@ -154,15 +153,28 @@ impl Session {
         let inputs = &mut inputs.to_vec();
         inputs.sort_by_key(|input| input.name);
         self.check(inputs)?;
-        let key: Vec<_> = inputs.iter().map(|input| (input.name.to_owned(), input.shape.len())).collect();
-        // Inputs that no plan can take are not remembered.
-        let mut history = histories.get(&key).cloned().unwrap_or_default();
-        history.add(inputs);
+        let label = |input: &str, axis| self.label(input, axis);
+        // It is a copy, so that inputs which no plan can take are not remembered.
+        let extended = |kind: Kind| {
+            let suited = histories
+                .iter()
+                .filter(|own| own.kind == kind)
+                .filter_map(|own| Some((own.size_with(inputs)?, own)));
+            let mut history = suited
+                .min_by_key(|&(size, _)| size)
+                .map_or_else(|| History::new(kind, run), |(_, own)| own.clone());
+            history.add(inputs);
+            history
+        };
+        let mut history = extended(Kind::of(inputs, false));
+        if unsuited.iter().any(|plan| plan.scope == history.scope(inputs, history.reach, &label)) {
+            history = extended(Kind::of(inputs, true));
+        }
 
         let (mut reach, mut refused) =
             (if self.model.entries().is_empty() { history.reach } else { Reach::Exact }, None);
         let plan = loop {
-            let scope = history.scope(inputs, reach, &|input, axis| self.label(input, axis));
+            let scope = history.scope(inputs, reach, &label);
             let is_exact = scope == history.scope(inputs, Reach::Exact, &|_, _| String::new());
             if !is_exact && unsuited.iter().any(|plan| plan.scope == scope) {
                 reach = Reach::Exact;
@@ -171,7 +183,7 @@ impl Session {
             if refused.as_ref() != Some(&scope) {
                 match self.compile(inputs, &scope, max_length) {
                     Ok((compiled, max_length)) => {
-                        break Arc::new(Plan::new(compiled, scope, max_length, run));
+                        break Arc::new(Plan::new(compiled, (scope, history.id), max_length, run));
                     }
                     Err(error) if is_exact || matches!(error, Error::Cancelled) => return Err(error),
                     Err(_) => refused = Some(scope),
@@ -183,7 +195,9 @@ impl Session {
         let fixed =
             inputs.iter().filter(|input| plan.compiled.fixed_inputs().any(|(name, _)| name == input.name));
         fixed.for_each(|input| history.add_value(input));
-        histories.insert(key, history);
+        histories.retain(|own| own.id != history.id);
+        histories.drain(..histories.len().saturating_sub(2 * MAX_PLANS));
+        histories.push(history);
         self.keep(&plan);
         Ok(plan)
     }

@@ -14,6 +14,8 @@ use crate::{Compiled, Error, Instance};
 pub(super) struct Plan {
     pub(super) compiled: Compiled,
     pub(super) scope: Scope,
+    /// The history that this came from.
+    history: u64,
     pub(super) max_length: Option<usize>,
     /// The number of its latest run.
     pub(super) last_used: AtomicU64,
@@ -28,8 +30,13 @@ pub struct Outputs {
 }
 
 impl Plan {
-    pub(super) fn new(compiled: Compiled, scope: Scope, max_length: Option<usize>, run: u64) -> Self {
-        Self { compiled, scope, max_length, last_used: run.into(), idle: Mutex::default() }
+    pub(super) fn new(
+        compiled: Compiled,
+        (scope, history): (Scope, u64),
+        max_length: Option<usize>,
+        run: u64,
+    ) -> Self {
+        Self { compiled, scope, history, max_length, last_used: run.into(), idle: Mutex::default() }
     }
 
     /// Whether it was compiled for just one run's shapes and values, so that what it refuses the model does too.
@@ -69,7 +76,8 @@ impl Plan {
                 && ours.shape.extents().zip(theirs.shape.extents()).all(has)
         };
         let (ours, theirs) = (&self.compiled, &other.compiled);
-        ours.inputs().len() == theirs.inputs().len()
+        self.history == other.history
+            && ours.inputs().len() == theirs.inputs().len()
             && ours.inputs().zip(theirs.inputs()).all(encloses)
             && ours.fixed_inputs().eq(theirs.fixed_inputs())
     }
