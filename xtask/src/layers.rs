@@ -23,7 +23,10 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("onnx-io", &["mapping", "ops"]),
     ("host-backend", &["transforms", "memplan", "runtime"]),
     ("ipu-backend", &["transforms", "memplan"]),
-    ("popfit", &["host-backend", "ipu-backend", "onnx-io"]),
+    ("tflite-io", &["ops"]),
+    ("mcu-kernels", &[]),
+    ("mcu-backend", &["checker", "mcu-kernels", "memplan", "transforms"]),
+    ("popfit", &["host-backend", "ipu-backend", "mcu-backend", "onnx-io", "tflite-io"]),
 ];
 
 /// Not published, so only tests and benchmarks may use it.

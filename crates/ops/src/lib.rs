@@ -57,11 +57,12 @@ pub use outline::OutlineKey;
 pub use queries::{describe, sum_type};
 pub use reference::{
     Append, Attention, AttentionGradient, Blend, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative,
-    CumulativeKind, Dynamic, DynamicKind, Error as ReferenceError, Function, Gather, GatherElements,
-    GridSample, IntegerConv, IntegerMatMul, Interpolation, Iota, Mask, MatMul, MaxPoolIndices, Measure, Norm,
-    NormScale, Pad, PaddingMode, Pool, PoolKind, Reduce, ReduceKind, Repack, Resample, RoiKind, RoiPool,
-    SampleGradient, Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, TrueIndices, Unpool,
-    View, WeightGradient, Window, ZeroedRows,
+    CumulativeKind, Dynamic, DynamicKind, Error as ReferenceError, FixedPoint, Function, Gather,
+    GatherElements, GridSample, IntegerConv, IntegerMatMul, Interpolation, Iota, Mask, MatMul,
+    MaxPoolIndices, Measure, Multiplier, Norm, NormScale, Pad, PaddingMode, Pool, PoolKind, Reduce,
+    ReduceKind, Repack, Resample, RoiKind, RoiPool, Rounding, SampleGradient, Saturation, Scatter, Sizes,
+    Softmax, SortRows, Suppress, TopK, TreeEnsemble, TrueIndices, Unpool, View, WeightGradient, Window,
+    ZeroedRows,
 };
 pub use registry::{Attribute, OpName, Registry, Request, Subgraph, onnx_dtype};
 pub use signature::Signature;

@@ -13,10 +13,10 @@ use aliases::Alias;
 use ir_core::{GraphId, Placement, Subgraphs, TensorId, TensorType};
 use reference::{
     Append, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic,
-    Function, Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, Iota, MatMul, MaxPoolIndices,
-    Measure, Norm, NormScale, Pad, Pool, Reduce, ReduceKind, Repack, Resample, RoiPool, SampleGradient,
-    Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, TrueIndices, Unpool, View,
-    WeightGradient,
+    FixedPoint, Function, Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, Iota, MatMul,
+    MaxPoolIndices, Measure, Norm, NormScale, Pad, Pool, Reduce, ReduceKind, Repack, Resample, RoiPool,
+    SampleGradient, Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, TrueIndices, Unpool,
+    View, WeightGradient,
 };
 use regions::{IndexBox, Reads, Region, RegionMap};
 
@@ -212,7 +212,7 @@ macro_rules! op_kinds {
 
 op_kinds! {
     reference:
-        Append, Iota, Measure, Repack, Sizes, SortRows, Suppress, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, Function,
+        Append, Iota, Measure, Repack, Sizes, SortRows, Suppress, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic, FixedPoint, Function,
         Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, MatMul, MaxPoolIndices, Norm, NormScale,
         Pad, Pool, Reduce, Resample, RoiPool, SampleGradient, Scatter, Softmax, TopK, TreeEnsemble, TrueIndices, Unpool, View,
         WeightGradient;

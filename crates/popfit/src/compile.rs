@@ -174,6 +174,10 @@ impl Model {
             ));
         }
         self.source.files().read(|| {
+            if options.is_for_mcu {
+                return Ok(Packed::Ready(self.for_mcu(options)?.into()));
+            }
+            let options = &*self.with_own_states(options);
             let Some(ipus) = &options.ipu else {
                 return self.planned(options)?.pack(self, &self.weights, options);
             };
@@ -190,6 +194,21 @@ impl Model {
         })
     }
 
+    fn for_mcu(&self, options: &Options) -> Result<Parts, Error> {
+        let Prepared { graph, backend, bound, output_count, mut log } = self.prepared(options)?;
+        let program = Arc::new(mcu_backend::Program::compile(
+            graph,
+            &backend.storage.states,
+            options.budget,
+            &mut log,
+        )?);
+        options.check_memory(program.arena_bytes() + program.weight_bytes(), || {
+            "the arena with the weights".into()
+        })?;
+        let explanation = Explanation::of_mcu(&program, &log);
+        Ok(Parts { bound, ..Parts::new(Engine::Mcu(program), output_count, explanation, options) })
+    }
+
     pub(crate) fn planned(&self, options: &Options) -> Result<Planned, Error> {
         let Prepared { graph, backend, bound, output_count, mut log } = self.prepared(options)?;
         Planned::new(options.plan(graph, backend, &mut log)?, &bound, output_count, options, log)
@@ -201,7 +220,7 @@ impl Model {
         if let Source::Saved(saved) = &self.source {
             return Ok(Program::clone(&saved.program(options)?.program));
         }
-        if options.ipu.is_some() {
+        if !options.is_for_host() {
             return Err(Error::HostOnly("a program of kernels"));
         }
         self.source.files().read(|| {
@@ -215,7 +234,11 @@ impl Model {
         if let Source::Saved(saved) = &self.source {
             return saved.explain(options);
         }
+        let options = &*self.with_own_states(options);
         self.source.files().read(|| {
+            if options.is_for_mcu {
+                return Ok(self.for_mcu(options)?.explanation);
+            }
             let Prepared { graph, backend, mut log, .. } = self.prepared(options)?;
             if let Some(ipus) = &options.ipu {
                 return Ok(Explanation::simulated(&Simulated::new(&graph, ipus, options, &mut log)?, &log));
@@ -228,7 +251,7 @@ impl Model {
     /// Some budgets that the model can meet, from full speed down to [`Budget::Min`](crate::Budget::Min), each
     /// with the time that it is estimated to cost. They are for resident weights, and a saved program has none.
     pub fn trade_offs(&self, options: &Options) -> Result<Vec<TradeOff>, Error> {
-        if options.ipu.is_some() {
+        if !options.is_for_host() {
             return Err(Error::HostOnly("a list of trade-offs"));
         }
         if !self.entries().is_empty() {

@@ -105,6 +105,7 @@ pub(crate) fn explain_saved(
 pub(crate) enum Engine {
     Host(Arc<Executable>),
     Ipu(Simulated),
+    Mcu(Arc<mcu_backend::Program>),
 }
 
 /// The size of an instance's own pool, unless it has none.
@@ -126,6 +127,18 @@ impl Compiled {
             Engine::Host(executable) => {
                 let files = MappedFiles::holding(executable.weights().iter().map(|segment| &segment[..]));
                 (Slot::of_program(executable.program()), files)
+            }
+            Engine::Mcu(program) => {
+                let [mut inputs, outputs] = [program.inputs(), program.outputs()]
+                    .map(|ports| Vec::from_iter(ports.iter().map(Slot::from)));
+                // An input that is kept is also among the last outputs, under its own name.
+                let is_kept = |input: &Slot| {
+                    outputs[output_count..]
+                        .iter()
+                        .any(|own| own.bytes == input.bytes && own.name.starts_with(&input.name))
+                };
+                inputs.iter_mut().for_each(|input| input.is_kept = is_kept(input));
+                ([inputs, outputs], MappedFiles::default())
             }
             Engine::Ipu(model) => ([model.inputs.clone(), model.outputs.clone()], model.files.clone()),
         };
@@ -156,7 +169,7 @@ impl Compiled {
         self.0.explanation.weight_bytes
     }
 
-    /// The program with its weights, for use with the `runtime` crate alone. `None` for an IPU.
+    /// The program with its weights, for use with the `runtime` crate alone. `None` unless it is for the host.
     ///
     /// Unlike an [`Instance`](crate::Instance), it does not notice if a mapped model file is changed while it runs.
     pub fn executable(&self) -> Option<Arc<Executable>> {

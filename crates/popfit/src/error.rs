@@ -21,11 +21,14 @@ pub enum Error {
     /// Compiling for an IPU, or simulating one, was refused.
     #[error(transparent)]
     Ipu(#[from] ipu_backend::Error),
+    /// Compiling for a microcontroller, or running such a program, was refused.
+    #[error(transparent)]
+    Mcu(#[from] mcu_backend::Error),
     /// Training, or saving its results, was refused.
     #[error(transparent)]
     Train(#[from] TrainError),
-    /// This is not to be had on an IPU.
-    #[error("{0} is only for the host, not for an IPU")]
+    /// This is not to be had on another target.
+    #[error("{0} is only for the host, not for an IPU or a microcontroller")]
     HostOnly(&'static str),
     /// The model has no input or output of this name.
     #[error("the model has no {kind} {name:?}; it has {known:?}")]
@@ -196,6 +199,7 @@ impl Error {
     pub fn least_budget(&self) -> Option<usize> {
         match self {
             Self::Backend(host_backend::Error::Graph(transforms::Error::OverBudget { least, .. }))
+            | Self::Mcu(mcu_backend::Error::OverBudget { least, .. })
             | Self::Ipu(ipu_backend::Error::OverBudget { least, .. }) => Some(*least),
             _ => None,
         }

@@ -59,6 +59,9 @@ pub struct Explanation {
     /// are no other steps or buffers than the program's.
     #[serde(skip)]
     pub ipu: Option<Arc<ipu_backend::Program>>,
+    /// For a [microcontroller](crate::Options::mcu), the program. Each of the steps and buffers is then about one row of a tensor.
+    #[serde(skip)]
+    pub mcu: Option<Arc<mcu_backend::Program>>,
 }
 
 /// Some weights that are alike.
@@ -166,6 +169,7 @@ impl Explanation {
             fit_report: plan.fit_report().clone(),
             passes: log.records().to_vec(),
             ipu: None,
+            mcu: None,
         }
     }
 
@@ -176,6 +180,49 @@ impl Explanation {
             .iter()
             .fold(0, |total: usize, group| total.saturating_add(group.streamed_bytes));
         self.streamed_under_other_limit.unwrap_or(planned)
+    }
+
+    pub(crate) fn of_mcu(program: &Arc<mcu_backend::Program>, log: &PassLog) -> Self {
+        let mut shares = vec![0; program.layers().len()];
+        program.steps().iter().for_each(|step| shares[step.layer] += 1);
+        let steps = program.steps().iter().map(|step| {
+            let mcu_backend::Layer { node, op, result, flops, .. } = program.layers()[step.layer].clone();
+            StepInfo {
+                node,
+                op,
+                result,
+                method: program.kernel_name(step).into(),
+                flops: flops / shares[step.layer],
+            }
+        });
+        let buffers = program.buffers().iter().cloned().map(
+            |mcu_backend::Buffer { bytes, live_range, tensor, .. }| {
+                let tensors =
+                    Vec::from_iter(tensor.map(|(name, ty)| TensorInfo { name, ty, made: live_range.start }));
+                BufferInfo {
+                    segments: vec![LiveSegment::new(bytes.clone(), live_range.clone())],
+                    bytes,
+                    live_range,
+                    tensors,
+                    reason: None,
+                }
+            },
+        );
+        let (buffers, live_bytes) = (buffers.collect(), program.live_bytes());
+        let (peak_point, peak_live_bytes) =
+            live_bytes.iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes).unwrap_or_default();
+        Self {
+            arena_bytes: program.arena_bytes(),
+            weight_bytes: program.weight_bytes(),
+            live_bytes,
+            peak_live_bytes,
+            peak_point,
+            steps: steps.collect(),
+            buffers,
+            passes: log.records().to_vec(),
+            mcu: Some(Arc::clone(program)),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn simulated(model: &Simulated, log: &PassLog) -> Self {

@@ -33,6 +33,7 @@ mod chunks;
 pub mod cli;
 mod compile;
 mod compiled;
+mod emit;
 mod error;
 mod explain;
 mod export;
@@ -89,6 +90,11 @@ pub use transforms::{Loss, Optimizer, PassRecord};
 /// What [`Options::ipu`] takes, and what [`Explanation::ipu`] gives. The `ipu-backend` crate has the rest.
 pub mod ipu {
     pub use ipu_backend::{Cycles, Error, Machine, Options, Program};
+}
+
+/// What a plan for a [microcontroller](Options::mcu) is made of.
+pub mod mcu {
+    pub use mcu_backend::{Error, Program};
 }
 
 /// The manual's Rust examples, which the tests compile.

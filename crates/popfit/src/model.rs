@@ -1,6 +1,8 @@
 //! A model before it is compiled.
 
-use std::path::Path;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use host_backend::WeightCache;
@@ -10,6 +12,7 @@ use onnx_io::{ClassLabels, DeclaredInput, Dim, Export};
 use ops::{Graph, Ir, RANDOM_KEY};
 use runtime::file::{Entry, ProgramFile, is_program};
 use runtime::random_key;
+use tflite_io::is_tflite;
 use transforms::{PassLog, State};
 
 use crate::error::find;
@@ -28,6 +31,15 @@ pub struct Model {
     pub(crate) source: Source,
     inputs: Vec<DeclaredInput>,
     pub(crate) weights: WeightCache,
+    /// What a TensorFlow Lite file says beside its graph.
+    pub(crate) tflite: Option<TfLite>,
+}
+
+#[derive(Debug)]
+pub(crate) struct TfLite {
+    path: Option<PathBuf>,
+    states: Vec<(String, String)>,
+    pub(crate) quantisations: BTreeMap<String, (f32, i32)>,
 }
 
 #[derive(Clone, Debug)]
@@ -71,7 +83,7 @@ pub(crate) struct Prepared {
 }
 
 impl Model {
-    /// Maps an ONNX file, with any external data beside it, or a [saved](Self::save) program.
+    /// Maps an ONNX file with any external data beside it, a TensorFlow Lite file, or a [saved](Self::save) program.
     ///
     /// Replacing or deleting the files has no effect on the model. If one is written to or cut short, whatever
     /// still needs it fails with [`ImportError::Changed`](crate::ImportError::Changed); open the model again.
@@ -80,14 +92,18 @@ impl Model {
         let mut start = [0; 8];
         match file.read_at(0, &mut start).is_ok() && is_program(&start) {
             true => Self::from_saved(ProgramFile::from_mapping(path.display().to_string(), file)?),
+            false if is_tflite(&start) => {
+                MappedFiles::from_iter([file.clone()]).read(|| Self::from_tflite(&file.bytes(), Some(path)))
+            }
             false => Ok(Self::from_onnx(onnx_io::Model::from_mapping(path, file)?)),
         }
     }
 
-    /// Reads an ONNX model or a saved program from memory, such as that of `include_bytes!`, without copying it.
+    /// Reads any of those from memory, such as that of `include_bytes!`, without copying it.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self, Error> {
         match is_program(bytes.as_ref()) {
             true => Self::from_saved(ProgramFile::from_bytes(bytes::Bytes::from_owner(bytes))?),
+            false if is_tflite(bytes.as_ref()) => Self::from_tflite(&bytes::Bytes::from_owner(bytes), None),
             false => Ok(Self::from_onnx(onnx_io::Model::from_bytes(bytes)?)),
         }
     }
@@ -98,6 +114,29 @@ impl Model {
             inputs: saved.declared_inputs(),
             source: Source::Saved(saved.into()),
             weights: WeightCache::default(),
+            tflite: None,
+        })
+    }
+
+    fn from_tflite(file: &bytes::Bytes, path: Option<&Path>) -> Result<Self, Error> {
+        let refusal = |cause: ops::Error| Error::BadModelFile {
+            path: path.unwrap_or("the model".as_ref()).into(),
+            cause: cause.to_string(),
+        };
+        let tflite_io::Model { ir, states, quantisations, .. } =
+            tflite_io::Model::read(file).map_err(refusal)?;
+        Ok(Self {
+            tflite: Some(TfLite { path: path.map(Into::into), states, quantisations }),
+            ..Self::from_ir(ir)
+        })
+    }
+
+    /// The options, with the states that the file itself declares.
+    pub(crate) fn with_own_states<'a>(&self, options: &'a Options) -> Cow<'a, Options> {
+        let lacking =
+            self.tflite.iter().flat_map(|own| &own.states).filter(|state| !options.states.contains(state));
+        lacking.fold(Cow::Borrowed(options), |options, (output, input)| {
+            Cow::Owned(options.into_owned().state(output, input))
         })
     }
 
@@ -106,6 +145,7 @@ impl Model {
             inputs: model.inputs().to_vec(),
             source: Source::Onnx(Arc::new(model)),
             weights: WeightCache::default(),
+            tflite: None,
         }
     }
 
@@ -116,6 +156,7 @@ impl Model {
             inputs: inputs.map(|input| DeclaredInput::fixed(input.name(), input.ty())).collect(),
             source: Source::Built(ir),
             weights: WeightCache::default(),
+            tflite: None,
         }
     }
 
@@ -141,12 +182,10 @@ impl Model {
 
     /// The name of each output that these options, or a saved program, make a state, with that of its input.
     pub(crate) fn states_for(&self, options: &Options) -> Result<Vec<(String, String)>, Error> {
-        Ok(if let Source::Saved(saved) = &self.source {
-            &saved.entry(options)?.states
-        } else {
-            &options.states
+        match &self.source {
+            Source::Saved(saved) => Ok(saved.entry(options)?.states.clone()),
+            _ => Ok(self.with_own_states(options).states.clone()),
         }
-        .clone())
     }
 
     /// The [`inputs`](Self::inputs), and then the optional ones that these options name.
@@ -184,9 +223,14 @@ impl Model {
     pub fn files(&self) -> Vec<&Path> {
         match &self.source {
             Source::Onnx(model) => model.path().into_iter().chain(model.data_files()).collect(),
-            Source::Built(_) => Vec::new(),
+            Source::Built(_) => Vec::from_iter(self.tflite.as_ref().and_then(|own| own.path.as_deref())),
             Source::Saved(saved) => Vec::from_iter(saved.file.path()),
         }
+    }
+
+    /// On Unix, goes over to temporary copies of an ONNX model's files, after which writing to those has no effect on it.
+    pub fn snapshot(&self) {
+        self.source.files().snapshot();
     }
 
     /// The files of external data that it reads.
@@ -280,13 +324,14 @@ impl Model {
     }
 
     pub(crate) fn prepared(&self, options: &Options) -> Result<Prepared, Error> {
+        let options = &*self.with_own_states(options);
         let (mut backend, mut log) = (host_backend::Options::new(options.machine()), PassLog::default());
         backend.budget = options.budget;
         // Only a model with open dimensions has plans for other shapes, which want its weights packed.
         backend.always_pack = self.inputs.iter().any(has_open_dimension);
         backend.progress = options.progress.clone();
         let (mut graph, bound) = log.run("import", || {
-            let importing = if options.ipu.is_some() { options } else { &options.for_importing() };
+            let importing = if options.is_for_host() { &options.for_importing() } else { options };
             let (ir, bound) = self.import(importing)?;
             let graph = transforms::inline_calls(&ir)?;
             let summary = format!("{} ops", graph.nodes().count());

@@ -36,6 +36,7 @@ pub struct Options {
     /// How many runs' outputs the caller stacks, if any.
     pub(crate) stacked_runs: usize,
     pub(crate) ipu: Option<ipu_backend::Options>,
+    pub(crate) is_for_mcu: bool,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
     cache_bytes: Option<usize>,
@@ -170,7 +171,13 @@ impl Options {
     ///
     /// An instance has tiles of its own, its arena holds only the inputs and outputs, and its runs allocate.
     pub fn ipu(self, ipus: ipu_backend::Options) -> Self {
-        Self { ipu: Some(ipus), ..self }
+        Self { ipu: Some(ipus), is_for_mcu: false, ..self }
+    }
+
+    /// Compiles for a microcontroller instead of this processor: one thread, no vectors, and the weights in flash. An instance
+    /// runs here the very program that [`Model::emit`](crate::Model::emit) writes.
+    pub fn mcu(self) -> Self {
+        Self { is_for_mcu: true, ipu: None, ..self }
     }
 
     /// How many threads each instance runs on, the caller's included. By default, as many as the process has cores.
@@ -229,6 +236,10 @@ impl Options {
         }
     }
 
+    pub(crate) fn is_for_host(&self) -> bool {
+        self.ipu.is_none() && !self.is_for_mcu
+    }
+
     /// Something that it asks for and that only planning can give.
     pub(crate) fn planning_option(&self) -> Option<&'static str> {
         let asked = [
@@ -237,7 +248,7 @@ impl Options {
             (self.budget != Budget::default(), "a budget"),
             (self.gradients, "gradients"),
             (self.compact_weights, "compact weights"),
-            (self.ipu.is_some(), "an IPU"),
+            (!self.is_for_host(), "another target"),
         ];
         asked.into_iter().find_map(|(is_asked, what)| is_asked.then_some(what))
     }

@@ -67,7 +67,7 @@ impl Model {
         }
         check_destinations(&[path], &self.files())?;
         let plan = |&(name, options): &(&str, &Options)| {
-            let mut planned = if options.ipu.is_none() {
+            let mut planned = if options.is_for_host() {
                 self.planned(options)?
             } else {
                 Err(Error::HostOnly("a saved program"))?

@@ -41,3 +41,17 @@ impl Slot {
         slots
     }
 }
+
+impl From<&mcu_backend::Port> for Slot {
+    fn from(mcu_backend::Port { name, ty, bytes, is_state, .. }: &mcu_backend::Port) -> Self {
+        let strides = ir_core::Layout::dense(&ty.shape).strides().into();
+        Self {
+            name: name.clone(),
+            ty: ty.clone(),
+            bytes: bytes.clone(),
+            strides,
+            is_kept: false,
+            is_state: *is_state,
+        }
+    }
+}

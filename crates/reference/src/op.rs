@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::definition::Evaluate;
 use crate::{
     Append, Attention, AttentionGradient, BlockDequantise, BlockMatMul, Concat, Conv, Cumulative, Dynamic,
-    Function, Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, Iota, MatMul, MaxPoolIndices,
-    Measure, Norm, NormScale, Pad, Pool, Reduce, Repack, Resample, RoiPool, SampleGradient, Scatter, Sizes,
-    Softmax, SortRows, Suppress, TopK, TreeEnsemble, TrueIndices, Unpool, View, WeightGradient,
+    FixedPoint, Function, Gather, GatherElements, GridSample, IntegerConv, IntegerMatMul, Iota, MatMul,
+    MaxPoolIndices, Measure, Norm, NormScale, Pad, Pool, Reduce, Repack, Resample, RoiPool, SampleGradient,
+    Scatter, Sizes, Softmax, SortRows, Suppress, TopK, TreeEnsemble, TrueIndices, Unpool, View,
+    WeightGradient,
 };
 
 macro_rules! families {
@@ -53,6 +54,7 @@ families!(
     Conv,
     Cumulative,
     Dynamic,
+    FixedPoint,
     Function,
     Gather,
     GatherElements,

@@ -59,7 +59,7 @@ pub use fit::{
 pub use inline::inline_calls;
 pub use log::{PassLog, PassRecord};
 pub use ranged::{if_lengths_allow, keep_last, pack_outputs};
-pub use simplify::{Rewrites, simplify};
+pub use simplify::{Rewrites, simplify, to_fixed_point};
 pub use storage::{Allocation, LiveSegment, State, Storage, StorageOptions, TensorLocation};
 pub use streaming::{WeightUse, cut_weights, phases, resident_ranks, stored_bytes};
 pub use target::{Layouts, Target};

@@ -29,6 +29,7 @@ impl Builder<'_> {
             (OpKind::Function(Function::Dequantise), &[q, scale, zero]) => {
                 self.dequantised([q, scale, zero])?
             }
+            (OpKind::FixedPoint(op), _) => self.in_wide_integers(op, inputs)?,
             (OpKind::IntegerMatMul(_), &[a, b, a_zero, b_zero]) => {
                 let sides = [self.centred(a, a_zero, sums)?, self.centred(b, b_zero, sums)?];
                 self.apply(MatMul, &sides).and_then(|sums| self.convert(sums, DType::I32))?

@@ -2,14 +2,17 @@
 
 mod control;
 mod decompose;
+mod fixed_point;
 mod known;
 mod lengths;
 mod linear;
 mod packed;
+mod phases;
 mod random;
 mod ranged;
 mod shorthand;
 mod symbolic;
+mod written_out;
 
 use ir_core::{Data, OpId, Placement, TensorId, TensorType};
 use reference::{Function, View};

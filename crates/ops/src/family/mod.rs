@@ -11,6 +11,7 @@ mod conv;
 mod cumulative;
 mod derivative;
 mod dynamic;
+mod fixed_point;
 mod forward;
 mod function;
 mod fused;

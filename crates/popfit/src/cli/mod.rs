@@ -3,6 +3,7 @@
 mod advice;
 mod bench;
 mod compile;
+mod emit;
 mod export;
 mod generate;
 mod limit;
@@ -43,6 +44,10 @@ enum Command {
     /// Saves a compiled model with its packed weights, for run, bench, plan and generate
     #[command(after_help = examples(COMPILE))]
     Compile(compile::Args),
+    /// Writes a no_std crate, with a C header, that runs a model on a microcontroller
+    #[command(after_help = examples(&["emit kws.tflite --out kws", "emit model.onnx --dim batch=1 --budget 32KiB --out model"]))]
+    #[command(mut_args(|arg| if EMIT_IGNORES.contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg }))]
+    Emit(emit::Args),
     /// Times warm runs of a model
     #[command(after_help = examples(&["bench model.onnx --dim batch=1 --threads 1 --profile"]))]
     Bench(bench::Args),
@@ -80,11 +85,31 @@ impl Command {
             Self::Export(args) => vec![&args.out],
             Self::Train(args) => args.destinations(),
             Self::Pack(args) => vec![&args.out],
-            Self::Bench(_) | Self::Generate(_) | Self::Schedule(_) | Self::Completions { .. } => Vec::new(),
+            Self::Bench(_)
+            | Self::Emit(_)
+            | Self::Generate(_)
+            | Self::Schedule(_)
+            | Self::Completions { .. } => Vec::new(),
         }
     }
 }
 
+const EMIT_IGNORES: &[&str] = &[
+    "target",
+    "ipus",
+    "tiles",
+    "tile_bytes",
+    "micro_batches",
+    "no_pipeline",
+    "no_outline",
+    "phases",
+    "entry",
+    "threads",
+    "simd",
+    "cache_bytes",
+    "compact_weights",
+    "seed",
+];
 const RUN: &[&str] =
     &["run model.onnx --inputs in.npz --out out.npz", "run model.onnx --dim batch=1 --budget 4MiB"];
 const COMPILE: &[&str] = &[
@@ -134,6 +159,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(args) => run::run(&args),
         Command::Plan(args) => plan::plan(&args),
         Command::Compile(args) => compile::compile(&args),
+        Command::Emit(args) => emit::emit(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Generate(args) => generate::generate(&args),
         Command::Export(args) => export::export(&args),

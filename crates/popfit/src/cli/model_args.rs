@@ -17,7 +17,7 @@ use crate::cli::target::TargetArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct ModelArgs {
-    /// The ONNX file, or a program that `compile` saved
+    /// The ONNX or TensorFlow Lite file, or a program that `compile` saved
     pub(crate) model: PathBuf,
     /// Input values by name, which also fix the shapes
     #[arg(long, value_name = "IN.npz")]
@@ -53,7 +53,7 @@ pub(crate) struct ModelArgs {
     #[arg(short, long)]
     pub(crate) verbose: bool,
     #[command(flatten)]
-    target: TargetArgs,
+    pub(crate) target: TargetArgs,
 }
 
 /// A model with the options and the values that the command line gives it.
@@ -115,7 +115,7 @@ impl ModelArgs {
             || !self.dim.is_empty()
             || self.max_length.is_some()
             || !self.entry.is_empty();
-        let has_target = !matches!(self.target.ipu_options(), Ok(None));
+        let has_target = !self.target.is_host();
         !(has_shapes
             || has_target
             || self.inputs.is_some()
@@ -130,8 +130,7 @@ impl ModelArgs {
             ensure!(self.entry.len() <= 1, "only one --entry can be chosen");
             options = self.entry.iter().fold(options, Options::entry);
         }
-        let keeps_limit =
-            matches!(purpose, Purpose::Run | Purpose::RunFromModel) && self.target.ipu_options()?.is_none();
+        let keeps_limit = matches!(purpose, Purpose::Run | Purpose::RunFromModel) && self.target.is_host();
         let start = Instant::now();
         let guard = keeps_limit.then(|| Guard::new(self.planning.max_memory, purpose == Purpose::Run));
         let model = Model::open(&self.model)?;
@@ -184,6 +183,7 @@ impl ModelArgs {
             .flatten()
             .fold(options, |options, (output, input)| options.state(output, input));
         options = if self.grad { options.gradients() } else { options };
+        options = if self.target.is_mcu() { options.mcu() } else { options };
         Ok(self.target.ipu_options()?.into_iter().fold(options, Options::ipu))
     }
 

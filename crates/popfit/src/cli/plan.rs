@@ -36,14 +36,22 @@ pub(crate) fn plan(args: &Args) -> Result<String> {
     let job = args.model.open(Purpose::Describe, &[])?;
     args.model.check_destinations(&job, &args.html, &[])?;
     if args.program {
-        return Ok(job.model.program(&job.options)?.to_string());
+        let mcu = args
+            .model
+            .target
+            .is_mcu()
+            .then(|| job.model.explain(&job.options))
+            .transpose()?
+            .and_then(|plan| plan.mcu);
+        return Ok(match mcu {
+            Some(program) => program.to_string(),
+            None => job.model.program(&job.options)?.to_string(),
+        });
     }
     let plan = job.model.explain(&job.options)?;
-    report(
-        args,
-        &plan,
-        || if plan.ipu.is_none() { job.model.trade_offs(&job.options) } else { Ok(Vec::new()) },
-    )
+    report(args, &plan, || {
+        if args.model.target.is_host() { job.model.trade_offs(&job.options) } else { Ok(Vec::new()) }
+    })
 }
 
 fn report(

@@ -11,6 +11,7 @@ const HEADING: &str = "Options for an IPU";
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Target {
     Host,
+    Mcu,
     IpuMk1,
     IpuMk2,
     IpuBow,
@@ -18,7 +19,7 @@ enum Target {
 
 #[derive(clap::Args)]
 pub(crate) struct TargetArgs {
-    /// What to compile for. IPUs are simulated, and their cycles are estimates [default: host]
+    /// What to compile for. A microcontroller's program runs here too. IPUs are simulated, and their cycles are estimates [default: host]
     #[arg(long, value_parser = Choice::<Target>::new())]
     target: Option<Target>,
     #[command(flatten)]
@@ -52,11 +53,23 @@ struct IpuArgs {
 }
 
 impl TargetArgs {
-    /// `None` for the host.
+    pub(crate) fn is_given(&self) -> bool {
+        self.target.is_some()
+    }
+
+    pub(crate) fn is_host(&self) -> bool {
+        self.target.is_none_or(|target| target == Target::Host)
+    }
+
+    pub(crate) fn is_mcu(&self) -> bool {
+        self.target == Some(Target::Mcu)
+    }
+
+    /// `None` unless it is an IPU.
     pub(crate) fn ipu_options(&self) -> Result<Option<Options>> {
         let mut machine = match self.target {
-            None | Some(Target::Host) => {
-                ensure!(self.ipu.is_none(), "the options for an IPU need an IPU as --target, not the host");
+            None | Some(Target::Host | Target::Mcu) => {
+                ensure!(self.ipu.is_none(), "the options for an IPU need an IPU as --target");
                 return Ok(None);
             }
             Some(Target::IpuMk1) => Machine::MK1,

@@ -88,6 +88,7 @@ impl Deref for Threads {
 enum Worker {
     Host(Box<Runner>),
     Ipu(Box<Simulator>),
+    Mcu,
 }
 
 impl Compiled {
@@ -150,7 +151,7 @@ impl<'a> Instance<'a> {
                 Worker::Host(runner) => {
                     runner.clear_input(input, &mut self.arena).expect("the arena was checked")
                 }
-                Worker::Ipu(_) => self.arena[slot.bytes.clone()].fill(0),
+                Worker::Ipu(_) | Worker::Mcu => self.arena[slot.bytes.clone()].fill(0),
             }
             (self.has_input[input], self.has_outputs) = (true, false);
         }
@@ -200,7 +201,7 @@ impl<'a> Instance<'a> {
             match (self.shape_of(old), &mut worker) {
                 (Some(shape), Worker::Host(runner)) => runner.set_shape(new, shape)?,
                 (None, Worker::Host(_)) if next.inputs[new].ty.shape.is_ranged() => {}
-                (Some(shape), Worker::Ipu(_)) if *shape == *next.inputs[new].ty.shape => {}
+                (Some(shape), Worker::Ipu(_) | Worker::Mcu) if *shape == *next.inputs[new].ty.shape => {}
                 _ => return Err(Error::OtherStates),
             }
         }
@@ -287,7 +288,9 @@ impl<'a> Instance<'a> {
     fn write_numbered(&mut self, input: usize, shape: &[usize], bytes: &[u8]) -> Result<(), Error> {
         match &mut self.worker {
             Worker::Host(runner) => runner.write_input(input, shape, bytes, &mut self.arena, &self.pool)?,
-            Worker::Ipu(_) => self.arena[self.model.inputs[input].bytes.clone()].copy_from_slice(bytes),
+            Worker::Ipu(_) | Worker::Mcu => {
+                self.arena[self.model.inputs[input].bytes.clone()].copy_from_slice(bytes)
+            }
         }
         (self.has_input[input], self.has_outputs) = (true, false);
         Ok(())
@@ -297,7 +300,7 @@ impl<'a> Instance<'a> {
     fn shape_of(&self, input: usize) -> Option<&[usize]> {
         match &self.worker {
             Worker::Host(runner) => runner.input_shape(input),
-            Worker::Ipu(_) => Some(&self.model.inputs[input].ty.shape),
+            Worker::Ipu(_) | Worker::Mcu => Some(&self.model.inputs[input].ty.shape),
         }
     }
 
@@ -361,10 +364,11 @@ impl<'a> Instance<'a> {
 
     /// As [`run`](Self::run), and gives the time of each of the [`Explanation`](crate::Explanation)'s steps.
     pub fn profile(&mut self) -> Result<Vec<Duration>, Error> {
-        let Engine::Host(executable) = &self.model.engine else {
-            return Err(Error::HostOnly("timing each step"));
-        };
-        let mut times = Vec::with_capacity(executable.program().main.steps().count());
+        let mut times = Vec::with_capacity(match &self.model.engine {
+            Engine::Host(executable) => executable.program().main.steps().count(),
+            Engine::Mcu(program) => program.steps().len(),
+            Engine::Ipu(_) => return Err(Error::HostOnly("timing each step")),
+        });
         let mut last = Instant::now();
         self.run_with_callback(|| {
             let now = Instant::now();
@@ -394,7 +398,10 @@ impl<'a> Instance<'a> {
                 }
             }
             (Worker::Ipu(simulator), Engine::Ipu(model)) => model.run(simulator, &mut self.arena),
-            (Worker::Ipu(_), Engine::Host(_)) => unreachable!("a worker is made from its engine"),
+            (Worker::Mcu, Engine::Mcu(program)) => {
+                program.run(&mut self.arena, &mut |_, _| after_step()).map_err(Error::from)
+            }
+            _ => unreachable!("a worker is made from its engine"),
         };
         self.draws += 1;
         let outcome = self.model.files.check().map_err(Error::from).and(outcome);
@@ -414,7 +421,7 @@ impl<'a> Instance<'a> {
         let bytes = match &self.worker {
             _ if !slot.ty.dtype.is_stored_as::<T>() => return Err(wrong_type(slot, T::DTYPE.to_string())),
             Worker::Host(runner) => runner.output(output, &self.arena)?,
-            Worker::Ipu(_) => &self.arena[slot.bytes.clone()],
+            Worker::Ipu(_) | Worker::Mcu => &self.arena[slot.bytes.clone()],
         };
         Ok(if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) })
     }
@@ -424,7 +431,7 @@ impl<'a> Instance<'a> {
         let output = self.output_number(name)?;
         match &self.worker {
             Worker::Host(runner) => Ok(runner.output_shape(output)?),
-            Worker::Ipu(_) => Ok(self.model.outputs[output].ty.shape.clone()),
+            Worker::Ipu(_) | Worker::Mcu => Ok(self.model.outputs[output].ty.shape.clone()),
         }
     }
 
@@ -495,6 +502,7 @@ fn prepare(model: &Shared, arena: &[u8]) -> Result<Worker, Error> {
             executable.check_arena(arena)?;
             Ok(Worker::Host(Runner::new(Arc::clone(executable)).into()))
         }
+        Engine::Mcu(program) => Ok(program.check_arena(arena).map(|()| Worker::Mcu)?),
         Engine::Ipu(model) => {
             model.check_arena(arena)?;
             Ok(Worker::Ipu(model.start()?.into()))

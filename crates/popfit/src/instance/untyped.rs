@@ -30,8 +30,8 @@ impl<'a> Instance<'a> {
         let slot = &self.model.inputs[input];
         match &mut self.worker {
             Worker::Host(runner) => runner.set_shape(input, shape)?,
-            Worker::Ipu(_) if *shape == *slot.ty.shape => {}
-            Worker::Ipu(_) => return Err(wrong_type(slot, format!("{shape:?}"))),
+            Worker::Ipu(_) | Worker::Mcu if *shape == *slot.ty.shape => {}
+            Worker::Ipu(_) | Worker::Mcu => return Err(wrong_type(slot, format!("{shape:?}"))),
         }
         (self.has_input[input], self.has_outputs) = (true, false);
         Ok((slot.bytes.start, &slot.strides))
@@ -45,7 +45,7 @@ impl<'a> Instance<'a> {
             Worker::Host(runner) => Ok(runner
                 .output_unless_in_pieces(output, &self.arena)?
                 .map(|own| bytes.start..bytes.start + own.len())),
-            Worker::Ipu(_) => Ok(Some(bytes.clone())),
+            Worker::Ipu(_) | Worker::Mcu => Ok(Some(bytes.clone())),
         }
     }
 
@@ -54,10 +54,12 @@ impl<'a> Instance<'a> {
         let output = self.output_number(name)?;
         match (&self.worker, &self.model.outputs[output]) {
             (Worker::Host(runner), _) => runner.copy_output(output, &self.arena, to)?,
-            (Worker::Ipu(_), slot) if slot.bytes.len() == to.len() => {
+            (Worker::Ipu(_) | Worker::Mcu, slot) if slot.bytes.len() == to.len() => {
                 to.copy_from_slice(&self.arena[slot.bytes.clone()])
             }
-            (Worker::Ipu(_), slot) => return Err(wrong_type(slot, format!("{} bytes", to.len()))),
+            (Worker::Ipu(_) | Worker::Mcu, slot) => {
+                return Err(wrong_type(slot, format!("{} bytes", to.len())));
+            }
         }
         Ok(())
     }
@@ -66,7 +68,7 @@ impl<'a> Instance<'a> {
     pub fn move_to(&mut self, arena: &'a mut [u8]) -> Result<(), Error> {
         match &self.worker {
             Worker::Host(runner) => runner.executable().check_arena(arena)?,
-            Worker::Ipu(_) => drop(prepare(&self.model, arena)?),
+            Worker::Ipu(_) | Worker::Mcu => drop(prepare(&self.model, arena)?),
         }
         for (slot, _) in self.model.inputs.iter().zip(&self.has_input).filter(|(_, is_set)| **is_set) {
             arena[slot.bytes.clone()].copy_from_slice(&self.arena[slot.bytes.clone()]);

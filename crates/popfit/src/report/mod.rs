@@ -1,6 +1,7 @@
 //! Plans and profiles for people and for scripts.
 
 mod ipu;
+mod mcu;
 mod memory;
 mod page;
 mod plan;

@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use serde_json::{Map, Value, json};
 use transforms::{Rewrite, RewriteKind, TradeOff};
 
-use super::{ipu, memory, page};
+use super::{ipu, mcu, memory, page};
 use crate::text::{escape_name, format_size};
 use crate::{BufferInfo, Explanation, TensorInfo};
 
@@ -27,7 +27,10 @@ impl Explanation {
     pub fn to_json(&self) -> Value {
         if self.ipu.is_none() {
             let mut report = host_json(self);
-            memory::add_json(&mut report, self);
+            match &self.mcu {
+                Some(program) => mcu::add_json(&mut report, program),
+                None => memory::add_json(&mut report, self),
+            }
             return report;
         }
         let mut figures = self.simulated_figures();
@@ -92,8 +95,12 @@ fn write_text(text: &mut Formatter<'_>, plan: &Explanation) -> fmt::Result {
         ("weights", plan.weight_bytes),
         ("total", plan.arena_bytes.saturating_add(plan.weight_bytes)),
     ];
-    for (title, bytes) in totals.into_iter().take(if plan.streamed_weight_bytes() > 0 { 2 } else { 3 }) {
-        writeln!(text, "{title:<8}{:>12}  ({bytes} bytes)", format_size(bytes))?;
+    if let Some(program) = &plan.mcu {
+        mcu::write_totals(text, program)?;
+    } else {
+        for (title, bytes) in totals.into_iter().take(if plan.streamed_weight_bytes() > 0 { 2 } else { 3 }) {
+            writeln!(text, "{title:<8}{:>12}  ({bytes} bytes)", format_size(bytes))?;
+        }
     }
     if let Some(machine) = &plan.machine {
         writeln!(text, "planned for --threads {} --simd {}", machine.threads(), machine.level())?;
@@ -106,10 +113,10 @@ fn write_text(text: &mut Formatter<'_>, plan: &Explanation) -> fmt::Result {
     )?;
     for buffer in live.iter().take(LISTED) {
         let holds = content(buffer, plan.peak_point).map_or("the step's scratch".into(), |tensor| {
-            let others = if tensor.ty.byte_len() < buffer.live_bytes_at(plan.peak_point) {
-                ", and the rest of its buffer"
-            } else {
-                ""
+            let others = match tensor.ty.byte_len() {
+                bytes if bytes < buffer.live_bytes_at(plan.peak_point) => ", and the rest of its buffer",
+                bytes if bytes > buffer.bytes.len() => ", a piece of it",
+                _ => "",
             };
             format!("{}: {}{others}", escape_name(&tensor.name), tensor.ty)
         });
@@ -127,7 +134,7 @@ fn write_text(text: &mut Formatter<'_>, plan: &Explanation) -> fmt::Result {
         )?;
     }
     write_rewrites(text, plan)?;
-    memory::write_text(text, plan)
+    if plan.mcu.is_none() { memory::write_text(text, plan) } else { Ok(()) }
 }
 
 fn write_rewrites(text: &mut Formatter<'_>, plan: &Explanation) -> fmt::Result {

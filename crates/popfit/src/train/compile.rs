@@ -42,6 +42,14 @@ impl Model {
         if !self.entries().is_empty() {
             return Err(Error::NeedsModel("trained".into()));
         }
+        if self.tflite.is_some() {
+            return refuse(
+                "a TensorFlow Lite model cannot be trained; train the ONNX or the framework's own model",
+            );
+        }
+        if options.is_for_mcu {
+            return refuse("a microcontroller only runs models; train on the host");
+        }
         if !options.states.is_empty() || !options.kept.is_empty() {
             return refuse("training carries no states and keeps no inputs: each batch gives every input");
         }

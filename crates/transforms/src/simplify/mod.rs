@@ -1,9 +1,11 @@
 //! Rewrites that make a graph simpler for every target, and undo what exporters do to it.
 
+mod affine;
 mod arithmetic;
 mod attention;
 mod blocks;
 mod bodies;
+mod fixed_point;
 mod folding;
 mod gelu;
 mod matching;
@@ -114,6 +116,21 @@ pub fn simplify(graph: &mut Graph) -> Result<Rewrites, Error> {
     ops::verify_types(graph)?;
     let mut rewrites = Rewrites::default();
     simplify_into(graph, &mut rewrites, &mut { MAX_FOLDED_BYTES })?;
+    Ok(rewrites)
+}
+
+/// For a target without floats: replaces the floats between the quantisers of a [simplified](simplify) graph by
+/// [fixed point](ops::FixedPoint), where it can. Each such op may then round to the other of two neighbouring steps.
+pub fn to_fixed_point(graph: &mut Graph) -> Result<Rewrites, Error> {
+    let (mut rewrites, mut allowance) = (Rewrites::default(), MAX_FOLDED_BYTES);
+    for _ in 0..MAX_ROUNDS {
+        let before = rewrites.total();
+        sweep(graph, &[("fixed point", fixed_point::replace_quantiser)], &mut rewrites, &mut allowance)?;
+        if rewrites.total() == before {
+            break;
+        }
+    }
+    graph.prune();
     Ok(rewrites)
 }
 

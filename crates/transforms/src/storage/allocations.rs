@@ -26,6 +26,11 @@ pub struct LiveSegment {
 }
 
 impl LiveSegment {
+    /// These bytes at these points.
+    pub fn new(bytes: Range<usize>, live_range: Range<usize>) -> Self {
+        Self { bytes, live_range }
+    }
+
     /// The same, `offset` bytes further on.
     #[must_use]
     pub fn shifted(&self, offset: usize) -> Self {

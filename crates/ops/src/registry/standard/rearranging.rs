@@ -82,22 +82,23 @@ fn expand(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {
     let added = target.len().saturating_sub(own.len());
     let mut shape = Shape::from(vec![1; own.len().saturating_sub(target.len())]).then(target);
     for (axis, extent) in own.extents().enumerate().filter(|(_, extent)| *extent != 1.into()) {
-        if shape.extent(added + axis) != 1.into() {
-            x = b.requiring(
-                x,
-                [Condition::Equal(extent.size.clone(), shape.size(added + axis))]
-                    .into_iter()
-                    .filter(|own| !is_measured(own)),
-            )?;
+        let wanted = shape.size(added + axis);
+        if wanted.variables().iter().any(|variable| variable.is_measured) {
+            // It may be one, which keeps the length. The copy makes `x` wait until that can be checked.
+            let misfit = (wanted.clone() + -1) * (wanted - extent.size.clone());
+            let zero = b
+                .size_value(misfit.clone())
+                .and_then(|value| b.requiring(value, [Condition::Equal(misfit, 0i64.into())]))?;
+            let places = b
+                .counting(extent.clone(), 1)
+                .and_then(|places| b.apply(reference::Function::Add, &[places, zero]))?;
+            x = b.apply(reference::Gather { axis }, &[x, places])?;
+        } else if shape.extent(added + axis) != 1.into() {
+            x = b.requiring(x, [Condition::Equal(extent.size.clone(), wanted)])?;
         }
         shape = shape.with(added + axis, extent);
     }
     b.expand(x, shape)
-}
-
-/// Such a condition could be checked before its lengths are known.
-fn is_measured(condition: &Condition) -> bool {
-    condition.sides()[1].variables().iter().any(|variable| variable.is_measured)
 }
 
 /// `x` in a shape that has as many elements in the runs that succeed, though perhaps under other names.
