@@ -6,7 +6,7 @@ pub(crate) struct Cost(f64, f64);
 
 pub(crate) const PRODUCT_IN_PAIRS: Cost = Cost(1.45, 32.0);
 pub(crate) const PRODUCT: Cost = Cost(1.8, 32.0);
-pub(crate) const DEPTHWISE: Cost = Cost(4.0, 28.0);
+pub(crate) const DEPTHWISE: Cost = Cost(4.6, 31.0);
 pub(crate) const FLOAT_PRODUCT: Cost = Cost(6.0, 40.0);
 pub(crate) const COPY: Cost = Cost(0.0, 4.0);
 /// Of the kernels that find each element's type as they run.

@@ -32,6 +32,8 @@ pub enum Error {
         step: String,
         /// What it refused.
         cause: String,
+        /// Whether that is a length which the run has found, as opposed to an element.
+        is_length: bool,
     },
     /// An input's shape is outside its range, or the model cannot take these shapes together. No step has run.
     #[error("{0}")]

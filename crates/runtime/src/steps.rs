@@ -57,7 +57,7 @@ pub(crate) struct Run<'a> {
 }
 
 fn refusal(label: &str, cause: impl Display) -> Error {
-    Error::Step { step: label.into(), cause: cause.to_string() }
+    Error::Step { step: label.into(), cause: cause.to_string(), is_length: false }
 }
 
 impl Run<'_> {
@@ -76,9 +76,13 @@ impl Run<'_> {
 
     fn require(&self, requirements: &[Requirement]) -> Result<(), Error> {
         let value = self.workspace.lengths.value();
-        requirements
-            .iter()
-            .try_for_each(|own| own.condition.check(&value).map_err(|cause| refusal(&own.label, cause)))
+        requirements.iter().try_for_each(|own| {
+            own.condition.check(&value).map_err(|cause| Error::Step {
+                step: own.label.clone(),
+                cause,
+                is_length: true,
+            })
+        })
     }
 
     fn step(&mut self, step: &LoadedStep) -> Result<(), Error> {

@@ -82,6 +82,10 @@ fn made_by_passes() -> Ir {
     graph.add_output("counted", counted).unwrap();
     let weights = Builder::new(graph).apply(ops::BlockDequantise { bits: 4 }, &[codes, x, zero]).unwrap();
     graph.add_output("weights", weights).unwrap();
+    let factor = graph.add_constant("factor", Data::scalar(3i32));
+    let sums = Builder::new(graph).apply(ops::FixedPoint::Sum(vec![2]), &[codes, factor]).unwrap();
+    graph.add_output("sums", sums).unwrap();
+
     ir
 }
 

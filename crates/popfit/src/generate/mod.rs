@@ -118,7 +118,9 @@ impl LanguageModel {
         context: usize,
         plan: impl Fn(&Options) -> Result<T, Error>,
     ) -> Result<(T, Option<usize>), Error> {
-        let tokenizer = options.memory_limit.and_then(|_| self.tokenizer().ok());
+        // A saved program may have a limit of its own.
+        let may_be_limited = options.memory_limit.is_some() || self.saved_context.is_some();
+        let tokenizer = may_be_limited.then(|| self.tokenizer().ok()).flatten();
         let text_bytes = tokenizer.map_or(0, |tokenizer| tokenizer.memory_bytes(context));
         match plan(&options.clone().reserve(text_bytes)) {
             Err(Error::DoesNotFit { least, .. }) if text_bytes > 0 => {

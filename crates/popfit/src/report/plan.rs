@@ -111,27 +111,30 @@ fn write_text(text: &mut Formatter<'_>, plan: &Explanation) -> fmt::Result {
         format_size(plan.peak_live_bytes),
         describe_point(plan, plan.peak_point)
     )?;
-    for buffer in live.iter().take(LISTED) {
+    let name = |buffer| content(buffer, plan.peak_point).map(|tensor| &tensor.name);
+    let size = |buffers: &[&BufferInfo]| {
+        format_size(buffers.iter().map(|own| own.live_bytes_at(plan.peak_point)).sum())
+    };
+    let mut listed = 0;
+    for pieces in live.chunk_by(|a, b| name(a).is_some() && name(a) == name(b)).take(LISTED) {
+        let buffer = pieces[0];
         let holds = content(buffer, plan.peak_point).map_or("the step's scratch".into(), |tensor| {
             let others = match tensor.ty.byte_len() {
+                _ if pieces.len() > 1 => &format!(", {} pieces of it", pieces.len()),
                 bytes if bytes < buffer.live_bytes_at(plan.peak_point) => ", and the rest of its buffer",
                 bytes if bytes > buffer.bytes.len() => ", a piece of it",
                 _ => "",
             };
             format!("{}: {}{others}", escape_name(&tensor.name), tensor.ty)
         });
-        writeln!(text, "{:>20}  {holds}", format_size(buffer.live_bytes_at(plan.peak_point)))?;
+        writeln!(text, "{:>20}  {holds}", size(pieces))?;
         if let Some(origin) = origin(buffer, plan.peak_point) {
             writeln!(text, "{:>22}  {}", "", escape_name(&origin))?;
         }
+        listed += pieces.len();
     }
-    if let Some(rest) = live.get(LISTED..).filter(|rest| !rest.is_empty()) {
-        writeln!(
-            text,
-            "{:>20}  {} more",
-            format_size(rest.iter().map(|buffer| buffer.live_bytes_at(plan.peak_point)).sum()),
-            rest.len()
-        )?;
+    if listed < live.len() {
+        writeln!(text, "{:>20}  {} more", size(&live[listed..]), live.len() - listed)?;
     }
     write_rewrites(text, plan)?;
     if plan.mcu.is_none() { memory::write_text(text, plan) } else { Ok(()) }

@@ -115,7 +115,9 @@ impl Session {
                         .retain(|own| !Arc::ptr_eq(own, &plan));
                 }
                 // It may be only this plan's guess at how lengths are related that does not hold.
-                Err(Error::Runtime(runtime::Error::BadShape(_))) if !plan.is_exact() => unsuited.push(plan),
+                Err(Error::Runtime(
+                    runtime::Error::BadShape(_) | runtime::Error::Step { is_length: true, .. },
+                )) if !plan.is_exact() => unsuited.push(plan),
                 Err(Error::Runtime(runtime::Error::Step { .. })) if !plan.scope.varying.is_empty() => {
                     unsuited.push(plan)
                 }

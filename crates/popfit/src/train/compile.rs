@@ -37,16 +37,19 @@ impl Model {
         self.source.snapshot().read(|| self.trainer_unchecked(options, training))
     }
 
-    fn trainer_unchecked(&self, options: &Options, training: &Training) -> Result<Trainer, Error> {
-        let refuse = |why: &str| Err(TrainError::BadSettings(why.into()).into());
+    /// Refuses a kind of file that cannot be trained.
+    pub(crate) fn check_trainable(&self) -> Result<(), Error> {
         if !self.entries().is_empty() {
             return Err(Error::NeedsModel("trained".into()));
         }
-        if self.tflite.is_some() {
-            return refuse(
-                "a TensorFlow Lite model cannot be trained; train the ONNX or the framework's own model",
-            );
-        }
+        let why = "a TensorFlow Lite model cannot be trained; train the ONNX or the framework's own model";
+        self.tflite.as_ref().map_or(Ok(()), |_| Err(TrainError::BadSettings(why.into()).into()))
+    }
+
+    fn trainer_unchecked(&self, options: &Options, training: &Training) -> Result<Trainer, Error> {
+        let refuse = |why: &str| Err(TrainError::BadSettings(why.into()).into());
+        self.check_trainable()?;
+
         if options.is_for_mcu {
             return refuse("a microcontroller only runs models; train on the host");
         }

@@ -8,6 +8,10 @@ use assert_cmd::cargo::cargo_bin_cmd;
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub(crate) fn tflite_models() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tflite-io/tests/models")
+}
+
 /// A folder with `model.onnx` and `samples.npz` in it, to run commands in.
 pub(crate) struct Desk(pub(crate) TempDir);
 
@@ -22,6 +26,12 @@ impl Desk {
             );
         }
         desk
+    }
+
+    /// Adds one of the TensorFlow Lite reader's test models, as `model.tflite`.
+    pub(crate) fn with_tflite(self, name: &str) -> Self {
+        self.write("model.tflite", fs::read(tflite_models().join(name).with_extension("tflite")).unwrap());
+        self
     }
 
     pub(crate) fn path(&self, file: &str) -> PathBuf {

@@ -4,6 +4,7 @@
 mod changed_files;
 mod checkpoints;
 mod desk;
+mod emit;
 mod faults;
 mod files;
 mod generate;
@@ -17,6 +18,7 @@ mod ranges;
 mod saved;
 mod schedule;
 mod shell;
+mod tflite;
 mod train;
 #[cfg(unix)]
 mod writing;

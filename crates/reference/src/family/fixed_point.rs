@@ -34,7 +34,7 @@ pub enum Rounding {
 impl Multiplier {
     /// The nearest to a real number.
     pub fn of(real: f64) -> Self {
-        let (fraction, exponent) = libm::frexp(real);
+        let (fraction, exponent) = libm::frexp(real.clamp(f64::MIN, f64::MAX));
         let value = libm::round(fraction * (1u64 << 31) as f64) as i64;
         let (value, shift) =
             if value.abs() == 1 << 31 { (value / 2, exponent + 1) } else { (value, exponent) };

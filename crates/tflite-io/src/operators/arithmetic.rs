@@ -188,9 +188,24 @@ pub(super) fn function(b: &mut Builder<'_>, node: &Node<'_>) -> Built {
         all if only_picks && all.iter().all(is_alike) => {
             formula(b, node, &Vec::from_iter(all.iter().map(|own| own.id)))
         }
+        all if let ("SQUARED_DIFFERENCE", &[x, y]) = (&*node.name, &all[..])
+            && [&**x, &**y, result].iter().all(|own| own.is_quantised() && own.ty.dtype.is_byte()) =>
+        {
+            squared_difference(b, [x, y], result)
+        }
         all if inputs == 1 => by_table(b, all[0], &|b, x| {
             x.real(b).and_then(|x| formula(b, node, &[x])).and_then(|own| result.quantise(b, own))
         }),
         _ => node.in_floats(b, inputs, |b, inputs| formula(b, node, inputs)),
     }
+}
+
+/// The difference has 16 bits, which just hold the largest whose square does not saturate the result.
+fn squared_difference(b: &mut Builder<'_>, [x, y]: [&Tensor; 2], result: &Declared) -> Built {
+    let (step, most) = (f64::from(result.scale()?), f64::from(i16::MAX));
+    let scales = [x.scale()?, y.scale()?].map(|own| f64::from(own) * most / (256.0 * step).sqrt());
+    let gap =
+        b.fixed_add([x.id, y.id], scales, [x.zero(), y.zero()], true, ops::Saturation::new(DType::I16, 0))?;
+    let multiplier = Multiplier::of(256.0 / (most * most));
+    b.apply(FixedPoint::Mul { zeros: [0; 2], multiplier, to: result.saturation() }, &[gap, gap])
 }

@@ -17,6 +17,7 @@ use crate::cli::signals::StopRequest;
 pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
     let optimizer = args.optimizer()?;
     let job = args.model.open(Purpose::RunFromModel, &[])?;
+    job.model.check_trainable()?;
     let config = args.run_config(job.inputs.values());
     args.model.check_destinations(
         &job,
