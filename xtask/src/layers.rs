@@ -19,6 +19,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("checker", &[]),
     ("kernels", &["tensor"]),
     ("mapping", &[]),
+    ("mpi", &[]),
     ("runtime", &["checker", "kernels", "mapping", "reference"]),
     ("onnx-io", &["mapping", "ops"]),
     ("host-backend", &["transforms", "memplan", "runtime"]),
@@ -26,7 +27,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("tflite-io", &["ops"]),
     ("mcu-kernels", &[]),
     ("mcu-backend", &["checker", "mcu-kernels", "memplan", "transforms"]),
-    ("popfit", &["host-backend", "ipu-backend", "mcu-backend", "onnx-io", "tflite-io"]),
+    ("popfit", &["host-backend", "ipu-backend", "mcu-backend", "mpi", "onnx-io", "tflite-io"]),
 ];
 
 /// Not published, so only tests and benchmarks may use it.

@@ -1,5 +1,7 @@
 //! What a graph is planned for.
 
+use std::collections::BTreeSet;
+
 use kernels::Machine;
 use transforms::{Budget, ProgressCallback, StorageOptions};
 
@@ -18,6 +20,9 @@ pub struct Options {
     /// Whether every matmul packs its weights, so that plans for other shapes can share them. Otherwise one with only
     /// one or two rows reads its weights where they lie.
     pub always_pack: bool,
+    /// The names of weights that are read where they lie, because different steps would each need a packing of their own. It has no
+    /// effect on weights that are streamed.
+    pub unpacked: BTreeSet<String>,
     /// The most that the arena, the resident weights and the program's [tables](runtime::Program::table_bytes) may take
     /// together. Weights are then streamed as far as they must be, which takes a [file](crate::WeightWriter) to read them from.
     pub memory_limit: Option<usize>,
@@ -32,6 +37,10 @@ impl Options {
         self.piece_bytes.map(|piece| (piece / 2).clamp(1, 8 << 10))
     }
 
+    pub(crate) fn unpacked(&self) -> BTreeSet<String> {
+        if self.piece_bytes.is_some() { BTreeSet::new() } else { self.unpacked.clone() }
+    }
+
     /// No states, no constraints and no budget.
     pub fn new(machine: Machine) -> Self {
         Self {
@@ -40,6 +49,7 @@ impl Options {
             budget: Budget::default(),
             progress: ProgressCallback::default(),
             always_pack: false,
+            unpacked: BTreeSet::new(),
             memory_limit: None,
             piece_bytes: None,
         }

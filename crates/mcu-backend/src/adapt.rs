@@ -3,8 +3,7 @@
 use ir_core::{DType, Data, OpId, TensorId};
 use ops::Function::{Div, Sub};
 use ops::{
-    Builder, Conv, Error, FixedPoint, Graph, IntegerConv, Op, OpKind, Pool, PoolKind, Reduce, ReduceKind,
-    View, Window,
+    Builder, Conv, Error, FixedPoint, Graph, IntegerConv, OpKind, PoolKind, Reduce, ReduceKind, Window,
 };
 use transforms::Weight;
 
@@ -33,7 +32,6 @@ fn replacement(b: &mut Builder<'_>, op: OpId) -> Result<Option<TensorId>, Error>
     let node = b.graph()[op].clone();
     let (inputs, result) = (node.inputs(), b.ty(node.outputs()[0])?);
     let Some(source) = inputs.first().map(|&x| b.ty(x)).transpose()? else { return Ok(None) };
-    let flat = |windows: &[Window]| vec![Window::new(1), windows[0]];
     Ok(Some(match node.op().kind() {
         OpKind::Conv(conv) if conv.transposed.is_some() => b.convolved_by_phases(
             conv,
@@ -60,15 +58,6 @@ fn replacement(b: &mut Builder<'_>, op: OpId) -> Result<Option<TensorId>, Error>
             let terms = [b.pool_sums(pool, inputs[0])?, b.pool_counts(pool, &source)?];
             b.apply(Div, &terms)?
         }
-        OpKind::Conv(conv) if conv.windows.len() == 1 => {
-            in_one_row(b, Conv { windows: flat(&conv.windows), ..conv.clone() }, inputs)?
-        }
-        OpKind::IntegerConv(IntegerConv(conv)) if conv.windows.len() == 1 => {
-            in_one_row(b, IntegerConv(Conv { windows: flat(&conv.windows), ..conv.clone() }), inputs)?
-        }
-        OpKind::Pool(pool) if pool.windows.len() == 1 => {
-            in_one_row(b, Pool { windows: flat(&pool.windows), ..pool.clone() }, inputs)?
-        }
         OpKind::Reduce(Reduce { kind: ReduceKind::Mean, axes }) if source.dtype == DType::F32 => {
             let total = b.apply(Reduce { kind: ReduceKind::Sum, axes: axes.clone() }, inputs)?;
             b.with_scalar(Div, total, axes.iter().map(|&axis| source.shape[axis] as f64).product())?
@@ -90,14 +79,4 @@ fn global_factor(graph: &Graph, conv: &Conv, inputs: &[TensorId]) -> Option<i32>
         && graph[inputs[1]].shape()[..2] == [shape[1], 1]
         && conv.groups == shape[1];
     fits.then(|| Some(single(1)? - single(3)?))?
-}
-
-/// An op with one spatial axis, on images of one row.
-fn in_one_row(b: &mut Builder<'_>, op: impl Into<Op>, inputs: &[TensorId]) -> Result<TensorId, Error> {
-    let mut inputs = inputs.to_vec();
-    for input in inputs.iter_mut().take(2) {
-        *input = b.apply(View::unsqueeze(&b.ty(*input)?.shape, &[2])?, &[*input])?;
-    }
-    let result = b.apply(op, &inputs)?;
-    b.apply(View::squeeze(&b.ty(result)?.shape, &[2])?, &[result])
 }

@@ -6,6 +6,8 @@ pub(crate) struct Cost(f64, f64);
 
 pub(crate) const PRODUCT_IN_PAIRS: Cost = Cost(1.45, 32.0);
 pub(crate) const PRODUCT: Cost = Cost(1.8, 32.0);
+/// For each tap, and for each patch that a product copies.
+pub(crate) const PATCH: Cost = Cost(10.0, 40.0);
 pub(crate) const DEPTHWISE: Cost = Cost(4.6, 31.0);
 pub(crate) const FLOAT_PRODUCT: Cost = Cost(6.0, 40.0);
 pub(crate) const COPY: Cost = Cost(0.0, 4.0);
@@ -19,15 +21,18 @@ impl Cost {
     }
 }
 
-/// The kernels do not recurse, and none has much on its stack.
-pub(crate) const STACK_BYTES: usize = 768;
-
-/// The code for one type of kernel with all that it calls, from above.
-pub(crate) fn code_bytes(type_name: &str) -> usize {
-    [("::transcendental::", 4000), ("::product::", 4000), ("::depthwise::", 2000)]
-        .iter()
-        .find(|(module, _)| type_name.contains(module))
-        .map_or(1800, |own| own.1)
+/// From above, the stack of a run with one type of kernel, and the code for that with all that it calls. No kernel recurses.
+pub(crate) fn stack_and_code_bytes(type_name: &str) -> [usize; 2] {
+    // To reduce a large angle takes tables, and room for many digits.
+    let known = [
+        ("::transcendental::Sin", [1152, 8000]),
+        ("::transcendental::Cos", [1152, 8000]),
+        ("::transcendental::", [768, 4000]),
+        ("::product::", [768, 4000]),
+        ("::ManyTaps", [960, 2000]),
+        ("::depthwise::", [768, 2000]),
+    ];
+    known.iter().find(|(part, _)| type_name.contains(part)).map_or([768, 1800], |own| own.1)
 }
 
 /// The numbers of one kernel and the code that calls it.

@@ -33,6 +33,6 @@ mod lower;
 mod program;
 mod schedule;
 
-pub use emit::{Quantisation, SourceFile};
+pub use emit::{PortNotes, Quantisation, SourceFile};
 pub use error::Error;
 pub use program::{Buffer, Layer, Port, Program, Step};

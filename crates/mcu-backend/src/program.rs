@@ -102,14 +102,19 @@ impl Program {
     pub fn estimated_code_bytes(&self) -> usize {
         let types = std::collections::BTreeSet::from_iter(self.kernels.iter().map(|kernel| kernel.type_name));
         let words: usize = self.steps.iter().map(|step| 1 + step.addresses.len()).sum();
-        types.into_iter().map(cost_model::code_bytes).sum::<usize>()
+        types.into_iter().map(|name| cost_model::stack_and_code_bytes(name)[1]).sum::<usize>()
             + self.kernels.len() * cost_model::KERNEL_BYTES
             + words * self.address_bytes()
     }
 
     /// An estimate from above of its stack there.
     pub fn estimated_stack_bytes(&self) -> usize {
-        cost_model::STACK_BYTES
+        self.kernels
+            .iter()
+            .map(|kernel| kernel.type_name)
+            .chain([""])
+            .map(|name| cost_model::stack_and_code_bytes(name)[0])
+            .fold(0, usize::max)
     }
 
     /// Its inputs.

@@ -8,11 +8,36 @@ use super::task::{BadValue, Kernel, Task};
 use super::window::Window;
 
 /// The most taps of a window, each of which takes some stack.
-pub const MAX_TAPS: usize = 25;
+pub trait Room: core::fmt::Debug {
+    /// So many.
+    type Taps;
+}
 
-/// The operands are a row of the output, which is of bytes, and the rows of the window. The channels come in fours.
+/// Up to five by five.
+#[derive(Clone, Copy, Debug)]
+pub struct FewTaps;
+
+/// Up to seven by seven.
+#[derive(Clone, Copy, Debug)]
+pub struct ManyTaps;
+
+/// Those of [`FewTaps`] and of [`ManyTaps`].
+pub const MAX_TAPS: [usize; 2] = [25, 49];
+
+impl Room for FewTaps {
+    type Taps = [Tap; MAX_TAPS[0]];
+}
+
+impl Room for ManyTaps {
+    type Taps = [Tap; MAX_TAPS[1]];
+}
+
+/// The operands are a row of the output, which is of bytes, and the rows of the window. There are at least four channels.
 #[derive(Clone, Debug)]
-pub struct Depthwise<R> {
+pub struct Depthwise<R, T> {
+    /// It holds the window.
+    pub room: T,
+
     /// The window.
     pub window: Window,
     /// The bits that make the input signed.
@@ -28,7 +53,7 @@ pub struct Depthwise<R> {
 /// A pixel of the input, and its weights.
 type Tap = (*const u8, *const u8);
 
-impl<R: Rounding> Depthwise<R> {
+impl<R: Rounding, T> Depthwise<R, T> {
     #[inline(never)]
     unsafe fn sums(&self, taps: &[Tap], channel: usize, mut sums: [i32; 4]) -> [i32; 4] {
         let (offsets, flip) =
@@ -37,7 +62,7 @@ impl<R: Rounding> Depthwise<R> {
             sums = four_channels(
                 sums,
                 pixel.add(channel).cast::<u32>().read_unaligned() ^ flip,
-                *filter.add(channel).cast(),
+                filter.add(channel).cast::<u32>().read_unaligned(),
                 offsets,
             );
         }
@@ -45,11 +70,11 @@ impl<R: Rounding> Depthwise<R> {
     }
 }
 
-impl<R: Rounding> Kernel for Depthwise<R> {
+impl<R: Rounding, T: Room> Kernel for Depthwise<R, T> {
     #[inline(never)]
     unsafe fn run(&self, task: &Task) -> Result<(), BadValue> {
         let (window, epilogue, weights) = (&self.window, self.epilogue, task.weights);
-        let (mut room, mut output) = (MaybeUninit::<[Tap; MAX_TAPS]>::uninit(), task.operand(0));
+        let (mut room, mut output) = (MaybeUninit::<T::Taps>::uninit(), task.operand(0));
         for position in 0..window.output_width {
             let (taps, mut count, mut filter) =
                 (room.as_mut_ptr().cast::<Tap>(), 0, weights.add(self.filters));
@@ -62,7 +87,10 @@ impl<R: Rounding> Kernel for Depthwise<R> {
                     filter = filter.add(window.channels);
                 }
             }
-            for channel in (0..window.channels / 4).map(|four| 4 * four) {
+            // The last four may overlap those before them.
+            for channel in
+                (0..window.channels.div_ceil(4)).map(|four| (4 * four).min(window.channels.wrapping_sub(4)))
+            {
                 let sums = self.sums(
                     core::slice::from_raw_parts(taps, count),
                     channel,

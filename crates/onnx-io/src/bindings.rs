@@ -23,6 +23,8 @@ pub struct Bindings {
     pub(crate) constants: Vec<(String, Data)>,
     pub(crate) parameters: BTreeSet<String>,
     pub(crate) has_statistics: bool,
+    pub(crate) is_for_inference: bool,
+    pub(crate) exposed: Vec<String>,
 }
 
 impl Bindings {
@@ -91,6 +93,18 @@ impl Bindings {
     /// [`Imported::statistics`](crate::Imported::statistics) lists them.
     pub fn batch_statistics(self) -> Self {
         Self { has_statistics: true, ..self }
+    }
+
+    /// Turns dropout off, and gives each batch norm in training mode its running statistics. Those become further inputs, which
+    /// have the names that [`batch_statistics`](Self::batch_statistics) gives to outputs.
+    pub fn inference_mode(self) -> Self {
+        Self { is_for_inference: true, ..self }
+    }
+
+    /// Makes a tensor of the main graph a further output, unless it is one. It comes after all others.
+    pub fn expose(mut self, tensor: impl Into<String>) -> Self {
+        self.exposed.push(tensor.into());
+        self
     }
 
     /// The length of each of an input's axes, as far as the model and these bindings give it. `None` if even the number

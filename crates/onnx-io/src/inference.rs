@@ -1,12 +1,12 @@
-//! Putting the batch norms of a file into inference mode.
+//! The nodes of a file that change when it has been trained: batch norms, dropout, and products with low-rank updates.
 
 use bytes::Bytes;
-use ir_core::TensorType;
+use ir_core::{Data, TensorType};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::export::type_number;
 use crate::import::statistics::{RUNNING_INPUTS, unique};
+use crate::products::{QuantisedProduct, constant};
 use crate::wire::{Field, fields};
 use crate::{RunningStatistic, proto};
 
@@ -21,12 +21,15 @@ pub(crate) struct InferenceMode<'a> {
     defined: FxHashSet<String>,
     /// By a node's first output and the number of its input, the statistics that have no initializer.
     constants: FxHashMap<(&'a str, usize), (&'a TensorType, &'a [u8])>,
+    /// By the name of the product's output.
+    updates: FxHashMap<&'a str, (&'a QuantisedProduct, [Data; 2])>,
 }
 
 impl<'a> InferenceMode<'a> {
     pub(crate) fn new(
         model: Bytes,
         statistics: &[(&'a RunningStatistic, &'a [u8])],
+        updates: Vec<(&'a QuantisedProduct, [Data; 2])>,
     ) -> Result<Self, prost::DecodeError> {
         let each = statistics.iter().flat_map(|&(statistic, value)| {
             statistic
@@ -34,8 +37,13 @@ impl<'a> InferenceMode<'a> {
                 .iter()
                 .map(move |(node, input)| ((&**node, *input), (statistic.initial.ty(), value)))
         });
-        let mut mode =
-            Self { read: FxHashSet::default(), defined: FxHashSet::default(), constants: each.collect() };
+        let updates = updates.into_iter().map(|update| (&*update.0.output, update)).collect();
+        let mut mode = Self {
+            read: FxHashSet::default(),
+            defined: FxHashSet::default(),
+            constants: each.collect(),
+            updates,
+        };
         let model = proto::Model::decode(model)?;
         let (mut graphs, mut nodes) = (Vec::from_iter(model.graph), Vec::new());
         for function in model.functions {
@@ -58,18 +66,24 @@ impl<'a> InferenceMode<'a> {
         Ok(mode)
     }
 
-    /// The encoded nodes that take the place of a batch norm in training mode. `None` for any other node.
+    /// The encoded nodes that take the place of one. `None` if it stays as it is.
     pub(crate) fn nodes_for(
         &self,
         encoded: Bytes,
         is_main: bool,
     ) -> Result<Option<Vec<Vec<u8>>>, prost::DecodeError> {
         let proto = proto::Node::decode(encoded.clone())?;
-        let is_mode = |attribute: &proto::Attribute| attribute.name == "training_mode";
         let trains = |attribute: &proto::Attribute| {
             is_mode(attribute) && (attribute.i.unwrap_or(0) != 0 || !attribute.reference.is_empty())
         };
         let Some((result, others)) = proto.output.split_first() else { return Ok(None) };
+        if proto.is_dropout() && proto.input.len() > 2 {
+            return Ok(Some(vec![rewired(encoded, proto.input[..2].into(), proto.output)?]));
+        }
+        if let Some((product, factors)) = self.updates.get(&**result).filter(|_| is_main) {
+            let (base, after) = product.with_update(factors, &|name| self.defined.contains(name));
+            return Ok(Some([vec![rewired(encoded, proto.input, vec![base])?], after].concat()));
+        }
         if !proto.is_batch_norm()
             || proto.input.len() != 5
             || (others.is_empty() && !proto.attribute.iter().any(trains))
@@ -85,17 +99,7 @@ impl<'a> InferenceMode<'a> {
             }
         }
 
-        let mut norm =
-            proto::Node { input: inputs.clone(), output: vec![result.clone()], ..Default::default() }
-                .encode_to_vec();
-        for Field { number, whole, contents } in fields(encoded)? {
-            let attribute =
-                contents.filter(|_| number == ATTRIBUTE).map(proto::Attribute::decode).transpose()?;
-            if ![INPUT, OUTPUT].contains(&number) && !attribute.as_ref().is_some_and(is_mode) {
-                norm.extend(whole);
-            }
-        }
-        nodes.push(norm);
+        nodes.push(rewired(encoded, inputs.clone(), vec![result.clone()])?);
 
         // Its other outputs are means and variances by turns. What reads one gets the running one.
         for (output, input) in others.iter().zip(RUNNING_INPUTS.into_iter().cycle()) {
@@ -111,14 +115,18 @@ impl<'a> InferenceMode<'a> {
     }
 }
 
-fn constant(name: &str, ty: &TensorType, value: &[u8]) -> proto::Node {
-    let tensor = proto::Tensor {
-        dims: ty.shape.iter().map(|&len| len as i64).collect(),
-        data_type: type_number(ty.dtype),
-        raw_data: Bytes::copy_from_slice(value),
-        ..Default::default()
-    };
-    let (kind, t) = (proto::Attribute::TENSOR, Some(Box::new(tensor)));
-    let attribute = vec![proto::Attribute { name: "value".into(), kind, t, ..Default::default() }];
-    proto::Node { op_type: "Constant".into(), output: vec![name.into()], attribute, ..Default::default() }
+fn is_mode(attribute: &proto::Attribute) -> bool {
+    attribute.name == "training_mode"
+}
+
+/// An encoded node with these operands, no training mode, and all else as it was.
+fn rewired(encoded: Bytes, input: Vec<String>, output: Vec<String>) -> Result<Vec<u8>, prost::DecodeError> {
+    let mut node = proto::Node { input, output, ..Default::default() }.encode_to_vec();
+    for Field { number, whole, contents } in fields(encoded)? {
+        let attribute = contents.filter(|_| number == ATTRIBUTE).map(proto::Attribute::decode).transpose()?;
+        if ![INPUT, OUTPUT].contains(&number) && !attribute.as_ref().is_some_and(is_mode) {
+            node.extend(whole);
+        }
+    }
+    Ok(node)
 }

@@ -29,6 +29,7 @@ mod limits;
 
 mod metadata;
 mod model;
+mod products;
 mod proto;
 mod revision;
 mod tensors;
@@ -48,4 +49,5 @@ pub use labels::{ClassLabels, Labels};
 pub use mapping::MappedFiles;
 pub use metadata::{Metadata, ValueInfo};
 pub use model::Model;
-pub use revision::RevisedModel;
+pub use products::QuantisedProduct;
+pub use revision::{NewValue, RevisedModel, Revision};

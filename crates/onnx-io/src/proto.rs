@@ -106,6 +106,10 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    pub(crate) fn is_dropout(&self) -> bool {
+        self.op_type == "Dropout" && matches!(&*self.domain, "" | "ai.onnx")
+    }
+
     pub(crate) fn is_batch_norm(&self) -> bool {
         self.op_type == "BatchNormalization" && matches!(&*self.domain, "" | "ai.onnx")
     }

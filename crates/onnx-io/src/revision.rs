@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::PoisonError;
 
 use bytes::Bytes;
-use ir_core::{DType, TensorType};
+use ir_core::{DType, Data, TensorType};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
@@ -16,7 +16,7 @@ use crate::export::file::{ALIGNMENT, MAX_FILE_BYTES, heading};
 use crate::inference::InferenceMode;
 use crate::tensors::{self, Files};
 use crate::wire::{Field, Kind, fields};
-use crate::{Error, MappedFiles, Model, RunningStatistic, limits, proto, text};
+use crate::{Error, MappedFiles, Model, QuantisedProduct, RunningStatistic, limits, proto, text};
 use mapping::Mapping;
 
 /// The fields of a tensor that may hold real numbers, and the one that says where else they are.
@@ -26,25 +26,73 @@ const RAW_DATA: u32 = 9;
 const DOUBLE_DATA: u32 = 10;
 const EXTERNAL_DATA: u32 = 13;
 
+/// The elements that an initializer gets, in its own type.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum NewValue<'v> {
+    /// All of them.
+    Bytes(&'v [u8]),
+    /// So many bytes, which this writes when the file is written. They are then never held at once.
+    Written(usize, &'v dyn Fn(&mut dyn Write) -> io::Result<()>),
+}
+
+impl NewValue<'_> {
+    fn len(self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Written(len, _) => len,
+        }
+    }
+
+    fn write(self, writer: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Bytes(bytes) => writer.write_all(bytes),
+            Self::Written(_, write) => write(writer),
+        }
+    }
+}
+
+impl std::fmt::Debug for NewValue<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "NewValue({} bytes)", self.len())
+    }
+}
+
+/// What training changes in a file. Unless that is only values, its batch norms and its dropout are put into inference mode.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Revision<'v> {
+    /// For initializers of the main graph, by name.
+    pub values: Vec<(&'v str, NewValue<'v>)>,
+    /// For the model's [statistics](crate::Imported::statistics).
+    pub statistics: Vec<(&'v RunningStatistic, &'v [u8])>,
+    /// Each of these gets nodes beside it that add its input times the two matrices.
+    pub updates: Vec<(&'v QuantisedProduct, [Data; 2])>,
+    /// Whether the model may have dropout in training mode.
+    pub has_dropout: bool,
+}
+
 enum Chunk<'v> {
     /// Bytes of the old model, or a few new ones.
     Bytes(Bytes),
     /// Bytes of a file of external data.
     External(Bytes, Option<Mapping>),
-    Value(&'v [u8]),
+    Value(NewValue<'v>),
 }
 
 impl Chunk<'_> {
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Bytes(bytes) | Self::External(bytes, _) => bytes,
-            Self::Value(bytes) => bytes,
-        }
+    /// Those that may lie in a mapped file.
+    fn old_bytes(&self) -> &[u8] {
+        if let Self::Bytes(bytes) | Self::External(bytes, _) = self { bytes } else { &[] }
+    }
+
+    fn len(&self) -> usize {
+        if let Self::Value(value) = self { value.len() } else { self.old_bytes().len() }
     }
 }
 
 fn length(chunks: &[Chunk<'_>]) -> usize {
-    chunks.iter().map(|chunk| chunk.bytes().len()).sum()
+    chunks.iter().map(Chunk::len).sum()
 }
 
 fn field<'v>(number: u32, contents: Vec<Chunk<'v>>) -> impl Iterator<Item = Chunk<'v>> {
@@ -76,11 +124,16 @@ impl RevisedModel<'_> {
     }
 
     fn write_chunks(&self, chunks: &[Chunk<'_>], writer: &mut dyn Write) -> io::Result<()> {
-        MappedFiles::holding(chunks.iter().map(Chunk::bytes)).write(|| {
+        MappedFiles::holding(chunks.iter().map(Chunk::old_bytes)).write(|| {
             for chunk in chunks {
-                let mapping = if let Chunk::External(_, own) = chunk { own } else { &self.mapping };
-                Mapping::chunks(mapping.as_ref(), chunk.bytes())
-                    .try_for_each(|bytes| writer.write_all(bytes))?;
+                let mut copy = |mapping: &Option<Mapping>, bytes| {
+                    Mapping::chunks(mapping.as_ref(), bytes).try_for_each(|bytes| writer.write_all(bytes))
+                };
+                match chunk {
+                    Chunk::Bytes(bytes) => copy(&self.mapping, bytes),
+                    Chunk::External(bytes, mapping) => copy(mapping, bytes),
+                    Chunk::Value(value) => value.write(writer),
+                }?;
             }
             writer.flush()
         })
@@ -104,25 +157,21 @@ impl Model {
         values: impl IntoIterator<Item = (&'v str, &'v [u8])>,
         location: &str,
     ) -> Result<RevisedModel<'v>, Error> {
-        self.revised_for_inference(values, &[], location)
+        let values = values.into_iter().map(|(name, bytes)| (name, NewValue::Bytes(bytes))).collect();
+        self.trained(Revision { values, ..Revision::default() }, location)
     }
 
-    /// As [`revised`](Self::revised), with new values for the model's [statistics](crate::Imported::statistics) too.
-    /// If there are any, its batch norms are put into inference mode.
-    pub fn revised_for_inference<'v>(
-        &self,
-        values: impl IntoIterator<Item = (&'v str, &'v [u8])>,
-        statistics: &[(&'v RunningStatistic, &'v [u8])],
-        location: &str,
-    ) -> Result<RevisedModel<'v>, Error> {
-        let mut values: Vec<_> = values.into_iter().collect();
-        for &(RunningStatistic { name, initial, readers, .. }, value) in statistics {
+    /// As [`revised`](Self::revised), with all that training changes.
+    pub fn trained<'v>(&self, revision: Revision<'v>, location: &str) -> Result<RevisedModel<'v>, Error> {
+        let Revision { mut values, statistics, updates, has_dropout } = revision;
+        for &(RunningStatistic { name, initial, readers, .. }, value) in &statistics {
             if value.len() != initial.bytes().len() {
                 return Err(Error::BadBinding(format!("{name:?} does not take {} bytes", value.len())));
             }
-            values.extend(readers.is_empty().then_some((&**name, value)));
+            values.extend(readers.is_empty().then_some((&**name, NewValue::Bytes(value))));
         }
-        let inference = (!statistics.is_empty()).then(|| InferenceMode::new(self.bytes.clone(), statistics));
+        let inference = (has_dropout || !statistics.is_empty() || !updates.is_empty())
+            .then(|| InferenceMode::new(self.bytes.clone(), &statistics, updates));
         if let Some((name, _)) =
             values.iter().find(|(name, _)| !self.contents.main.weights.contains_key(*name))
         {
@@ -153,7 +202,7 @@ fn damaged(error: prost::DecodeError) -> Error {
 }
 
 struct Reviser<'a, 'v> {
-    values: FxHashMap<&'v str, &'v [u8]>,
+    values: FxHashMap<&'v str, NewValue<'v>>,
     inference: Option<InferenceMode<'v>>,
     location: &'a str,
     origin: Option<(&'a Path, Mapping)>,
@@ -206,7 +255,7 @@ impl<'v> Reviser<'_, 'v> {
             }
             _ if tensors::is_external(&tensor) => (EXTERNAL_DATA, self.relocated(&tensor, ty.ok(), value)?),
             Some(value) => {
-                let (number, contents) = listing(&tensor, ty?.dtype, value);
+                let (number, contents) = listing(&tensor, ty?.dtype, value)?;
                 (number, field(number, vec![contents]).collect())
             }
             None => return Ok(None),
@@ -226,7 +275,7 @@ impl<'v> Reviser<'_, 'v> {
         &mut self,
         tensor: &proto::Tensor,
         ty: Option<TensorType>,
-        value: Option<&'v [u8]>,
+        value: Option<NewValue<'v>>,
     ) -> Result<Vec<Chunk<'v>>, Error> {
         let chunk = match value {
             Some(value) => Chunk::Value(value),
@@ -241,8 +290,8 @@ impl<'v> Reviser<'_, 'v> {
                 Chunk::External(bytes, files.holding(tensor).cloned())
             }
         };
-        let (start, len) = (self.data_bytes.next_multiple_of(ALIGNMENT), chunk.bytes().len());
-        self.data.extend([Chunk::Value(&[0; ALIGNMENT][..start - self.data_bytes]), chunk]);
+        let (start, len) = (self.data_bytes.next_multiple_of(ALIGNMENT), chunk.len());
+        self.data.extend([Chunk::Value(NewValue::Bytes(&[0; ALIGNMENT][..start - self.data_bytes])), chunk]);
         self.data_bytes = start + len;
 
         let place = [
@@ -262,18 +311,19 @@ impl<'v> Reviser<'_, 'v> {
 }
 
 /// The field that a tensor has its elements in, and these elements as that field's contents.
-fn listing<'v>(tensor: &proto::Tensor, dtype: DType, value: &'v [u8]) -> (u32, Chunk<'v>) {
-    match dtype {
+fn listing<'v>(tensor: &proto::Tensor, dtype: DType, value: NewValue<'v>) -> Result<(u32, Chunk<'v>), Error> {
+    Ok(match dtype {
         _ if !tensor.raw_data.is_empty() => (RAW_DATA, Chunk::Value(value)),
         // A packed list of floats is their little-endian bytes.
         DType::F32 => (FLOAT_DATA, Chunk::Value(value)),
         DType::F64 => (DOUBLE_DATA, Chunk::Value(value)),
         _ => {
-            let mut list = Vec::new();
-            for &bits in value.as_chunks().0 {
+            let (mut bytes, mut list) = (Vec::new(), Vec::new());
+            value.write(&mut bytes).map_err(|error| Error::BadBinding(error.to_string()))?;
+            for &bits in bytes.as_chunks().0 {
                 prost::encoding::encode_varint(u16::from_le_bytes(bits).into(), &mut list);
             }
             (INT32_DATA, Chunk::Bytes(list.into()))
         }
-    }
+    })
 }

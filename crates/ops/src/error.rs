@@ -40,6 +40,9 @@ pub enum Error {
     /// In a run, such a length is over the maximum.
     #[error("{0}")]
     TooLong(String),
+    /// A random op is built in a graph that lacks the input [`RANDOM_KEY`](crate::RANDOM_KEY).
+    #[error("a random op needs the input \"popfit.random_key\"")]
+    NoRandomKey,
     /// Another error, with the node where it arose.
     #[error("{node}: {cause}")]
     #[non_exhaustive]

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use mcu_backend::{Program, Quantisation};
+use mcu_backend::{PortNotes, Program, Quantisation};
 
 use crate::{Error, Explanation, Model, Options, check_destinations, write_atomically};
 
@@ -26,11 +26,24 @@ impl Model {
             )));
         }
         let plan = self.explain(&options.clone().mcu())?;
-        let quantisations = self.tflite.iter().flat_map(|own| &own.quantisations);
-        let quantisations = quantisations
-            .map(|(name, &(scale, zero_point))| (name.clone(), Quantisation { scale, zero_point }))
-            .collect();
-        for file in plan.mcu.iter().flat_map(|program| program.emit(name, &quantisations)) {
+        let mut notes = PortNotes::default();
+        if let Some(file) = &self.tflite {
+            let each = file
+                .quantisations
+                .iter()
+                .map(|(name, &(scale, zero_point))| (name.clone(), Quantisation { scale, zero_point }));
+            (notes.quantisations, notes.aliases) = (each.collect(), file.aliases.clone());
+        }
+        // The header of another name would have the offsets of another arena.
+        for old in folder.join("include").read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+        {
+            if std::fs::read_to_string(&old).is_ok_and(|text| {
+                text.starts_with("// The model `") && text.contains("as popfit emit wrote it")
+            }) {
+                std::fs::remove_file(&old).map_err(|cause| Error::cannot_write(&old, cause))?;
+            }
+        }
+        for file in plan.mcu.iter().flat_map(|program| program.emit(name, &notes)) {
             let path = folder.join(&file.path);
             path.parent()
                 .map_or(Ok(()), std::fs::create_dir_all)

@@ -241,3 +241,9 @@ pub(crate) fn find<'a>(
         || Error::NoSuchTensor { kind, name: name.into(), known: names.clone().map(String::from).collect() };
     names.clone().position(|own| own == name).ok_or_else(missing)
 }
+
+impl From<mpi::Error> for Error {
+    fn from(error: mpi::Error) -> Self {
+        Self::Train(error.into())
+    }
+}

@@ -70,6 +70,7 @@ pub use ir_core::{DType, Data, Element, Shape, TensorType, bf16, f16};
 pub use kernels::{Level as SimdLevel, Machine};
 pub use memory::MemoryUse;
 pub use model::Model;
+pub use mpi::{Error as MpiError, World};
 pub use onnx_io::{
     ClassLabels, DeclaredInput, Dim, Error as ImportError, Export, Labels, Metadata, Role, ValueInfo,
 };
@@ -81,8 +82,8 @@ pub use save::SaveReport;
 pub use session::{Input, Outputs, Session};
 pub use train::error::TrainError;
 pub use train::{
-    Batch, Dataset, Event, ParameterRole, RunConfig, RunRecord, Schedule, TensorStatus, Trainer, Training,
-    TrainingRun,
+    Batch, Dataset, Event, ParameterRole, RunConfig, RunRecord, Schedule, Score, TensorStatus, Traffic,
+    Trainer, Training, TrainingRun,
 };
 pub use transforms::{Budget, FitReport, LiveSegment, Progress, Rewrite, RewriteKind, TradeOff};
 pub use transforms::{Loss, Optimizer, PassRecord};

@@ -40,6 +40,7 @@ pub(crate) struct TfLite {
     path: Option<PathBuf>,
     states: Vec<(String, String)>,
     pub(crate) quantisations: BTreeMap<String, (f32, i32)>,
+    pub(crate) aliases: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -123,10 +124,10 @@ impl Model {
             path: path.unwrap_or("the model".as_ref()).into(),
             cause: cause.to_string(),
         };
-        let tflite_io::Model { ir, states, quantisations, .. } =
+        let tflite_io::Model { ir, states, quantisations, aliases, .. } =
             tflite_io::Model::read(file).map_err(refusal)?;
         Ok(Self {
-            tflite: Some(TfLite { path: path.map(Into::into), states, quantisations }),
+            tflite: Some(TfLite { path: path.map(Into::into), states, quantisations, aliases }),
             ..Self::from_ir(ir)
         })
     }

@@ -236,6 +236,11 @@ impl Options {
         }
     }
 
+    /// With so many threads, unless it has a number.
+    pub(crate) fn or_threads(self, threads: usize) -> Self {
+        Self { threads: self.threads.or(Some(threads)), ..self }
+    }
+
     pub(crate) fn is_for_host(&self) -> bool {
         self.ipu.is_none() && !self.is_for_mcu
     }

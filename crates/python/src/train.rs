@@ -16,8 +16,13 @@ use crate::options::Fields;
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub(crate) struct Settings {
-    is_cross_entropy: bool,
+    /// Its name on the command line.
+    loss: String,
     label_shape: Vec<usize>,
+    clip_norm: Option<f64>,
+    /// The rank and the alpha.
+    lora: Option<(usize, f64)>,
+    validating: bool,
     class_axis: Option<usize>,
     /// For AdamW. Without them it is SGD.
     betas: Option<[f64; 2]>,
@@ -35,10 +40,14 @@ impl Settings {
             .betas
             .map_or(Optimizer::sgd(self.momentum), |betas| Optimizer::adamw_with(betas, self.epsilon));
         let optimizer = self.weight_decay.into_iter().fold(optimizer, Optimizer::weight_decay);
-        let training = Training::new(
-            if self.is_cross_entropy { Loss::CrossEntropy } else { Loss::MeanSquaredError },
-            optimizer,
-        );
+        let optimizer = self.clip_norm.into_iter().fold(optimizer, Optimizer::clip_norm);
+        let loss = [Loss::CrossEntropy, Loss::BinaryCrossEntropy, Loss::Output]
+            .into_iter()
+            .find(|loss| loss.to_string() == self.loss);
+        let training = Training::new(loss.unwrap_or(Loss::MeanSquaredError), optimizer);
+        let training =
+            self.lora.into_iter().fold(training, |training, (rank, alpha)| training.lora(rank, alpha));
+        let training = if self.validating { training.validating() } else { training };
         let training = self
             .class_axis
             .into_iter()
@@ -47,6 +56,19 @@ impl Settings {
             .into_iter()
             .fold(self.freeze.into_iter().fold(training, Training::freeze), Training::unfreeze)
     }
+}
+
+fn check_types(trainer: &popfit::Trainer, batch: &[Input<'_>]) -> Result<()> {
+    for Input { name, dtype, shape, .. } in batch {
+        if let Some((_, ty)) =
+            trainer.inputs().find(|(own, ty)| own == name && (ty.dtype, &ty.shape[..]) != (*dtype, shape))
+        {
+            return Err(
+                Error::BadValue(format!("{name:?} is {ty} in each batch, not {dtype}{shape:?}")).into()
+            );
+        }
+    }
+    Ok(())
 }
 
 #[pyclass(frozen, module = "popfit._native")]
@@ -69,17 +91,7 @@ impl Trainer {
         let batches: Vec<Vec<Input<'_>>> =
             given.iter().map(|batch| batch.iter().map(Given::input).collect()).collect();
         exclusively(py, &self.0, |trainer| {
-            for Input { name, dtype, shape, .. } in batches.iter().flatten() {
-                if let Some((_, ty)) = trainer
-                    .inputs()
-                    .find(|(own, ty)| own == name && (ty.dtype, &ty.shape[..]) != (*dtype, shape))
-                {
-                    return Err(Error::BadValue(format!(
-                        "{name:?} is {ty} in each batch, not {dtype}{shape:?}"
-                    ))
-                    .into());
-                }
-            }
+            batches.iter().try_for_each(|batch| check_types(trainer, batch))?;
             let mut batches = batches.iter();
             Ok(trainer.step(learning_rate, |batch| {
                 batches
@@ -88,6 +100,24 @@ impl Trainer {
                     .flatten()
                     .try_for_each(|input| batch.set_input_bytes(input.name, input.bytes))
             })?)
+        })
+    }
+
+    /// The loss of a batch, and any accuracy.
+    fn evaluate(
+        &self,
+        py: Python<'_>,
+        batch: &Bound<'_, PyDict>,
+        examples: usize,
+    ) -> Result<(f64, Option<f64>)> {
+        let given = Given::all(batch)?;
+        let inputs: Vec<_> = given.iter().map(Given::input).collect();
+        exclusively(py, &self.0, |trainer| {
+            check_types(trainer, &inputs)?;
+            let score = trainer.evaluate(examples, |batch| {
+                inputs.iter().try_for_each(|input| batch.set_input_bytes(input.name, input.bytes))
+            })?;
+            Ok((score.loss(), score.accuracy()))
         })
     }
 
@@ -125,6 +155,10 @@ impl Trainer {
 
     fn save_model(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
         exclusively(py, &self.0, |trainer| Ok(trainer.save_model(path)?))
+    }
+
+    fn save_adapters(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
+        exclusively(py, &self.0, |trainer| Ok(trainer.save_adapters(path)?))
     }
 
     fn save_checkpoint(&self, py: Python<'_>, path: PathBuf) -> Result<()> {

@@ -32,6 +32,8 @@ mod math;
 mod number;
 mod op;
 mod operands;
+mod random;
+
 mod ranges;
 pub mod shapes;
 

@@ -26,6 +26,8 @@ pub struct Model {
     pub states: Vec<(String, String)>,
     /// The scale and the zero point of each input and output that has one of each.
     pub quantisations: BTreeMap<String, (f32, i32)>,
+    /// What the subgraph's signature calls each input and output, if it has one.
+    pub aliases: BTreeMap<String, String>,
 }
 
 struct Variable {
@@ -64,6 +66,21 @@ fn entry<T: Copy>(list: &[T], index: impl TryInto<usize>, what: &str) -> Result<
         .ok_or_else(|| invalid(format!("the file names {what} that it lacks")))
 }
 
+/// The names in the first subgraph's signature, by whether they are of outputs and by their tensors.
+fn signature(root: Table<'_>) -> Result<HashMap<(bool, u32), String>, Error> {
+    let mut names = HashMap::new();
+    if let Some(signature) =
+        root.tables(7)?.into_iter().find(|own| own.get::<u32>(4).is_ok_and(|subgraph| subgraph == 0))
+    {
+        for side in 0..2 {
+            for port in signature.tables(side)? {
+                names.insert((side == 1, port.get(1)?), port.text(0)?);
+            }
+        }
+    }
+    Ok(names)
+}
+
 impl Scope<'_> {
     fn declared(&self, index: i32) -> Result<Declared, Error> {
         Declared::read(entry(&self.tensors, index, "a tensor")?)
@@ -98,25 +115,29 @@ impl Model {
             handles: HashMap::new(),
             initialises: false,
         };
-        let mut quantisations = BTreeMap::new();
-        let mut port = |importer: &mut Importer<'_>, declared: &Declared, kind: &str| {
+        let (mut quantisations, mut aliases, signature) =
+            (BTreeMap::new(), BTreeMap::new(), signature(root)?);
+        let mut port = |importer: &mut Importer<'_>, (index, declared): (i32, &Declared), kind: &str| {
             let name = importer.unique(if declared.name.is_empty() { kind } else { &declared.name });
             quantisations.extend(declared.scale().ok().map(|scale| (name.clone(), (scale, declared.zero()))));
+            aliases.extend(
+                signature.get(&(kind == "output", index as u32)).map(|alias| (name.clone(), alias.clone())),
+            );
             name
         };
         for index in main.list(1)? {
             let declared = scope.declared(index)?;
-            let name = port(&mut importer, &declared, "input");
+            let name = port(&mut importer, (index, &declared), "input");
             scope.values.insert(index, importer.graph.add_input(name, declared.ty)?);
         }
         importer.operators(main, &mut scope)?;
         for index in main.list(2)? {
             let output = importer.tensor(index, &mut scope)?;
-            let name = port(&mut importer, &output, "output");
+            let name = port(&mut importer, (index, &output), "output");
             importer.graph.add_output(name, output.id)?;
         }
         let states = importer.close_states()?;
-        Ok(Self { ir: Ir::try_from(importer.graph)?, states, quantisations })
+        Ok(Self { ir: Ir::try_from(importer.graph)?, states, quantisations, aliases })
     }
 }
 

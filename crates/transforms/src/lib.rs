@@ -41,6 +41,7 @@ mod fit;
 mod inline;
 mod log;
 mod ranged;
+mod reduction;
 mod simplify;
 mod storage;
 mod streaming;
@@ -59,9 +60,12 @@ pub use fit::{
 pub use inline::inline_calls;
 pub use log::{PassLog, PassRecord};
 pub use ranged::{if_lengths_allow, keep_last, pack_outputs};
-pub use simplify::{Rewrites, simplify, to_fixed_point};
+pub use simplify::{Rewrites, simplify, to_fixed_point, unquantise_activations};
 pub use storage::{Allocation, LiveSegment, State, Storage, StorageOptions, TensorLocation};
 pub use streaming::{WeightUse, cut_weights, phases, resident_ranks, stored_bytes};
 pub use target::{Layouts, Target};
-pub use training::{Loss, LossGraph, Objective, Optimizer, Rates, TrainingGraph};
+pub use training::{
+    BatchShare, Collective, Lora, Loss, LossGraph, Objective, Optimizer, Rates, TrainingGraph,
+    order_exchanges,
+};
 pub use weights::Weight;

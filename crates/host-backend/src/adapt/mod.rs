@@ -5,16 +5,20 @@ mod precision;
 mod rule;
 mod windows;
 
+use std::collections::BTreeSet;
+
 use ir_core::OpId;
 use ops::{Builder, Graph, OpKind, Signature, View};
 use topocons::TopoCons;
 use transforms::Weight;
 
-use crate::Error;
+use crate::{Error, Options};
 use rule::Rewritten;
 
 /// Leaves alone any op that must run before or after another.
-pub(crate) fn adapt(graph: &mut Graph, constraints: &TopoCons) -> Result<(), Error> {
+pub(crate) fn adapt(graph: &mut Graph, options: &Options) -> Result<(), Error> {
+    let (constraints, unpacked) = (&options.storage.constraints, options.unpacked());
+
     ops::verify_types(graph)?;
     check_custom_ops(graph)?;
     let mut widening = precision::Widening::new(graph);
@@ -28,7 +32,24 @@ pub(crate) fn adapt(graph: &mut Graph, constraints: &TopoCons) -> Result<(), Err
     sweep(graph, constraints, windows::separate)?;
     sweep(graph, constraints, windows::pad_explicitly)?;
     sweep(graph, constraints, start_in_arena)?;
+    sweep(graph, constraints, |b, op| dequantise_first(b, op, &unpacked))?;
     Ok(())
+}
+
+/// The kernel for weights in blocks always packs them.
+fn dequantise_first(b: &mut Builder<'_>, op: OpId, unpacked: &BTreeSet<String>) -> Rewritten {
+    let (graph, inputs) = (b.graph(), b.graph()[op].inputs().to_vec());
+    match *graph[op].op().kind() {
+        OpKind::BlockMatMul(product)
+            if Weight::of(graph, inputs[1])
+                .is_some_and(|codes| unpacked.contains(graph[codes.root].name())) =>
+        {
+            let weights =
+                b.block_weights(product, &inputs).and_then(|weights| b.transpose_matrices(weights))?;
+            b.matmul(inputs[0], weights).map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 /// Planning would only say that it cannot run one, and not why.

@@ -44,6 +44,8 @@ use crate::{Error, Options};
 pub(crate) struct KernelSelector {
     machine: Machine,
     always_pack: bool,
+    unpacked: std::collections::BTreeSet<String>,
+
     least_streamed: Option<usize>,
     masks: MaskCache,
     scratch: ScratchCache,
@@ -55,6 +57,8 @@ impl KernelSelector {
         Self {
             machine: options.machine.clone(),
             always_pack: options.always_pack,
+            unpacked: options.unpacked(),
+
             least_streamed: options.least_streamed_bytes(),
             masks: MaskCache::default(),
             scratch: ScratchCache::default(),
@@ -66,7 +70,13 @@ impl KernelSelector {
     pub(crate) fn select(&self, parts: &Parts<'_>, layouts: &Layouts) -> Option<Lowered> {
         // A weight is copied into row-major order only if the kernel cannot read it where it lies.
         [WeightSource::Span, WeightSource::Dense].into_iter().find_map(|source| {
-            let operands = &Operands { parts, layouts, source, streams: self.least_streamed.is_some() };
+            let operands = &Operands {
+                parts,
+                layouts,
+                source,
+                streams: self.least_streamed.is_some(),
+                unpacked: &self.unpacked,
+            };
             let plan = |call| self.plan(call, layouts.overwritten);
             if parts.anchor().is_some() {
                 return plan(self.call_for_anchor(operands)?);

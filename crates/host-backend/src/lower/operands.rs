@@ -1,5 +1,7 @@
 //! The inputs and the output of the parts that a kernel is sought for.
 
+use std::collections::BTreeSet;
+
 use ir_core::{Layout, TensorType};
 use transforms::{Layouts, Weight};
 
@@ -13,12 +15,14 @@ pub(super) struct Operands<'a, 'g> {
     pub(super) source: WeightSource,
     /// Whether weights are streamed. One with gaps is then given densely, since a step would load the gaps too.
     pub(super) streams: bool,
+    pub(super) unpacked: &'a BTreeSet<String>,
 }
 
 impl<'g> Operands<'_, 'g> {
-    /// The weight that a value is, unless its shape varies, since it can then be neither packed nor examined.
+    /// The weight that a value is, if a kernel may pack or examine it. One whose shape varies cannot be.
     pub(super) fn fixed_weight(&self, value: Value) -> Option<Weight<'g>> {
-        self.weight(value).filter(|_| !self.parts.ty(value).shape.is_ranged())
+        let may_pack = |weight: &Weight<'_>| !self.unpacked.contains(self.parts.graph()[weight.root].name());
+        self.weight(value).filter(|weight| !self.parts.ty(value).shape.is_ranged() && may_pack(weight))
     }
 
     pub(super) fn weight(&self, value: Value) -> Option<Weight<'g>> {

@@ -42,7 +42,7 @@ pub(crate) fn plan(
     log: &mut PassLog,
 ) -> Result<(GraphPlan, WeightTable, FitReport), Error> {
     log.run("adapt", || {
-        adapt(&mut graph, &options.storage.constraints)?;
+        adapt(&mut graph, options)?;
         Ok::<_, Error>(((), format!("{} ops", graph.nodes().count())))
     })?;
     if let Some(piece_bytes) = options.piece_bytes {
@@ -65,7 +65,7 @@ pub(crate) fn plan(
 }
 
 pub(crate) fn trade_offs(mut graph: Graph, options: &Options) -> Result<Vec<TradeOff>, Error> {
-    adapt(&mut graph, &options.storage.constraints)?;
+    adapt(&mut graph, options)?;
     transforms::trade_offs(graph, &HostPlanner::new(options, &OuterOperands::default()), &options.progress)
 }
 

@@ -42,7 +42,7 @@ impl WeightTable {
     /// The weights of some steps and of their bodies.
     pub(crate) fn new(graph: &Graph, steps: &[PlannedStep]) -> Self {
         let mut table = Self::default();
-        let mut seen: FxHashMap<(Root<'_>, Vec<&View>, &Form), usize> = FxHashMap::default();
+        let mut seen: FxHashMap<(Root<'_>, Contents<'_>), usize> = FxHashMap::default();
         let mut read_in_place: FxHashMap<*const [u8], usize> = FxHashMap::default();
         let steps = blocks(graph, steps).into_iter().enumerate().flat_map(|(block, (graph, steps))| {
             steps.iter().enumerate().map(move |(number, step)| (block, graph, number, step))
@@ -51,9 +51,11 @@ impl WeightTable {
             for (position, input) in step.lowered.inputs.iter().enumerate() {
                 let (tensor, form) = (graph[step.op].inputs()[input.port], &input.form);
                 let Some(weight) = Weight::of(graph, tensor) else { continue };
-                let number = *seen
-                    .entry((root(graph, &weight), weight.views.clone(), form))
-                    .or_insert(table.entries.len());
+                let contents = match (form, source_span(&weight, form)) {
+                    (&Form::Weight { aligned, .. }, Some(span)) => Contents::Span(span.bytes(), aligned),
+                    _ => Contents::Made(weight.views.clone(), form),
+                };
+                let number = *seen.entry((root(graph, &weight), contents)).or_insert(table.entries.len());
                 table.numbers.insert([block, step_number, position], number);
                 if number < table.entries.len() {
                     continue;
@@ -104,6 +106,14 @@ impl WeightTable {
             },
         })
     }
+}
+
+/// What a segment holds of a weight.
+#[derive(PartialEq, Eq, Hash)]
+enum Contents<'g> {
+    /// These bytes of it, perhaps aligned. A matrix and its transpose share them.
+    Span(*const [u8], bool),
+    Made(Vec<&'g View>, &'g Form),
 }
 
 /// Tells weights apart: a constant by where its bytes lie, since each body has its own tensor for it, and a

@@ -11,7 +11,7 @@ use mcu_kernels::task::PADDING;
 
 use crate::program::Program;
 use ports::Ports;
-pub use ports::Quantisation;
+pub use ports::{PortNotes, Quantisation};
 
 /// One file of an emitted crate.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,10 +28,10 @@ impl Program {
     pub const EMITTED_MARK: &str = "# Written by popfit emit";
 
     /// The files of a crate that runs it, with `Cargo.toml` first. The crate, its header and its C functions are called by `name`,
-    /// once that is made an identifier. A port whose quantisation is given gets constants for that.
-    pub fn emit(&self, name: &str, quantisations: &BTreeMap<String, Quantisation>) -> Vec<SourceFile> {
+    /// once that is made an identifier.
+    pub fn emit(&self, name: &str, notes: &PortNotes) -> Vec<SourceFile> {
         let (name, modules, ports) =
-            (names::identifier(name, "model"), self.modules(), Ports::new(self, quantisations));
+            (names::identifier(name, "model"), self.modules(), Ports::new(self, notes));
         let arms = self.kernels.iter().enumerate().map(|(number, kernel)| {
             format!(
                 "                {number} => (const {{ &{:?} }}.run(&task), {}),\n",

@@ -16,6 +16,16 @@ pub struct Quantisation {
     pub zero_point: i32,
 }
 
+/// What a model's file says about its ports, by their names.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PortNotes {
+    /// Each of these gets constants.
+    pub quantisations: BTreeMap<String, Quantisation>,
+    /// What an identifier is made from instead of the name.
+    pub aliases: BTreeMap<String, String>,
+}
+
 struct Named<'a> {
     port: &'a Port,
     identifier: String,
@@ -55,10 +65,13 @@ impl Named<'_> {
 }
 
 impl<'a> Ports<'a> {
-    pub(super) fn new(program: &'a Program, quantisations: &BTreeMap<String, Quantisation>) -> Self {
+    pub(super) fn new(program: &'a Program, PortNotes { quantisations, aliases }: &PortNotes) -> Self {
         let sides = [(&program.inputs, "input"), (&program.outputs, "output")].map(|(ports, kind)| {
             let ports = || ports.iter().filter(|port| !port.is_state);
-            let named = ports().zip(identifiers(ports().map(|port| &*port.name), kind));
+            let named = ports().zip(identifiers(
+                ports().map(|port| aliases.get(&port.name).unwrap_or(&port.name).as_str()),
+                kind,
+            ));
             let quantisation =
                 |port: &Port| quantisations.get(&port.name).copied().filter(|own| own.scale.is_finite());
             named

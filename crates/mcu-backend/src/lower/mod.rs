@@ -1,6 +1,7 @@
 //! From a graph to calls of kernels.
 
 mod elementwise;
+mod floats;
 mod loops;
 mod moves;
 mod products;

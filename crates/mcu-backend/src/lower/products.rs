@@ -1,23 +1,16 @@
 //! Products with weights that are known beforehand.
 
 use ir_core::{DType, OpId, Scalar, TensorId};
-use mcu_kernels::depthwise::{Depthwise, MAX_TAPS};
-use mcu_kernels::float_conv::FloatConv;
+use mcu_kernels::depthwise::{Depthwise, FewTaps, MAX_TAPS, ManyTaps};
 use mcu_kernels::product::Product;
 use mcu_kernels::requantise::{Epilogue, Once, Rounding, Twice};
 use ops::{FixedPoint, Function, Graph, IntegerConv, OpKind};
 
 use super::elementwise::saturation;
+use super::floats;
 use super::state::Lowering;
-use super::windows::{Row, image_rows, matrix_rows, operands};
+use super::windows::{Filters, Row, image_rows, matrix_rows, operands};
 use crate::{Error, cost_model};
-
-/// A product's weights, by output channel, row, tap and input channel.
-struct Filters {
-    values: Vec<Scalar>,
-    count: usize,
-    groups: usize,
-}
 
 /// The ops that are fused so far, and the axis of their result that the channels lie along.
 struct Chain {
@@ -42,7 +35,7 @@ impl Chain {
             graph[result].shape(),
         );
         let node = &graph[reader.op];
-        let may_be_second = node.op().kind() == &OpKind::Function(Function::Add);
+        let may_be_second = matches!(node.op().kind(), OpKind::Function(Function::Add | Function::Mul));
         let is_alone = graph.outputs().iter().all(|output| output.tensor != result)
             && (node.inputs()[0] == result || may_be_second);
         let others = node
@@ -88,12 +81,14 @@ pub(super) fn with_packed_weights(all: &mut Lowering<'_>, op: OpId) -> Result<bo
         (zeros.is_some() || weights.dtype == DType::F32).then_some((filters, zeros))
     };
     let Some((filters, zeros)) = known() else {
-        return conv.map_or(Ok(false), |_| {
-            Err(Error::Unsupported(format!(
-                "a convolution by {} that are not known beforehand, or not bytes or f32",
-                weights.dtype
-            )))
-        });
+        let what = match inputs[1..].iter().position(|own| !own.is_constant()) {
+            Some(0) => "a convolution whose weights are not known beforehand".into(),
+            Some(_) => {
+                "a convolution whose zero points are found as it runs, as after dynamic quantisation".into()
+            }
+            None => format!("a convolution of {}", weights.dtype),
+        };
+        return conv.map_or(Ok(false), |_| Err(Error::Unsupported(what)));
     };
     let mut chain = Chain { ops: vec![op], axis };
     let rows_of = |all: &mut Lowering<'_>, ops: &[OpId]| match conv {
@@ -102,12 +97,15 @@ pub(super) fn with_packed_weights(all: &mut Lowering<'_>, op: OpId) -> Result<bo
     };
     let result = match zeros {
         None => {
-            let biases = chain
-                .fuse(all, |op, others| (*op == OpKind::Function(Function::Add)).then(|| others[0].clone()));
+            let [scales, biases] = [Function::Mul, Function::Add].map(|function| {
+                chain.fuse(all, |op, others| {
+                    (*op == OpKind::Function(function)).then(|| others.first().cloned())?
+                })
+            });
             let bounds = chain.fuse(all, clamp_bounds).unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
             let (result, rows) = rows_of(all, &chain.ops)?;
-            floats(all, &filters, (biases.unwrap_or_else(|| vec![0.0.into(); filters.count]), bounds), &rows)
-                .map(|()| result)
+            let biases = biases.unwrap_or_else(|| vec![0.0.into(); filters.count]);
+            floats::lower(all, &filters, &floats::Epilogue { scales, biases, bounds }, &rows).map(|()| result)
         }
         Some((input_zero, filter_zeros)) => {
             let requantisation = chain.fuse(all, |op, others| match *op {
@@ -147,36 +145,6 @@ fn clamp_bounds(op: &OpKind, others: &[Vec<Scalar>]) -> Option<[f32; 2]> {
     }
 }
 
-fn floats(
-    all: &mut Lowering<'_>,
-    filters: &Filters,
-    (biases, bounds): (Vec<Scalar>, [f32; 2]),
-    rows: &[Row],
-) -> Result<(), Error> {
-    let mut add = |values: &[Scalar]| {
-        all.weights.add(&Vec::from_iter(values.iter().flat_map(|own| (own.to_f64() as f32).to_le_bytes())), 4)
-    };
-    let (offset, biases, count, groups) = (add(&filters.values), add(&biases), filters.count, filters.groups);
-    rows.iter().try_for_each(|(window, output, inputs)| {
-        let (group_inputs, group_outputs) = (window.channels / groups, count / groups);
-        let kernel = FloatConv {
-            window: *window,
-            groups,
-            group_inputs,
-            group_outputs,
-            filters: offset,
-            biases,
-            bounds: bounds.map(f32::to_bits),
-        };
-        all.call_writing(
-            kernel,
-            1,
-            &operands(&[Some(output)], inputs),
-            cost_model::FLOAT_PRODUCT.instructions(filters.values.len() / count, output.count()),
-        )
-    })
-}
-
 /// Filters and zero points as signed bytes, which is what the kernels multiply.
 struct Bytes {
     filters: Vec<Vec<i8>>,
@@ -212,8 +180,8 @@ impl Bytes {
         let (count, depth, window) = (self.filters.len(), self.filters[0].len(), rows[0].0);
         let has_zeros = self.zeros.iter().any(|&zero| zero != 0);
         let is_depthwise = [self.groups, window.channels] == [count; 2]
-            && count.is_multiple_of(4)
-            && depth <= MAX_TAPS
+            && count >= 4
+            && depth <= MAX_TAPS[1]
             && !has_zeros
             && to.dtype.is_byte();
         // The general kernel leaves the input's zero point out, and its share of each sum is known.
@@ -246,20 +214,26 @@ impl Bytes {
             let by_taps = Vec::from_iter(
                 (0..depth).flat_map(|tap| self.filters.iter().map(move |filter| filter[tap] as u8)),
             );
-            let kernel = Depthwise {
-                window,
-                flip: self.flip,
-                zero: self.input_zero,
-                filters: all.weights.add(&by_taps, 4),
-                epilogue,
-            };
-            return rows.iter().try_for_each(|(_, output, inputs)| {
-                all.call_writing(
-                    kernel.clone(),
-                    1,
-                    &operands(&[Some(output)], inputs),
+            let (flip, zero, filters) = (self.flip, self.input_zero, all.weights.add(&by_taps, 4));
+            return rows.iter().try_for_each(|&(window, ref output, ref inputs)| {
+                let (operands, cost) = (
+                    operands(&[Some(output)], inputs),
                     cost_model::DEPTHWISE.instructions(depth, output.count()),
-                )
+                );
+                match depth <= MAX_TAPS[0] {
+                    true => all.call_writing(
+                        Depthwise { room: FewTaps, window, flip, zero, filters, epilogue },
+                        1,
+                        &operands,
+                        cost,
+                    ),
+                    false => all.call_writing(
+                        Depthwise { room: ManyTaps, window, flip, zero, filters, epilogue },
+                        1,
+                        &operands,
+                        cost,
+                    ),
+                }
             });
         }
         let (groups, words, filters) = (self.groups, depth.div_ceil(4), all.weights.add(&self.in_pairs(), 4));
@@ -288,12 +262,18 @@ impl Bytes {
                 filter_zeros,
                 epilogue,
             };
+            let patches = window.output_width * groups;
+            let copying = if reads_in_place {
+                0
+            } else {
+                cost_model::PATCH.instructions(window.height * window.width, patches)
+            };
             let cost = if is_in_pairs { cost_model::PRODUCT_IN_PAIRS } else { cost_model::PRODUCT };
             all.call_writing(
                 kernel,
                 2,
                 &operands(&[Some(output), scratch.as_ref()], inputs),
-                cost.instructions(4 * words, output.count()),
+                cost.instructions(4 * words, output.count()) + copying,
             )?;
         }
         Ok(())

@@ -19,7 +19,7 @@ use crate::Error;
 pub(super) fn along_axes(all: &mut Lowering<'_>, op: OpId, axes: &[usize]) -> Result<Value, Error> {
     let (inputs, kind) = (all.inputs(op), all.graph[op].op());
     let (shape, order) = (inputs[0].shape(), inputs[0].layout.axis_order());
-    let parts = rows(&inputs[0].ty(), &order);
+    let parts = all.at_pieces(rows(&inputs[0].ty(), &order), &inputs[0], &order);
     let is_across = |part: &IndexBox| {
         (0..shape.len()).all(|axis| part[axis].len() == shape[axis] || axes.contains(&axis))
     };

@@ -98,6 +98,49 @@ impl<'g> Lowering<'g> {
         )
     }
 
+    /// Cuts boxes of a value further, along their outermost axes, where it goes from one piece to the next. A call that read across
+    /// would need all its pieces side by side.
+    pub(super) fn at_pieces(&self, boxes: Vec<IndexBox>, value: &Value, order: &[usize]) -> Vec<IndexBox> {
+        let Memory::Arena(tensor) = value.memory else { return boxes };
+        let piece = |part: &IndexBox| {
+            let first = value.window(part).layout.offset() * value.dtype.size();
+            self.calls.tensors[tensor].cuts.partition_point(|&cut| cut <= first)
+        };
+        let cut = |whole: IndexBox| {
+            let Some(&axis) = order.iter().find(|&&axis| whole[axis].len() > 1) else { return vec![whole] };
+            let (mut parts, mut rest) = (Vec::new(), whole[axis].clone());
+            while !rest.is_empty() {
+                // The pieces come in order, so halving finds where this one ends.
+                let (own, mut ends) =
+                    (piece(&whole.with_range(axis, rest.clone())), rest.start + 1..rest.end);
+                while !ends.is_empty() {
+                    let middle = ends.start.midpoint(ends.end - 1);
+                    ends = if piece(&whole.with_range(axis, middle..rest.end)) == own {
+                        middle + 1..ends.end
+                    } else {
+                        ends.start..middle
+                    };
+                }
+                parts.push(whole.with_range(axis, rest.start..ends.start));
+                rest.start = ends.start;
+            }
+            parts
+        };
+        boxes.into_iter().flat_map(cut).collect()
+    }
+
+    /// A dense value within one piece. If it is not, it is copied to scratch.
+    pub(super) fn in_one_piece(&mut self, value: Value) -> Result<Value, Error> {
+        let (whole, order) =
+            (vec![IndexBox::full(value.shape())], Permutation::identity(value.shape().len()));
+        let parts = self.at_pieces(whole.clone(), &value, &order);
+        if parts.len() == 1 {
+            return Ok(value);
+        }
+        let copy = self.allocate(None, &value.ty(), &order, &whole);
+        parts.iter().try_for_each(|part| self.copy(&copy.window(part), &value.window(part))).map(|()| copy)
+    }
+
     fn access(&mut self, value: Option<&Value>) -> Access {
         let Some(Value { memory, dtype, layout }) = value.filter(|value| value.count() > 0) else {
             return Access::Absent;
@@ -182,9 +225,13 @@ impl<'g> Lowering<'g> {
                 .collect::<Option<Vec<TiledOp>>>();
             tiles.map(|tiles| (boxes, tiles))
         };
-        let (boxes, tiles) = cut(rows(ty, &order))
-            .or_else(|| cut(vec![IndexBox::full(&ty.shape)]))
-            .expect("the whole is a tile");
+        let matching =
+            inputs.iter().filter(|own| own.shape() == &ty.shape[..] && own.layout.axis_order() == order);
+        let (boxes, tiles) =
+            cut(matching.fold(rows(ty, &order), |boxes, input| self.at_pieces(boxes, input, &order)))
+                .or_else(|| cut(rows(ty, &order)))
+                .or_else(|| cut(vec![IndexBox::full(&ty.shape)]))
+                .expect("the whole is a tile");
         let result = self.allocate(Some(name), ty, &order, &boxes);
         for (own, tile) in boxes.iter().zip(tiles) {
             let parts =

@@ -152,12 +152,16 @@ impl Network {
     }
 
     pub(crate) fn random(&mut self) -> Graph {
-        let shape = [
+        let mut shape = [
             self.pick(&[1, 1, 1, 2]),
             self.random.usize(1..9),
             self.random.usize(1..12),
             self.random.usize(1..9),
         ];
+        // Some are lines, as sound is.
+        if let Some(long) = self.pick(&[None, None, Some(2), Some(3)]) {
+            (shape[long], shape[5 - long]) = (self.random.usize(9..70), 1);
+        }
         let mut tensors = vec![self.input(&shape)];
         for _ in 0..self.random.usize(1..8) {
             let next = self.layer(&tensors);

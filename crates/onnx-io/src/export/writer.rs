@@ -332,7 +332,9 @@ fn check_exportable(graph: &Graph, node: &Node<Op>) -> Result<(), Error> {
         || node.inputs().iter().chain(node.outputs()).any(|&tensor| graph[tensor].shape().is_ranged());
     match node.op().kind() {
         _ if is_ranged => Err(Error::Unsupported("exporting a length that varies from run to run".into())),
-        OpKind::Function(ops::Function::Uniform) => Err(Error::Unsupported("exporting a random op".into())),
+        OpKind::Function(ops::Function::Uniform | ops::Function::Drop(_)) => {
+            Err(Error::Unsupported("exporting a random op".into()))
+        }
         _ => Ok(()),
     }
 }

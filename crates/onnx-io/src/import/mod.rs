@@ -35,7 +35,7 @@ impl Model {
     }
 
     fn import_unchecked(&self, bindings: &Bindings, registry: &Registry) -> Result<Imported, Error> {
-        let is_random = survey::survey(&self.contents, registry)?;
+        let mut is_random = survey::survey(&self.contents, registry)?;
         let inputs = self.inputs_for(bindings);
         let types = bindings.resolve(&inputs)?;
         let parameters = self.parameters(bindings)?;
@@ -61,6 +61,12 @@ impl Model {
                 Ok(statistics) => return Ok(Imported { ir, bound, statistics }),
                 Err(error) => error,
             };
+            // Whether a Dropout is in training mode shows only while building too.
+            if matches!(&error, Error::Op(error) if *error.cause() == ops::Error::NoRandomKey) && !is_random {
+                is_random = true;
+                frame.context.retries.reset();
+                continue;
+            }
             let has_other_way = frame.context.may_gain_by_run_time_offsets();
             let value = |name: &String| {
                 let value = bindings.value_of(name).filter(|_| !has_other_way || !bindings.varies(name))?;
@@ -112,7 +118,7 @@ impl Model {
         if is_random {
             graph.add_input(ops::RANDOM_KEY, TensorType::new(DType::U64, []))?;
         }
-        let built = Scope::new(frame, main, graph, given).build();
+        let built = Scope::new(frame, main, graph, given).build_with(&frame.context.exposed);
         let batch_norms = frame.context.take_batch_norms();
         frame.check_limits()?;
         let results = built.map_err(|error| match (&error, error.cause()) {
@@ -122,7 +128,7 @@ impl Model {
             }
             _ => error.into(),
         })?;
-        for (output, tensor) in main.outputs.iter().zip(results) {
+        for (output, &tensor) in main.outputs.iter().zip(&results) {
             if self.class_labels().iter().all(|labels| labels.output != output.name) {
                 check_declared_type(output, graph[tensor].ty())?;
             }
@@ -132,6 +138,12 @@ impl Model {
             }
         }
         let statistics = statistics::expose(&self.contents, graph, &batch_norms)?;
+        for (name, &tensor) in frame.context.exposed.iter().zip(&results[main.outputs.len()..]) {
+            match graph.add_output(name, tensor) {
+                Err(ir_core::Error::DuplicateOutput(_)) => {}
+                added => added?,
+            }
+        }
         graph.prune();
         Ok(statistics)
     }

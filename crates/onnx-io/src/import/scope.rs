@@ -8,7 +8,7 @@ use ops::{Attribute, Builder, Error, Graph, Registry, Request, Subgraph};
 use rustc_hash::FxHashMap;
 
 use super::retries::RetryCounts;
-use super::statistics::{Application, Site};
+use super::statistics::{Application, Site, in_inference_mode};
 use crate::block::{Block, Node};
 use crate::contents::{Callee, Contents, Function, Opsets};
 use crate::{Bindings, limits, proto, tensors};
@@ -29,6 +29,8 @@ pub(super) struct Context {
     needed_value: AtomicBool,
     /// Those in training mode, if they are asked for.
     batch_norms: Option<Mutex<Vec<Application>>>,
+    is_for_inference: bool,
+    pub(super) exposed: Vec<String>,
 }
 
 impl Context {
@@ -50,6 +52,8 @@ impl Context {
             max_length: bindings.max_length,
             needed_value,
             batch_norms,
+            is_for_inference: bindings.is_for_inference,
+            exposed: bindings.exposed.clone(),
         }
     }
 
@@ -190,7 +194,12 @@ impl<'a> Scope<'a> {
     }
 
     /// Adds every node, and gives the outputs.
-    pub(super) fn build(mut self) -> Result<Vec<TensorId>, Error> {
+    pub(super) fn build(self) -> Result<Vec<TensorId>, Error> {
+        self.build_with(&[])
+    }
+
+    /// The same, with the tensors of these names after the outputs.
+    pub(super) fn build_with(mut self, others: &'a [String]) -> Result<Vec<TensorId>, Error> {
         let block = self.block;
         self.frame.context.nodes.fetch_add(1, Ordering::Relaxed);
         self.frame.check_limits().map_err(nested)?;
@@ -198,11 +207,10 @@ impl<'a> Scope<'a> {
             self.add_node(node).map_err(|error| error.at(node.describe()))?;
             self.frame.check_limits().map_err(nested)?;
         }
-        let output = |output: &'a proto::ValueInfo| {
-            self.look_up(&output.name)?
-                .ok_or_else(|| Error::Invalid(format!("output {:?} has no value", output.name)))
+        let output = |name: &'a String| {
+            self.look_up(name)?.ok_or_else(|| Error::Invalid(format!("output {name:?} has no value")))
         };
-        block.outputs.iter().map(output).collect()
+        block.outputs.iter().map(|output| &output.name).chain(others).map(output).collect()
     }
 
     /// A weight is read only here, so one that nothing uses cannot refuse the model.
@@ -240,9 +248,14 @@ impl<'a> Scope<'a> {
                 Callee::Function(function) => self.call(function, inner, &inputs, attributes, wanted)?,
                 Callee::Op(op) => {
                     let request = Request::new(op, inputs.iter().copied()).with_outputs(wanted);
-                    let request = attributes
+                    let mut request = attributes
                         .into_iter()
                         .fold(request, |request, (name, value)| request.with(name, value));
+                    let mut passed_on = Vec::new();
+                    if context.is_for_inference {
+                        (request, passed_on) = in_inference_mode(self.graph, proto, request)?;
+                    }
+
                     let label = if proto.name.is_empty() { &proto.output[wanted - 1] } else { &proto.name };
                     let mut builder = Builder::new(self.graph)
                         .with_label(label)
@@ -257,7 +270,7 @@ impl<'a> Scope<'a> {
                             .computed_bytes
                             .fetch_add(self.computed_bytes(first_tensor, &inputs), Ordering::Relaxed);
                     }
-                    outputs
+                    [outputs, passed_on].concat()
                 }
             };
         for (name, tensor) in proto.output.iter().zip(outputs).filter(|(name, _)| !name.is_empty()) {

@@ -6,10 +6,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::block::Node;
 use crate::contents::Contents;
-use crate::{initializers, tensors};
+use crate::{initializers, proto, tensors};
 
 /// The inputs of a batch norm that are its running mean and variance.
 pub(crate) const RUNNING_INPUTS: [usize; 2] = [3, 4];
+const PORT_PREFIX: &str = "popfit.statistic.";
 
 /// The running mean or variance of a batch norm in training mode.
 #[derive(Clone, Debug)]
@@ -70,14 +71,7 @@ impl Application {
         request: &Request,
         outputs: &[TensorId],
     ) -> Result<Option<Self>, Error> {
-        if !node.proto.is_batch_norm() {
-            return Ok(None);
-        }
-        if !(if request.version() < 14 {
-            request.outputs() > 1
-        } else {
-            request.flag("training_mode", false)?
-        }) {
+        if !is_training(&node.proto, request)? {
             return Ok(None);
         }
         if site == Site::Subgraph {
@@ -94,11 +88,8 @@ impl Application {
             ));
         };
         // With no momentum, the new running statistics are the batch's.
-        let mut zeros = |like: TensorId| {
-            let TensorType { dtype, shape } = b.ty(like)?;
-            let wide = TensorType::new(if dtype == DType::F64 { dtype } else { DType::F32 }, shape);
-            Ok::<_, Error>(b.constant(Data::from_scalars(wide, [])?))
-        };
+        let mut zeros =
+            |like: TensorId| Ok::<_, Error>(b.constant(Data::from_scalars(widened(&b.ty(like)?), [])?));
         let own = Request::new(
             request.op().clone(),
             [x, inputs[0], inputs[1], zeros(inputs[2])?, zeros(inputs[3])?],
@@ -122,6 +113,54 @@ impl Application {
             count,
         }))
     }
+}
+
+fn is_training(node: &proto::Node, request: &Request) -> Result<bool, Error> {
+    Ok(node.is_batch_norm()
+        && if request.version() < 14 {
+            request.outputs() > 1
+        } else {
+            request.flag("training_mode", false)?
+        })
+}
+
+fn widened(TensorType { dtype, shape }: &TensorType) -> TensorType {
+    TensorType::new(if *dtype == DType::F64 { DType::F64 } else { DType::F32 }, shape)
+}
+
+/// Each application has two numbers, for its mean and its variance.
+fn port_name(number: usize) -> String {
+    format!("{PORT_PREFIX}{number}")
+}
+
+/// What a node asks for with no training mode. It also gives the node's outputs that this leaves out.
+pub(super) fn in_inference_mode(
+    graph: &mut Graph,
+    node: &proto::Node,
+    request: Request,
+) -> Result<(Request, Vec<TensorId>), Error> {
+    if node.is_dropout() {
+        return Ok((
+            Request::new(request.op().clone(), [request.input(0)?]).with_outputs(request.outputs()),
+            Vec::new(),
+        ));
+    }
+    if !is_training(node, &request)? {
+        return Ok((request, Vec::new()));
+    }
+    let mut inputs = (0..5).map(|input| request.input(input)).collect::<Result<Vec<_>, _>>()?;
+    let passed_on =
+        RUNNING_INPUTS.iter().cycle().take(request.outputs() - 1).map(|&input| inputs[input]).collect();
+    for input in RUNNING_INPUTS {
+        let number = graph.inputs().iter().filter(|&&own| graph[own].name().starts_with(PORT_PREFIX)).count();
+        inputs[input] = graph.add_input(port_name(number), widened(graph[inputs[input]].ty()))?;
+    }
+    let settings =
+        ["epsilon", "spatial"].into_iter().filter_map(|name| Some((name, request.attribute(name)?.clone())));
+    Ok((
+        settings.fold(Request::new(request.op().clone(), inputs), |own, (name, value)| own.with(name, value)),
+        passed_on,
+    ))
 }
 
 /// Gives the graph an output for each batch statistic, and says which running ones they update.
@@ -148,9 +187,8 @@ pub(super) fn expose(
                 origins.push((given, Vec::new()));
             }
             by_result.extend(own.running.get(side).map(|&result| (result, index)));
-            let output = unique(format!("batch {kind} {number}"), |name| {
-                graph.outputs().iter().any(|own| own.name == name)
-            });
+            let output = port_name(2 * number + side);
+
             graph.add_output(&output, own.batch[side])?;
             let correction = if side == 0 { 1.0 } else { own.count as f64 / (own.count - 1) as f64 };
             statistics[index].updates.push(StatisticUpdate { output, momentum: own.momentum, correction });
@@ -168,8 +206,8 @@ pub(super) fn expose(
     let nodes: FxHashSet<_> = applications.iter().map(|own| own.address).collect();
     for (statistic, (given, applications)) in statistics.iter_mut().zip(origins) {
         let initializer = contents.main.weights.get(graph[given].name()).and_then(Option::as_ref);
-        let is_own = |tensor: &&crate::proto::Tensor| {
-            let is_running = |(node, input): (&crate::proto::Node, usize)| {
+        let is_own = |tensor: &&proto::Tensor| {
+            let is_running = |(node, input): (&proto::Node, usize)| {
                 nodes.contains(&std::ptr::from_ref(node).addr()) && RUNNING_INPUTS.contains(&input)
             };
             !shared.contains(&given)

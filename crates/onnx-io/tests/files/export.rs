@@ -105,7 +105,8 @@ fn an_op_of_a_backward_pass_is_refused_by_name() {
 }
 
 /// The ops of lengths that vary, and of random numbers.
-const VARYING: &[&str] = &["Measure", "Repack", "Sizes", "SortRows", "Suppress", "TrueIndices", "Uniform"];
+const VARYING: &[&str] =
+    &["Drop", "Measure", "Repack", "Sizes", "SortRows", "Suppress", "TrueIndices", "Uniform"];
 
 #[test]
 fn what_varies_from_run_to_run_is_refused() {

@@ -104,7 +104,7 @@ impl Builder<'_> {
     }
 
     /// The `[N, K]` matrix of a product with packed weights, in the type of its first input.
-    pub(crate) fn block_weights(&mut self, op: BlockMatMul, inputs: &[TensorId]) -> Built {
+    pub fn block_weights(&mut self, op: BlockMatMul, inputs: &[TensorId]) -> Built {
         let TensorType { dtype, shape } = self.ty(inputs[0])?;
         let padded = self.apply(BlockDequantise { bits: op.bits }, &inputs[1..])?;
         self.slice(padded, 1, 0..shape[shape.len() - 1]).and_then(|weights| self.convert(weights, dtype))

@@ -50,6 +50,7 @@ pub(super) fn chain(
             let is_off = b.with_scalar(LessOrEqual, y, 0.0)?;
             b.except_where(is_off, g)
         }
+        (Drop(_), _) => b.apply(function, &[g, inputs[1], inputs[2]]),
         (Select, 1) => b.only_where(inputs[0], g, 0.0),
         (Select, _) => b.except_where(inputs[0], g),
         (Cast(_), _) => b.convert(g, b.ty(x)?.dtype),

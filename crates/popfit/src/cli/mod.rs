@@ -27,11 +27,12 @@ use std::path::PathBuf;
 use crate::TrainError;
 use advice::Work;
 use clap::{CommandFactory, Parser};
+use train::ranks;
 
 /// The exit status that a shell reports for Ctrl-C.
 const INTERRUPTED: u8 = 130;
 
-/// Compiles an ONNX model into one arena of known size, and runs or trains it.
+/// Compiles an ONNX or TensorFlow Lite model into one arena of known size, and runs or trains it.
 #[derive(Parser)]
 #[command(name = "popfit", version, after_help = examples(&[RUN[0], PLAN[1], TRAIN[0], "help run"]))]
 enum Command {
@@ -127,6 +128,7 @@ const TRAIN: &[&str] = &[
     "train model.onnx --data data.npz --out new.onnx",
     "train model.onnx --data data.npz --out new.onnx --optimizer adamw",
     "train model.onnx --data data.npz --out new.onnx --checkpoint run.ckpt",
+    "train model.onnx --data data.npz --out new.onnx --lora 8 --validate test.npz",
 ];
 
 fn examples(commands: &[&str]) -> String {
@@ -168,15 +170,17 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Schedule(args) => schedule::schedule(&args),
         Command::Completions { shell } => completions(shell),
     };
-    let Err(error) = report.and_then(|report| console.print(&report)) else { return 0 };
+    let Err(error) = report.and_then(|report| console.print(&report)) else { return ranks::end(0, false) };
     mapping::unlimit_allocations();
     let advice = advice::advice(&error, work);
     if let Some(crate::Error::Train(TrainError::Interrupted(_))) = error.downcast_ref() {
-        output::note(format_args!("{error}{advice}"));
-        return INTERRUPTED;
+        if ranks::is_first() {
+            output::note(format_args!("{error}{advice}"));
+        }
+        return ranks::end(INTERRUPTED, false);
     }
-    output::note(format_args!("error: {error:#}{advice}"));
-    1
+    output::note(format_args!("error: {}{error:#}{advice}", ranks::before_fault()));
+    ranks::end(1, true)
 }
 
 #[cfg(test)]

@@ -144,6 +144,14 @@ impl<'a> Instance<'a> {
             .for_each(|(has_input, slot)| *has_input &= slot.is_state);
     }
 
+    /// Takes the states for set, after a failed run that cannot have changed them.
+    pub(crate) fn keep_states(&mut self) {
+        self.has_input
+            .iter_mut()
+            .zip(&self.model.inputs)
+            .for_each(|(has_input, slot)| *has_input |= slot.is_state);
+    }
+
     /// Sets every state to zeros, as it is at first. One that grows is as short again as it can be.
     pub fn reset_states(&mut self) {
         for (input, slot) in self.model.inputs.iter().enumerate().filter(|(_, slot)| slot.is_state) {
@@ -359,7 +367,7 @@ impl<'a> Instance<'a> {
     /// If an input has no value, the shapes do not suit each other, an op refuses a value, such as an index that is out of range, or a file that the run
     /// reads weights from has been [changed](crate::ImportError::Changed).
     pub fn run(&mut self) -> Result<(), Error> {
-        self.run_with_callback(|| {})
+        self.run_with_callback(|_, _| {})
     }
 
     /// As [`run`](Self::run), and gives the time of each of the [`Explanation`](crate::Explanation)'s steps.
@@ -370,14 +378,18 @@ impl<'a> Instance<'a> {
             Engine::Ipu(_) => return Err(Error::HostOnly("timing each step")),
         });
         let mut last = Instant::now();
-        self.run_with_callback(|| {
+        self.run_with_callback(|_, _| {
             let now = Instant::now();
             times.push(now - std::mem::replace(&mut last, now));
         })?;
         Ok(times)
     }
 
-    fn run_with_callback(&mut self, mut after_step: impl FnMut()) -> Result<(), Error> {
+    /// `after_step` is given the number of each step, and the arena.
+    pub(crate) fn run_with_callback(
+        &mut self,
+        mut after_step: impl FnMut(usize, &mut [u8]),
+    ) -> Result<(), Error> {
         if let Some(input) =
             (0..self.has_input.len()).find(|&input| !self.has_input[input] && self.model.key != Some(input))
         {
@@ -388,7 +400,7 @@ impl<'a> Instance<'a> {
         }
         let outcome = match (&mut self.worker, &self.model.engine) {
             (Worker::Host(runner), _) => {
-                match runner.run_with_callback(&mut self.arena, &self.pool, &mut |_, _| after_step()) {
+                match runner.run_with_callback(&mut self.arena, &self.pool, &mut after_step) {
                     // No step has run, so nothing is lost.
                     Err(error @ runtime::Error::BadShape(_)) => {
                         self.has_outputs = false;
@@ -399,7 +411,7 @@ impl<'a> Instance<'a> {
             }
             (Worker::Ipu(simulator), Engine::Ipu(model)) => model.run(simulator, &mut self.arena),
             (Worker::Mcu, Engine::Mcu(program)) => {
-                program.run(&mut self.arena, &mut |_, _| after_step()).map_err(Error::from)
+                program.run(&mut self.arena, &mut after_step).map_err(Error::from)
             }
             _ => unreachable!("a worker is made from its engine"),
         };

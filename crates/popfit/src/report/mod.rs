@@ -1,5 +1,6 @@
 //! Plans and profiles for people and for scripts.
 
+mod curves;
 mod ipu;
 mod mcu;
 mod memory;

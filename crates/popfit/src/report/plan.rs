@@ -40,9 +40,14 @@ impl Explanation {
 
     /// One web page that needs nothing else. It shows every buffer, and any [trade-offs](crate::Model::trade_offs).
     pub fn to_html(&self, title: &str, trade_offs: &[TradeOff]) -> String {
+        self.page(title, trade_offs, "")
+    }
+
+    /// The same, with this HTML at its top.
+    pub(super) fn page(&self, title: &str, trade_offs: &[TradeOff], preface: &str) -> String {
         match &self.ipu {
-            Some(program) => ipu::page::render(title, program),
-            None => page::render(title, self, trade_offs),
+            Some(program) => ipu::page::render(title, program, preface),
+            None => page::render(title, self, trade_offs, preface),
         }
     }
 

@@ -1,19 +1,18 @@
 //! Checkpoints. `docs/training.md` gives the format, which every later version must go on reading.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
-use ir_core::{DType, Source as Origin, TensorType};
+use ir_core::{Source as Origin, TensorType};
 use mapping::FileWatch;
-use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::tensor::Metadata;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::error::TrainError;
-use super::files;
+use super::files::{self, stored_type};
 use super::trainer::Trainer;
 use crate::Error;
 use crate::atomic_file::Draft;
@@ -50,10 +49,6 @@ fn hex(hasher: &Xxh3) -> String {
     format!("{:032x}", hasher.digest128())
 }
 
-fn stored_type(ty: &TensorType) -> Dtype {
-    if ty.dtype == DType::F64 { Dtype::F64 } else { Dtype::F32 }
-}
-
 impl Trainer {
     /// Writes the trained weights, the optimiser's moments, any running statistics, and the counts of steps and
     /// examples, as safetensors.
@@ -79,17 +74,11 @@ impl Trainer {
             Place::TrainingEngine(bytes) => &self.engine.memory()[bytes.clone()],
             Place::Statistics(bytes) => &self.statistics.memory[bytes.clone()],
         };
-        let (mut checksum, mut infos, mut end) = (checksum_from(self.steps, self.examples), Vec::new(), 0);
-        for (name, (ty, place)) in &entries {
-            checksum.update(contents(place));
-            let data_offsets = (end, end + ty.byte_len());
-            infos.push((
-                name.clone(),
-                TensorInfo { dtype: stored_type(ty), shape: ty.shape.to_vec(), data_offsets },
-            ));
-            end = data_offsets.1;
-        }
-        let metadata = [
+        let tensors =
+            Vec::from_iter(entries.into_iter().map(|(name, (ty, place))| (name, ty, contents(&place))));
+        let mut checksum = checksum_from(self.steps, self.examples);
+        tensors.iter().for_each(|(.., bytes)| checksum.update(bytes));
+        let mut metadata = vec![
             ("format", FORMAT.into()),
             ("version", VERSION.into()),
             ("model", self.fingerprint.clone()),
@@ -97,16 +86,24 @@ impl Trainer {
             ("examples", self.examples.to_string()),
             ("checksum", hex(&checksum)),
         ];
-        files::draft(path, |file| {
-            let metadata = HashMap::from(metadata.map(|(key, value)| (key.to_owned(), value)));
-            let header = Metadata::new(Some(metadata), infos).map_err(io::Error::other)?;
-            // A `Value` sorts its keys, so the same state gives the same bytes.
-            let mut header = serde_json::to_value(header)?.to_string().into_bytes();
-            header.resize(header.len().next_multiple_of(8), b' ');
-            file.write_all(&(header.len() as u64).to_le_bytes())?;
-            file.write_all(&header)?;
-            entries.values().try_for_each(|(_, place)| file.write_all(contents(place)))
-        })
+        metadata.extend(self.lora_alpha().map(|alpha| ("lora_alpha", alpha)));
+        files::draft(path, |file| files::write_tensors(file, &tensors, metadata))
+    }
+
+    fn lora_alpha(&self) -> Option<String> {
+        self.training.lora.map(|lora| lora.alpha.to_string())
+    }
+
+    /// Gives every rank what the first has restored, so that they need no shared files.
+    pub(super) fn copy_first_rank(&mut self) -> Result<(), Error> {
+        let Some(world) = self.training.world else { return Ok(()) };
+        let mut counts = [self.steps, self.examples];
+        world.broadcast(bytemuck::cast_slice_mut(&mut counts))?;
+        [self.steps, self.examples] = counts;
+        for bytes in Vec::from_iter(self.engine.learned.iter().flat_map(|own| own.kept.clone())) {
+            world.broadcast(&mut self.engine.memory_mut()[bytes])?;
+        }
+        Ok(world.broadcast(&mut self.statistics.memory)?)
     }
 
     /// Goes back, or on, to a checkpoint. With the same batches, the steps that follow are then the same bit for bit.
@@ -186,6 +183,9 @@ impl Trainer {
         }
         if let Some(name) = entries.keys().next() {
             return refuse(&format!("it lacks {name:?}; {advice}"));
+        }
+        if says("lora_alpha") != self.lora_alpha().unwrap_or_default() {
+            return refuse(&format!("it was made with LoRA's alpha {:?}", says("lora_alpha")));
         }
         // No run gets near these counts, and adding to them must not overflow.
         let [steps, examples] =

@@ -3,23 +3,26 @@
 use std::collections::BTreeSet;
 
 use ir_core::Data;
+use onnx_io::Bindings;
 use ops::Graph;
-use transforms::PassLog;
+use transforms::{Lora, PassLog};
 
-use super::batch::Batch;
-use super::batch::Port;
+use super::adapters::{Adapter, Sites};
+use super::batch::{Batch, Port};
+use super::buckets::Buckets;
 use super::checkpoint;
 use super::config::Training;
+use super::divergence::is_finite;
 use super::engine::TrainingEngine;
 use super::error::TrainError;
-use super::selection;
-use super::selection::ParameterRole;
+use super::selection::{self, ParameterRole, TensorStatus};
 use super::statistics::Statistics;
 use super::trainer::Trainer;
-use super::trainer::is_finite;
 use crate::model::{Source, check_tensors};
-use crate::{Error, Model, Options};
+use crate::{Compiled, Error, Model, Options};
 
+/// What an MPI library is taken to hold, with its shared memory.
+const MPI_BYTES: usize = 32 << 20;
 /// A weight is copied in so many elements at a time, so that the file's pages can go back as it is read.
 const CHUNK: usize = 1 << 18;
 /// What that leaves resident at most, as does writing the model out again.
@@ -46,81 +49,109 @@ impl Model {
         self.tflite.as_ref().map_or(Ok(()), |_| Err(TrainError::BadSettings(why.into()).into()))
     }
 
-    fn trainer_unchecked(&self, options: &Options, training: &Training) -> Result<Trainer, Error> {
-        let refuse = |why: &str| Err(TrainError::BadSettings(why.into()).into());
+    fn check_options(&self, options: &Options, training: &Training) -> Result<(), Error> {
         self.check_trainable()?;
+        let has_labels = self.inputs_for(options).iter().any(|input| input.name == Batch::LABELS);
+        refuse(if options.is_for_mcu {
+            "a microcontroller only runs models; train on the host"
+        } else if !options.states.is_empty() || !options.kept.is_empty() {
+            "training carries no states and keeps no inputs: each batch gives every input"
+        } else if options.gradients {
+            "training takes no gradients of the outputs, and gives none of the inputs"
+        } else if has_labels && training.objective.loss.has_labels() {
+            "the model has an input called \"labels\"; if its first output is its own loss, the loss to ask for is \"output\""
+        } else if options.ipu.is_some() && (training.world.is_some() || !training.validated.is_empty()) {
+            "simulated IPUs take no validation data and no MPI ranks; train on the host for those"
+        } else {
+            return Ok(());
+        })
+    }
 
-        if options.is_for_mcu {
-            return refuse("a microcontroller only runs models; train on the host");
+    fn trainer_unchecked(&self, options: &Options, training: &Training) -> Result<Trainer, Error> {
+        self.check_options(options, training)?;
+        let products = match (&self.source, training.lora) {
+            (Source::Onnx(model), Some(_)) => model.quantised_products(),
+            _ => Vec::new(),
+        };
+        let (mut tensors, mut log) =
+            (selection::select(&self.source, training, &products)?, PassLog::default());
+        let (training, mut options) = (&mut training.clone(), options.clone());
+        training.lora.iter_mut().for_each(|lora| lora.seed = options.seed.unwrap_or(0));
+        if let Some(world) = training.world {
+            options = options.or_threads(world.cores()).reserve(Buckets::MEMORY_BYTES + MPI_BYTES);
         }
-        if !options.states.is_empty() || !options.kept.is_empty() {
-            return refuse("training carries no states and keeps no inputs: each batch gives every input");
+        if options.counts_process {
+            options = options.reserve(MAPPED_BYTES);
         }
-        if options.gradients {
-            return refuse("training takes no gradients of the outputs, and gives none of the inputs");
-        }
-        if self.inputs_for(options).iter().any(|input| input.name == Batch::LABELS) {
-            return refuse("the model has an input called \"labels\"; export it without its loss");
-        }
-        let (mut tensors, mut log) = (selection::select(&self.source, training)?, PassLog::default());
-        let wanted = tensors.iter().filter(|tensor| tensor.role == ParameterRole::Trained);
-        let wanted: BTreeSet<_> = wanted.map(|tensor| tensor.name.clone()).collect();
-        let mut options = options.clone().reserve(if options.counts_process { MAPPED_BYTES } else { 0 });
-        options.bindings = wanted.iter().fold(options.bindings, |bindings, name| bindings.parameter(name));
-        let (graph, statistics) = log.run("import", || {
-            let (graph, statistics) = self.import_for_training(&options.for_importing())?;
-            let summary = format!("{} ops", graph.nodes().count());
-            Ok::<_, Error>(((graph, statistics), summary))
+        let trained = tensors.iter().filter(|tensor| tensor.role == ParameterRole::Trained);
+        let mut importer = Importer {
+            model: self,
+            options: options.for_importing(),
+            trained: trained.map(|tensor| tensor.name.clone()).collect(),
+            sites: training.lora.map(|lora| Sites::new(lora, &tensors, products)),
+        };
+        let (graph, statistics, mut adapters) = log.run("import", || {
+            let imported = importer.import(options.bindings.clone().batch_statistics())?;
+            let summary = format!("{} ops", imported.0.nodes().count());
+            Ok::<_, Error>((imported, summary))
         })?;
-        let ends =
-            graph.inputs().iter().copied().chain(graph.outputs().iter().take(1).map(|output| output.tensor));
-        if let Some(ranged) = ends.map(|end| &graph[end]).find(|end| end.shape().is_ranged()) {
-            let (name, ty) = (ranged.name(), ranged.ty());
-            return refuse(&format!(
-                "training takes batches of one shape, but {name:?} is {ty}, which varies"
-            ));
-        }
-        let training = &mut training.clone();
         training.objective.reported = statistics.outputs().cloned().collect();
+        let validated = training.validated.iter().map(|shapes| {
+            let (mut objective, mut bindings) = (training.objective.clone(), options.bindings.clone());
+            if let Some(own) = shapes {
+                (bindings, objective.label_shape) = own.clone();
+            }
+            Ok((importer.import(bindings.inference_mode())?.0, objective))
+        });
+        let validated = validated.collect::<Result<_, Error>>()?;
+        importer.trained.extend(adapters.iter().flat_map(|adapter| Lora::factor_names(&adapter.name)));
+        let (inputs, has_dropout) = (
+            graph.inputs().len(),
+            graph.inputs().iter().any(|&input| graph[input].name() == ops::RANDOM_KEY),
+        );
         let (mut engine, initial) = match &options.ipu {
-            None => TrainingEngine::on_host(self, &graph, &wanted, &options, training, log),
-            Some(ipus) => TrainingEngine::on_ipus(&graph, &wanted, ipus, &options, training, log),
+            None => {
+                TrainingEngine::on_host(self, (graph, validated), &importer.trained, &options, training, log)
+            }
+            Some(ipus) => TrainingEngine::on_ipus(&graph, &importer.trained, ipus, &options, training, log),
         }
         .map_err(alike_on_all_targets)?;
 
-        let mut reached = BTreeSet::new();
-        for (number, value) in initial.iter().enumerate() {
-            let (name, bytes) = (engine.learned[number].name.clone(), engine.learned[number].kept[0].clone());
-            let bytes = &mut engine.memory_mut()[bytes];
-            load(value, bytes);
-            if !is_finite(value.ty().dtype, bytes) {
-                return refuse(&format!("{name:?} is not finite, so it cannot be trained; freeze it"));
-            }
-            if let Some(name) = reached.replace(name) {
-                return refuse(&format!("two parameters are called {name:?}"));
-            }
-        }
-        for tensor in
-            tensors.iter_mut().filter(|own| wanted.contains(&own.name) && !reached.contains(&own.name))
-        {
+        let mut reached = load_all(&mut engine, &initial)?;
+        adapters.retain(|adapter| reached.contains(&Lora::factor_names(&adapter.name)[0]));
+        reached.extend(adapters.iter().map(|adapter| adapter.name.clone()));
+        for tensor in tensors.iter_mut().filter(|own| {
+            matches!(own.role, ParameterRole::Trained | ParameterRole::Adapted)
+                && !reached.contains(&own.name)
+        }) {
             tensor.role = ParameterRole::Unreached;
         }
-        let labels = graph.inputs().len();
-        let ports = engine.compiled.0.inputs[..=labels]
-            .iter()
-            .enumerate()
-            .filter(|(_, slot)| slot.name != ops::RANDOM_KEY)
-            .map(|(number, slot)| Port {
-                name: if number == labels { Batch::LABELS } else { &slot.name }.into(),
-                slot: slot.clone(),
-            });
+        let factors = engine.learned.iter().filter(|_| training.lora.is_some());
+        tensors.extend(factors.map(|own| TensorStatus::new(&own.name, &own.ty, ParameterRole::Trained)));
+        let loss = training.objective.loss;
+        let given = |compiled: &Compiled| {
+            Port::all(
+                compiled
+                    .0
+                    .inputs
+                    .iter()
+                    .filter(|slot| !slot.is_state && !statistics.outputs().any(|own| *own == slot.name)),
+                loss,
+            )
+        };
         Ok(Trainer {
             source: self.source.clone(),
             files: self.source.files(),
             fingerprint: checkpoint::fingerprint(&self.source),
             training: training.clone(),
             tensors,
-            ports: ports.collect(),
+            adapters,
+            has_dropout,
+            ports: Port::all(
+                engine.compiled.0.inputs[..inputs + usize::from(loss.has_labels())].iter(),
+                loss,
+            ),
+            validation_ports: engine.validators.iter().map(given).collect(),
             engine,
             statistics,
             steps: 0,
@@ -129,15 +160,65 @@ impl Model {
             history: Default::default(),
         })
     }
+}
 
-    fn import_for_training(&self, options: &Options) -> Result<(Graph, Statistics), Error> {
-        let Source::Onnx(model) = &self.source else {
-            return Ok((transforms::inline_calls(&self.import_forward(options)?.0)?, Statistics::default()));
+fn refuse<T>(why: &str) -> Result<T, Error> {
+    Err(TrainError::BadSettings(why.into()).into())
+}
+
+/// Makes the graphs of one model, with the same parameters.
+struct Importer<'a> {
+    model: &'a Model,
+    options: Options,
+    trained: BTreeSet<String>,
+    sites: Option<Sites>,
+}
+
+impl Importer<'_> {
+    fn import(&self, bindings: Bindings) -> Result<(Graph, Statistics, Vec<Adapter>), Error> {
+        let bindings = self
+            .sites
+            .iter()
+            .fold(self.trained.iter().fold(bindings, Bindings::parameter), |bindings, sites| {
+                sites.bind(bindings)
+            });
+        let (mut graph, statistics) = if let Source::Onnx(model) = &self.model.source {
+            let imported = model.import(&bindings, &self.options.registry)?;
+            check_tensors(imported.ir.main(), &self.options)?;
+            (transforms::inline_calls(&imported.ir)?, Statistics::new(imported.statistics))
+        } else {
+            let mut options = self.options.clone();
+            options.bindings = bindings;
+            (transforms::inline_calls(&self.model.import_forward(&options)?.0)?, Statistics::default())
         };
-        let imported = model.import(&options.bindings.clone().batch_statistics(), &options.registry)?;
-        check_tensors(imported.ir.main(), options)?;
-        Ok((transforms::inline_calls(&imported.ir)?, Statistics::new(imported.statistics)))
+        let ends =
+            graph.inputs().iter().copied().chain(graph.outputs().iter().take(1).map(|output| output.tensor));
+        if let Some(ranged) = ends.map(|end| &graph[end]).find(|end| end.shape().is_ranged()) {
+            let (name, ty) = (ranged.name(), ranged.ty());
+            return refuse(&format!(
+                "training takes batches of one shape, but {name:?} is {ty}, which varies"
+            ));
+        }
+        let adapters = self.sites.as_ref().map_or(Ok(Vec::new()), |sites| sites.adapt(&mut graph))?;
+        Ok((graph, statistics, adapters))
     }
+}
+
+/// Gives each trained tensor its first value, and gives their names.
+fn load_all(engine: &mut TrainingEngine, initial: &[Data]) -> Result<BTreeSet<String>, Error> {
+    let mut names = BTreeSet::new();
+    for (number, value) in initial.iter().enumerate() {
+        let (name, bytes) = (engine.learned[number].name.clone(), engine.learned[number].kept[0].clone());
+        let bytes = &mut engine.memory_mut()[bytes];
+        load(value, bytes);
+        if !is_finite(value.ty().dtype, bytes) {
+            return refuse(&format!("{name:?} is not finite, so it cannot be trained; freeze it"));
+        }
+        if let Some(name) = names.replace(name) {
+            return refuse(&format!("two parameters are called {name:?}"));
+        }
+    }
+    Ok(names)
 }
 
 fn alike_on_all_targets(error: Error) -> Error {

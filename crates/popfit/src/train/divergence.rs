@@ -65,6 +65,13 @@ impl History {
         self.chance_loss = self.chance_loss.max(chance_loss);
     }
 
+    /// The same for a loss of the model's own, once it is known. Nothing says what chance is, so the first one stands for that.
+    pub(super) fn end_own_loss(&mut self, loss: f64) {
+        if self.first_loss.is_none() {
+            self.begin_batch(loss.abs().max(1.0));
+        }
+    }
+
     /// Takes note of a step that is about to run. Finding the largest weight reads them all, so it is seldom asked for.
     pub(super) fn begin_step(&mut self, largest_weight: impl FnOnce() -> f64) {
         if self.window.steps == 0 {
@@ -137,4 +144,17 @@ pub(super) fn sampled_mean_square(dtype: DType, bytes: &[u8]) -> f64 {
     let count = sample.len().max(1);
     let labels = sample.flat_map(|label| Scalar::in_bytes(dtype, label));
     labels.map(|label| label.to_f64().powi(2)).sum::<f64>() / count as f64
+}
+
+pub(super) fn is_finite(dtype: DType, bytes: &[u8]) -> bool {
+    // With no early way out, the loop is vectorised.
+    fn all<const SIZE: usize>(bytes: &[u8], test: impl Fn([u8; SIZE]) -> bool) -> bool {
+        bytes.as_chunks().0.iter().fold(true, |all, &element| all & test(element))
+    }
+    match dtype {
+        DType::F16 => all(bytes, |element| ir_core::f16::from_ne_bytes(element).is_finite()),
+        DType::BF16 => all(bytes, |element| ir_core::bf16::from_ne_bytes(element).is_finite()),
+        DType::F64 => all(bytes, |element| f64::from_ne_bytes(element).is_finite()),
+        _ => all(bytes, |element| f32::from_ne_bytes(element).is_finite()),
+    }
 }

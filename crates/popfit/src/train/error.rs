@@ -85,6 +85,12 @@ pub enum TrainError {
         /// The run's.
         last: u64,
     },
+    /// The ranks cannot reach each other.
+    #[error(transparent)]
+    Mpi(#[from] mpi::Error),
+    /// Not all ranks were given the same of these.
+    #[error("the ranks differ in {0}; give them all the same")]
+    RanksDisagree(String),
     /// The caller asked a run to stop. Any checkpoint holds this step.
     #[error("interrupted after step {0}")]
     Interrupted(u64),

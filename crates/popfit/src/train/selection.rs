@@ -4,7 +4,7 @@ use std::fmt;
 
 use glob::Pattern;
 use ir_core::{Source as Origin, TensorType};
-use onnx_io::Role;
+use onnx_io::{QuantisedProduct, Role};
 
 use super::config::Training;
 use super::error::TrainError;
@@ -17,6 +17,8 @@ use crate::model::Source;
 pub enum ParameterRole {
     /// It is updated at each step.
     Trained,
+    /// It is a weight matrix whose [low-rank update](Training::lora) is trained.
+    Adapted,
     /// It is a weight that was [frozen](Training::freeze).
     Frozen,
     /// It is a weight that no gradient reaches from the first output.
@@ -29,6 +31,7 @@ impl fmt::Display for ParameterRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Trained => f.write_str("trained"),
+            Self::Adapted => f.write_str("adapted"),
             Self::Frozen => f.write_str("frozen"),
             Self::Unreached => f.write_str("unreached"),
             Self::Constant(role) => role.fmt(f),
@@ -52,12 +55,23 @@ pub struct TensorStatus {
     pub transpose_of: Option<String>,
 }
 
+impl TensorStatus {
+    pub(super) fn new(name: &str, ty: &TensorType, role: ParameterRole) -> Self {
+        Self { name: name.into(), ty: ty.clone(), role, is_merged: false, transpose_of: None }
+    }
+}
+
 /// Every candidate. Which of them the loss reaches is not known yet.
-pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorStatus>, Error> {
+pub(super) fn select(
+    source: &Source,
+    training: &Training,
+    products: &[QuantisedProduct],
+) -> Result<Vec<TensorStatus>, Error> {
     let status = |name: &str, ty: &TensorType, role, is_merged| {
         let role = if role == Role::Weight { ParameterRole::Trained } else { ParameterRole::Constant(role) };
-        TensorStatus { name: name.into(), ty: ty.clone(), role, is_merged, transpose_of: None }
+        TensorStatus { is_merged, ..TensorStatus::new(name, ty, role) }
     };
+
     let mut tensors: Vec<_> = match source {
         Source::Onnx(model) => model
             .initializers()?
@@ -75,6 +89,12 @@ pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorS
             .map(|(_, tensor)| status(tensor.name(), tensor.ty(), Role::Weight, false))
             .collect(),
     };
+    let floats = tensors.len();
+    for QuantisedProduct { weight, ty, .. } in products {
+        if tensors[floats..].iter().all(|own| own.name != *weight) {
+            tensors.push(TensorStatus::new(weight, ty, ParameterRole::Trained));
+        }
+    }
     for (globs, role) in
         [(&training.frozen, ParameterRole::Frozen), (&training.unfrozen, ParameterRole::Trained)]
     {
@@ -92,6 +112,13 @@ pub(super) fn select(source: &Source, training: &Training) -> Result<Vec<TensorS
                 }
             }
         }
+    }
+    for tensor in
+        tensors.iter_mut().filter(|tensor| training.lora.is_some() && tensor.role == ParameterRole::Trained)
+    {
+        let is_matrix =
+            !tensor.ty.dtype.is_float() || (tensor.ty.shape.len() == 2 && tensor.ty.byte_len() > 0);
+        tensor.role = if is_matrix { ParameterRole::Adapted } else { ParameterRole::Frozen };
     }
     Ok(tensors)
 }

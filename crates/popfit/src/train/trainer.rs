@@ -1,24 +1,25 @@
 //! A model in training.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
-use ir_core::{DType, Data, TensorType};
+use ir_core::{Data, TensorType};
 use mapping::MappedFiles;
 use transforms::{Loss, Rates};
 
-use super::batch::Batch;
-use super::batch::Port;
+use super::adapters::Adapter;
+use super::batch::{Batch, Port};
 use super::config::Training;
-use super::divergence::{History, largest_magnitude, sampled_mean_square};
+use super::divergence::{History, is_finite, largest_magnitude, sampled_mean_square};
 use super::engine::{Parameter, TrainingEngine};
 use super::error::TrainError;
+use super::ranks::{self, Traffic};
 use super::selection::TensorStatus;
 use super::statistics::Statistics;
 use crate::compiled::Engine;
 use crate::error::find;
 use crate::model::Source;
-use crate::slot::Slot;
-use crate::{Error, Explanation, Instance};
+use crate::{Error, Explanation};
 
 /// A model in training, with its weights, its optimiser's moments, an arena and threads.
 ///
@@ -53,7 +54,12 @@ pub struct Trainer {
     pub(super) fingerprint: String,
     pub(super) training: Training,
     pub(super) tensors: Vec<TensorStatus>,
+    pub(super) adapters: Vec<Adapter>,
+    pub(super) has_dropout: bool,
     pub(super) ports: Vec<Port>,
+    /// For each of the engine's validators.
+    pub(super) validation_ports: Vec<Vec<Port>>,
+
     pub(super) engine: TrainingEngine,
     pub(super) statistics: Statistics,
     pub(super) steps: u64,
@@ -74,7 +80,7 @@ impl Trainer {
         learning_rate: f64,
         mut fill: impl FnMut(&mut Batch<'_>) -> Result<(), E>,
     ) -> Result<f32, E> {
-        self.step_by(learning_rate, &mut fill, &mut Instance::run)
+        self.step_by(learning_rate, &mut fill, &mut |_| {})
     }
 
     /// As [`step`](Self::step), and also gives the time of each of the [`Explanation`]'s steps in the last batch.
@@ -86,42 +92,52 @@ impl Trainer {
         if let Engine::Ipu(_) = self.engine.compiled.0.engine {
             return Err(Error::HostOnly("timing each step").into());
         }
-        let mut times = Vec::new();
-        let mut run = |instance: &mut Instance<'static>| instance.profile().map(|latest| times = latest);
-        Ok((self.step_by(learning_rate, &mut fill, &mut run)?, times))
+        let (mut times, last) = (Vec::new(), Cell::new(Instant::now()));
+        let mut timed_fill = |batch: &mut Batch<'_>| fill(batch).inspect(|()| last.set(Instant::now()));
+        let mut after_step = |step: usize| {
+            times.truncate(step);
+            times.push(last.replace(Instant::now()).elapsed());
+        };
+        Ok((self.step_by(learning_rate, &mut timed_fill, &mut after_step)?, times))
     }
 
     fn step_by<E: From<Error>>(
         &mut self,
         learning_rate: f64,
         fill: &mut dyn FnMut(&mut Batch<'_>) -> Result<(), E>,
-        run: &mut dyn FnMut(&mut Instance<'static>) -> Result<(), Error>,
+        after_step: &mut dyn FnMut(usize),
     ) -> Result<f32, E> {
         let (rates, batches) = (self.begin(learning_rate)?, self.training.objective.batches);
-        let mut total = 0.0;
-        for number in 0..batches {
+        let (share, mut total) = (self.engine.share.clone(), [0.0]);
+        for number in share.batches.clone() {
             self.engine.instance.unset_inputs();
             self.engine.instance.skip_to_run(self.steps * batches as u64 + number as u64);
-            let mut batch = Batch { instance: &mut self.engine.instance, ports: &self.ports };
+            let [start, end] = [share.examples.start, share.examples.end]
+                .map(|own| self.examples + (number * share.batch + own) as u64);
+            let mut batch =
+                Batch { instance: &mut self.engine.instance, ports: &self.ports, examples: start..end };
             fill(&mut batch)?;
-            self.check_batch()?;
-            self.observe_batch(number == 0);
+            batch.check(self.engine.classes)?;
+            self.observe_batch(number == share.batches.start);
             // Until it has come out well.
             self.is_corrupted = true;
-            let loss = self.engine.run_batch(rates, run)?;
+            let loss = self.engine.run_batch(rates, number + 1 == share.batches.end, after_step)?;
             if !loss.is_finite() {
                 return Err(Error::from(TrainError::LossNotFinite { step: self.steps + 1, loss }).into());
             }
             self.statistics.update(&self.engine.instance)?;
-            (total, self.is_corrupted) = (total + f64::from(loss), false);
+            (total[0], self.is_corrupted) = (total[0] + f64::from(loss), false);
         }
         self.engine.end_step(rates).inspect_err(|_| self.is_corrupted = true)?;
         self.statistics.end_step();
-        let examples = self.labels().ty.shape.first().map_or(1, |&len| len as u64);
-        self.history.add(total / batches as f64, examples * batches as u64);
-        self.steps += 1;
-        self.examples += examples * batches as u64;
-        Ok((total / batches as f64) as f32)
+        ranks::total(self.training.world.filter(|_| share.batches.len() < batches), &mut total)?;
+        let (loss, examples) = (total[0] / batches as f64, (share.batch * batches) as u64);
+        if self.loss() == Loss::Output {
+            self.history.end_own_loss(loss);
+        }
+        self.history.add(loss, examples);
+        (self.steps, self.examples) = (self.steps + 1, self.examples + examples);
+        Ok(loss as f32)
     }
 
     fn begin(&mut self, learning_rate: f64) -> Result<Rates, Error> {
@@ -137,22 +153,6 @@ impl Trainer {
         Ok(self.training.optimizer.rates(learning_rate, self.steps))
     }
 
-    pub(super) fn labels(&self) -> &Slot {
-        &self.ports[self.ports.len() - 1].slot
-    }
-
-    fn check_batch(&self) -> Result<(), Error> {
-        let instance = &self.engine.instance;
-        if let Some(port) = self.ports.iter().find(|port| !instance.has_input(&port.slot.name)) {
-            return Err(Error::InputNotSet(port.name.clone()));
-        }
-        let Some(classes) = self.classes() else { return Ok(()) };
-        let labels = instance.arena()[self.labels().bytes.clone()].as_chunks().0.iter();
-        let is_bad = |&label: &i64| label != Loss::IGNORED && !(0..classes as i64).contains(&label);
-        let bad = labels.copied().map(i64::from_ne_bytes).find(is_bad);
-        bad.map_or(Ok(()), |label| Err(TrainError::BadLabel { label, classes }.into()))
-    }
-
     /// Refuses weights that are not finite, or that have run away since training began or was last restored.
     ///
     /// It goes by the size of the weights and by the losses. A step's loss is from before its update, so the next
@@ -164,10 +164,13 @@ impl Trainer {
     }
 
     fn observe_batch(&mut self, is_first_of_step: bool) {
-        let labels = self.labels();
-        let chance_loss = match self.classes() {
-            Some(classes) => (classes as f64).ln(),
-            None => sampled_mean_square(labels.ty.dtype, &self.engine.instance.arena()[labels.bytes.clone()]),
+        let chance_loss = match (self.loss(), self.classes(), self.ports.last()) {
+            (_, Some(classes), _) => (classes as f64).ln(),
+            (Loss::BinaryCrossEntropy, ..) => std::f64::consts::LN_2,
+            (Loss::MeanSquaredError, _, Some(Port { slot, .. })) => {
+                sampled_mean_square(slot.ty.dtype, &self.engine.instance.arena()[slot.bytes.clone()])
+            }
+            _ => 0.0,
         };
         self.history.begin_batch(chance_loss);
         if is_first_of_step {
@@ -175,7 +178,7 @@ impl Trainer {
         }
     }
 
-    fn check_uncorrupted(&self) -> Result<(), Error> {
+    pub(super) fn check_uncorrupted(&self) -> Result<(), Error> {
         if self.is_corrupted { Err(TrainError::Corrupted.into()) } else { Ok(()) }
     }
 
@@ -193,9 +196,19 @@ impl Trainer {
         }
     }
 
-    /// The name and type of each input of a batch. The last is the [labels](Batch::LABELS).
+    /// The name and type of each input of a batch, or of a rank's share of it. Any [labels](Batch::LABELS) are the last.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
         self.ports.iter().map(|port| (&*port.name, &port.slot.ty))
+    }
+
+    /// What it makes smaller.
+    pub fn loss(&self) -> Loss {
+        self.training.objective.loss
+    }
+
+    /// What its ranks exchange, if there are several.
+    pub fn traffic(&self) -> Option<&Traffic> {
+        self.engine.exchange.as_ref().map(|(_, traffic)| traffic)
     }
 
     /// How many classes there are, if the labels are class numbers.
@@ -256,17 +269,4 @@ fn largest_weight(engine: &TrainingEngine) -> f64 {
     let largest =
         |learned: &Parameter| largest_magnitude(learned.ty.dtype, &engine.memory()[learned.kept[0].clone()]);
     engine.learned.iter().map(largest).fold(0.0, f64::max)
-}
-
-pub(super) fn is_finite(dtype: DType, bytes: &[u8]) -> bool {
-    // With no early way out, the loop is vectorised.
-    fn all<const SIZE: usize>(bytes: &[u8], test: impl Fn([u8; SIZE]) -> bool) -> bool {
-        bytes.as_chunks().0.iter().fold(true, |all, &element| all & test(element))
-    }
-    match dtype {
-        DType::F16 => all(bytes, |element| ir_core::f16::from_ne_bytes(element).is_finite()),
-        DType::BF16 => all(bytes, |element| ir_core::bf16::from_ne_bytes(element).is_finite()),
-        DType::F64 => all(bytes, |element| f64::from_ne_bytes(element).is_finite()),
-        _ => all(bytes, |element| f32::from_ne_bytes(element).is_finite()),
-    }
 }

@@ -60,9 +60,23 @@ fn only_a_folder_that_is_new_empty_or_emitted_is_written() {
     for _ in 0..2 {
         desk.popfit("emit model.onnx --dim batch=1 --out digits", 0);
     }
+    desk.popfit("emit model.onnx --dim batch=1 --out digits --name other", 0);
+    assert!(desk.path("digits/include/other.h").exists() && !desk.path("digits/include/digits.h").exists());
     desk.write("digits/Cargo.toml", "mine");
     desk.refuses("emit model.onnx --dim batch=1 --out digits", "has files that popfit did not write");
     assert_eq!(desk.read("digits/Cargo.toml"), b"mine");
+}
+
+#[test]
+fn a_small_quantised_layer_with_transposed_weights_computes_with_integers() {
+    let desk = Desk::new();
+    desk.model(
+        "dense.onnx",
+        "dense (int8[1, 3] x) => (y) <int8[2, 3] w = {1, 2, 3, 4, 5, 6}, float s = {0.5}, int8 z = {0}>
+        { a = DequantizeLinear(x, s, z)  b = DequantizeLinear(w, s, z)  c = Gemm<transB = 1>(a, b)  y = QuantizeLinear(c, s, z) }",
+    );
+    assert_eq!(desk.json("plan dense.onnx --target mcu")["float_nodes"], serde_json::json!([]));
+    desk.prints("run dense.onnx --target mcu --input x=2,0,4", "y: i8[1,2] = 7 16");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::definition::{Evaluate, Plan};
 use crate::error::{invalid, require};
 use crate::operands::Operands;
 use crate::shapes::{broadcast, broadcast_layout, same_dtype, same_float};
-use crate::{Definition, Error, math};
+use crate::{Definition, Error, math, random};
 
 /// Declares [`Function`] from one line per function: its name, number of inputs and type rule.
 macro_rules! functions {
@@ -28,15 +28,18 @@ macro_rules! functions {
             /// Converts to this type. Fractions are dropped, and anything but zero is true.
             Cast(DType),
             /// The same bits as this type, which is as wide.
-BitCast(DType),
-                /// `round(x / scale) + zero`, saturated to this integer type of up to 16 bits, which is also that
-                /// of `zero`. The quotient is in `f32`, a half rounds to the even step, and NaN gives the lowest.
-                Quantise(DType),
+            BitCast(DType),
+            /// `round(x / scale) + zero`, saturated to this integer type of up to 16 bits, which is also that
+            /// of `zero`. The quotient is in `f32`, a half rounds to the even step, and NaN gives the lowest.
+            Quantise(DType),
+            /// `x`, or zero times `x` in this many 2^32nds of all cases, from the inputs `x`, a `u64` key for each line along the last
+            /// axis and an `i64` counter along it. It is its own gradient, so no mask is stored.
+            Drop(u32),
         }
 
         impl Function {
             /// The name of every function, so that a test can check that it covers them all.
-            pub const NAMES: &[&str] = &[$(stringify!($name),)* "Cast", "BitCast", "Quantise"];
+            pub const NAMES: &[&str] = &[$(stringify!($name),)* "Cast", "BitCast", "Quantise", "Drop"];
 
             fn declaration(self) -> (&'static str, usize, Rule) {
                 match self {
@@ -44,6 +47,8 @@ BitCast(DType),
                     Self::Cast(dtype) => ("Cast", 1, Rule::Cast(dtype)),
                     Self::BitCast(dtype) => ("BitCast", 1, Rule::BitCast(dtype)),
                     Self::Quantise(dtype) => ("Quantise", 3, Rule::Quantise(dtype)),
+                    Self::Drop(_) => ("Drop", 3, Rule::Drop),
+
                 }
             }
         }
@@ -180,19 +185,7 @@ enum Rule {
     Quantise(DType),
     Dequantise,
     Uniform,
-}
-
-/// The output of SplitMix64 at this position, from a seed that is itself scrambled, so that near keys are unrelated.
-fn uniform(key: u64, counter: u64) -> f64 {
-    let scrambled = |bits: u64| {
-        let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ bits >> 31
-    };
-    let bits =
-        scrambled(scrambled(key).wrapping_add(counter.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
-    // The middles of 2^23 steps are all `f32`, and none is zero or one.
-    ((bits >> 41) as f64 + 0.5) / f64::from(1 << 23)
+    Drop,
 }
 
 impl Rule {
@@ -226,6 +219,7 @@ impl Rule {
                 );
                 Ok(DType::F32)
             }
+            Self::Drop => Self::Uniform.result(&inputs[1..]).and(same_float(&inputs[..1])),
             Self::Power => Ok(first),
             Self::Select => same_dtype(&inputs[1..]),
             Self::Cast(dtype) | Self::BitCast(dtype) => Ok(dtype),
@@ -316,7 +310,11 @@ impl Function {
             Self::BitXor => bits(|a, b| a ^ b),
             Self::ShiftLeft => bits(|a, b| if (0..64).contains(&b) { a << b } else { 0 }),
             Self::ShiftRight => bits(|a, b| a >> if (0..64).contains(&b) { b } else { 64 }),
-            Self::Uniform => Scalar::Float(uniform(a.to_int() as u64, b.to_int() as u64)),
+            Self::Uniform => Scalar::Float(random::uniform(a.to_int() as u64, b.to_int() as u64)),
+            Self::Drop(share) => {
+                let is_kept = random::is_kept(random::scrambled(b.to_int() as u64), c.to_int() as u32, share);
+                Scalar::Float(a.to_f64() * f64::from(u8::from(is_kept)))
+            }
             Self::Select if a.is_true() => b,
             Self::Select => c,
             Self::Quantise(dtype) => {
@@ -354,17 +352,6 @@ impl Function {
         let (old, update) = (Scalar::read(dtype, target, to), Scalar::read(dtype, source, from));
         self.at([old, update, update]).unwrap_or(old).write(dtype, target, to);
     }
-}
-
-/// Draws from one key, as every random op does, and says whether that was so.
-fn run_uniform(io: &mut Operands<'_>) -> bool {
-    let Ok(key) = io.inputs.bytes[0].try_into().map(u64::from_ne_bytes) else { return false };
-    for (number, &counter) in
-        io.output.bytes.as_chunks_mut().0.iter_mut().zip(io.inputs.bytes[1].as_chunks().0)
-    {
-        *number = (uniform(key, u64::from_ne_bytes(counter)) as f32).to_ne_bytes();
-    }
-    true
 }
 
 /// The one that is further towards `side`, or NaN if either is.
@@ -418,7 +405,12 @@ impl Evaluate for Function {
         if let Self::BitCast(_) = self {
             return Ok(());
         }
-        if self.run_arithmetic(&mut io) || (*self == Self::Uniform && run_uniform(&mut io)) {
+        let is_done = match *self {
+            Self::Uniform => random::run_uniform(&mut io),
+            Self::Drop(share) => random::run_drop(&mut io, share),
+            _ => self.run_arithmetic(&mut io),
+        };
+        if is_done {
             return Ok(());
         }
         let mut cursors = [0, 1, 2]

@@ -1,9 +1,9 @@
 //! Convolutions, matrix products and pools.
 
-use ir_core::{Data, TensorId, TensorType};
+use ir_core::{Data, TensorId};
 use ops::Function::Add;
 use ops::{
-    Builder, Conv, Error, IntegerConv, IntegerMatMul, MatMul, Multiplier, Pool, PoolKind, Rounding,
+    Builder, Concat, Conv, Error, IntegerConv, IntegerMatMul, MatMul, Multiplier, Pool, PoolKind, Rounding,
     Saturation, Window,
 };
 
@@ -248,13 +248,21 @@ fn average(b: &mut Builder<'_>, pool: &Pool, x: TensorId, to: Saturation) -> Bui
         no_zero,
     ];
     let sums = b.apply(IntegerConv(pool.summing_conv(&ty.shape)?), &inputs)?;
-    let TensorType { shape, .. } = b.ty(sums)?;
-    let count = |at: usize| {
-        pool.divisor(pool.windows[0], at / shape[3], ty.shape[2])
-            * pool.divisor(pool.windows[1], at % shape[3], ty.shape[3])
-    };
-    let multipliers =
-        Vec::from_iter((0..shape[2] * shape[3]).map(|at| Multiplier::of(0.25 / count(at).max(1) as f64)));
-    let offset = b.constant(Data::scalar(0i32));
-    b.requantise([sums, offset], 0, (&multipliers, &shape[2..]), Rounding::Twice, to)
+    let (shape, offset) = (b.ty(sums)?.shape, b.constant(Data::scalar(0i32)));
+    let [down, across] = [0, 1].map(|axis| {
+        Vec::from_iter(
+            (0..shape[2 + axis]).map(|at| pool.divisor(pool.windows[axis], at, ty.shape[2 + axis])),
+        )
+    });
+    // Rows that meet equally many share their multipliers.
+    let (mut bands, mut start) = (Vec::new(), 0);
+    for rows in down.chunk_by(usize::eq) {
+        let multipliers = Vec::from_iter(
+            across.iter().map(|columns| Multiplier::of(0.25 / (rows[0] * columns).max(1) as f64)),
+        );
+        let band = b.slice(sums, 2, start..start + rows.len())?;
+        bands.push(b.requantise([band, offset], 0, (&multipliers, &shape[3..]), Rounding::Twice, to)?);
+        start += rows.len();
+    }
+    if let [whole] = bands[..] { Ok(whole) } else { b.apply(Concat { axis: 2 }, &bands) }
 }

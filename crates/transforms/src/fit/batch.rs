@@ -9,9 +9,9 @@ use regions::IndexBox;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::profile::MemoryProfile;
-use super::reduction;
 use crate::Error;
 use crate::batch::{BatchSplit, slice_operands};
+use crate::reduction;
 
 /// An op with one tile for each part of the batch.
 struct Division {

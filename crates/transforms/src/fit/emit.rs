@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 
 use super::chain::{Chain, Stage};
 use super::profile::MemoryProfile;
-use super::reduction;
 use super::tiler::rearranges;
 use super::tiling::TileAxis;
 use crate::Error;
+use crate::reduction;
 
 /// The priority of the first step. Every whole number below it is an `f32`.
 const FIRST: usize = 1 << 24;

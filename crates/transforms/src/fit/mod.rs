@@ -52,7 +52,7 @@ mod limits;
 mod planner;
 mod profile;
 mod progress;
-mod reduction;
+
 mod remat;
 mod report;
 mod search;

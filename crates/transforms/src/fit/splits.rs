@@ -167,7 +167,7 @@ fn tilings(profile: &MemoryProfile, root: usize, limits: &SearchLimits) -> Vec<T
     let result = step.ops.last().and_then(|&op| graph[op].outputs().first());
     let lens = result.into_iter().flat_map(|&result| graph[result].shape().iter().copied());
     let reduction = profile.tiler(step.anchor).reduction_axes(graph, step.anchor);
-    let reduced = reduction.map(|axes| super::reduction::parts(graph, step.anchor, axes));
+    let reduced = reduction.map(|axes| crate::reduction::parts(graph, step.anchor, axes));
 
     let mut tilings = Vec::new();
     for (axis, len) in

@@ -13,7 +13,7 @@ use regions::{IndexBox, Reads};
 use rustc_hash::FxHashMap;
 
 use super::costs::Costs;
-use super::reduction;
+use crate::reduction;
 
 /// An op's cache is emptied at this size, to bound the memory of a search.
 const MAX_CACHED_TILES: usize = 1 << 10;

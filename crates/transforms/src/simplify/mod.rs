@@ -17,6 +17,7 @@ mod quantised;
 mod rearranging;
 mod softmax;
 mod tables;
+mod unquantised;
 mod widening;
 
 use std::collections::BTreeMap;
@@ -132,6 +133,13 @@ pub fn to_fixed_point(graph: &mut Graph) -> Result<Rewrites, Error> {
     }
     graph.prune();
     Ok(rewrites)
+}
+
+/// Leaves out the rounding of activations in a graph that is not yet simplified, so that gradients can pass. Weights stay quantised.
+pub fn unquantise_activations(graph: &mut Graph) -> Result<(), Error> {
+    let rules: [(_, Rule); 2] =
+        [("only clip", unquantised::only_clip), ("float product", unquantised::float_product)];
+    sweep(graph, &rules, &mut Rewrites::default(), &mut 0)
 }
 
 /// `allowance` is how many bytes of constants folding may still make.

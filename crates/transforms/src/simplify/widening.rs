@@ -61,7 +61,8 @@ pub(super) fn pick_first(b: &mut Builder<'_>, op: OpId) -> Rewritten {
     }
     operands[0] = inputs[0];
     inputs[0] = b.apply(picking, &operands)?;
-    b.apply(function, &inputs).map(Some)
+    // Building it otherwise would fold a small one.
+    b.insert(function, &inputs).map(|op| Some(b.graph().result(op)))
 }
 
 /// What a view makes of a constant that broadcasts to `shape`, without the repeats.

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ir_core::{Data, Placement, Source, TensorId, TensorType};
-use ops::{Builder, Function, Graph, Ir};
+use ops::{Builder, Function, Graph, Ir, OpKind};
 use rustc_hash::FxHashMap;
 
 use super::Objective;
 use super::precision::{widen_gradients, working_type};
 use crate::inline::splice;
-use crate::{Error, TransformBuilder, autodiff, simplify};
+use crate::{Error, TransformBuilder, Weight, autodiff, simplify};
 
 /// The forward pass, the loss and the backward pass of one batch.
 ///
@@ -33,9 +33,9 @@ use crate::{Error, TransformBuilder, autodiff, simplify};
 /// ```
 #[derive(Clone, Debug)]
 pub struct LossGraph {
-    graph: Graph,
-    trained: Vec<(TensorId, Data)>,
-    classes: Option<usize>,
+    pub(super) graph: Graph,
+    pub(super) trained: Vec<(TensorId, Data)>,
+    pub(super) classes: Option<usize>,
 }
 
 impl LossGraph {
@@ -114,7 +114,7 @@ impl LossGraph {
         Ok(Self { graph: forward, trained: reached, classes: outputs.classes })
     }
 
-    /// Its inputs are the model's and then the labels. Its outputs are the loss, an `f32[1]`, then the
+    /// Its inputs are the model's and then any labels. Its outputs are the loss, an `f32[1]`, then the
     /// gradient of each tensor that is [trained](Self::trained), and then those that are [reported](Objective::reported).
     pub fn graph(&self) -> &Graph {
         &self.graph
@@ -124,6 +124,20 @@ impl LossGraph {
     /// and their order. One of half precision has become `f32`, and is cast as it is read.
     pub fn trained(&self) -> &[(TensorId, Data)] {
         &self.trained
+    }
+
+    /// The names of the frozen weights that several ops read, as a layer and its gradient do.
+    pub fn read_twice(&self) -> BTreeSet<String> {
+        let (graph, mut readers) = (&self.graph, FxHashMap::<_, usize>::default());
+        let computing = graph.nodes().filter(|(_, node)| !matches!(node.op().kind(), OpKind::View(_)));
+        for &input in computing.flat_map(|(_, node)| node.inputs()) {
+            Weight::of(graph, input)
+                .into_iter()
+                .for_each(|weight| *readers.entry(weight.root).or_default() += 1);
+        }
+        self.trained.iter().for_each(|(trained, _)| _ = readers.remove(trained));
+        readers.retain(|&root, &mut count| count > 1 && graph[root].shape().len() > 1);
+        readers.into_keys().map(|root| graph[root].name().into()).collect()
     }
 
     /// How many classes there are, if the labels are class numbers.

@@ -1,4 +1,4 @@
-//! Leaving out the softmax that a model ends in, since cross-entropy takes one itself.
+//! Leaving out the softmax or the sigmoid that a model ends in, since cross-entropy takes one itself.
 
 use ir_core::{Shape, TensorId};
 use ops::Function::{self, Add, Cast, Clip, Div, Exp, Log, Max, Min};
@@ -87,6 +87,29 @@ pub(super) fn logits(
         .into_iter()
         .rev()
         .try_fold(logits, |logits, (op, others)| b.op(op, &[vec![logits], others].concat(), Auto))
+}
+
+/// The same for a sigmoid, which may lie behind views, casts and guards.
+pub(super) fn binary_logits(b: &mut TransformBuilder<'_>, output: TensorId) -> Result<TensorId, Error> {
+    let (graph, mut tensor, mut views) = (b.ir().main(), output, Vec::new());
+    let logits = loop {
+        let Some(node) = graph[tensor].producer().map(|op| &graph[op]) else { return Ok(output) };
+        let before = match (node.op().kind(), node.inputs()) {
+            (OpKind::Function(Function::Sigmoid), &[logits]) => break logits,
+            (OpKind::Function(Cast(_)), &[x]) => Some(x),
+            (OpKind::Function(function), inputs) => {
+                guarded(graph, *function, inputs).filter(|&x| graph[x].shape() == graph[tensor].shape())
+            }
+            (OpKind::View(view), &[x]) => {
+                views.push(view.clone());
+                Some(x)
+            }
+            _ => None,
+        };
+        let Some(before) = before else { return Ok(output) };
+        tensor = before;
+    };
+    views.into_iter().rev().try_fold(logits, |logits, view| b.op(view, &[logits], Auto))
 }
 
 /// Whether `total` is the sum of each of these lines of `x`.

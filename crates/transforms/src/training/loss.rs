@@ -3,10 +3,10 @@
 //! The gradients are written out, since each is then one elementwise step that can run in place on the model's output.
 
 use ir_core::{DType, Data, Shape, TensorId, TensorType};
-use ops::Function::{Div, Equal, Exp, LessOrEqual, Max, Mul, Neg, Select, Sub};
+use ops::Function::{Abs, Div, Equal, Exp, LessOrEqual, Log1p, Max, Mul, Neg, Relu, Select, Sigmoid, Sub};
 use ops::{GatherElements, Scalar, Softmax};
 
-use super::logits::logits;
+use super::logits::{binary_logits, logits};
 use super::precision::{converted, working_type};
 use super::probabilities::{Content, content};
 use crate::Destination::Auto;
@@ -22,11 +22,33 @@ pub enum Loss {
     CrossEntropy,
     /// Takes an `f32` target for each element of the output, or an `f64` if the output is that.
     MeanSquaredError,
+    /// PyTorch's `BCEWithLogitsLoss`. It takes logits, and a target from 0 to 1 for each, of the same type as above. If the
+    /// output is a sigmoid, its logits are taken.
+    BinaryCrossEntropy,
+    /// The output is one number, which is the loss. There are no labels.
+    Output,
 }
 
 impl Loss {
     /// The class number of a position that does not count, such as padding.
     pub const IGNORED: i64 = -100;
+
+    /// Whether a batch has labels beside the model's inputs.
+    pub fn has_labels(self) -> bool {
+        self != Self::Output
+    }
+}
+
+/// Its name on the command line.
+impl std::fmt::Display for Loss {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::CrossEntropy => "cross-entropy",
+            Self::MeanSquaredError => "mse",
+            Self::BinaryCrossEntropy => "bce",
+            Self::Output => "output",
+        })
+    }
 }
 
 /// What training makes smaller.
@@ -51,6 +73,20 @@ pub(super) struct LossOutputs {
     /// With respect to the tensor that the loss is taken on. It is never of half precision.
     pub(super) gradient: TensorId,
     pub(super) classes: Option<usize>,
+    /// What the loss is the mean of: one number for each label, in their order.
+    pub(super) terms: TensorId,
+    /// For each of those, one if it counts. Without this all do.
+    pub(super) weights: Option<TensorId>,
+    pub(super) prediction: Option<Prediction>,
+}
+
+/// What an accuracy is found from.
+pub(super) struct Prediction {
+    pub(super) logits: TensorId,
+    /// They have the rank of the logits.
+    pub(super) labels: TensorId,
+    /// Without one, each logit is a yes or a no.
+    pub(super) class_axis: Option<usize>,
 }
 
 fn is_alike(a: &[usize], b: &[usize]) -> bool {
@@ -78,11 +114,39 @@ impl Objective {
         b.set_scope("loss");
         let mut scored = output;
         let outputs = match (self.loss, &self.label_shape) {
+            (Loss::Output, _) if ty.shape.element_count() > 1 => {
+                return refuse("but a loss is one number; end the model in a mean");
+            }
+            (Loss::Output, _) => {
+                let (loss, share) = (b.reshape(output, [1], Auto)?, Scalar::Float(1.0 / self.batches as f64));
+                let (name, ty) =
+                    (b.unique_name("loss/gradient"), TensorType::new(working_type(ty.dtype), ty.shape));
+                let gradient = b.constant(&name, Data::from_scalars(ty, [share])?)?;
+                LossOutputs { loss, gradient, classes: None, terms: loss, weights: None, prediction: None }
+            }
             (Loss::MeanSquaredError, Some(given)) if !is_alike(given, &ty.shape) => {
                 return refuse(&format!(
                     "but for the mean squared error a batch of labels must be too, not {given}"
                 ));
             }
+            (Loss::BinaryCrossEntropy, Some(given)) if !is_alike(given, &ty.shape) => {
+                return refuse(&format!(
+                    "but for binary cross-entropy a batch of labels must be too, not {given}"
+                ));
+            }
+            (Loss::BinaryCrossEntropy, _) => {
+                scored = binary_logits(b, output)?;
+                if scored == output
+                    && matches!(content(b.ir().main(), output), Content::Probabilities | Content::Sigmoids)
+                {
+                    return refuse(
+                        "and holds probabilities that are no plain sigmoid; end the model at its logits",
+                    );
+                }
+                let logits = converted(b, scored, working_type(b.ty(scored)?.dtype))?;
+                self.binary_cross_entropy(b, logits)?
+            }
+
             (Loss::MeanSquaredError, _) => {
                 let wide = converted(b, output, working_type(ty.dtype))?;
                 self.squared_error(b, wide)?
@@ -143,19 +207,58 @@ impl Objective {
         Ok((scored, LossOutputs { loss: converted(b, outputs.loss, DType::F32)?, ..outputs }))
     }
 
-    fn squared_error(&self, b: &mut TransformBuilder<'_>, output: TensorId) -> Result<LossOutputs, Error> {
+    /// Labels that have the type of the output.
+    fn targets(&self, b: &mut TransformBuilder<'_>, output: TensorId) -> Result<TensorId, Error> {
         let ty = b.ty(output)?;
-        let count = ty.shape.element_count() as f64;
-        let given = self.label_shape.as_ref().unwrap_or(&ty.shape);
-        let labels = add_labels(b, TensorType::new(ty.dtype, given))?;
-        let targets = b.reshape(labels, ty.shape, Auto)?;
-        let errors = b.op(Sub, &[output, targets], Auto)?;
-        let squares = b.op(Mul, &[errors, errors], Auto)?;
-        let total = sum_all(b, squares)?;
+        let labels =
+            add_labels(b, TensorType::new(ty.dtype, self.label_shape.as_ref().unwrap_or(&ty.shape)))?;
+        b.reshape(labels, ty.shape, Auto)
+    }
+
+    /// The mean of some terms, whose derivatives are `slope` times the errors.
+    fn mean(
+        &self,
+        b: &mut TransformBuilder<'_>,
+        terms: TensorId,
+        errors: TensorId,
+        slope: f64,
+    ) -> Result<LossOutputs, Error> {
+        let (count, total) = (b.ty(terms)?.shape.element_count() as f64, sum_all(b, terms)?);
         Ok(LossOutputs {
             loss: b.with_scalar(Div, total, count, Auto)?,
-            gradient: b.with_scalar(Mul, errors, 2.0 / count / self.batches as f64, Auto)?,
+            gradient: b.with_scalar(Mul, errors, slope / count / self.batches as f64, Auto)?,
             classes: None,
+            terms,
+            weights: None,
+            prediction: None,
+        })
+    }
+
+    fn squared_error(&self, b: &mut TransformBuilder<'_>, output: TensorId) -> Result<LossOutputs, Error> {
+        let targets = self.targets(b, output)?;
+        let errors = b.op(Sub, &[output, targets], Auto)?;
+        let squares = b.op(Mul, &[errors, errors], Auto)?;
+        self.mean(b, squares, errors, 2.0)
+    }
+
+    /// Each term is `max(x, 0) - x y + log(1 + exp(-|x|))`, which cannot overflow.
+    fn binary_cross_entropy(
+        &self,
+        b: &mut TransformBuilder<'_>,
+        logits: TensorId,
+    ) -> Result<LossOutputs, Error> {
+        let labels = self.targets(b, logits)?;
+        let mut apply = |functions: &[ops::Function]| {
+            functions.iter().try_fold(logits, |x, &function| b.op(function, &[x], Auto))
+        };
+        let (positive, tail, probabilities) =
+            (apply(&[Relu])?, apply(&[Abs, Neg, Exp, Log1p])?, apply(&[Sigmoid])?);
+        let product = b.op(Mul, &[logits, labels], Auto)?;
+        let terms = b.op(Sub, &[positive, product], Auto).and_then(|linear| b.add(linear, tail, Auto))?;
+        let errors = b.op(Sub, &[probabilities, labels], Auto)?;
+        Ok(LossOutputs {
+            prediction: Some(Prediction { logits, labels, class_axis: None }),
+            ..self.mean(b, terms, errors, 1.0)?
         })
     }
 
@@ -199,6 +302,9 @@ impl Objective {
             loss: b.op(Div, &[total, count], Auto)?,
             gradient: b.op(Mul, &[excess, shares], Auto)?,
             classes: Some(classes),
+            terms: losses,
+            weights: Some(weights),
+            prediction: Some(Prediction { logits, labels, class_axis: Some(axis) }),
         })
     }
 }
@@ -209,7 +315,7 @@ fn add_labels(b: &mut TransformBuilder<'_>, ty: TensorType) -> Result<TensorId, 
 }
 
 /// The sum of all elements, with shape `[1]`.
-fn sum_all(b: &mut TransformBuilder<'_>, x: TensorId) -> Result<TensorId, Error> {
+pub(super) fn sum_all(b: &mut TransformBuilder<'_>, x: TensorId) -> Result<TensorId, Error> {
     let flat = b.reshape(x, [b.ty(x)?.shape.element_count()], Auto)?;
     b.reduce_sum(flat, &[0], true, Auto)
 }

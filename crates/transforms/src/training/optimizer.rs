@@ -1,7 +1,9 @@
 //! Optimisers, by PyTorch's formulas.
 
-use ir_core::TensorId;
-use ops::Function::{Add, Div, Mul, Sqrt, Sub};
+use ir_core::{DType, TensorId};
+use ops::Function::{Add, Div, Min, Mul, Sqrt, Sub};
+
+use super::loss::sum_all;
 
 use super::precision::converted;
 use crate::Destination::Auto;
@@ -13,6 +15,7 @@ use crate::{Error, TransformBuilder};
 pub struct Optimizer {
     method: Method,
     weight_decay: f64,
+    max_norm: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +44,7 @@ impl Optimizer {
 
     /// Gradient descent with no weight decay. Unless the momentum is zero, it keeps one moment for each weight.
     pub fn sgd(momentum: f64) -> Self {
-        Self { method: Method::Sgd { momentum }, weight_decay: 0.0 }
+        Self { method: Method::Sgd { momentum }, weight_decay: 0.0, max_norm: None }
     }
 
     /// AdamW with a weight decay of 0.01. It keeps two moments for each weight.
@@ -51,12 +54,18 @@ impl Optimizer {
 
     /// The same, with other [`BETAS`](Self::BETAS) and another [`EPSILON`](Self::EPSILON).
     pub fn adamw_with(betas: [f64; 2], epsilon: f64) -> Self {
-        Self { method: Method::AdamW { betas, epsilon }, weight_decay: 0.01 }
+        Self { method: Method::AdamW { betas, epsilon }, weight_decay: 0.01, max_norm: None }
     }
 
     /// Pulls each weight towards zero: through the gradient in SGD, and beside it in AdamW.
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
+    }
+
+    /// Scales the gradients down, if they must be, so that the norm of them all is at most this. It is PyTorch's `clip_grad_norm_`.
+    /// No weight can then be updated before the last gradient is there, so all are held.
+    pub fn clip_norm(self, max_norm: f64) -> Self {
+        Self { max_norm: Some(max_norm), ..self }
     }
 
     /// What it keeps for each weight, by PyTorch's names. Each starts as zeros.
@@ -87,6 +96,11 @@ impl Optimizer {
                 Err(Error::Training(format!("{what} must be at least 0 and below {limit}, not {value}")))
             }
         };
+        if let Some(norm) = self.max_norm.filter(|&norm| !(norm > 0.0 && norm.is_finite())) {
+            return Err(Error::Training(format!(
+                "the norm to clip to must be finite and above 0, not {norm}"
+            )));
+        }
         within("the weight decay", self.weight_decay, f64::INFINITY)?;
         match self.method {
             Method::Sgd { momentum } => within("the momentum", momentum, f64::INFINITY),
@@ -95,6 +109,27 @@ impl Optimizer {
                 within("epsilon", epsilon, f64::INFINITY)
             }
         }
+    }
+
+    pub(super) fn clip(&self, b: &mut TransformBuilder<'_>, gradients: &mut [TensorId]) -> Result<(), Error> {
+        let Some(max_norm) = self.max_norm else { return Ok(()) };
+        b.set_scope("clipping");
+        let is_double = gradients.iter().any(|&own| b.ty(own).is_ok_and(|ty| ty.dtype == DType::F64));
+        let mut total = None;
+        for &gradient in gradients.iter() {
+            let sum = b.op(Mul, &[gradient, gradient], Auto).and_then(|squares| sum_all(b, squares))?;
+            let sum = converted(b, sum, if is_double { DType::F64 } else { DType::F32 })?;
+            total = Some(total.map_or(Ok(sum), |total| b.add(total, sum, Auto))?);
+        }
+        let Some(total) = total else { return Ok(()) };
+        let norm = b.op(Sqrt, &[total], Auto).and_then(|norm| b.reshape(norm, [], Auto))?;
+        let sides = [b.scalar_like(max_norm, norm)?, b.with_scalar(Add, norm, 1e-6, Auto)?];
+        let factor = b.op(Div, &sides, Auto).and_then(|factor| b.with_scalar(Min, factor, 1.0, Auto))?;
+        for gradient in gradients {
+            let factor = converted(b, factor, b.ty(*gradient)?.dtype)?;
+            *gradient = b.op(Mul, &[*gradient, factor], Auto)?;
+        }
+        Ok(())
     }
 
     /// Gives the new weight, and makes `moments` the new moments.

@@ -74,7 +74,7 @@ impl TrainingGraph {
         };
         let state_inputs: Vec<_> = parameters.iter().flat_map(ParameterState::all).collect();
 
-        let gradients = match inputs {
+        let mut gradients: Vec<_> = match inputs {
             None => parameters.iter().filter_map(|parameter| parameter.sum).collect(),
             Some(inputs) => {
                 let weights = backward
@@ -97,6 +97,9 @@ impl TrainingGraph {
             }
         };
         let b = &mut TransformBuilder::new(&mut ir);
+        if rates.is_some() {
+            optimizer.clip(b, &mut gradients)?;
+        }
         for ((parameter, gradient), (id, _)) in parameters.iter_mut().zip(gradients).zip(backward.trained()) {
             b.set_scope(format!("{}.update", source[*id].name()));
             match (rates, &mut parameter.sum) {

@@ -43,7 +43,6 @@ pub(super) fn register(registry: &mut Registry) {
         registry.define(name, since, |_, node| node.input(0));
     }
     registry.refuses(&["Optional", "OptionalGetElement"], "an optional that is empty");
-    registry.refuses(&["Dropout"], "training mode with a ratio above 0");
     registry.register(OpName::new("", "Dropout", 7), dropout);
     registry.define("Cast", 6, |b, node| cast(b, node, onnx_dtype(required(node.int("to")?, "to")?)?));
     registry.define("CastLike", 15, |b, node| cast(b, node, b.ty(node.input(1)?)?.dtype));
@@ -85,18 +84,26 @@ fn cast(b: &mut Builder<'_>, node: &Request, dtype: DType) -> Result<TensorId, E
 
 fn dropout(b: &mut Builder<'_>, node: &Request) -> Result<Vec<TensorId>, Error> {
     // Outside training nothing is dropped, whatever the ratio and the seed.
-    let (_, _, ratio) = (node.attribute("ratio"), node.attribute("seed"), node.optional_input(1));
-    if let Some(mode) = node.optional_input(2)
-        && b.known(mode, "its input \"training_mode\"")?.scalars().any(Scalar::is_true)
-        && (ratio.is_none() || known_number(b, node, 1, "ratio")?.is_true())
-    {
-        return Err(Error::Unsupported("training mode, which drops at random,".into()));
-    }
+    let (_, seed, has_ratio) = (node.attribute("ratio"), node.int("seed")?, node.optional_input(1).is_some());
+    let mode = node.optional_input(2).map(|mode| b.known(mode, "its input \"training_mode\"")).transpose()?;
+    let ratio = match mode.is_some_and(|mode| mode.scalars().any(Scalar::is_true)) {
+        true if has_ratio => known_number(b, node, 1, "ratio")?.to_f64(),
+        true => 0.5,
+        false => 0.0,
+    };
+    crate::error::require!(
+        (0.0..1.0).contains(&ratio),
+        "its ratio must be at least 0 and below 1, not {ratio}"
+    );
     let x = node.input(0)?;
-    let ty = b.ty(x)?;
-    let one = b.scalar_like(1.0, x)?;
-    let kept = b.apply(Cast(if node.version() < 10 { ty.dtype } else { DType::Bool }), &[one])?;
-    Ok(vec![x, b.expand(kept, ty.shape)?])
+    let (ty, one) = (b.ty(x)?, b.scalar_like(1.0, x)?);
+    let flags = Cast(if node.version() < 10 { ty.dtype } else { DType::Bool });
+    if ratio == 0.0 {
+        return Ok(vec![x, b.apply(flags, &[one]).and_then(|kept| b.expand(kept, ty.shape))?]);
+    }
+    let ones = b.expand(one, ty.shape)?;
+    let [rest, kept] = b.dropped([x, ones], ratio, seed.unwrap_or(0) as f64)?;
+    Ok(vec![b.with_scalar(Function::Mul, rest, 1.0 / (1.0 - ratio))?, b.apply(flags, &[kept])?])
 }
 
 fn is_infinite(b: &mut Builder<'_>, node: &Request) -> Result<TensorId, Error> {

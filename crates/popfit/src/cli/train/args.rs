@@ -15,6 +15,10 @@ enum LossName {
     CrossEntropy,
     /// The mean squared error
     Mse,
+    /// The output is logits, and each has a label from 0 to 1
+    Bce,
+    /// The output is the loss, and there are no labels
+    Output,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -43,6 +47,9 @@ pub(crate) struct Args {
     /// Write the model with its new weights to this file
     #[arg(long, value_name = "FILE.onnx", help_heading = "Training")]
     pub(super) out: PathBuf,
+    /// Score the model on this data after each time through the other, and at the end
+    #[arg(long, value_name = "V.npz", help_heading = "Training")]
+    pub(super) validate: Option<PathBuf>,
     /// Examples in a batch [default: the model's own size, or else 32]
     #[arg(long, value_name = "N", value_parser = count(), help_heading = "Training")]
     batch: Option<usize>,
@@ -67,13 +74,22 @@ pub(crate) struct Args {
     /// Train these after all. A whole name also trains a tensor that is taken for a constant
     #[arg(long, value_name = "GLOB", help_heading = "Training")]
     unfreeze: Vec<String>,
+    /// Train only an update of this rank for each weight matrix that is not frozen
+    #[arg(long, value_name = "RANK", value_parser = count(), help_heading = "Training")]
+    lora: Option<usize>,
+    /// Scale those updates by this over the rank [default: the rank]
+    #[arg(long, value_name = "X", requires = "lora", value_parser = amount, help_heading = "Training")]
+    lora_alpha: Option<f64>,
+    /// Also write those updates alone, as safetensors
+    #[arg(long, value_name = "FILE", requires = "lora", help_heading = "Training")]
+    pub(super) adapters: Option<PathBuf>,
     /// Resume from this file if it exists. Save to it every minute, on Ctrl-C and at the end
     #[arg(long, value_name = "FILE", help_heading = "Training")]
     pub(super) checkpoint: Option<PathBuf>,
     /// Save every N steps instead of every minute
     #[arg(long, value_name = "N", requires = "checkpoint", value_parser = count(), help_heading = "Training")]
     checkpoint_every: Option<usize>,
-    /// Also write a web page that shows where every buffer of a step lies
+    /// Also write a web page that plots the losses, and shows where every buffer of a step lies
     #[arg(long, value_name = "FILE", help_heading = "Training")]
     pub(super) html: Option<PathBuf>,
     /// Also show the time, speed and share of each kernel in a step
@@ -95,6 +111,9 @@ pub(crate) struct Args {
     /// How strongly each weight is pulled towards zero [default: 0 for sgd, 0.01 for adamw]
     #[arg(long, value_name = "X", value_parser = amount, help_heading = "Optimiser")]
     weight_decay: Option<f64>,
+    /// Scale the gradients down so that their norm is at most this
+    #[arg(long, value_name = "X", value_parser = amount, help_heading = "Optimiser")]
+    clip_norm: Option<f64>,
     /// For sgd [default: 0]
     #[arg(long, value_name = "X", value_parser = amount, help_heading = "Optimiser")]
     momentum: Option<f64>,
@@ -125,16 +144,26 @@ fn betas(text: &str) -> Result<[f64; 2]> {
 
 impl Args {
     pub(crate) fn destinations(&self) -> Vec<&PathBuf> {
-        [&self.out].into_iter().chain(&self.checkpoint).chain(&self.html).collect()
+        [&self.out].into_iter().chain(&self.checkpoint).chain(&self.adapters).chain(&self.html).collect()
+    }
+
+    pub(super) fn has_labels(&self) -> bool {
+        !matches!(self.loss, Some(LossName::Output))
     }
 
     pub(super) fn training(&self, optimizer: Optimizer, data: &Dataset) -> Training {
         let loss = match self.loss {
             Some(LossName::Mse) => Loss::MeanSquaredError,
             Some(LossName::CrossEntropy) => Loss::CrossEntropy,
+            Some(LossName::Bce) => Loss::BinaryCrossEntropy,
+            Some(LossName::Output) => Loss::Output,
             None => data.default_loss(),
         };
         let training = Training::new(loss, optimizer).accumulate(self.accumulate);
+        let training = self
+            .lora
+            .into_iter()
+            .fold(training, |training, rank| training.lora(rank, self.lora_alpha.unwrap_or(rank as f64)));
         let training = self.class_axis.into_iter().fold(training, Training::class_axis);
         self.unfreeze.iter().fold(self.freeze.iter().fold(training, Training::freeze), Training::unfreeze)
     }
@@ -152,6 +181,7 @@ impl Args {
         };
         config.checkpoint = self.checkpoint.clone();
         config.checkpoint_every = self.checkpoint_every.map(|steps| steps as u64);
+        config.adapters = self.adapters.clone();
         config.profile = self.profile;
         config.fixed_inputs = fixed_inputs.into();
         config
@@ -171,6 +201,7 @@ impl Args {
                 self.eps.unwrap_or(Optimizer::EPSILON),
             )
         };
+        let optimizer = self.clip_norm.into_iter().fold(optimizer, Optimizer::clip_norm);
         Ok(self.weight_decay.into_iter().fold(optimizer, Optimizer::weight_decay))
     }
 }

@@ -1,42 +1,69 @@
 //! `popfit train`
 
 mod args;
+pub(crate) mod ranks;
 mod report;
 
 use std::io::Write;
 use std::ops::ControlFlow;
+use std::path::Path;
 
-use crate::{Dataset, Event, RunRecord, TrainingRun};
 use anyhow::Result;
 pub(crate) use args::Args;
 
 use crate::cli::model_args::{Job, Purpose};
 use crate::cli::output::{self, Console};
 use crate::cli::signals::StopRequest;
+use crate::{Batch, Dataset, Event, RunRecord, Training, TrainingRun, World};
 
 pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
-    let optimizer = args.optimizer()?;
+    let world = World::join()?;
+    let (optimizer, is_first) = (args.optimizer()?, ranks::is_first());
     let job = args.model.open(Purpose::RunFromModel, &[])?;
     job.model.check_trainable()?;
     let config = args.run_config(job.inputs.values());
-    args.model.check_destinations(
-        &job,
-        config.destinations(&job.model).iter().chain(&args.html),
-        &[&args.data],
-    )?;
-    let data = open_data(args, &job)?;
-    let training = args.training(optimizer, &data);
-    let mut run = TrainingRun::new(&job.model, &job.options, &training, data, config)?;
+    if is_first {
+        let sources = Vec::from_iter([&args.data].into_iter().chain(&args.validate).map(|path| &**path));
+        args.model.check_destinations(
+            &job,
+            config.destinations(&job.model).iter().chain(&args.html),
+            &sources,
+        )?;
+    }
+    let data = (
+        open_data(args, &job, &args.data)?,
+        args.validate.as_ref().map(|path| open_data(args, &job, path)).transpose()?,
+    );
+    let training = world.into_iter().fold(args.training(optimizer, &data.0), Training::data_parallel);
+    let mut run = TrainingRun::with_validation(&job.model, &job.options, &training, data, config)?;
     // With a checkpoint to save, a signal lets the step finish.
     let stop = args.checkpoint.as_ref().map(|_| StopRequest::listen()).transpose()?;
+    if !is_first {
+        take_steps(&mut run, stop.as_ref())?;
+        return Ok(run.save().map(|()| String::new())?);
+    }
 
+    // The plan can be read while the run goes on. A pipe takes only the last page.
+    if args.html.as_ref().is_some_and(|path| !path.exists() || path.is_file()) {
+        write_page(args, &run, &RunRecord::default())?;
+    }
+    announce(args, &run, console)?;
+    let record = take_steps(&mut run, stop.as_ref())?;
+    let (report, page) = (report::finished(args, run.trainer(), &record), write_page(args, &run, &record));
+    run.save()?;
+    page.and(report)
+}
+
+fn write_page(args: &Args, run: &TrainingRun, record: &RunRecord) -> Result<()> {
+    let Some(path) = &args.html else { return Ok(()) };
+    let page = record.to_html(&run.trainer().explain(), &args.model.title());
+    Ok(crate::write_atomically(path, |file| file.write_all(page.as_bytes()))?)
+}
+
+fn announce(args: &Args, run: &TrainingRun, console: Console) -> Result<()> {
     let trainer = run.trainer();
     if args.model.verbose {
         args.model.report_passes(&trainer.explain());
-    }
-    if let Some(path) = &args.html {
-        let page = trainer.explain().to_html(&args.model.title(), &[]);
-        crate::write_atomically(path, |file| file.write_all(page.as_bytes()))?;
     }
     if !args.model.json {
         console.print(&report::selection(trainer, args.model.verbose))?;
@@ -51,27 +78,25 @@ pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
         ));
     }
     report::mention_exporter(trainer);
-
-    let record = take_steps(&mut run, stop.as_ref())?;
-    let report = report::finished(args, run.trainer(), &record);
-    run.save()?;
-    report
+    report::mention_whole_nodes(trainer);
+    Ok(())
 }
 
-fn open_data(args: &Args, job: &Job) -> Result<Dataset> {
+fn open_data(args: &Args, job: &Job, path: &Path) -> Result<Dataset> {
     let _spinner = output::spinner("reading the data");
     let inputs = job.model.inputs().iter().map(|input| &*input.name);
-    let needed: Vec<_> =
+    let mut needed: Vec<_> =
         inputs.filter(|name| job.inputs.values().iter().all(|(given, _)| given != name)).collect();
-    let (data, unused) = Dataset::open_npz(&args.data, &needed, args.model.planning.array_limit())?;
-    if !unused.is_empty() {
+    needed.extend(args.has_labels().then_some(Batch::LABELS));
+    let (data, unused) = Dataset::open_npz(path, &needed, args.model.planning.array_limit())?;
+    if !unused.is_empty() && ranks::is_first() {
         output::note(format_args!("note: the arrays {unused:?} are not used"));
     }
     Ok(data)
 }
 
 fn take_steps(run: &mut TrainingRun, stop: Option<&StopRequest>) -> Result<RunRecord> {
-    let bar = output::bar(run.last_step(), "{wide_bar} step {pos}/{len}, loss {msg}, {eta} left")?;
+    let bar = output::bar(run.last_step(), "{wide_bar} step {pos}/{len}, loss {msg}{prefix}, {eta} left")?;
     let bar = bar.with_position(run.trainer().steps());
     bar.reset_eta();
     Ok(run.train(&mut |event| {
@@ -80,6 +105,7 @@ fn take_steps(run: &mut TrainingRun, stop: Option<&StopRequest>) -> Result<RunRe
                 bar.set_message(format!("{loss:.4}"));
                 bar.inc(1);
             }
+            Event::Validated(score) => bar.set_prefix(format!(", validation {score}")),
             Event::CheckpointsPaused(reason) => {
                 output::note(format_args!("note: no checkpoint is saved for now, as {reason}"))
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use crate::text::{escape_name, format_size};
-use crate::{ParameterRole, Profile, Role, RunRecord, TensorStatus, Trainer, median};
+use crate::{ParameterRole, Profile, Role, RunRecord, Score, TensorStatus, Trainer, median};
 use anyhow::Result;
 use serde_json::json;
 
@@ -66,6 +66,24 @@ pub(super) fn mention_exporter(trainer: &Trainer) {
     }
 }
 
+/// Says where more ranks will not be faster.
+pub(super) fn mention_whole_nodes(trainer: &Trainer) {
+    if let Some([first, others @ ..]) =
+        trainer.traffic().map(|traffic| &traffic.whole_nodes[..]).filter(|nodes| !nodes.is_empty())
+    {
+        output::note(format_args!(
+            "note: {first:?} and {} more nodes need the whole batch, so every rank runs them whole",
+            others.len()
+        ));
+    }
+}
+
+fn validation_json((step, score): &(u64, Score)) -> serde_json::Value {
+    let mut entry = json!({ "step": step, "loss": score.loss() });
+    score.accuracy().into_iter().for_each(|accuracy| entry["accuracy"] = accuracy.into());
+    entry
+}
+
 /// As values of JSON, a long run's losses would take eight times their size.
 #[derive(serde::Serialize)]
 struct WithLosses<'a> {
@@ -76,7 +94,7 @@ struct WithLosses<'a> {
 
 pub(super) fn finished(args: &Args, trainer: &Trainer, record: &RunRecord) -> Result<String> {
     let (explanation, seconds) = (trainer.explain(), median(&record.seconds));
-    let loss = if trainer.classes().is_some() { "cross-entropy" } else { "mse" };
+    let loss = trainer.loss().to_string();
     if args.model.json {
         let (trained, others): (Vec<_>, Vec<_>) =
             trainer.tensors().iter().partition(|tensor| tensor.role == ParameterRole::Trained);
@@ -93,6 +111,15 @@ pub(super) fn finished(args: &Args, trainer: &Trainer, record: &RunRecord) -> Re
             "trained": trained.iter().map(|tensor| &tensor.name).collect::<Vec<_>>(),
             "not_trained": others,
         });
+        if args.validate.is_some() {
+            report["validation"] = record.validation.iter().map(validation_json).collect();
+        }
+        if let Some(traffic) = trainer.traffic() {
+            (report["ranks"], report["gradient_bytes"]) =
+                (traffic.ranks.into(), traffic.gradient_bytes.into());
+            (report["exchanges"], report["estimated_sent_bytes"]) =
+                (traffic.exchanges.into(), traffic.sent_bytes().into());
+        }
         record.profile.iter().for_each(|profile| report["profile"] = profile.to_json());
         report = output::with_simulated_figures(report, &explanation);
         // Among the weights on the tiles are the optimiser's moments, which are given apart.
@@ -103,6 +130,23 @@ pub(super) fn finished(args: &Args, trainer: &Trainer, record: &RunRecord) -> Re
     if let (Some(first), Some(last), Some(seconds)) = (record.losses.first(), record.losses.last(), seconds) {
         let (from, to, ms) = (record.resumed_steps + 1, trainer.steps(), seconds * 1e3);
         writeln!(text, "{loss} {first:.4} at step {from}, {last:.4} at step {to}; median step {ms:.3} ms")?;
+    }
+    if let Some((step, last)) = record.validation.last() {
+        let best = record
+            .validation
+            .iter()
+            .min_by(|a, b| a.1.loss().total_cmp(&b.1.loss()))
+            .filter(|best| best.1.loss() < last.loss());
+        let best = best.map(|(step, best)| format!("; it was lowest, {:.4}, at step {step}", best.loss()));
+        writeln!(text, "validation {last} at step {step}{}", best.unwrap_or_default())?;
+    }
+    if let Some(traffic) = trainer.traffic() {
+        writeln!(
+            text,
+            "{} ranks, each of which sends about {} in a step",
+            traffic.ranks,
+            format_size(traffic.sent_bytes())
+        )?;
     }
     let [arena, weights, optimizer] =
         [trainer.arena_bytes(), trainer.weight_bytes(), trainer.optimizer_bytes()].map(format_size);

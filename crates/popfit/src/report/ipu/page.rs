@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use super::figures::{figures, machine, profile_json};
 use crate::report::page::framed;
 
-pub(crate) fn render(title: &str, program: &Program) -> String {
+pub(crate) fn render(title: &str, program: &Program, preface: &str) -> String {
     let (style, body, script) =
         (include_str!("page.css"), include_str!("page.html"), include_str!("page.js"));
-    framed("IPU plan", style, body, &data(title, program), script)
+    framed("IPU plan", style, &[preface, body].concat(), &data(title, program), script)
 }
 
 fn data(title: &str, program: &Program) -> Value {

@@ -14,8 +14,14 @@ const SCRIPT: &str = concat!(
     include_str!("memory.js")
 );
 
-pub(super) fn render(title: &str, plan: &Explanation, trade_offs: &[TradeOff]) -> String {
-    framed("Memory plan", "", include_str!("page.html"), &data(title, plan, trade_offs), SCRIPT)
+pub(super) fn render(title: &str, plan: &Explanation, trade_offs: &[TradeOff], preface: &str) -> String {
+    framed(
+        "Memory plan",
+        "",
+        &[preface, include_str!("page.html")].concat(),
+        &data(title, plan, trade_offs),
+        SCRIPT,
+    )
 }
 
 /// A whole page. `style` is added to the common one.

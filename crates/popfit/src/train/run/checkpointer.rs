@@ -113,14 +113,10 @@ impl Checkpointer {
         }
     }
 
-    /// Commits the last draft, if there is one. `probe` takes one more step, for the loss of its weights.
-    pub(super) fn finish(
-        &mut self,
-        trainer: &mut Trainer,
-        probe: impl FnOnce(&mut Trainer) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    /// Commits the last draft, if there is one. `probed` is the outcome of one more step, for the loss of its weights.
+    pub(super) fn finish(&mut self, trainer: &Trainer, probed: Result<(), Error>) -> Result<(), Error> {
         let Some(pending) = self.pending.take() else { return Ok(()) };
-        match probe(trainer) {
+        match probed {
             Ok(()) => trainer.check_divergence()?,
             Err(error) if is_not_finite(&error) || !pending.looked_sound => return Err(error),
             Err(_) => {}

@@ -9,11 +9,12 @@ use mapping::FileWatch;
 use ops::Scalar;
 use transforms::Loss;
 
-use crate::Error;
+use crate::{Error, Options};
+
 use crate::train::batch::Batch;
 use crate::train::error::TrainError;
 
-/// An array for each input of a model and one for the [labels](Batch::LABELS), with examples along their first axes.
+/// An array for each input of a model and one for any [labels](Batch::LABELS), with examples along their first axes.
 #[derive(Debug)]
 pub struct Dataset {
     pub(super) columns: Vec<Column>,
@@ -46,7 +47,7 @@ impl Dataset {
     /// A data set in memory.
     ///
     /// # Errors
-    /// Unless there are labels, and every array has the same number of examples, and at least one.
+    /// Unless there is an array, and every one has the same number of examples, and at least one.
     pub fn new(arrays: impl IntoIterator<Item = (String, Data)>) -> Result<Self, Error> {
         let column = |(name, value): (String, Data)| Column {
             name,
@@ -69,10 +70,7 @@ impl Dataset {
     }
 
     pub(super) fn of_columns(columns: Vec<Column>) -> Result<Self, Error> {
-        if columns.iter().all(|column| column.name != Batch::LABELS) {
-            return Err(bad_data("the data has no labels".into()));
-        }
-        let first = &columns[0];
+        let first = columns.first().ok_or_else(|| bad_data("the data has no arrays".into()))?;
         for column in &columns {
             let (name, own, theirs) = (&column.name, column.examples(), first.examples());
             if own == 0 {
@@ -91,6 +89,40 @@ impl Dataset {
     /// How many examples it has.
     pub fn examples(&self) -> usize {
         self.columns[0].examples()
+    }
+
+    /// The options for batches of so many examples, and the shape of their labels.
+    pub(super) fn shapes(
+        &self,
+        mut options: Options,
+        loss: Loss,
+        batch: usize,
+    ) -> Result<(Options, Option<Shape>), Error> {
+        let mut labels = None;
+        for column in &self.columns {
+            match &*column.name {
+                Batch::LABELS if loss.has_labels() => labels = Some(column.shape_of(batch)),
+                input => options = options.shape(input, column.shape_of(batch)),
+            }
+        }
+        if loss.has_labels() && labels.is_none() {
+            Err(bad_data("the data has no labels".into()))
+        } else {
+            Ok((options, labels))
+        }
+    }
+
+    /// A hash of all that it holds.
+    pub(super) fn fingerprint(&self) -> Result<u128, Error> {
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        for column in &self.columns {
+            hasher.update(format!("{} {}", column.name, column.ty).as_bytes());
+            column.read_all(&mut |_, bytes| {
+                hasher.update(bytes);
+                Ok(())
+            })?;
+        }
+        Ok(hasher.digest128())
     }
 
     /// The mean squared error if the labels are floats, and otherwise cross-entropy.
@@ -144,24 +176,29 @@ impl Column {
         if let Store::File(source, _) = &self.store { Ok(source.watch.check()?) } else { Ok(()) }
     }
 
-    /// Refuses the first element for which `complaint` gives a reason.
-    pub(super) fn check(&self, complaint: impl Fn(Scalar) -> Option<String>) -> Result<(), Error> {
-        let (dtype, example_bytes) = (self.ty.dtype, self.example_bytes().max(1));
-        let (at_once, mut bytes) = (((1 << 18) / example_bytes).max(1), Vec::new());
+    /// Gives `visit` a few examples at a time, with the number of the first.
+    fn read_all(&self, visit: &mut dyn FnMut(usize, &[u8]) -> Result<(), Error>) -> Result<(), Error> {
+        let (at_once, mut bytes) = (((1 << 18) / self.example_bytes().max(1)).max(1), Vec::new());
         for first in (0..self.examples()).step_by(at_once) {
             bytes.resize(at_once.min(self.examples() - first) * self.example_bytes(), 0);
             self.read(first, &mut bytes)?;
-            for (index, element) in Scalar::in_bytes(dtype, &bytes).enumerate() {
-                if let Some(complaint) = complaint(element) {
-                    let example = first + index * dtype.size() / example_bytes;
-                    self.check_unchanged()?;
-                    return Err(bad_data(format!(
-                        "example {example} of {:?} has {element}, {complaint}",
-                        self.name
-                    )));
-                }
-            }
+            visit(first, &bytes)?;
         }
         Ok(())
+    }
+
+    /// Refuses the first element for which `complaint` gives a reason.
+    pub(super) fn check(&self, complaint: impl Fn(Scalar) -> Option<String>) -> Result<(), Error> {
+        self.read_all(&mut |first, bytes| {
+            let mut elements = Scalar::in_bytes(self.ty.dtype, bytes).enumerate();
+            let Some((index, element, complaint)) =
+                elements.find_map(|(index, element)| Some((index, element, complaint(element)?)))
+            else {
+                return Ok(());
+            };
+            let example = first + index * self.ty.dtype.size() / self.example_bytes();
+            self.check_unchanged()?;
+            Err(bad_data(format!("example {example} of {:?} has {element}, {complaint}", self.name)))
+        })
     }
 }

@@ -4,14 +4,14 @@ use ir_core::{DType, Data};
 use ops::Scalar;
 use transforms::Loss;
 
-use super::dataset::{Column, bad_data};
+use super::dataset::{Column, Dataset, bad_data};
 use crate::Error;
 use crate::inputs::survives;
 use crate::train::batch::Batch;
 use crate::train::trainer::Trainer;
 
 /// Says which example is taken at each position, epoch after epoch.
-pub(super) struct Sampler {
+struct Sampler {
     count: usize,
     seed: Option<u64>,
     /// The current epoch, and its order if that is shuffled.
@@ -20,10 +20,6 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    pub(super) fn new(count: usize, seed: Option<u64>) -> Self {
-        Self { count, seed, epoch: None, shuffled: Vec::new() }
-    }
-
     /// It depends on the position alone, so that a resumed run takes the same examples.
     fn example(&mut self, position: u64) -> usize {
         let (epoch, index) = (position / self.count as u64, (position % self.count as u64) as usize);
@@ -38,7 +34,7 @@ impl Sampler {
     }
 }
 
-/// A column, with room for a batch of it as it is stored and, if that differs, as the model takes it.
+/// A column, with a batch of it as it is stored and, if that differs, as the model takes it.
 struct ColumnBuffer {
     column: Column,
     dtype: DType,
@@ -51,41 +47,54 @@ pub(super) struct Loader {
     /// The inputs that are the same in every batch.
     fixed: Vec<(String, Data)>,
     sampler: Sampler,
-    batch: usize,
-    position: u64,
 }
 
 impl Loader {
     /// Refuses any label that the loss, or any number that an input, cannot take.
     pub(super) fn new(
         trainer: &Trainer,
-        columns: Vec<Column>,
-        mut fixed: Vec<(String, Data)>,
-        sampler: Sampler,
-        batch: usize,
+        data: Dataset,
+        fixed: &[(String, Data)],
+        shuffle: Option<u64>,
     ) -> Result<Self, Error> {
-        let mut buffers = Vec::new();
-        for column in columns {
+        let (sampler, mut buffers) = (
+            Sampler { count: data.examples(), seed: shuffle, epoch: None, shuffled: Vec::new() },
+            Vec::new(),
+        );
+        for column in data.columns {
             let Some((_, ty)) = trainer.inputs().find(|(name, _)| *name == column.name) else { continue };
-            check(&column, ty.dtype, trainer.classes())?;
-            let (stored, is_converted) =
-                (vec![0; batch * column.example_bytes()], column.ty.dtype != ty.dtype);
-            let converted = vec![0; if is_converted { ty.byte_len() } else { 0 }];
-            buffers.push(ColumnBuffer { column, dtype: ty.dtype, stored, converted });
+            check(&column, ty.dtype, trainer)?;
+            buffers.push(ColumnBuffer { column, dtype: ty.dtype, stored: Vec::new(), converted: Vec::new() });
         }
         // The others were compiled in.
-        fixed.retain(|(name, _)| trainer.inputs().any(|(own, _)| own == name));
-        Ok(Self { buffers, fixed, sampler, batch, position: trainer.examples() })
+        let fixed =
+            fixed.iter().filter(|(name, _)| trainer.inputs().any(|(own, _)| own == name)).cloned().collect();
+        Ok(Self { buffers, fixed, sampler })
     }
 
-    pub(super) fn fill(&mut self, batch: &mut Batch<'_>) -> Result<(), Error> {
-        let mut row = 0;
-        while row < self.batch {
+    /// How many there are in an epoch.
+    pub(super) fn examples(&self) -> usize {
+        self.sampler.count
+    }
+
+    /// Sets the examples that a batch asks for, from so many further on.
+    pub(super) fn fill(&mut self, batch: &mut Batch<'_>, skipped: u64) -> Result<(), Error> {
+        let (start, rows, mut row) = (batch.examples().start + skipped, batch.examples().count(), 0);
+        for ColumnBuffer { column, dtype, stored, converted } in &mut self.buffers {
+            stored.resize(rows * column.example_bytes(), 0);
+            converted.resize(
+                if column.ty.dtype == *dtype {
+                    0
+                } else {
+                    stored.len() / column.ty.dtype.size() * dtype.size()
+                },
+                0,
+            );
+        }
+        while row < rows {
             // Examples that follow each other are read together.
-            let (first, mut count) = (self.sampler.example(self.position + row as u64), 1);
-            while row + count < self.batch
-                && self.sampler.example(self.position + (row + count) as u64) == first + count
-            {
+            let (first, mut count) = (self.sampler.example(start + row as u64), 1);
+            while row + count < rows && self.sampler.example(start + (row + count) as u64) == first + count {
                 count += 1;
             }
             for ColumnBuffer { column, stored, .. } in &mut self.buffers {
@@ -97,7 +106,6 @@ impl Loader {
             row += count;
         }
         self.buffers.iter().try_for_each(|buffer| buffer.column.check_unchanged())?;
-        self.position += self.batch as u64;
         self.fill_again(batch)
     }
 
@@ -112,19 +120,23 @@ impl Loader {
     }
 }
 
-fn check(column: &Column, to: DType, classes: Option<usize>) -> Result<(), Error> {
+fn check(column: &Column, to: DType, trainer: &Trainer) -> Result<(), Error> {
     let from = column.ty.dtype;
     let as_taken = |element: Scalar| {
         let mut bytes = [0; 8];
         Scalar::fill(to, &mut bytes, [element]);
         Scalar::in_bytes(to, &bytes).next().unwrap_or(element)
     };
-    match (column.name == Batch::LABELS, classes) {
+    match (column.name == Batch::LABELS && trainer.loss().has_labels(), trainer.classes()) {
         (true, Some(classes)) => column.check(|label| {
             let number = label.to_f64();
             let is_class = number.fract() == 0.0 && (0.0..classes as f64).contains(&number);
             (!is_class && number != Loss::IGNORED as f64)
                 .then(|| format!("but the model's classes are 0 to {}", classes - 1))
+        }),
+        (true, None) if trainer.loss() == Loss::BinaryCrossEntropy => column.check(|label| {
+            (!(0.0..=1.0).contains(&label.to_f64()))
+                .then(|| "but binary cross-entropy takes labels from 0 to 1".into())
         }),
         (true, None) => column.check(|label| {
             (!as_taken(label).to_f64().is_finite()).then(|| format!("which is no finite {to}"))

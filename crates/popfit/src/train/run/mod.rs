@@ -1,110 +1,36 @@
 //! A whole training run: batches from a data set, a learning-rate schedule, checkpoints, and the trained model.
 
 mod checkpointer;
+mod config;
 mod dataset;
 mod loader;
 #[cfg(feature = "npz")]
 mod npz_dataset;
 mod schedule;
+mod validation;
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use checkpointer::Checkpointer;
+pub use config::{Event, RunConfig, RunRecord};
 pub use dataset::Dataset;
-use ir_core::Data;
-use loader::{Loader, Sampler};
+use loader::Loader;
 pub use schedule::Schedule;
+use validation::Validation;
 
 use super::batch::Batch;
 use super::config::Training;
 use super::error::TrainError;
 use super::trainer::Trainer;
-use crate::atomic_file::{self, check_destinations};
+use super::{checkpoint, ranks};
+use crate::atomic_file::check_destinations;
 use crate::{Error, Model, Options, Profile};
 
 const DEFAULT_BATCH: usize = 32;
 /// What a [`RunRecord`] takes for each step, with a report of it as text.
 const RECORD_BYTES: usize = 48;
-
-/// How a [`TrainingRun`] goes through its data, and what it writes.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct RunConfig {
-    /// The file for the trained model.
-    pub out: PathBuf,
-    /// The examples in a batch. By default it is the model's own batch size, or else 32. If the model's is fixed, a
-    /// multiple of it is accumulated.
-    pub batch: Option<usize>,
-    /// The steps in all, with those of the checkpoint. By default it runs to the end of the first epoch.
-    pub steps: Option<u64>,
-    /// The seed for taking the examples in another order in each epoch. By default they are taken in order.
-    pub shuffle: Option<u64>,
-    /// The learning rate after the warm-up.
-    pub learning_rate: f64,
-    /// The steps over which the rate rises evenly.
-    pub warm_up: u64,
-    /// What the rate does from then on.
-    pub schedule: Schedule,
-    /// The run resumes from this file if it exists, and saves to it every minute, when it is stopped and at the end.
-    pub checkpoint: Option<PathBuf>,
-    /// Saves after every so many steps instead of every minute.
-    pub checkpoint_every: Option<u64>,
-    /// Whether to time each kernel.
-    pub profile: bool,
-    /// Inputs that are the same in every batch, and so are not in the data set.
-    pub fixed_inputs: Vec<(String, Data)>,
-}
-
-impl RunConfig {
-    /// One epoch in order, at a constant rate, with no checkpoint.
-    pub fn new(out: impl Into<PathBuf>, learning_rate: f64) -> Self {
-        Self {
-            out: out.into(),
-            batch: None,
-            steps: None,
-            shuffle: None,
-            learning_rate,
-            warm_up: 0,
-            schedule: Schedule::default(),
-            checkpoint: None,
-            checkpoint_every: None,
-            profile: false,
-            fixed_inputs: Vec::new(),
-        }
-    }
-
-    /// The files that the run writes for this model.
-    pub fn destinations(&self, model: &Model) -> Vec<PathBuf> {
-        let weights = atomic_file::external_data(&self.out).ok().filter(|_| !model.data_files().is_empty());
-        [self.out.clone()].into_iter().chain(self.checkpoint.clone()).chain(weights).collect()
-    }
-}
-
-/// What a run tells its caller as it goes.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Event {
-    /// A step is done, and had this loss.
-    Step(f32),
-    /// Training seems to diverge, so no checkpoint is saved until it recovers.
-    CheckpointsPaused(Error),
-}
-
-/// What the steps of a run came to.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct RunRecord {
-    /// How many steps the checkpoint had.
-    pub resumed_steps: u64,
-    /// The loss of each step since then.
-    pub losses: Vec<f32>,
-    /// The time of each of those steps.
-    pub seconds: Vec<f64>,
-    /// Each kernel's time, if that was asked for.
-    pub profile: Option<Profile>,
-}
 
 /// A [`Trainer`] with its data, its schedule and its checkpoints. This is what `popfit train` runs.
 ///
@@ -131,6 +57,7 @@ pub struct RunRecord {
 pub struct TrainingRun {
     trainer: Trainer,
     loader: Loader,
+    validation: Option<Validation>,
     checkpointer: Option<Checkpointer>,
     last_step: u64,
     config: RunConfig,
@@ -139,22 +66,42 @@ pub struct TrainingRun {
 impl TrainingRun {
     /// Compiles the model for the data's shapes, checks every label, and resumes from any checkpoint.
     ///
-    /// A file that could not be written at the end is refused now, so that no training is lost to a mistyped folder.
+    /// A file that could not be written at the end is refused now, so that no training is lost to a mistyped folder. Of several
+    /// ranks, only the first reads the checkpoint and writes files.
     pub fn new(
         model: &Model,
         options: &Options,
         training: &Training,
         data: Dataset,
-        mut config: RunConfig,
+        config: RunConfig,
     ) -> Result<Self, Error> {
-        let destinations = config.destinations(model);
+        Self::with_validation(model, options, training, (data, None), config)
+    }
+
+    /// The same, with any second data set, which is scored after each epoch and at the end.
+    pub fn with_validation(
+        model: &Model,
+        options: &Options,
+        training: &Training,
+        (data, unseen): (Dataset, Option<Dataset>),
+        config: RunConfig,
+    ) -> Result<Self, Error> {
+        check_ranks_agree(model, options, training, [Some(&data), unseen.as_ref()], &config)?;
+        if config.adapters.is_some() && training.lora.is_none() {
+            return Err(TrainError::BadSettings("only LoRA has adapters to save".into()).into());
+        }
+        let is_first = training.place()[0] == 0;
+        let destinations = if is_first { config.destinations(model) } else { Vec::new() };
         check_destinations(&destinations.iter().map(PathBuf::as_path).collect::<Vec<_>>(), &model.files())?;
         let lock = |path| Checkpointer::lock(path, config.checkpoint_every);
-        let mut checkpointer = config.checkpoint.as_deref().map(lock).transpose()?;
+        let mut checkpointer = config.checkpoint.as_deref().filter(|_| is_first).map(lock).transpose()?;
 
-        let (batch, parts) = batch_size(model, options, &data, config.batch)?;
+        let (batch, is_fixed, parts) = batch_size(model, options, &data, config.batch)?;
         let batches = parts.saturating_mul(training.objective.batches);
         let (mut options, mut training) = (options.clone(), training.clone().accumulate(batches));
+        training.fixed_inputs = config.fixed_inputs.iter().map(|(name, _)| name.clone()).collect();
+        let prepare = |unseen| Validation::prepare(unseen, &options, &mut training, (batch, is_fixed));
+        let validation_batch = unseen.as_ref().map(prepare).transpose()?;
         if options.counts_process {
             let steps = config
                 .steps
@@ -163,28 +110,29 @@ impl TrainingRun {
                 });
             options = options
                 .reserve(data.memory_bytes(batch, config.shuffle.is_some()))
+                .reserve(unseen.as_ref().map_or(0, |unseen| unseen.memory_bytes(batch, false)))
                 .reserve(steps.saturating_mul(RECORD_BYTES));
         }
-        for column in &data.columns {
-            match &*column.name {
-                Batch::LABELS => training = training.label_shape(column.shape_of(batch)),
-                input => options = options.shape(input, column.shape_of(batch)),
-            }
-        }
+        (options, training.objective.label_shape) = data.shapes(options, training.objective.loss, batch)?;
         let mut trainer = model.trainer(&options, &training)?;
-        trainer.check_model_path(&config.out)?;
+        if is_first {
+            trainer.check_model_path(&config.out)?;
+        }
         checkpointer.iter_mut().try_for_each(|checkpointer| checkpointer.resume(&mut trainer))?;
+        trainer.copy_first_rank()?;
 
-        let (examples, fixed) = (data.examples(), std::mem::take(&mut config.fixed_inputs));
-        let loader =
-            Loader::new(&trainer, data.columns, fixed, Sampler::new(examples, config.shuffle), batch)?;
-        let unseen = (examples as u64).saturating_sub(trainer.examples());
+        let loader = Loader::new(&trainer, data, &config.fixed_inputs, config.shuffle)?;
+        let validation = unseen
+            .zip(validation_batch)
+            .map(|(unseen, batch)| Validation::new(&trainer, unseen, &config.fixed_inputs, batch))
+            .transpose()?;
+        let left = (loader.examples() as u64).saturating_sub(trainer.examples());
         let last_step =
-            config.steps.unwrap_or(trainer.steps() + unseen.div_ceil(batch.saturating_mul(batches) as u64));
+            config.steps.unwrap_or(trainer.steps() + left.div_ceil(batch.saturating_mul(batches) as u64));
         if trainer.steps() > last_step {
             return Err(TrainError::PastLastStep { saved: trainer.steps(), last: last_step }.into());
         }
-        Ok(Self { trainer, loader, checkpointer, last_step, config })
+        Ok(Self { trainer, loader, validation, checkpointer, last_step, config })
     }
 
     /// The model in training.
@@ -209,59 +157,152 @@ impl TrainingRun {
     }
 
     fn take_steps(&mut self, on_event: &mut dyn FnMut(Event) -> ControlFlow<()>) -> Result<RunRecord, Error> {
-        let Self { trainer, loader, checkpointer, last_step, config } = self;
-        let profile = config.profile.then(|| Profile::new(trainer.explain()));
+        let profile = self.config.profile.then(|| Profile::new(self.trainer.explain()));
         let (mut record, mut must_stop) =
-            (RunRecord { resumed_steps: trainer.steps(), profile, ..RunRecord::default() }, false);
-        for step in record.resumed_steps..*last_step {
-            let rate = config.learning_rate * config.schedule.share(step, config.warm_up, *last_step);
-            let (fill, start) = (|batch: &mut Batch<'_>| loader.fill(batch), Instant::now());
-            let loss = match record.profile.as_mut().filter(|profile| profile.is_timed()) {
-                Some(profile) => {
-                    trainer.profile(rate, fill).inspect(|(_, times)| profile.add(times)).map(|(loss, _)| loss)
-                }
-                None => trainer.step(rate, fill),
-            };
-            let loss = loss.map_err(|error| with_step(error, step + 1))?;
-            record.seconds.push(start.elapsed().as_secs_f64());
-            record.losses.push(loss);
-            must_stop |= on_event(Event::Step(loss)).is_break();
-
-            let is_last = step + 1 == *last_step;
-            let Some(checkpointer) = checkpointer else {
-                if must_stop && !is_last {
-                    return Err(TrainError::Interrupted(step + 1).into());
-                }
-                continue;
-            };
-            let had_draft = checkpointer.has_draft();
-            if let Some(reason) = checkpointer.review(trainer)? {
-                must_stop |= on_event(Event::CheckpointsPaused(reason)).is_break();
+            (RunRecord { resumed_steps: self.trainer.steps(), profile, ..RunRecord::default() }, false);
+        let mut tell = |event| on_event(event).is_break();
+        for step in record.resumed_steps..self.last_step {
+            let (epoch, is_last) = (self.epochs(), step + 1 == self.last_step);
+            must_stop |= tell(Event::Step(self.step(&mut record)?));
+            if self.epochs() > epoch && !is_last && self.validate(&mut record)? {
+                must_stop |= tell(Event::Validated(record.validation[record.validation.len() - 1].1));
             }
-            if !is_last {
-                checkpointer.between_steps(trainer, must_stop, had_draft)?;
+            must_stop = self.any_rank(must_stop)?;
+            let outcome = match &mut self.checkpointer {
+                Some(checkpointer) => {
+                    let had_draft = checkpointer.has_draft();
+                    must_stop |= checkpointer
+                        .review(&self.trainer)?
+                        .is_some_and(|reason| tell(Event::CheckpointsPaused(reason)));
+                    if is_last {
+                        Ok(())
+                    } else {
+                        checkpointer.between_steps(&self.trainer, must_stop, had_draft)
+                    }
+                }
+                None if must_stop && !is_last && self.config.checkpoint.is_none() => {
+                    Err(TrainError::Interrupted(step + 1).into())
+                }
+                None => Ok(()),
+            };
+            // The first rank may want one more step before it saves, so the others wait to be told.
+            let is_interrupted = matches!(outcome, Err(Error::Train(TrainError::Interrupted(_))));
+            if self.any_rank(is_interrupted)? {
+                return Err(TrainError::Interrupted(step + 1).into());
             }
+            outcome?;
+        }
+        if self.validate(&mut record)? {
+            tell(Event::Validated(record.validation[record.validation.len() - 1].1));
         }
         Ok(record)
     }
 
-    /// Writes the trained model and the last checkpoint. Either is kept if the other fails.
+    fn epochs(&self) -> u64 {
+        self.trainer.examples() / self.loader.examples() as u64
+    }
+
+    fn any_rank(&self, answer: bool) -> Result<bool, Error> {
+        Ok(self.trainer.training.world.map_or(Ok(answer), |world| world.any(answer))?)
+    }
+
+    fn step(&mut self, record: &mut RunRecord) -> Result<f32, Error> {
+        let Self { trainer, loader, config, last_step, .. } = self;
+        let (step, fill, start) =
+            (trainer.steps(), |batch: &mut Batch<'_>| loader.fill(batch, 0), Instant::now());
+        let rate = config.learning_rate * config.schedule.share(step, config.warm_up, *last_step);
+        let loss = match record.profile.as_mut().filter(|profile| profile.is_timed()) {
+            Some(profile) => {
+                trainer.profile(rate, fill).inspect(|(_, times)| profile.add(times)).map(|(loss, _)| loss)
+            }
+            None => trainer.step(rate, fill),
+        };
+        let loss = loss.map_err(|error| with_step(error, step + 1))?;
+        record.seconds.push(start.elapsed().as_secs_f64());
+        record.losses.push(loss);
+        Ok(loss)
+    }
+
+    /// Says whether there is validation data.
+    fn validate(&mut self, record: &mut RunRecord) -> Result<bool, Error> {
+        let Some(validation) = &mut self.validation else { return Ok(false) };
+        let score = validation
+            .score(&mut self.trainer)
+            .map_err(|error| error.with_context("the validation data: ", ""))?;
+        record.validation.push((self.trainer.steps(), score));
+        Ok(true)
+    }
+
+    /// Writes the trained model, any adapters and the last checkpoint. The checkpoint is kept if the others fail, and they if it does.
     pub fn save(self) -> Result<(), Error> {
         let Self { mut trainer, mut loader, checkpointer, config, .. } = self;
-        let Some(mut checkpointer) = checkpointer else { return trainer.save_model(&config.out) };
-        let drafted = checkpointer.draft(&trainer);
-        let written = trainer.save_model(&config.out);
-        // This step changes the optimiser's moments, so it comes after both files are written.
-        let probe = |trainer: &mut Trainer| match trainer.steps() {
-            0 => Ok(()),
-            _ => trainer.step(0.0, |batch| loader.fill_again(batch)).map(drop),
+        let (world, is_first) = (trainer.training.world, trainer.training.place()[0] == 0);
+        let write = |trainer: &Trainer| {
+            let adapters = config.adapters.iter().try_for_each(|path| trainer.save_adapters(path));
+            trainer.save_model(&config.out).and(adapters)
         };
-        let kept = drafted.and_then(|()| checkpointer.finish(&mut trainer, probe));
+        // This step changes the optimiser's moments, so it comes after the files are written. Every rank takes part in it.
+        let mut probe = |trainer: &mut Trainer, is_wanted: bool| match world
+            .map_or(Ok(is_wanted), |world| world.any(is_wanted))?
+        {
+            true if trainer.steps() > 0 => trainer.step(0.0, |batch| loader.fill_again(batch)).map(drop),
+            _ => Ok(()),
+        };
+        let Some(mut checkpointer) = checkpointer else {
+            return if is_first { write(&trainer) } else { Ok(()) }.and_then(|()| probe(&mut trainer, false));
+        };
+        let (drafted, written) = (checkpointer.draft(&trainer), write(&trainer));
+        let kept = drafted.and_then(|()| {
+            let probed = probe(&mut trainer, checkpointer.has_draft());
+            checkpointer.finish(&trainer, probed)
+        });
         let not_kept = format!("{} was written, but not the last checkpoint: ", config.out.display());
         written
             .and(kept.map_err(|error| error.with_context(not_kept, "")))
             .map_err(|error| checkpointer.explain(error))
     }
+}
+
+/// Only what changes the results counts. Threads, budgets and the files' names may differ.
+fn check_ranks_agree(
+    model: &Model,
+    options: &Options,
+    training: &Training,
+    data: [Option<&Dataset>; 2],
+    config: &RunConfig,
+) -> Result<(), Error> {
+    let Some(world) = training.world else { return Ok(()) };
+    let hashes = data
+        .into_iter()
+        .map(|data| data.map(Dataset::fingerprint).transpose())
+        .collect::<Result<Vec<_>, _>>()?;
+    let RunConfig {
+        batch, steps, shuffle, learning_rate, warm_up, schedule, checkpoint, fixed_inputs, ..
+    } = config;
+    let values = Vec::from_iter(fixed_inputs.iter().map(|(name, value)| (name, value.bytes())));
+    let settings = (
+        batch,
+        steps,
+        shuffle,
+        learning_rate,
+        warm_up,
+        schedule,
+        checkpoint.is_some(),
+        values,
+        options.seed.unwrap_or(0),
+    );
+    ranks::agree(
+        world,
+        &[
+            ("their versions of popfit", env!("CARGO_PKG_VERSION")),
+            (
+                "their models",
+                &model.source.files().read(|| Ok::<_, Error>(checkpoint::fingerprint(&model.source)))?,
+            ),
+            ("their data", &format!("{hashes:?}")),
+            ("their options", &format!("{training:?} {:?} {settings:?}", options.bindings)),
+        ],
+    )
 }
 
 impl std::fmt::Debug for TrainingRun {
@@ -281,13 +322,13 @@ fn with_step(error: Error, step: u64) -> Error {
     }
 }
 
-/// How many examples the model takes at once, and how many such parts make the batch that was asked for.
+/// How many examples the model takes at once, whether that is fixed, and how many such parts make the batch that was asked for.
 fn batch_size(
     model: &Model,
     options: &Options,
     data: &Dataset,
     wanted: Option<usize>,
-) -> Result<(usize, usize), Error> {
+) -> Result<(usize, bool, usize), Error> {
     let mut fed =
         model.inputs().iter().filter(|input| data.columns.iter().any(|column| column.name == input.name));
     let fixed = fed.find_map(|input| *options.known_dims(input)?.first()?);
@@ -296,5 +337,5 @@ fn batch_size(
     if batch == 0 || !wanted.is_multiple_of(batch) {
         return Err(TrainError::BadBatchSize { model: batch, wanted }.into());
     }
-    Ok((batch, wanted / batch))
+    Ok((batch, fixed.is_some(), wanted / batch))
 }

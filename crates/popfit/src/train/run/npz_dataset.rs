@@ -12,17 +12,16 @@ use npyz::{NpyHeader, Order};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::dataset::{Column, DataFile, Dataset, Store};
-use crate::train::batch::Batch;
+
 use crate::{Error, npz};
 
 impl Dataset {
-    /// Opens the arrays for these inputs and the labels. It also gives the names of the archive's other arrays.
+    /// Opens the arrays of these names: those of the inputs, and any [labels](crate::Batch::LABELS). It also gives the names of the archive's other arrays.
     ///
     /// Each is read through once, which compares its checksum. One that is stored uncompressed then stays in the file,
     /// and can be of any size. `limit` is the most bytes of any other, which is unpacked into memory.
-    pub fn open_npz(path: &Path, inputs: &[&str], limit: usize) -> Result<(Self, Vec<String>), Error> {
-        let (columns, unused) =
-            open_all(path, &[inputs, &[Batch::LABELS]].concat(), limit).map_err(npz::public_error)?;
+    pub fn open_npz(path: &Path, arrays: &[&str], limit: usize) -> Result<(Self, Vec<String>), Error> {
+        let (columns, unused) = open_all(path, arrays, limit).map_err(npz::public_error)?;
         Ok((Self::of_columns(columns)?, unused))
     }
 }

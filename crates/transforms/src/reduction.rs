@@ -6,7 +6,7 @@ use ir_core::{OpId, Size, TensorId};
 use ops::{Builder, Function, Graph, OpKind, Reduce, ReduceKind, ReductionAxes, Signature, TiledOp};
 
 /// The reduction axes along which an op may be tiled, best first.
-pub(super) fn axes(graph: &Graph, op: OpId) -> Vec<ReductionAxes> {
+pub(crate) fn axes(graph: &Graph, op: OpId) -> Vec<ReductionAxes> {
     let Ok(signature) = Signature::of(graph, op) else { return Vec::new() };
     let mut all = graph[op].op().reduction_axes(&signature);
     // Rounding each partial sum to half precision would lose what the whole sum keeps.
@@ -18,12 +18,12 @@ pub(super) fn axes(graph: &Graph, op: OpId) -> Vec<ReductionAxes> {
 }
 
 /// How many parts an op's reduction can be cut into.
-pub(super) fn parts(graph: &Graph, op: OpId, reduction: &ReductionAxes) -> usize {
+pub(crate) fn parts(graph: &Graph, op: OpId, reduction: &ReductionAxes) -> usize {
     Signature::of(graph, op).map_or(0, |signature| reduction.parts(&signature))
 }
 
 /// The op over some of those parts.
-pub(super) fn partial(
+pub(crate) fn partial(
     graph: &Graph,
     op: OpId,
     reduction: &ReductionAxes,
@@ -40,13 +40,13 @@ pub(super) fn partial(
 }
 
 /// What the merged partial results of an op are divided by, if it is a mean.
-pub(super) fn divisor(graph: &Graph, op: OpId) -> Option<Size> {
+pub(crate) fn divisor(graph: &Graph, op: OpId) -> Option<Size> {
     let OpKind::Reduce(Reduce { kind: ReduceKind::Mean, axes }) = graph[op].op().kind() else { return None };
     Some(graph[graph[op].inputs()[0]].shape().select(axes.iter().copied()).total())
 }
 
 /// Merges a partial result into `others`. The last one is given the [`divisor`].
-pub(super) fn merge(
+pub(crate) fn merge(
     b: &mut Builder<'_>,
     kind: ReduceKind,
     divisor: Option<Size>,
