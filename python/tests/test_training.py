@@ -26,3 +26,15 @@ def test_training_resumes_and_writes_a_model(digits, pixels, tmp_path):
     assert (second.steps, second.step(batch)) == (60, first.step(batch))
     second.save(tmp_path / "new.onnx")
     assert popfit.Session(tmp_path / "new.onnx").run({"pixels": pixels})["digit"].tolist() == batch["labels"].tolist()
+
+
+def test_lora_with_binary_labels_is_scored_and_saved(parse, tmp_path):
+    model = parse("g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, -1, -1, 1}> { y = MatMul(x, w) }")
+    batch = {"x": [[1, 0], [0, 1]], "labels": [[0, 1], [1, 0]]}
+    trainer = popfit.Trainer(model, batch, loss="bce", optimizer="adamw", lora=1, clip_norm=1, validating=True)
+    assert trainer.evaluate(batch) == (pytest.approx(np.log1p(np.e)), 0)
+    for _ in range(100):
+        trainer.step(batch, 0.1)
+    assert (sorted(trainer.trained), trainer.evaluate(batch)[1]) == (["w.lora_A", "w.lora_B"], 1)
+    trainer.save_adapters(tmp_path / "adapters.safetensors")
+    assert b"w.lora_A" in (tmp_path / "adapters.safetensors").read_bytes()

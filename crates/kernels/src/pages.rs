@@ -36,6 +36,18 @@ impl Pages {
         Ok(Self { map, start, len })
     }
 
+    /// Gives the pages from an offset on back to the system. What they held may become zeros.
+    pub fn release_from(&mut self, offset: usize) {
+        let start = (self.start + offset).next_multiple_of(64 << 10).min(self.map.len());
+        // SAFETY: nothing borrows the bytes, and an anonymous page can still be read afterwards. It is only a hint.
+        #[cfg(unix)]
+        let _ = unsafe {
+            self.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, self.map.len() - start)
+        };
+        #[cfg(not(unix))]
+        let _ = start;
+    }
+
     /// Gives small pages to bytes that may be used only here and there, so that the rest is never resident.
     pub fn expect_gaps(&self, bytes: std::ops::Range<usize>) {
         #[cfg(target_os = "linux")]

@@ -27,7 +27,7 @@ pub(crate) struct InferenceMode<'a> {
 
 impl<'a> InferenceMode<'a> {
     pub(crate) fn new(
-        model: Bytes,
+        model: impl bytes::Buf,
         statistics: &[(&'a RunningStatistic, &'a [u8])],
         updates: Vec<(&'a QuantisedProduct, [Data; 2])>,
     ) -> Result<Self, prost::DecodeError> {
@@ -122,7 +122,9 @@ fn is_mode(attribute: &proto::Attribute) -> bool {
 /// An encoded node with these operands, no training mode, and all else as it was.
 fn rewired(encoded: Bytes, input: Vec<String>, output: Vec<String>) -> Result<Vec<u8>, prost::DecodeError> {
     let mut node = proto::Node { input, output, ..Default::default() }.encode_to_vec();
-    for Field { number, whole, contents } in fields(encoded)? {
+    for field in fields(encoded) {
+        let Field { number, whole, contents } = field?;
+
         let attribute = contents.filter(|_| number == ATTRIBUTE).map(proto::Attribute::decode).transpose()?;
         if ![INPUT, OUTPUT].contains(&number) && !attribute.as_ref().is_some_and(is_mode) {
             node.extend(whole);

@@ -25,6 +25,11 @@ pub struct Model {
     optional_inputs: Vec<DeclaredInput>,
 }
 
+/// A mapped file's pages go back as they are passed.
+fn reader(bytes: &Bytes, file: Option<&Mapping>) -> Box<dyn Buf> {
+    file.map_or_else(|| Box::new(bytes.clone()) as _, |mapping| Box::new(mapping.reader()) as _)
+}
+
 impl Model {
     /// Maps a file, and any files of weights that it names in its folder.
     ///
@@ -54,10 +59,8 @@ impl Model {
             origin: file.as_ref().map_or("the data".into(), |(path, _)| path.display().to_string()),
             reason: reason.into(),
         };
-        let reader = || -> Box<dyn Buf> {
-            file.as_ref()
-                .map_or_else(|| Box::new(bytes.clone()) as _, |(_, mapping)| Box::new(mapping.reader()) as _)
-        };
+        let reader = || reader(&bytes, file.as_ref().map(|(_, mapping)| mapping));
+
         let outline = proto::ModelOutline::decode(reader()).ok().and_then(|outline| outline.graph);
         limits::check_nodes(outline.ok_or_else(|| refuse(diagnose(&bytes)))?.node.len())?;
         let model = match proto::Model::decode(reader()) {
@@ -84,6 +87,10 @@ impl Model {
             unread_files: Mutex::default(),
             path,
         })
+    }
+
+    pub(crate) fn reader(&self) -> Box<dyn Buf> {
+        reader(&self.bytes, self.contents.files.model.as_ref())
     }
 
     /// The inputs that a caller must give.

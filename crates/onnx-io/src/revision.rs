@@ -171,7 +171,7 @@ impl Model {
             values.extend(readers.is_empty().then_some((&**name, NewValue::Bytes(value))));
         }
         let inference = (has_dropout || !statistics.is_empty() || !updates.is_empty())
-            .then(|| InferenceMode::new(self.bytes.clone(), &statistics, updates));
+            .then(|| InferenceMode::new(self.reader(), &statistics, updates));
         if let Some((name, _)) =
             values.iter().find(|(name, _)| !self.contents.main.weights.contains_key(*name))
         {
@@ -221,7 +221,9 @@ impl<'v> Reviser<'_, 'v> {
         }
         limits::check_nesting(depth)?;
         let (mut chunks, mut kept_from, mut end) = (Vec::new(), 0, 0);
-        for Field { number, whole, contents } in fields(bytes.clone()).map_err(damaged)? {
+        for next in fields(bytes.clone()) {
+            let Field { number, whole, contents } = next.map_err(damaged)?;
+
             end += whole.len();
             let Some((inner, contents)) = kind.of_field(number).zip(contents) else { continue };
             let depth = depth + usize::from(inner == Kind::Graph { is_main: false });
@@ -232,6 +234,11 @@ impl<'v> Reviser<'_, 'v> {
                 Some(nodes) => nodes.into_iter().map(|node| vec![Chunk::Bytes(node.into())]).collect(),
                 None => self.message(inner, contents, depth)?.into_iter().collect(),
             };
+            // The system maps far more of the file than a weight's heading.
+            self.origin
+                .iter()
+                .filter(|_| matches!(inner, Kind::Tensor { is_main: true }))
+                .for_each(|(_, file)| file.evict(&whole));
             if !revised.is_empty() {
                 chunks.push(Chunk::Bytes(bytes.slice(kept_from..end - whole.len())));
                 chunks.extend(revised.into_iter().flat_map(|message| field(number, message)));
@@ -261,7 +268,9 @@ impl<'v> Reviser<'_, 'v> {
             None => return Ok(None),
         };
         let (mut chunks, mut new) = (Vec::new(), Some(new));
-        for Field { number, whole, .. } in fields(bytes).map_err(damaged)? {
+        for next in fields(bytes) {
+            let Field { number, whole, .. } = next.map_err(damaged)?;
+
             match number == replaced {
                 true => chunks.extend(new.take().into_iter().flatten()),
                 false => chunks.push(Chunk::Bytes(whole)),

@@ -42,21 +42,24 @@ pub(crate) struct Field {
     pub(crate) contents: Option<Bytes>,
 }
 
-pub(crate) fn fields(mut message: Bytes) -> Result<Vec<Field>, prost::DecodeError> {
-    let mut fields = Vec::new();
-    while message.has_remaining() {
-        let mut whole = message.clone();
-        let (number, wire) = decode_key(&mut message)?;
-        let mut contents = (wire == WireType::LengthDelimited).then(|| message.clone());
-        skip_field(wire, number, &mut message, DecodeContext::default())?;
-        whole.truncate(whole.len() - message.len());
-        if let Some(contents) = &mut contents {
-            decode_varint(contents)?;
-            contents.truncate(contents.len() - message.len());
-        }
-        fields.push(Field { number, whole, contents });
+/// Each is read only when it is asked for. Nothing follows one that is damaged.
+pub(crate) fn fields(mut message: Bytes) -> impl Iterator<Item = Result<Field, prost::DecodeError>> {
+    std::iter::from_fn(move || {
+        message.has_remaining().then(|| take_field(&mut message).inspect_err(|_| message.clear()))
+    })
+}
+
+fn take_field(message: &mut Bytes) -> Result<Field, prost::DecodeError> {
+    let mut whole = message.clone();
+    let (number, wire) = decode_key(message)?;
+    let mut contents = (wire == WireType::LengthDelimited).then(|| message.clone());
+    skip_field(wire, number, message, DecodeContext::default())?;
+    whole.truncate(whole.len() - message.len());
+    if let Some(contents) = &mut contents {
+        decode_varint(contents)?;
+        contents.truncate(contents.len() - message.len());
     }
-    Ok(fields)
+    Ok(Field { number, whole, contents })
 }
 
 /// Whether a model has more than this many levels of subgraphs inside each other.
@@ -66,7 +69,7 @@ pub(crate) fn nests_deeper_than(model: &Bytes, levels: usize) -> bool {
         if depth > levels {
             return true;
         }
-        for field in fields(message).unwrap_or_default() {
+        for field in fields(message).flatten() {
             if let Some((inner, contents)) = kind.of_field(field.number).zip(field.contents) {
                 pending.push((inner, contents, depth + usize::from(inner == Kind::Graph { is_main: false })));
             }

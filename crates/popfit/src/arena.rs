@@ -28,6 +28,10 @@ impl Compiled {
 }
 
 impl Arena {
+    pub(crate) fn release_from(&mut self, offset: usize) {
+        self.pages.release_from(offset);
+    }
+
     /// So many bytes, which count towards no limit.
     pub(crate) fn unlimited(bytes: usize) -> Result<Self, Error> {
         Ok(Self { pages: Pages::zeroed(bytes)?, _reservation: None })

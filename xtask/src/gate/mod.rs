@@ -38,7 +38,15 @@ impl Args {
 
 /// The exact figures that need no download. It uses the build that the tests do.
 pub(crate) fn quick(bless: bool) -> Result<()> {
-    run(cargo().args(["build", "--workspace", "--bins", "--tests", "--locked"]))?;
+    run(cargo().args([
+        "build",
+        "--workspace",
+        "--exclude",
+        "popfit-python",
+        "--bins",
+        "--tests",
+        "--locked",
+    ]))?;
     let programs = target()?.join("debug");
     let workloads = Workload::generated(&programs, &target()?.join("gate"))?;
     figures::hold(figures::measure(&programs.join("popfit"), &workloads)?, false, bless)

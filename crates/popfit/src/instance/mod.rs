@@ -144,6 +144,15 @@ impl<'a> Instance<'a> {
             .for_each(|(has_input, slot)| *has_input &= slot.is_state);
     }
 
+    /// Gives the pages after its states back to the system, until the next run.
+    pub(crate) fn release_scratch(&mut self) {
+        if let (Memory::Owned(arena), Worker::Host(_)) = (&mut self.arena, &self.worker) {
+            arena.release_from(self.model.states().map(|slot| slot.bytes.end).max().unwrap_or(0));
+            self.unset_inputs();
+            self.has_outputs = false;
+        }
+    }
+
     /// Takes the states for set, after a failed run that cannot have changed them.
     pub(crate) fn keep_states(&mut self) {
         self.has_input

@@ -30,6 +30,11 @@ impl Profile {
         Self { seconds: vec![Vec::new(); explanation.steps.len()], explanation }
     }
 
+    /// The same times, with an explanation that has the steps. That can then be read after the runs, when memory is free.
+    pub(crate) fn described_by(self, explanation: Explanation) -> Self {
+        Self { explanation, ..self }
+    }
+
     /// Whether it takes times, as it does for the host.
     pub fn is_timed(&self) -> bool {
         self.explanation.ipu.is_none()
@@ -37,6 +42,7 @@ impl Profile {
 
     /// Adds a run, as [`Instance::profile`](crate::Instance::profile) gives it.
     pub fn add(&mut self, times: &[Duration]) {
+        self.seconds.resize(self.seconds.len().max(times.len()), Vec::new());
         self.seconds.iter_mut().zip(times).for_each(|(all, time)| {
             all.drain(..all.len().saturating_sub(KEPT_RUNS - 1));
             all.push(time.as_secs_f64());

@@ -258,6 +258,11 @@ impl Trainer {
         self.engine.optimizer_bytes()
     }
 
+    /// As [`Compiled::summary`](crate::Compiled::summary), for the program of a batch.
+    pub fn summary(&self) -> &Explanation {
+        self.engine.compiled.summary()
+    }
+
     /// The steps that a batch takes, and where the arena goes.
     pub fn explain(&self) -> Explanation {
         let (arena_bytes, weight_bytes) = (self.arena_bytes(), self.weight_bytes());

@@ -15,6 +15,8 @@ mod options;
 mod pack;
 mod page;
 mod ranges;
+#[cfg(target_os = "linux")]
+mod ranks;
 mod saved;
 mod schedule;
 mod shell;

@@ -50,7 +50,7 @@ pub(crate) fn losses(report: &Value) -> Vec<f64> {
 }
 
 #[track_caller]
-fn assert_close(found: &Value, expected: &Value) {
+pub(crate) fn assert_close(found: &Value, expected: &Value) {
     let (found, expected) = (losses(found), losses(expected));
     let is_close = |(found, expected): (&f64, &f64)| (found - expected).abs() < 1e-4 * expected;
     assert!(
@@ -306,4 +306,29 @@ fn ctrl_c_sigterm_and_a_hang_up_save_a_checkpoint_after_the_step_in_hand() {
             (&json!(steps), &losses(&unbroken)[steps as usize..])
         );
     }
+}
+
+#[test]
+fn validation_follows_each_epoch_and_the_end_and_is_plotted() {
+    let desk = desk();
+    desk.write("unseen.npz", npz(&[images(&pixels()[..23 * 64]), labels(23)], Deflated));
+    let report = desk.json(&format!("{TRAIN} --batch 20 --steps 6 --validate unseen.npz --html page.html"));
+    let scores = report["validation"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(scores.iter().map(|own| own["step"].as_u64().unwrap())), [3, 5, 6]);
+    // The last batch is short.
+    let whole = desk.json("train trained.onnx --data unseen.npz --out again.onnx --batch 23 --steps 1");
+    assert_close(&json!({ "losses": [scores[2]["loss"]] }), &whole);
+    assert!((0.0..=1.0).contains(&scores[2]["accuracy"].as_f64().unwrap()));
+    assert_eq!(String::from_utf8(desk.read("page.html")).unwrap().matches("<polyline").count(), 3);
+}
+
+#[test]
+fn a_model_s_own_loss_needs_no_labels_and_is_validated_to_the_last_example() {
+    let desk = Desk::new();
+    desk.model("own.onnx", "own (float[batch, 2] x) => (y) <float[2] w = {2, 3}> { p = Mul(x, w)  y = ReduceMean<keepdims = 0>(p) }");
+    let x = [1f32, 0.0, 0.0, 1.0, 1.0, 1.0, 0.0, 0.0, 4.0, 4.0];
+    desk.write("data.npz", npz(&[("x", "<f4", "5, 2".into(), bytemuck::cast_slice(&x).into())], Stored));
+    let report = desk.json("train own.onnx --data data.npz --validate data.npz --out new.onnx --loss output --batch 2 --steps 1 --lr 0");
+    assert_eq!((&report["loss"], &report["losses"]), (&json!("output"), &json!([1.25])));
+    assert_eq!(report["validation"], json!([{ "step": 1, "loss": 3.0 }]));
 }

@@ -3,11 +3,15 @@
 mod batch_norms;
 mod checkpoints;
 mod divergence;
+mod dropout;
 mod formulas;
 mod half_precision;
 mod ipus;
+mod lora;
 mod memory;
+mod objectives;
 mod refusals;
+mod validation;
 
 use popfit::{Batch, Error, Loss, Model, Optimizer, Options, Trainer, Training};
 
@@ -51,6 +55,25 @@ fn losses(trainer: &mut Trainer, steps: usize) -> Vec<f32> {
 
 fn weight(trainer: &Trainer, name: &str) -> Vec<f32> {
     trainer.weight(name).unwrap().scalars().map(|element| element.to_f64() as f32).collect()
+}
+
+/// The first output of the model that a trainer saves.
+fn saved_output(trainer: &Trainer, x: &popfit::Data) -> Vec<f32> {
+    let folder = tempfile::tempdir().unwrap();
+    trainer.save_model(folder.path().join("trained.onnx")).unwrap();
+    let (model, inputs) =
+        (Model::open(folder.path().join("trained.onnx")).unwrap(), [("x".into(), x.clone())]);
+    let outputs = model.evaluate(&Options::default().shape("x", x.ty().shape.clone()), &inputs).unwrap();
+    outputs[0].1.scalars().map(|element| element.to_f64() as f32).collect()
+}
+
+fn mean_square(values: &[f32]) -> f32 {
+    values.iter().map(|value| value * value).sum::<f32>() / values.len() as f32
+}
+
+/// For the mean squared error from zero.
+fn unlabelled(x: &popfit::Data, outputs: usize) -> impl FnMut(&mut Batch<'_>) -> Result<(), Error> {
+    move |batch| batch.set_input_data("x", x).and_then(|()| batch.set_input("labels", &vec![0f32; outputs]))
 }
 
 #[track_caller]

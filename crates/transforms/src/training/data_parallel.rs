@@ -65,8 +65,8 @@ struct Partitioner<'a> {
     share: &'a BatchShare,
     split: BatchSplit,
     made: FxHashMap<TensorId, (TensorId, Held)>,
-    /// The whole of each tensor that has been exchanged.
-    exchanged: FxHashMap<TensorId, TensorId>,
+    /// The whole of each share or term, once it is known.
+    wholes: FxHashMap<TensorId, TensorId>,
     /// The nodes that need all the examples.
     gathering: Vec<String>,
 }
@@ -95,7 +95,7 @@ impl LossGraph {
             share,
             split,
             made: FxHashMap::default(),
-            exchanged: FxHashMap::default(),
+            wholes: FxHashMap::default(),
             gathering: Vec::new(),
         };
         own.add_sources()?;
@@ -168,11 +168,31 @@ impl Partitioner<'_> {
         };
         let inputs = node.inputs().iter().enumerate().map(operand).collect::<Result<Vec<_>, _>>()?;
         let copy = Builder::new(&mut self.new).with_label(node.name()).insert(node.op().clone(), &inputs)?;
-        let held = if linear.is_empty() { Held::Whole } else { Held::Term };
-        node.outputs()
+        let shared_axis = node
+            .inputs()
             .iter()
-            .zip(self.new[copy].outputs().to_vec())
-            .try_for_each(|(&old, new)| self.define(old, new, held))
+            .find_map(|&input| if let Held::Share(axis) = self.held(input) { Some(axis) } else { None });
+        for (&old, new) in node.outputs().iter().zip(self.new[copy].outputs().to_vec()) {
+            self.define(old, new, if linear.is_empty() { Held::Whole } else { Held::Term })?;
+            // What follows it can be shared again. Any axis would be right, and this one is likely to have the examples.
+            let shape = self.old[old].shape();
+            let axis = shared_axis.and_then(|own| {
+                [own]
+                    .into_iter()
+                    .chain(0..shape.len())
+                    .find(|&axis| shape.get(axis) == Some(&self.split.examples))
+            });
+            if let Some(axis) = axis {
+                let part = Builder::new(&mut self.new).with_label(node.name()).slice(
+                    new,
+                    axis,
+                    self.split.range(shape[axis], self.share.rank),
+                )?;
+                self.made.insert(old, (part, Held::Share(axis)));
+                self.wholes.insert(old, new);
+            }
+        }
+        Ok(())
     }
 
     fn define(&mut self, old: TensorId, new: TensorId, held: Held) -> Result<(), Error> {
@@ -193,9 +213,9 @@ impl Partitioner<'_> {
         };
         let along = |axis| Some((split.tiles(node.op(), &signature, axis, &is_local)?, Held::Share(axis)));
         let summed = || {
-            let sums = reduction::axes(self.old, op)
-                .into_iter()
-                .filter(|axes| axes.merge == ReduceKind::Sum && is_summable(result.dtype));
+            let sums = reduction::axes(self.old, op).into_iter().filter(|axes| {
+                matches!(axes.merge, ReduceKind::Sum | ReduceKind::Mean) && is_summable(result.dtype)
+            });
             sums.into_iter().find_map(|axes| {
                 let len = Some(reduction::parts(self.old, op, &axes))
                     .filter(|&len| len > 0 && split.divides(len))?;
@@ -248,7 +268,7 @@ impl Partitioner<'_> {
 
     fn whole(&mut self, tensor: TensorId) -> Result<TensorId, Error> {
         let ((mut own, held), shape) = (self.made[&tensor], self.old[tensor].shape());
-        if let Some(&whole) = self.exchanged.get(&tensor).or((held == Held::Whole).then_some(&own)) {
+        if let Some(&whole) = self.wholes.get(&tensor).or((held == Held::Whole).then_some(&own)) {
             return Ok(whole);
         }
         let b = &mut Builder::new(&mut self.new).with_label(self.old[tensor].name());
@@ -259,12 +279,12 @@ impl Partitioner<'_> {
             own = b.apply(Concat { axis }, &[before?, own, after?])?;
         }
         let exchange = AllReduce {
-            number: self.exchanged.len(),
+            number: self.wholes.len(),
             is_sum: held == Held::Term,
             collective: Arc::clone(&self.share.collective),
         };
         let whole = b.apply(Custom::new(exchange), &[own])?;
-        self.exchanged.insert(tensor, whole);
+        self.wholes.insert(tensor, whole);
         Ok(whole)
     }
 }

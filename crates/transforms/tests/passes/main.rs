@@ -3,6 +3,7 @@
 mod autodiff;
 mod autodiff_layers;
 mod builder;
+mod data_parallel;
 mod devices;
 mod fit;
 mod simplify;

@@ -63,7 +63,7 @@ fn write_page(args: &Args, run: &TrainingRun, record: &RunRecord) -> Result<()> 
 fn announce(args: &Args, run: &TrainingRun, console: Console) -> Result<()> {
     let trainer = run.trainer();
     if args.model.verbose {
-        args.model.report_passes(&trainer.explain());
+        args.model.report_passes(trainer.summary());
     }
     if !args.model.json {
         console.print(&report::selection(trainer, args.model.verbose))?;

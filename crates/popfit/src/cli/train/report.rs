@@ -93,7 +93,7 @@ struct WithLosses<'a> {
 }
 
 pub(super) fn finished(args: &Args, trainer: &Trainer, record: &RunRecord) -> Result<String> {
-    let (explanation, seconds) = (trainer.explain(), median(&record.seconds));
+    let (explanation, seconds) = (trainer.summary(), median(&record.seconds));
     let loss = trainer.loss().to_string();
     if args.model.json {
         let (trained, others): (Vec<_>, Vec<_>) =
@@ -121,7 +121,7 @@ pub(super) fn finished(args: &Args, trainer: &Trainer, record: &RunRecord) -> Re
                 (traffic.exchanges.into(), traffic.sent_bytes().into());
         }
         record.profile.iter().for_each(|profile| report["profile"] = profile.to_json());
-        report = output::with_simulated_figures(report, &explanation);
+        report = output::with_simulated_figures(report, explanation);
         // Among the weights on the tiles are the optimiser's moments, which are given apart.
         report["weight_bytes"] = trainer.weight_bytes().into();
         return Ok(serde_json::to_string(&WithLosses { report, losses: &record.losses })?);

@@ -157,7 +157,8 @@ impl TrainingRun {
     }
 
     fn take_steps(&mut self, on_event: &mut dyn FnMut(Event) -> ControlFlow<()>) -> Result<RunRecord, Error> {
-        let profile = self.config.profile.then(|| Profile::new(self.trainer.explain()));
+        let profile = self.config.profile.then(|| Profile::new(self.trainer.summary().clone()));
+        mapping::trim_heap();
         let (mut record, mut must_stop) =
             (RunRecord { resumed_steps: self.trainer.steps(), profile, ..RunRecord::default() }, false);
         let mut tell = |event| on_event(event).is_break();
@@ -195,6 +196,9 @@ impl TrainingRun {
         if self.validate(&mut record)? {
             tell(Event::Validated(record.validation[record.validation.len() - 1].1));
         }
+        // Reports and files then have the arena's share of any limit.
+        self.trainer.engine.instance.release_scratch();
+        record.profile = record.profile.map(|profile| profile.described_by(self.trainer.explain()));
         Ok(record)
     }
 
@@ -253,6 +257,8 @@ impl TrainingRun {
         };
         let (drafted, written) = (checkpointer.draft(&trainer), write(&trainer));
         let kept = drafted.and_then(|()| {
+            mapping::trim_heap();
+
             let probed = probe(&mut trainer, checkpointer.has_draft());
             checkpointer.finish(&trainer, probed)
         });
