@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from prepare import NextTokens
+from export import NextTokens
 from torch import Tensor, nn
 
 RANK, RATE = 8, 5e-4

@@ -66,7 +66,7 @@ class Trainer:
             raise InputError(f"the batch has no {LABELS!r}; it has {list(example)}")
         model, labels = model if isinstance(model, Model) else Model(model), np.asarray(example.get(LABELS, 0))
         settings = {
-                        "loss": loss or ("mse" if labels.dtype.kind == "f" else "cross-entropy"),
+            "loss": loss or ("mse" if labels.dtype.kind == "f" else "cross-entropy"),
             "clip_norm": clip_norm,
             "lora": None if lora is None else (lora, lora if lora_alpha is None else lora_alpha),
             "validating": validating,
@@ -93,7 +93,7 @@ class Trainer:
             raise InputError(f"a step takes {self._accumulate} batches, not {len(batches)}")
         return self._native.step([all_converted(own, self._types) for own in batches], learning_rate)
 
-        def evaluate(self, batch: Values) -> tuple[float, float | None]:
+    def evaluate(self, batch: Values) -> tuple[float, float | None]:
         """The loss of a batch in inference mode, and for classes the accuracy. It needs `validating`."""
         values = all_converted(batch, self._types)
         examples = next((len(own) for own in (values.get(LABELS), *values.values()) if own is not None and own.ndim), 1)
@@ -126,7 +126,7 @@ class Trainer:
         """Writes the model with its new weights, as ONNX."""
         self._native.save_model(path)
 
-        def save_adapters(self, path: Path) -> None:
+    def save_adapters(self, path: Path) -> None:
         """Writes only the factors of `lora`, as safetensors."""
         self._native.save_adapters(path)
 

@@ -131,7 +131,7 @@ def test_a_target_that_is_read_at_run_time_still_broadcasts(parse, target):
         x = np.arange(3 * rows).reshape(rows, 3)
         found = session.run({"x": x, "s": [wanted, 1], "k": np.arange(9) < wanted})["y"]
         assert np.array_equal(found, x * np.ones((wanted, 1)))
-    with pytest.raises((popfit.InputError, popfit.ModelError),  match='"y"'):
+    with pytest.raises(popfit.PopfitError,  match='"y"'):
         session.run({"x": np.ones((3, 3)), "s": [2, 1], "k": np.arange(9) < 2})
 
 

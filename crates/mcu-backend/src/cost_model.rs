@@ -29,7 +29,8 @@ pub(crate) fn stack_and_code_bytes(type_name: &str) -> [usize; 2] {
         ("::transcendental::Cos", [1152, 8000]),
         ("::transcendental::", [768, 4000]),
         ("::product::", [768, 4000]),
-        ("::ManyTaps", [960, 2000]),
+        ("::WiderForm", [960, 2000]),
+        ("::float_conv::", [768, 2600]),
         ("::depthwise::", [768, 2000]),
     ];
     known.iter().find(|(part, _)| type_name.contains(part)).map_or([768, 1800], |own| own.1)

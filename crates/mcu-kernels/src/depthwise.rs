@@ -7,36 +7,40 @@ use super::requantise::{Epilogue, Rounding};
 use super::task::{BadValue, Kernel, Task};
 use super::window::Window;
 
-/// The most taps of a window, each of which takes some stack.
-pub trait Room: core::fmt::Debug {
-    /// So many.
+/// What a kernel is ready for. Each tap takes some stack, and channels that are not in fours take some time.
+pub trait Form: core::fmt::Debug {
+    /// Room for its taps.
     type Taps;
+    /// Whether the channels come in fours.
+    const IS_IN_FOURS: bool;
 }
 
-/// Up to five by five.
+/// Up to five by five, with channels in fours.
 #[derive(Clone, Copy, Debug)]
-pub struct FewTaps;
+pub struct UsualForm;
 
 /// Up to seven by seven.
 #[derive(Clone, Copy, Debug)]
-pub struct ManyTaps;
+pub struct WiderForm;
 
-/// Those of [`FewTaps`] and of [`ManyTaps`].
+/// Those of [`UsualForm`] and of [`WiderForm`].
 pub const MAX_TAPS: [usize; 2] = [25, 49];
 
-impl Room for FewTaps {
+impl Form for UsualForm {
     type Taps = [Tap; MAX_TAPS[0]];
+    const IS_IN_FOURS: bool = true;
 }
 
-impl Room for ManyTaps {
+impl Form for WiderForm {
     type Taps = [Tap; MAX_TAPS[1]];
+    const IS_IN_FOURS: bool = false;
 }
 
 /// The operands are a row of the output, which is of bytes, and the rows of the window. There are at least four channels.
 #[derive(Clone, Debug)]
 pub struct Depthwise<R, T> {
-    /// It holds the window.
-    pub room: T,
+    /// It suits the window and the channels.
+    pub form: T,
 
     /// The window.
     pub window: Window,
@@ -53,7 +57,7 @@ pub struct Depthwise<R, T> {
 /// A pixel of the input, and its weights.
 type Tap = (*const u8, *const u8);
 
-impl<R: Rounding, T> Depthwise<R, T> {
+impl<R: Rounding, T: Form> Depthwise<R, T> {
     #[inline(never)]
     unsafe fn sums(&self, taps: &[Tap], channel: usize, mut sums: [i32; 4]) -> [i32; 4] {
         let (offsets, flip) =
@@ -62,7 +66,11 @@ impl<R: Rounding, T> Depthwise<R, T> {
             sums = four_channels(
                 sums,
                 pixel.add(channel).cast::<u32>().read_unaligned() ^ flip,
-                filter.add(channel).cast::<u32>().read_unaligned(),
+                if T::IS_IN_FOURS {
+                    *filter.add(channel).cast()
+                } else {
+                    filter.add(channel).cast::<u32>().read_unaligned()
+                },
                 offsets,
             );
         }
@@ -70,7 +78,7 @@ impl<R: Rounding, T> Depthwise<R, T> {
     }
 }
 
-impl<R: Rounding, T: Room> Kernel for Depthwise<R, T> {
+impl<R: Rounding, T: Form> Kernel for Depthwise<R, T> {
     #[inline(never)]
     unsafe fn run(&self, task: &Task) -> Result<(), BadValue> {
         let (window, epilogue, weights) = (&self.window, self.epilogue, task.weights);
@@ -87,10 +95,10 @@ impl<R: Rounding, T: Room> Kernel for Depthwise<R, T> {
                     filter = filter.add(window.channels);
                 }
             }
-            // The last four may overlap those before them.
-            for channel in
-                (0..window.channels.div_ceil(4)).map(|four| (4 * four).min(window.channels.wrapping_sub(4)))
-            {
+            for four in 0..if T::IS_IN_FOURS { window.channels / 4 } else { window.channels.div_ceil(4) } {
+                // The last four may overlap those before them.
+                let channel =
+                    if T::IS_IN_FOURS { 4 * four } else { (4 * four).min(window.channels.wrapping_sub(4)) };
                 let sums = self.sums(
                     core::slice::from_raw_parts(taps, count),
                     channel,

@@ -1,7 +1,7 @@
 //! Products with weights that are known beforehand.
 
 use ir_core::{DType, OpId, Scalar, TensorId};
-use mcu_kernels::depthwise::{Depthwise, FewTaps, MAX_TAPS, ManyTaps};
+use mcu_kernels::depthwise::{Depthwise, MAX_TAPS, UsualForm, WiderForm};
 use mcu_kernels::product::Product;
 use mcu_kernels::requantise::{Epilogue, Once, Rounding, Twice};
 use ops::{FixedPoint, Function, Graph, IntegerConv, OpKind};
@@ -220,15 +220,15 @@ impl Bytes {
                     operands(&[Some(output)], inputs),
                     cost_model::DEPTHWISE.instructions(depth, output.count()),
                 );
-                match depth <= MAX_TAPS[0] {
+                match depth <= MAX_TAPS[0] && count.is_multiple_of(4) {
                     true => all.call_writing(
-                        Depthwise { room: FewTaps, window, flip, zero, filters, epilogue },
+                        Depthwise { form: UsualForm, window, flip, zero, filters, epilogue },
                         1,
                         &operands,
                         cost,
                     ),
                     false => all.call_writing(
-                        Depthwise { room: ManyTaps, window, flip, zero, filters, epilogue },
+                        Depthwise { form: WiderForm, window, flip, zero, filters, epilogue },
                         1,
                         &operands,
                         cost,

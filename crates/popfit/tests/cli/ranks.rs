@@ -75,7 +75,9 @@ fn any_number_of_ranks_gives_one_process_s_losses_and_scores() {
 #[ignore = "it needs MPI"]
 fn ranks_take_whole_batches_of_a_model_for_one_example_and_several_buckets_of_its_gradients() {
     let (desk, command) = (desk(), format!("{TRAIN} --batch 5 --steps 3 --lr 1e-6 --threads 1"));
-    desk.model("model.onnx", "wide (float[1, 8, 8] pixels) => (y) <float[64, 40000] w = {...}, float[40000, 10] u = {...}> { f = Flatten(pixels)  h = MatMul(f, w)  t = Tanh(h)  y = MatMul(t, u) }");
+    desk.model("model.onnx", "wide (float[1, 8, 8] pixels) => (y)
+        <float[64, 16000] w = {...}, float[16000, 64] v = {...}, float[64, 15000] r = {...}, float[15000, 10] u = {...}>
+        { f = Flatten(pixels)  h = MatMul(f, w)  t = Tanh(h)  g = MatMul(t, v)  k = MatMul(g, r)  e = Tanh(k)  y = MatMul(e, u) }");
     assert_close(&on_ranks(&desk, 2, &command), &desk.json(&command));
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ir_core::{DType, OpId, Source, TensorId};
 use ops::Function::{Add, Cast, Div, Mul, Neg, Sub};
-use ops::{Builder, Concat, Custom, Graph, OpKind, Reduce, ReduceKind, Signature, TiledOp};
+use ops::{Builder, Concat, Custom, Graph, OpKind, Reduce, ReduceKind, Scatter, Signature, TiledOp};
 use regions::IndexBox;
 use rustc_hash::FxHashMap;
 
@@ -146,6 +146,18 @@ impl Partitioner<'_> {
     fn add_op(&mut self, op: OpId) -> Result<(), Error> {
         let node = &self.old[op];
         let has_shares = node.inputs().iter().any(|&input| matches!(self.held(input), Held::Share(_)));
+        if let (OpKind::Scatter(Scatter::Slices { combine: Some(Add), .. }), &[base, indices, updates]) =
+            (node.op().kind(), node.inputs())
+            && [indices, updates].map(|own| self.held(own)) == [Held::Share(0); 2]
+            && self.old[indices].shape().len() > 1
+            && is_summable(self.old[base].dtype())
+        {
+            // The gradient of an embedding: each rank adds the rows of its own examples.
+            let inputs = [self.term(base)?, self.made[&indices].0, self.made[&updates].0];
+            let sum =
+                Builder::new(&mut self.new).with_label(node.name()).apply(node.op().clone(), &inputs)?;
+            return self.define(node.outputs()[0], sum, Held::Term);
+        }
         if has_shares && let Some((tile, held)) = self.own_tile(op) {
             let operand = |(&input, read): (&TensorId, IndexBox)| match self.window(input, self.share.rank) {
                 Some(window) => Ok((self.made[&input].0, read.relative_to(&window))),
@@ -259,6 +271,12 @@ impl Partitioner<'_> {
             return Ok(self.made[&tensor].0);
         }
         let whole = self.whole(tensor)?;
+        let zeros = crate::Weight::of(&self.new, whole)
+            .filter(|own| self.new[own.root].constant().is_some())
+            .and_then(|own| own.data.splat_value());
+        if zeros.is_some_and(|own| own.to_f64() == 0.0) {
+            return Ok(whole);
+        }
         Ok(Builder::new(&mut self.new).with_label(self.old[tensor].name()).with_scalar(
             Div,
             whole,

@@ -104,6 +104,10 @@ fn only_the_loss_is_exchanged_if_the_examples_stay_apart() {
         [1, 0]
     );
     assert_eq!(check(Loss::Output, "r = Mul a a; y = ReduceMean r"), [1, 0]);
+    assert_eq!(
+        check(Loss::MeanSquaredError, "m = mask 6,3; i = Cast m to=7; e = Gather w i; y = Mul e a"),
+        [1, 0]
+    );
     // So is the count of the labels.
     assert_eq!(check(Loss::CrossEntropy, "y = ReduceMean a [1] keepdims=0"), [2, 0]);
 }

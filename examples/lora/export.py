@@ -1,4 +1,4 @@
-"""Exports SmolLM2-135M for training, with text to tune it on: prepare.py FOLDER [TEXT...]
+"""Exports SmolLM2-135M for training, with text to tune it on: export.py FOLDER [TEXT...]
 
 Writes model.onnx, train.npz and test.npz there. The model is HuggingFaceTB/SmolLM2-135M-Instruct (Apache 2.0). The text is that of the
 files, or else the reference manual that comes with Python. Its last tenth is kept from training.
