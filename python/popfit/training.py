@@ -96,7 +96,7 @@ class Trainer:
     def evaluate(self, batch: Values) -> tuple[float, float | None]:
         """The loss of a batch in inference mode, and for classes the accuracy. It needs `validating`."""
         values = all_converted(batch, self._types)
-        examples = next((len(own) for own in (values.get(LABELS), *values.values()) if own is not None and own.ndim), 1)
+        examples = next((shape[0] for shape in map(np.shape, (batch.get(LABELS, 0), *batch.values())) if shape), 1)
         return self._native.evaluate(values, examples)
 
     @property

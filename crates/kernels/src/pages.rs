@@ -38,7 +38,11 @@ impl Pages {
 
     /// Gives the pages from an offset on back to the system. What they held may become zeros.
     pub fn release_from(&mut self, offset: usize) {
-        let start = (self.start + offset).next_multiple_of(64 << 10).min(self.map.len());
+        let start = (self.start + offset).next_multiple_of(64 << 10);
+        // A start within a page would be rounded down, to bytes that are still in use.
+        if start >= self.map.len() {
+            return;
+        }
         // SAFETY: nothing borrows the bytes, and an anonymous page can still be read afterwards. It is only a hint.
         #[cfg(unix)]
         let _ = unsafe {
@@ -67,5 +71,22 @@ impl Deref for Pages {
 impl DerefMut for Pages {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.map[self.start..][..self.len]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bytes_before_a_released_part_keep_their_values() {
+        for len in [1, 100, 4096, 5000, 65536, 70000, HUGE_PAGE + 100] {
+            for kept in [len / 2, len - 1, len] {
+                let mut pages = Pages::zeroed(len).unwrap();
+                pages.fill(7);
+                pages.release_from(kept);
+                assert!(pages[..kept].iter().all(|&byte| byte == 7), "{kept} of {len}");
+            }
+        }
     }
 }

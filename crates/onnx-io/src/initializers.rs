@@ -277,6 +277,10 @@ impl<'a> Wiring<'a> {
                 "Reshape" | "Expand" | "Tile" | "Slice" | "Split" | "Gather" | "GatherElements" | "GatherND",
                 1..,
             )
+            | ("MatMulNBits", 1..5)
+            | ("GatherBlockQuantized" | "QGemm", 1..)
+            | ("DynamicQuantizeMatMul", 1..4)
+            | ("MatMulIntegerToFloat", 1..6)
             | ("NegativeLogLikelihoodLoss" | "SoftmaxCrossEntropyLoss", 1..) => Role::Setting,
             _ => return None,
         })

@@ -165,7 +165,7 @@ impl Trainer {
         }
 
         let (mut entries, mut places) = (self.entries(), Vec::new());
-        let advice = "use the optimiser and the frozen weights that it was made with";
+        let advice = "use the optimiser, the frozen weights and any LoRA rank that it was made with";
         for name in header.offset_keys() {
             let suits = |(ty, _): &(&TensorType, _)| {
                 header

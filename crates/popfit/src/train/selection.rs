@@ -89,7 +89,7 @@ pub(super) fn select(
             .map(|(_, tensor)| status(tensor.name(), tensor.ty(), Role::Weight, false))
             .collect(),
     };
-    let floats = tensors.len();
+    let (floats, mut named) = (tensors.len(), Vec::new());
     for QuantisedProduct { weight, ty, .. } in products {
         if tensors[floats..].iter().all(|own| own.name != *weight) {
             tensors.push(TensorStatus::new(weight, ty, ParameterRole::Trained));
@@ -107,6 +107,7 @@ pub(super) fn select(
             }
             for tensor in tensors.iter_mut().filter(|tensor| matches(&tensor.name)) {
                 let is_forced = tensor.name == glob && role == ParameterRole::Trained;
+                named.extend(is_forced.then_some(glob));
                 if is_forced || !matches!(tensor.role, ParameterRole::Constant(_)) {
                     tensor.role = role;
                 }
@@ -118,7 +119,11 @@ pub(super) fn select(
     {
         let is_matrix =
             !tensor.ty.dtype.is_float() || (tensor.ty.shape.len() == 2 && tensor.ty.byte_len() > 0);
-        tensor.role = if is_matrix { ParameterRole::Adapted } else { ParameterRole::Frozen };
+        if is_matrix {
+            tensor.role = ParameterRole::Adapted;
+        } else if !named.contains(&&*tensor.name) {
+            tensor.role = ParameterRole::Frozen;
+        }
     }
     Ok(tensors)
 }

@@ -83,6 +83,16 @@ fn ranks_take_whole_batches_of_a_model_for_one_example_and_several_buckets_of_it
 
 #[test]
 #[ignore = "it needs MPI"]
+fn a_loss_that_compares_examples_is_validated_on_whole_batches() {
+    let (desk, command) = (desk(), format!("{TRAIN} --loss output --batch 6 --steps 0 --validate data.npz"));
+    desk.model("model.onnx", "pairs (float[batch, 8, 8] pixels) => (y) <float[64, 4] w = {...}>
+        { f = Flatten(pixels)  h = MatMul(f, w)  t = Transpose(h)  p = MatMul(h, t)  y = ReduceMean<keepdims = 0>(p) }");
+    let score = |report: Value| json!({ "losses": [report["validation"][0]["loss"]] });
+    assert_close(&score(on_ranks(&desk, 3, &command)), &score(desk.json(&command)));
+}
+
+#[test]
+#[ignore = "it needs MPI"]
 fn ranks_that_disagree_stop_at_once() {
     let desk = with_model();
     desk.write(

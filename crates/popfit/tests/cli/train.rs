@@ -332,3 +332,15 @@ fn a_model_s_own_loss_needs_no_labels_and_is_validated_to_the_last_example() {
     assert_eq!((&report["loss"], &report["losses"]), (&json!("output"), &json!([1.25])));
     assert_eq!(report["validation"], json!([{ "step": 1, "loss": 3.0 }]));
 }
+
+#[test]
+fn validation_data_that_the_model_refuses_is_found_before_any_step() {
+    let desk = Desk::new();
+    desk.model("own.onnx", "own (int64[batch] x) => (y) <float[3] w = {2, 3, 4}> { p = Gather(w, x)  y = ReduceMean<keepdims = 0>(p) }");
+    for (file, x) in [("data.npz", [0i64, 2]), ("bad.npz", [0, 3])] {
+        desk.write(file, npz(&[("x", "<i8", "2,".into(), bytemuck::cast_slice(&x).into())], Stored));
+    }
+    let command = "$0 train own.onnx --data data.npz --validate bad.npz --out new.onnx --loss output --checkpoint run.ckpt";
+    let said = String::from_utf8(desk.shell(command).output().unwrap().stderr).unwrap();
+    assert!(said.contains("the validation data") && !desk.path("run.ckpt").exists(), "{said}");
+}

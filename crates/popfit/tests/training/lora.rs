@@ -16,7 +16,7 @@ const LAYERS: [(&str, &str, usize); 6] = [
         1 << 16,
     ),
     (
-        "uint8[256, 4, 32] W = {...}, float[1024] Ws = {...}",
+        "uint8[256, 4, 32] W = {...}, float[256, 4] Ws = {...}",
         "OUT = com.microsoft.MatMulNBits<K = 256, N = 256, bits = 4, block_size = 64>(IN, W, Ws)",
         36864,
     ),
@@ -110,5 +110,15 @@ fn a_quantiser_that_would_stop_a_gradient_is_named() {
     assert_refused(
         model(text).trainer(&batches_of(1), &adapting()),
         "no gradient passes the quantiser \"q\"",
+    );
+}
+
+#[test]
+fn a_bias_that_is_unfrozen_by_its_name_is_trained_beside_the_updates() {
+    let trainer = two_layers(LAYERS[1], &adapting().unfreeze("a*").unfreeze("bb"));
+    let role = |name: &str| trainer.tensors().iter().find(|own| own.name == name).unwrap().role;
+    assert_eq!(
+        ["a", "ab", "bb"].map(role),
+        [ParameterRole::Adapted, ParameterRole::Frozen, ParameterRole::Trained]
     );
 }

@@ -8,13 +8,13 @@ use std::io::Write;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 pub(crate) use args::Args;
 
 use crate::cli::model_args::{Job, Purpose};
 use crate::cli::output::{self, Console};
 use crate::cli::signals::StopRequest;
-use crate::{Batch, Dataset, Event, RunRecord, Training, TrainingRun, World};
+use crate::{Batch, Dataset, Event, Explanation, RunRecord, Training, TrainingRun, World};
 
 pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
     let world = World::join()?;
@@ -32,7 +32,11 @@ pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
     }
     let data = (
         open_data(args, &job, &args.data)?,
-        args.validate.as_ref().map(|path| open_data(args, &job, path)).transpose()?,
+        args.validate
+            .as_ref()
+            .map(|path| open_data(args, &job, path))
+            .transpose()
+            .context("the validation data")?,
     );
     let training = world.into_iter().fold(args.training(optimizer, &data.0), Training::data_parallel);
     let mut run = TrainingRun::with_validation(&job.model, &job.options, &training, data, config)?;
@@ -43,20 +47,25 @@ pub(crate) fn train(args: &Args, console: Console) -> Result<String> {
         return Ok(run.save().map(|()| String::new())?);
     }
 
-    // The plan can be read while the run goes on. A pipe takes only the last page.
-    if args.html.as_ref().is_some_and(|path| !path.exists() || path.is_file()) {
-        write_page(args, &run, &RunRecord::default())?;
+    // The plan can be read while the run goes on. A pipe takes only the last page, and a limit has room only for that.
+    let is_file = |path: &&Path| !path.exists() || path.is_file();
+    if let Some(path) = args.html.as_deref().filter(is_file)
+        && args.model.planning.max_memory.is_none()
+    {
+        write_page(args, path, &run.trainer().explain(), &RunRecord::default())?;
     }
     announce(args, &run, console)?;
     let record = take_steps(&mut run, stop.as_ref())?;
-    let (report, page) = (report::finished(args, run.trainer(), &record), write_page(args, &run, &record));
-    run.save()?;
-    page.and(report)
+    let report = report::finished(args, run.trainer(), &record);
+    let page = args.html.as_ref().map(|path| (path, run.trainer().explain()));
+    let saved = run.save();
+    let written = page.map_or(Ok(()), |(path, plan)| write_page(args, path, &plan, &record));
+    saved?;
+    written.and(report)
 }
 
-fn write_page(args: &Args, run: &TrainingRun, record: &RunRecord) -> Result<()> {
-    let Some(path) = &args.html else { return Ok(()) };
-    let page = record.to_html(&run.trainer().explain(), &args.model.title());
+fn write_page(args: &Args, path: &Path, plan: &Explanation, record: &RunRecord) -> Result<()> {
+    let page = record.to_html(plan, &args.model.title());
     Ok(crate::write_atomically(path, |file| file.write_all(page.as_bytes()))?)
 }
 

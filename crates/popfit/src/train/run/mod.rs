@@ -101,7 +101,7 @@ impl TrainingRun {
         let (mut options, mut training) = (options.clone(), training.clone().accumulate(batches));
         training.fixed_inputs = config.fixed_inputs.iter().map(|(name, _)| name.clone()).collect();
         let prepare = |unseen| Validation::prepare(unseen, &options, &mut training, (batch, is_fixed));
-        let validation_batch = unseen.as_ref().map(prepare).transpose()?;
+        let validation_batch = unseen.as_ref().map(prepare).transpose().map_err(Validation::blame)?;
         if options.counts_process {
             let steps = config
                 .steps
@@ -162,6 +162,10 @@ impl TrainingRun {
         let (mut record, mut must_stop) =
             (RunRecord { resumed_steps: self.trainer.steps(), profile, ..RunRecord::default() }, false);
         let mut tell = |event| on_event(event).is_break();
+        // Only a run finds a value that the model refuses, and it must not cost an epoch's training.
+        if record.resumed_steps < self.last_step {
+            self.validate(&mut RunRecord::default())?;
+        }
         for step in record.resumed_steps..self.last_step {
             let (epoch, is_last) = (self.epochs(), step + 1 == self.last_step);
             must_stop |= tell(Event::Step(self.step(&mut record)?));
@@ -230,9 +234,7 @@ impl TrainingRun {
     /// Says whether there is validation data.
     fn validate(&mut self, record: &mut RunRecord) -> Result<bool, Error> {
         let Some(validation) = &mut self.validation else { return Ok(false) };
-        let score = validation
-            .score(&mut self.trainer)
-            .map_err(|error| error.with_context("the validation data: ", ""))?;
+        let score = validation.score(&mut self.trainer).map_err(Validation::blame)?;
         record.validation.push((self.trainer.steps(), score));
         Ok(true)
     }

@@ -28,7 +28,9 @@ impl Validation {
         (batch, is_fixed): (usize, bool),
     ) -> Result<usize, Error> {
         let (loss, examples) = (training.objective.loss, data.examples());
-        let batch = if is_fixed { batch } else { (batch / training.place()[1]).clamp(1, examples) };
+        // Such a loss may also compare the examples of a batch, so each rank takes whole ones.
+        let sharers = if loss.has_labels() { training.place()[1] } else { 1 };
+        let batch = if is_fixed { batch } else { (batch / sharers).clamp(1, examples.max(1)) };
         let rest = Some(examples % batch).filter(|&rest| rest > 0 && !loss.has_labels());
         if rest.is_some() && is_fixed {
             let why = format!(
@@ -49,9 +51,12 @@ impl Validation {
         fixed: &[(String, Data)],
         batch: usize,
     ) -> Result<Self, Error> {
-        let loader = Loader::new(trainer, data, fixed, None)
-            .map_err(|error| error.with_context("the validation data: ", ""))?;
-        Ok(Self { loader, batch })
+        Ok(Self { loader: Loader::new(trainer, data, fixed, None).map_err(Self::blame)?, batch })
+    }
+
+    /// Says which of the two data sets an error is about.
+    pub(super) fn blame(error: Error) -> Error {
+        error.with_context("the validation data: ", "")
     }
 
     /// Each rank takes its share of the batches.
@@ -66,6 +71,9 @@ impl Validation {
             total += trainer.evaluate_by(validator, count, |batch| self.loader.fill(batch, first as u64))?;
         }
         ranks::total(trainer.training.world, &mut total.totals)?;
+        if total.totals[1] == 0.0 {
+            return Err(TrainError::BadData("all its labels are ignored".into()).into());
+        }
         total.has_classes =
             trainer.training.world.map_or(Ok(total.has_classes), |world| world.any(total.has_classes))?;
         Ok(total)
