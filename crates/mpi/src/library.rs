@@ -116,8 +116,8 @@ pub(crate) fn load(path: &Path) -> Result<(Functions, Constants), libloading::Er
     #[cfg(not(unix))]
     let library = unsafe { libloading::Library::new(path) }?;
     let library = &*Box::leak(Box::new(library));
-    // SAFETY: only the symbol's address is taken.
     let address = |name: &str| {
+        // SAFETY: only the symbol's address is taken.
         unsafe { library.get::<*mut c_void>(name.as_bytes()) }.map(|symbol| symbol.expose_provenance())
     };
     let constants = match address("ompi_mpi_comm_world") {

@@ -30,7 +30,7 @@ impl Score {
 impl std::ops::AddAssign for Score {
     fn add_assign(&mut self, other: Self) {
         self.totals.iter_mut().zip(other.totals).for_each(|(total, more)| *total += more);
-        self.has_classes |= other.has_classes;
+        self.has_classes = self.has_classes || other.has_classes;
     }
 }
 

@@ -146,7 +146,8 @@ fn after_a_rank_dies_or_the_job_is_stopped_other_ranks_resume_with_the_same_loss
             send("TERM", &job);
         }
         let output = job.wait_with_output().unwrap();
-        assert!(!(is_killed && output.status.success()) && !desk.path("trained.onnx").exists(), "{output:?}");
+        assert!(!(is_killed && output.status.success()), "{output:?}");
+        assert!(!desk.path("trained.onnx").exists(), "{output:?}");
         while !processes(&desk).is_empty() {
             std::thread::sleep(Duration::from_millis(5));
         }

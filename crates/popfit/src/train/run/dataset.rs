@@ -177,7 +177,7 @@ impl Column {
     }
 
     /// Gives `visit` a few examples at a time, with the number of the first.
-    fn read_all(&self, visit: &mut dyn FnMut(usize, &[u8]) -> Result<(), Error>) -> Result<(), Error> {
+    fn read_all(&self, visit: &mut impl FnMut(usize, &[u8]) -> Result<(), Error>) -> Result<(), Error> {
         let (at_once, mut bytes) = (((1 << 18) / self.example_bytes().max(1)).max(1), Vec::new());
         for first in (0..self.examples()).step_by(at_once) {
             bytes.resize(at_once.min(self.examples() - first) * self.example_bytes(), 0);
