@@ -8,7 +8,7 @@ use super::schedule::Schedule;
 use crate::train::validation::Score;
 use crate::{Error, Model, Profile, atomic_file};
 
-/// How a [`TrainingRun`] goes through its data, and what it writes.
+/// How a [`TrainingRun`](crate::TrainingRun) goes through its data, and what it writes.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RunConfig {
