@@ -9,7 +9,7 @@ use transforms::{LossGraph, PassLog, Sharding, TrainingGraph};
 
 use crate::plan::Planner;
 use crate::training::TrainingGraphs;
-use crate::{Error, Options, Program, TrainingConfig, expand, lower};
+use crate::{Error, Options, Program, TrainingConfig, lower};
 
 /// How hard one attempt tries to save memory.
 #[derive(Clone, Copy)]
@@ -85,18 +85,11 @@ impl Attempt {
 
     pub(crate) fn compile_training(
         self,
-        forward: Graph,
-        config: &TrainingConfig,
+        graph: Graph,
+        training: &TrainingGraphs,
         options: &Options,
         log: &mut PassLog,
     ) -> Result<Program, Error> {
-        let training = log.run("autodiff", || {
-            let training = self.training_graphs(forward, config, options)?;
-            let summary = format!("{} gradients", training.backward.trained().len());
-            Ok::<_, Error>((training, summary))
-        })?;
-        let mut graph = training.backward.graph().clone();
-        expand::expand(&mut graph, &options.machine)?;
         let whole = |name: &str, tensor: TensorId| {
             let mut ty = graph[tensor].ty().clone();
             ty.shape.iter_mut().take(1).for_each(|len| *len *= options.micro_batches);
@@ -107,12 +100,12 @@ impl Attempt {
         Ok(Program {
             inputs,
             outputs,
-            ..self.compile(graph.try_into()?, options, false, Some(&training), log)?
+            ..self.compile(graph.try_into()?, options, false, Some(training), log)?
         })
     }
 
     /// The forward pass is spread over the IPUs first, so that each backward op can follow its forward op.
-    fn training_graphs(
+    pub(crate) fn training_graphs(
         self,
         mut forward: Graph,
         config: &TrainingConfig,

@@ -1,10 +1,11 @@
 //! From a graph to a program that fits.
 
 use ir_core::TensorId;
-use ops::{Graph, Op, OpKind, describe};
+use ops::{Graph, OpKind, describe};
 use transforms::{Budget, FitReport, PassLog};
 
 use crate::attempt::{ATTEMPTS, Attempt};
+use crate::training::TrainingGraphs;
 use crate::{Error, Options, Overflow, Program, TrainingConfig, expand, split};
 
 impl Program {
@@ -42,7 +43,7 @@ impl Program {
     /// Compiles a graph whose calls have been [inlined](transforms::inline_calls), and logs each pass.
     ///
     /// # Errors
-    /// If it has control flow, its placement contradicts itself or the options, or it does not fit.
+    /// If its shapes vary, its placement contradicts itself or the options, or it does not fit.
     pub fn compile(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Self, Error> {
         options.check()?;
         let prepared = prepare(graph, options, log)?;
@@ -88,18 +89,23 @@ impl<'a> Search<'a> {
         for (&streams, attempt) in
             streaming.iter().flat_map(|streams| ATTEMPTS.map(|attempt| (streams, attempt)))
         {
-            is_done = is_done || self.attempt(attempt, graph.clone(), FitReport::default(), streams)?;
+            if !is_done {
+                let (graph, training) = self.whole(attempt, graph)?;
+                is_done = self.attempt(attempt, (graph, FitReport::default()), training.as_ref(), streams)?;
+            }
         }
-        // Splitting the forward pass would save nothing, as the backward pass needs its results.
         if !is_done
             && self.options.budget != Budget::Whole
-            && self.config.is_none()
             && (self.least.is_some()
                 || self.overflow.as_ref().is_some_and(|overflow| !overflow.is_due_to_weights()))
         {
-            for (graph, fit_report) in split::smaller(graph, &self.options.machine) {
-                if self.attempt(ATTEMPTS[1], graph, fit_report, streaming.contains(&true))? {
-                    break;
+            let (graph, training) = self.whole(ATTEMPTS[1], graph)?;
+            for rewritten in split::smaller(&graph, &self.options.machine) {
+                match self.attempt(ATTEMPTS[1], rewritten, training.as_ref(), streaming.contains(&true)) {
+                    Ok(true) => break,
+                    // The rewrites know nothing of stages, and may have made data flow to an earlier one.
+                    Ok(false) | Err(Error::Graph(transforms::Error::Placement(_))) => {}
+                    Err(error) => return Err(error),
                 }
             }
         }
@@ -116,16 +122,29 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// All that a run computes. In training that is both passes, since splitting only the forward one would save nothing.
+    fn whole(&mut self, attempt: Attempt, graph: &Graph) -> Result<(Graph, Option<TrainingGraphs>), Error> {
+        let Some(config) = self.config else { return Ok((graph.clone(), None)) };
+        let training = self.log.run("autodiff", || {
+            let training = attempt.training_graphs(graph.clone(), config, self.options)?;
+            let summary = format!("{} gradients", training.backward.trained().len());
+            Ok::<_, Error>((training, summary))
+        })?;
+        let mut graph = training.backward.graph().clone();
+        expand::expand(&mut graph, &self.options.machine)?;
+        Ok((graph, Some(training)))
+    }
+
     /// Makes one attempt, and says whether that ends the search.
     fn attempt(
         &mut self,
         attempt: Attempt,
-        graph: Graph,
-        fit_report: FitReport,
+        (graph, fit_report): (Graph, FitReport),
+        training: Option<&TrainingGraphs>,
         streams: bool,
     ) -> Result<bool, Error> {
-        let compiled = match self.config {
-            Some(config) => attempt.compile_training(graph, config, self.options, self.log),
+        let compiled = match training {
+            Some(training) => attempt.compile_training(graph, training, self.options, self.log),
             None => attempt.compile(graph.try_into()?, self.options, streams, None, self.log),
         };
         let program = match compiled {
@@ -155,13 +174,10 @@ fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph,
     ops::verify_types(graph)?;
     let mut graph = graph.clone();
     graph.prune();
-    let runs_graphs = |op: &Op| matches!(op.kind(), OpKind::Call(_) | OpKind::Control(_));
-    if let Some((_, node)) = graph.nodes().find(|(_, node)| runs_graphs(node.op())) {
-        return Err(Error::ControlFlow(describe(&graph, node)));
+    if let Some((_, node)) = graph.nodes().find(|(_, node)| matches!(node.op().kind(), OpKind::Call(_))) {
+        return Err(Error::NotInlined(describe(&graph, node)));
     }
-    if let Some((_, tensor)) = graph.tensors().find(|(_, tensor)| tensor.shape().is_ranged()) {
-        return Err(Error::Ranged(format!("{:?} is {}", tensor.name(), tensor.ty())));
-    }
+    check_shapes_are_fixed(&graph)?;
     for op in graph.ops_since(0) {
         let out_of_place = graph[op].op().clone().with_in_place(None);
         *graph.op_mut(op)? = out_of_place;
@@ -177,4 +193,14 @@ fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph,
     })?;
     ops::verify(&graph.clone().try_into()?)?;
     Ok(graph)
+}
+
+fn check_shapes_are_fixed(graph: &Graph) -> Result<(), Error> {
+    if let Some((_, tensor)) = graph.tensors().find(|(_, tensor)| tensor.shape().is_ranged()) {
+        return Err(Error::Ranged(format!("{:?} is {}", tensor.name(), tensor.ty())));
+    }
+    graph.nodes().try_for_each(|(_, node)| match node.op().kind() {
+        OpKind::Control(control) => control.bodies().iter().try_for_each(check_shapes_are_fixed),
+        _ => Ok(()),
+    })
 }

@@ -4,7 +4,7 @@ use ir_core::DType;
 use ops::{OpKind, Signature};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Codelet, Cycles, Machine, Message, Program, Step, Work};
+use crate::{Codelet, Cycles, Machine, Message, Program, Recipients, Step, Work};
 
 impl Codelet {
     /// The start, and then its arithmetic or its loads and stores, whichever take longer.
@@ -18,6 +18,11 @@ impl Codelet {
                 (flops.div_ceil(rate), if matches!(op.kind(), OpKind::Gather(_)) { 1 } else { 0 })
             }
             Work::Lookup { .. } => (0, 1),
+            Work::Scatter { .. } => (self.inputs[2].shape.element_count() as u64, 0),
+            Work::Stack { .. } => {
+                return machine.start_cycles
+                    + (2 * self.inputs[0].byte_len() as u64).div_ceil(machine.memory_bytes_per_cycle);
+            }
         };
         // A look-up touches only what it takes from its table.
         let untouched: usize = self.inputs[..touched].iter().map(|ty| ty.byte_len()).sum();
@@ -67,11 +72,12 @@ impl Program {
     pub fn cycles(&self) -> Cycles {
         let bodies: Vec<_> = (0..self.stages.len()).map(|stage| self.stage_cycles(stage)).collect();
         let handover = |stage: usize| self.stages[stage].handover.map(|step| self.steps[step].cycles);
-        let ipu_of = |stage| self.steps_of(stage).next().map_or(0, |step| self.steps[step].ipu);
+        let first_steps = (0..self.stages.len()).map(|stage| self.steps_of(stage).next());
+        let homes = Vec::from_iter(first_steps.map(|step| step.map_or(0, |step| self.steps[step].ipu)));
         let tick = |stages: std::ops::Range<usize>| {
             // Stages that share an IPU take turns.
             let mut ipus = vec![Cycles::default(); self.options.ipus];
-            stages.clone().for_each(|stage| ipus[ipu_of(stage)] = ipus[ipu_of(stage)] + bodies[stage]);
+            stages.clone().for_each(|stage| ipus[homes[stage]] = ipus[homes[stage]] + bodies[stage]);
             let slowest = [
                 ipus.into_iter().max_by_key(Cycles::total),
                 stages.filter_map(handover).max_by_key(Cycles::total),
@@ -87,7 +93,7 @@ impl Program {
 
     /// An estimate of a stage's body, for one micro-batch.
     pub fn stage_cycles(&self, stage: usize) -> Cycles {
-        self.steps_of(stage).map(|step| self.steps[step].cycles).sum()
+        self.profile(stage).into_iter().map(|(_, cycles)| cycles).sum()
     }
 
     /// The share of a run that the average IPU spends in a stage's body, rather than waiting or handing over.
@@ -111,7 +117,8 @@ impl Program {
         let streamed = step.fills.iter().map(|&variable| self.variables[variable].streamed_bytes()).sum();
 
         let busiest = traffic.sent.values().chain(traffic.received.values()).max().copied().unwrap_or(0);
-        let exchange = (busiest as u64)
+        let is_test = step.messages.iter().any(|message| matches!(message.to, Recipients::Control));
+        let exchange = (busiest.max(is_test.into()) as u64)
             .div_ceil(machine.exchange_bytes_per_cycle)
             .max(machine.cycles_at(traffic.between_ipus, machine.link_bytes_per_second))
             .max(machine.cycles_at(streamed, machine.remote_bytes_per_second));

@@ -20,6 +20,12 @@ impl Cycles {
     pub fn total(&self) -> u64 {
         self.compute.saturating_add(self.sync).saturating_add(self.exchange)
     }
+
+    pub(crate) fn times(self, count: u64) -> Self {
+        let [compute, sync, exchange] =
+            [self.compute, self.sync, self.exchange].map(|own| own.saturating_mul(count));
+        Self { compute, sync, exchange }
+    }
 }
 
 impl Add for Cycles {

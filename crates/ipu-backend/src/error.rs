@@ -1,6 +1,6 @@
 //! Why a graph was not compiled or not run.
 
-use crate::Peak;
+use crate::{Culprit, Peak, TileUse};
 
 /// Why a graph was not compiled or not run.
 #[derive(Debug, thiserror::Error)]
@@ -12,9 +12,9 @@ pub enum Error {
     /// The options describe no machine that can be compiled for.
     #[error("{0}")]
     BadOptions(String),
-    /// This node runs other graphs, as a branch or a loop does.
-    #[error("{0} is control flow, which the IPU back end does not support")]
-    ControlFlow(String),
+    /// This node calls a subgraph.
+    #[error("{0} must be inlined before it is compiled for an IPU")]
+    NotInlined(String),
     /// This tensor's shape varies from run to run.
     #[error("{0}, but an IPU needs fixed shapes, since every exchange between its tiles is compiled")]
     Ranged(String),
@@ -73,6 +73,12 @@ pub struct Overflow {
     pub tile_bytes: usize,
     /// Whether the operands of one vertex are too large by themselves. Nothing else is then counted.
     pub is_one_vertex: bool,
+    /// How many IPUs there are.
+    pub ipus: usize,
+    /// What each of their tiles would need.
+    pub tiles: Vec<TileUse>,
+    /// What fills the tiles that overflow, the largest first.
+    pub culprits: Vec<Culprit>,
 }
 
 impl Overflow {

@@ -43,6 +43,7 @@ mod program;
 mod simulator;
 mod split;
 mod strided;
+mod timeline;
 mod training;
 mod usage;
 
@@ -56,4 +57,4 @@ use program::{Block, Codelet, Message, Place, Recipients, Vertex, Work};
 pub use simulator::Simulator;
 use strided::Loop;
 pub use training::TrainingConfig;
-pub use usage::{Peak, TileUse};
+pub use usage::{Culprit, Peak, TileUse};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use memplan::pack::{self, Buffer};
 use topocons::{LiveBytes, LiveRange};
 
-use crate::{Contents, Error, Overflow, Peak, Place, Program, Step, TileUse, Variable};
+use crate::{Contents, Culprit, Error, Overflow, Peak, Place, Program, Step, TileUse, Variable};
 
 const ALIGNMENT: usize = 8;
 /// The allowance for code: this part of a tile for codelets and stacks, and so much for each distinct step of its IPU.
@@ -41,15 +41,15 @@ impl Liveness {
 impl Program {
     /// Packs each tile, and refuses the program if one overflows.
     pub(crate) fn allocate(&mut self) -> Result<(), Error> {
-        let bodies = (0..self.stages.len()).flat_map(|stage| self.steps_of(stage));
-        let timeline: Vec<_> = bodies
-            .chain(self.stages.iter().filter_map(|stage| stage.handover))
-            .chain(self.update_steps())
-            .collect();
+        let mut timeline = Vec::new();
+        self.stages.iter().for_each(|stage| self.unroll(&stage.body, true, &mut timeline));
+        timeline.extend(self.stages.iter().filter_map(|stage| stage.handover).chain(self.update_steps()));
         let stays = |variable: &Variable| matches!(variable.contents, Contents::Weight(..) | Contents::Stash);
         let life = |variable| Liveness { persists: stays(variable), range: LiveRange::default() };
         let mut liveness: Vec<_> = self.variables.iter().map(life).collect();
-        (0..).zip(&timeline).for_each(|(now, &step)| record_accesses(&self.steps[step], now, &mut liveness));
+        (0..)
+            .zip(&timeline)
+            .for_each(|(now, &step)| self.record_accesses(&self.steps[step], now, &mut liveness));
 
         let machine = self.options.machine.clone();
         let mut residents = vec![Vec::new(); self.options.ipus * machine.tiles];
@@ -80,9 +80,19 @@ impl Program {
         if fits {
             return Ok(());
         }
-        let (peak, needed_bytes) = (self.peak.clone(), needed(&self.tiles[tile]));
-        Err(Box::new(Overflow { peak, needed_bytes, tile_bytes: machine.tile_bytes, is_one_vertex: false })
-            .into())
+        let overflowing =
+            (0..self.tiles.len()).filter(|&tile| needed(&self.tiles[tile]) > machine.tile_bytes);
+        let peaks = overflowing.map(|tile| self.peak_of(tile, &residents[tile], &liveness, &timeline));
+        Err(Box::new(Overflow {
+            peak: self.peak.clone(),
+            needed_bytes: needed(&self.tiles[tile]),
+            tile_bytes: machine.tile_bytes,
+            is_one_vertex: false,
+            ipus: self.options.ipus,
+            tiles: self.tiles.clone(),
+            culprits: Culprit::among(peaks),
+        })
+        .into())
     }
 
     /// Lays what is permanent end to end, and packs the rest above it.
@@ -135,17 +145,20 @@ impl Program {
         let variables = places.iter().filter(is_alive).map(named).collect();
         Peak { weight_bytes, code_bytes, ..Peak::new(&self.options.machine, tile, step, variables) }
     }
-}
 
-fn record_accesses(step: &Step, now: usize, liveness: &mut [Liveness]) {
-    let life = |place: &Place| place.variable as usize;
-    step.fills.iter().for_each(|&variable| liveness[variable].range.add_def(now));
-    for message in &step.messages {
-        message.blocks.iter().for_each(|block| liveness[life(&block.place)].range.add_use(now));
-        message.places().iter().for_each(|place| liveness[life(place)].range.add_def(now));
-    }
-    for vertex in &step.vertices {
-        vertex.inputs.iter().flatten().for_each(|block| liveness[life(&block.place)].range.add_use(now));
-        vertex.outputs.iter().for_each(|place| liveness[life(place)].range.add_def(now));
+    fn record_accesses(&self, step: &Step, now: usize, liveness: &mut [Liveness]) {
+        let life = |place: &Place| place.variable as usize;
+        step.fills.iter().for_each(|&variable| liveness[variable].range.add_def(now));
+        for message in &step.messages {
+            message.blocks.iter().for_each(|block| liveness[life(&block.place)].range.add_use(now));
+            message.places().iter().for_each(|place| liveness[life(place)].range.add_def(now));
+        }
+        for vertex in &step.vertices {
+            vertex.inputs.iter().flatten().for_each(|block| liveness[life(&block.place)].range.add_use(now));
+            if self.codelets[vertex.codelet as usize].updates_output() {
+                liveness[life(&vertex.outputs[0])].range.add_use(now);
+            }
+            vertex.outputs.iter().for_each(|place| liveness[life(place)].range.add_def(now));
+        }
     }
 }

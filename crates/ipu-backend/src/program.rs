@@ -21,7 +21,7 @@ pub struct Program {
     pub(crate) outputs: Vec<(String, TensorType)>,
     pub(crate) stages: Vec<Stage>,
     pub(crate) update: Option<Update>,
-    pub(crate) functions: Vec<Vec<usize>>,
+    pub(crate) functions: Vec<Vec<Action>>,
     pub(crate) steps: Vec<Step>,
     pub(crate) variables: Vec<Variable>,
     pub(crate) codelets: Vec<Codelet>,
@@ -41,7 +41,7 @@ pub struct Stage {
     pub handover: Option<usize>,
 }
 
-/// One line of a stage.
+/// One line of a stage or a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
@@ -58,6 +58,30 @@ pub enum Action {
         /// How many there are.
         len: usize,
     },
+    /// Runs one of two functions.
+    #[non_exhaustive]
+    If {
+        /// The step that tells all tiles the condition.
+        test: usize,
+        /// The function for true, and that for false.
+        branches: [usize; 2],
+    },
+    /// Runs a function a fixed number of times.
+    #[non_exhaustive]
+    Repeat {
+        /// How often.
+        trips: usize,
+        /// The function.
+        body: usize,
+    },
+    /// Runs a function for as long as a condition holds.
+    #[non_exhaustive]
+    While {
+        /// The step that tells all tiles the condition, before each trip.
+        test: usize,
+        /// The function.
+        body: usize,
+    },
 }
 
 /// A superstep: the tiles sync, exchange and compute. Any of its lists may be empty.
@@ -70,7 +94,7 @@ pub struct Step {
     pub op: String,
     /// The IPU that does it, or that receives.
     pub ipu: usize,
-    /// The variables that are filled from the host or from remote memory.
+    /// The variables that are filled from the host or from remote memory, or that a loop is about to fill row by row.
     pub(crate) fills: Vec<usize>,
     /// What moves between tiles.
     pub(crate) messages: Vec<Message>,
@@ -166,6 +190,8 @@ pub(crate) enum Recipients {
     Tiles(Vec<Place>),
     /// The host, as a micro-batch of the output of this number.
     Output(usize),
+    /// The control program of every tile, as the condition of a branch or a loop.
+    Control,
 }
 
 /// A codelet run on one tile, on that tile's memory.
@@ -205,6 +231,20 @@ pub(crate) enum Work {
         start: usize,
         /// The length of the whole axis.
         len: usize,
+        /// Whether each index names one element, as for [`GatherElements`](ops::GatherElements), and not a slice.
+        by_element: bool,
+    },
+    /// A scatter of slices into a part of its tensor. The updates of other parts are left out.
+    Scatter {
+        /// The op.
+        op: Op,
+        /// For each axis that is indexed, the part's range on it and the length of the whole axis.
+        indexed: Vec<(std::ops::Range<usize>, usize)>,
+    },
+    /// Writes a trip's result into its row of a part of a stack, if the part has that row. The other rows stay.
+    Stack {
+        /// The part's first row.
+        start: usize,
     },
 }
 
@@ -238,8 +278,8 @@ impl Program {
         self.update.iter().flat_map(|update| &update.steps).copied()
     }
 
-    /// The steps of each outlined function.
-    pub fn functions(&self) -> &[Vec<usize>] {
+    /// The outlined functions, and the bodies of branches and loops.
+    pub fn functions(&self) -> &[Vec<Action>] {
         &self.functions
     }
 
@@ -276,24 +316,6 @@ impl Program {
     /// The bytes of weights that each micro-batch loads from remote memory.
     pub fn streamed_bytes(&self) -> usize {
         self.variables.iter().map(Variable::streamed_bytes).sum()
-    }
-
-    /// The steps that a stage's body runs, in order, with its calls followed. None if there is no such stage.
-    pub fn steps_of(&self, stage: usize) -> impl Iterator<Item = usize> {
-        self.steps_for(stage, 0)
-    }
-
-    /// The same for any micro-batch.
-    pub(crate) fn steps_for(&self, stage: usize, batch: usize) -> impl Iterator<Item = usize> {
-        let actions = self.stages.get(stage).into_iter().flat_map(|stage| &stage.body);
-        actions.flat_map(move |action| {
-            let (one, many) = match *action {
-                Action::Step(step) => (Some(step), &[][..]),
-                Action::Ring { first, len } => (Some(first + batch % len), &[][..]),
-                Action::Call(function) => (None, &self.functions[function][..]),
-            };
-            one.into_iter().chain(many.iter().copied())
-        })
     }
 
     /// For each tick, the stages that have a micro-batch.
@@ -335,12 +357,17 @@ impl Message {
     pub(crate) fn places(&self) -> &[Place] {
         match &self.to {
             Recipients::Tiles(places) => places,
-            Recipients::Output(_) => &[],
+            Recipients::Output(_) | Recipients::Control => &[],
         }
     }
 }
 
 impl Codelet {
+    /// Whether it writes only a part of its output.
+    pub(crate) fn updates_output(&self) -> bool {
+        matches!(self.work, Work::Stack { .. })
+    }
+
     /// The bytes of all its operands.
     pub(crate) fn bytes(&self) -> usize {
         self.inputs.iter().chain(&self.outputs).fold(0, |sum, ty| sum.saturating_add(ty.byte_len()))

@@ -1,6 +1,7 @@
 //! How much memory a program uses on its tiles.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::Machine;
@@ -59,5 +60,35 @@ impl fmt::Display for Peak {
         }
         let largest = variables.iter().take(LISTED).map(|(name, bytes)| format!("{name:?} ({bytes})"));
         write!(f, "; the largest tensors are {}", largest.collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// A tensor that is alive on tiles that overflow, when they are fullest.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Culprit {
+    /// Its name.
+    pub name: String,
+    /// On how many of those tiles.
+    pub tiles: usize,
+    /// Its bytes on all of them.
+    pub bytes: usize,
+}
+
+impl Culprit {
+    /// The largest first.
+    pub(crate) fn among(peaks: impl Iterator<Item = Peak>) -> Vec<Self> {
+        let mut totals = BTreeMap::<String, (Self, Option<usize>)>::new();
+        for (number, peak) in peaks.enumerate() {
+            for (name, bytes) in peak.variables {
+                // Several variables of a tile may have one name.
+                let (own, last_seen) = totals.entry(name).or_default();
+                own.tiles += usize::from(last_seen.replace(number) != Some(number));
+                own.bytes += bytes;
+            }
+        }
+        let mut culprits = Vec::from_iter(totals.into_iter().map(|(name, (own, _))| Self { name, ..own }));
+        culprits.sort_by_key(|own| Reverse(own.bytes));
+        culprits
     }
 }

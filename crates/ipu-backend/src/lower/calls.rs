@@ -31,9 +31,7 @@ impl Lowering<'_> {
             before.messages.extend(self.fill(variable, argument));
         }
         self.add_step(before);
-        if let Body::Stage(stage) = self.body {
-            self.program.stages[stage].body.push(Action::Call(function.number));
-        }
+        self.add_action(Action::Call(function.number));
 
         let (mut after, mut results) = (Step { op: "Call (results)".into(), ..step }, Vec::new());
         for (&result, name) in function.results.iter().zip(names) {

@@ -1,5 +1,7 @@
 //! One op as a superstep: an exchange that brings each tile its operands, and a vertex on each.
 
+use std::cmp::Reverse;
+
 use ir_core::{DType, Shape, TensorType};
 use ops::{Function, Op, View};
 use regions::IndexBox;
@@ -12,8 +14,8 @@ use super::value::{Form, ValueId};
 use crate::grid::Grid;
 use crate::plan::{Residency, Task};
 use crate::{
-    Block, Codelet, Contents, Error, Message, Overflow, Peak, Place, Recipients, Share, Step, Variable,
-    Vertex,
+    Block, Codelet, Contents, Culprit, Error, Message, Overflow, Peak, Place, Recipients, Share, Step,
+    TileUse, Variable, Vertex,
 };
 
 impl Lowering<'_> {
@@ -114,7 +116,7 @@ impl Lowering<'_> {
                     .iter()
                     .map(|&input| &*self[input].name)
                     .chain(outputs.iter().map(|output| output.0));
-                return Err(self.too_large(&step, tile, &codelet, names));
+                return Err(self.too_large(&step, task, work, &Vec::from_iter(names)));
             }
             let (codelet, scratch_bytes) =
                 self.add_codelet(codelet).map_err(|error| error.at(step.describe()))?;
@@ -145,7 +147,12 @@ impl Lowering<'_> {
 
     /// Gives each vertex of a step its box of a value as a further input. One that lies on the vertex's tile is
     /// read there, and any other is received into a buffer.
-    fn bring<'w>(&mut self, step: &mut Step, value: ValueId, boxes: impl Iterator<Item = &'w IndexBox>) {
+    pub(super) fn bring<'w>(
+        &mut self,
+        step: &mut Step,
+        value: ValueId,
+        boxes: impl Iterator<Item = &'w IndexBox>,
+    ) {
         let (mut numbers, mut groups) = (FxHashMap::default(), Vec::<(&IndexBox, Vec<usize>)>::new());
         for (vertex, window) in boxes.enumerate() {
             let number = *numbers.entry(window).or_insert(groups.len());
@@ -202,7 +209,7 @@ impl Lowering<'_> {
     }
 
     /// A codelet's number, and the scratch that it needs.
-    fn add_codelet(&mut self, codelet: Codelet) -> Result<(u32, usize), ops::Error> {
+    pub(super) fn add_codelet(&mut self, codelet: Codelet) -> Result<(u32, usize), ops::Error> {
         if let Some(&known) = self.codelets.get(&codelet) {
             return Ok(known);
         }
@@ -212,17 +219,31 @@ impl Lowering<'_> {
         Ok(added)
     }
 
-    fn too_large<'n>(
-        &self,
-        step: &Step,
-        tile: u32,
-        codelet: &Codelet,
-        names: impl Iterator<Item = &'n str>,
-    ) -> Error {
-        let sizes = codelet.inputs.iter().chain(&codelet.outputs).map(TensorType::byte_len);
-        let variables = names.map(String::from).zip(sizes).collect();
-        let peak = Peak::new(self.machine(), tile as usize, step.describe(), variables);
-        let (needed_bytes, tile_bytes) = (codelet.bytes(), self.machine().tile_bytes);
-        Box::new(Overflow { peak, needed_bytes, tile_bytes, is_one_vertex: true }).into()
+    /// The refusal of an op whose operands alone overflow some of its tiles.
+    fn too_large(&self, step: &Step, task: &Task<'_>, work: &Grid, names: &[&str]) -> Error {
+        let (machine, ipus) = (self.machine(), self.program.options.ipus);
+        let (mut tiles, mut peaks) = (vec![TileUse::default(); ipus * machine.tiles], Vec::new());
+        for (window, &tile) in work.windows().zip(&work.tiles) {
+            let Some((codelet, _)) = task.chunk(&window) else { continue };
+            tiles[tile as usize].data_bytes = codelet.bytes();
+            if codelet.bytes() > machine.tile_bytes {
+                let sizes = codelet.inputs.iter().chain(&codelet.outputs).map(TensorType::byte_len);
+                let variables = names.iter().map(|&name| name.into()).zip(sizes).collect();
+                peaks.push((codelet.bytes(), Peak::new(machine, tile as usize, step.describe(), variables)));
+            }
+        }
+        let (needed_bytes, peak) =
+            peaks.iter().min_by_key(|(bytes, _)| Reverse(bytes)).cloned().unwrap_or_default();
+        let culprits = Culprit::among(peaks.into_iter().map(|(_, peak)| peak));
+        Box::new(Overflow {
+            peak,
+            needed_bytes,
+            tile_bytes: machine.tile_bytes,
+            is_one_vertex: true,
+            ipus,
+            tiles,
+            culprits,
+        })
+        .into()
     }
 }

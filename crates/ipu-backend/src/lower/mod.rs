@@ -2,6 +2,7 @@
 
 mod calls;
 mod compute;
+mod control;
 mod gather;
 mod placing;
 mod shared_weights;
@@ -11,9 +12,9 @@ mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aliases::AliasesMap;
+use aliases::{Aliases, AliasesMap};
 use ir_core::{GraphId, Layout, OpId, Placement, TensorId};
-use ops::{Graph, Ir, OpKind};
+use ops::{Graph, Ir, Op, OpKind};
 use regions::IndexBox;
 use rustc_hash::FxHashMap;
 use topocons::{Sizes, TopoCons};
@@ -137,6 +138,10 @@ fn ipu_of(placement: Placement) -> usize {
     placement.virtual_graph.unwrap_or(0) as usize
 }
 
+fn schedule(aliases: &Aliases<'_, Op>, constraints: &TopoCons) -> Result<Vec<OpId>, Error> {
+    Ok(topocons::schedule(aliases, constraints, &Sizes::default(), &topocons::Options::quick())?.order)
+}
+
 impl Lowering<'_> {
     fn machine(&self) -> &Machine {
         &self.program.options.machine
@@ -150,11 +155,15 @@ impl Lowering<'_> {
     fn add_step(&mut self, step: Step) -> usize {
         let number = self.program.steps.len();
         self.program.steps.push(step);
-        match self.body {
-            Body::Stage(stage) => self.program.stages[stage].body.push(Action::Step(number)),
-            Body::Function(function) => self.program.functions[function].push(number),
-        }
+        self.add_action(Action::Step(number));
         number
+    }
+
+    fn add_action(&mut self, action: Action) {
+        match self.body {
+            Body::Stage(stage) => self.program.stages[stage].body.push(action),
+            Body::Function(function) => self.program.functions[function].push(action),
+        }
     }
 
     /// The last step of the stage being lowered if it does the same on the same IPU, or else this one, added.
@@ -216,26 +225,26 @@ impl Lowering<'_> {
     }
 
     fn graph(&mut self, graph: &Graph) -> Result<(), Error> {
-        let order = topocons::schedule(
-            &self.aliases.get(graph.id())?,
-            self.constraints,
-            &Sizes::default(),
-            &topocons::Options::quick(),
-        )?
-        .order;
-        for op in order {
+        for op in schedule(&self.aliases.get(graph.id())?, self.constraints)? {
             if let Body::Stage(_) = self.body {
                 self.body = Body::Stage(self.stage_of(graph[op].placement()));
             }
-            // A view of a weight is made on each IPU that reads it.
-            if !matches!(graph[op].outputs(), &[result] if Weight::of(graph, result).is_some()) {
-                let results = self.op(graph, op)?;
-                self.tensors.extend(graph[op].outputs().iter().copied().zip(results));
+            if self.define(graph, op)? {
                 graph[op].outputs().iter().try_for_each(|&output| self.add_up(output))?;
                 self.sources.resize(self.program.steps.len(), Some(op));
             }
         }
         Ok(())
+    }
+
+    /// Gives an op's outputs their values, and says whether it did. A view of a weight is instead made on each IPU that reads it.
+    fn define(&mut self, graph: &Graph, op: OpId) -> Result<bool, Error> {
+        if matches!(graph[op].outputs(), &[result] if Weight::of(graph, result).is_some()) {
+            return Ok(false);
+        }
+        let results = self.op(graph, op)?;
+        self.tensors.extend(graph[op].outputs().iter().copied().zip(results));
+        Ok(true)
     }
 
     /// A tensor, as an op on this IPU finds it.
@@ -274,6 +283,7 @@ impl Lowering<'_> {
             OpKind::Concat(concat) => {
                 vec![self.join(names[0], &inputs, concat.axis, results[0].ty(), step.ipu)]
             }
+            OpKind::Control(control) => self.control(&step, control, &inputs, &names)?,
             OpKind::Call(call) => self.call(step, call.callee(), &inputs, &names)?,
             _ if Transfer::of(node.op()) == Some(Transfer::Restore) => {
                 vec![self.restore(step, graph, op, inputs[0])]

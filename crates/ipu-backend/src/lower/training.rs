@@ -135,7 +135,9 @@ impl Lowering<'_> {
             Trained { name: main[*parameter].name().into(), initial: initial.clone(), parts: parts.collect() }
         });
         let (tensors, classes) = (tensors.collect(), training.backward.classes());
-        Ok(Update { steps: self.program.functions.pop().unwrap_or_default(), tensors, classes, rates })
+        let (actions, mut steps) = (self.program.functions.pop().unwrap_or_default(), Vec::new());
+        self.program.unroll(&actions, false, &mut steps);
+        Ok(Update { steps, tensors, classes, rates })
     }
 
     /// One zero, broadcast.

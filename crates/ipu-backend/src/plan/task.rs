@@ -1,7 +1,9 @@
 //! An op as work that can be cut into chunks.
 
+use std::ops::Range;
+
 use ir_core::{DType, MAX_RANK, Shape, TensorType};
-use ops::{Op, OpKind, Reduce, ReduceKind, ReductionAxes, Signature};
+use ops::{Gather, GatherElements, Op, OpKind, Reduce, ReduceKind, ReductionAxes, Scatter, Signature};
 use regions::{IndexBox, Reads};
 
 use crate::{Codelet, Work};
@@ -31,10 +33,10 @@ impl Reduction {
         let (axes, dtype, merge) = match op.kind() {
             _ if result.shape.len() == MAX_RANK => return None,
             // All but one of the parts are zero, so adding them as integers keeps every bit.
-            OpKind::Gather(gather) => {
+            &OpKind::Gather(Gather { axis }) | &OpKind::GatherElements(GatherElements { axis }) => {
                 let unsigned = [DType::U8, DType::U16, DType::U32, DType::U64];
                 (
-                    vec![gather.axis],
+                    vec![axis],
                     unsigned.into_iter().find(|bits| bits.size() == result.dtype.size())?,
                     ReduceKind::Sum,
                 )
@@ -94,10 +96,28 @@ impl<'a> Task<'a> {
         let reduction = self.reduction.as_ref().and_then(|reduction| reduction.axes.get(input));
         let follows = |axis: usize| match self.op.reads(&self.signature, input, axis) {
             _ if reduction == Some(&axis) => Some(0),
+            None if input == 0 && matches!(self.op.kind(), OpKind::Scatter(_)) => Some(axis + 1),
             Some(Reads::Same(followed)) if followed + 1 < self.shape.len() => Some(followed + 1),
             _ => None,
         };
         (0..self.signature.inputs()[input].shape.len()).map(follows).collect()
+    }
+
+    /// A scatter of slices into a box of its tensor, which takes all the indices and its own columns of the updates.
+    fn scatter_into(&self, part: &[Range<usize>]) -> Option<(Work, Vec<IndexBox>)> {
+        let (OpKind::Scatter(Scatter::Slices { order, .. }), [data, indices, _]) =
+            (self.op.kind(), self.signature.inputs())
+        else {
+            return None;
+        };
+        let (&depth, rows) = indices.shape.split_last()?;
+        let updates =
+            rows.iter().map(|&len| 0..len).chain(order[depth..].iter().map(|&axis| part[axis].clone()));
+        let indexed = order[..depth].iter().map(|&axis| (part[axis].clone(), data.shape[axis])).collect();
+        Some((
+            Work::Scatter { op: self.op.clone(), indexed },
+            vec![part.into(), IndexBox::full(&indices.shape), updates.collect()],
+        ))
     }
 
     /// The codelet that does a box of the work, with the box of each input that it reads.
@@ -105,8 +125,12 @@ impl<'a> Task<'a> {
         let (inputs, outputs) = (self.signature.inputs(), self.signature.outputs());
         let (mut work, mut boxes, mut outputs) = match outputs {
             [result] => {
-                let chunk = self.op.cut(&self.signature, &window[1..])?;
-                (Work::Op(chunk.op), chunk.inputs, vec![TensorType::new(result.dtype, &window.shape()[1..])])
+                let chunk = self
+                    .op
+                    .cut(&self.signature, &window[1..])
+                    .map(|chunk| (Work::Op(chunk.op), chunk.inputs));
+                let (work, boxes) = chunk.or_else(|| self.scatter_into(&window[1..]))?;
+                (work, boxes, vec![TensorType::new(result.dtype, &window.shape()[1..])])
             }
             _ => (
                 Work::Op(self.op.clone()),
@@ -117,8 +141,14 @@ impl<'a> Task<'a> {
         if let Some(reduction) = self.reduction.as_ref().filter(|_| window[0].len() < self.shape[0]) {
             boxes.iter_mut().zip(&reduction.axes).for_each(|(taken, &axis)| taken[axis] = window[0].clone());
             outputs[0].dtype = reduction.dtype;
-            if let OpKind::Gather(gather) = self.op.kind() {
-                work = Work::Lookup { axis: gather.axis, start: window[0].start, len: self.shape[0] };
+            let by_element = matches!(self.op.kind(), OpKind::GatherElements(_));
+            if by_element || matches!(self.op.kind(), OpKind::Gather(_)) {
+                work = Work::Lookup {
+                    axis: reduction.axes[0],
+                    start: window[0].start,
+                    len: self.shape[0],
+                    by_element,
+                };
             }
         }
         let inputs = inputs.iter().zip(&boxes).map(|(ty, taken)| TensorType::new(ty.dtype, taken.shape()));

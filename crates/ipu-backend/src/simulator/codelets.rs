@@ -1,8 +1,9 @@
 //! Codelets, ready to run.
 
-use ir_core::{DType, Data, TensorType};
-use ops::{Evaluator, Gather, Op, OpKind, Operands, Reduce, ReduceKind, Signature};
+use ir_core::{DType, TensorType};
+use ops::{Evaluator, Op, OpKind, Operands, Reduce, ReduceKind, Signature};
 
+use super::indexing;
 use super::products::Product;
 use crate::{Codelet, Work};
 
@@ -11,11 +12,8 @@ pub(super) enum Prepared {
     Product(Product),
     /// The sum of `f32` partial results. There are so many that the reference evaluation would take most of a run.
     Merge,
-    Lookup {
-        axis: usize,
-        start: usize,
-        len: usize,
-    },
+    /// Work on a part of a tensor, by indices into the whole.
+    Indexing(Work),
 }
 
 /// The memory that a codelet needs on its tile besides its operands. Fails if it cannot be run at all.
@@ -40,7 +38,7 @@ impl Prepared {
             (Work::Op(op), None) => {
                 Self::Reference(op.evaluator(&Signature::infer(&**op, &codelet.inputs)?)?)
             }
-            (&Work::Lookup { axis, start, len }, None) => Self::Lookup { axis, start, len },
+            (work, None) => Self::Indexing(work.clone()),
         })
     }
 
@@ -55,20 +53,7 @@ impl Prepared {
                     sums.iter_mut().zip(part).for_each(|(sum, term)| *sum += term);
                 }
             }
-            Self::Lookup { axis, start, len } => {
-                let (table, output) = (&types[0], &mut *operands.outputs[0]);
-                let indices = Data::from_bytes(types[1].clone(), operands.inputs[1].to_vec())?;
-                let slice_bytes = table.shape[axis + 1..].iter().product::<usize>() * table.dtype.size();
-                let blocks = operands.inputs[0].chunks_exact(table.shape[axis] * slice_bytes);
-                let wanted = blocks.flat_map(|block| indices.scalars().map(move |index| (block, index)));
-                for (slice, (block, index)) in output.chunks_exact_mut(slice_bytes).zip(wanted) {
-                    let own = Gather::resolve(index, len)?.checked_sub(start);
-                    match own.and_then(|own| block.chunks_exact(slice_bytes).nth(own)) {
-                        Some(found) => slice.copy_from_slice(found),
-                        None => slice.fill(0),
-                    }
-                }
-            }
+            Self::Indexing(ref work) => indexing::run(work, types, operands)?,
         }
         Ok(())
     }

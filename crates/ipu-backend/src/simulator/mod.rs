@@ -1,6 +1,7 @@
 //! Running a program on simulated tiles.
 
 mod codelets;
+mod indexing;
 mod products;
 mod tile;
 mod training;
@@ -15,7 +16,7 @@ use rustc_hash::FxHashSet;
 pub(crate) use codelets::scratch_bytes;
 
 use crate::strided::{self, Indexed};
-use crate::{Contents, Error, Message, Place, Program, Recipients, Step, Vertex};
+use crate::{Action, Contents, Error, Message, Place, Program, Recipients, Step, Vertex};
 use codelets::Prepared;
 use tile::Tile;
 use validity::ValidShares;
@@ -39,6 +40,8 @@ pub struct Simulator {
 struct Host<'a> {
     inputs: &'a [Data],
     outputs: Vec<Vec<u8>>,
+    /// What the last test of a branch or a loop found.
+    condition: bool,
 }
 
 impl Simulator {
@@ -72,18 +75,50 @@ impl Simulator {
         if !expected.iter().eq(given.iter().copied()) {
             return Err(Error::BadInputs(format!("the program takes {expected:?}, not {given:?}")));
         }
-        let mut host = Host { inputs, outputs: vec![Vec::new(); program.outputs.len()] };
+        let mut host = Host { inputs, outputs: vec![Vec::new(); program.outputs.len()], condition: false };
         for (tick, stages) in program.ticks().enumerate() {
-            let bodies = stages
-                .clone()
-                .flat_map(|stage| program.steps_for(stage, tick - stage).map(move |step| (stage, step)));
-            let handovers = stages.filter_map(|stage| Some((stage, program.stages[stage].handover?)));
-            for (stage, step) in bodies.chain(handovers) {
+            for stage in stages.clone() {
+                self.follow(&program, &program.stages[stage].body, tick - stage, &mut host)?;
+            }
+            for (stage, step) in stages.filter_map(|stage| Some((stage, program.stages[stage].handover?))) {
                 self.step(&program.steps[step], tick - stage, &mut host)?;
             }
         }
         let outputs = types(&program.outputs).into_iter().zip(host.outputs);
         outputs.map(|(ty, bytes)| Ok(Data::from_bytes(ty, bytes)?)).collect()
+    }
+
+    fn follow(
+        &mut self,
+        program: &Program,
+        actions: &[Action],
+        batch: usize,
+        host: &mut Host<'_>,
+    ) -> Result<(), Error> {
+        let call = |own: &mut Self, function: usize, host: &mut Host<'_>| {
+            own.follow(program, &program.functions[function], batch, host)
+        };
+        let holds = |own: &mut Self, test: usize, host: &mut Host<'_>| {
+            own.step(&program.steps[test], batch, host).map(|()| host.condition)
+        };
+        for &action in actions {
+            match action {
+                Action::Step(step) => self.step(&program.steps[step], batch, host)?,
+                Action::Ring { first, len } => self.step(&program.steps[first + batch % len], batch, host)?,
+                Action::Call(function) => call(self, function, host)?,
+                Action::Repeat { trips, body } => (0..trips).try_for_each(|_| call(self, body, host))?,
+                Action::If { test, branches: [then, otherwise] } => {
+                    let chosen = if holds(self, test, host)? { then } else { otherwise };
+                    call(self, chosen, host)?;
+                }
+                Action::While { test, body } => {
+                    while holds(self, test, host)? {
+                        call(self, body, host)?;
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     fn step(&mut self, step: &Step, batch: usize, host: &mut Host<'_>) -> Result<(), Error> {
@@ -97,7 +132,8 @@ impl Simulator {
                     let share = &bytes[bytes.len() / program.options.micro_batches * batch..];
                     self.fill(number, share, &Layout::dense(&grid.shape));
                 }
-                _ => {}
+                _ => (0..variable.shares.len() as u32)
+                    .for_each(|share| self.valid.write(&program, Place { variable: number as u32, share })),
             }
         }
         self.audit(step).map_err(|fault| Error::Fault(format!("{} {fault}", step.describe())))?;
@@ -131,7 +167,9 @@ impl Simulator {
             if !busy.insert(vertex.tile) {
                 return Err(format!("has two vertices on tile {}", vertex.tile));
             }
-            vertex.outputs.iter().for_each(|&place| self.valid.write(program, place));
+            if !program.codelets[vertex.codelet as usize].updates_output() {
+                vertex.outputs.iter().for_each(|&place| self.valid.write(program, place));
+            }
             for place in
                 vertex.inputs.iter().flatten().map(|block| block.place).chain(vertex.outputs.iter().copied())
             {
@@ -160,6 +198,7 @@ impl Simulator {
             }
             // Micro-batches arrive in order.
             Recipients::Output(output) => host.outputs[*output].extend_from_slice(wire),
+            Recipients::Control => host.condition = wire[0] != 0,
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ impl Simulator {
         for (&variable, rate) in update.rates.iter().zip(&*rates) {
             self.fill(variable, &rate.to_ne_bytes(), &Layout::dense([]));
         }
-        let mut host = Host { inputs: &[], outputs: Vec::new() };
+        let mut host = Host { inputs: &[], outputs: Vec::new(), condition: false };
         update.steps.iter().try_for_each(|&step| self.step(&program.steps[step], 0, &mut host))
     }
 

@@ -1,6 +1,8 @@
 //! Graphs on tiny machines, held against the interpreter.
 
 mod cases;
+mod control;
+mod indexing;
 mod random;
 
 use std::sync::Arc;

@@ -94,7 +94,6 @@ fn for_ipus(error: &ipu::Error) -> &'static str {
         ipu::Error::Graph(transforms::Error::Placement(_)) => {
             "; check __ipu_number, __pipeline_stage and __execution_phase against each other and --ipus"
         }
-        ipu::Error::ControlFlow(_) => "; use --target host",
         _ => "",
     }
 }

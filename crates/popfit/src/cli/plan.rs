@@ -1,7 +1,7 @@
 //! `popfit plan`
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -48,7 +48,14 @@ pub(crate) fn plan(args: &Args) -> Result<String> {
             None => job.model.program(&job.options)?.to_string(),
         });
     }
-    let plan = job.model.explain(&job.options)?;
+    let plan = job.model.explain(&job.options).or_else(|error| {
+        args.html
+            .as_ref()
+            .zip(error.to_html(&args.model.title()))
+            .map(|(path, page)| write_page(path, &page))
+            .transpose()?;
+        Err(error)
+    })?;
     report(args, &plan, || {
         if args.model.target.is_host() { job.model.trade_offs(&job.options) } else { Ok(Vec::new()) }
     })
@@ -61,8 +68,11 @@ fn report(
 ) -> Result<String> {
     args.model.report_passes(plan);
     if let Some(path) = &args.html {
-        let page = plan.to_html(&args.model.title(), &trade_offs()?);
-        crate::write_atomically(path, |file| file.write_all(page.as_bytes()))?;
+        write_page(path, &plan.to_html(&args.model.title(), &trade_offs()?))?;
     }
     Ok(if args.model.json { plan.to_json().to_string() } else { plan.to_string() })
+}
+
+fn write_page(path: &Path, page: &str) -> Result<(), Error> {
+    crate::write_atomically(path, |file| file.write_all(page.as_bytes()))
 }

@@ -55,9 +55,7 @@ fn the_page_has_every_tile_and_keeps_names_as_text() {
     let (stdout, _) = desk.popfit(&format!("plan text.onnx --ipus 2 --html a.html {TINY}"), 0);
     assert!(stdout.contains("simulator") && stdout.contains("estimate"), "{stdout}");
 
-    let page = String::from_utf8(desk.read("a.html")).unwrap();
-    let (_, data) = page.split_once(r#"type="application/json">"#).unwrap();
-    let data: Value = serde_json::from_str(data.split_once("</script").unwrap().0).unwrap();
+    let (page, data) = (String::from_utf8(desk.read("a.html")).unwrap(), page_data(&desk));
     assert_eq!(data["tiles"].as_array().unwrap().len(), 32);
     assert_eq!(data["steps"][0]["node"], "</script><b>");
     assert!(!["://", "src=", "href=", "innerHTML"].iter().any(|outside| page.contains(outside)));
@@ -85,8 +83,25 @@ fn what_cannot_be_done_is_refused_with_advice() {
     desk.refuses(&format!("plan model.onnx --dim batch=1 --budget 100 {TINY}"), "the least found is");
     desk.refuses("plan model.onnx --dim batch=1 --target host --ipus 2", "need an IPU");
     desk.popfit("plan model.onnx --dim batch=1 --ipus 2", 2);
+    desk.refuses(&format!("plan model.onnx --dim batch=1..4 {TINY}"), "an IPU needs fixed shapes");
+}
 
-    let branch = "m (bool c, float[2] x) => (y) {
-        y = If(c) <then_branch = a () => (p) { p = Neg(x) }, else_branch = b () => (q) { q = Tanh(x) }> }";
-    with_model(branch).refuses(&format!("plan text.onnx {TINY}"), "If node \"y\" is control flow");
+#[test]
+fn the_page_of_an_overflow_shows_the_tiles_and_the_tensors_to_blame() {
+    // The first overflows them by itself, and the second together with another.
+    for (columns, more) in [(640, "y = Neg(h)"), (320, "y = MatMul(h, other)")] {
+        let desk = with_model(&format!(
+            "m (float[1, 64] x) => (y) <float[64, {columns}] heavy = {{...}}, float[{columns}, 48] other = {{...}}> {{ h = MatMul(x, heavy)  {more} }}"
+        ));
+        desk.refuses(&format!("plan text.onnx --html a.html {TINY}"), "does not fit");
+        let data = page_data(&desk);
+        assert_eq!(data["overflow"]["culprits"][0], serde_json::json!(["heavy", 16, 64 * columns * 4]));
+        assert!(data["tiles"].as_array().unwrap().iter().all(|tile| tile[0].as_u64() > Some(8192)));
+    }
+}
+
+fn page_data(desk: &Desk) -> Value {
+    let page = String::from_utf8(desk.read("a.html")).unwrap();
+    let (_, data) = page.split_once(r#"type="application/json">"#).unwrap();
+    serde_json::from_str(data.split_once("</script").unwrap().0).unwrap()
 }

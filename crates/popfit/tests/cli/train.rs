@@ -342,5 +342,5 @@ fn validation_data_that_the_model_refuses_is_found_before_any_step() {
     }
     let command = "$0 train own.onnx --data data.npz --validate bad.npz --out new.onnx --loss output --checkpoint run.ckpt";
     let said = String::from_utf8(desk.shell(command).output().unwrap().stderr).unwrap();
-    assert!(said.contains("the validation data") && !desk.path("run.ckpt").exists(), "{said}");
+    assert!(said.contains("the validation data") && said.contains("holds step 0"), "{said}");
 }

@@ -2,6 +2,7 @@
 
 use ipu_backend::{Action, Contents};
 use popfit::ipu::{self, Machine};
+use popfit::{Budget, DType, TensorType};
 
 use super::*;
 
@@ -98,4 +99,46 @@ fn a_model_with_stages_of_its_own_trains_on_them_and_on_the_host() {
             &losses(&mut small(&training), 3),
         );
     }
+}
+
+#[test]
+fn a_step_that_overflows_the_tiles_is_recomputed_and_has_the_host_s_losses() {
+    // The softmax mixes the examples, so the batch cannot be cut instead.
+    let layers = (0..12).map(|at| format!("p{at} = MatMul(h{at}, w)  n{at} = Softmax<axis = 0>(p{at})  s{at} = Sin(n{at})  h{} = Add(s{at}, h{at})", at + 1));
+    let deep = model(&format!(
+        "deep (float[batch, 16] x) => (h12) <float[16, 16] w = {{...}}> {{ h0 = Tanh(x)  {} }}",
+        Vec::from_iter(layers).join("  ")
+    ));
+    let (training, x) = (
+        Training::new(Loss::MeanSquaredError, Optimizer::sgd(0.0)),
+        onnx_text::seeded(&TensorType::new(DType::F32, [1024, 16]), 0),
+    );
+    let tiles =
+        batches_of(1024).ipu(ipu::Options::new(Machine::MK2.with_tiles(8).with_tile_bytes(200 << 10)));
+    assert_refused(deep.trainer(&tiles.clone().budget(Budget::Whole), &training), "does not fit");
+
+    let [mut host, mut ipus] =
+        [batches_of(1024), tiles].map(|options| deep.trainer(&options, &training).unwrap());
+    let rewrites = format!("{:?}", ipus.explain().ipu.unwrap().fit_report().rewrites);
+    assert!(rewrites.contains("Recompute"), "{rewrites}");
+    let losses =
+        |trainer: &mut Trainer| [0; 3].map(|_| trainer.step(0.5, unlabelled(&x, 1024 * 16)).unwrap());
+    assert_close(&losses(&mut ipus), &losses(&mut host));
+}
+
+#[test]
+fn a_recurrent_layer_trains_as_on_the_host() {
+    let recurrent = model(
+        "recurrent (float[5, batch, 3] x) => (y) <float[1, 4, 3] w = {...}, float[1, 4, 4] r = {...}>
+        { states, y = RNN<hidden_size = 4>(x, w, r) }",
+    );
+    let (training, x) = (
+        Training::new(Loss::MeanSquaredError, Optimizer::sgd(0.0)),
+        onnx_text::seeded(&TensorType::new(DType::F32, [5, 2, 3]), 0),
+    );
+    let [host, ipus] = [batches_of(2), on(1, 1, true).dim("batch", 2)].map(|options| {
+        let mut trainer = recurrent.trainer(&options, &training).unwrap();
+        [0; 3].map(|_| trainer.step(0.5, unlabelled(&x, 8)).unwrap())
+    });
+    assert_close(&ipus, &host);
 }

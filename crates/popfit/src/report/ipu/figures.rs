@@ -137,7 +137,7 @@ pub(crate) fn write_plan(text: &mut Formatter<'_>, program: &Program) -> fmt::Re
         writeln!(text, "{part:>20}  {title} ({:.0}%)", 100.0 * part as f64 / cycles.total().max(1) as f64)?;
     }
     let (steps, functions) = (program.steps().len(), program.functions().len());
-    writeln!(text, "\nIt has {steps} distinct steps; outlined functions: {functions}.")?;
+    writeln!(text, "\nIt has {steps} distinct steps; functions and bodies: {functions}.")?;
     if program.options().ipus > 1 {
         let (batches, used) = (program.options().micro_batches, 100.0 * program.pipeline_use());
         writeln!(text, "With micro-batches: {batches}, the IPUs are in use {used:.0}% of the time.")?;
@@ -148,15 +148,20 @@ pub(crate) fn write_plan(text: &mut Formatter<'_>, program: &Program) -> fmt::Re
     Ok(())
 }
 
-/// The steps that one micro-batch goes through, with the stage of each.
-fn timeline(program: &Program) -> impl Iterator<Item = (usize, &Step)> {
+/// The steps that one micro-batch goes through, with the stage of each and its cycles over all trips.
+fn timeline(program: &Program) -> impl Iterator<Item = (usize, &Step, Cycles)> {
     program.stages().iter().enumerate().flat_map(move |(number, stage)| {
-        program.steps_of(number).chain(stage.handover).map(move |step| (number, &program.steps()[step]))
+        let handover = stage.handover.map(|step| (step, program.steps()[step].cycles));
+        program
+            .profile(number)
+            .into_iter()
+            .chain(handover)
+            .map(move |(step, cycles)| (number, &program.steps()[step], cycles))
     })
 }
 
 pub(crate) fn profile_json(program: &Program) -> Value {
-    let row = |(stage, step): (usize, &Step)| json!({ "node": step.node, "op": step.op, "ipu": step.ipu, "stage": stage, "tiles": step.tiles().len(), "estimated_cycles_by_kind": cycles_json(step.cycles) });
+    let row = |(stage, step, cycles): (usize, &Step, Cycles)| json!({ "node": step.node, "op": step.op, "ipu": step.ipu, "stage": stage, "tiles": step.tiles().len(), "estimated_cycles_by_kind": cycles_json(cycles) });
     timeline(program).map(row).collect()
 }
 
@@ -167,8 +172,8 @@ pub(crate) fn write_profile(text: &mut Formatter<'_>, program: &Program) -> fmt:
         "{:>5} {:>4} {:>6} {:>9} {:>5} {:>9}  {:<24} node",
         "step", "IPU", "tiles", "compute", "sync", "exchange", "op"
     )?;
-    for (number, (_, step)) in (1..).zip(timeline(program)) {
-        let (Step { ipu, op, node, .. }, Cycles { compute, sync, exchange, .. }) = (step, step.cycles);
+    for (number, (_, step, cycles)) in (1..).zip(timeline(program)) {
+        let (Step { ipu, op, node, .. }, Cycles { compute, sync, exchange, .. }) = (step, cycles);
         writeln!(
             text,
             "{number:>5} {ipu:>4} {:>6} {compute:>9} {sync:>5} {exchange:>9}  {op:<24} {}",

@@ -1,7 +1,7 @@
 // The tile map and the timeline. Names from the model enter the page only as text nodes.
 
 const byId = (id) => document.getElementById(id);
-const { figures } = plan;
+const { figures, overflow } = plan;
 const fullest = figures.fullest_tile;
 const tilesPerIpu = plan.tiles.length / plan.ipus;
 
@@ -64,10 +64,24 @@ function explain(canvas, describe) {
   });
 }
 
+const overflows = ([data, , code]) => data + code > figures.tile_capacity_bytes;
+const row = (...cells) => element("tr", ...cells.map((text) => element("td", text)));
+
+function showOverflow() {
+  byId("verdict").textContent = overflow.message;
+  byId("verdict").hidden = byId("blame").hidden = false;
+  byId("time").hidden = true;
+  byId("culprits").append(...overflow.culprits.map(([name, tiles, bytes]) => row(size(bytes / tiles), exact(tiles), name)));
+}
+
 function showFigures() {
   byId("title").textContent = document.title = `IPU plan: ${plan.title}`;
   byId("machine").textContent = plan.machine;
-  const totals = [
+  const totals = overflow ? [
+    ["tiles that overflow", exact(plan.tiles.filter(overflows).length)],
+    ["fullest tile, with code", size(figures.max_tile_bytes + figures.code_bytes)],
+    ["capacity", size(figures.tile_capacity_bytes)],
+  ] : [
     ["fullest tile", size(figures.max_tile_bytes)],
     ["mean tile", size(figures.mean_tile_bytes)],
     ["code per tile", size(figures.code_bytes)],
@@ -81,8 +95,7 @@ function showFigures() {
   const rest = plan.variables.slice(ROWS);
   const others = rest.length ? [[`${rest.length} more`, rest.reduce((sum, [, bytes]) => sum + bytes, 0)]] : [];
   for (const [name, bytes] of [...plan.variables.slice(0, ROWS), ...others]) {
-    const cells = [size(bytes), percent(bytes / figures.tile_capacity_bytes), name];
-    byId("rows").append(element("tr", ...cells.map((text) => element("td", text))));
+    byId("rows").append(row(size(bytes), percent(bytes / figures.tile_capacity_bytes), name));
   }
 }
 
@@ -97,8 +110,8 @@ function tileGeometry() {
 function drawTiles() {
   const context = surface(byId("tiles"), plan.ipus * (IPU_HEIGHT + GAP));
   const { columns, cell, barsLeft, barWidth } = tileGeometry();
-  const [weights, other, code, ink] = ["between", "input", "scratch", "ink"].map(colour);
-  const scale = IPU_HEIGHT / figures.tile_capacity_bytes;
+  const [weights, other, code, ink, alarm] = ["between", "input", "scratch", "ink", "peak"].map(colour);
+  const scale = IPU_HEIGHT / Math.max(figures.tile_capacity_bytes, figures.max_tile_bytes + figures.code_bytes);
   const corner = (ipu, tile) =>
     [LABEL_WIDTH + (tile % columns) * cell, ipu * (IPU_HEIGHT + GAP) + Math.floor(tile / columns) * cell];
   for (let ipu = 0; ipu < plan.ipus; ipu++) {
@@ -110,10 +123,12 @@ function drawTiles() {
       const layers = [[code, data + allowance], [other, data], [weights, weight]];
       for (const [fill, bytes] of layers) paint(context, fill, left, top + IPU_HEIGHT, Math.ceil(barWidth), -bytes * scale);
       context.globalAlpha = 0.06 + 0.94 * (data / Math.max(figures.max_tile_bytes, 1)) ** 2;
-      paint(context, ink, ...corner(ipu, tile), cell * 0.85, cell * 0.85);
+      paint(context, overflows([data, weight, allowance]) ? alarm : ink, ...corner(ipu, tile), cell * 0.85, cell * 0.85);
       context.globalAlpha = 1;
     });
-    label(context, size(figures.tile_capacity_bytes), barsLeft + 4, top + 13);
+    const capacity = top + IPU_HEIGHT - figures.tile_capacity_bytes * scale;
+    if (overflow) paint(context, alarm, barsLeft, capacity, barWidth * tilesPerIpu, 2);
+    label(context, size(figures.tile_capacity_bytes), barsLeft + 4, capacity + 13);
   }
   const [x, y] = corner(fullest.ipu, fullest.tile);
   context.strokeStyle = colour("peak");
@@ -238,10 +253,11 @@ function listen(timeline) {
 
 function draw() {
   drawTiles();
-  drawTimeline();
+  if (!overflow) drawTimeline();
 }
 
 showFigures();
+if (overflow) showOverflow();
 explain(byId("tiles"), describeTile);
 explain(byId("timeline"), describeStep);
 listen(byId("timeline"));
