@@ -77,9 +77,9 @@ fn scatter(
         TensorType::new(types[2].dtype, [&[count], slice].concat()),
     ];
     let inputs = [operands.inputs[0], bytemuck::cast_slice(&rows), &updates];
-    Ok(op.evaluator(&Signature::infer(&**op, &types)?)?.run(Operands::new(
+    op.evaluator(&Signature::infer(&**op, &types)?)?.run(Operands::new(
         &inputs,
         &mut [&mut *operands.outputs[0]],
         &mut [],
-    ))?)
+    ))
 }
