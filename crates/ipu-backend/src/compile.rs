@@ -6,7 +6,7 @@ use transforms::{Budget, FitReport, PassLog};
 
 use crate::attempt::{ATTEMPTS, Attempt};
 use crate::training::TrainingGraphs;
-use crate::{Error, Options, Overflow, Program, TrainingConfig, expand, split};
+use crate::{Error, Options, Overflow, Program, TrainingConfig, captures, expand, split};
 
 impl Program {
     /// Compiles the training of a model whose calls have been [inlined](transforms::inline_calls).
@@ -191,6 +191,7 @@ fn prepare(graph: &Graph, options: &Options, log: &mut PassLog) -> Result<Graph,
     log.run("expand", || {
         expand::expand(&mut graph, &options.machine).map(|count| ((), format!("{count} ops written out")))
     })?;
+    captures::capture_weights(&mut graph)?;
     ops::verify(&graph.clone().try_into()?)?;
     Ok(graph)
 }

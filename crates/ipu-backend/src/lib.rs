@@ -28,6 +28,7 @@
 #![forbid(unsafe_code)]
 
 mod attempt;
+mod captures;
 mod compile;
 mod cost_model;
 mod cycles;

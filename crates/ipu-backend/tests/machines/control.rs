@@ -78,3 +78,26 @@ fn a_loop_runs_while_its_condition_holds_which_may_be_never() {
         d.check(&tiny(4, 4096));
     }
 }
+
+#[test]
+fn the_weights_of_bodies_are_sharded_or_streamed_and_held_once() {
+    let mut d = Draft::new(0);
+    let mut x = d.input(DType::F32, &[1, 32]);
+    let weights = [0; 6].map(|_| d.weight(DType::F32, &[32, 32]));
+    for weight in weights.into_iter().flat_map(|weight| [weight; 2]) {
+        let results = Builder::new(&mut d.graph).repeat(Some(2), &[x], &[weight], |b, trip| {
+            let product = b.apply(MatMul, &[trip.carried[0], trip.captured[0]])?;
+            Ok(vec![b.with_scalar(Function::Mul, product, 0.25)?])
+        });
+        x = results.unwrap()[0];
+    }
+    d.output(x);
+    let held: usize = d.check(&tiny(2, 1 << 16)).tiles().iter().map(|tile| tile.weight_bytes).sum();
+    assert!(held < 7 * 4096, "{held}");
+
+    let (mut sharded, mut streamed) = (tiny(2, 16384), tiny(2, 16384));
+    assert!(d.compile(&sharded).is_err());
+    (sharded.ipus, sharded.pipeline, streamed.phases) = (3, false, true);
+    d.check(&sharded);
+    assert!(d.check(&streamed).streamed_bytes() >= 6 * 4096);
+}

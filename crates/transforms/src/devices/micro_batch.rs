@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ir_core::{OpId, Source, TensorId};
-use ops::{Builder, Graph, Signature, TiledOp, View, describe, evaluate_op};
+use ops::{Builder, Graph, OpKind, Signature, TiledOp, View, describe, evaluate_op};
 use regions::IndexBox;
 
 use crate::Error;
@@ -23,6 +23,12 @@ pub fn micro_batch(graph: &Graph, count: usize) -> Result<Graph, Error> {
     ops::verify_types(graph)?;
     if count == 1 {
         return Ok(graph.clone());
+    }
+    if graph.inputs().iter().any(|&input| graph[input].name() == ops::RANDOM_KEY) {
+        return Err(Error::MicroBatch {
+            count,
+            why: "it draws random values, as dropout does, for the whole batch at once".into(),
+        });
     }
     let order = graph.topological_order();
     let mut varying: BTreeSet<_> = graph.inputs().iter().copied().collect();
@@ -73,7 +79,13 @@ impl Tracer<'_> {
         let (graph, node) = (self.graph, &self.graph[op]);
         let parts = node.outputs().iter().filter_map(|output| self.needs.get(output)).flatten();
         for part in parts.copied().collect::<BTreeSet<_>>() {
-            let why = || format!("{} does not keep them apart", describe(graph, node));
+            let why = || match node.op().kind() {
+                OpKind::Control(_) => format!(
+                    "{} is a branch or a loop, as a long recurrent layer is, and those are not divided",
+                    describe(graph, node)
+                ),
+                _ => format!("{} does not keep them apart", describe(graph, node)),
+            };
             let (tile, reads) = self.cut(op, part).ok_or_else(|| self.refusal(why()))?;
             for (&input, &read) in node.inputs().iter().zip(&reads) {
                 let is_input = matches!(graph[input].source(), Source::Input);
